@@ -1,0 +1,54 @@
+"""asyncflow: Airflow's way of writing workflows, as a library that you can await.
+
+Each name is imported on first use, so a program pays only for what it needs.
+Type checkers read the same list in `__init__.pyi`.
+"""
+
+from importlib import import_module
+from typing import Any
+
+__version__ = "0.1.0"
+
+_HOMES = {
+    "compat.loader": "Dags load_dags",
+    "core.errors": """AirflowException AirflowFailException AirflowSkipException AirflowTaskTimeout
+        AsyncflowError DagLoadError DagWarning DefinitionError EngineClosed FellBehind NoResult
+        ParamValidationError""",
+    "core.events": "Event",
+    "core.rules": "TriggerRule",
+    "core.states": "DagRunState TaskInstanceState",
+    "engine.blocking": "run",
+    "engine.engine": "Engine",
+    "engine.run": "Run",
+    "graph.dag": "DAG dag",
+    "graph.edges": "Label chain chain_linear cross_downstream",
+    "graph.group": "TaskGroup task_group",
+    "graph.params": "Param",
+    "graph.placeholders": "XComArg literal",
+    "graph.timetables": """CronDataIntervalTimetable CronTriggerTimetable DataInterval
+        DeltaDataIntervalTimetable DeltaTriggerTimetable Timetable""",
+    "operators.base": "BaseAsyncOperator BaseOperator EmptyOperator",
+    "operators.bash": "BashOperator",
+    "operators.branch": "BaseBranchOperator SkipMixin",
+    "operators.decorators": "task",
+    "operators.python": "BranchPythonOperator PythonOperator ShortCircuitOperator",
+    "runtime.connections": "Connection",
+    "runtime.context": "Context get_current_context",
+    "runtime.secrets": "mask_secret",
+    "runtime.signatures": "Resource",
+    "runtime.task_instance": "TaskInstance",
+    "runtime.variables": "Variable",
+}
+_HOME_OF = {name: module for module, names in _HOMES.items() for name in names.split()}
+__all__ = sorted(_HOME_OF)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOME_OF:
+        raise AttributeError(f"module 'asyncflow' has no attribute {name!r}", name=name)
+    value = globals()[name] = getattr(import_module(f"asyncflow.{_HOME_OF[name]}"), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,62 @@
+"""A run as structlog's JSON lines, for a pipe or a file."""
+
+import logging
+from contextlib import suppress
+from typing import Any, TextIO
+
+import structlog
+
+from asyncflow.cli.output_budget import OutputBudget
+from asyncflow.core.events import Event
+from asyncflow.core.states import FAILED, SUCCESS, UP_FOR_RETRY
+from asyncflow.engine.run import Run
+from asyncflow.engine.services import TryOutput
+
+_LEVELS = {"failed": logging.ERROR, "up_for_retry": logging.WARNING}
+
+
+class LineDisplay:
+    def __init__(self, stream: TextIO) -> None:
+        self._budget = OutputBudget()
+        self._log = structlog.wrap_logger(
+            structlog.WriteLogger(stream),
+            processors=[
+                structlog.processors.add_log_level,
+                structlog.processors.TimeStamper("iso"),
+                structlog.processors.JSONRenderer(ensure_ascii=False),
+            ],
+            wrapper_class=structlog.make_filtering_bound_logger(logging.DEBUG),
+        ).bind()
+
+    def _write(self, level: int, event: str, fields: dict[str, Any]) -> None:
+        if fields.get("map_index") == -1:
+            del fields["map_index"]
+        with suppress(BrokenPipeError):  # As under `| head`. The run goes on.
+            self._log.log(level, event, **{k: v for k, v in fields.items() if v not in (None, "")})
+
+    def on_output(self, output: TryOutput) -> None:
+        source = output._asdict()
+        entry = source.pop("entry")
+        level = logging.getLevelNamesMapping().get(entry.level.upper(), logging.INFO)
+        for line in self._budget.lines(output):
+            self._write(level or logging.INFO, "output", {**source, "text": line})
+
+    def on_event(self, run: Run, event: Event) -> None:
+        fields: dict[str, Any] = {"dag_id": event.dag_id, "run_id": event.run_id}
+        if event.task_id is not None:
+            fields |= {
+                "task_id": event.task_id,
+                "map_index": event.map_index,
+                "try_number": event.try_number,
+            }
+        fields |= {"state": event.state, "reason": event.reason}
+        if event.task_id and event.try_number and event.state in (SUCCESS, FAILED, UP_FOR_RETRY):
+            fields["outcome"] = run.get_task_instance(event.task_id).tries[-1].outcome
+        name = "run" if event.task_id is None else "task"
+        self._write(_LEVELS.get(event.state, logging.INFO), name, fields)
+
+    async def follow(self, run: Run) -> None:
+        self._write(
+            logging.INFO, "run", {"dag_id": run.dag_id, "run_id": run.run_id, "state": "running"}
+        )
+        await run.wait()

@@ -1,0 +1,79 @@
+"""`DAG` and `dag` as each Airflow has them. The import path decides how a DAG behaves."""
+
+import os
+from collections.abc import Mapping
+from contextvars import ContextVar
+from datetime import datetime
+from typing import TYPE_CHECKING, Any
+
+from asyncflow.compat.dialects import AIRFLOW_2, AIRFLOW_3
+from asyncflow.core.dialect import Dialect
+from asyncflow.core.errors import ArgumentError
+from asyncflow.graph.dag import DAG
+
+if TYPE_CHECKING:
+    from asyncflow.engine.run import Run
+
+VERSION_SETTING = "ASYNCFLOW_AIRFLOW_VERSION"
+chosen_version: ContextVar[int | None] = ContextVar("asyncflow.airflow_version", default=None)
+
+_RENAMED = {
+    "schedule_interval": "schedule",
+    "timetable": "schedule",
+    "concurrency": "max_active_tasks",
+    "fail_stop": "fail_fast",
+}
+_WITHOUT_EFFECT = ("default_view", "orientation", "full_filepath", "sla_miss_callback")
+
+
+def _chosen_dialect() -> Dialect | None:
+    version = str(chosen_version.get() or os.environ.get(VERSION_SETTING, ""))
+    if version not in ("", "2", "3"):
+        raise ArgumentError(f"The setting airflow_version is 2 or 3, not {version!r}.")
+    return {"2": AIRFLOW_2, "3": AIRFLOW_3}.get(version)
+
+
+class _AirflowDAG(DAG):
+    def __init__(
+        self, dag_id: str, description: str | None = None, *rest: Any, **options: Any
+    ) -> None:
+        self.dialect = _chosen_dialect() or self.dialect
+        if len(rest) > 1:
+            raise ArgumentError("After its schedule, a DAG takes keyword arguments only.")
+        if rest:
+            options["schedule"] = rest[0]
+        for old, new in _RENAMED.items():
+            if old in options:
+                if options.get(new) and options[old]:
+                    raise ArgumentError(f"A DAG takes `{new}` or `{old}`, not both.")
+                value = options.pop(old)
+                options[new] = options.get(new) or value
+        for name in _WITHOUT_EFFECT:
+            options.pop(name, None)
+        super().__init__(dag_id, description, **options)
+
+    @property
+    def schedule_interval(self) -> Any:
+        return self.schedule
+
+    def test(
+        self,
+        logical_date: datetime | None = None,
+        run_conf: Mapping[str, Any] | None = None,
+        *,
+        execution_date: datetime | None = None,
+        run_after: datetime | None = None,
+    ) -> "Run":
+        return super().test(logical_date or execution_date or run_after, run_conf)
+
+
+class Airflow2DAG(_AirflowDAG):
+    dialect = AIRFLOW_2
+
+
+class Airflow3DAG(_AirflowDAG):
+    dialect = AIRFLOW_3
+
+
+airflow2_dag = Airflow2DAG.decorator
+airflow3_dag = Airflow3DAG.decorator

@@ -1,0 +1,148 @@
+"""Loading DAG files, and saying in one line why one does not load."""
+
+import os
+import sys
+import traceback
+import zlib
+from pathlib import Path
+from types import ModuleType
+
+from asyncflow.compat import finder
+from asyncflow.compat.dags import chosen_version
+from asyncflow.compat.paths import MODULES
+from asyncflow.core.errors import AsyncflowError, DagLoadError, DefinitionError, Location
+from asyncflow.core.wording import describe, did_you_mean, listing
+from asyncflow.graph import scope
+from asyncflow.graph.dag import DAG
+from asyncflow.runtime.secrets import mask
+from asyncflow.runtime.tracebacks import is_users
+
+
+class UnknownDag(AsyncflowError, KeyError):
+    __str__ = Exception.__str__  # KeyError would put the message in quotes.
+
+
+class Dags(dict[str, DAG]):
+    """DAGs by id. `errors` holds, by path, why files of a folder did not load."""
+
+    def __init__(self, source: Path) -> None:
+        super().__init__()
+        self.source = source
+        self.errors: dict[str, DagLoadError] = {}
+
+    def __missing__(self, dag_id: str) -> DAG:
+        hint = did_you_mean(dag_id, self) or f" It has {listing(self, 10) or 'none'}."
+        raise UnknownDag(f"{self.source} has no DAG `{dag_id}`.{hint}")
+
+    def add(self, dags: list[DAG]) -> None:
+        """All of them, or none."""
+        fresh: dict[str, DAG] = {}
+        for dag in dags:
+            first = self.get(dag.dag_id) or fresh.setdefault(dag.dag_id, dag)
+            if first is dag:
+                continue
+            # Importing a DAG file from another runs it a second time.
+            if first.location != dag.location or dag.dag_id in fresh:
+                message = (
+                    f"The DAG id `{dag.dag_id}` is used twice. It was first at {first.location}."
+                )
+                raise DagLoadError(message, dag.location)
+        self.update(fresh)
+
+
+def load_dags(path: str | os.PathLike[str], *, airflow_version: int | None = None) -> Dags:
+    """The DAGs of a file, or of all the Python files in and below a folder.
+
+    The folder goes on `sys.path`, so that DAG files can import their neighbours.
+    `airflow_version` makes Airflow files behave as in Airflow 2 or 3, whatever they import.
+    """
+    source = Path(os.path.abspath(path))
+    if not source.exists():
+        raise DagLoadError("There is no such file or folder.", Location(os.fspath(path)))
+    finder.install()
+    folder = source if source.is_dir() else source.parent
+    if str(folder) not in sys.path:
+        sys.path.append(str(folder))
+    dags = Dags(source)
+    token = chosen_version.set(airflow_version)
+    try:
+        if not source.is_dir():
+            dags.add(_load_file(source, folder))
+            return dags
+        for file in _dag_files(source):
+            try:
+                dags.add(_load_file(file, folder))
+            except DagLoadError as error:
+                dags.errors[str(file)] = error
+        return dags
+    finally:
+        chosen_version.reset(token)
+
+
+def _dag_files(folder: Path) -> list[Path]:
+    """As in Airflow, a file that does not speak of DAGs is not run: it may be some other script."""
+    files = []
+    for parent, folders, names in os.walk(folder):
+        folders[:] = [
+            name
+            for name in folders
+            if not name.startswith(".") and not Path(parent, name, "pyvenv.cfg").exists()
+        ]
+        files += [Path(parent, name) for name in names if name.endswith(".py") and name[0] != "."]
+    return [file for file in sorted(files) if _may_define_dags(file)]
+
+
+def _may_define_dags(file: Path) -> bool:
+    try:
+        return b"dag" in file.read_bytes().lower()
+    except OSError:
+        return True  # Loading it will report why it cannot be read.
+
+
+def _load_file(file: Path, folder: Path) -> list[DAG]:
+    module = ModuleType(f"dag_file_{zlib.crc32(bytes(file)):08x}_{file.stem.replace('.', '_')}")
+    module.__file__ = str(file)
+    sys.modules[module.__name__] = module  # Dataclasses and type hints look it up.
+    built: list[DAG] = []
+    token = scope.built_dags.set(built)
+    try:
+        # Not through importlib, whose bytecode cache can miss an edit made within a second.
+        exec(compile(file.read_bytes(), file, "exec", dont_inherit=True), vars(module))
+        built += [value for value in vars(module).values() if isinstance(value, DAG)]
+        for dag in built:
+            dag.plan  # Finds a cycle.
+    except (Exception, SystemExit) as error:
+        sys.modules.pop(module.__name__, None)
+        raise DagLoadError(mask(_message(error)), _location(error, file, folder)) from error
+    finally:
+        scope.built_dags.reset(token)
+    return built
+
+
+def _message(error: BaseException) -> str:
+    if isinstance(error, DefinitionError):
+        return error.message
+    if isinstance(error, AsyncflowError):
+        return str(error)
+    if isinstance(error, SyntaxError):
+        return f"{type(error).__name__}: {error.msg}"
+    if isinstance(error, ImportError) and (error.name or "").partition(".")[0] == "airflow":
+        if isinstance(error, ModuleNotFoundError):
+            hint = did_you_mean(error.name, MODULES, cutoff=0.92)
+            return f"asyncflow does not provide the module `{error.name}`.{hint}"
+        if "'" in error.msg:
+            return finder.missing_name(str(error.name), error.msg.split("'")[1])
+    return describe(error)
+
+
+def _location(error: BaseException, file: Path, folder: Path) -> Location:
+    """The innermost line in the DAG's own folder."""
+    if isinstance(error, DefinitionError) and error.location:
+        return error.location
+    if isinstance(error, SyntaxError) and error.filename and os.path.isfile(error.filename):
+        return Location(str(error.filename), error.lineno)
+    for frame, line in reversed(list(traceback.walk_tb(error.__traceback__))):
+        name = frame.f_code.co_filename
+        if is_users(name) and Path(name).is_relative_to(folder) and "site-packages" not in name:
+            return Location(name, line)
+    return Location(str(file))

@@ -1,0 +1,58 @@
+"""Names that Airflow has removed, and that people's files still use."""
+
+from collections.abc import Callable
+from datetime import UTC, datetime, timedelta
+from typing import Any, TypeVar
+
+from asyncflow.core import states
+from asyncflow.core.dates import to_utc
+from asyncflow.graph.params import NOTSET
+from asyncflow.graph.task import ARGUMENT_ALIASES
+from asyncflow.runtime import variables
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+ARGUMENT_ALIASES.update(provide_context=None, task_concurrency="max_active_tis_per_dag")
+
+
+def days_ago(
+    n: int, hour: int = 0, minute: int = 0, second: int = 0, microsecond: int = 0
+) -> datetime:
+    today = datetime.now(UTC).replace(
+        hour=hour, minute=minute, second=second, microsecond=microsecond
+    )
+    return to_utc(today - timedelta(days=n))
+
+
+def apply_defaults(init: F) -> F:
+    """Every operator gets its `default_args` without it."""
+    return init
+
+
+class Variable(variables.Variable):
+    @classmethod
+    def get(
+        cls,
+        key: str,
+        default: Any = NOTSET,
+        deserialize_json: bool = False,
+        *,
+        default_var: Any = NOTSET,
+    ) -> Any:
+        return super().get(key, default_var if default is NOTSET else default, deserialize_json)
+
+
+class State:
+    NONE = None
+    QUEUED = states.QUEUED
+    RUNNING = states.RUNNING
+    UP_FOR_RETRY = states.UP_FOR_RETRY
+    SUCCESS = states.SUCCESS
+    FAILED = states.FAILED
+    UPSTREAM_FAILED = states.UPSTREAM_FAILED
+    SKIPPED = states.SKIPPED
+
+    finished = states.FINISHED
+    unfinished = frozenset(states.MOVES) - states.FINISHED
+    failed_states = states.FAILURES
+    success_states = states.FINISHED - states.FAILURES

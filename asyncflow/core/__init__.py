@@ -1,0 +1,1 @@
+"""States, events, trigger rules and errors. Nothing here does I/O."""

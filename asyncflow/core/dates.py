@@ -1,0 +1,52 @@
+"""Dates as pendulum objects. pendulum is imported on first use, as it is slow to import."""
+
+from __future__ import annotations
+
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, overload
+
+if TYPE_CHECKING:
+    from pendulum import DateTime
+
+
+@overload
+def to_utc(moment: datetime | str | float) -> DateTime: ...
+@overload
+def to_utc(moment: None) -> None: ...
+def to_utc(moment: datetime | str | float | None) -> DateTime | None:
+    """A datetime, ISO 8601 text or Unix time in UTC. A time with no zone is taken to be in UTC."""
+    if moment is None:
+        return None
+    import pendulum
+
+    if isinstance(moment, int | float):
+        return pendulum.from_timestamp(moment)
+    if isinstance(moment, str):
+        moment = datetime.fromisoformat(moment)
+    if moment.tzinfo is None:
+        moment = moment.replace(tzinfo=UTC)
+    return pendulum.instance(moment).in_timezone(pendulum.UTC)
+
+
+def ds(moment: datetime) -> str:
+    return moment.strftime("%Y-%m-%d")
+
+
+def ds_nodash(moment: datetime) -> str:
+    return moment.strftime("%Y%m%d")
+
+
+def ts(moment: datetime) -> str:
+    return moment.isoformat()
+
+
+def ts_nodash(moment: datetime) -> str:
+    return moment.strftime("%Y%m%dT%H%M%S")
+
+
+def ts_nodash_with_tz(moment: datetime) -> str:
+    return moment.isoformat().replace("-", "").replace(":", "")
+
+
+FORMATS = {format.__name__: format for format in (ds, ds_nodash, ts, ts_nodash, ts_nodash_with_tz)}
+"""Each is both a context key, for the logical date, and a template filter."""

@@ -1,0 +1,50 @@
+"""The points on which Airflow's versions, and our own defaults, give different results."""
+
+from collections.abc import Callable, Mapping
+from datetime import timedelta
+from typing import Any, NamedTuple
+
+from asyncflow.core.values import isolate
+
+
+class Dialect(NamedTuple):
+    """How a DAG behaves. The defaults are those of a DAG imported from `asyncflow`."""
+
+    name: str = "asyncflow"
+
+    default_schedule: timedelta | None = None
+    default_catchup: bool = False
+    retry_delay: timedelta = timedelta(seconds=1)
+    max_active_tasks: int | None = None
+    max_active_runs: int | None = None
+    active_tasks_span_runs: bool = False
+    """`max_active_tasks` counts the tasks of all the DAG's runs, not those of each run."""
+    schedules_have_intervals: bool = False
+    """A run of a cron or timedelta schedule covers the period before it, not an instant."""
+    backoff_is_flag: bool = False
+    """`retry_exponential_backoff` turns doubling on, and is not itself the multiplier."""
+
+    empty_groups_pass_edges: bool = True
+    """`a >> group >> b` links `a` to `b` if the group has no tasks."""
+
+    store_value: Callable[[Any], Any] = isolate
+    """Turns what a task pushes into what others will pull, or refuses it."""
+    task_arguments_are_templates: bool = False
+    context_names_are_reserved: bool = False
+    """Passing a positional argument whose parameter is named like a context key is an error."""
+    pull_searches_all_tasks: bool = False
+    """`xcom_pull` with no `task_ids` reads any task's latest value, not the caller's own."""
+    pull_drops_gaps: bool = False
+    """`xcom_pull` from several tasks leaves out those that pushed nothing."""
+    extra_context: Mapping[str, Callable[[Any], Any]] = {}
+    """Further context keys, each a function of the context."""
+    date_variable: str = "AIRFLOW_CTX_LOGICAL_DATE"
+
+    skipping_ends_try: bool = True
+    """A task ends at the moment that it skips others, and so returns nothing."""
+    exit_zero_succeeds: bool = False
+    post_execute_follows_push: bool = False
+    """The result is pushed first, and an overridden `post_execute` is given it."""
+
+
+ASYNCFLOW = Dialect()

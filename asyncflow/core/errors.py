@@ -1,0 +1,131 @@
+"""Every error that asyncflow raises.
+
+AsyncflowError (also named AirflowException)
+    AirflowSkipException, AirflowFailException    raised by a task, to choose how it ends
+    AirflowNotFoundException                      TaskNotFound, XComNotFound
+    DefinitionError                               ArgumentError, DuplicateTaskIdFound,
+                                                  AirflowDagCycleException, ParamValidationError
+    DagLoadError, TemplateError, UnsafeCommand, UnserializableValue
+    NoResult, EngineClosed, FellBehind
+AirflowTaskTimeout, AirflowTaskTerminated         not `Exception`s, so that `except Exception`
+                                                  in a task cannot hold it up
+"""
+
+from typing import NamedTuple
+
+
+class Location(NamedTuple):
+    """A place in a user's file."""
+
+    file: str
+    line: int | None = None
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}" if self.line else self.file
+
+
+class AsyncflowError(Exception):
+    """The base of our errors. A task that raises it fails, and is retried as usual."""
+
+
+AirflowException = AsyncflowError
+
+
+class AirflowSkipException(AsyncflowError):
+    """Raise it in a task to end the task as skipped."""
+
+
+class AirflowFailException(AsyncflowError):
+    """Raise it in a task to fail the task without a retry."""
+
+
+class AirflowNotFoundException(AsyncflowError):
+    """Something that was asked for by name does not exist."""
+
+
+class TaskNotFound(AirflowNotFoundException):
+    pass
+
+
+class XComNotFound(AirflowNotFoundException):
+    pass
+
+
+class DefinitionError(AsyncflowError, ValueError):
+    """A DAG, or a request to run one, is wrong. `location` is set if the fault lies elsewhere."""
+
+    def __init__(self, message: str, location: Location | None = None) -> None:
+        super().__init__(message)
+        self.message = message
+        self.location = location
+
+    def __str__(self) -> str:
+        return f"{self.location}: {self.message}" if self.location else self.message
+
+
+class ArgumentError(DefinitionError, TypeError):
+    """An argument is unknown, missing or of the wrong kind."""
+
+
+class DuplicateTaskIdFound(DefinitionError):
+    pass
+
+
+class AirflowDagCycleException(DefinitionError):
+    pass
+
+
+class ParamValidationError(DefinitionError):
+    pass
+
+
+class DagLoadError(AsyncflowError):
+    """A DAG file does not load. What it raised is the cause."""
+
+    def __init__(self, message: str, location: Location) -> None:
+        super().__init__(message, location)
+        self.message = message
+        self.location = location
+
+    def __str__(self) -> str:
+        return f"{self.location}: {self.message}"
+
+
+class TemplateError(AsyncflowError):
+    """A template could not be rendered."""
+
+
+class UnsafeCommand(AirflowFailException):
+    """A value from whoever triggered the run would have become shell code."""
+
+
+class UnserializableValue(AsyncflowError, TypeError):
+    """A value cannot be an XCom."""
+
+
+class NoResult(AsyncflowError):
+    """A task has no result, because it has not succeeded."""
+
+
+class EngineClosed(AsyncflowError, RuntimeError):
+    """The engine was used outside its `async with` block."""
+
+
+class FellBehind(AsyncflowError):
+    """A subscriber read too slowly, and has missed events."""
+
+
+class AirflowTaskTimeout(BaseException):
+    """A try passed its `execution_timeout`."""
+
+
+class AirflowTaskTerminated(BaseException):
+    """A try was stopped from outside: its run was cancelled, or the engine closed."""
+
+
+class TryFinished(BaseException):
+    """Ends a try at once, as a success with no result."""
+
+
+class DagWarning(UserWarning):
+    """A DAG loads, but is unlikely to do what its author meant."""

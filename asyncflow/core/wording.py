@@ -1,0 +1,32 @@
+"""Pieces of messages."""
+
+from collections.abc import Iterable
+from itertools import islice
+
+
+def closest(name: object, known: Iterable[str], cutoff: float = 0.6) -> str | None:
+    from difflib import get_close_matches
+
+    return next(iter(get_close_matches(str(name), list(known), 1, cutoff)), None)
+
+
+def did_you_mean(name: object, known: Iterable[str], cutoff: float = 0.6) -> str:
+    """A sentence to append to a complaint about `name`, or nothing if no known name is near."""
+    match = closest(name, known, cutoff)
+    return f" Did you mean `{match}`?" if match else ""
+
+
+def listing(names: Iterable[str], most: int = 3) -> str:
+    """Such as "`a`, `b` and `c`", or "`a`, `b`, `c` and more"."""
+    shown = [f"`{name}`" for name in islice(names, most + 1)]
+    if len(shown) > most:
+        shown[-1] = "more"
+    return " and ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]]))
+
+
+def describe(error: BaseException) -> str:
+    try:
+        message = str(error)
+    except Exception:  # A user's exception may have a broken __str__.
+        message = ""
+    return f"{type(error).__name__}: {message}" if message else type(error).__name__

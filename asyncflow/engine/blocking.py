@@ -1,0 +1,79 @@
+"""Running a DAG from code that has no event loop."""
+
+import asyncio
+import sys
+from collections.abc import Awaitable, Callable, Coroutine, Mapping
+from datetime import datetime
+from typing import Any, TypeVar
+
+from asyncflow.core.errors import AsyncflowError
+from asyncflow.core.events import Event
+from asyncflow.core.states import FINISHED, UP_FOR_RETRY
+from asyncflow.engine.engine import Engine
+from asyncflow.engine.run import Run
+from asyncflow.engine.services import TryOutput
+from asyncflow.graph.dag import DAG
+
+T = TypeVar("T")
+
+
+def run(
+    dag: DAG,
+    *,
+    conf: Mapping[str, Any] | None = None,
+    run_id: str | None = None,
+    logical_date: datetime | str | None = None,
+    **engine_options: Any,
+) -> Run:
+    """Run a DAG to its end, in an engine of its own. The other options are those of `Engine`."""
+    engine = Engine(**engine_options)
+    return _block_on(
+        engine, lambda: engine.run(dag, conf=conf, run_id=run_id, logical_date=logical_date)
+    )
+
+
+def test(dag: DAG, logical_date: datetime | None, conf: Mapping[str, Any] | None) -> Run:
+    def show_output(output: TryOutput) -> None:
+        print(f"[{output.task_id}] {output.entry.text}")
+
+    def show_end(event: Event) -> None:
+        if event.state in FINISHED or event.state is UP_FOR_RETRY:
+            reason = f": {event.reason}" if event.reason else ""
+            print(f"[{event.task_id or event.dag_id}] {event.state}{reason}")
+
+    engine = Engine(delays=False)
+    engine.subscribe_to_output(show_output)
+    engine.subscribe(show_end)
+    ended = _block_on(engine, lambda: engine.run(dag, conf=conf, logical_date=logical_date))
+    for instance in ended.get_task_instances():
+        if instance.error:
+            print(f"[{instance.task_id}] {instance.tries[-1].traceback}", file=sys.stderr)
+    return ended
+
+
+def _block_on(engine: Engine, start: Callable[[], Awaitable[Run]]) -> Run:
+    async def main() -> Run:
+        async with engine:
+            return await start()
+
+    if asyncio._get_running_loop() is not None:
+        raise AsyncflowError(
+            "This call would block a running event loop. "
+            "Use `async with Engine() as engine: await engine.run(dag)`."
+        )
+    return run_in_new_loop(main())
+
+
+def run_in_new_loop(main: Coroutine[Any, Any, T]) -> T:
+    """Like `asyncio.run`, which however waits for ever for a task that ignores cancellation."""
+    loop = asyncio.new_event_loop()
+    try:
+        # The runner turns Ctrl-C into a cancellation. It is not closed, as closing is what waits.
+        return asyncio.Runner(loop_factory=lambda: loop).run(main)
+    finally:
+        if left := asyncio.all_tasks(loop):
+            for task in left:
+                task.cancel()
+            loop.run_until_complete(asyncio.wait(left, timeout=1))
+        loop.run_until_complete(loop.shutdown_asyncgens())
+        loop.close()

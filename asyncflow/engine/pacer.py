@@ -1,0 +1,36 @@
+"""Starting and waking a run's coroutines a few at a time, so that the loop keeps its turn."""
+
+from __future__ import annotations
+
+from collections import deque
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from asyncflow.engine.instance import Instance
+
+AT_ONCE = 64
+
+
+class Pacer:
+    """At most `AT_ONCE` of a run's coroutines are in the loop's ready queue.
+
+    Each, as its turn comes, lets in the next, which then runs in the loop's following pass.
+    """
+
+    __slots__ = ("_backlog", "_room")
+
+    def __init__(self) -> None:
+        self._room = AT_ONCE
+        self._backlog: deque[Instance] = deque()
+
+    def admit(self, instance: Instance) -> None:
+        if not self._room:
+            self._backlog.append(instance)
+        elif instance.proceed():
+            self._room -= 1
+
+    def arrived(self) -> None:
+        while self._backlog:
+            if self._backlog.popleft().proceed():
+                return
+        self._room += 1

@@ -1,0 +1,116 @@
+"""Read-only views of a run's task instances and their tries."""
+
+from __future__ import annotations
+
+from time import time
+from typing import TYPE_CHECKING, Any
+
+from asyncflow.core.events import LogEntry
+from asyncflow.core.states import SKIPPED, TaskInstanceState
+from asyncflow.core.values import isolate
+from asyncflow.engine.reasons import why
+from asyncflow.graph.placeholders import RETURN_KEY
+from asyncflow.runtime.log import abbreviated
+from asyncflow.runtime.secrets import mask
+from asyncflow.runtime.tracebacks import format_error
+
+if TYPE_CHECKING:
+    from asyncflow.engine.attempt import Attempt
+    from asyncflow.engine.instance import Instance
+
+
+class TryRecord:
+    """One try, as it stood when this was made. Times are seconds since the Unix epoch."""
+
+    def __init__(self, attempt: Attempt) -> None:
+        self._attempt = attempt
+        self.number = attempt.number
+        self.state = attempt.state
+        self.started = attempt.started
+        self.ended = attempt.ended
+        self.error = attempt.error
+
+    @property
+    def traceback(self) -> str | None:
+        """The error with the user's frames only, and with secrets masked."""
+        return None if self.error is None else self._masked(format_error(self.error))
+
+    @property
+    def output(self) -> list[LogEntry]:
+        """What the try printed and logged."""
+        return self._attempt.log.entries() if self._attempt.log else []
+
+    @property
+    def outcome(self) -> str | None:
+        """How the try ended, as the last entry of its log. It is written only when it is read."""
+        attempt = self._attempt
+        if self.error:
+            return self.traceback
+        if self.state is SKIPPED:
+            return f"Skipped: {attempt.reason}"
+        if RETURN_KEY in attempt.xcoms and attempt.instance.step.task.show_return_value_in_logs:
+            return self._masked(f"Returned {abbreviated(attempt.xcoms[RETURN_KEY])}")
+        return None
+
+    @property
+    def log(self) -> str:
+        return "\n".join([*(entry.text for entry in self.output), *filter(None, [self.outcome])])
+
+    def _masked(self, text: str) -> str:
+        return mask(text, self._attempt.run.secrets)
+
+    def __repr__(self) -> str:
+        return f"<try {self.number}: {self.state}>"
+
+
+class InstanceRecord:
+    """One task in one run. It follows the run as that goes on."""
+
+    def __init__(self, instance: Instance) -> None:
+        self._instance = instance
+        self.task_id = instance.node.task_id
+        self.map_index = instance.map_index
+
+    @property
+    def state(self) -> TaskInstanceState | None:
+        return self._instance.state
+
+    @property
+    def reason(self) -> str:
+        """Why it is in its state, or why it still waits."""
+        return why(self._instance)
+
+    @property
+    def try_number(self) -> int:
+        return self._instance.try_number
+
+    @property
+    def tries(self) -> list[TryRecord]:
+        found = []
+        attempt = self._instance.attempt
+        while attempt:
+            found.append(TryRecord(attempt))
+            attempt = attempt.previous
+        return found[::-1]
+
+    @property
+    def duration(self) -> float | None:
+        """Seconds from the first try's start to the last one's end."""
+        tries = self.tries
+        return (tries[-1].ended or time()) - tries[0].started if tries else None
+
+    @property
+    def error(self) -> BaseException | None:
+        return self._instance.attempt.error if self._instance.attempt else None
+
+    @property
+    def log(self) -> str:
+        """The log of its latest try."""
+        return TryRecord(self._instance.attempt).log if self._instance.attempt else ""
+
+    @property
+    def xcoms(self) -> dict[str, Any]:
+        return isolate(self._instance.xcoms)
+
+    def __repr__(self) -> str:
+        return f"<{self.task_id}: {self.state}>"

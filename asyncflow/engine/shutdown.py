@@ -1,0 +1,50 @@
+"""Closing an engine in stages: start nothing, wait, interrupt, and at the deadline give up."""
+
+import asyncio
+from contextlib import suppress
+
+from asyncflow.engine.host import Host
+from asyncflow.engine.subscribers import logger
+
+_REASON = "interrupted, as the engine was closed"
+
+
+async def shut_down(host: Host, grace_period: float) -> None:
+    if not host.runs.active and not host.background:
+        return
+    import anyio
+
+    # Inside a cancelled anyio scope every await would otherwise be cancelled at once.
+    with anyio.CancelScope(shield=True):
+        try:
+            for flow in list(host.runs.active):
+                flow.halt(_REASON)
+            await _runs_end(host, grace_period)
+        finally:
+            await _interrupt(host)
+
+
+async def _runs_end(host: Host, timeout: float) -> None:
+    with suppress(TimeoutError):
+        async with asyncio.timeout(timeout):
+            for flow in list(host.runs.active):
+                await flow.ended.wait()
+
+
+async def _interrupt(host: Host) -> None:
+    deadline = host.loop.time() + host.cleanup_timeout
+    try:
+        for flow in list(host.runs.active):
+            flow.cancel(_REASON)
+        await _runs_end(host, host.cleanup_timeout)
+        if cleaning := [task for task, description in host.background.items() if description]:
+            await asyncio.wait(cleaning, timeout=deadline - host.loop.time())
+    finally:
+        for flow in list(host.runs.active):
+            flow.give_up()
+        for task, description in host.background.items():
+            if task.cancel() and description:
+                logger.warning("%s did not stop in time.", description)
+    # One pass for the cancellations to arrive, and one for the tasks to be forgotten.
+    await asyncio.sleep(0)
+    await asyncio.sleep(0)

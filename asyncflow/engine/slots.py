@@ -1,0 +1,109 @@
+"""Limits on what may run at once, and the queues of those who wait.
+
+A try claims room in several limits (a thread, its DAG's `max_active_tasks`) and gets all of it
+or none, so it never blocks one limit while it waits for another. Waiters queue in their own
+run's lobby, by priority. Lobbies queue at limits and take turns, so a huge run cannot starve a
+small one. A grant costs the logarithm of a queue's length.
+"""
+
+from __future__ import annotations
+
+import asyncio
+from heapq import heappop, heappush
+from itertools import count
+
+_turns = count()
+
+
+class Limit:
+    __slots__ = ("free", "name", "queue", "size")
+
+    def __init__(self, name: str, size: int) -> None:
+        self.name = name
+        self.size = self.free = size
+        self.queue: list[tuple[int, int, Lobby]] = []
+
+    def resize(self, name: str, size: int) -> None:
+        self.name = name
+        self.free += size - self.size
+        self.size = size
+        self.grant_waiting()
+
+    def grant_waiting(self) -> None:
+        while self.queue and self.free > 0:
+            if not heappop(self.queue)[2].take_turn(self):
+                return
+
+
+Claim = tuple[tuple[Limit, int], ...]
+"""Limits and the room needed in each. Those that more runs share come first."""
+
+_Waiter = tuple[int, int, int, asyncio.Future[None]]
+
+
+def blocker(claim: Claim) -> Limit | None:
+    for limit, room in claim:
+        if limit.free < room:
+            return limit
+    return None
+
+
+def take(claim: Claim) -> None:
+    for limit, room in claim:
+        limit.free -= room
+
+
+def release(claim: Claim) -> None:
+    for limit, room in claim:
+        limit.free += room
+    for limit, _ in claim:
+        limit.grant_waiting()
+
+
+class Lobby:
+    """One run's waiters, in a lane for each distinct claim. A run has few of those."""
+
+    __slots__ = ("_lanes", "_queued_at")
+
+    def __init__(self) -> None:
+        self._lanes: dict[Claim, list[_Waiter]] = {}
+        self._queued_at: set[Limit] = set()
+
+    async def wait_for(self, claim: Claim, behind: Limit, rank: int = 0, urgency: int = 1) -> None:
+        """`rank` orders a run's own waiters, and `urgency` orders runs. Higher goes first."""
+        granted = asyncio.get_running_loop().create_future()
+        heappush(self._lanes.setdefault(claim, []), (-rank, next(_turns), -urgency, granted))
+        self._queue_at(behind, -urgency)
+        try:
+            await granted
+        except asyncio.CancelledError:
+            if not granted.cancel() and not granted.cancelled():
+                release(claim)
+            raise
+
+    def _queue_at(self, limit: Limit, order: int) -> None:
+        if limit not in self._queued_at:
+            self._queued_at.add(limit)
+            heappush(limit.queue, (order, next(_turns), self))
+
+    def take_turn(self, limit: Limit) -> bool:
+        """Grant the best waiter that now fits. Returns false if `limit` must first free more."""
+        self._queued_at.remove(limit)
+        claims = [claim for claim in self._lanes if any(part[0] is limit for part in claim)]
+        fitting = [claim for claim in claims if self._has_waiters(claim) and not blocker(claim)]
+        if fitting:
+            best = min(fitting, key=lambda claim: self._lanes[claim][0])
+            take(best)
+            heappop(self._lanes[best])[3].set_result(None)
+        for claim in claims:
+            if self._has_waiters(claim):
+                self._queue_at(blocker(claim) or limit, self._lanes[claim][0][2])
+        return bool(fitting) or limit not in self._queued_at
+
+    def _has_waiters(self, claim: Claim) -> bool:
+        lane = self._lanes.get(claim)
+        while lane and lane[0][3].cancelled():
+            heappop(lane)
+        if not lane:
+            self._lanes.pop(claim, None)
+        return bool(lane)

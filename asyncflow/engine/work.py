@@ -1,0 +1,116 @@
+"""The threads and coroutines that a try sets going, and what is left of them if it is stopped."""
+
+from __future__ import annotations
+
+import asyncio
+import threading
+from collections.abc import Callable, Coroutine
+from functools import partial
+from queue import SimpleQueue
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from asyncflow.core.errors import AsyncflowError
+from asyncflow.engine import slots
+
+if TYPE_CHECKING:
+    from asyncflow.engine.flow import Flow
+
+T = TypeVar("T")
+Outcome = tuple[Any, BaseException | None]
+
+
+async def _caught(coroutine: Coroutine[Any, Any, Any]) -> Outcome:
+    """A `SystemExit` that left an asyncio task would stop the host's loop."""
+    try:
+        return await coroutine, None
+    except BaseException as error:
+        return None, error
+
+
+def unwrap(task: asyncio.Task[Outcome]) -> Any:
+    value, error = task.result()
+    if error is not None:
+        raise error
+    return value
+
+
+class Work:
+    __slots__ = ("flow", "holds_thread", "interruption", "leftovers")
+
+    flow: Flow
+    holds_thread: bool
+    interruption: BaseException | None
+    """Why the try was stopped from outside, if it was."""
+    leftovers: tuple[asyncio.Future[Any], ...]
+    """What is running now, apart from what the instance's own coroutine awaits directly."""
+
+    def _keep(self, future: asyncio.Future[Any]) -> None:
+        def forget(_: object) -> None:
+            self.leftovers = tuple(other for other in self.leftovers if other is not future)
+
+        self.leftovers += (future,)
+        future.add_done_callback(forget)
+
+    def start_on_loop(self, coroutine: Coroutine[Any, Any, Any]) -> asyncio.Task[Outcome]:
+        task = self.flow.host.in_background(_caught(coroutine), self.describe())
+        task.add_done_callback(lambda _: coroutine.close())  # In case it never began.
+        self._keep(task)
+        return task
+
+    def describe(self) -> str:
+        raise NotImplementedError
+
+    async def in_thread(self, function: Callable[[], T]) -> T:
+        flow = self.flow
+        # A try that has a thread and waits for another could wait for ever, so it takes no slot.
+        claim = () if self.holds_thread else flow.host.thread_claim
+        if full := slots.blocker(claim):
+            await flow.lobby.wait_for(claim, full)
+        else:
+            slots.take(claim)
+        try:
+            job = flow.host.threads.submit(function)
+            try:
+                await job.finished
+            except asyncio.CancelledError:
+                if not job.done:
+                    job.finished = flow.loop.create_future()
+                    self._keep(job.finished)
+                raise
+        finally:
+            slots.release(claim)
+        result: T = job.result()
+        return result
+
+    def on_loop(self, coroutine: Coroutine[Any, Any, T]) -> T:
+        if threading.get_ident() == self.flow.host.loop_thread:
+            coroutine.close()
+            raise AsyncflowError("This call would block the loop. Await `aexecute` in its place.")
+        reply: SimpleQueue[Callable[[], T]] = SimpleQueue()
+
+        def start() -> None:
+            task = self.start_on_loop(coroutine)
+            task.add_done_callback(lambda _: reply.put(partial(unwrap, task)))
+            if self.interruption:
+                task.cancel()
+
+        self.flow.loop.call_soon_threadsafe(start)
+        return reply.get()()
+
+    def cancel_leftovers(self) -> None:
+        for future in self.leftovers:
+            if isinstance(future, asyncio.Task):
+                future.cancel()
+
+    async def await_leftovers(self, timeout: float, *, threads: bool = True) -> bool:
+        """Returns whether all have ended."""
+        deadline = self.flow.loop.time() + timeout
+        while running := [
+            future
+            for future in self.leftovers
+            if not future.done() and (threads or isinstance(future, asyncio.Task))
+        ]:
+            _, pending = await asyncio.wait(running, timeout=deadline - self.flow.loop.time())
+            if pending:
+                return False
+        return True

@@ -1,0 +1,158 @@
+"""The steps of a try in this process: render, hooks, `execute`, and keeping the result."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
+
+from asyncflow.core.errors import AsyncflowError
+from asyncflow.core.wording import describe
+from asyncflow.graph.arguments import as_list
+from asyncflow.graph.placeholders import RETURN_KEY
+from asyncflow.operators.base import BaseOperator
+from asyncflow.runtime.backend import Backend
+from asyncflow.runtime.calls import call, call_blocking
+from asyncflow.runtime.log import abbreviated, task_logger
+from asyncflow.runtime.tracebacks import format_error
+
+_Step = Callable[[], Any]
+
+
+def overrides(task: BaseOperator, method: str) -> bool:
+    return getattr(type(task), method) is not getattr(BaseOperator, method) or method in vars(task)
+
+
+class Recipe:
+    """What the tries of one task need, worked out once, so that they pay for nothing else."""
+
+    __slots__ = ("has_hooks", "loop_method", "needs_copy", "renders", "task")
+
+    def __init__(self, task: BaseOperator) -> None:
+        self.task = task
+        self.loop_method = task.loop_method()
+        self.renders = (
+            task.needs_rendering()
+            or overrides(task, "render_template_fields")
+            or overrides(task, "prepare_template")
+        )
+        self.has_hooks = bool(
+            task._pre_execute_hook
+            or task._post_execute_hook
+            or task.on_execute_callback
+            or overrides(task, "pre_execute")
+            or overrides(task, "post_execute")
+        )
+        self.needs_copy = self.renders or bool(task._own_params) or not task.stateless
+
+
+async def perform_on_loop(recipe: Recipe, backend: Backend) -> None:
+    assert recipe.loop_method
+    task = _prepare(recipe, backend) if recipe.needs_copy or recipe.has_hooks else recipe.task
+    if recipe.has_hooks:
+        for step in _steps_before(task, backend):
+            await call(step)
+    try:
+        result = await recipe.loop_method(task, context=backend.context)
+    except SystemExit as exit:
+        result = _exit_result(task, exit)
+    if recipe.has_hooks:
+        for step in _steps_after(task, backend, result):
+            await call(step)
+    elif result is not None:
+        _keep(task, backend, result)
+
+
+def perform_blocking(recipe: Recipe, backend: Backend) -> None:
+    """All the steps share one thread, so a hook can open what `execute` uses."""
+    task = _prepare(recipe, backend)
+    if recipe.has_hooks:
+        for step in _steps_before(task, backend):
+            call_blocking(step)
+    try:
+        result = call_blocking(task.execute, context=backend.context)
+    except SystemExit as exit:
+        result = _exit_result(task, exit)
+    if recipe.has_hooks:
+        for step in _steps_after(task, backend, result):
+            call_blocking(step)
+    elif result is not None:
+        _keep(task, backend, result)
+
+
+async def run_callbacks(callbacks: Any, *args: Any) -> None:
+    """A callback that raises is logged, and changes nothing."""
+    for callback in filter(None, as_list(callbacks)):
+        try:
+            await call(callback, *args)
+        except BaseException as error:
+            _report_broken(callback, error)
+
+
+def _run_callbacks_blocking(callbacks: Any, *args: Any) -> None:
+    for callback in filter(None, as_list(callbacks)):
+        try:
+            call_blocking(callback, *args)
+        except Exception as error:
+            _report_broken(callback, error)
+
+
+def _report_broken(callback: Any, error: BaseException) -> None:
+    name = getattr(callback, "__name__", type(callback).__name__)
+    task_logger.error("The callback `%s` raised %s\n%s", name, describe(error), format_error(error))
+
+
+def _prepare(recipe: Recipe, backend: Backend) -> BaseOperator:
+    task: BaseOperator = backend.task  # type: ignore[assignment]
+    if task._own_params:
+        backend.context["params"]  # A task whose own Param rejects the conf fails, used or not.
+    if recipe.renders:
+        task.render_template_fields(backend.context)
+    return task
+
+
+def _steps_before(task: BaseOperator, backend: Backend) -> list[_Step]:
+    context = backend.context
+    steps: list[_Step] = []
+    if task._pre_execute_hook:
+        steps.append(partial(task._pre_execute_hook, context))
+    if overrides(task, "pre_execute"):
+        steps.append(partial(task.pre_execute, context=context))
+    if task.on_execute_callback:
+        steps.append(partial(_run_callbacks_blocking, task.on_execute_callback, context))
+    return steps
+
+
+def _steps_after(task: BaseOperator, backend: Backend, result: Any) -> list[_Step]:
+    context = backend.context
+    pushes_first = task.dag_dialect.post_execute_follows_push
+    steps: list[_Step] = []
+    if task._post_execute_hook:
+        steps.append(partial(task._post_execute_hook, context, result))
+    if overrides(task, "post_execute"):
+        more = {"result": result} if pushes_first else {}
+        steps.append(partial(task.post_execute, context=context, **more))
+    if result is not None:
+        steps.insert(0 if pushes_first else len(steps), partial(_keep, task, backend, result))
+    return steps
+
+
+def _exit_result(task: BaseOperator, exit: SystemExit) -> Any:
+    if exit.code not in (None, 0) or not task.dag_dialect.exit_zero_succeeds:
+        raise exit
+
+
+def _keep(task: BaseOperator, backend: Backend, result: Any) -> None:
+    if not task.do_xcom_push:
+        if task.show_return_value_in_logs:
+            task_logger.info("Returned %s", abbreviated(result))
+        return
+    if task.multiple_outputs:
+        if not isinstance(result, Mapping) or not all(isinstance(key, str) for key in result):
+            raise AsyncflowError(
+                "A task with multiple_outputs must return a dict whose keys are strings, "
+                f"not {abbreviated(result)}."
+            )
+        for key, value in result.items():
+            backend.xcom_push(key, value)
+    backend.xcom_push(RETURN_KEY, result)

@@ -1,0 +1,87 @@
+"""Checking and converting the arguments of DAGs and tasks, with messages that name the fault."""
+
+import warnings
+from collections.abc import Callable, Iterable, Mapping
+from datetime import timedelta
+from typing import Any
+
+from asyncflow.core.errors import ArgumentError, DagWarning
+from asyncflow.core.rules import TriggerRule
+from asyncflow.core.wording import closest, did_you_mean
+from asyncflow.graph.source import caller
+
+Converter = Callable[[Any], Any]
+
+
+def convert(name: str, value: Any, converter: Converter) -> Any:
+    try:
+        return converter(value)
+    except (TypeError, ValueError, AttributeError) as error:
+        raise ArgumentError(f"`{name}={value!r}` is not valid: {error}") from None
+
+
+def unknown_argument(owner: str, name: str, known: Iterable[str]) -> ArgumentError:
+    return ArgumentError(f"{owner} has no argument `{name}`.{did_you_mean(name, known)}")
+
+
+def warn_of_near_misses(default_args: Mapping[str, Any], known: Iterable[str]) -> None:
+    """Any key is allowed, as some operator may take it. One that looks like a typo is reported."""
+    names = set(known)
+    for key in default_args:
+        if key not in names and (match := closest(key, names, cutoff=0.82)):
+            file, line = caller()
+            message = f"`{key}` in default_args is no task argument. Did you mean `{match}`?"
+            warnings.warn_explicit(message, DagWarning, file, line or 0)
+
+
+def optional(converter: Converter) -> Converter:
+    return lambda value: None if value is None else converter(value)
+
+
+def duration(value: timedelta | float) -> timedelta:
+    if isinstance(value, timedelta):
+        return value
+    if isinstance(value, int | float):
+        return timedelta(seconds=value)
+    raise TypeError("give a timedelta or a number of seconds.")
+
+
+def at_least(lowest: int) -> Converter:
+    def whole_number(value: int | str) -> int:
+        if not str(value).removeprefix("-").isdecimal() or int(value) < lowest:
+            raise ValueError(f"give a whole number, {lowest} or more.")
+        return int(value)
+
+    return whole_number
+
+
+def as_list(value: Any) -> list[Any]:
+    if value is None:
+        return []
+    return list(value) if isinstance(value, list | tuple | set) else [value]
+
+
+def callbacks(value: Any) -> Any:
+    if not all(callable(callback) for callback in as_list(value) if callback is not None):
+        raise TypeError("give a function, or a list of functions. Do not call it.")
+    return value
+
+
+def trigger_rule(value: str) -> TriggerRule:
+    try:
+        return TriggerRule(value)
+    except ValueError:
+        hint = did_you_mean(str(value).lower(), TriggerRule)
+        rules = f" The rules are {', '.join(TriggerRule)}."
+        raise ValueError(f"there is no such trigger rule.{hint or rules}") from None
+
+
+def unsupported(reason: str) -> Converter:
+    """For an argument that would change a result, were it ignored. It may only be left off."""
+
+    def refuse(value: Any) -> Any:
+        if value:
+            raise ValueError(reason)
+        return value
+
+    return refuse

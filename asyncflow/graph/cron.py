@@ -1,0 +1,69 @@
+"""The ticks of a cron expression in a time zone, across daylight-saving changes.
+
+Ticks are found on the wall clock and then placed in time. One that falls in a gap moves forward
+by the size of the gap. One that occurs twice counts the second time, or both times if the
+expression runs every hour.
+"""
+
+from datetime import UTC, datetime, timedelta, tzinfo
+
+PRESETS = {
+    "@hourly": "0 * * * *",
+    "@daily": "0 0 * * *",
+    "@weekly": "0 0 * * 0",
+    "@monthly": "0 0 1 * *",
+    "@quarterly": "0 0 1 */3 *",
+    "@yearly": "0 0 1 1 *",
+}
+_DAY = timedelta(days=1)
+_INSTANT = timedelta(microseconds=1)
+
+
+class Cron:
+    def __init__(self, expression: str, timezone: tzinfo) -> None:
+        from croniter import CroniterError, croniter
+
+        self.expression = PRESETS.get(expression, expression)
+        self.timezone = timezone
+        try:
+            ticks = croniter(self.expression)
+            ticks.get_next()
+        except CroniterError as error:
+            raise ValueError(f"it is no cron expression or preset ({error}).") from None
+        self._every_hour = ticks.expanded[1] == ["*"]
+
+    def at_or_before(self, moment: datetime) -> datetime:
+        return self.before(_plain(moment) + _INSTANT)
+
+    def before(self, moment: datetime) -> datetime:
+        """The last tick earlier than `moment`."""
+        from croniter import croniter
+
+        moment = _plain(moment)
+        # Near a change of offset, wall-clock order is not time order. So look on either side.
+        offsets = [self._offset(moment + shift) for shift in (-_DAY, _DAY)]
+        wall = moment.replace(tzinfo=None, microsecond=0)
+        ticks = croniter(self.expression, wall + max(offsets) + timedelta(seconds=1))
+        found: list[datetime] = []
+        while True:
+            tick: datetime = ticks.get_prev(datetime)
+            found += [instant for instant in self._instants(tick) if instant < moment]
+            if found and tick <= wall + min(offsets):
+                return max(found)
+
+    def _offset(self, moment: datetime) -> timedelta:
+        return moment.astimezone(self.timezone).utcoffset() or timedelta()
+
+    def _instants(self, wall: datetime) -> list[datetime]:
+        naive = wall.replace(tzinfo=UTC)
+        earlier, later = (naive - self._offset(naive + shift) for shift in (-_DAY, _DAY))
+        real = [at for at in sorted({earlier, later}) if at + self._offset(at) == naive]
+        if not real:
+            return [earlier]
+        return real if self._every_hour else real[-1:]
+
+
+def _plain(moment: datetime) -> datetime:
+    """In UTC and as the standard type, whose arithmetic croniter and this module assume."""
+    utc = moment.astimezone(UTC)
+    return datetime.combine(utc.date(), utc.time(), UTC)

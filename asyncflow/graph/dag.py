@@ -1,0 +1,295 @@
+"""The DAG: a set of tasks, the edges between them, and the settings that its runs share."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import os
+from collections.abc import Callable, Iterable, Mapping
+from datetime import UTC, datetime, timedelta, tzinfo
+from typing import TYPE_CHECKING, Any, Self
+
+from asyncflow.core.dates import to_utc
+from asyncflow.core.dialect import ASYNCFLOW, Dialect
+from asyncflow.core.errors import DefinitionError, Location, TaskNotFound
+from asyncflow.core.wording import did_you_mean
+from asyncflow.graph import arguments, scope
+from asyncflow.graph.arguments import at_least, convert, optional, unsupported
+from asyncflow.graph.group import TaskGroup
+from asyncflow.graph.ids import Namespace, check_id
+from asyncflow.graph.options import Callbacks
+from asyncflow.graph.params import NOTSET, DagParam, ParamsDict
+from asyncflow.graph.plan import Plan, compile_plan
+from asyncflow.graph.source import caller
+from asyncflow.graph.task import TASK_OPTIONS, Task
+from asyncflow.graph.timetables import Timetable, create_timetable
+
+if TYPE_CHECKING:
+    from asyncflow.engine.run import Run
+    from asyncflow.graph.jinja import Templates
+
+# Arguments that matter only to Airflow's own web server and deployment.
+_WITHOUT_EFFECT = frozenset(
+    {"access_control", "owner_links", "disable_bundle_versioning", "rerun_with_latest_version"}
+)
+
+
+class DAG:
+    """A workflow. Tasks join it inside `with DAG(...)`, or through their `dag=` argument."""
+
+    dialect: Dialect = ASYNCFLOW
+
+    def __init__(
+        self,
+        dag_id: str,
+        description: str | None = None,
+        *,
+        schedule: Any = NOTSET,
+        start_date: datetime | None = None,
+        end_date: datetime | None = None,
+        catchup: bool | None = None,
+        default_args: Mapping[str, Any] | None = None,
+        params: Mapping[str, Any] | None = None,
+        max_active_tasks: int | None = None,
+        max_active_runs: int | None = None,
+        max_consecutive_failed_dag_runs: int = 0,
+        dagrun_timeout: timedelta | float | None = None,
+        fail_fast: bool = False,
+        on_success_callback: Callbacks = None,
+        on_failure_callback: Callbacks = None,
+        template_searchpath: str | Iterable[str] | None = None,
+        template_undefined: type | None = None,
+        user_defined_macros: Mapping[str, Any] | None = None,
+        user_defined_filters: Mapping[str, Any] | None = None,
+        jinja_environment_kwargs: Mapping[str, Any] | None = None,
+        render_template_as_native_obj: bool = False,
+        tags: Iterable[str] | None = None,
+        doc_md: str | None = None,
+        dag_display_name: str | None = None,
+        is_paused_upon_creation: bool | None = None,
+        auto_register: bool = True,
+        **others: Any,
+    ) -> None:
+        self.dag_id = check_id("DAG id", dag_id)
+        for name in others.keys() - _WITHOUT_EFFECT:
+            known = inspect.signature(DAG).parameters
+            raise arguments.unknown_argument(f"The DAG `{dag_id}`", name, known)
+        self.location = caller()
+        self.fileloc = os.path.abspath(self.location.file)
+        self.description = description
+        self.tags = arguments.as_list(tags)
+        self.doc_md = doc_md
+        self.dag_display_name = dag_display_name or dag_id
+        self.auto_register = auto_register
+
+        self.default_args: dict[str, Any] = convert("default_args", default_args or {}, dict)
+        arguments.warn_of_near_misses(self.default_args, TASK_OPTIONS)
+        self.params: ParamsDict = convert("params", params, ParamsDict)
+        self.params.merge(self.default_args.pop("params", None) or {})
+
+        first_date = start_date or self.default_args.get("start_date")
+        self.timezone: tzinfo = getattr(first_date, "tzinfo", None) or UTC
+        self.start_date: datetime | None = convert("start_date", start_date, to_utc)
+        self.end_date: datetime | None = convert("end_date", end_date, to_utc)
+        self.schedule = self.dialect.default_schedule if schedule is NOTSET else schedule
+        self.timetable: Timetable = convert(
+            "schedule", self.schedule, lambda s: create_timetable(s, self.timezone, self.dialect)
+        )
+        self.catchup = self.dialect.default_catchup if catchup is None else catchup
+        self.is_paused_upon_creation = is_paused_upon_creation
+        self.max_consecutive_failed_dag_runs = max_consecutive_failed_dag_runs
+
+        limit = optional(at_least(1))
+        self.max_active_tasks: int | None = (
+            convert("max_active_tasks", max_active_tasks, limit) or self.dialect.max_active_tasks
+        )
+        self.max_active_runs: int | None = (
+            convert("max_active_runs", max_active_runs, limit) or self.dialect.max_active_runs
+        )
+        missing = unsupported("it is not supported.")
+        self.dagrun_timeout = convert("dagrun_timeout", dagrun_timeout, missing)
+        self.fail_fast = convert("fail_fast", fail_fast, missing)
+        self.on_success_callback = convert("on_success_callback", on_success_callback, missing)
+        self.on_failure_callback = convert("on_failure_callback", on_failure_callback, missing)
+
+        self.template_searchpath = arguments.as_list(template_searchpath)
+        self.template_undefined = template_undefined
+        self.user_defined_macros = user_defined_macros
+        self.user_defined_filters = user_defined_filters
+        self.jinja_environment_kwargs = jinja_environment_kwargs
+        self.render_template_as_native_obj = render_template_as_native_obj
+
+        self.ids = Namespace()
+        self.task_dict: dict[str, Task] = {}
+        self.task_group_dict: dict[str, TaskGroup] = {}
+        self.task_group = TaskGroup(None, dag=self)
+        self.edge_labels: dict[tuple[str, str], str] = {}
+        self.back_edges: dict[tuple[str, str], Location] = {}
+        """Where each edge to an earlier task was drawn. Every cycle has such an edge."""
+        self._positions: dict[str, int] = {}
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        object.__setattr__(self, name, value)
+        self.invalidate_plan()
+
+    def __enter__(self) -> Self:
+        scope.enter(self.task_group)
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        scope.leave()
+        if self.auto_register and (built := scope.built_dags.get()) is not None:
+            built.append(self)
+
+    def add_task(self, task: Task, group: TaskGroup | None = None) -> None:
+        if task._dag is self:
+            return
+        if task._dag is not None:
+            raise DefinitionError(
+                f"The task `{task.task_id}` belongs to the DAG `{task.dag_id}`, so it cannot be "
+                f"used in `{self.dag_id}`."
+            )
+        group = group or scope.current_group(self) or self.task_group
+        task_id = check_id("task id", group.child_id(task.task_id))
+        self.ids.claim(task_id)
+        self._positions[task_id] = len(self._positions)
+        self.task_dict[task_id] = group.children[task_id] = task
+        state = vars(task)
+        state.update(task_id=task_id, task_group=group, _dag=self)
+        state.setdefault("retry_delay", self.dialect.retry_delay)
+        if self.start_date:
+            state["start_date"] = max(task.start_date or self.start_date, self.start_date)
+        if self.end_date:
+            state["end_date"] = min(task.end_date or self.end_date, self.end_date)
+        self.invalidate_plan()
+
+    def add_tasks(self, tasks: Iterable[Task]) -> None:
+        for task in tasks:
+            self.add_task(task)
+
+    def add_edge(self, upstream: Task, downstream: Task, label: str | None = None) -> None:
+        self.add_tasks((upstream, downstream))
+        edge = above, below = upstream.task_id, downstream.task_id
+        upstream.downstream_task_ids.add(below)
+        downstream.upstream_task_ids.add(above)
+        if label is not None:
+            self.edge_labels[edge] = label
+        if self._positions[below] <= self._positions[above]:
+            self.back_edges[edge] = caller()
+        self.invalidate_plan()
+
+    def set_dependency(self, upstream_task_id: str, downstream_task_id: str) -> None:
+        self.add_edge(self.get_task(upstream_task_id), self.get_task(downstream_task_id))
+
+    def get_edge_info(self, upstream_task_id: str, downstream_task_id: str) -> dict[str, str]:
+        label = self.edge_labels.get((upstream_task_id, downstream_task_id))
+        return {} if label is None else {"label": label}
+
+    def param(self, name: str, default: Any = NOTSET) -> Any:
+        """A stand-in for a param's value, to pass to tasks."""
+        if default is not NOTSET:
+            self.params[name] = default
+        return DagParam(name)
+
+    @property
+    def tasks(self) -> list[Task]:
+        return list(self.task_dict.values())
+
+    @property
+    def task_ids(self) -> list[str]:
+        return list(self.task_dict)
+
+    @property
+    def roots(self) -> list[Task]:
+        return [task for task in self.task_dict.values() if not task.upstream_task_ids]
+
+    @property
+    def leaves(self) -> list[Task]:
+        return [task for task in self.task_dict.values() if not task.downstream_task_ids]
+
+    @property
+    def owner(self) -> str:
+        return ", ".join(sorted({task.owner for task in self.task_dict.values()}))
+
+    @property
+    def folder(self) -> str:
+        return os.path.dirname(self.fileloc)
+
+    def has_task(self, task_id: str) -> bool:
+        return task_id in self.task_dict
+
+    def has_task_group(self, task_group_id: str) -> bool:
+        return task_group_id in self.task_group_dict
+
+    def get_task(self, task_id: str) -> Task:
+        if task_id not in self.task_dict:
+            hint = did_you_mean(task_id, self.task_dict)
+            raise TaskNotFound(f"The DAG `{self.dag_id}` has no task `{task_id}`.{hint}")
+        return self.task_dict[task_id]
+
+    def reachable(self, task_ids: Iterable[str], *, upstream: bool = False) -> set[str]:
+        """The ids of the tasks that are one edge or more below these, or above them."""
+        found: set[str] = set()
+        pending = list(task_ids)
+        while pending:
+            fresh = self.task_dict[pending.pop()].get_direct_relative_ids(upstream) - found
+            found |= fresh
+            pending += fresh
+        return found
+
+    def topological_sort(self) -> list[Task]:
+        return [node.task for node in self.plan.nodes]
+
+    @functools.cached_property
+    def plan(self) -> Plan:
+        """The graph, compiled on first use and shared by all runs until the DAG changes."""
+        return compile_plan(self)
+
+    def invalidate_plan(self) -> None:
+        vars(self).pop("plan", None)
+
+    @functools.cached_property
+    def templates(self) -> Templates:
+        from asyncflow.graph.jinja import Templates
+
+        return Templates(self)
+
+    def get_template_env(self) -> Any:
+        return self.templates.environment(self.render_template_as_native_obj)
+
+    def test(
+        self, logical_date: datetime | None = None, run_conf: Mapping[str, Any] | None = None
+    ) -> Run:
+        """Run once in memory, printing the tasks' logs and not waiting between retries."""
+        from asyncflow.engine.blocking import test
+
+        return test(self, logical_date, run_conf)
+
+    @classmethod
+    def decorator(cls, dag_id: Any = None, **options: Any) -> Any:
+        """Make a function that builds tasks into one that returns a DAG.
+
+        The function's arguments become the DAG's params. The options are those of `DAG`.
+        """
+        if callable(dag_id):
+            return cls.decorator(**options)(dag_id)
+
+        def decorate(function: Callable[..., Any]) -> Callable[..., DAG]:
+            @functools.wraps(function)
+            def build(*args: Any, **kwargs: Any) -> DAG:
+                bound = inspect.signature(function).bind(*args, **kwargs)
+                bound.apply_defaults()
+                with cls(dag_id or function.__name__, **options) as built:
+                    built.doc_md = built.doc_md or function.__doc__
+                    function(**{name: built.param(name, v) for name, v in bound.arguments.items()})
+                return built
+
+            return build
+
+        return decorate
+
+    def __repr__(self) -> str:
+        return f"<DAG: {self.dag_id}>"
+
+
+dag = DAG.decorator

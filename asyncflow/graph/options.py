@@ -1,0 +1,115 @@
+"""The arguments that every task takes, with their defaults and checks."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from datetime import datetime, timedelta
+from typing import Any, TypeAlias
+
+from asyncflow.core.dates import to_utc
+from asyncflow.core.rules import TriggerRule
+from asyncflow.graph import arguments
+from asyncflow.graph.arguments import at_least, optional, unsupported
+
+Callbacks: TypeAlias = Callable[..., Any] | Sequence[Callable[..., Any]] | None
+
+
+class TaskOptions:
+    """The defaults are class attributes, so a task holds, and a copy costs, only what was given."""
+
+    trigger_rule: TriggerRule = TriggerRule.ALL_SUCCESS
+    retries: int = 0
+    retry_delay: timedelta
+    """Its default comes from the DAG's dialect."""
+    retry_exponential_backoff: float = 0
+    max_retry_delay: timedelta | None = None
+    execution_timeout: timedelta | None = None
+    do_xcom_push: bool = True
+    multiple_outputs: bool = False
+    render_template_as_native_obj: bool | None = None
+
+    on_execute_callback: Callbacks = None
+    on_success_callback: Callbacks = None
+    on_failure_callback: Callbacks = None
+    on_retry_callback: Callbacks = None
+    on_skipped_callback: Callbacks = None
+
+    email: str | Sequence[str] | None = None
+    email_on_failure: bool = True
+    email_on_retry: bool = True
+
+    pool: str = "default_pool"
+    pool_slots: int = 1
+    priority_weight: int = 1
+    weight_rule: str = "downstream"
+    max_active_tis_per_dag: int | None = None
+    max_active_tis_per_dagrun: int | None = None
+    map_index_template: str | None = None
+
+    start_date: datetime | None = None
+    end_date: datetime | None = None
+    depends_on_past: bool = False
+    wait_for_downstream: bool = False
+    ignore_first_depends_on_past: bool = False
+    wait_for_past_depends_before_skipping: bool = False
+
+    executor: str | None = None
+    run_as_user: str | None = None
+    retry_policy: Any = None
+
+    # These describe a task, and change nothing in how it runs.
+    owner: str = "airflow"
+    task_display_name: str | None = None
+    doc: str | None = None
+    doc_md: str | None = None
+    doc_json: str | None = None
+    doc_yaml: str | None = None
+    doc_rst: str | None = None
+    inlets: Sequence[Any] = ()
+    outlets: Sequence[Any] = ()
+    queue: str = "default"
+    executor_config: Mapping[str, Any] | None = None
+    resources: Mapping[str, Any] | None = None
+    sla: timedelta | None = None
+    logger_name: str | None = None
+    allow_nested_operators: bool = True
+
+
+def _local_executor(name: str | None) -> str | None:
+    if name is not None and not name.endswith(("LocalExecutor", "SequentialExecutor")):
+        raise ValueError("tasks run in the engine's own process.")
+    return name
+
+
+_CONVERTERS: dict[str, arguments.Converter] = {
+    "trigger_rule": arguments.trigger_rule,
+    "retries": lambda count: at_least(0)(count or 0),
+    "retry_delay": arguments.duration,
+    "retry_exponential_backoff": lambda factor: (
+        factor if isinstance(factor, bool) else float(factor or 0)
+    ),
+    "max_retry_delay": optional(arguments.duration),
+    "execution_timeout": optional(arguments.duration),
+    "pool": lambda name: name or TaskOptions.pool,
+    "pool_slots": at_least(1),
+    "priority_weight": int,
+    "max_active_tis_per_dag": optional(at_least(1)),
+    "max_active_tis_per_dagrun": optional(at_least(1)),
+    "start_date": to_utc,
+    "end_date": to_utc,
+    "inlets": arguments.as_list,
+    "outlets": arguments.as_list,
+    "executor": _local_executor,
+    "run_as_user": unsupported("tasks run as the engine's own user."),
+    "retry_policy": unsupported("retry policies are not supported."),
+    **{name: arguments.callbacks for name in TaskOptions.__annotations__ if "_callback" in name},
+}
+
+CHECKED_ALWAYS = frozenset(
+    {"trigger_rule", "retries", "retry_delay", "max_retry_delay", "execution_timeout"}
+)
+"""Checked on assignment too. Operators reuse other names, such as `start_date`, for their own."""
+
+
+def converted(name: str, value: Any) -> Any:
+    return arguments.convert(name, value, _CONVERTERS[name]) if name in _CONVERTERS else value

@@ -1,0 +1,96 @@
+"""Telling which characters of a rendered command came from whoever triggered the run.
+
+A value can reach a command through any filter, loop, macro or include, so we do not follow it.
+We render again with its special characters disguised as letters, and compare. If the shell
+syntax of the command is the same either way, then the value supplied none of it.
+"""
+
+import re
+import string
+from typing import Any
+
+HARMLESS = string.ascii_letters + string.digits + "_-./:,@%+=~^"
+NEEDS_QUOTES = " !?*#"
+"""These mean something to the shell only outside quotes."""
+SYNTAX = "".join(c for c in map(chr, range(128)) if c not in HARMLESS + NEEDS_QUOTES)
+
+# Yi syllables are printable and have no case, so they survive repr(), upper() and the like.
+_OFFSET = 0xA000
+_REVEAL = {_OFFSET + ord(character): character for character in SYNTAX + NEEDS_QUOTES}
+
+
+def disguise(value: Any, characters: str) -> Any:
+    """`value`, with these characters of all its strings replaced by letters."""
+    if isinstance(value, str):
+        return value.translate({ord(c): _OFFSET + ord(c) for c in characters})
+    if isinstance(value, dict):
+        return {disguise(k, characters): disguise(v, characters) for k, v in value.items()}
+    if isinstance(value, list | tuple | set | frozenset):
+        items = [disguise(item, characters) for item in value]
+        return value._make(items) if hasattr(value, "_make") else type(value)(items)
+    if value is None or isinstance(value, int | float) or not set(str(value)) & set(characters):
+        return value
+    return _Disguised(value, characters)
+
+
+class _Disguised:
+    """Any other object that a program put in a conf, such as a path or a dataclass."""
+
+    def __init__(self, value: Any, characters: str) -> None:
+        self._value = value
+        self._characters = characters
+
+    def __getattr__(self, name: str) -> Any:
+        found = getattr(self._value, name)
+        if callable(found):
+            return lambda *args, **kwargs: disguise(found(*args, **kwargs), self._characters)
+        return disguise(found, self._characters)
+
+    def __str__(self) -> str:
+        return str(disguise(str(self._value), self._characters))
+
+
+def reveal(text: str) -> str:
+    return text.translate(_REVEAL)
+
+
+def shell_code(value: Any) -> str:
+    """The template filter by which an author lets a value be shell code."""
+    return reveal(str(value))
+
+
+def only(text: str, characters: str) -> list[str]:
+    return re.findall(f"[{re.escape(characters)}]", text)
+
+
+_TOKEN = re.compile(r"""\\.|\$\(|<<<|<<-?\s*\\?['"]?(\w+)['"]?|.""", re.DOTALL)
+_CLOSER = {"'": "'", '"': '"', "`": "`", "$(": ")", "(": ")", "#": "\n"}
+
+
+def unquoted_disguises(command: str) -> set[int]:
+    """The positions of the disguised characters that stand outside quotes and here-documents."""
+    found = set()
+    closers: list[str] = []
+    heredoc_ends: list[str] = []
+    position = 0
+    while match := _TOKEN.match(command, position):
+        token, inside = match[0], closers[-1] if closers else ""
+        position = match.end()
+        if inside in ("'", "\n"):  # Nothing is special here but the end.
+            token, position = token[0], match.start() + 1
+        if token == inside:
+            closers.pop()
+        elif inside in ("'", "\n") or (inside == '"' and token not in ("$(", "`")):
+            continue
+        elif token in _CLOSER and (
+            token != "#" or command[match.start() - 1 : match.start()] in " \t\n"
+        ):
+            closers.append(_CLOSER[token])
+        elif match[1]:
+            heredoc_ends.append(match[1])
+        elif ord(token[0]) in _REVEAL:
+            found.add(match.start())
+        while token == "\n" and heredoc_ends:
+            end = re.compile(rf"^\t*{heredoc_ends.pop(0)}$", re.MULTILINE).search(command, position)
+            position = end.end() if end else len(command)
+    return found

@@ -1,0 +1,279 @@
+"""A task as a part of a graph: its id, options and edges. Operators add what it does."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+from asyncflow.core.dialect import ASYNCFLOW, Dialect
+from asyncflow.core.errors import ArgumentError, DefinitionError
+from asyncflow.core.values import ATOMS, isolate
+from asyncflow.core.wording import closest, listing
+from asyncflow.graph import arguments, scope
+from asyncflow.graph.edges import Linkable
+from asyncflow.graph.ids import check_id
+from asyncflow.graph.options import CHECKED_ALWAYS, TaskOptions, converted
+from asyncflow.graph.params import ParamsDict
+from asyncflow.graph.placeholders import XComArg, placeholders_in
+
+if TYPE_CHECKING:
+    from asyncflow.graph.dag import DAG
+    from asyncflow.graph.group import TaskGroup
+
+_OPTIONS = frozenset(TaskOptions.__annotations__)
+TASK_OPTIONS = _OPTIONS | {"pre_execute", "post_execute", "params"}
+
+ARGUMENT_ALIASES: dict[str, str | None] = {}
+"""Other spellings of task arguments. One that maps to `None` is accepted and has no effect."""
+
+_PLACEMENT = ("task_id", "dag", "task_group", "params", "default_args")
+_STRUCTURE = frozenset({"upstream_task_ids", "downstream_task_ids", "_defaults"})
+_Init = Callable[..., None]
+
+
+def group_for(arguments: Mapping[str, Any]) -> TaskGroup | None:
+    """The group that a task made with these arguments joins."""
+    return arguments.get("task_group") or scope.current_group(arguments.get("dag"))
+
+
+def merged_defaults(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """The `default_args` for a task made with these arguments: the DAG's, the group's, its own."""
+    group = group_for(arguments)
+    inherited = {**group.dag.default_args, **group.default_args} if group else {}
+    merged = inherited | (arguments.get("default_args") or {})
+    return {ARGUMENT_ALIASES.get(name) or name: value for name, value in merged.items()}
+
+
+def _with_default_args(init: _Init) -> _Init:
+    """Make one class's `__init__` take the arguments that it names from `default_args`."""
+    parameters = list(inspect.signature(init).parameters.values())[1:]
+    named = [p for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)]
+    names = [p.name for p in named]
+    required = [p.name for p in named if p.default is p.empty]
+
+    @functools.wraps(init)
+    def wrapper(self: Task, *args: Any, **kwargs: Any) -> None:
+        if args:
+            raise ArgumentError(f"{type(self).__name__} takes keyword arguments only.")
+        if outermost := "_defaults" not in vars(self):
+            vars(self)["_defaults"] = merged_defaults(kwargs)
+        if defaults := self._defaults:
+            kwargs = {
+                n: defaults[n] for n in names if n in defaults and n not in _PLACEMENT
+            } | kwargs
+        if missing := [name for name in required if name not in kwargs]:
+            raise self._missing_arguments(missing, kwargs)
+        init(self, **kwargs)
+        if outermost:
+            self._finish_building()
+
+    wrapper.argument_names = names  # type: ignore[attr-defined]
+    return wrapper
+
+
+class Task(TaskOptions, Linkable):
+    template_fields: Sequence[str] = ()
+    template_ext: Sequence[str] = ()
+    template_fields_renderers: ClassVar[dict[str, str]] = {}
+    ui_color = "#fff"
+    ui_fgcolor = "#000"
+
+    task_id: str
+    task_group: TaskGroup | None = None
+    _dag: DAG | None = None
+    _defaults: dict[str, Any]
+    _own_params: Mapping[str, Any] = {}
+    _pre_execute_hook: Callable[..., Any] | None = None
+    _post_execute_hook: Callable[..., Any] | None = None
+    _is_definition = False
+    """False while the task is being built, and in a try's copy. Otherwise a change is the DAG's."""
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        if not hasattr(cls.__init__, "argument_names"):
+            cls.__init__ = _with_default_args(cls.__init__)  # type: ignore[method-assign]
+        if isinstance(cls.template_fields, str):  # The comma of a one-item tuple is missing.
+            cls.template_fields = (cls.template_fields,)
+
+    def __init__(
+        self,
+        *,
+        task_id: str,
+        dag: DAG | None = None,
+        task_group: TaskGroup | None = None,
+        params: Mapping[str, Any] | None = None,
+        default_args: Mapping[str, Any] | None = None,
+        pre_execute: Callable[..., Any] | None = None,
+        post_execute: Callable[..., Any] | None = None,
+        **options: Any,
+    ) -> None:
+        self.task_id = check_id("task id", task_id)
+        self.upstream_task_ids: set[str] = set()
+        self.downstream_task_ids: set[str] = set()
+        if default_args:
+            arguments.warn_of_near_misses(default_args, TASK_OPTIONS)
+            self._defaults = self._defaults | dict(default_args)
+        if pre_execute or post_execute:
+            self._pre_execute_hook, self._post_execute_hook = pre_execute, post_execute
+        if params or self._defaults.get("params"):
+            self._own_params = ParamsDict(self._defaults.get("params"))
+            self._own_params.merge(params or {})
+        inherited = {name: value for name, value in self._defaults.items() if name in _OPTIONS}
+        for given, value in (inherited | options).items():
+            if (name := ARGUMENT_ALIASES.get(given, given)) in _OPTIONS:
+                vars(self)[name] = converted(name, value)
+            elif name is not None:
+                owner = f"{self.task_type} `{task_id}`"
+                raise arguments.unknown_argument(owner, given, self.argument_names())
+        if group := task_group or scope.current_group(dag):
+            group.dag.add_task(self, group)
+
+    @classmethod
+    def argument_names(cls) -> set[str]:
+        inits = (vars(base).get("__init__") for base in cls.__mro__)
+        return {*TASK_OPTIONS, *_PLACEMENT}.union(
+            *(getattr(i, "argument_names", ()) for i in inits)
+        )
+
+    def _missing_arguments(self, missing: list[str], given: Mapping[str, Any]) -> ArgumentError:
+        for name in given.keys() - self.argument_names():
+            if closest(name, missing):
+                return arguments.unknown_argument(self.task_type, name, missing)
+        return ArgumentError(f"{self.task_type} needs {listing(missing, len(missing))}.")
+
+    def _finish_building(self) -> None:
+        if "upstream_task_ids" not in vars(self):
+            raise DefinitionError(
+                f"{self.task_type}.__init__ must call `super().__init__(**kwargs)`."
+            )
+        del self._defaults
+        self._is_definition = True
+        for field in self.template_fields:
+            self._depend_on(getattr(self, field, None))
+
+    def _depend_on(self, argument: Any) -> None:
+        for placeholder in placeholders_in(argument):
+            for producer in placeholder.producers():
+                producer._add_edge(self)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        object.__setattr__(self, name, converted(name, value) if name in CHECKED_ALWAYS else value)
+        if self._is_definition:
+            if name in self.template_fields:
+                self._depend_on(value)
+            if self._dag:
+                self._dag.invalidate_plan()
+
+    def copy_for_try(self) -> Self:
+        """A copy that one try may change freely. Plain data is copied, and the rest is shared."""
+        twin = object.__new__(type(self))
+        state = vars(twin)
+        state.update(vars(self), _is_definition=False)
+        for name, value in state.items():
+            if type(value) in ATOMS or name in _STRUCTURE:
+                continue
+            if inspect.ismethod(value) and value.__self__ is self:
+                state[name] = value.__func__.__get__(twin)
+            else:
+                state[name] = isolate(value)
+        return twin
+
+    @property
+    def dag(self) -> DAG:
+        if self._dag is None:
+            raise DefinitionError(f"The task `{self.task_id}` is in no DAG yet.")
+        return self._dag
+
+    @dag.setter
+    def dag(self, dag: DAG) -> None:
+        dag.add_task(self)
+
+    def has_dag(self) -> bool:
+        return self._dag is not None
+
+    def get_dag(self) -> DAG | None:
+        return self._dag
+
+    @property
+    def dag_id(self) -> str:
+        return self._dag.dag_id if self._dag else f"adhoc_{self.owner}"
+
+    @property
+    def dag_dialect(self) -> Dialect:
+        return self._dag.dialect if self._dag else ASYNCFLOW
+
+    @property
+    def task_type(self) -> str:
+        return type(self).__name__
+
+    @property
+    def operator_name(self) -> str:
+        return getattr(self, "custom_operator_name", self.task_type)
+
+    @property
+    def label(self) -> str:
+        """Its name for a picture of the graph, in which the group is drawn around it."""
+        prefix = self.task_group.prefix if self.task_group else ""
+        return self.task_display_name or self.task_id.removeprefix(prefix)
+
+    @property
+    def params(self) -> ParamsDict:
+        """The DAG's params, overlaid with the task's own."""
+        params = ParamsDict(self._dag.params if self._dag else None)
+        params.merge(self._own_params)
+        return params
+
+    @params.setter
+    def params(self, params: Mapping[str, Any] | None) -> None:
+        self._own_params = ParamsDict(params)
+
+    @property
+    def output(self) -> XComArg:
+        return XComArg(self)
+
+    @property
+    def roots(self) -> Sequence[Task]:
+        return (self,)
+
+    @property
+    def leaves(self) -> Sequence[Task]:
+        return (self,)
+
+    def _widened(self) -> Linkable:
+        return self if self.task_group is None or self.task_group.is_root else self.task_group
+
+    def _add_edge(self, downstream: Task, label: str | None = None) -> None:
+        dag = self._dag or downstream._dag
+        if dag is None:
+            raise DefinitionError(
+                f"`{self.task_id}` and `{downstream.task_id}` are in no DAG, so they cannot be "
+                "linked. Make them inside `with DAG(...)`, or give them `dag=`."
+            )
+        dag.add_edge(self, downstream, label)
+
+    @property
+    def upstream_list(self) -> list[Task]:
+        return self.get_direct_relatives(upstream=True)
+
+    @property
+    def downstream_list(self) -> list[Task]:
+        return self.get_direct_relatives()
+
+    def get_direct_relative_ids(self, upstream: bool = False) -> set[str]:
+        return self.upstream_task_ids if upstream else self.downstream_task_ids
+
+    def get_direct_relatives(self, upstream: bool = False) -> list[Task]:
+        return [self.dag.task_dict[name] for name in sorted(self.get_direct_relative_ids(upstream))]
+
+    def get_flat_relative_ids(self, *, upstream: bool = False) -> set[str]:
+        """The ids of all its descendants, or of all its ancestors."""
+        return self._dag.reachable([self.task_id], upstream=upstream) if self._dag else set()
+
+    def get_flat_relatives(self, upstream: bool = False) -> list[Task]:
+        names = sorted(self.get_flat_relative_ids(upstream=upstream))
+        return [self.dag.task_dict[name] for name in names]
+
+    def __repr__(self) -> str:
+        return f"<Task({self.task_type}): {vars(self).get('task_id')}>"

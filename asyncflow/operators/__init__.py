@@ -1,0 +1,1 @@
+"""Built-in operators and decorators. They use the same API as a user's own operator."""

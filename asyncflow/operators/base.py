@@ -1,0 +1,119 @@
+"""The base of all operators."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterable, Mapping
+from typing import Any, ClassVar
+
+from asyncflow.graph.placeholders import RETURN_KEY
+from asyncflow.graph.task import Task
+from asyncflow.runtime.calls import block_on, is_async
+from asyncflow.runtime.context import Context
+from asyncflow.runtime.log import LoggingMixin
+from asyncflow.runtime.rendering import Renderer, is_constant
+
+
+class BaseOperator(Task, LoggingMixin):
+    """Subclass it and write `execute`: as `def` to run in a thread, or `async def` on the loop.
+
+    Each try runs on its own copy of the operator, with the `template_fields` rendered.
+    """
+
+    show_return_value_in_logs = True
+    uses_subprocess: ClassVar[bool] = False
+    """Each try takes one of the engine's subprocess slots."""
+    stateless: ClassVar[bool] = False
+    """Running on the loop never changes `self`, so a try needs no copy. It is not inherited."""
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        cls.stateless = vars(cls).get("stateless", False)
+
+    def execute(self, context: Context) -> Any:
+        """Do the work. What it returns becomes the task's result."""
+        raise NotImplementedError(f"{self.task_type} must define `execute(self, context)`.")
+
+    def pre_execute(self, context: Context) -> Any:
+        """Called before `execute`, with the templates rendered."""
+
+    def post_execute(self, context: Context, result: Any = None) -> Any:
+        """Called after `execute` has returned."""
+
+    def on_kill(self) -> Any:
+        """Called when a try times out or is cancelled, to stop the work that it started."""
+
+    def loop_method(self) -> Callable[..., Any] | None:
+        """The method to await on the loop, or `None` if `execute` needs a thread."""
+        return type(self).execute if is_async(self.execute) else None
+
+    def required_resources(self) -> Collection[str]:
+        """The names of the engine's resources without which a run is refused."""
+        return ()
+
+    def needs_rendering(self) -> bool:
+        return not all(map(self.is_field_constant, self.template_fields))
+
+    def is_field_constant(self, name: str) -> bool:
+        return hasattr(self, name) and is_constant(getattr(self, name), self)
+
+    def render_template_fields(self, context: Mapping[str, Any], jinja_env: object = None) -> None:
+        self.prepare_template()
+        self.render_fields(self.template_fields, context)
+
+    def prepare_template(self) -> None:
+        """Called before the templates are rendered."""
+
+    def render_fields(self, names: Iterable[str], context: Mapping[str, Any]) -> None:
+        Renderer(self, context).render_fields(self, names)
+
+    def render_template(
+        self, content: Any, context: Mapping[str, Any], jinja_env: object = None
+    ) -> Any:
+        return Renderer(self, context).render(content)
+
+    @staticmethod
+    def xcom_push(context: Context, key: str, value: Any) -> None:
+        context["ti"].xcom_push(key=key, value=value)
+
+    @staticmethod
+    def xcom_pull(
+        context: Context,
+        task_ids: str | Iterable[str] | None = None,
+        dag_id: str | None = None,
+        key: str = RETURN_KEY,
+        include_prior_dates: bool = False,
+    ) -> Any:
+        return context["ti"].xcom_pull(task_ids, dag_id, key, include_prior_dates)
+
+
+class BaseAsyncOperator(BaseOperator):
+    """An operator that runs `aexecute` on the loop, yet can be extended like a blocking one.
+
+    A subclass that overrides `execute` gets a thread, and may call `super().execute(context)`.
+    """
+
+    @property
+    def is_async(self) -> bool:
+        return True
+
+    async def aexecute(self, context: Context) -> Any:
+        raise NotImplementedError(f"{self.task_type} must define `aexecute(self, context)`.")
+
+    def execute(self, context: Context) -> Any:
+        return block_on(self.aexecute(context))
+
+    def loop_method(self) -> Callable[..., Any] | None:
+        nearest = next(c for c in type(self).__mro__ if {"execute", "aexecute"} & vars(c).keys())
+        if "aexecute" in vars(nearest) and self.is_async:
+            return type(self).aexecute
+        return super().loop_method()
+
+
+class EmptyOperator(BaseAsyncOperator):
+    """Does nothing. It gives edges a place to meet."""
+
+    ui_color = "#e8f7e4"
+    stateless = True
+
+    async def aexecute(self, context: Context) -> None:
+        pass

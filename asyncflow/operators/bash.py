@@ -1,0 +1,181 @@
+"""Running Bash commands."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import AsyncIterator, Callable, Container, Iterable, Mapping, Sequence
+from contextlib import ExitStack, asynccontextmanager
+from typing import Any
+
+from asyncflow.core.errors import AirflowSkipException, AsyncflowError
+from asyncflow.graph.arguments import as_list
+from asyncflow.operators.base import BaseAsyncOperator, BaseOperator
+from asyncflow.runtime.backend import current_try
+from asyncflow.runtime.calls import call
+from asyncflow.runtime.commands import render_command
+from asyncflow.runtime.context import Context
+from asyncflow.runtime.process import run_process
+from asyncflow.runtime.rendering import Renderer
+
+LONGEST_RESULT = 16_000_000
+"""Characters of a command's last line that are kept as its result."""
+_LONGEST_ARGUMENT = 100_000  # Linux refuses one of 128 KiB.
+
+
+class _LastLine:
+    def __init__(self) -> None:
+        self._pieces: list[str] = []
+        self._length = 0
+        self._complete = False
+        self.was_cut = False
+
+    def feed(self, text: str) -> None:
+        if not text:
+            return
+        start = text.rfind("\n", 0, -1) + 1
+        if start or self._complete:
+            self._pieces, self._length, self.was_cut = [], 0, False
+        self._complete = text.endswith("\n")
+        if self._length < LONGEST_RESULT:
+            self._pieces.append(text[start:])
+        self._length += len(text) - start
+        self.was_cut = self._length > LONGEST_RESULT
+
+    def text(self) -> str:
+        return "".join(self._pieces)[:LONGEST_RESULT].rstrip()
+
+
+class RunsBash(BaseOperator):
+    """The part that operators with a `bash_command` share."""
+
+    uses_subprocess = True
+    bash_command: Any
+    env: Mapping[str, Any] | None = None
+    append_env = False
+    cwd: str | os.PathLike[str] | None = None
+    output_encoding = "utf-8"
+
+    def render_fields(self, names: Iterable[str], context: Mapping[str, Any]) -> None:
+        names = list(names)
+        if "bash_command" in names:
+            self.render_command(context)
+        super().render_fields([name for name in names if name != "bash_command"], context)
+
+    def render_command(self, context: Mapping[str, Any]) -> None:
+        if not self.is_field_constant("bash_command"):
+            renderer = Renderer(self, context, as_text=True)
+            self.bash_command = render_command(lambda: renderer.render(self.bash_command), context)
+
+    def get_env(self, context: Context) -> dict[str, str]:
+        env = dict(os.environ) if self.env is None or self.append_env else {}
+        env |= {name: str(value) for name, value in (self.env or {}).items()}
+        ti = context.get("ti")
+        facts = {
+            "AIRFLOW_CTX_DAG_ID": self.dag_id,
+            "AIRFLOW_CTX_TASK_ID": self.task_id,
+            "AIRFLOW_CTX_DAG_RUN_ID": context.get("run_id"),
+            "AIRFLOW_CTX_TRY_NUMBER": ti and ti.try_number,
+            "AIRFLOW_CTX_DAG_OWNER": self.owner,
+            "AIRFLOW_CTX_DAG_EMAIL": ",".join(as_list(self.email)),
+            self.dag_dialect.date_variable: context.get("ts"),
+        }
+        return env | {name: str(value) for name, value in facts.items() if value}
+
+    async def run_command(self, context: Context) -> tuple[int, str]:
+        """Return the exit code, and the last line of stdout and stderr together."""
+        import shutil
+        import tempfile
+
+        command = self.bash_command
+        if not isinstance(command, str):
+            raise AsyncflowError(f"A Bash command must be a string, not {command!r}.")
+        backend, last_line = current_try.get(), _LastLine()
+
+        def on_output(text: str) -> None:
+            last_line.feed(text)
+            if backend:
+                backend.write_log("stdout", text)
+
+        self.log.info("Running: %s", command)
+        async with _working_folder(self.cwd) as folder:
+            with ExitStack() as files:
+                arguments = ["-c", command]
+                if len(script := os.fsencode(command)) > _LONGEST_ARGUMENT:
+                    file = files.enter_context(
+                        tempfile.NamedTemporaryFile(suffix=".sh", buffering=0)
+                    )
+                    file.write(script)
+                    arguments = [file.name]
+                code = await run_process(
+                    [shutil.which("bash") or "bash", *arguments],
+                    env=self.get_env(context),
+                    cwd=folder,
+                    encoding=self.output_encoding,
+                    on_output=on_output,
+                )
+        if last_line.was_cut:
+            self.log.warning("The last line was cut to its first %s characters.", LONGEST_RESULT)
+        return code, last_line.text()
+
+
+@asynccontextmanager
+async def _working_folder(given: str | os.PathLike[str] | None) -> AsyncIterator[str]:
+    """`given`, or else a new folder that is removed afterwards."""
+    import shutil
+    import tempfile
+
+    if given is not None:
+        if not os.path.isdir(given):
+            raise AsyncflowError(f"The cwd {os.fspath(given)!r} is not a folder.")
+        yield os.fspath(given)
+        return
+    folder = tempfile.mkdtemp(prefix="asyncflow-")
+    try:
+        yield folder
+    finally:
+        try:
+            os.rmdir(folder)
+        except OSError:  # It has files, which may be many.
+            await call(shutil.rmtree, folder, ignore_errors=True)
+
+
+class BashOperator(RunsBash, BaseAsyncOperator):
+    """Runs a command, or a `.sh` template file. Its result is the last line of the output."""
+
+    template_fields: Sequence[str] = ("bash_command", "env", "cwd")
+    template_ext: Sequence[str] = (".sh", ".bash")
+    ui_color = "#f0ede4"
+
+    def __init__(
+        self,
+        *,
+        bash_command: Any,
+        env: Mapping[str, Any] | None = None,
+        append_env: bool = False,
+        output_encoding: str = "utf-8",
+        skip_on_exit_code: int | Container[int] | None = 99,
+        cwd: str | os.PathLike[str] | None = None,
+        output_processor: Callable[[str], Any] | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.bash_command = bash_command
+        self.env = env
+        self.append_env = append_env
+        self.output_encoding = output_encoding
+        self.skip_on_exit_code: Container[int] = (
+            skip_on_exit_code
+            if isinstance(skip_on_exit_code, Container)
+            else as_list(skip_on_exit_code)
+        )
+        self.cwd = cwd
+        self.output_processor = output_processor
+
+    async def aexecute(self, context: Context) -> Any:
+        code, last_line = await self.run_command(context)
+        if code in self.skip_on_exit_code:
+            raise AirflowSkipException(f"the command exited with code {code}")
+        if code:
+            how = f"exited with code {code}" if code > 0 else f"was ended by signal {-code}"
+            raise AsyncflowError(f"The command {how}.")
+        return await call(self.output_processor, last_line) if self.output_processor else last_line

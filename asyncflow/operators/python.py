@@ -1,0 +1,129 @@
+"""Operators that call a Python function."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any
+
+from asyncflow.core.errors import ArgumentError
+from asyncflow.operators.base import BaseAsyncOperator, BaseOperator
+from asyncflow.operators.branch import BranchMixIn, SkipMixin
+from asyncflow.runtime.calls import call_blocking
+from asyncflow.runtime.context import Context
+from asyncflow.runtime.rendering import is_constant
+from asyncflow.runtime.signatures import Signature, signature_of
+
+
+class CallsFunction(BaseOperator):
+    """The part that operators with a `python_callable` share."""
+
+    template_fields: Sequence[str] = ("templates_dict", "op_args", "op_kwargs")
+    python_callable: Callable[..., Any]
+    _signature: Signature
+
+    def __init__(
+        self,
+        *,
+        python_callable: Callable[..., Any],
+        op_args: Sequence[Any] | None = None,
+        op_kwargs: Mapping[str, Any] | None = None,
+        templates_dict: dict[str, Any] | None = None,
+        templates_exts: Sequence[str] | None = None,
+        show_return_value_in_logs: bool = True,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.python_callable = python_callable
+        self.op_args = () if op_args is None else op_args
+        self.op_kwargs = {} if op_kwargs is None else op_kwargs
+        self.templates_dict = templates_dict
+        if templates_exts:
+            self.template_ext = templates_exts
+        self.show_return_value_in_logs = show_return_value_in_logs
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "python_callable":
+            if not callable(value):
+                raise ArgumentError(
+                    f"`python_callable` must be a function, not {value!r}. Do not call it."
+                )
+            self._signature = signature_of(value)
+        super().__setattr__(name, value)
+
+    def is_field_constant(self, name: str) -> bool:
+        if name == "op_kwargs" and type(self.op_kwargs) is dict:  # The function gets a new dict.
+            return is_constant(tuple(self.op_kwargs.values()), self)
+        return super().is_field_constant(name)
+
+    def required_resources(self) -> Collection[str]:
+        if not self._signature.resources:
+            return ()
+        args = self.op_args if isinstance(self.op_args, Sequence) else ()
+        kwargs = self.op_kwargs if isinstance(self.op_kwargs, Mapping) else {}
+        return self._signature.unfilled_resources(args, kwargs).values()
+
+    def determine_kwargs(self, context: Mapping[str, Any]) -> dict[str, Any]:
+        """The function's keyword arguments: `op_kwargs`, and the context keys that it names."""
+        signature = self._signature
+        if not signature.named and not signature.takes_any_keyword:
+            return {}
+        reserved = self.dag_dialect.context_names_are_reserved
+        return signature.keywords(self.op_args, self.op_kwargs, context, reserved)
+
+
+class PythonOperator(CallsFunction, BaseAsyncOperator):
+    """Calls `python_callable`: an `async def` on the loop, any other in a thread."""
+
+    ui_color = "#ffefeb"
+    stateless = True
+
+    @property
+    def is_async(self) -> bool:
+        overridden = type(self).execute_callable is not PythonOperator.execute_callable
+        return self._signature.is_async and not overridden
+
+    def execute(self, context: Context) -> Any:
+        self.op_kwargs = self.determine_kwargs(context)
+        return self.execute_callable()
+
+    def execute_callable(self) -> Any:
+        return call_blocking(self.python_callable, *self.op_args, **self.op_kwargs)
+
+    async def aexecute(self, context: Context) -> Any:
+        return await self.python_callable(*self.op_args, **self.determine_kwargs(context))
+
+
+class BranchPythonOperator(PythonOperator, BranchMixIn):
+    """Follows the task or tasks whose ids the function returns, and skips its other downstreams."""
+
+    def execute(self, context: Context) -> Any:
+        return self.do_branch(context, super().execute(context))
+
+    async def aexecute(self, context: Context) -> Any:
+        return self.do_branch(context, await super().aexecute(context))
+
+
+class ShortCircuitOperator(PythonOperator, SkipMixin):
+    """If the function's result is false, skips all that lies below, or only the direct children."""
+
+    def __init__(self, *, ignore_downstream_trigger_rules: bool = True, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.ignore_downstream_trigger_rules = ignore_downstream_trigger_rules
+
+    def execute(self, context: Context) -> Any:
+        return self._stop_unless(super().execute(context), context)
+
+    async def aexecute(self, context: Context) -> Any:
+        return self._stop_unless(await super().aexecute(context), context)
+
+    def _stop_unless(self, condition: Any, context: Context) -> Any:
+        if not condition:
+            below = (
+                self.get_flat_relatives()
+                if self.ignore_downstream_trigger_rules
+                else self.downstream_list
+            )
+            reason = f"short circuit `{self.task_id}` returned {condition!r}"
+            self.log.info("Stopping here, as the condition is %r.", condition)
+            self._skip_tasks(context["ti"], below, reason)
+        return condition

@@ -1,0 +1,88 @@
+"""Sending what a try prints or logs to its own log, while the host's output passes through."""
+
+import logging
+import sys
+import threading
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from typing import Any, TextIO
+
+from asyncflow.runtime.backend import current_try
+
+_HANDLER_EMIT = logging.StreamHandler.emit.__code__
+_RecordFactory = Callable[..., logging.LogRecord]
+
+
+class _Stream:
+    def __init__(self, name: str, original: TextIO) -> None:
+        self._level = name
+        self.original = original
+
+    def write(self, text: str) -> int:
+        backend = current_try.get()
+        # What a logging handler writes is the host's; the try already has the record.
+        if backend is not None and sys._getframe(1).f_code is not _HANDLER_EMIT:
+            if not isinstance(text, str):
+                raise TypeError(f"write() argument must be str, not {type(text).__name__}")
+            if backend.write_log(self._level, text):
+                return len(text)
+        return self.original.write(text)
+
+    def writelines(self, lines: Iterable[str]) -> None:
+        self.write("".join(lines))
+
+    def isatty(self) -> bool:
+        return current_try.get() is None and self.original.isatty()
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.original, name)
+
+
+class _Records:
+    def __init__(self, original: _RecordFactory) -> None:
+        self.original = original
+        self._formatter = logging.Formatter()
+
+    def __call__(self, *args: Any, **kwargs: Any) -> logging.LogRecord:
+        record = self.original(*args, **kwargs)
+        # One from an earlier engine may live on, inside a factory of the host's.
+        if self is _records and (backend := current_try.get()) is not None:
+            text = f"{record.msg!r} % {record.args!r}"
+            with suppress(Exception):  # A log call with wrong arguments does not fail its task.
+                text = self._formatter.format(record)
+            backend.write_log(record.levelname.lower(), text)
+        return record
+
+
+_lock = threading.Lock()
+_open_engines = 0
+_records: _Records | None = None
+
+
+def install() -> None:
+    """Each engine calls this as it opens. What is already wrapped stays as it is."""
+    global _open_engines, _records
+    with _lock:
+        _open_engines += 1
+        for name in ("stdout", "stderr"):
+            stream = getattr(sys, name)
+            if stream is not None and not isinstance(stream, _Stream):
+                setattr(sys, name, _Stream(name, stream))
+        if _records is None:
+            _records = _Records(logging.getLogRecordFactory())
+            logging.setLogRecordFactory(_records)
+
+
+def uninstall() -> None:
+    """The last engine to close restores the originals, but leaves what the host has set since."""
+    global _open_engines, _records
+    with _lock:
+        _open_engines -= 1
+        if _open_engines:
+            return
+        for name in ("stdout", "stderr"):
+            if isinstance(stream := getattr(sys, name), _Stream):
+                setattr(sys, name, stream.original)
+        if _records and logging.getLogRecordFactory() is _records:
+            logging.setLogRecordFactory(_records.original)
+        _records = None

@@ -1,0 +1,78 @@
+"""Rendering a shell command so that a value from the run's conf never becomes shell code."""
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+from asyncflow.core.errors import TemplateError, UnsafeCommand
+from asyncflow.graph.shell_text import (
+    NEEDS_QUOTES,
+    SYNTAX,
+    disguise,
+    only,
+    reveal,
+    unquoted_disguises,
+)
+
+
+def render_command(render: Callable[[], Any], context: Mapping[str, Any]) -> Any:
+    """Call `render`, and again with the conf disguised to see what the conf supplied."""
+    command = render()
+    conf = getattr(context.get("dag_run"), "conf", None)
+    if not conf or not isinstance(command, str):
+        return command
+
+    def disguised(keys: Iterable[str], characters: str) -> str | None:
+        views = [conf, context.get("params", {})]
+        saved = [dict(view) for view in views]
+        hidden = set(keys)
+        try:
+            for view, original in zip(views, saved, strict=True):
+                view.clear()
+                for key, value in original.items():
+                    view.update(
+                        disguise({key: value}, characters) if key in hidden else {key: value}
+                    )
+            return str(render())
+        except TemplateError:
+            return None
+        finally:
+            for view, original in zip(views, saved, strict=True):
+                view.clear()
+                view.update(original)
+
+    def keys_holding(characters: str) -> list[str]:
+        return [
+            key for key, value in conf.items() if disguise([key, value], characters) != [key, value]
+        ]
+
+    def supplies_syntax(keys: list[str]) -> bool:
+        twin = disguised(keys, SYNTAX)
+        return twin is None or only(twin, SYNTAX) != only(command, SYNTAX)
+
+    if (keys := keys_holding(SYNTAX)) and supplies_syntax(keys):
+        raise _refusal(next((key for key in keys if supplies_syntax([key])), keys[0]))
+
+    if not (keys := keys_holding(NEEDS_QUOTES)):
+        return command
+    twin = disguised(keys, NEEDS_QUOTES)
+    if twin is None:  # The template parses some value, as a date for instance.
+        keys = [key for key in keys if disguised([key], NEEDS_QUOTES) is not None]
+        twin = disguised(keys, NEEDS_QUOTES)
+    if twin is None:
+        raise _refusal(keys[0])
+    bare = unquoted_disguises(twin)
+    if not bare or only(twin, NEEDS_QUOTES) == only(command, NEEDS_QUOTES):
+        return command
+    if reveal(twin) != reveal(command):
+        raise _refusal(keys[0])
+    return "".join(f"\\{c}" if at in bare and c != twin[at] else c for at, c in enumerate(command))
+
+
+def _refusal(key: object) -> UnsafeCommand:
+    return UnsafeCommand(
+        f"The run's conf value {key!r} has characters that the shell would read as code, so the "
+        "command was not started. Pass the value through the environment:\n"
+        "    bash_command='your-program \"$VALUE\"', "
+        f'env={{"VALUE": "{{{{ params[{key!r}] }}}}"}}, append_env=True\n'
+        "If it is meant to be code, add the filter `| shell_code` to it in the template."
+    )

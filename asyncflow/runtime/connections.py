@@ -1,0 +1,149 @@
+"""Connections: the addresses and credentials of other systems, by id."""
+
+from __future__ import annotations
+
+import json
+import os
+from contextlib import suppress
+from typing import Any
+from urllib.parse import parse_qsl, quote, unquote, urlencode, urlsplit
+
+from asyncflow.core.errors import AirflowNotFoundException, AsyncflowError
+from asyncflow.runtime.secrets import mask_secret
+from asyncflow.runtime.variables import mask_variable
+from asyncflow.runtime.vault import CONNECTION_PREFIX, VARIABLE_PREFIX, current_vault
+
+_WHOLE_EXTRA = "__extra__"  # A query key that holds all of `extra`, when it is not flat text.
+
+
+class Connection:
+    def __init__(
+        self,
+        conn_id: str | None = None,
+        conn_type: str | None = None,
+        description: str | None = None,
+        host: str | None = None,
+        login: str | None = None,
+        password: str | None = None,
+        schema: str | None = None,
+        port: int | str | None = None,
+        extra: str | dict[str, Any] | None = None,
+        uri: str | None = None,
+    ) -> None:
+        self.conn_id = conn_id
+        self.conn_type = conn_type
+        self.description = description
+        self.host = host
+        self.login = login
+        self.password = password
+        self.schema = schema
+        self.port = int(port) if port else None
+        self.extra = json.dumps(extra) if isinstance(extra, dict) else extra
+        if uri is not None:
+            self._read_uri(uri)
+        if self.conn_type:
+            self.conn_type = {"postgresql": "postgres"}.get(
+                self.conn_type, self.conn_type.replace("-", "_")
+            )
+        if self.password:
+            mask_secret([self.password, quote(self.password, safe="")])
+        mask_secret(self.extra_dejson)
+
+    @classmethod
+    def get(cls, conn_id: str) -> Connection:
+        text = current_vault().get_connection(conn_id)
+        if text is None:
+            raise AirflowNotFoundException(
+                f"The Connection `{conn_id}` does not exist. "
+                f"Set {CONNECTION_PREFIX}{conn_id.upper()} to its URI or JSON."
+            )
+        return cls.parse(conn_id, text)
+
+    get_connection_from_secrets = get
+
+    @classmethod
+    def parse(cls, conn_id: str, text: str) -> Connection:
+        """From a URI, or from a JSON object of the constructor's arguments."""
+        text = text.strip()
+        try:
+            if text.startswith("{"):
+                return cls(**json.loads(text) | {"conn_id": conn_id})
+            return cls(conn_id, uri=text)
+        except (TypeError, ValueError) as error:
+            # What urllib says of a bad URI may quote a part of the password.
+            hint = error if text.startswith("{") else "percent-encode its login and password"
+            raise AsyncflowError(f"The Connection `{conn_id}` is not valid: {hint}.") from None
+
+    def _read_uri(self, uri: str) -> None:
+        self.conn_type, _, rest = uri.partition("://")
+        # In `http://https://example.org`, the second scheme is a part of the host.
+        protocol, separator, after = rest.partition("://")
+        if not (separator and protocol.isalnum()):
+            protocol, separator, after = "", "", rest
+        parts = urlsplit(f"//{after}")
+        address = parts.netloc.rpartition("@")[2]
+        host = address.rpartition(":")[0] if parts.port is not None else address
+        host = host if "%" in host else host.lower()  # An encoded host may be a file's path.
+        self.host = protocol + separator + unquote(host.strip("[]"))
+        self.port = parts.port
+        self.schema = unquote(parts.path[1:])
+        self.login = parts.username and unquote(parts.username)
+        self.password = parts.password and unquote(parts.password)
+        if query := dict(parse_qsl(parts.query, keep_blank_values=True)):
+            self.extra = query.get(_WHOLE_EXTRA) or json.dumps(query)
+
+    @property
+    def extra_dejson(self) -> dict[str, Any]:
+        extra: dict[str, Any] = json.loads(self.extra) if self.extra else {}
+        return extra
+
+    def get_uri(self) -> str:
+        def encoded(prefix: str, part: object) -> str:
+            return prefix + quote(str(part), safe="") if part else ""
+
+        protocol, separator, host = (self.host or "").rpartition("://")
+        user = encoded("", self.login) + encoded(":", self.password)
+        at = "@" if user or (self.port and not host) else ""
+        scheme = f"{self.conn_type.lower().replace('_', '-')}:" if self.conn_type else ""
+        uri = f"{scheme}//{protocol}{separator}{user}{at}"
+        uri += encoded("", host) + encoded(":", self.port) + encoded("/", self.schema)
+        if extra := self.extra_dejson:
+            flat = all(isinstance(value, str) for value in extra.values())
+            uri += ("?" if self.schema else "/?") + urlencode(
+                extra if flat else {_WHOLE_EXTRA: self.extra}
+            )
+        return uri
+
+    def as_json(self) -> str:
+        return json.dumps({name: value for name, value in vars(self).items() if value is not None})
+
+    def __repr__(self) -> str:
+        return f"<Connection: {self.conn_id}>"
+
+
+class ConnectionAccessor:
+    """`conn` in a template."""
+
+    def get(self, conn_id: str, default_conn: Any = None) -> Any:
+        try:
+            return Connection.get(conn_id)
+        except AirflowNotFoundException:
+            return default_conn
+
+    def __getattr__(self, conn_id: str) -> Connection:
+        if conn_id.startswith("__"):
+            raise AttributeError(conn_id)
+        return Connection.get(conn_id)
+
+    def __repr__(self) -> str:
+        return "<Connections>"
+
+
+def mask_environment() -> None:
+    """Commands inherit the environment, so they can print secrets that no task has asked for."""
+    for name, text in os.environ.items():
+        if name.startswith(CONNECTION_PREFIX):
+            with suppress(AsyncflowError):
+                Connection.parse(name, text)
+        elif name.startswith(VARIABLE_PREFIX):
+            mask_variable(name, text)

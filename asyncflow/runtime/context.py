@@ -1,0 +1,123 @@
+"""The template context: what a task may know about its run. Each key is worked out on first use."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, MutableMapping
+from typing import Any
+
+from asyncflow.core import dates
+from asyncflow.core.errors import AsyncflowError
+from asyncflow.runtime.backend import Backend, current_try
+from asyncflow.runtime.connections import ConnectionAccessor
+from asyncflow.runtime.run_info import DagRun, RunInfo
+from asyncflow.runtime.secrets import redact
+from asyncflow.runtime.task_instance import TaskInstance
+from asyncflow.runtime.variables import VariableAccessor
+
+_Getter = Callable[["Context"], Any]
+
+
+class Context(MutableMapping[str, Any]):
+    __slots__ = ("_getters", "_values", "backend")
+
+    def __init__(self, backend: Backend) -> None:
+        self.backend = backend
+        self._values: dict[str, Any] = {}
+        self._getters: Mapping[str, _Getter] | None = None
+
+    @property
+    def getters(self) -> Mapping[str, _Getter]:
+        if self._getters is None:
+            extra = self.backend.run.dag.dialect.extra_context
+            self._getters = {**KEYS, **extra} if extra else KEYS
+        return self._getters
+
+    def __getitem__(self, key: str) -> Any:
+        if key not in self._values:
+            self._values[key] = self.getters[key](self)
+        return self._values[key]
+
+    def __setitem__(self, key: str, value: Any) -> None:
+        self._values[key] = value
+
+    def __delitem__(self, key: str) -> None:
+        if key not in self:
+            raise KeyError(key)
+        self._values.pop(key, None)
+        self._getters = {name: get for name, get in self.getters.items() if name != key}
+
+    def __contains__(self, key: object) -> bool:
+        return key in self._values or key in self.getters
+
+    def __iter__(self) -> Iterator[str]:
+        return iter({**self.getters, **self._values})
+
+    def __len__(self) -> int:
+        return len(self.getters.keys() | self._values.keys())
+
+    def copy(self) -> dict[str, Any]:
+        return dict(self)
+
+    def __or__(self, other: Mapping[str, Any]) -> dict[str, Any]:
+        return {**self, **other}
+
+    def __ror__(self, other: Mapping[str, Any]) -> dict[str, Any]:
+        return {**other, **self}
+
+    def __repr__(self) -> str:
+        return repr(redact(dict(sorted(self.items()))))
+
+
+def get_current_context() -> Context:
+    """The context of the task that is running this code."""
+    if (backend := current_try.get()) is None:
+        raise AsyncflowError("get_current_context() works only inside a running task.")
+    return backend.context
+
+
+def _macros(context: Context) -> Any:
+    from asyncflow.runtime.macros import Macros
+
+    return Macros()
+
+
+def _formatted(format: Callable[[Any], str]) -> _Getter:
+    return lambda context: format(context.backend.run.logical_date)
+
+
+def of_previous_success(read: Callable[[RunInfo], Any]) -> _Getter:
+    return lambda context: (run := context.backend.previous_success()) and read(run)
+
+
+KEYS: dict[str, _Getter] = {
+    "dag": lambda c: c.backend.run.dag,
+    "dag_run": lambda c: DagRun(c.backend),
+    "run_id": lambda c: c.backend.run.run_id,
+    "task": lambda c: c.backend.task,
+    "ti": lambda c: TaskInstance(c.backend),
+    "task_instance": lambda c: c["ti"],
+    "task_instance_key_str": lambda c: f"{c['ti'].dag_id}__{c['ti'].task_id}__{c['ds_nodash']}",
+    "params": lambda c: c.backend.task.params.resolve(c.backend.run.conf),
+    "templates_dict": lambda c: getattr(c.backend.task, "templates_dict", None),
+    "logical_date": lambda c: c.backend.run.logical_date,
+    "data_interval_start": lambda c: c.backend.run.data_interval.start,
+    "data_interval_end": lambda c: c.backend.run.data_interval.end,
+    **{name: _formatted(format) for name, format in dates.FORMATS.items()},
+    "prev_data_interval_start_success": of_previous_success(lambda run: run.data_interval.start),
+    "prev_data_interval_end_success": of_previous_success(lambda run: run.data_interval.end),
+    "prev_start_date_success": of_previous_success(lambda run: dates.to_utc(run.created)),
+    "prev_end_date_success": of_previous_success(lambda run: dates.to_utc(run.ended)),
+    "macros": _macros,
+    "var": lambda c: {"value": VariableAccessor(False), "json": VariableAccessor(True)},
+    "conn": lambda c: ConnectionAccessor(),
+    "inlets": lambda c: list(c.backend.task.inlets),
+    "outlets": lambda c: list(c.backend.task.outlets),
+    "inlet_events": lambda c: {},
+    "outlet_events": lambda c: {},
+    "triggering_asset_events": lambda c: {},
+    "partition_key": lambda c: None,
+    "partition_date": lambda c: None,
+    "map_index_template": lambda c: c.backend.task.map_index_template,
+    "expanded_ti_count": lambda c: None,
+    "task_reschedule_count": lambda c: 0,
+}

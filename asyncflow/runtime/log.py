@@ -1,0 +1,112 @@
+"""A try's log in memory, and the logger that operators write to."""
+
+import logging
+import reprlib
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterable
+
+from asyncflow.core.events import LogEntry
+from asyncflow.runtime.backend import current_try
+from asyncflow.runtime.secrets import MASK, is_sensitive, mask
+
+KEPT_CHARACTERS = 1_000_000
+LONGEST_LINE = 65_536
+_ENTRY_COST = 64  # So that a flood of empty lines is bounded too.
+STREAMS = ("stdout", "stderr")
+
+
+class TryLog:
+    """Keeps the end of what a try said. Text is masked by the line, so a secret is never split."""
+
+    def __init__(self, secrets: Iterable[str], on_entry: Callable[[LogEntry], None]) -> None:
+        self._secrets = secrets
+        self._on_entry = on_entry
+        self._entries: deque[LogEntry] = deque()
+        self._size = 0
+        self._dropped_lines = 0
+        self._unfinished = dict.fromkeys(STREAMS, "")
+        self._lock = threading.RLock()
+
+    def write(self, level: str, text: str) -> None:
+        """Add a record, or any piece of a stream."""
+        with self._lock:
+            if level not in STREAMS:
+                return self._add(level, text)
+            lines, newline, rest = (self._unfinished[level] + text).rpartition("\n")
+            if len(rest) > LONGEST_LINE:
+                lines, newline, rest = lines + newline + rest, "\n", ""
+            self._unfinished[level] = rest
+            return self._add(level, lines) if newline else None
+
+    def flush(self) -> None:
+        with self._lock:
+            for level in STREAMS:
+                if self._unfinished[level]:
+                    self.write(level, "\n")
+
+    def _add(self, level: str, text: str) -> None:
+        entry = LogEntry(time.time(), level, mask(text, self._secrets)[-KEPT_CHARACTERS:])
+        self._entries.append(entry)
+        self._size += len(entry.text) + _ENTRY_COST
+        while self._size > KEPT_CHARACTERS and len(self._entries) > 1:
+            oldest = self._entries.popleft().text
+            self._size -= len(oldest) + _ENTRY_COST
+            self._dropped_lines += oldest.count("\n") + 1
+        self._on_entry(entry)
+
+    def entries(self) -> list[LogEntry]:
+        with self._lock:
+            kept = list(self._entries)
+            if self._dropped_lines:
+                note = f"{self._dropped_lines:,} earlier lines were not kept."
+                kept.insert(0, LogEntry(kept[0].time, "warning", note))
+            return kept
+
+
+class _Abbreviator(reprlib.Repr):
+    def __init__(self) -> None:
+        super().__init__()
+        self.maxdict = self.maxlist = self.maxtuple = self.maxset = 20
+        self.maxlevel = 4
+        self.maxstring = self.maxother = 500
+
+    # Text is masked before it is cut, since half a secret would not be recognised.
+    def repr_str(self, x: str, level: int) -> str:
+        return super().repr_str(mask(x), level)
+
+    def repr_instance(self, x: object, level: int) -> str:
+        try:
+            text = mask(repr(x))
+        except Exception:
+            text = f"<{type(x).__name__}>"
+        return text if len(text) <= self.maxother else text[: self.maxother] + "..."
+
+    def repr_dict(self, x: dict[object, object], level: int) -> str:
+        return super().repr_dict({k: MASK if is_sensitive(k) else v for k, v in x.items()}, level)
+
+
+abbreviated = _Abbreviator().repr
+"""A value as a line of a log."""
+
+
+class _OutsideTries(logging.Handler):
+    """A try's records are taken as they are made. Any others are the host's to handle."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        host = logging.getLogger(record.name)
+        if current_try.get() is None and host.isEnabledFor(record.levelno):
+            host.handle(record)
+
+
+# It stands outside logging's hierarchy, so its level is no change to the host's configuration.
+task_logger = logging.Logger("asyncflow.task", logging.INFO)
+task_logger.addHandler(_OutsideTries())
+
+
+class LoggingMixin:
+    @property
+    def log(self) -> logging.Logger:
+        """Writes to the running try's log, from INFO up."""
+        return task_logger

@@ -1,0 +1,119 @@
+"""Running a command in its own process group, from the loop and without a thread."""
+
+import asyncio
+import codecs
+import os
+import signal
+import subprocess
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+
+TERMINATE_WAIT = 2.0
+"""Seconds from SIGTERM to SIGKILL."""
+OUTPUT_WAIT = 1.0
+"""Seconds for which a command's background children may still write once it has exited."""
+_CHUNK = 65_536
+
+
+async def run_process(
+    arguments: Sequence[str],
+    *,
+    env: Mapping[str, str],
+    cwd: str,
+    encoding: str,
+    on_output: Callable[[str], None],
+) -> int:
+    """Return the exit code. If this is cancelled, the whole group is gone before it raises."""
+    decoder = codecs.getincrementaldecoder(encoding)("backslashreplace")
+    group = _ProcessGroup(
+        arguments, env, cwd, lambda data: on_output(decoder.decode(data, not data))
+    )
+    try:
+        await asyncio.wait([group.exited])
+        if not group.output_ended.done():
+            await asyncio.wait([group.output_ended], timeout=OUTPUT_WAIT)
+    except BaseException:
+        await group.terminate()
+        raise
+    finally:
+        group.close()
+    return group.leader.wait()
+
+
+class _ProcessGroup:
+    def __init__(
+        self,
+        arguments: Sequence[str],
+        env: Mapping[str, str],
+        cwd: str,
+        on_data: Callable[[bytes], None],
+    ) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._on_data = on_data
+        self.exited: asyncio.Future[None] = self._loop.create_future()
+        self.output_ended: asyncio.Future[None] = self._loop.create_future()
+        self._pipe, child_end = os.pipe()
+        try:
+            self.leader = subprocess.Popen(
+                arguments,
+                stdin=subprocess.DEVNULL,
+                stdout=child_end,
+                stderr=child_end,
+                env=env,
+                cwd=cwd,
+                start_new_session=True,
+            )
+        except BaseException:
+            os.close(self._pipe)
+            raise
+        finally:
+            os.close(child_end)
+        self._loop.add_reader(self._pipe, self._read)
+        self._watch_for_exit()
+
+    def _watch_for_exit(self) -> None:
+        try:
+            pidfd = os.pidfd_open(self.leader.pid)
+        except (AttributeError, OSError):  # Only Linux has them.
+            threading.Thread(target=self._wait_in_thread, daemon=True).start()
+            return
+
+        def on_exit() -> None:
+            self._loop.remove_reader(pidfd)
+            os.close(pidfd)
+            self.exited.set_result(None)
+
+        self._loop.add_reader(pidfd, on_exit)
+
+    def _wait_in_thread(self) -> None:
+        self.leader.wait()
+        with suppress(RuntimeError):  # The loop has closed.
+            self._loop.call_soon_threadsafe(self.exited.set_result, None)
+
+    def _read(self) -> None:
+        data = os.read(self._pipe, _CHUNK)
+        if not data:
+            self._loop.remove_reader(self._pipe)
+            self.output_ended.set_result(None)
+        self._on_data(data)
+
+    async def terminate(self) -> None:
+        """The pipe closes when the last process that holds it ends, which stands for the group."""
+        try:
+            self._signal(signal.SIGTERM)
+            await asyncio.wait([self.exited, self.output_ended], timeout=TERMINATE_WAIT)
+        finally:
+            self._signal(signal.SIGKILL)
+            self.exited.add_done_callback(lambda _: self.leader.poll())
+        await asyncio.wait([self.exited, self.output_ended], timeout=OUTPUT_WAIT)
+        self.leader.poll()
+
+    def _signal(self, number: int) -> None:
+        # The leader is not reaped before this, so its id cannot have gone to another group.
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(self.leader.pid, number)
+
+    def close(self) -> None:
+        self._loop.remove_reader(self._pipe)
+        os.close(self._pipe)

@@ -1,0 +1,126 @@
+"""Rendering templated fields: Jinja in strings, and placeholders, at any depth."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from asyncflow.core.errors import AsyncflowError, TemplateError
+from asyncflow.core.values import ATOMS, rebuild_tuple
+from asyncflow.core.wording import describe
+from asyncflow.graph.placeholders import Placeholder, nested_template_fields
+from asyncflow.graph.task import Task
+
+# Jinja also drops one final newline and turns CRLF into LF.
+_MARKS = ("{{", "{%", "{#", "\r")
+
+
+def _is_native(task: Task) -> bool:
+    if task.render_template_as_native_obj is not None:
+        return task.render_template_as_native_obj
+    return task.has_dag() and task.dag.render_template_as_native_obj
+
+
+def _is_template(text: str, task: Task) -> bool:
+    return (
+        any(mark in text for mark in _MARKS)
+        or text.endswith(("\n", *task.template_ext))
+        or _is_native(task)
+        or (task.has_dag() and bool(task.dag.jinja_environment_kwargs))
+    )
+
+
+def is_constant(value: Any, task: Task) -> bool:
+    """Whether rendering leaves `value` as it is, and a task that is given it cannot change it."""
+    if isinstance(value, str):
+        return not _is_template(value, task)
+    if type(value) is tuple:
+        return all(is_constant(item, task) for item in value)
+    return type(value) in ATOMS
+
+
+class Renderer:
+    """With `templates` off, it fills in placeholders and takes strings as they are."""
+
+    def __init__(
+        self,
+        task: Task,
+        context: Mapping[str, Any],
+        *,
+        templates: bool = True,
+        as_text: bool = False,
+    ) -> None:
+        self._task = task
+        self._context = context
+        self._templates = templates
+        self._as_text = as_text
+        self._ancestors: set[int] = set()
+
+    def render_fields(self, owner: Any, fields: Iterable[str]) -> None:
+        for name in fields:
+            if not hasattr(owner, name):
+                raise TemplateError(
+                    f"`{name}` is in the template_fields of {type(owner).__name__}, which has no "
+                    "such attribute."
+                )
+            setattr(owner, name, self.render(getattr(owner, name)))
+
+    def render(self, value: Any) -> Any:
+        if isinstance(value, str):
+            is_template = self._templates and _is_template(value, self._task)
+            return self._render_text(value) if is_template else value
+        if isinstance(value, Placeholder):
+            return value.resolve(self._context)
+        if type(value) in ATOMS or id(value) in self._ancestors:
+            return value
+        self._ancestors.add(id(value))
+        try:
+            return self._render_parts(value)
+        finally:
+            self._ancestors.remove(id(value))
+
+    def _render_parts(self, value: Any) -> Any:
+        if isinstance(value, tuple):
+            return rebuild_tuple(value, self.render)
+        if isinstance(value, list):
+            return [self.render(item) for item in value]
+        if isinstance(value, set):
+            return {self.render(item) for item in value}
+        if isinstance(value, dict):
+            rendered = copy.copy(value)  # A defaultdict stays one.
+            for key, item in value.items():
+                rendered[key] = self.render(item)
+            return rendered
+        if (fields := nested_template_fields(value)) and not isinstance(value, Task):
+            value = copy.copy(value)
+            self.render_fields(value, fields)
+        return value
+
+    def _render_text(self, text: str) -> Any:
+        import jinja2
+
+        from asyncflow.graph.jinja import WITHOUT_DAG
+
+        task = self._task
+        templates = task.dag.templates if task.has_dag() else WITHOUT_DAG
+        is_file = text.endswith(tuple(task.template_ext))
+        native = _is_native(task) and not self._as_text
+        try:
+            return templates.render(text, self._context, native=native, is_file=is_file)
+        except jinja2.TemplateNotFound as error:
+            raise TemplateError(
+                f"There is no template file {error.name!r} beside the DAG or on its "
+                "template_searchpath. If this is no file name, end it with a space."
+            ) from None
+        except (jinja2.TemplateError, UnicodeDecodeError) as error:
+            line = f", line {error.lineno}" if isinstance(error, jinja2.TemplateSyntaxError) else ""
+            raise TemplateError(f"{error} (in the template {_excerpt(text)}{line})") from None
+        except AsyncflowError:
+            raise
+        except Exception as error:
+            raise TemplateError(f"{describe(error)} (in the template {_excerpt(text)})") from error
+
+
+def _excerpt(text: str) -> str:
+    return repr(text if len(text) <= 120 else text[:117] + "...")

@@ -1,0 +1,88 @@
+"""The facts of a run that never change, and the `dag_run` that a task sees."""
+
+from __future__ import annotations
+
+from datetime import datetime
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from asyncflow.core.dates import to_utc
+from asyncflow.core.states import DagRunState
+from asyncflow.core.values import isolate
+from asyncflow.runtime.secrets import secrets_in
+
+if TYPE_CHECKING:
+    from pendulum import DateTime
+
+    from asyncflow.graph.dag import DAG
+    from asyncflow.graph.timetables import DataInterval
+    from asyncflow.runtime.backend import Backend
+
+
+class RunInfo:
+    """Dates are worked out on first use, so a run whose tasks read none pays for none."""
+
+    def __init__(
+        self,
+        dag: DAG,
+        run_id: str,
+        conf: dict[str, Any],
+        created: float,
+        logical_date: datetime | None = None,
+    ) -> None:
+        self.dag = dag
+        self.dag_id = dag.dag_id
+        self.run_id: str = run_id
+        self.conf: dict[str, Any] = conf
+        self.created: float = created
+        self.logical_time = logical_date.timestamp() if logical_date else created
+        self.ended: float | None = None
+
+    @cached_property
+    def logical_date(self) -> DateTime:
+        return to_utc(self.logical_time)
+
+    @cached_property
+    def data_interval(self) -> DataInterval:
+        return self.dag.timetable.infer_manual_data_interval(run_after=self.logical_date)
+
+    @cached_property
+    def secrets(self) -> list[str]:
+        """Those in the conf and the params, which are masked in this run alone."""
+        return secrets_in([self.conf, dict(self.dag.params)])
+
+
+class DagRun:
+    """`context["dag_run"]`. Its `conf` is the try's own copy."""
+
+    run_type = "manual"
+    external_trigger = True
+
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
+        run = backend.run
+        self.dag = run.dag
+        self.dag_id = run.dag_id
+        self.run_id = run.run_id
+        self.conf = isolate(run.conf)
+        self.logical_date = self.execution_date = self.run_after = run.logical_date
+        self.start_date = self.queued_at = to_utc(run.created)
+
+    @property
+    def data_interval_start(self) -> DateTime:
+        return self._backend.run.data_interval.start
+
+    @property
+    def data_interval_end(self) -> DateTime:
+        return self._backend.run.data_interval.end
+
+    @property
+    def end_date(self) -> DateTime | None:
+        return to_utc(self._backend.run.ended)
+
+    @property
+    def state(self) -> DagRunState:
+        return self._backend.run_state()
+
+    def __repr__(self) -> str:
+        return f"<DagRun: {self.dag_id} {self.run_id} [{self.state}]>"

@@ -1,0 +1,53 @@
+"""Keeping secrets out of logs and error messages."""
+
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+MASK = "***"
+_SHORTEST = 3  # Masking anything shorter would garble a log and give the secret away besides.
+_SENSITIVE = re.compile(
+    r"pass(word|wd|phrase)|secret|token|bearer|authorization|auth_header|keyfile_dict|\bdsn\b"
+    r"|(api|access|private|service)_?key|service_account|connection_string",
+    re.IGNORECASE,
+)
+
+# For the whole process, as a secret that is read while a file loads ends up in its tasks.
+_known: tuple[str, ...] = ()
+
+
+def is_sensitive(name: object) -> bool:
+    return isinstance(name, str) and bool(_SENSITIVE.search(name))
+
+
+def secrets_in(value: Any, sensitive: bool = False) -> list[str]:
+    """The strings in `value` that lie under a key such as `password`. Each line counts too."""
+    if isinstance(value, Mapping):
+        return [s for k, v in value.items() for s in secrets_in(v, sensitive or is_sensitive(k))]
+    if isinstance(value, list | tuple | set):
+        return [secret for item in value for secret in secrets_in(item, sensitive)]
+    if not sensitive or not isinstance(value, str):
+        return []
+    forms = {value, repr(value)[1:-1], *value.splitlines()}
+    return [form for form in forms if len(form.strip()) >= _SHORTEST]
+
+
+def mask_secret(secret: Any, name: str | None = None) -> None:
+    """Hide `secret` in every log from now on. If a `name` is given, only if it is a secret's."""
+    global _known
+    sensitive = is_sensitive(name) if name else not isinstance(secret, Mapping)
+    if fresh := set(secrets_in(secret, sensitive)).difference(_known):
+        _known += tuple(fresh)
+
+
+def mask(text: str, more: Iterable[str] = ()) -> str:
+    for secret in sorted((s for s in (*_known, *more) if s in text), key=len, reverse=True):
+        text = text.replace(secret, MASK)
+    return text
+
+
+def redact(value: Any) -> Any:
+    """`value` for showing, without what lies under sensitive keys."""
+    if isinstance(value, dict):
+        return {key: MASK if is_sensitive(key) else redact(item) for key, item in value.items()}
+    return [redact(item) for item in value] if isinstance(value, list) else value

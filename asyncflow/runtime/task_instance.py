@@ -1,0 +1,141 @@
+"""The `ti` that a task sees."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+from asyncflow.core.dates import to_utc
+from asyncflow.core.states import TaskInstanceState
+from asyncflow.graph.placeholders import RETURN_KEY
+
+if TYPE_CHECKING:
+    from pendulum import DateTime
+
+    from asyncflow.graph.task import Task
+    from asyncflow.runtime.backend import Backend
+    from asyncflow.runtime.context import Context
+    from asyncflow.runtime.run_info import DagRun
+
+
+class TaskInstance:
+    test_mode = False
+
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
+        self.dag_id = backend.run.dag_id
+        self.run_id = backend.run.run_id
+        self.task_id, self.map_index, *_ = backend.summary()
+        self.try_number = backend.number
+
+    def xcom_push(self, key: str, value: Any) -> None:
+        """Leave a value for later tasks. A retry starts without the earlier try's values."""
+        self._backend.xcom_push(key, value)
+
+    def xcom_pull(
+        self,
+        task_ids: str | Iterable[str] | None = None,
+        dag_id: str | None = None,
+        key: str = RETURN_KEY,
+        include_prior_dates: bool = False,
+        *,
+        map_indexes: int | Iterable[int] | None = None,
+        default: Any = None,
+        run_id: str | None = None,
+    ) -> Any:
+        """A copy of one task's value, or a list if several tasks or map indexes are meant."""
+        dialect = self._backend.run.dag.dialect
+        if task_ids is None and not dialect.pull_searches_all_tasks:
+            task_ids = self.task_id
+        one_task = task_ids is None or isinstance(task_ids, str)
+        one_index = map_indexes is None or isinstance(map_indexes, int)
+        indexes: Any = (
+            [map_indexes] if isinstance(map_indexes, int) else map_indexes and [*map_indexes]
+        )
+        values = []
+        for name in [task_ids] if task_ids is None or isinstance(task_ids, str) else task_ids:
+            found = self._backend.xcom_pull(name, key, dag_id, run_id, include_prior_dates)
+            if map_indexes is None and found and -1 not in found:
+                one_index = False
+            for index in (found or [-1]) if indexes is None else indexes:
+                if index in found or not dialect.pull_drops_gaps:
+                    values.append(found.get(index, default))
+        if one_task and one_index:
+            return values[0] if values else default
+        return values
+
+    def output_of(self, task_id: str, key: str, default: Any) -> Any:
+        """The value that a task's output stands for in this instance's arguments."""
+        return self._backend.xcom_pull(task_id, key).get(-1, default)
+
+    def skip(self, task_ids: Iterable[str], reason: str) -> None:
+        """Have these tasks skipped when this one ends, unless they have started."""
+        self._backend.skip(task_ids, reason)
+
+    @property
+    def task(self) -> Task:
+        return self._backend.task
+
+    @property
+    def state(self) -> TaskInstanceState | None:
+        return self._backend.summary().state
+
+    @property
+    def max_tries(self) -> int:
+        return self.task.retries
+
+    @property
+    def operator(self) -> str:
+        return self.task.task_type
+
+    @property
+    def pool(self) -> str:
+        return self.task.pool
+
+    @property
+    def queue(self) -> str:
+        return self.task.queue
+
+    @property
+    def logical_date(self) -> DateTime:
+        return self._backend.run.logical_date
+
+    execution_date = logical_date
+
+    @property
+    def start_date(self) -> DateTime | None:
+        return to_utc(self._backend.summary().started)
+
+    @property
+    def end_date(self) -> DateTime | None:
+        return to_utc(self._backend.summary().ended)
+
+    @property
+    def duration(self) -> float | None:
+        *_, started, ended = self._backend.summary()
+        return ended - started if started and ended else None
+
+    @property
+    def hostname(self) -> str:
+        import socket
+
+        return socket.gethostname()
+
+    @property
+    def log_url(self) -> str:
+        """Names this try's log, for the alerts that quote it."""
+        return f"asyncflow:{self.dag_id}/{self.run_id}/{self.task_id}/{self.try_number}"
+
+    @property
+    def dag_run(self) -> DagRun:
+        return self.get_dagrun()
+
+    def get_dagrun(self) -> DagRun:
+        dag_run: DagRun = self._backend.context["dag_run"]
+        return dag_run
+
+    def get_template_context(self) -> Context:
+        return self._backend.context
+
+    def __repr__(self) -> str:
+        return f"<TaskInstance: {self.dag_id}.{self.task_id} {self.run_id} [{self.state}]>"

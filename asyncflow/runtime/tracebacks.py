@@ -1,0 +1,23 @@
+"""Tracebacks that show the user's code and none of ours, and never a local variable."""
+
+import asyncio
+import os
+from traceback import TracebackException
+
+from asyncflow.graph.source import is_ours
+
+_MACHINERY = (os.path.dirname(asyncio.__file__) + os.sep, "<frozen importlib")
+
+
+def is_users(filename: str) -> bool:
+    return not is_ours(filename) and not filename.startswith(_MACHINERY)
+
+
+def format_error(error: BaseException) -> str:
+    report = TracebackException.from_exception(error)
+    pending = [report]
+    while pending:
+        part = pending.pop()
+        part.stack[:] = [frame for frame in part.stack if is_users(frame.filename)]
+        pending += filter(None, [part.__cause__, part.__context__, *(part.exceptions or ())])
+    return "".join(report.format()).rstrip()

@@ -1,0 +1,78 @@
+"""Variables: named settings that DAG files, tasks and templates can read."""
+
+import json
+from contextlib import suppress
+from typing import Any
+
+from asyncflow.core.errors import AirflowNotFoundException, AsyncflowError
+from asyncflow.graph.params import NOTSET
+from asyncflow.runtime.secrets import mask_secret
+from asyncflow.runtime.vault import VARIABLE_PREFIX, current_vault
+
+
+class VariableNotFound(AirflowNotFoundException, KeyError):
+    __str__ = Exception.__str__  # KeyError would put the message in quotes.
+
+
+def mask_variable(key: str, text: str) -> None:
+    mask_secret(text, key)
+    if text.lstrip().startswith(("{", "[")):
+        with suppress(ValueError):
+            mask_secret(json.loads(text), key)
+
+
+class Variable:
+    @classmethod
+    def get(cls, key: str, default: Any = NOTSET, deserialize_json: bool = False) -> Any:
+        text = current_vault().get_variable(key)
+        if text is None:
+            if default is NOTSET:
+                raise VariableNotFound(
+                    f"The Variable `{key}` does not exist. Set {VARIABLE_PREFIX}{key.upper()}, "
+                    "or give a default."
+                )
+            return default
+        mask_variable(key, text)
+        try:
+            return json.loads(text) if deserialize_json else text
+        except json.JSONDecodeError as error:
+            raise AsyncflowError(f"The Variable `{key}` is not valid JSON: {error}.") from None
+
+    @classmethod
+    def set(
+        cls, key: str, value: Any, description: str | None = None, serialize_json: bool = False
+    ) -> None:
+        text = json.dumps(value, indent=2) if serialize_json else str(value)
+        mask_variable(key, text)
+        current_vault().set_variable(key, text)
+
+    @classmethod
+    def setdefault(
+        cls, key: str, default: Any, description: str | None = None, deserialize_json: bool = False
+    ) -> Any:
+        if current_vault().get_variable(key) is None:
+            cls.set(key, default, description, serialize_json=deserialize_json)
+            return default
+        return cls.get(key, deserialize_json=deserialize_json)
+
+    @classmethod
+    def delete(cls, key: str) -> None:
+        current_vault().delete_variable(key)
+
+
+class VariableAccessor:
+    """`var.value` and `var.json` in a template."""
+
+    def __init__(self, deserialize_json: bool) -> None:
+        self._json = deserialize_json
+
+    def get(self, key: str, default: Any = NOTSET) -> Any:
+        return Variable.get(key, default, self._json)
+
+    def __getattr__(self, key: str) -> Any:
+        if key.startswith("__") or key == "_json":
+            raise AttributeError(key)
+        return self.get(key)
+
+    def __repr__(self) -> str:
+        return "<Variables>"

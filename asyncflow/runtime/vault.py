@@ -1,0 +1,49 @@
+"""Where Variables and Connections are kept. The environment comes first, as in Airflow."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+
+from asyncflow.runtime.backend import current_try
+
+VARIABLE_PREFIX = "AIRFLOW_VAR_"
+CONNECTION_PREFIX = "AIRFLOW_CONN_"
+
+
+class Vault:
+    """Holds each as text: a Variable's value, and a Connection's URI or JSON."""
+
+    def __init__(
+        self,
+        variables: Mapping[str, str] | None = None,
+        connections: Mapping[str, str] | None = None,
+        fallback: Vault | None = None,
+    ) -> None:
+        self._variables = dict(variables or {})
+        self._connections = dict(connections or {})
+        self._fallback = fallback
+
+    def get_variable(self, key: str) -> str | None:
+        text = os.environ.get(VARIABLE_PREFIX + key.upper(), self._variables.get(key))
+        return self._fallback.get_variable(key) if text is None and self._fallback else text
+
+    def set_variable(self, key: str, text: str) -> None:
+        self._variables[key] = text
+
+    def delete_variable(self, key: str) -> None:
+        self._variables.pop(key, None)
+        if self._fallback:
+            self._fallback.delete_variable(key)
+
+    def get_connection(self, conn_id: str) -> str | None:
+        return os.environ.get(CONNECTION_PREFIX + conn_id.upper(), self._connections.get(conn_id))
+
+
+PROCESS_VAULT = Vault()
+"""Serves code that runs outside any task, such as a DAG file while it loads."""
+
+
+def current_vault() -> Vault:
+    backend = current_try.get()
+    return backend.vault if backend else PROCESS_VAULT

@@ -1,0 +1,47 @@
+"""Every recorded case gives what real Airflow gave, from the command and from the API."""
+
+import json
+import os
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from unittest import mock
+
+import pytest
+
+from asyncflow import Engine, load_dags
+from asyncflow.core.values import to_json_data
+from tests.conformance import check
+from tests.support import COMMAND
+
+HERE = Path(__file__).parent
+CASES = sorted((HERE / "cases").glob("*.py"))
+
+
+def test_command():
+    with ThreadPoolExecutor(4) as pool:
+        problems = pool.map(lambda case: check.check(case, COMMAND), CASES)
+    assert {case.stem: found for case, found in zip(CASES, problems, strict=True) if found} == {}
+
+
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case.stem)
+async def test_api(case, tmp_path, monkeypatch):
+    expected = json.loads((HERE / "expected" / f"{case.stem}.json").read_text("utf-8"))
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    with mock.patch.dict(os.environ, TMPDIR=str(tmp_path)):
+        dag = load_dags(case)[case.stem]
+        async with Engine(delays=False) as engine:
+            run = await engine.run(
+                dag, conf=expected["conf"], logical_date=expected["logical_date"]
+            )
+    tasks = [
+        {
+            "task_id": instance.task_id,
+            "map_index": instance.map_index,
+            "state": instance.state,
+            "try_number": instance.try_number,
+            "xcom": to_json_data(instance.xcoms),
+        }
+        for instance in run.get_task_instances()
+    ]
+    assert list(check.differences(expected, {"state": run.state, "tasks": tasks})) == []

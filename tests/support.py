@@ -1,0 +1,112 @@
+"""What several test modules need: event loops, the command, and processes."""
+
+import asyncio
+import os
+import selectors
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import uvloop
+
+from asyncflow import DAG, Engine
+
+ROOT = Path(__file__).parent.parent
+COMMAND = [sys.executable, "-m", "asyncflow"]
+
+
+class VirtualLoop(asyncio.SelectorEventLoop):
+    """Its clock jumps to the next timer when nothing is ready. It does not wait for threads."""
+
+    def __init__(self):
+        self.now = 0.0
+        loop = self
+
+        class Jumping(selectors.DefaultSelector):
+            def select(self, timeout=None):
+                if timeout is None:
+                    return super().select()
+                events = super().select(0)
+                if not events:
+                    loop.now += timeout
+                return events
+
+        super().__init__(Jumping())
+        self._clock_resolution = 1e-6  # A nanosecond is lost in the rounding of a year.
+
+    def time(self):
+        return self.now
+
+
+def eager_loop():
+    loop = asyncio.new_event_loop()
+    loop.set_task_factory(asyncio.eager_task_factory)
+    return loop
+
+
+LOOPS = {"asyncio": asyncio.new_event_loop, "uvloop": uvloop.new_event_loop}
+if sys.version_info >= (3, 12):
+    LOOPS["eager"] = eager_loop
+
+
+def run_on(loop_factory, coroutine):
+    with asyncio.Runner(loop_factory=loop_factory) as runner:
+        return runner.run(coroutine)
+
+
+def virtually(coroutine):
+    return run_on(VirtualLoop, coroutine)
+
+
+def now():
+    return asyncio.get_running_loop().time()
+
+
+async def run_once(dag, conf=None, logical_date="2024-03-04T05:00:00", **engine_options):
+    async with Engine(**engine_options) as engine:
+        return await engine.run(dag, conf=conf, logical_date=logical_date)
+
+
+async def run_task(build, *, dag_class=DAG, conf=None, dag_options=None, **engine_options):
+    """The record of the last task that `build` makes, in a DAG of its own."""
+    with dag_class("one", **dag_options or {}) as dag:
+        build()
+    run = await run_once(dag, conf, **engine_options)
+    return run.get_task_instance(dag.task_ids[-1])
+
+
+async def until(run, task_id, state):
+    async for event in run.events():
+        if (event.task_id, event.state) == (task_id, state):
+            return event
+    raise AssertionError(f"{task_id} never became {state}: {run.states}")
+
+
+def write(path, text):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(textwrap.dedent(text).lstrip("\n"), "utf-8")
+    return path
+
+
+def command(*arguments, cwd=ROOT, **env):
+    return subprocess.run(
+        [*COMMAND, *map(str, arguments)],
+        capture_output=True,
+        encoding="utf-8",
+        cwd=cwd,
+        env=os.environ | env,
+        timeout=100,
+    )
+
+
+def python(script):
+    return subprocess.run(
+        [sys.executable, "-c", textwrap.dedent(script)], capture_output=True, text=True, timeout=100
+    )
+
+
+def is_alive(pid):
+    """A zombie has ended; it only waits for whoever adopted it."""
+    state = subprocess.run(["ps", "-o", "stat=", "-p", str(pid)], capture_output=True, text=True)
+    return state.stdout.strip()[:1] not in ("", "Z")
