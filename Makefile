@@ -24,6 +24,8 @@ format: $(READY)
 
 bench: $(READY)
 	$(BIN)/python -m benchmarks.overhead
+	@echo
+	$(BIN)/python -m benchmarks.scale
 
 $(READY): pyproject.toml
 	$(PYTHON) -m venv $(VENV)

@@ -13,7 +13,7 @@ _HOMES = {
     "compat.loader": "Dags load_dags",
     "core.errors": """AirflowException AirflowFailException AirflowSkipException AirflowTaskTimeout
         AsyncflowError DagLoadError DagWarning DefinitionError EngineClosed FellBehind NoResult
-        ParamValidationError""",
+        AirflowSensorTimeout ParamValidationError""",
     "core.events": "Event",
     "core.rules": "TriggerRule",
     "core.states": "DagRunState TaskInstanceState",
@@ -22,22 +22,35 @@ _HOMES = {
     "engine.run": "Run",
     "graph.dag": "DAG dag",
     "graph.edges": "Label chain chain_linear cross_downstream",
-    "graph.group": "TaskGroup task_group",
+    "graph.group": "TaskGroup",
+    "graph.group_decorator": "task_group",
+    "graph.outputs": "XComArg",
     "graph.params": "Param",
-    "graph.placeholders": "XComArg literal",
+    "graph.placeholders": "literal",
+    "graph.retry_policy": "ExceptionRetryPolicy RetryAction RetryDecision RetryPolicy RetryRule",
     "graph.timetables": """CronDataIntervalTimetable CronTriggerTimetable DataInterval
         DeltaDataIntervalTimetable DeltaTriggerTimetable Timetable""",
+    "graph.weights": "WeightRule",
     "operators.base": "BaseAsyncOperator BaseOperator EmptyOperator",
     "operators.bash": "BashOperator",
     "operators.branch": "BaseBranchOperator SkipMixin",
-    "operators.decorators": "task",
+    "operators.decorators": "result setup task teardown",
+    "operators.email": "EmailOperator",
+    "operators.external_task": "ExternalTaskMarker ExternalTaskSensor",
+    "operators.other_dags": "SubDagOperator TriggerDagRunOperator",
     "operators.python": "BranchPythonOperator PythonOperator ShortCircuitOperator",
+    "operators.sensors": "BaseSensorOperator BashSensor FileSensor PokeReturnValue PythonSensor",
+    "operators.temporal": """BranchDateTimeOperator BranchDayOfWeekOperator DateTimeSensor
+        DateTimeTrigger DayOfWeekSensor LatestOnlyOperator TimeDeltaSensor TimeDeltaTrigger
+        TimeSensor WaitSensor WeekDay""",
     "runtime.connections": "Connection",
     "runtime.context": "Context get_current_context",
+    "runtime.mail": "send_email send_email_async",
     "runtime.secrets": "mask_secret",
     "runtime.signatures": "Resource",
     "runtime.task_instance": "TaskInstance",
     "runtime.variables": "Variable",
+    "runtime.waiting": "BaseTrigger TriggerEvent",
 }
 _HOME_OF = {name: module for module, names in _HOMES.items() for name in names.split()}
 __all__ = sorted(_HOME_OF)

@@ -71,12 +71,15 @@ def run(
     run_id: Annotated[str | None, typer.Option(metavar="ID")] = None,
     as_json: AsJson = False,
     no_delays: Annotated[bool, typer.Option("--no-delays", help="Retry without waiting.")] = False,
+    pool: Annotated[
+        list[str] | None, typer.Option(metavar="NAME=SLOTS", help="A pool's size.")
+    ] = None,
     logs: Annotated[
         bool, typer.Option("--logs", help="On a terminal, show tasks' output too.")
     ] = False,
     airflow_version: AirflowVersion = None,
 ) -> None:
-    """Run a DAG once."""
+    """Run a DAG once, and wait for the runs that it starts."""
     from asyncflow.cli.running import run_and_report
 
     document = streams.reserve_stdout() if as_json else None
@@ -85,8 +88,10 @@ def run(
         "run_id": run_id,
         "logical_date": _parse_date(logical_date),
     }
-    dag = _load(file, dag_id, airflow_version)
-    ended = run_and_report(dag, options, delays=not no_delays, logs=logs, document=document)
+    dags, dag = _load(file, dag_id, airflow_version)
+    dags.search_neighbours = True
+    engine = asyncflow.Engine(dags=dags, pools=_parse_pools(pool or []), delays=not no_delays)
+    ended = run_and_report(engine, dag, options, logs=logs, document=document)
     raise typer.Exit(0 if ended.state == "success" else 1)
 
 
@@ -102,7 +107,7 @@ def graph(
     from asyncflow.graph import drawing
 
     out = streams.reserve_stdout()
-    dag = _load(file, dag_id, airflow_version)
+    _, dag = _load(file, dag_id, airflow_version)
     if as_json:
         streams.write_json(out, drawing.to_data(dag))
     else:
@@ -110,19 +115,22 @@ def graph(
         print(draw[format](dag), file=out, flush=True)
 
 
-def _load(file: Path, dag_id: str | None, airflow_version: int | None) -> DAG:
+def _load(
+    file: Path, dag_id: str | None, airflow_version: int | None
+) -> tuple[asyncflow.Dags, DAG]:
     dags = asyncflow.load_dags(file, airflow_version=airflow_version)
     for error in dags.errors.values():
         streams.complain("warning", error)
     if dag_id is not None:
-        return dags[dag_id]
-    if len(dags) > 1:
-        raise AsyncflowError(f"{file} has several DAGs. Name one of {listing(dags, 20)}.")
-    if not dags:
+        return dags, dags[dag_id]
+    choices = [name for name, dag in dags.items() if dag.parent_dag is None]
+    if len(choices) > 1:
+        raise AsyncflowError(f"{file} has several DAGs. Name one of {listing(choices, 20)}.")
+    if not choices:
         raise AsyncflowError(
             f"{file} defines no DAG. If it has a @dag function, call that function."
         )
-    return next(iter(dags.values()))
+    return dags, dags[choices[0]]
 
 
 def _parse_conf(text: str | None) -> dict[str, Any] | None:
@@ -133,6 +141,13 @@ def _parse_conf(text: str | None) -> dict[str, Any] | None:
     if not isinstance(conf, dict):
         raise AsyncflowError('--conf must be a JSON object, such as \'{"city": "Busan"}\'.')
     return conf
+
+
+def _parse_pools(texts: list[str]) -> dict[str, int]:
+    try:
+        return {name: int(size) for name, size in (text.rsplit("=", 1) for text in texts)}
+    except ValueError:
+        raise AsyncflowError("--pool takes a name and a number, such as database=4.") from None
 
 
 def _parse_date(text: str | None) -> datetime | None:

@@ -1,7 +1,8 @@
 """A run as structlog's JSON lines, for a pipe or a file."""
 
 import logging
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Any, TextIO
 
 import structlog
@@ -12,12 +13,13 @@ from asyncflow.core.states import FAILED, SUCCESS, UP_FOR_RETRY
 from asyncflow.engine.run import Run
 from asyncflow.engine.services import TryOutput
 
-_LEVELS = {"failed": logging.ERROR, "up_for_retry": logging.WARNING}
+_LEVELS: dict[str | None, int] = {"failed": logging.ERROR, "up_for_retry": logging.WARNING}
 
 
 class LineDisplay:
     def __init__(self, stream: TextIO) -> None:
         self._budget = OutputBudget()
+        self._runs: dict[tuple[str, str], Run] = {}
         self._log = structlog.wrap_logger(
             structlog.WriteLogger(stream),
             processors=[
@@ -51,12 +53,19 @@ class LineDisplay:
             }
         fields |= {"state": event.state, "reason": event.reason}
         if event.task_id and event.try_number and event.state in (SUCCESS, FAILED, UP_FOR_RETRY):
-            fields["outcome"] = run.get_task_instance(event.task_id).tries[-1].outcome
+            if (key := (event.dag_id, event.run_id)) not in self._runs:
+                self._runs = {(each.dag_id, each.run_id): each for each in run.family()}
+            instance = self._runs[key].get_task_instance(event.task_id, event.map_index)
+            fields["outcome"] = instance.tries[-1].outcome
         name = "run" if event.task_id is None else "task"
         self._write(_LEVELS.get(event.state, logging.INFO), name, fields)
 
-    async def follow(self, run: Run) -> None:
+    @contextmanager
+    def showing(self, run: Run) -> Iterator[None]:
         self._write(
             logging.INFO, "run", {"dag_id": run.dag_id, "run_id": run.run_id, "state": "running"}
         )
-        await run.wait()
+        yield
+
+    def report(self, run: Run) -> None:
+        """The lines have said it all."""

@@ -2,9 +2,10 @@
 
 import asyncio
 import re
-from collections import Counter
-from contextlib import suppress
-from typing import TextIO
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, TextIO
 
 from rich.console import Console, Group, RenderableType
 from rich.live import Live
@@ -16,16 +17,19 @@ from rich.text import Text
 
 from asyncflow.cli.output_budget import OutputBudget
 from asyncflow.core.events import Event
-from asyncflow.core.states import FAILED, FINISHED, SUCCESS, DagRunState
+from asyncflow.core.states import FAILED, FINISHED, SUCCESS
 from asyncflow.engine.records import InstanceRecord
 from asyncflow.engine.run import Run
 from asyncflow.engine.services import TryOutput
+from asyncflow.executors.local import BROKEN_CALLBACK
 
 _LOOKS = {
     None: ("·", "dim"),
     "queued": ("○", "dim"),
     "running": ("●", "cyan"),
     "up_for_retry": ("↻", "yellow"),
+    "up_for_reschedule": ("◌", "blue"),
+    "deferred": ("◌", "blue"),
     "success": ("✓", "green"),
     "failed": ("✗", "red"),
     "upstream_failed": ("!", "dark_orange"),
@@ -58,19 +62,26 @@ def _duration(seconds: float | None) -> str:
     )
 
 
-def _table(instances: list[InstanceRecord], *, wrap: bool) -> Table:
+def _table(instances: list[InstanceRecord], width: int, *, wrap: bool) -> Table:
+    """Long ids and reasons give way, so that every column shows on a narrow terminal."""
     table = Table(box=None, pad_edge=False, header_style="dim")
-    table.add_column("task", overflow="fold" if wrap else "ellipsis", no_wrap=not wrap)
-    table.add_column("state", no_wrap=True, min_width=9)
+    id_width = min(max(len(instance.name) for instance in instances), width * 2 // 5)
+    state_width = max(len(_state(instance.state)) for instance in instances)
+    overflow: Any = "fold" if wrap else "ellipsis"
+    table.add_column("task", overflow=overflow, no_wrap=not wrap, width=max(id_width, 4))
+    table.add_column("state", no_wrap=True, width=state_width)
     table.add_column("time", justify="right", no_wrap=True, min_width=6)
-    table.add_column("reason", overflow="fold", ratio=1)
+    table.add_column(
+        "reason",
+        overflow=overflow,
+        no_wrap=not wrap,
+        max_width=max(width - id_width - state_width - 18, 10),
+    )
     for instance in instances:
         tries = f"try {instance.try_number}: " if instance.try_number > 1 else ""
         reason = _plain(tries + instance.reason, "dim" if instance.state in (SUCCESS, None) else "")
-        if not wrap:
-            reason.no_wrap, reason.overflow = True, "ellipsis"
         table.add_row(
-            _plain(instance.task_id), _state(instance.state), _duration(instance.duration), reason
+            _plain(instance.name), _state(instance.state), _duration(instance.duration), reason
         )
     return table
 
@@ -79,74 +90,107 @@ class TerminalDisplay:
     def __init__(self, stream: TextIO, logs: bool) -> None:
         self._console = Console(file=stream, highlight=False)
         self._budget = OutputBudget() if logs else None
-        self._states: dict[tuple[str, int], str] = {}
-        self._counts: Counter[str] = Counter()
+        self._unfinished: dict[tuple[object, ...], str | None] = {}
+        self._counts: defaultdict[tuple[str, str], Counter[str | None]] = defaultdict(Counter)
+        self._broken_callbacks: list[TryOutput] = []
 
     def on_output(self, output: TryOutput) -> None:
+        if (
+            output.entry.text.startswith(BROKEN_CALLBACK)
+            and len(self._broken_callbacks) < _FAILURES_SHOWN
+        ):
+            self._broken_callbacks.append(output)
         if self._budget and (lines := self._budget.lines(output)):
-            prefix = Text(f"{output.task_id} | ", "dim")
+            index = f"[{output.map_index}]" if output.map_index >= 0 else ""
+            prefix = Text(f"{output.task_id}{index} | ", "dim")
             self._console.print(
                 *(prefix + _plain(line) for line in lines), sep="\n", soft_wrap=True
             )
 
     def on_event(self, run: Run, event: Event) -> None:
-        if event.task_id is not None and event.run_id == run.run_id:
-            key = (event.task_id, event.map_index)
-            if key in self._states:
-                self._counts[self._states[key]] -= 1
-            self._states[key] = event.state
-            self._counts[event.state] += 1
+        if event.task_id is not None:
+            counts = self._counts[event.dag_id, event.run_id]
+            key = (event.dag_id, event.run_id, event.task_id, event.map_index)
+            counts[self._unfinished.pop(key, None)] -= 1
+            counts[event.state] += 1
+            if event.state not in FINISHED:
+                self._unfinished[key] = event.state
 
-    async def follow(self, run: Run) -> None:
-        options = {
-            "auto_refresh": False,
-            "transient": True,
-            "redirect_stdout": False,
-            "redirect_stderr": False,
-        }
-        with Live(console=self._console, **options) as live:  # type: ignore[arg-type]
-            while run.state not in (DagRunState.SUCCESS, DagRunState.FAILED):
-                live.update(self._progress(run), refresh=True)
-                with suppress(TimeoutError):
-                    await asyncio.wait_for(run.wait(), _FRAME)
-        self._report(run)
+    @contextmanager
+    def showing(self, run: Run) -> Iterator[None]:
+        live = Live(
+            console=self._console,
+            auto_refresh=False,
+            transient=True,
+            redirect_stdout=False,
+            redirect_stderr=False,
+        )
 
-    def _headline(self, run: Run) -> Text:
-        counts = [
-            f"{count:,} {state}" for state in _LOOKS if state and (count := self._counts[state])
-        ]
+        frame: asyncio.TimerHandle | None = None
+
+        def draw() -> None:
+            nonlocal frame
+            live.update(self._progress(run), refresh=True)
+            frame = asyncio.get_running_loop().call_later(_FRAME, draw)
+
+        with live:
+            draw()
+            try:
+                yield
+            finally:
+                if frame:
+                    frame.cancel()
+
+    def _headline(self, run: Run, counts: Mapping[str | None, int]) -> Text:
+        tally = [f"{counts[state]:,} {state}" for state in _LOOKS if state and counts[state] > 0]
         parts = [
             _state(run.state),
             Text(run.dag_id, "bold"),
             Text(_duration(run.duration)),
-            Text(", ".join(counts), "dim"),
+            Text(", ".join(tally), "dim"),
         ]
         return Text("  ").join(parts)
 
     def _progress(self, run: Run) -> RenderableType:
-        total = max(len(run.dag.task_dict), len(self._states))
-        if total <= self._console.height - 4:
-            return Group(_table(run.get_task_instances(), wrap=False), self._headline(run))
-        done = sum(self._counts[state] for state in FINISHED)
+        family = run.family()[:_FAILURES_SHOWN]
+        headlines = [
+            self._headline(each, self._counts[each.dag_id, each.run_id]) for each in family
+        ]
+        if 0 < run.size <= self._console.height - 3 - len(headlines):
+            return Group(
+                _table(run.get_task_instances(), self._console.width, wrap=False), *headlines
+            )
+        done = min(sum(self._counts[run.dag_id, run.run_id][state] for state in FINISHED), run.size)
         bar = Table.grid(padding=(0, 2))
-        bar.add_row(ProgressBar(total, done, width=40), f"{done:,} of {total:,}")
-        return Group(bar, self._headline(run))
+        bar.add_row(ProgressBar(run.size, done, width=40), f"{done:,} of {run.size:,}")
+        return Group(bar, *headlines)
 
-    def _report(self, run: Run) -> None:
+    def report(self, run: Run) -> None:
+        for output in self._broken_callbacks:
+            self._console.print(
+                _plain(f"{output.task_id}: {output.entry.text}\n", "yellow"), soft_wrap=True
+            )
+        _, *children = run.family()
+        for child in children:
+            self._report_run(child, list_tasks=len(children) <= _FAILURES_SHOWN)
+            self._console.print()
+        self._report_run(run, list_tasks=True)
+
+    def _report_run(self, run: Run, list_tasks: bool) -> None:
         console, instances = self._console, run.get_task_instances()
-        failed = [instance for instance in instances if instance.state is FAILED and instance.tries]
-        for instance in failed[:_FAILURES_SHOWN]:
+        failed = [instance for instance in instances if instance.state is FAILED]
+        for instance in [each for each in failed if each.try_number][:_FAILURES_SHOWN]:
             self._report_failure(instance)
         shown = instances
-        if len(instances) > _ROWS_AT_THE_END:
-            others = (each for each in instances if each.state not in (SUCCESS, FAILED))
-            shown = [*(each for each in instances if each.state is FAILED), *others][:50]
+        if len(instances) > _ROWS_AT_THE_END or not list_tasks:
+            shown = [*failed, *(each for each in instances if each.state not in (SUCCESS, FAILED))][
+                :50
+            ]
         if shown:
-            console.print(_table(shown, wrap=True))
-        if hidden := len(instances) - len(shown):
+            console.print(_table(shown, console.width, wrap=True))
+        if list_tasks and (hidden := len(instances) - len(shown)):
             console.print(f"{hidden:,} tasks are not listed. --json lists all.", style="dim")
-        console.print()
-        console.print(self._headline(run))
+        console.print(self._headline(run, Counter(instance.state for instance in instances)))
         if run.reason:
             console.print(_plain(run.reason, "red"))
 
@@ -154,7 +198,7 @@ class TerminalDisplay:
         console, last = self._console, instance.tries[-1]
         console.print(
             Rule(
-                _plain(f"{instance.task_id} failed on try {last.number}", "red"),
+                _plain(f"{instance.name} failed on try {last.number}", "red"),
                 align="left",
                 style="red",
             )

@@ -56,6 +56,13 @@ class _AirflowDAG(DAG):
     def schedule_interval(self) -> Any:
         return self.schedule
 
+    @property
+    def task(self) -> Any:
+        """`@dag.task`, and its kin."""
+        from asyncflow.operators.decorators import TaskDecorators
+
+        return TaskDecorators(dag=self)
+
     def test(
         self,
         logical_date: datetime | None = None,

@@ -58,6 +58,7 @@ AIRFLOW_3 = Dialect(
     store_value=as_airflow3_returns,
     task_arguments_are_templates=True,
     context_names_are_reserved=True,
+    task_params_follow_conf=False,
 )
 
 AIRFLOW_2 = AIRFLOW_3._replace(
@@ -71,6 +72,9 @@ AIRFLOW_2 = AIRFLOW_3._replace(
     store_value=as_airflow2_returns,
     pull_searches_all_tasks=True,
     pull_drops_gaps=True,
+    task_params_follow_conf=True,
+    empty_map_gives_none=True,
+    trigger_pushes_date=True,
     extra_context=_AIRFLOW_2_CONTEXT,
     date_variable="AIRFLOW_CTX_EXECUTION_DATE",
     skipping_ends_try=False,

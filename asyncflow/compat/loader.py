@@ -2,6 +2,7 @@
 
 import os
 import sys
+import threading
 import traceback
 import zlib
 from pathlib import Path
@@ -9,6 +10,7 @@ from types import ModuleType
 
 from asyncflow.compat import finder
 from asyncflow.compat.dags import chosen_version
+from asyncflow.compat.folders import dag_files, make_importable
 from asyncflow.compat.paths import MODULES
 from asyncflow.core.errors import AsyncflowError, DagLoadError, DefinitionError, Location
 from asyncflow.core.wording import describe, did_you_mean, listing
@@ -25,12 +27,42 @@ class UnknownDag(AsyncflowError, KeyError):
 class Dags(dict[str, DAG]):
     """DAGs by id. `errors` holds, by path, why files of a folder did not load."""
 
-    def __init__(self, source: Path) -> None:
+    def __init__(self, source: Path, airflow_version: int | None) -> None:
         super().__init__()
         self.source = source
+        self.search_neighbours = False
+        """If set, an id that it lacks is looked for in the other files of the source's folder."""
+        self._folder = source if source.is_dir() else source.parent
+        self._airflow_version = airflow_version
+        self._loaded: set[Path] = set()
+        self._lock = threading.Lock()
         self.errors: dict[str, DagLoadError] = {}
 
+    def load(self, file: Path) -> None:
+        self._loaded.add(file)
+        token = chosen_version.set(self._airflow_version)
+        try:
+            self.add(_load_file(file, self._folder))
+        finally:
+            chosen_version.reset(token)
+
+    def load_folder(self, until: str | None = None) -> None:
+        """With `until`, the files that mention that id come first, and it stops at that DAG."""
+        files = {file: text for file, text in dag_files(self._folder) if file not in self._loaded}
+        for file in sorted(files, key=lambda file: (until or "").encode() not in files[file]):
+            if until in self:
+                return
+            try:
+                self.load(file)
+            except DagLoadError as error:
+                self.errors[str(file)] = error
+
     def __missing__(self, dag_id: str) -> DAG:
+        if self.search_neighbours:
+            with self._lock:
+                self.load_folder(until=dag_id)
+            if dag_id in self:
+                return self[dag_id]
         hint = did_you_mean(dag_id, self) or f" It has {listing(self, 10) or 'none'}."
         raise UnknownDag(f"{self.source} has no DAG `{dag_id}`.{hint}")
 
@@ -60,43 +92,13 @@ def load_dags(path: str | os.PathLike[str], *, airflow_version: int | None = Non
     if not source.exists():
         raise DagLoadError("There is no such file or folder.", Location(os.fspath(path)))
     finder.install()
-    folder = source if source.is_dir() else source.parent
-    if str(folder) not in sys.path:
-        sys.path.append(str(folder))
-    dags = Dags(source)
-    token = chosen_version.set(airflow_version)
-    try:
-        if not source.is_dir():
-            dags.add(_load_file(source, folder))
-            return dags
-        for file in _dag_files(source):
-            try:
-                dags.add(_load_file(file, folder))
-            except DagLoadError as error:
-                dags.errors[str(file)] = error
-        return dags
-    finally:
-        chosen_version.reset(token)
-
-
-def _dag_files(folder: Path) -> list[Path]:
-    """As in Airflow, a file that does not speak of DAGs is not run: it may be some other script."""
-    files = []
-    for parent, folders, names in os.walk(folder):
-        folders[:] = [
-            name
-            for name in folders
-            if not name.startswith(".") and not Path(parent, name, "pyvenv.cfg").exists()
-        ]
-        files += [Path(parent, name) for name in names if name.endswith(".py") and name[0] != "."]
-    return [file for file in sorted(files) if _may_define_dags(file)]
-
-
-def _may_define_dags(file: Path) -> bool:
-    try:
-        return b"dag" in file.read_bytes().lower()
-    except OSError:
-        return True  # Loading it will report why it cannot be read.
+    make_importable(source if source.is_dir() else source.parent)
+    dags = Dags(source, airflow_version)
+    if source.is_dir():
+        dags.load_folder()
+    else:
+        dags.load(source)
+    return dags
 
 
 def _load_file(file: Path, folder: Path) -> list[DAG]:

@@ -8,6 +8,7 @@ from asyncflow.core import states
 from asyncflow.core.dates import to_utc
 from asyncflow.graph.params import NOTSET
 from asyncflow.graph.task import ARGUMENT_ALIASES
+from asyncflow.operators.temporal import TimeDeltaSensor
 from asyncflow.runtime import variables
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -29,6 +30,16 @@ def apply_defaults(init: F) -> F:
     return init
 
 
+def poke_mode_only(cls: F) -> F:
+    """Asks for what the mode "poke" gives in any case."""
+    return cls
+
+
+class TimeDeltaSensorAsync(TimeDeltaSensor):
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(**kwargs | {"deferrable": True})
+
+
 class Variable(variables.Variable):
     @classmethod
     def get(
@@ -47,6 +58,8 @@ class State:
     QUEUED = states.QUEUED
     RUNNING = states.RUNNING
     UP_FOR_RETRY = states.UP_FOR_RETRY
+    UP_FOR_RESCHEDULE = states.UP_FOR_RESCHEDULE
+    DEFERRED = states.DEFERRED
     SUCCESS = states.SUCCESS
     FAILED = states.FAILED
     UPSTREAM_FAILED = states.UPSTREAM_FAILED

@@ -13,15 +13,24 @@ def _from(home: str, names: str = "", **renamed: str) -> Names:
 _DAG_2 = _from("compat.dags", DAG="Airflow2DAG", dag="airflow2_dag")
 _DAG_3 = _from("compat.dags", DAG="Airflow3DAG", dag="airflow3_dag")
 _TASK = _from("operators.decorators", "task")
+_BRACKETS = _from("operators.decorators", "setup teardown")
+_SENSOR = _from("operators.sensors", "BaseSensorOperator PokeReturnValue") | _from(
+    "compat.old_spellings", "poke_mode_only"
+)
+_RETRY_POLICY = _from(
+    "graph.retry_policy", "ExceptionRetryPolicy RetryAction RetryDecision RetryPolicy RetryRule"
+)
+_WEIGHT_RULE = _from("graph.weights", "WeightRule")
+_MAPPED = _from("operators.mapped", "MappedOperator")
 _GROUP = _from("graph.group", "TaskGroup")
-_GROUP_DECORATOR = _from("graph.group", "task_group")
+_GROUP_DECORATOR = _from("graph.group_decorator", "task_group")
 _CHAINS = _from("graph.edges", "chain chain_linear cross_downstream")
 _LABEL = _from("graph.edges", "Label", EdgeModifier="Label")
 _PARAM = _from("graph.params", "Param ParamsDict DagParam")
 _NOTSET = _from("graph.params", "NOTSET ArgNotSet")
-_XCOM_ARG = _from("graph.placeholders", "XComArg")
+_XCOM_ARG = _from("graph.outputs", "XComArg")
 _LITERAL = _from("graph.placeholders", "literal")
-_RETURN_KEY = _from("graph.placeholders", XCOM_RETURN_KEY="RETURN_KEY")
+_RETURN_KEY = _from("graph.outputs", XCOM_RETURN_KEY="RETURN_KEY")
 _OPERATOR = _from("operators.base", "BaseOperator BaseAsyncOperator")
 _SKIP = _from("operators.branch", "SkipMixin", XCOM_SKIPMIXIN_KEY="SKIP_KEY")
 _BRANCH = _from("operators.branch", "BaseBranchOperator BranchMixIn")
@@ -50,8 +59,9 @@ _EXCEPTIONS = _from(
     "core.errors",
     """AirflowException AirflowSkipException AirflowFailException AirflowNotFoundException
     AirflowTaskTimeout AirflowTaskTerminated AirflowDagCycleException DuplicateTaskIdFound
-    ParamValidationError TaskNotFound XComNotFound""",
-)
+    ParamValidationError TaskNotFound XComNotFound AirflowSensorTimeout DagNotFound
+    DagRunAlreadyExists TaskDeferralError TaskDeferralTimeout""",
+) | _from("runtime.waiting", "TaskDeferred")
 
 _EMPTY = _from("operators.base", "EmptyOperator", DummyOperator="EmptyOperator")
 _BASH = _from("operators.bash", "BashOperator")
@@ -61,17 +71,50 @@ _PYTHON = (
     | _from("operators.python", "PythonOperator BranchPythonOperator ShortCircuitOperator")
 )
 
+_EMAIL = _from("operators.email", "EmailOperator")
+_SUBDAG = _from("operators.other_dags", "SubDagOperator SkippedStatePropagationOptions")
+_TRIGGER_DAG = _from("operators.other_dags", "TriggerDagRunOperator")
+_LATEST_ONLY = _from("operators.temporal", "LatestOnlyOperator")
+_EXTERNAL_TASK = _from("operators.external_task", "ExternalTaskSensor ExternalTaskMarker")
+_BASH_SENSOR = _from("operators.sensors", "BashSensor")
+_FILE_SENSOR = _from("operators.sensors", "FileSensor")
+_PYTHON_SENSOR = _from("operators.sensors", "PythonSensor")
+_DATE_TIME_SENSOR = _from(
+    "operators.temporal", "DateTimeSensor", DateTimeSensorAsync="DateTimeSensor"
+)
+_TIME_SENSOR = _from("operators.temporal", "TimeSensor", TimeSensorAsync="TimeSensor")
+_DELTA_SENSOR = _from("operators.temporal", "TimeDeltaSensor WaitSensor") | _from(
+    "compat.old_spellings", "TimeDeltaSensorAsync"
+)
+
 # Each of these lives at `airflow.NAME` and at `airflow.providers.standard.NAME`.
 _STANDARD: dict[str, Names] = {
     "operators.bash": _BASH,
     "operators.branch": _BRANCH,
     "operators.empty": _EMPTY,
     "operators.python": _PYTHON,
+    "operators.datetime": _from("operators.temporal", "BranchDateTimeOperator"),
+    "operators.latest_only": _LATEST_ONLY,
+    "operators.trigger_dagrun": _TRIGGER_DAG,
+    "operators.weekday": _from("operators.temporal", "BranchDayOfWeekOperator"),
+    "sensors.bash": _BASH_SENSOR,
+    "sensors.date_time": _DATE_TIME_SENSOR,
+    "sensors.external_task": _EXTERNAL_TASK,
+    "sensors.filesystem": _FILE_SENSOR,
+    "sensors.python": _PYTHON_SENSOR,
+    "sensors.time": _TIME_SENSOR,
+    "sensors.time_delta": _DELTA_SENSOR,
+    "sensors.weekday": _from("operators.temporal", "DayOfWeekSensor"),
+    "triggers.temporal": _from("operators.temporal", "DateTimeTrigger TimeDeltaTrigger"),
     "utils.skipmixin": _SKIP,
+    "utils.weekday": _from("operators.temporal", "WeekDay"),
 }
 
 _OTHERS: dict[str, Names] = {
-    "decorators": _TASK | _GROUP_DECORATOR | {"dag": _DAG_2["dag"]},
+    "contrib.sensors.bash_sensor": _BASH_SENSOR,
+    "contrib.sensors.file_sensor": _FILE_SENSOR,
+    "contrib.sensors.python_sensor": _PYTHON_SENSOR,
+    "decorators": _TASK | _BRACKETS | _GROUP_DECORATOR | {"dag": _DAG_2["dag"]},
     "exceptions": _EXCEPTIONS,
     "hooks.base": _HOOK,
     "hooks.base_hook": _HOOK,
@@ -88,6 +131,7 @@ _OTHERS: dict[str, Names] = {
     "models.connection": _CONNECTION,
     "models.dag": _DAG_2,
     "models.dagrun": _DAG_RUN,
+    "models.mappedoperator": _MAPPED,
     "models.param": _PARAM,
     "models.skipmixin": _SKIP,
     "models.taskinstance": _TASK_INSTANCE | _CONTEXT,
@@ -96,11 +140,24 @@ _OTHERS: dict[str, Names] = {
     "models.xcom_arg": _XCOM_ARG,
     "operators.bash_operator": _BASH,
     "operators.branch_operator": _BRANCH,
+    "operators.dagrun_operator": _TRIGGER_DAG,
     "operators.dummy": _EMPTY,
     "operators.dummy_operator": _EMPTY,
+    "operators.email": _EMAIL,
+    "operators.email_operator": _EMAIL,
+    "operators.latest_only_operator": _LATEST_ONLY,
     "operators.python_operator": _PYTHON,
+    "operators.sensors": _SENSOR | _EXTERNAL_TASK | _TIME_SENSOR | _DELTA_SENSOR,
+    "operators.subdag": _SUBDAG,
+    "operators.subdag_operator": _SUBDAG,
+    "providers.smtp.operators.smtp": _EMAIL,
     "sdk": {
         **_DAG_3,
+        **_BRACKETS,
+        **_SENSOR,
+        **_RETRY_POLICY,
+        **_WEIGHT_RULE,
+        **_from("operators.decorators", "result"),
         **_TASK,
         **_GROUP,
         **_GROUP_DECORATOR,
@@ -126,30 +183,42 @@ _OTHERS: dict[str, Names] = {
     "sdk.bases.branch": _BRANCH,
     "sdk.bases.hook": _HOOK,
     "sdk.bases.operator": _OPERATOR | _CHAINS,
+    "sdk.bases.sensor": _SENSOR,
     "sdk.bases.skipmixin": _SKIP,
     "sdk.definitions.context": _CONTEXT | _CURRENT_CONTEXT,
     "sdk.definitions.dag": _DAG_3,
-    "sdk.definitions.decorators": _TASK | _GROUP_DECORATOR | {"dag": _DAG_3["dag"]},
+    "sdk.definitions.decorators": _TASK | _BRACKETS | _GROUP_DECORATOR | {"dag": _DAG_3["dag"]},
     "sdk.definitions.edges": _LABEL,
+    "sdk.definitions.mappedoperator": _MAPPED,
     "sdk.definitions.param": _PARAM,
+    "sdk.definitions.retry_policy": _RETRY_POLICY,
     "sdk.definitions.taskgroup": _GROUP,
     "sdk.definitions.xcom_arg": _XCOM_ARG,
     "sdk.exceptions": _EXCEPTIONS,
     "sdk.execution_time.macros": _MACROS,
     "sdk.log": _MASK,
     "sdk.timezone": _TIMEZONE,
+    "sensors.base": _SENSOR,
+    "sensors.base_sensor_operator": _SENSOR,
+    "sensors.date_time_sensor": _DATE_TIME_SENSOR,
+    "sensors.external_task_sensor": _EXTERNAL_TASK,
+    "sensors.time_delta_sensor": _DELTA_SENSOR,
+    "sensors.time_sensor": _TIME_SENSOR,
     "task.trigger_rule": _RULE,
+    "task.weight_rule": _WEIGHT_RULE,
     "timetables.base": _from("graph.timetables", "DataInterval Timetable"),
     "timetables.interval": _INTERVAL_TIMETABLES,
     "timetables.simple": _from(
         "graph.timetables", "NullTimetable OnceTimetable ContinuousTimetable"
     ),
     "timetables.trigger": _TRIGGER_TIMETABLES,
+    "triggers.base": _from("runtime.waiting", "BaseTrigger TriggerEvent"),
     "utils": _APPLY_DEFAULTS,
     "utils.context": _CONTEXT,
     "utils.dates": _from("compat.old_spellings", "days_ago"),
     "utils.decorators": _APPLY_DEFAULTS,
     "utils.edgemodifier": _LABEL,
+    "utils.email": _from("runtime.mail", "send_email", send_email_smtp="send_email"),
     "utils.helpers": _CHAINS,
     "utils.log.logging_mixin": _from("runtime.log", "LoggingMixin"),
     "utils.log.secrets_masker": _MASK,
@@ -159,6 +228,7 @@ _OTHERS: dict[str, Names] = {
     "utils.timezone": _TIMEZONE,
     "utils.trigger_rule": _RULE,
     "utils.types": _NOTSET,
+    "utils.weight_rule": _WEIGHT_RULE,
     "utils.xcom": _RETURN_KEY,
     "version": _from("compat.dialects", version="AIRFLOW_VERSION"),
 }

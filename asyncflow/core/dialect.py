@@ -32,16 +32,22 @@ class Dialect(NamedTuple):
     task_arguments_are_templates: bool = False
     context_names_are_reserved: bool = False
     """Passing a positional argument whose parameter is named like a context key is an error."""
+    task_params_follow_conf: bool = True
+    """In a try, `self.params` is `context["params"]`, not just the declared defaults."""
     pull_searches_all_tasks: bool = False
     """`xcom_pull` with no `task_ids` reads any task's latest value, not the caller's own."""
     pull_drops_gaps: bool = False
     """`xcom_pull` from several tasks leaves out those that pushed nothing."""
+    empty_map_gives_none: bool = False
+    """The output of a mapped task that pushed nothing is `None`, not an empty list."""
     extra_context: Mapping[str, Callable[[Any], Any]] = {}
     """Further context keys, each a function of the context."""
     date_variable: str = "AIRFLOW_CTX_LOGICAL_DATE"
 
     skipping_ends_try: bool = True
     """A task ends at the moment that it skips others, and so returns nothing."""
+    trigger_pushes_date: bool = False
+    """`TriggerDagRunOperator` leaves the new run's logical date as an XCom, beside its id."""
     exit_zero_succeeds: bool = False
     post_execute_follows_push: bool = False
     """The result is pushed first, and an overridden `post_execute` is given it."""

@@ -2,11 +2,12 @@
 
 AsyncflowError (also named AirflowException)
     AirflowSkipException, AirflowFailException    raised by a task, to choose how it ends
-    AirflowNotFoundException                      TaskNotFound, XComNotFound
+    AirflowSensorTimeout, TaskDeferralError       a wait that came to nothing
+    AirflowNotFoundException                      TaskNotFound, XComNotFound, DagNotFound
     DefinitionError                               ArgumentError, DuplicateTaskIdFound,
                                                   AirflowDagCycleException, ParamValidationError
     DagLoadError, TemplateError, UnsafeCommand, UnserializableValue
-    NoResult, EngineClosed, FellBehind
+    MappingError, DagRunAlreadyExists, NoResult, EngineClosed, FellBehind
 AirflowTaskTimeout, AirflowTaskTerminated         not `Exception`s, so that `except Exception`
                                                   in a task cannot hold it up
 """
@@ -39,11 +40,35 @@ class AirflowFailException(AsyncflowError):
     """Raise it in a task to fail the task without a retry."""
 
 
+class AirflowSensorTimeout(AirflowFailException):
+    """A sensor has waited for its whole `timeout`. It is not retried."""
+
+
+class TaskDeferralError(AsyncflowError):
+    """A deferred task's trigger raised, or ended without an event."""
+
+
+class TaskDeferralTimeout(TaskDeferralError):
+    pass
+
+
+class MappingError(AsyncflowError):
+    """A value cannot be mapped over."""
+
+
+class DagRunAlreadyExists(AsyncflowError):
+    pass
+
+
 class AirflowNotFoundException(AsyncflowError):
     """Something that was asked for by name does not exist."""
 
 
 class TaskNotFound(AirflowNotFoundException):
+    pass
+
+
+class DagNotFound(AirflowNotFoundException):
     pass
 
 

@@ -14,7 +14,8 @@ class Event(Struct, frozen=True, gc=False):
     task_id: str | None
     map_index: int
     try_number: int
-    state: TaskInstanceState | DagRunState
+    state: TaskInstanceState | DagRunState | None
+    """`None` if the instance was cleared, so that it waits again."""
     reason: str
     time: float
     """Seconds since the Unix epoch."""

@@ -4,7 +4,7 @@ No rule asks how many upstreams are in a state, only whether any is. So a tally 
 bits, an event sets one of them, and two tallies add up with `|`.
 """
 
-from enum import StrEnum
+from enum import IntEnum, StrEnum
 from functools import cache
 from typing import NamedTuple, Self
 
@@ -40,12 +40,43 @@ UNFINISHED, SUCCESS, FAILED, UPSTREAM_FAILED, SKIPPED = (1 << bit for bit in ran
 FAILURE = FAILED | UPSTREAM_FAILED
 ENDED = SUCCESS | FAILURE | SKIPPED
 
-BIT: dict[TaskInstanceState, Tally] = {
+BIT: dict[TaskInstanceState | None, Tally] = {
     states.SUCCESS: SUCCESS,
     states.FAILED: FAILED,
     states.UPSTREAM_FAILED: UPSTREAM_FAILED,
     states.SKIPPED: SKIPPED,
 }
+
+
+class Role(IntEnum):
+    """Why one task listens to another. A tally has a set of bits for each role."""
+
+    UPSTREAM = 0
+    SETUP = 1
+    """For a teardown, one of its own setups. For other tasks, a setup whose scope they are in."""
+    AWAITED = 2
+    """It must end first, in any state: a task in a teardown's scope, or the source of a mapping."""
+
+    def shifted(self, bits: Tally) -> Tally:
+        return bits << 5 * self
+
+    def part_of(self, tally: Tally) -> Tally:
+        return tally >> 5 * self & (UNFINISHED | ENDED)
+
+    @property
+    def one(self) -> int:
+        """How many tasks are yet to end is one number, in which each role has its own 32 bits."""
+        return 1 << 32 * self
+
+
+_ONLY_UPSTREAMS = Role.SETUP.one
+
+
+def tally_of(seen: Tally, waiting_for: int) -> Tally:
+    if waiting_for < _ONLY_UPSTREAMS:
+        return seen | UNFINISHED if waiting_for else seen
+    waiting = (role for role in Role if waiting_for // role.one % _ONLY_UPSTREAMS)
+    return seen | sum(role.shifted(UNFINISHED) for role in waiting)
 
 
 class Verdict(NamedTuple):
@@ -54,6 +85,7 @@ class Verdict(NamedTuple):
     reason: str
     blamed: Tally = 0
     """The states of the upstreams that a fuller reason would name."""
+    role: Role = Role.UPSTREAM
 
 
 class _Clause(NamedTuple):
@@ -106,28 +138,44 @@ _RULES = {
     TriggerRule.NONE_SKIPPED: _Rule("no upstream to be skipped", (_skip(SKIPPED),)),
     TriggerRule.ALWAYS: _Rule("nothing", (_run(UNFINISHED | ENDED),)),
 }
+_TEARDOWN = _Rule("one setup to succeed", (), (_run(SUCCESS), _FAIL, _skip(SKIPPED)))
+_IN_SCOPE = _Rule("its setups to succeed", (_FAIL, _skip(SKIPPED)))
 
 
 @cache
 def decide(rule: TriggerRule, tally: Tally) -> Verdict | None:
     """What becomes of a task whose upstreams are in these states, or `None` if it must wait."""
+    upstreams, setups, awaited = (role.part_of(tally) for role in Role)
+    verdict = _apply(rule, _RULES[rule], upstreams, Role.UPSTREAM)
+    is_teardown = rule is TriggerRule.ALL_DONE_SETUP_SUCCESS
+    if setups and (verdict or not is_teardown):
+        by_setups = _apply("it", _TEARDOWN if is_teardown else _IN_SCOPE, setups, Role.SETUP)
+        if by_setups and by_setups.state is not states.RUNNING:
+            return by_setups
+    if verdict and verdict.state is states.RUNNING and (setups | awaited) & UNFINISHED:
+        return None
+    return verdict
+
+
+def _apply(name: str, rule: _Rule, tally: Tally, role: Role) -> Verdict | None:
     if not tally:
         return Verdict(states.RUNNING, "it has no upstream")
-    needs, at_once, at_the_end = _RULES[rule]
-    for clause in at_once if tally & UNFINISHED else (*at_once, *at_the_end, _run(ENDED)):
+    for clause in (
+        rule.at_once if tally & UNFINISHED else (*rule.at_once, *rule.at_the_end, _run(ENDED))
+    ):
         if tally & clause.seen:
             if clause.state is states.RUNNING:
-                return Verdict(states.RUNNING, f"{rule} is met")
-            return Verdict(clause.state, f"{rule} needs {needs}", clause.seen)
+                return Verdict(states.RUNNING, f"{name} is met")
+            return Verdict(clause.state, f"{name} needs {rule.needs}", clause.seen, role)
     return None
 
 
 def why_waiting(rule: TriggerRule, tally: Tally) -> Verdict:
     """The reason behind a `None` from `decide`."""
+    if decide(rule, Role.UPSTREAM.part_of(tally)):
+        role = Role.SETUP if Role.SETUP.part_of(tally) & UNFINISHED else Role.AWAITED
+        return Verdict(states.QUEUED, f"{rule} is met", UNFINISHED, role)
+    reason = f"{rule} needs {_RULES[rule].needs}"
     if rule is TriggerRule.ALL_SUCCESS and tally & SKIPPED:
-        reason = (
-            "an upstream was skipped, yet a failure beats a skip, so all_success needs all to end"
-        )
-    else:
-        reason = f"{rule} needs {_RULES[rule].needs}"
+        reason = "one was skipped, yet a failure beats a skip, so all_success needs all to end"
     return Verdict(states.QUEUED, reason, UNFINISHED)

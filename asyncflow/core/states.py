@@ -9,6 +9,9 @@ class TaskInstanceState(StrEnum):
     QUEUED = "queued"
     RUNNING = "running"
     UP_FOR_RETRY = "up_for_retry"
+    UP_FOR_RESCHEDULE = "up_for_reschedule"
+    """A sensor, from its first poke that found nothing until its end."""
+    DEFERRED = "deferred"
     SUCCESS = "success"
     FAILED = "failed"
     UPSTREAM_FAILED = "upstream_failed"
@@ -26,6 +29,8 @@ class DagRunState(StrEnum):
 QUEUED = TaskInstanceState.QUEUED
 RUNNING = TaskInstanceState.RUNNING
 UP_FOR_RETRY = TaskInstanceState.UP_FOR_RETRY
+UP_FOR_RESCHEDULE = TaskInstanceState.UP_FOR_RESCHEDULE
+DEFERRED = TaskInstanceState.DEFERRED
 SUCCESS = TaskInstanceState.SUCCESS
 FAILED = TaskInstanceState.FAILED
 UPSTREAM_FAILED = TaskInstanceState.UPSTREAM_FAILED
@@ -34,10 +39,13 @@ SKIPPED = TaskInstanceState.SKIPPED
 FINISHED = frozenset({SUCCESS, FAILED, UPSTREAM_FAILED, SKIPPED})
 FAILURES = frozenset({FAILED, UPSTREAM_FAILED})
 
-MOVES: dict[TaskInstanceState | None, frozenset[TaskInstanceState]] = {
-    None: frozenset({QUEUED, RUNNING, FAILED, UPSTREAM_FAILED, SKIPPED}),
+_AFTER_A_TRY = frozenset({SUCCESS, FAILED, SKIPPED, UP_FOR_RETRY})
+MOVES: dict[TaskInstanceState | None, frozenset[TaskInstanceState | None]] = {
+    None: frozenset({None, QUEUED, RUNNING, FAILED, UPSTREAM_FAILED, SKIPPED}),
     QUEUED: frozenset({RUNNING, FAILED, SKIPPED}),
-    RUNNING: frozenset({SUCCESS, FAILED, SKIPPED, UP_FOR_RETRY}),
-    UP_FOR_RETRY: frozenset({QUEUED, RUNNING, FAILED}),
+    RUNNING: _AFTER_A_TRY | {UP_FOR_RESCHEDULE, DEFERRED},
+    UP_FOR_RESCHEDULE: _AFTER_A_TRY | {DEFERRED},
+    DEFERRED: _AFTER_A_TRY | {RUNNING},
+    UP_FOR_RETRY: frozenset({QUEUED, RUNNING, FAILED, SKIPPED}),
     **dict.fromkeys(FINISHED, frozenset()),
 }

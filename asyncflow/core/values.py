@@ -6,9 +6,11 @@ Any other object is passed by reference.
 """
 
 import copy
+import operator
 from collections import deque
 from collections.abc import Callable, Iterable
 from datetime import date, time, timedelta
+from functools import lru_cache
 from types import SimpleNamespace
 from typing import Any, TypeVar
 
@@ -19,76 +21,99 @@ T = TypeVar("T")
 ATOMS = frozenset({type(None), bool, int, float, str, bytes})
 
 
-def record_fields(value: object) -> Iterable[str] | None:
+_CONTAINERS = (tuple, list, dict, set, deque, bytearray)
+_RECORD_MARKS = (
+    "__dataclass_fields__",
+    "__attrs_attrs__",
+    "__pydantic_fields__",
+    "__struct_fields__",
+)
+
+
+def _is_record(kind: type) -> bool:
+    return kind is SimpleNamespace or any(hasattr(kind, mark) for mark in _RECORD_MARKS)
+
+
+is_plain: Callable[[type], bool] = lru_cache(maxsize=1024)(
+    lambda kind: issubclass(kind, _CONTAINERS) or _is_record(kind)
+)
+
+
+def record_fields(value: Any) -> Iterable[str] | None:
     """The names of a record's fields, or `None` if `value` is no record."""
-    kind: Any = type(value)
+    kind = type(value)
+    if not _is_record(kind):
+        return None
     if hasattr(kind, "__dataclass_fields__"):
         from dataclasses import fields
 
         return [field.name for field in fields(kind) if hasattr(value, field.name)]
     if hasattr(kind, "__attrs_attrs__"):
         return [field.name for field in kind.__attrs_attrs__]
-    if hasattr(kind, "__pydantic_fields__") or kind is SimpleNamespace:
-        return list(vars(value))
-    if isinstance(value, msgspec.Struct):
-        return value.__struct_fields__
-    return None
+    return list(getattr(kind, "__struct_fields__", None) or getattr(value, "__dict__", ()))
 
 
 def isolate(value: T) -> T:
     """A copy of `value` that shares no plain data with it."""
-    return value if type(value) in ATOMS else _copy(value, {})
+    kind = type(value)
+    return _copy(value, {}) if kind not in ATOMS and is_plain(kind) else value
 
 
 def _copy(value: Any, copies: dict[int, Any]) -> Any:
     """`copies` keeps shared parts shared and lets data contain itself."""
-    if type(value) in ATOMS:
+    kind = type(value)
+    if kind in ATOMS or not is_plain(kind):
         return value
     if id(value) in copies:
         return copies[id(value)]
     if isinstance(value, tuple):
-        return rebuild_tuple(value, lambda item: _copy(item, copies))
-    if isinstance(value, dict | list | deque):
-        twin = copies[id(value)] = copy.copy(value)
+        return value and rebuild_tuple(value, lambda item: _copy(item, copies))
+    twin = copies[id(value)] = value.copy() if kind is dict or kind is list else copy.copy(value)
+    if isinstance(value, (dict, list, deque)):
         for key, item in value.items() if isinstance(value, dict) else enumerate(value):
             if type(item) not in ATOMS:
                 twin[key] = _copy(item, copies)
-        return twin
-    if isinstance(value, set | bytearray):
-        return copies.setdefault(id(value), copy.copy(value))
-    if (names := record_fields(value)) is None:
-        return value
-    record = copies[id(value)] = copy.copy(value)
-    force = msgspec.structs.force_setattr if isinstance(value, msgspec.Struct) else None
-    for name in names:
-        (force or object.__setattr__)(record, name, _copy(getattr(value, name), copies))
-    return record
+    elif not isinstance(value, (set, bytearray)):
+        assign: Any = (
+            msgspec.structs.force_setattr
+            if isinstance(value, msgspec.Struct)
+            else object.__setattr__
+        )
+        for name in record_fields(value) or ():
+            assign(twin, name, _copy(getattr(value, name), copies))
+    return twin
 
 
 def rebuild_tuple(value: tuple[Any, ...], convert: Callable[[Any], Any]) -> tuple[Any, ...]:
     """`value` with its items converted. A named tuple stays one."""
-    items = [convert(item) for item in value]
-    if all(new is old for new, old in zip(items, value, strict=True)):
+    items = list(map(convert, value))
+    if all(map(operator.is_, items, value)):
         return value
     return value._make(items) if hasattr(value, "_make") else tuple(items)
 
 
-def to_json_data(value: Any) -> Any:
+def to_json_data(value: Any, within: tuple[int, ...] = ()) -> Any:
     """The nearest thing to `value` that JSON can hold, for showing it. It does not convert back."""
     if isinstance(value, float) and value - value != 0:
         return str(value)  # JSON has no NaN or infinity.
     if value is None or isinstance(value, str | int | float):
         return value
+    if id(value) in within:
+        return "..."
+
+    def part(item: Any) -> Any:
+        return to_json_data(item, (*within, id(value)))
+
     if isinstance(value, dict):
-        return {str(key): to_json_data(item) for key, item in value.items()}
+        return {str(key): part(item) for key, item in value.items()}
     if isinstance(value, list | tuple | deque):
-        return [to_json_data(item) for item in value]
+        return [part(item) for item in value]
     if isinstance(value, set | frozenset):
-        return sorted(map(to_json_data, value), key=repr)
+        return sorted(map(part, value), key=repr)
     if isinstance(value, date | time):
         return value.isoformat()
     if isinstance(value, timedelta):
         return value.total_seconds()
     if (names := record_fields(value)) is not None:
-        return {name: to_json_data(getattr(value, name)) for name in names}
+        return {name: part(getattr(value, name)) for name in names}
     return str(value)

@@ -4,73 +4,106 @@ from __future__ import annotations
 
 import asyncio
 import copy
-from collections.abc import Coroutine
 from functools import partial
-from time import monotonic, time
+from time import time
 from typing import TYPE_CHECKING, Any
 
 from asyncflow.core.errors import (
     AirflowFailException,
     AirflowSkipException,
+    AirflowTaskTerminated,
     AirflowTaskTimeout,
     AsyncflowError,
     TryFinished,
 )
-from asyncflow.core.states import (
-    FAILED,
-    RUNNING,
-    SKIPPED,
-    SUCCESS,
-    UP_FOR_RETRY,
-    TaskInstanceState,
-)
+from asyncflow.core.states import FAILED, RUNNING, SKIPPED, SUCCESS, UP_FOR_RETRY, TaskInstanceState
 from asyncflow.core.wording import describe
+from asyncflow.engine import slots
+from asyncflow.engine.pauses import sit_out
+from asyncflow.engine.retries import consult_policy
 from asyncflow.engine.services import Services
-from asyncflow.engine.work import unwrap
+from asyncflow.engine.timeouts import Stopwatch
 from asyncflow.executors.local import overrides, perform_blocking, perform_on_loop, run_callbacks
 from asyncflow.runtime.backend import current_try
 from asyncflow.runtime.context import Context
 from asyncflow.runtime.process import OUTPUT_WAIT, TERMINATE_WAIT
+from asyncflow.runtime.rendering import Renderer
 from asyncflow.runtime.secrets import mask
+from asyncflow.runtime.waiting import Pause
 
 if TYPE_CHECKING:
     from asyncflow.engine.instance import Instance
+    from asyncflow.engine.program import Step
 
 CLEANUP_WAIT = 1.0
 """Seconds for which a run waits for a timed-out coroutine's `finally` blocks."""
-_NOTICEABLE = 0.1  # Seconds by which a timer is late before the loop counts as blocked.
+STRAGGLER_WAIT = 30.0
+"""Seconds for which work that outlived its try holds the try's slots, and holds up a retry."""
 _LONGEST_REASON = 300
 
 
 class Attempt(Services):
-    __slots__ = ("error", "reason", "state")
+    __slots__ = (
+        "claim",
+        "error",
+        "is_paused",
+        "label",
+        "open_claim",
+        "reason",
+        "retry_delay",
+        "state",
+        "step",
+        "timed_from",
+    )
 
-    def __init__(self, instance: Instance, previous: Attempt | None) -> None:
+    claim: slots.Claim
+    open_claim: slots.Claim
+    error: BaseException | None
+    label: str | None
+    """Its rendered `map_index_template`."""
+    retry_delay: float | None
+    timed_from: float | None
+
+    def __init__(self, instance: Instance) -> None:
         self.instance = instance
         self.flow = instance.flow
-        self.previous = previous
+        self.step = instance.step
+        self.previous = instance.attempt
         self.number = instance.try_number
         self.state: TaskInstanceState = RUNNING
         self.reason = ""
-        self.started = time()
+        self.pauses = 0
         self.xcoms = {}
-        self.leftovers = self.skips = ()
-        self.error: BaseException | None = None
-        self.ended = self.deadline = self.interruption = self.log = self._task = None
+        self.leftovers = self.skips = self.claim = self.open_claim = ()
+        self.error = self.ended = self.deadline = self.interruption = self.log = self.label = None
+        self.retry_delay = self.timed_from = self.waiting_since = self.watch = self._task = None
         self._context = Context(self)
-        self.holds_thread = self.is_over = False
+        self.holds_thread = self.is_over = self.is_paused = False
+
+    def begin(self) -> None:
+        instance = self.instance
+        self.number = instance.try_number = instance.try_number + 1
+        self.started = time()
+        instance.attempt = self
 
     async def make(self) -> None:
         """Run the task's code, and set `state` and `reason`. Nothing that it raises escapes."""
-        step = self.instance.step
         token = current_try.set(self)
         try:
-            if step.loop_method is None:
-                self.holds_thread = True
-                work = self.in_thread(partial(perform_blocking, step, self))
-            else:
-                work = perform_on_loop(step, self)
-            await (work if step.timeout is None else self._within(step.timeout, work))
+            while True:
+                step = self.step
+                self.holds_thread = not step.on_loop
+                try:
+                    if step.timeout is not None:
+                        await Stopwatch(self, self.time_left() or 0).run()
+                    elif step.on_loop:
+                        await perform_on_loop(step, self)
+                    else:
+                        await self.in_thread(partial(perform_blocking, step, self))
+                    break
+                except Pause as raised:
+                    pause = raised.with_traceback(None)
+                await sit_out(self, pause)
             if self.interruption:
                 raise self.interruption
             self.state = SUCCESS
@@ -78,29 +111,31 @@ class Attempt(Services):
             if self.flow.loop.is_closed():  # The coroutine is being destroyed.
                 raise
             self._judge(error)
+        self.holds_thread = self.is_paused = False
+        if step.task.map_index_template:
+            self._render_label()
+        if self.state is UP_FOR_RETRY and step.task.retry_policy:
+            await consult_policy(self)
+        if self.state is UP_FOR_RETRY and self.flow.stops(self.instance):
+            self.state = FAILED
         current_try.reset(token)
-        self.holds_thread = False
-        self.deadline = None
+        if self.watch:
+            self.watch.close()
         if self.log:
             self.log.flush()
 
-    async def _within(self, timeout: float, work: Coroutine[Any, Any, None]) -> None:
-        """The work gets a task of its own, so that the try can fail on time whatever it does."""
-        deadline = self.deadline = monotonic() + timeout
-        task = self.start_on_loop(work)
-        await asyncio.wait([task], timeout=timeout)
-        late = monotonic() - deadline
-        blocked = late > _NOTICEABLE and self.instance.step.loop_method is not None
-        if task.done() and not blocked:
-            return unwrap(task)  # type: ignore[no-any-return]
-        if blocked:
-            self.write_log(
-                "warning",
-                f"The timeout came {late:.1f} s late: this task, or other code, blocked the loop. "
-                "Blocking calls belong in a plain `def` task.",
-            )
-        self.interrupt(self.timed_out())
-        return None
+    def time_left(self) -> float | None:
+        """Of its `execution_timeout`, which goes on through a pause."""
+        if self.step.timeout is None:
+            return None
+        now = self.flow.host.elapsed()
+        if self.timed_from is None:
+            self.timed_from = now
+        return self.step.timeout - (now - self.timed_from)
+
+    def start_afresh(self, step: Step) -> None:
+        self.step = step
+        self._task = self._context = None
 
     def interrupt(self, cause: BaseException) -> None:
         """From now on nothing that the try returns or pushes counts."""
@@ -109,18 +144,21 @@ class Attempt(Services):
         self.interruption = cause
         self.xcoms = dict(self.xcoms)  # A push that is under way in a thread lands in the old one.
         self.cancel_leftovers()
-        if overrides(self.instance.step.task, "on_kill"):
+        if self._task and overrides(self._task, "on_kill"):  # type: ignore[arg-type]
             twin = self._twin()
             twin.holds_thread = True  # Every thread may be waiting for just this call.
-            self.start_on_loop(twin._call_back(self.task.on_kill))  # type: ignore[attr-defined]
+            self.start_on_loop(twin.call_back(self._task.on_kill))  # type: ignore[attr-defined]
 
     def _judge(self, error: BaseException) -> None:
         task = asyncio.current_task()
-        if task and task.cancelling():
-            while task.uncancel():
-                pass
-        if isinstance(error, AirflowTaskTimeout) and self.deadline:
+        # Whoever cancels an instance's coroutine, such as a closing loop, wants no retry.
+        was_cancelled = isinstance(error, asyncio.CancelledError) and task and task.cancelling()
+        while task and task.cancelling():
+            task.uncancel()
+        if isinstance(error, AirflowTaskTimeout) and self.step.timeout:
             self.interrupt(error)
+        if type(error) is RuntimeError and isinstance(error.__cause__, StopIteration):
+            error = error.__cause__  # Python swaps it as it leaves a coroutine.
         error = self.interruption or error
         if isinstance(error, TryFinished):
             self.state = SUCCESS
@@ -132,32 +170,54 @@ class Attempt(Services):
             self.state = SKIPPED
             return
         self.error = error
-        final = isinstance(error, AirflowFailException) or self.flow.halted is not None
-        self.state = (
-            FAILED if final or self.number > self.instance.node.task.retries else UP_FOR_RETRY
-        )
+        is_last = was_cancelled or self.number - self.instance.forgiven > self.step.retries
+        self.state = FAILED if is_last or isinstance(error, AirflowFailException) else UP_FOR_RETRY
 
-    def still_running(self, waited: float) -> str:
+    def _render_label(self) -> None:
+        task = self.step.task
+        try:
+            label = Renderer(task, self.context, as_text=True).render(task.map_index_template)
+            self.label = mask(label, self.flow.info.secrets)
+        except (Exception, AirflowTaskTimeout, AirflowTaskTerminated) as error:
+            if self.state is SUCCESS:
+                self._judge(error)
+
+    def release_slots(self) -> None:
+        claim, self.claim, self.open_claim = self.claim + self.open_claim, (), ()
+        if self.leftovers:
+            self.flow.host.in_background(self._release_later(claim))
+        else:
+            slots.release_in_turn(claim)
+
+    async def _release_later(self, claim: slots.Claim) -> None:
+        try:
+            await self.await_leftovers(STRAGGLER_WAIT)
+        finally:
+            slots.release(claim)
+
+    def still_running(self) -> str:
         return (
-            f"{self.reason}, and was still running {waited:g} s later, so it is not retried. "
-            'Only a process (executor="process") can be killed for real.'
+            f"{self.reason}, and was still running {STRAGGLER_WAIT:g} s later, so it is not "
+            'retried. Only a process (executor="process") can be killed for real.'
         )
 
     async def wind_up(self) -> None:
         """Once the try's end is published: its callbacks, and the clean-up of what was stopped."""
-        step = self.instance.step
+        step = self.step
+        caller = self._twin() if self.interruption or self.is_over else self
         if name := step.callbacks.get(self.state):
-            caller = self._twin() if self.interruption else self
-            if self.error:
+            if self.error is not None:
                 caller.context["exception"] = self.error
-            await caller._call_back(getattr(step.task, name), caller.context)
-        if self.interruption:
-            slow = step.task.uses_subprocess
-            await self.await_leftovers(
-                CLEANUP_WAIT + slow * (TERMINATE_WAIT + OUTPUT_WAIT), threads=False
-            )
+            await caller.call_back(getattr(self._task or step.task, name), caller.context)
+        if step.task.email and self.flow.host.sends_alerts:
+            from asyncflow.engine.alerts import send_alert
 
-    async def _call_back(self, callbacks: Any, *args: Any) -> None:
+            await caller.call_back(send_alert, self)
+        if self.interruption:
+            killing = step.task.operator_class.uses_subprocess * (TERMINATE_WAIT + OUTPUT_WAIT)
+            await self.await_leftovers(CLEANUP_WAIT + killing, threads=False)
+
+    async def call_back(self, callbacks: Any, *args: Any) -> None:
         token = current_try.set(self)
         await run_callbacks(callbacks, *args)
         current_try.reset(token)
@@ -167,11 +227,12 @@ class Attempt(Services):
     def _twin(self) -> Attempt:
         """For a stopped try's callbacks, which may use the engine though its code may not."""
         self.open_log()
-        self.task  # Both must have the one copy.
         twin = copy.copy(self)
         twin.interruption = twin.deadline = None
+        # The thread that it left behind still holds its slot, and an alert must not wait for that.
+        twin.holds_thread = bool(self.leftovers)
         twin.leftovers = ()
-        twin.holds_thread = twin.is_over = False
+        twin.is_over = False
         twin._context = Context(twin)
         return twin
 

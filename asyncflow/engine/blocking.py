@@ -2,7 +2,8 @@
 
 import asyncio
 import sys
-from collections.abc import Awaitable, Callable, Coroutine, Mapping
+from collections.abc import Coroutine, Mapping
+from contextlib import suppress
 from datetime import datetime
 from typing import Any, TypeVar
 
@@ -27,9 +28,7 @@ def run(
 ) -> Run:
     """Run a DAG to its end, in an engine of its own. The other options are those of `Engine`."""
     engine = Engine(**engine_options)
-    return _block_on(
-        engine, lambda: engine.run(dag, conf=conf, run_id=run_id, logical_date=logical_date)
-    )
+    return run_to_end(engine, dag, conf=conf, run_id=run_id, logical_date=logical_date)
 
 
 def test(dag: DAG, logical_date: datetime | None, conf: Mapping[str, Any] | None) -> Run:
@@ -44,17 +43,21 @@ def test(dag: DAG, logical_date: datetime | None, conf: Mapping[str, Any] | None
     engine = Engine(delays=False)
     engine.subscribe_to_output(show_output)
     engine.subscribe(show_end)
-    ended = _block_on(engine, lambda: engine.run(dag, conf=conf, logical_date=logical_date))
+    ended = run_to_end(engine, dag, conf=conf, logical_date=logical_date)
     for instance in ended.get_task_instances():
         if instance.error:
-            print(f"[{instance.task_id}] {instance.tries[-1].traceback}", file=sys.stderr)
+            print(f"[{instance.name}] {instance.tries[-1].traceback}", file=sys.stderr)
     return ended
 
 
-def _block_on(engine: Engine, start: Callable[[], Awaitable[Run]]) -> Run:
+def run_to_end(engine: Engine, dag: DAG, **options: Any) -> Run:
+    """Open the engine, and return when the run and those that it started have ended."""
+
     async def main() -> Run:
         async with engine:
-            return await start()
+            ended = await engine.run(dag, **options)
+            await engine.join()
+            return ended
 
     if asyncio._get_running_loop() is not None:
         raise AsyncflowError(
@@ -64,12 +67,26 @@ def _block_on(engine: Engine, start: Callable[[], Awaitable[Run]]) -> Run:
     return run_in_new_loop(main())
 
 
+async def _follow(work: asyncio.Task[Any]) -> None:
+    try:
+        await asyncio.wait([work])
+    except asyncio.CancelledError:
+        work.cancel()
+        await asyncio.wait([work])
+        raise
+
+
 def run_in_new_loop(main: Coroutine[Any, Any, T]) -> T:
     """Like `asyncio.run`, which however waits for ever for a task that ignores cancellation."""
     loop = asyncio.new_event_loop()
     try:
         # The runner turns Ctrl-C into a cancellation. It is not closed, as closing is what waits.
-        return asyncio.Runner(loop_factory=lambda: loop).run(main)
+        runner, work = asyncio.Runner(loop_factory=lambda: loop), loop.create_task(main)
+        while not work.done():
+            # asyncio stops a loop if any task exits, such as one that a try's `wait_for` made.
+            with suppress(SystemExit):
+                runner.run(_follow(work))
+        return work.result()
     finally:
         if left := asyncio.all_tasks(loop):
             for task in left:

@@ -19,7 +19,7 @@ _READ_WITHOUT_PAUSE = 1024
 
 
 class Bus:
-    """Publishing is synchronous and never waits. The plan's edges are the subscriptions."""
+    """Publishing is synchronous and never waits. An instance's subscribers are in the plan."""
 
     __slots__ = (
         "_dag_id",
@@ -27,9 +27,7 @@ class Bus:
         "_readers",
         "_run_id",
         "history",
-        "instances",
         "run_state",
-        "unfinished",
     )
 
     def __init__(self, dag_id: str, run_id: str, outside: Subscribers[Event]) -> None:
@@ -38,12 +36,9 @@ class Bus:
         self._outside = outside
         self._readers: list[asyncio.Future[None]] = []
         self.history: list[Event] = []
-        self.instances: list[Instance] = []
-        """One for each node of the plan, in its order."""
-        self.unfinished = 0
         self.run_state = DagRunState.QUEUED
 
-    def publish(self, instance: Instance, state: TaskInstanceState, reason: str) -> None:
+    def publish(self, instance: Instance, state: TaskInstanceState | None, reason: str) -> None:
         node = instance.node
         if state not in MOVES[instance.state]:
             raise RuntimeError(f"`{node.task_id}` cannot go from {instance.state} to {state}.")
@@ -62,12 +57,9 @@ class Bus:
         if self._readers or self._outside.callbacks:
             self._announce(event)
         if state is RUNNING:
-            for index in node.downstream:
-                self.instances[index].start()
-        elif bit := BIT.get(state):
-            self.unfinished -= 1
-            for index in node.downstream:
-                self.instances[index].on_upstream_ended(bit)
+            instance.announce_start()
+        elif state in BIT:
+            instance.announce_end(BIT[state])
 
     def publish_run(self, state: DagRunState, reason: str = "") -> None:
         self.run_state = state

@@ -1,24 +1,39 @@
-"""What the runs of one open engine share."""
+"""What the runs of one open engine share, and how a new one begins."""
 
 from __future__ import annotations
 
 import asyncio
+import re
 import threading
 from collections.abc import Coroutine, Mapping
+from datetime import UTC, datetime
+from time import time_ns
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from asyncflow.core.dates import to_utc
+from asyncflow.core.errors import ArgumentError, DagNotFound, DefinitionError, EngineClosed
 from asyncflow.core.events import Event, LogEntry
+from asyncflow.core.values import isolate
+from asyncflow.core.wording import did_you_mean
+from asyncflow.engine.flow import Flow
+from asyncflow.engine.limits import Limits
+from asyncflow.engine.program import Program
 from asyncflow.engine.registry import Registry
 from asyncflow.engine.services import TryOutput
-from asyncflow.engine.slots import Claim, Limit
 from asyncflow.engine.subscribers import Subscribers
+from asyncflow.engine.watches import Watchlist
 from asyncflow.executors.threads import ThreadPool
+from asyncflow.graph.arguments import convert
+from asyncflow.graph.dag import DAG
+from asyncflow.runtime.run_info import RunInfo
 from asyncflow.runtime.vault import Vault
+from asyncflow.runtime.waiting import Clock
 
 if TYPE_CHECKING:
-    from asyncflow.graph.dag import DAG
+    from asyncflow.graph.timetables import DataInterval
 
 T = TypeVar("T")
+_RUN_ID = re.compile(r"[A-Za-z0-9_.~:+-]{1,250}")
 
 
 class Host:
@@ -29,34 +44,41 @@ class Host:
     def __init__(
         self,
         *,
+        dags: Mapping[str, DAG],
         resources: Mapping[str, Any],
         vault: Vault,
-        threads: int,
-        subprocesses: int,
+        limits: Limits,
         history: int,
         cleanup_timeout: float,
         delays: bool,
     ) -> None:
+        self.dags = dags
         self.resources = dict(resources)
         self.vault = vault
+        self.limits = limits
         self.cleanup_timeout = cleanup_timeout
         self.delays = delays
+        self.clock = Clock()
+        self.sends_alerts = True
+        self.is_open = False
         self.runs = Registry(history)
         self.events: Subscribers[Event] = Subscribers()
         self.output: Subscribers[TryOutput] = Subscribers()
-        self.thread_claim: Claim = ((Limit(f"the engine's {threads} threads", threads), 1),)
-        self.process_claim: Claim = (
-            (Limit(f"the engine's {subprocesses} subprocesses", subprocesses), 1),
-        )
+        self.watchlist = Watchlist(self)
         self.background: dict[asyncio.Task[Any], str | None] = {}
         """Tasks beside the instances' own. Those that run a user's code have a description."""
         self.lock = threading.Lock()
-        self._dag_limits: dict[str, Limit] = {}
+        self._last_microsecond = 0
 
     def open(self) -> None:
         self.loop = asyncio.get_running_loop()
         self.loop_thread = threading.get_ident()
         self.threads = ThreadPool(self.loop)
+        self.is_open = True
+
+    def elapsed(self) -> float:
+        """Seconds on a clock that only goes forward."""
+        return self.loop.time() + self.clock.skipped
 
     def in_background(
         self, coroutine: Coroutine[Any, Any, T], description: str | None = None
@@ -66,16 +88,73 @@ class Host:
         task.add_done_callback(self.background.pop)
         return task
 
-    def active_tasks_claim(self, dag: DAG) -> Claim:
-        if dag.max_active_tasks is None:
-            return ()
-        limit = Limit(f"max_active_tasks ({dag.max_active_tasks})", dag.max_active_tasks)
-        if dag.dialect.active_tasks_span_runs:
-            shared = self._dag_limits.setdefault(dag.dag_id, limit)
-            shared.resize(limit.name, limit.size)
-            limit = shared
-        return ((limit, 1),)
-
     def on_output(self, source: tuple[str, str, str, int, int], entry: LogEntry) -> None:
         if self.output.callbacks:
             self.output.notify(TryOutput(*source, entry))
+
+    def find_dag(self, dag_id: str) -> DAG:
+        """One that the engine was given, or else one that it has run."""
+        try:
+            return self.dags[dag_id]
+        except KeyError:
+            if runs := self.runs.of(dag_id):
+                return runs[-1].info.dag
+        raise DagNotFound(
+            f"There is no DAG `{dag_id}` in Engine(dags=...), or beside the file that the command "
+            f"runs.{did_you_mean(dag_id, self.dags)}"
+        )
+
+    def find_run(self, dag: DAG, run_id: str | None) -> Flow | None:
+        if not self.is_open:
+            raise EngineClosed("Runs start only inside the engine's `async with` block.")
+        if not isinstance(dag, DAG):
+            hint = " A @dag function must be called." if callable(dag) else ""
+            raise ArgumentError(f"Only a DAG can be run, not {dag!r}.{hint}")
+        if run_id is None:
+            return None
+        if not isinstance(run_id, str) or not _RUN_ID.fullmatch(run_id):
+            raise ArgumentError(f"The run id {run_id!r} does not match {_RUN_ID.pattern}.")
+        return self.runs.get(dag.dag_id, run_id)
+
+    def begin(
+        self,
+        dag: DAG,
+        conf: Mapping[str, Any] | None,
+        run_id: str | None,
+        logical_date: datetime | str | None,
+        data_interval: DataInterval | None = None,
+    ) -> Flow:
+        if conf is not None and not isinstance(conf, Mapping):
+            raise ArgumentError(f"A run's conf is a dict, not {type(conf).__name__}.")
+        values = isolate(dict(conf)) if conf else {}
+        if dag.params:
+            dag.params.resolve(values)
+        date = convert("logical_date", logical_date, to_utc)
+        program = self.program_of(dag)
+        self._check_needs(dag, program)
+        # No two runs share a microsecond, so no two share a generated id.
+        self._last_microsecond = max(time_ns() // 1000, self._last_microsecond + 1)
+        created = self._last_microsecond / 1e6
+        run_id = run_id or f"manual__{datetime.fromtimestamp(created, UTC).isoformat()}"
+        flow = Flow(self, RunInfo(dag, run_id, values, created, date, data_interval), program)
+        flow.begin()
+        return flow
+
+    def program_of(self, dag: DAG) -> Program:
+        return Program.of(dag.plan)
+
+    def _check_needs(self, dag: DAG, program: Program) -> None:
+        self.limits.check_pools(dag, program)
+        for name in program.resources.keys() - self.resources.keys():
+            task_id = program.resources[name].task_id
+            raise DefinitionError(
+                f"`{task_id}` needs the resource `{name}`, which is not in "
+                f"Engine(resources=...).{did_you_mean(name, self.resources)}",
+                dag.ids.locations[task_id],
+            )
+        if (task := program.looks_back) and self.runs.of(dag.dag_id):
+            raise DefinitionError(
+                f"`{task.task_id}` has depends_on_past or wait_for_downstream, which are supported "
+                "only in an engine's first run of a DAG.",
+                dag.ids.locations[task.task_id],
+            )

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import asyncio
+from collections.abc import Collection, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from asyncflow.core.rules import UNFINISHED, Tally, Verdict, decide
+from asyncflow.core.rules import BIT, UNFINISHED, Role, Tally, Verdict, decide, tally_of
 from asyncflow.core.states import (
     FAILED,
     FINISHED,
@@ -17,7 +18,7 @@ from asyncflow.core.states import (
 )
 from asyncflow.core.wording import describe
 from asyncflow.engine import slots
-from asyncflow.engine.attempt import Attempt
+from asyncflow.engine.attempt import STRAGGLER_WAIT, Attempt
 from asyncflow.engine.reasons import explain
 from asyncflow.engine.retries import retry_delay
 from asyncflow.engine.subscribers import logger
@@ -28,9 +29,6 @@ if TYPE_CHECKING:
     from asyncflow.engine.program import Step
     from asyncflow.graph.plan import Node
 
-STRAGGLER_WAIT = 30.0
-"""Seconds for which work that outlived its try holds the try's slots, and holds up a retry."""
-
 
 class Instance:
     __slots__ = (
@@ -39,8 +37,10 @@ class Instance:
         "_started",
         "_wake",
         "attempt",
+        "cleared_at",
         "event",
         "flow",
+        "forgiven",
         "map_index",
         "node",
         "seen",
@@ -59,8 +59,12 @@ class Instance:
         self.state: TaskInstanceState | None = None
         self.event: Event | None = None
         self.try_number = 0
+        self.cleared_at = 0
+        """The number of its last try before it was cleared."""
+        self.forgiven = 0
+        """How many of its tries do not count against its retries."""
         self.attempt: Attempt | None = None
-        self.waiting_for = len(node.upstream)
+        self.waiting_for = node.waits_for
         self.seen: Tally = 0
         self.verdict: Verdict | None = None
         self._started = self._has_begun = False
@@ -68,39 +72,44 @@ class Instance:
         self._wake: asyncio.Future[None] | None = None
 
     async def _live(self) -> None:
-        flow, bus = self.flow, self.flow.bus
         self._has_begun = True
-        flow.pacer.arrived()
+        self.flow.pacer.arrived()
         try:
             if self.verdict is None and self.state is None:
                 await self._await_verdict()
-            if self.state is not None:  # It was skipped or cancelled meanwhile.
-                return None
-            verdict = self.verdict
-            assert verdict
-            if verdict.state is not RUNNING:
-                return bus.publish(self, verdict.state, explain(self, verdict))
-            while True:
-                if claim := flow.claim_for(self.step):
-                    await self._await_slots(claim)
-                self.try_number += 1
-                attempt = self.attempt = Attempt(self, self.attempt)
-                bus.publish(self, RUNNING, verdict.reason)
-                await attempt.make()
-                self._end_try(attempt, claim, verdict.reason)
-                if self.step.callbacks or attempt.interruption:
-                    await attempt.wind_up()
-                attempt.close()
-                if self.state is not UP_FOR_RETRY or not await self._await_retry(attempt):
-                    return None
+            if self.verdict and self.state is None:  # Or else it was skipped meanwhile.
+                await self._act_on(self.verdict)
         except asyncio.CancelledError:
             self._fail_unless_ended("its coroutine was cancelled")
         except Exception as error:
             logger.exception("The engine failed while running `%s`.", self.node.task_id)
             self._fail_unless_ended(f"the engine failed: {describe(error)}")
         finally:
-            self._coroutine = None
-            flow.on_coroutine_ended()
+            self.let_go()
+
+    async def _act_on(self, verdict: Verdict) -> None:
+        flow, step = self.flow, self.step
+        if verdict.state is not RUNNING:
+            return flow.bus.publish(self, verdict.state, explain(self, verdict))
+        while True:
+            attempt = Attempt(self)
+            try:
+                if step.has_own_limits:
+                    attempt.open_claim = await self.await_slots(flow.limits.while_open(step))
+                if claim := flow.limits.while_running(step):
+                    attempt.claim = await self.await_slots(claim)
+                attempt.begin()
+                flow.bus.publish(self, RUNNING, verdict.reason)
+                await attempt.make()
+                self._publish_end(attempt, attempt.reason or verdict.reason)
+            finally:
+                if attempt.claim or attempt.open_claim:
+                    attempt.release_slots()
+            if step.winds_up or attempt.interruption:
+                await attempt.wind_up()
+            attempt.close()
+            if self.state is not UP_FOR_RETRY or not await self._await_retry(attempt):
+                return None
 
     async def _await_verdict(self) -> None:
         wake = self._wake = self.flow.loop.create_future()
@@ -111,52 +120,60 @@ class Instance:
             if wake.done() and not wake.cancelled():
                 self.flow.pacer.arrived()
 
-    async def _await_slots(self, claim: slots.Claim) -> None:
-        if (full := slots.blocker(claim)) is None:
-            return slots.take(claim)
-        self.flow.bus.publish(self, QUEUED, f"waiting for room in {full.name}")
-        return await self.flow.lobby.wait_for(claim, full)
+    async def await_slots(self, claim: slots.Claim) -> slots.Claim:
+        if full := slots.take(claim):
+            if self.state is None or self.state is UP_FOR_RETRY:
+                self.flow.bus.publish(self, QUEUED, f"waiting for room in {full.name}")
+            await self.flow.lobby.wait_for(
+                claim, full, self.node.weight, self.step.task.priority_weight
+            )
+        return claim
 
-    def _end_try(self, attempt: Attempt, claim: slots.Claim, why_it_ran: str) -> None:
-        flow = self.flow
-        if self.state is RUNNING:  # Or else the run has given up waiting for it.
-            flow.bus.publish(self, attempt.state, attempt.reason or why_it_ran)
-            if attempt.skips and attempt.state is not UP_FOR_RETRY:
-                flow.skip(self, attempt.skips)
-        assert self.event
-        attempt.ended = self.event.time
-        if claim and attempt.leftovers:
-            flow.host.in_background(self._release_later(attempt, claim))
-        elif claim:
-            slots.release(claim)
-
-    async def _release_later(self, attempt: Attempt, claim: slots.Claim) -> None:
-        await attempt.await_leftovers(STRAGGLER_WAIT)
-        slots.release(claim)
+    def _publish_end(self, attempt: Attempt, reason: str) -> None:
+        if self._coroutine is None:  # The run has given up waiting for it.
+            return
+        self.flow.bus.publish(self, attempt.state, reason)
+        attempt.ended = self.event.time  # type: ignore[union-attr]
+        if attempt.skips and attempt.state is not UP_FOR_RETRY:
+            self.flow.apply_skips(self)
+        if attempt.state is FAILED:
+            self.flow.on_failure(self)
 
     async def _await_retry(self, attempt: Attempt) -> bool:
         """Returns false if there is to be no retry after all."""
-        flow = self.flow
-        seed = f"{flow.info.run_id}/{self.node.task_id}/{self.map_index}"
-        delay = retry_delay(self.node.task, attempt.number, seed) if flow.host.delays else 0
-        due = flow.loop.time() + delay
-        if attempt.interruption and not await attempt.await_leftovers(STRAGGLER_WAIT):
+        host = self.flow.host
+        due = host.elapsed() + (retry_delay(attempt) if host.delays else 0)
+        try:
+            if not attempt.interruption or await attempt.await_leftovers(STRAGGLER_WAIT):
+                await host.clock.sleep(due - host.elapsed())
+                return True
+            self._fail_unless_ended(attempt.still_running())
+        except asyncio.CancelledError:
+            self._fail_unless_ended("its coroutine was cancelled")
+        if self.state is FAILED:
             attempt.state = FAILED
-            flow.bus.publish(self, FAILED, attempt.still_running(STRAGGLER_WAIT))
             await attempt.wind_up()
-            return False
-        await asyncio.sleep(due - flow.loop.time())
-        return True
+        return False
 
     def _fail_unless_ended(self, reason: str) -> None:
-        if self.state not in FINISHED:
+        if self.state not in FINISHED and self._coroutine:
             self.flow.bus.publish(self, FAILED, reason)
+            self.flow.on_failure(self)
 
-    # What follows is called from outside the coroutine, and never waits.
+    # The bus calls what follows, and none of it waits.
 
-    @property
-    def tally(self) -> Tally:
-        return self.seen | UNFINISHED if self.waiting_for else self.seen
+    def announce_start(self) -> None:
+        instances = self.flow.instances
+        for index in self.node.downstream:
+            instances[index].start()
+
+    def announce_end(self, bit: Tally) -> None:
+        flow = self.flow
+        flow.unfinished -= 1
+        for link in self.node.links:
+            flow.instances[link.node].hear(link.role, bit, link.paired)
+        for index in self.node.downstream:
+            flow.instances[index].on_upstream_ended(bit)
 
     def start(self) -> None:
         """See that the coroutine exists. There is no need of it before an upstream has started."""
@@ -167,49 +184,103 @@ class Instance:
     def on_upstream_ended(self, bit: Tally) -> None:
         self.waiting_for -= 1
         self.seen |= bit
-        if self.verdict is None:
-            self.judge()
+        self.judge()
+
+    def hear(self, role: Role, bit: Tally, paired: bool = False) -> None:
+        """The same, for an end in any role."""
+        self.waiting_for -= role.one
+        self.seen |= role.shifted(bit)
+        self.judge()
+
+    def tally(self) -> Tally:
+        return tally_of(self.seen, self.waiting_for)
 
     def judge(self) -> None:
-        self.verdict = decide(
-            self.node.rule, self.seen | UNFINISHED if self.waiting_for else self.seen
-        )
-        if self.verdict is not None and (self._wake is not None or not self._started):
-            self._started = True
-            self.flow.pacer.admit(self)
+        if self.verdict is None and (verdict := decide(self.node.rule, self.tally())) is not None:
+            self.verdict = verdict
+            if self._wake is not None or not self._started:
+                self._started = True
+                self.flow.pacer.admit(self)
 
     def proceed(self) -> bool:
         """The pacer's call to create or wake the coroutine. False if there is no need."""
         if self.state is not None:
             return False
-        flow = self.flow
         if self._wake is None:
-            flow.coroutines += 1
-            # Not `create_task`: under a host's eager task factory a long chain would recurse.
-            self._coroutine = asyncio.Task(
-                self._live(), loop=flow.loop, name=self.node.task_id, context=flow.context.copy()
-            )
+            self._coroutine = self.flow.spawn(self._live(), self.node.task_id)
         elif self._wake.done():
             return False
         else:
             self._wake.set_result(None)
         return True
 
-    def end_unless_running(self, reason: str) -> None:
-        """End it now if it is only waiting: as skipped, or as failed if it has had a try."""
-        if self.state is not RUNNING and self.state not in FINISHED:
-            self.flow.bus.publish(self, FAILED if self.try_number else SKIPPED, reason)
+    # The run calls what follows.
+
+    @property
+    def is_in_a_try(self) -> bool:
+        return (
+            self.attempt is not None and self.attempt.ended is None and self.state not in FINISHED
+        )
+
+    @property
+    def has_had_a_try(self) -> bool:
+        return self.try_number > self.cleared_at
+
+    @property
+    def is_alive(self) -> bool:
+        return self._coroutine is not None
+
+    def end_if_waiting(self, reason: str, state: TaskInstanceState | None = None) -> None:
+        """End it now unless it is in a try: as skipped, or as failed if it has had one."""
+        if self.state not in FINISHED and not self.is_in_a_try:
+            self.flow.bus.publish(
+                self, state or (FAILED if self.has_had_a_try else SKIPPED), reason
+            )
             self.cancel_coroutine()
+
+    def skip(self, reason: str, map_index: int) -> None:
+        """A branch's word, which a mapped branch has only for the same index."""
+        if map_index in (-1, self.map_index) and not self.has_had_a_try:
+            self.end_if_waiting(reason)
 
     def cancel_coroutine(self) -> None:
         # One that has not begun would never reach its `finally`. It will see its state and return.
         if self._coroutine and self._has_begun:
             self._coroutine.cancel()
 
-    @property
-    def is_alive(self) -> bool:
-        return self._coroutine is not None
+    def let_go(self) -> None:
+        """The run waits for its coroutine no more."""
+        if self._coroutine:
+            self._coroutine = None
+            self.flow.on_coroutine_ended()
+
+    # A mapped task answers what follows for all of its instances.
+
+    def each(self, *, all: bool = False) -> Iterable[Instance]:
+        """With `all`, also the instances that have had no need to exist yet."""
+        return (self,)
+
+    def at(self, map_index: int) -> Instance:
+        return self
+
+    def bits(self) -> Tally:
+        return BIT.get(self.state, UNFINISHED)
+
+    def summary(self) -> TaskInstanceState | None:
+        return self.state
+
+    def states(self) -> set[str | None]:
+        return {self.state}
+
+    def values(self, key: str, indexes: Collection[int] | None = None) -> dict[int, Any]:
+        xcoms = self.xcoms
+        wanted = key in xcoms and (indexes is None or self.map_index in indexes)
+        return {self.map_index: xcoms[key]} if wanted else {}
 
     @property
     def xcoms(self) -> dict[str, Any]:
-        return self.attempt.xcoms if self.attempt else {}
+        return self.attempt.xcoms if self.attempt and self.has_had_a_try else {}
+
+    @property
+    def mapped_items(self) -> Sequence[Any] | None:
+        return None

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from asyncflow.core.errors import DefinitionError
 from asyncflow.core.states import FAILED, SKIPPED, SUCCESS, UP_FOR_RETRY
 from asyncflow.executors.local import Recipe
-from asyncflow.graph.plan import Plan
+from asyncflow.graph.options import converted
+from asyncflow.graph.plan import Node, Plan
 from asyncflow.operators.base import BaseOperator
 
 _CALLBACKS = {
@@ -18,19 +20,41 @@ _CALLBACKS = {
 class Step(Recipe):
     """A recipe, and what the engine does around it."""
 
-    __slots__ = ("callbacks", "timeout")
+    __slots__ = (
+        "callbacks",
+        "has_own_limits",
+        "needs",
+        "retries",
+        "retry_delay",
+        "timeout",
+        "winds_up",
+    )
 
-    def __init__(self, task: BaseOperator) -> None:
-        super().__init__(task)
-        self.timeout = task.execution_timeout.total_seconds() if task.execution_timeout else None
+    def __init__(self, node: Node) -> None:
+        task: BaseOperator = node.task  # type: ignore[assignment]
+        super().__init__(task, node.feeds_mapping)
+        # These may have been assigned since the task was built, and so not have been checked.
+        try:
+            self.retries: int = converted("retries", task.retries)
+            self.retry_delay: float = converted("retry_delay", task.retry_delay).total_seconds()
+            timeout = converted("execution_timeout", task.execution_timeout)
+        except DefinitionError as error:
+            raise DefinitionError(error.message, task.dag.ids.locations[task.task_id]) from None
+        self.timeout: float | None = timeout.total_seconds() if timeout else None
         self.callbacks = {state: name for state, name in _CALLBACKS.items() if getattr(task, name)}
+        self.winds_up = bool(self.callbacks or task.email)
+        self.needs = (task.operator_class.uses_subprocess, task.pool, task.pool_slots)
+        self.has_own_limits = bool(task.max_active_tis_per_dag or task.max_active_tis_per_dagrun)
 
 
 class Program:
-    def __init__(self, plan: Plan) -> None:
-        tasks: list[BaseOperator] = [node.task for node in plan.nodes]  # type: ignore[misc]
-        self.steps = [Step(task) for task in tasks]
-        self.resources = {name: task for task in tasks for name in task.required_resources()}
+    def __init__(self, steps: list[Step], resources: dict[str, BaseOperator]) -> None:
+        self.steps = steps
+        self.resources = resources
+        """For each resource that is needed, a task that needs it."""
+        self.pools = {step.needs[1:]: step.task for step in reversed(steps)}
+        """The same for each pool and number of slots."""
+        tasks = (step.task for step in steps)
         self.looks_back = next(
             (t for t in tasks if t.depends_on_past or t.wait_for_downstream), None
         )
@@ -38,6 +62,10 @@ class Program:
     @classmethod
     def of(cls, plan: Plan) -> Program:
         if cls not in plan.derived:
-            plan.derived[cls] = cls(plan)
+            steps = [Step(node) for node in plan.nodes]
+            resources = {
+                name: step.task for step in steps for name in step.task.required_resources()
+            }
+            plan.derived[cls] = cls(steps, resources)
         program: Program = plan.derived[cls]
         return program

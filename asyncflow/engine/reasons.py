@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from itertools import islice
 from typing import TYPE_CHECKING
 
 from asyncflow.core import rules
-from asyncflow.core.rules import BIT, Verdict
+from asyncflow.core.rules import Role, Verdict
 from asyncflow.core.wording import listing
 
 if TYPE_CHECKING:
@@ -21,27 +22,49 @@ _WHAT_HAPPENED = {
 }
 
 
+def heard_by(instance: Instance, role: Role) -> Iterator[Instance]:
+    """Those that it listens to in this role. Within a mapped group, that is its own index."""
+    node, instances = instance.node, instance.flow.instances
+    for index in (
+        (link.node for link in node.sources if link.role is role) if role else node.upstream
+    ):
+        other = instances[index]
+        is_paired = node.expansion is not None and node.expansion is other.node.expansion
+        yield other.at(instance.map_index) if is_paired else other
+
+
 def explain(instance: Instance, verdict: Verdict) -> str:
     """Such as "all_success needs every upstream to succeed, but `build` failed"."""
-    instances = instance.flow.bus.instances
-    clauses = []
-    for bit, verbs in _WHAT_HAPPENED.items():
-        if bit & verdict.blamed & instance.tally:
-            above = (instances[index] for index in instance.node.upstream)
-            blamed = (up.node.task_id for up in above if _bit_of(up) == bit)
-            names = list(islice(blamed, 4))
-            clauses.append(f"{listing(names)} {verbs[len(names) > 1]}")
-    return f"{verdict.reason}, but {', and '.join(clauses)}" if clauses else verdict.reason
+    blamed = verdict.blamed & verdict.role.part_of(instance.tally())
+    # A fan's members would each search the same upstreams, so the run remembers the last answer.
+    key = (instance.node, verdict, blamed)
+    if (
+        instance.node.waits_for_pairs
+        or blamed & rules.UNFINISHED
+        or instance.flow.explained[0] != key
+    ):
+        clauses = []
+        for bit, verbs in _WHAT_HAPPENED.items():
+            if bit & blamed:
+                culprits = (
+                    up.node.task_id for up in heard_by(instance, verdict.role) if up.bits() & bit
+                )
+                if names := list(islice(culprits, 4)):
+                    clauses.append(f"{listing(names)} {verbs[len(names) > 1]}")
+        text = f"{verdict.reason}, but {', and '.join(clauses)}" if clauses else verdict.reason
+        instance.flow.explained = key, text
+    return instance.flow.explained[1]
 
 
 def why(instance: Instance) -> str:
     """The reason for its present state."""
-    if instance.event:
+    if instance.mapped_items and instance.map_index < 0:
+        state = instance.summary()
+        first = next((each for each in instance.each() if each.state is state), instance.at(0))
+        return f"index {first.map_index}: {why(first)}"
+    if instance.event and instance.state:
         return instance.event.reason
-    if instance.verdict:
-        return instance.verdict.reason
-    return explain(instance, rules.why_waiting(instance.node.rule, instance.tally))
-
-
-def _bit_of(instance: Instance) -> rules.Tally:
-    return BIT.get(instance.state, rules.UNFINISHED) if instance.state else rules.UNFINISHED
+    if instance.flow.is_queued:
+        return "its run is queued"
+    rule, tally = instance.node.rule, instance.tally()
+    return explain(instance, rules.decide(rule, tally) or rules.why_waiting(rule, tally))

@@ -9,7 +9,7 @@ from asyncflow.core.events import LogEntry
 from asyncflow.core.states import SKIPPED, TaskInstanceState
 from asyncflow.core.values import isolate
 from asyncflow.engine.reasons import why
-from asyncflow.graph.placeholders import RETURN_KEY
+from asyncflow.graph.outputs import RETURN_KEY
 from asyncflow.runtime.log import abbreviated
 from asyncflow.runtime.secrets import mask
 from asyncflow.runtime.tracebacks import format_error
@@ -48,7 +48,7 @@ class TryRecord:
             return self.traceback
         if self.state is SKIPPED:
             return f"Skipped: {attempt.reason}"
-        if RETURN_KEY in attempt.xcoms and attempt.instance.step.task.show_return_value_in_logs:
+        if RETURN_KEY in attempt.xcoms and attempt.step.task.show_return_value_in_logs:
             return self._masked(f"Returned {abbreviated(attempt.xcoms[RETURN_KEY])}")
         return None
 
@@ -79,6 +79,16 @@ class InstanceRecord:
     def reason(self) -> str:
         """Why it is in its state, or why it still waits."""
         return why(self._instance)
+
+    @property
+    def name(self) -> str:
+        """Its task's id, and for a mapped instance its index or rendered `map_index_template`."""
+        return self.task_id if self.map_index < 0 else f"{self.task_id}[{self.rendered_map_index}]"
+
+    @property
+    def rendered_map_index(self) -> str:
+        attempt = self._instance.attempt
+        return attempt.label if attempt and attempt.label is not None else str(self.map_index)
 
     @property
     def try_number(self) -> int:
@@ -113,4 +123,4 @@ class InstanceRecord:
         return isolate(self._instance.xcoms)
 
     def __repr__(self) -> str:
-        return f"<{self.task_id}: {self.state}>"
+        return f"<{self.name}: {self.state}>"

@@ -2,41 +2,86 @@
 
 from __future__ import annotations
 
-from collections import deque
+from bisect import bisect_left, insort
+from collections import OrderedDict
+from operator import attrgetter
 from typing import TYPE_CHECKING
+
+from asyncflow.core.states import DagRunState
 
 if TYPE_CHECKING:
     from asyncflow.engine.flow import Flow
+    from asyncflow.runtime.run_info import RunInfo
+
+_logical_time = attrgetter("logical_time")
+
+
+class _RunsOfDag:
+    def __init__(self) -> None:
+        self.by_id: dict[str, Flow] = {}
+        self.by_time: dict[float, Flow] = {}
+        self.successes: list[RunInfo] = []
+        """In the order of their logical dates."""
+
+    def forget_success(self, info: RunInfo) -> None:
+        start = bisect_left(self.successes, info.logical_time, key=_logical_time)
+        del self.successes[self.successes.index(info, start)]
 
 
 class Registry:
     def __init__(self, history: int) -> None:
         self.active: dict[Flow, None] = {}
         self._history = history
-        self._ended: deque[Flow] = deque()
-        self._by_dag: dict[str, dict[str, Flow]] = {}
+        self._ended: OrderedDict[Flow, bool] = OrderedDict()
+        """Each with whether it succeeded."""
+        self._dags: dict[str, _RunsOfDag] = {}
 
     def add(self, flow: Flow) -> None:
+        """A new run, or an ended one that runs again."""
+        info = flow.info
+        if (runs := self._dags.get(info.dag_id)) is None:
+            runs = self._dags[info.dag_id] = _RunsOfDag()
+        if self._ended.pop(flow, False):
+            runs.forget_success(info)
         self.active[flow] = None
-        self._by_dag.setdefault(flow.info.dag_id, {})[flow.info.run_id] = flow
+        runs.by_id[info.run_id] = runs.by_time[info.logical_time] = flow
 
     def retire(self, flow: Flow) -> None:
         del self.active[flow]
-        self._ended.append(flow)
+        self._ended[flow] = flow.bus.run_state is DagRunState.SUCCESS
+        if self._ended[flow]:
+            insort(self._dags[flow.info.dag_id].successes, flow.info, key=_logical_time)
         if len(self._ended) > self._history:
-            info = self._ended.popleft().info
-            del self._by_dag[info.dag_id][info.run_id]
-            if not self._by_dag[info.dag_id]:
-                del self._by_dag[info.dag_id]
+            self._forget(*self._ended.popitem(last=False))
+
+    def _forget(self, flow: Flow, succeeded: bool) -> None:
+        info, runs = flow.info, self._dags[flow.info.dag_id]
+        del runs.by_id[info.run_id]
+        if runs.by_time.get(info.logical_time) is flow:
+            del runs.by_time[info.logical_time]
+        if succeeded:
+            runs.forget_success(info)
+        if not runs.by_id:
+            del self._dags[info.dag_id]
 
     def get(self, dag_id: str, run_id: str) -> Flow | None:
-        runs = self._by_dag.get(dag_id)
-        return runs.get(run_id) if runs else None
+        runs = self._dags.get(dag_id)
+        return runs.by_id.get(run_id) if runs else None
+
+    def at(self, dag_id: str, logical_time: float) -> Flow | None:
+        runs = self._dags.get(dag_id)
+        return runs.by_time.get(logical_time) if runs else None
 
     def of(self, dag_id: str) -> list[Flow]:
-        return list(self._by_dag.get(dag_id, {}).values())
+        runs = self._dags.get(dag_id)
+        return list(runs.by_id.values()) if runs else []
 
     def before(self, dag_id: str, logical_time: float) -> list[Flow]:
         """A DAG's runs with an earlier logical date, the latest first."""
         earlier = [flow for flow in self.of(dag_id) if flow.info.logical_time < logical_time]
         return sorted(earlier, key=lambda flow: flow.info.logical_time, reverse=True)
+
+    def success_before(self, info: RunInfo) -> RunInfo | None:
+        successes = runs.successes if (runs := self._dags.get(info.dag_id)) else []
+        position = bisect_left(successes, info.logical_time, key=_logical_time)
+        return next(iter(successes[position - 1 : position]), None) if position else None

@@ -8,19 +8,19 @@ from typing import TYPE_CHECKING, Any, Self
 
 from asyncflow.core.errors import NoResult, TaskNotFound
 from asyncflow.core.events import Event
+from asyncflow.core.rules import Role
 from asyncflow.core.states import (
     FAILED,
     FAILURES,
     SUCCESS,
-    UPSTREAM_FAILED,
     DagRunState,
     TaskInstanceState,
 )
 from asyncflow.core.values import isolate
 from asyncflow.core.wording import did_you_mean
-from asyncflow.engine.reasons import why
-from asyncflow.engine.records import InstanceRecord
-from asyncflow.graph.placeholders import RETURN_KEY
+from asyncflow.engine.reasons import heard_by, why
+from asyncflow.engine.records import InstanceRecord, TryRecord
+from asyncflow.graph.outputs import RETURN_KEY
 
 if TYPE_CHECKING:
     from pendulum import DateTime
@@ -47,8 +47,8 @@ class Run:
 
     @property
     def states(self) -> dict[str, TaskInstanceState | None]:
-        """Each task's state. One that still waits for its upstreams has `None`."""
-        return {instance.node.task_id: instance.state for instance in self._flow.instances}
+        """Each task's state. A mapped task has one summary. One that waits has `None`."""
+        return {instance.node.task_id: instance.summary() for instance in self._flow.instances}
 
     @property
     def conf(self) -> dict[str, Any]:
@@ -63,20 +63,68 @@ class Run:
         """In seconds, so far."""
         return (self._flow.info.ended or time()) - self._flow.info.created
 
-    def result(self, task_id: str) -> Any:
-        """What a task returned. If it has not succeeded, raises `NoResult` from the error."""
+    def result(self, task_id: str | None = None) -> Any:
+        """What a task returned. If it has not succeeded, raises `NoResult` from the error.
+
+        A mapped task gives a list by map index. With no id, the task is the one marked `@result`,
+        and several of those give a dict by id.
+        """
+        if task_id is None:
+            return self._marked_result()
         instance = self._instance(task_id)
-        if instance.state is SUCCESS:
-            return isolate(instance.xcoms.get(RETURN_KEY))
-        message = f"`{task_id}` has no result ({instance.state or 'waiting'}): {why(instance)}"
-        raise NoResult(message) from self._error_behind(instance)
+        if (state := instance.summary()) is not SUCCESS:
+            message = f"`{task_id}` has no result ({state or 'waiting'}): {why(instance)}"
+            raise NoResult(message) from _error_behind(instance)
+        values = [isolate(each.xcoms.get(RETURN_KEY)) for each in instance.each(all=True)]
+        return values if instance.mapped_items else values[0]
 
-    def get_task_instance(self, task_id: str) -> InstanceRecord:
-        return InstanceRecord(self._instance(task_id))
+    def _marked_result(self) -> Any:
+        marked = [node.task_id for node in self._flow.plan.nodes if node.task.returns_dag_result]
+        if not marked:
+            raise NoResult(f"No task of `{self.dag_id}` is marked @result, so name one.")
+        return (
+            self.result(marked[0])
+            if len(marked) == 1
+            else {name: self.result(name) for name in marked}
+        )
 
-    def get_task_instances(self) -> list[InstanceRecord]:
-        """All of them, each after its upstreams."""
-        return [InstanceRecord(instance) for instance in self._flow.instances]
+    def get_task_instance(self, task_id: str, map_index: int = -1) -> InstanceRecord:
+        instance = self._instance(task_id)
+        count = len(instance.mapped_items or ())
+        if map_index not in (range(count) or [-1]):
+            have = f"the map indexes 0 to {count - 1}" if count else "no map indexes"
+            raise TaskNotFound(f"`{task_id}` has {have}, so it has no instance {map_index}.")
+        return InstanceRecord(instance.at(map_index))
+
+    def get_task_instances(self, task_id: str | None = None) -> list[InstanceRecord]:
+        """Those of one task, or all, each after its upstreams."""
+        source = self._flow if task_id is None else self._instance(task_id)
+        return [InstanceRecord(instance) for instance in source.each(all=True)]
+
+    @property
+    def size(self) -> int:
+        """How many instances it has so far."""
+        fans = (self._flow.instances[index].mapped_items for index in self._flow.plan.mapped)
+        return len(self._flow.instances) + sum(len(items) - 1 for items in fans if items)
+
+    @property
+    def children(self) -> list[Run]:
+        """The runs that its tasks have started."""
+        return [Run(flow) for flow in self._flow.children]
+
+    @property
+    def log(self) -> str:
+        """What its DAG's callback printed and logged."""
+        return TryRecord(self._flow.callback).log if self._flow.callback else ""
+
+    def family(self) -> list[Run]:
+        """Itself, its children, and theirs."""
+        flows = [self._flow]
+        known = set(flows)
+        for flow in flows:
+            flows += [child for child in flow.children if child not in known]
+            known.update(flow.children)
+        return [Run(flow) for flow in flows]
 
     def events(self) -> AsyncIterator[Event]:
         """Every event from the run's start to its end, however late you ask or slowly you read."""
@@ -88,7 +136,7 @@ class Run:
         return self
 
     async def cancel(self) -> Self:
-        """Fail the running tasks and skip the rest. Returns when they have cleaned up."""
+        """Fail the running tasks and skip the rest. Returns after clean-ups and teardowns."""
         self._flow.cancel("the run was cancelled")
         return await self.wait()
 
@@ -99,16 +147,6 @@ class Run:
             raise TaskNotFound(f"The DAG `{self.dag_id}` has no task `{task_id}`.{hint}")
         return self._flow.instances[positions[task_id]]
 
-    def _error_behind(self, instance: Instance) -> BaseException | None:
-        """Its own error, or that of the upstream whose failure reached it."""
-        while instance.state is UPSTREAM_FAILED:
-            above = [self._flow.instances[index] for index in instance.node.upstream]
-            failures = [upstream for upstream in above if upstream.state in FAILURES]
-            if not failures:
-                return None
-            instance = min(failures, key=lambda upstream: upstream.state is not FAILED)
-        return instance.attempt.error if instance.attempt else None
-
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Run) and other._flow is self._flow
 
@@ -117,3 +155,14 @@ class Run:
 
     def __repr__(self) -> str:
         return f"<Run {self.dag_id} {self.run_id}: {self.state}>"
+
+
+def _error_behind(instance: Instance) -> BaseException | None:
+    """Its own error, or that of the upstream whose failure reached it."""
+    suspects = [instance]
+    while failures := [each for one in suspects for each in one.each() if each.state in FAILURES]:
+        first = min(failures, key=lambda each: (each.state is not FAILED, each.map_index))
+        if first.state is FAILED:
+            return first.attempt.error if first.attempt else None
+        suspects = [other for role in Role for other in heard_by(first, role)]
+    return None

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Sequence
+from contextlib import suppress
 from functools import partial
-from time import monotonic
+from time import monotonic, time
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from asyncflow.core.errors import AirflowTaskTimeout, AsyncflowError
 from asyncflow.core.events import LogEntry
 from asyncflow.core.values import ATOMS, isolate
+from asyncflow.engine.other_runs import RunsOfHost
 from asyncflow.engine.work import Work
+from asyncflow.graph.task import Task
+from asyncflow.operators.mapped import MappedOperator
 from asyncflow.runtime.backend import InstanceSummary
 from asyncflow.runtime.context import Context
 from asyncflow.runtime.log import TryLog
@@ -19,9 +23,10 @@ if TYPE_CHECKING:
     from asyncflow.core.states import DagRunState
     from asyncflow.engine.attempt import Attempt
     from asyncflow.engine.instance import Instance
-    from asyncflow.graph.task import Task
+    from asyncflow.engine.watches import Watch
     from asyncflow.runtime.run_info import RunInfo
     from asyncflow.runtime.vault import Vault
+    from asyncflow.runtime.waiting import Clock
 
 
 class TryOutput(NamedTuple):
@@ -45,16 +50,23 @@ class Services(Work):
         "is_over",
         "log",
         "number",
+        "pauses",
         "previous",
         "skips",
         "started",
+        "waiting_since",
+        "watch",
         "xcoms",
     )
 
     instance: Instance
     previous: Attempt | None
     number: int
+    pauses: int
     started: float
+    waiting_since: float | None
+    """By the host's `elapsed`, from when it first asked."""
+    watch: Watch | None
     ended: float | None
     deadline: float | None
     is_over: bool
@@ -77,9 +89,24 @@ class Services(Work):
             raise self.timed_out()
 
     @property
+    def task_id(self) -> str:
+        return self.instance.node.task_id
+
+    @property
+    def map_index(self) -> int:
+        return self.instance.map_index
+
+    @property
     def task(self) -> Task:
         if self._task is None:
-            self._task = self.instance.node.task.copy_for_try()
+            definition = self.instance.node.task
+            if isinstance(definition, MappedOperator):
+                # What its callbacks get, should its operator fail to be built.
+                self._task = Task.copy_for_try(definition, self.context)
+            self._task = definition.copy_for_try(self.context)
+            if (step := self.instance.step).is_bare and step.renders:
+                with suppress(Exception):  # The try itself has met the same error.
+                    self._task.render_template_fields(self.context)  # type: ignore[attr-defined]
         return self._task
 
     @property
@@ -97,6 +124,28 @@ class Services(Work):
         self._refuse_if_stopped()
         return self.flow.host.vault
 
+    @property
+    def clock(self) -> Clock:
+        return self.flow.host.clock
+
+    @property
+    def other_runs(self) -> RunsOfHost:
+        self._refuse_if_stopped()
+        return RunsOfHost(self)
+
+    def waited(self, across_tries: bool) -> float:
+        now = self.flow.host.elapsed()
+        if self.waiting_since is None:
+            self.waiting_since = now - (time() - self.started)
+        since, earlier = self.waiting_since, self.previous
+        while across_tries and earlier and earlier.number > self.instance.cleared_at:
+            since = since if earlier.waiting_since is None else earlier.waiting_since
+            earlier = earlier.previous
+        return now - since
+
+    def mapped_items(self) -> Sequence[Any] | None:
+        return self.instance.mapped_items
+
     def summary(self) -> InstanceSummary:
         instance = self.instance
         return InstanceSummary(
@@ -108,11 +157,20 @@ class Services(Work):
             self.ended,
         )
 
+    def summaries(self) -> list[InstanceSummary]:
+        def summarise(each: Instance, last: Attempt | None) -> InstanceSummary:
+            times = (last.started, last.ended) if last else (None, None)
+            return InstanceSummary(
+                each.node.task_id, each.map_index, each.state, each.try_number, *times
+            )
+
+        return [summarise(each, each.attempt) for each in self.flow.each()]
+
     def run_state(self) -> DagRunState:
         return self.flow.bus.run_state
 
     def previous_success(self) -> RunInfo | None:
-        return self.flow.previous_success
+        return self.flow.host.runs.success_before(self.flow.info)
 
     def xcom_push(self, key: str, value: Any) -> None:
         flow = self.flow
@@ -133,6 +191,7 @@ class Services(Work):
         dag_id: str | None = None,
         run_id: str | None = None,
         include_prior_dates: bool = False,
+        indexes: Collection[int] | None = None,
     ) -> dict[int, Any]:
         self._refuse_if_stopped()
         flow = self.flow
@@ -144,7 +203,7 @@ class Services(Work):
             flows = [other] if other else []
             if include_prior_dates:
                 flows += runs.before(dag_id, flow.info.logical_time)
-        found = next(filter(None, (source.pull(task_id, key) for source in flows)), {})
+        found = next(filter(None, (source.pull(task_id, key, indexes) for source in flows)), {})
         return {index: isolate(value) for index, value in found.items()}
 
     def skip(self, task_ids: Iterable[str], reason: str) -> None:

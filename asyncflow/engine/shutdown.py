@@ -4,6 +4,7 @@ import asyncio
 from contextlib import suppress
 
 from asyncflow.engine.host import Host
+from asyncflow.engine.stopping import Stop
 from asyncflow.engine.subscribers import logger
 
 _REASON = "interrupted, as the engine was closed"
@@ -18,7 +19,7 @@ async def shut_down(host: Host, grace_period: float) -> None:
     with anyio.CancelScope(shield=True):
         try:
             for flow in list(host.runs.active):
-                flow.halt(_REASON)
+                flow.stop(Stop.DRAIN, _REASON)
             await _runs_end(host, grace_period)
         finally:
             await _interrupt(host)
@@ -35,16 +36,19 @@ async def _interrupt(host: Host) -> None:
     deadline = host.loop.time() + host.cleanup_timeout
     try:
         for flow in list(host.runs.active):
-            flow.cancel(_REASON)
+            flow.stop(Stop.KILL, _REASON)
         await _runs_end(host, host.cleanup_timeout)
         if cleaning := [task for task, description in host.background.items() if description]:
             await asyncio.wait(cleaning, timeout=deadline - host.loop.time())
     finally:
         for flow in list(host.runs.active):
-            flow.give_up()
+            if flow.stopper:
+                flow.stopper.give_up(list(flow.each()))
         for task, description in host.background.items():
             if task.cancel() and description:
                 logger.warning("%s did not stop in time.", description)
     # One pass for the cancellations to arrive, and one for the tasks to be forgotten.
     await asyncio.sleep(0)
     await asyncio.sleep(0)
+    for flow in list(host.runs.active):  # Its DAG's callback has not stopped.
+        flow.retire()

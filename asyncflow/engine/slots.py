@@ -48,9 +48,22 @@ def blocker(claim: Claim) -> Limit | None:
     return None
 
 
-def take(claim: Claim) -> None:
+def take(claim: Claim) -> Limit | None:
+    """Take all of it, or else none and return a limit that is full."""
+    if full := blocker(claim):
+        return full
     for limit, room in claim:
         limit.free -= room
+    return None
+
+
+def release_in_turn(claim: Claim) -> None:
+    """If others wait, let the tasks that have only just become ready queue beside them first."""
+    for limit, _ in claim:
+        if limit.queue:
+            asyncio.get_running_loop().call_soon(release, claim)
+            return
+    release(claim)
 
 
 def release(claim: Claim) -> None:
@@ -61,18 +74,21 @@ def release(claim: Claim) -> None:
 
 
 class Lobby:
-    """One run's waiters, in a lane for each distinct claim. A run has few of those."""
+    """One run's waiters, in a lane for each distinct claim. Few of those share any one limit."""
 
-    __slots__ = ("_lanes", "_queued_at")
+    __slots__ = ("_claims_on", "_lanes", "_queued_at")
 
     def __init__(self) -> None:
         self._lanes: dict[Claim, list[_Waiter]] = {}
+        self._claims_on: dict[Limit, dict[Claim, None]] = {}
         self._queued_at: set[Limit] = set()
 
     async def wait_for(self, claim: Claim, behind: Limit, rank: int = 0, urgency: int = 1) -> None:
         """`rank` orders a run's own waiters, and `urgency` orders runs. Higher goes first."""
         granted = asyncio.get_running_loop().create_future()
         heappush(self._lanes.setdefault(claim, []), (-rank, next(_turns), -urgency, granted))
+        for limit, _ in claim:
+            self._claims_on.setdefault(limit, {})[claim] = None
         self._queue_at(behind, -urgency)
         try:
             await granted
@@ -89,7 +105,7 @@ class Lobby:
     def take_turn(self, limit: Limit) -> bool:
         """Grant the best waiter that now fits. Returns false if `limit` must first free more."""
         self._queued_at.remove(limit)
-        claims = [claim for claim in self._lanes if any(part[0] is limit for part in claim)]
+        claims = self._claims_on[limit]
         fitting = [claim for claim in claims if self._has_waiters(claim) and not blocker(claim)]
         if fitting:
             best = min(fitting, key=lambda claim: self._lanes[claim][0])

@@ -60,14 +60,12 @@ class Work:
     def describe(self) -> str:
         raise NotImplementedError
 
-    async def in_thread(self, function: Callable[[], T]) -> T:
+    async def in_thread(self, function: Callable[[], T], *, chore: bool = False) -> T:
         flow = self.flow
         # A try that has a thread and waits for another could wait for ever, so it takes no slot.
-        claim = () if self.holds_thread else flow.host.thread_claim
-        if full := slots.blocker(claim):
+        claim = () if chore or self.holds_thread else flow.host.limits.thread
+        if full := slots.take(claim):
             await flow.lobby.wait_for(claim, full)
-        else:
-            slots.take(claim)
         try:
             job = flow.host.threads.submit(function)
             try:

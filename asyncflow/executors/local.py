@@ -2,35 +2,60 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
-from asyncflow.core.errors import AsyncflowError
+from asyncflow.core.errors import AsyncflowError, MappingError
 from asyncflow.core.wording import describe
 from asyncflow.graph.arguments import as_list
-from asyncflow.graph.placeholders import RETURN_KEY
+from asyncflow.graph.outputs import RETURN_KEY, is_mappable
 from asyncflow.operators.base import BaseOperator
 from asyncflow.runtime.backend import Backend
 from asyncflow.runtime.calls import call, call_blocking
+from asyncflow.runtime.context import Context
 from asyncflow.runtime.log import abbreviated, task_logger
 from asyncflow.runtime.tracebacks import format_error
 
+BROKEN_CALLBACK = "The callback"
+"""How the log entry for a callback that raised begins."""
 _Step = Callable[[], Any]
 
 
 def overrides(task: BaseOperator, method: str) -> bool:
-    return getattr(type(task), method) is not getattr(BaseOperator, method) or method in vars(task)
+    return getattr(task.operator_class, method) is not getattr(
+        BaseOperator, method
+    ) or method in vars(task)
+
+
+def _execute(task: BaseOperator, context: Context) -> Any:
+    return task.execute(context=context)
 
 
 class Recipe:
     """What the tries of one task need, worked out once, so that they pay for nothing else."""
 
-    __slots__ = ("has_hooks", "loop_method", "needs_copy", "renders", "task")
+    __slots__ = (
+        "begins",
+        "feeds_mapping",
+        "has_hooks",
+        "is_bare",
+        "method",
+        "on_loop",
+        "renders",
+        "task",
+    )
 
-    def __init__(self, task: BaseOperator) -> None:
+    def __init__(self, task: BaseOperator, feeds_mapping: bool) -> None:
         self.task = task
-        self.loop_method = task.loop_method()
+        self.feeds_mapping = feeds_mapping
+        loop_method = task.loop_method()
+        self.on_loop = loop_method is not None
+        self.method: Callable[..., Any] = loop_method or _execute
+        """Called with the operator and `context=`."""
+        self.begins = True
+        """False for a sensor's later pokes, whose operator is already prepared."""
         self.renders = (
             task.needs_rendering()
             or overrides(task, "render_template_fields")
@@ -43,41 +68,49 @@ class Recipe:
             or overrides(task, "pre_execute")
             or overrides(task, "post_execute")
         )
-        self.needs_copy = self.renders or bool(task._own_params) or not task.stateless
+        shared = None if self.has_hooks or task._own_params else task.shared_method()
+        self.is_bare = shared is not None
+        """The try makes and renders a copy of the operator only if its code asks to see one."""
+        self.method = shared or self.method
+
+    def changed(self, **fields: Any) -> Self:
+        twin = copy.copy(self)
+        for name, value in fields.items():
+            setattr(twin, name, value)
+        return twin
 
 
 async def perform_on_loop(recipe: Recipe, backend: Backend) -> None:
-    assert recipe.loop_method
-    task = _prepare(recipe, backend) if recipe.needs_copy or recipe.has_hooks else recipe.task
-    if recipe.has_hooks:
+    task = recipe.task if recipe.is_bare else _prepare(recipe, backend)
+    if recipe.has_hooks and recipe.begins:
         for step in _steps_before(task, backend):
             await call(step)
     try:
-        result = await recipe.loop_method(task, context=backend.context)
+        result = await recipe.method(task, context=backend.context)
     except SystemExit as exit:
         result = _exit_result(task, exit)
     if recipe.has_hooks:
-        for step in _steps_after(task, backend, result):
+        for step in _steps_after(recipe, task, backend, result):
             await call(step)
-    elif result is not None:
-        _keep(task, backend, result)
+    elif result is not None or recipe.feeds_mapping:
+        _keep(recipe, task, backend, result)
 
 
 def perform_blocking(recipe: Recipe, backend: Backend) -> None:
     """All the steps share one thread, so a hook can open what `execute` uses."""
     task = _prepare(recipe, backend)
-    if recipe.has_hooks:
+    if recipe.has_hooks and recipe.begins:
         for step in _steps_before(task, backend):
             call_blocking(step)
     try:
-        result = call_blocking(task.execute, context=backend.context)
+        result = call_blocking(recipe.method, task, context=backend.context)
     except SystemExit as exit:
         result = _exit_result(task, exit)
     if recipe.has_hooks:
-        for step in _steps_after(task, backend, result):
+        for step in _steps_after(recipe, task, backend, result):
             call_blocking(step)
-    elif result is not None:
-        _keep(task, backend, result)
+    elif result is not None or recipe.feeds_mapping:
+        _keep(recipe, task, backend, result)
 
 
 async def run_callbacks(callbacks: Any, *args: Any) -> None:
@@ -99,14 +132,14 @@ def _run_callbacks_blocking(callbacks: Any, *args: Any) -> None:
 
 def _report_broken(callback: Any, error: BaseException) -> None:
     name = getattr(callback, "__name__", type(callback).__name__)
-    task_logger.error("The callback `%s` raised %s\n%s", name, describe(error), format_error(error))
+    task_logger.error(f"{BROKEN_CALLBACK} `{name}` raised {describe(error)}\n{format_error(error)}")
 
 
 def _prepare(recipe: Recipe, backend: Backend) -> BaseOperator:
     task: BaseOperator = backend.task  # type: ignore[assignment]
     if task._own_params:
         backend.context["params"]  # A task whose own Param rejects the conf fails, used or not.
-    if recipe.renders:
+    if recipe.renders and recipe.begins:
         task.render_template_fields(backend.context)
     return task
 
@@ -123,7 +156,7 @@ def _steps_before(task: BaseOperator, backend: Backend) -> list[_Step]:
     return steps
 
 
-def _steps_after(task: BaseOperator, backend: Backend, result: Any) -> list[_Step]:
+def _steps_after(recipe: Recipe, task: BaseOperator, backend: Backend, result: Any) -> list[_Step]:
     context = backend.context
     pushes_first = task.dag_dialect.post_execute_follows_push
     steps: list[_Step] = []
@@ -132,8 +165,10 @@ def _steps_after(task: BaseOperator, backend: Backend, result: Any) -> list[_Ste
     if overrides(task, "post_execute"):
         more = {"result": result} if pushes_first else {}
         steps.append(partial(task.post_execute, context=context, **more))
-    if result is not None:
-        steps.insert(0 if pushes_first else len(steps), partial(_keep, task, backend, result))
+    if result is not None or recipe.feeds_mapping:
+        steps.insert(
+            0 if pushes_first else len(steps), partial(_keep, recipe, task, backend, result)
+        )
     return steps
 
 
@@ -142,7 +177,12 @@ def _exit_result(task: BaseOperator, exit: SystemExit) -> Any:
         raise exit
 
 
-def _keep(task: BaseOperator, backend: Backend, result: Any) -> None:
+def _keep(recipe: Recipe, task: BaseOperator, backend: Backend, result: Any) -> None:
+    if recipe.feeds_mapping and not (task.do_xcom_push and is_mappable(result)):
+        what = abbreviated(result) if task.do_xcom_push else "nothing (do_xcom_push is off)"
+        raise MappingError(
+            f"Another task is mapped over its result, which must be a list or a dict, not {what}."
+        )
     if not task.do_xcom_push:
         if task.show_return_value_in_logs:
             task_logger.info("Returned %s", abbreviated(result))

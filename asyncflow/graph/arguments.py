@@ -16,7 +16,7 @@ Converter = Callable[[Any], Any]
 def convert(name: str, value: Any, converter: Converter) -> Any:
     try:
         return converter(value)
-    except (TypeError, ValueError, AttributeError) as error:
+    except (TypeError, ValueError, AttributeError, OverflowError) as error:
         raise ArgumentError(f"`{name}={value!r}` is not valid: {error}") from None
 
 
@@ -46,6 +46,12 @@ def duration(value: timedelta | float) -> timedelta:
     raise TypeError("give a timedelta or a number of seconds.")
 
 
+def seconds(value: timedelta | float) -> float:
+    if (number := duration(value).total_seconds()) < 0:
+        raise ValueError("it cannot be negative.")
+    return number
+
+
 def at_least(lowest: int) -> Converter:
     def whole_number(value: int | str) -> int:
         if not str(value).removeprefix("-").isdecimal() or int(value) < lowest:
@@ -53,6 +59,11 @@ def at_least(lowest: int) -> Converter:
         return int(value)
 
     return whole_number
+
+
+def pool_sizes(sizes: Mapping[str, int]) -> dict[str, int]:
+    """As in Airflow, a size of -1 means no limit."""
+    return {name: at_least(-1)(size) for name, size in sizes.items()}
 
 
 def as_list(value: Any) -> list[Any]:

@@ -14,10 +14,11 @@ from asyncflow.core.dialect import ASYNCFLOW, Dialect
 from asyncflow.core.errors import DefinitionError, Location, TaskNotFound
 from asyncflow.core.wording import did_you_mean
 from asyncflow.graph import arguments, scope
-from asyncflow.graph.arguments import at_least, convert, optional, unsupported
+from asyncflow.graph.arguments import at_least, convert, optional
 from asyncflow.graph.group import TaskGroup
 from asyncflow.graph.ids import Namespace, check_id
 from asyncflow.graph.options import Callbacks
+from asyncflow.graph.outputs import RETURN_KEY, XComArg
 from asyncflow.graph.params import NOTSET, DagParam, ParamsDict
 from asyncflow.graph.plan import Plan, compile_plan
 from asyncflow.graph.source import caller
@@ -38,6 +39,8 @@ class DAG:
     """A workflow. Tasks join it inside `with DAG(...)`, or through their `dag=` argument."""
 
     dialect: Dialect = ASYNCFLOW
+    parent_dag: DAG | None = None
+    """The DAG of which it is a SubDAG."""
 
     def __init__(
         self,
@@ -52,6 +55,7 @@ class DAG:
         params: Mapping[str, Any] | None = None,
         max_active_tasks: int | None = None,
         max_active_runs: int | None = None,
+        pools: Mapping[str, int] | None = None,
         max_consecutive_failed_dag_runs: int = 0,
         dagrun_timeout: timedelta | float | None = None,
         fail_fast: bool = False,
@@ -106,11 +110,18 @@ class DAG:
         self.max_active_runs: int | None = (
             convert("max_active_runs", max_active_runs, limit) or self.dialect.max_active_runs
         )
-        missing = unsupported("it is not supported.")
-        self.dagrun_timeout = convert("dagrun_timeout", dagrun_timeout, missing)
-        self.fail_fast = convert("fail_fast", fail_fast, missing)
-        self.on_success_callback = convert("on_success_callback", on_success_callback, missing)
-        self.on_failure_callback = convert("on_failure_callback", on_failure_callback, missing)
+        self.pools: dict[str, int] = convert("pools", pools or {}, arguments.pool_sizes)
+        """Sizes for the pools that it uses, where the engine has none of its own."""
+        self.dagrun_timeout: timedelta | None = convert(
+            "dagrun_timeout", dagrun_timeout, optional(arguments.duration)
+        )
+        self.fail_fast = fail_fast
+        self.on_success_callback = convert(
+            "on_success_callback", on_success_callback, arguments.callbacks
+        )
+        self.on_failure_callback = convert(
+            "on_failure_callback", on_failure_callback, arguments.callbacks
+        )
 
         self.template_searchpath = arguments.as_list(template_searchpath)
         self.template_undefined = template_undefined
@@ -126,6 +137,8 @@ class DAG:
         self.edge_labels: dict[tuple[str, str], str] = {}
         self.back_edges: dict[tuple[str, str], Location] = {}
         """Where each edge to an earlier task was drawn. Every cycle has such an edge."""
+        self.formatted: set[str] = set()
+        """The templates that outputs and params have turned into, in f-strings."""
         self._positions: dict[str, int] = {}
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -185,11 +198,17 @@ class DAG:
         label = self.edge_labels.get((upstream_task_id, downstream_task_id))
         return {} if label is None else {"label": label}
 
+    def add_result(self, output: XComArg) -> XComArg:
+        """Make a task's result that of the run: `run.result()`."""
+        for task in output.producers():
+            task.returns_dag_result = True
+        return output
+
     def param(self, name: str, default: Any = NOTSET) -> Any:
         """A stand-in for a param's value, to pass to tasks."""
         if default is not NOTSET:
             self.params[name] = default
-        return DagParam(name)
+        return DagParam(name, self.formatted)
 
     @property
     def tasks(self) -> list[Task]:
@@ -281,7 +300,11 @@ class DAG:
                 bound.apply_defaults()
                 with cls(dag_id or function.__name__, **options) as built:
                     built.doc_md = built.doc_md or function.__doc__
-                    function(**{name: built.param(name, v) for name, v in bound.arguments.items()})
+                    output = function(
+                        **{name: built.param(name, v) for name, v in bound.arguments.items()}
+                    )
+                    if type(output) is XComArg and output.key == RETURN_KEY:
+                        built.add_result(output)
                 return built
 
             return build

@@ -12,14 +12,19 @@ from asyncflow.graph.task import Task
 
 if TYPE_CHECKING:
     from asyncflow.graph.dag import DAG
+    from asyncflow.graph.plan import Node
 
 _MOST_LANES = 30
+
+
+def _below(dag: DAG, node: Node) -> list[int]:
+    return sorted(dag.plan.positions[name] for name in node.task.downstream_task_ids)
 
 
 def _edges(dag: DAG) -> Iterator[tuple[str, str, str | None]]:
     nodes = dag.plan.nodes
     for node in nodes:
-        for index in sorted(node.downstream):
+        for index in _below(dag, node):
             edge = node.task_id, nodes[index].task_id
             yield *edge, dag.edge_labels.get(edge)
 
@@ -37,8 +42,15 @@ def _nesting(dag: DAG) -> Iterator[tuple[int, Task | TaskGroup | None]]:
             open_groups.append(iter(child.children.values()))
 
 
-def _rule(task: Task) -> list[str]:
-    return [] if task.trigger_rule is TriggerRule.ALL_SUCCESS else [task.trigger_rule]
+def _notes(task: Task) -> list[str]:
+    notes = {
+        "mapped": task.is_mapped or task.mapped_group,
+        "setup": task.is_setup,
+        "teardown": task.is_teardown,
+        task.trigger_rule: task.trigger_rule is not TriggerRule.ALL_SUCCESS
+        and not task.is_teardown,
+    }
+    return [note for note, applies in notes.items() if applies]
 
 
 def to_data(dag: DAG) -> dict[str, Any]:
@@ -69,7 +81,7 @@ def to_mermaid(dag: DAG) -> str:
         elif isinstance(item, TaskGroup):
             line = f"subgraph {names[str(item.group_id)]}[{text(item.label)}]"
         else:
-            line = f"{names[item.task_id]}[{text(item.label, *_rule(item))}]"
+            line = f"{names[item.task_id]}[{text(item.label, *_notes(item))}]"
         lines.append("    " * depth + line)
     for above, below, label in _edges(dag):
         lines.append(f"    {names[above]} -->{f'|{text(label)}|' if label else ''} {names[below]}")
@@ -93,7 +105,7 @@ def to_dot(dag: DAG) -> str:
             attributes = f"label={text(item.label)}; tooltip={text(item.tooltip.strip())};"
             line = f"subgraph {text(f'cluster_{item.group_id}')} {{ {attributes}"
         else:
-            line = f"{text(item.task_id)} [label={text(item.label, *_rule(item))}];"
+            line = f"{text(item.task_id)} [label={text(item.label, *_notes(item))}];"
         lines.append("    " * depth + line)
     for above, below, label in _edges(dag):
         lines.append(
@@ -118,7 +130,7 @@ def to_text(dag: DAG) -> str:
         ]
         if len(named) > 8:
             named[6:] = [f"and {len(named) - 6:,} more"]
-        notes = [node.task.operator_name, *_rule(node.task)]
+        notes = [node.task.operator_name, *_notes(node.task)]
         after = f"  after {', '.join(named)}" if named else ""
         lines.append(f"{rail:<{rail_width}}{node.task_id:<{id_width}}  [{', '.join(notes)}]{after}")
     return "\n".join(lines)
@@ -131,7 +143,7 @@ def _one_line(text: str) -> str:
 def _rails(dag: DAG) -> list[str] | None:
     """A task keeps a lane until its last downstream. `None` if that is too wide."""
     lanes: list[int | None] = []
-    remaining = [len(node.downstream) for node in dag.plan.nodes]
+    remaining = [len(node.task.downstream_task_ids) for node in dag.plan.nodes]
     rails = []
     for node in dag.plan.nodes:
         incoming = [lane for lane, owner in enumerate(lanes) if owner in node.upstream]
@@ -156,5 +168,5 @@ def _rails(dag: DAG) -> list[str] | None:
         rails.append("".join(cells))
         for lane in ending:
             lanes[lane] = None
-        lanes[own] = node.index if node.downstream else None
+        lanes[own] = node.index if node.task.downstream_task_ids else None
     return rails

@@ -32,12 +32,12 @@ class Linkable:
     def set_downstream(
         self, task_or_task_list: Linkables, edge_modifier: Label | None = None
     ) -> None:
-        _connect([self], _as_list(task_or_task_list), _text(edge_modifier))
+        _connect([self], as_linkables(task_or_task_list), _text(edge_modifier))
 
     def set_upstream(
         self, task_or_task_list: Linkables, edge_modifier: Label | None = None
     ) -> None:
-        _connect(_as_list(task_or_task_list), [self], _text(edge_modifier))
+        _connect(as_linkables(task_or_task_list), [self], _text(edge_modifier))
 
     def __rshift__(self, other: L) -> L:
         self.set_downstream(other)
@@ -90,7 +90,7 @@ def _text(label: Label | None) -> str | None:
     return label.label if label else None
 
 
-def _as_list(ends: Linkables) -> list[Linkable]:
+def as_linkables(ends: Linkables) -> list[Linkable]:
     items = (
         list(ends)
         if isinstance(ends, Iterable) and not isinstance(ends, Linkable | str)
@@ -122,7 +122,7 @@ def _connect(above: list[Linkable], below: list[Linkable], label: str | None) ->
 def chain(*tasks: Linkables) -> None:
     """Link each argument to the next. Two lists are linked item by item."""
     for upper, lower in pairwise(tasks):
-        above, below = _as_list(upper), _as_list(lower)
+        above, below = as_linkables(upper), as_linkables(lower)
         if isinstance(upper, Linkable) or isinstance(lower, Linkable):
             _connect(above, below, None)
         elif len(above) != len(below):
@@ -139,7 +139,7 @@ def chain_linear(*elements: Linkables) -> None:
     """Link every item of each argument to every item of the next."""
     if len(elements) < 2:
         raise DefinitionError("chain_linear() needs two arguments or more. Is a `*` missing?")
-    for upper, lower in pairwise(map(_as_list, elements)):
+    for upper, lower in pairwise(map(as_linkables, elements)):
         _connect(upper, lower, None)
 
 

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import functools
 import inspect
-from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, Self, overload
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any, Self
 
 from asyncflow.core.errors import DefinitionError, TaskNotFound
 from asyncflow.core.wording import did_you_mean
 from asyncflow.graph import arguments, scope
 from asyncflow.graph.edges import Linkable
+from asyncflow.graph.expansion import Expansion
 from asyncflow.graph.ids import check_id
 from asyncflow.graph.task import TASK_OPTIONS, Task
 
@@ -53,6 +53,9 @@ class TaskGroup(Linkable):
         self.dag: DAG
         self.parent_group: TaskGroup | None = None
         self.group_id: str | None = None
+        self.expansion: Expansion | None = None
+        self.mapped_group: TaskGroup | None = None
+        """Itself or the group around it, if one of them is mapped."""
         self.label = group_display_name
         if group_id is None and dag is not None:
             self.dag = dag
@@ -61,7 +64,7 @@ class TaskGroup(Linkable):
         parent = parent_group or scope.current_group(dag)
         if parent is None:
             raise DefinitionError(f"The group `{name}` must be inside a DAG, or be given `dag=`.")
-        self.dag, self.parent_group = parent.dag, parent
+        self.dag, self.parent_group, self.mapped_group = parent.dag, parent, parent.mapped_group
         if add_suffix_on_collision:
             name = self.dag.ids.unused(parent.prefix, name)
         self.group_id = parent.prefix + name
@@ -108,8 +111,22 @@ class TaskGroup(Linkable):
 
     @property
     def leaves(self) -> list[Task]:
-        ids = {task.task_id for task in self}
-        return [task for task in self if task.downstream_task_ids.isdisjoint(ids)]
+        """The last of its work. What follows a group does not wait for the group's teardowns."""
+        inside = {task.task_id: task for task in self}
+        pending = [task for task in self if task.downstream_task_ids.isdisjoint(inside)]
+        found = dict.fromkeys(pending)
+        for task in pending:
+            for above in task.upstream_list if task.is_teardown else ():
+                below = (inside[name] for name in above.downstream_task_ids if name in inside)
+                is_last = not above.is_setup and all(other.is_teardown for other in below)
+                if (
+                    above.task_id in inside
+                    and above not in found
+                    and (above.is_teardown or is_last)
+                ):
+                    found[above] = None
+                    pending.append(above)
+        return [task for task in found if not task.is_teardown]
 
     def _exits(self) -> Sequence[Task]:
         """An edge from an empty group leaves from whatever is above the group."""
@@ -134,36 +151,3 @@ class TaskGroup(Linkable):
 
     def __repr__(self) -> str:
         return f"<TaskGroup: {self.group_id}>"
-
-
-class GroupFactory:
-    """A `@task_group` function. Each call makes a group and runs the function inside it."""
-
-    def __init__(self, function: Callable[..., Any], options: dict[str, Any]) -> None:
-        functools.update_wrapper(self, function)
-        self.function = function
-        self.options = options
-
-    def override(self, **options: Any) -> GroupFactory:
-        return GroupFactory(self.function, self.options | options)
-
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        """Returns what the function returns, or else the group."""
-        defaults = {"group_id": self.function.__name__, "tooltip": self.function.__doc__ or ""}
-        with TaskGroup(**{**defaults, "add_suffix_on_collision": True, **self.options}) as group:
-            result = self.function(*args, **kwargs)
-        return group if result is None else result
-
-
-@overload
-def task_group(function: Callable[..., Any], /) -> GroupFactory: ...
-@overload
-def task_group(
-    group_id: str | None = None, **options: Any
-) -> Callable[[Callable[..., Any]], GroupFactory]: ...
-def task_group(group_id: Any = None, **options: Any) -> Any:
-    """Make a function into a task group. It takes the arguments of `TaskGroup`."""
-    if callable(group_id):
-        return GroupFactory(group_id, options)
-    named = {"group_id": group_id} if group_id else {}
-    return lambda function: GroupFactory(function, named | options)

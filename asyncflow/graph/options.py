@@ -10,6 +10,8 @@ from asyncflow.core.dates import to_utc
 from asyncflow.core.rules import TriggerRule
 from asyncflow.graph import arguments
 from asyncflow.graph.arguments import at_least, optional, unsupported
+from asyncflow.graph.retry_policy import RetryPolicy
+from asyncflow.graph.weights import WeightRule
 
 Callbacks: TypeAlias = Callable[..., Any] | Sequence[Callable[..., Any]] | None
 
@@ -23,6 +25,7 @@ class TaskOptions:
     """Its default comes from the DAG's dialect."""
     retry_exponential_backoff: float = 0
     max_retry_delay: timedelta | None = None
+    retry_policy: RetryPolicy | None = None
     execution_timeout: timedelta | None = None
     do_xcom_push: bool = True
     multiple_outputs: bool = False
@@ -34,6 +37,11 @@ class TaskOptions:
     on_retry_callback: Callbacks = None
     on_skipped_callback: Callbacks = None
 
+    is_setup: bool = False
+    is_teardown: bool = False
+    on_failure_fail_dagrun: bool = False
+    returns_dag_result: bool = False
+
     email: str | Sequence[str] | None = None
     email_on_failure: bool = True
     email_on_retry: bool = True
@@ -41,7 +49,7 @@ class TaskOptions:
     pool: str = "default_pool"
     pool_slots: int = 1
     priority_weight: int = 1
-    weight_rule: str = "downstream"
+    weight_rule: WeightRule = WeightRule.DOWNSTREAM
     max_active_tis_per_dag: int | None = None
     max_active_tis_per_dagrun: int | None = None
     map_index_template: str | None = None
@@ -55,7 +63,6 @@ class TaskOptions:
 
     executor: str | None = None
     run_as_user: str | None = None
-    retry_policy: Any = None
 
     # These describe a task, and change nothing in how it runs.
     owner: str = "airflow"
@@ -73,6 +80,12 @@ class TaskOptions:
     sla: timedelta | None = None
     logger_name: str | None = None
     allow_nested_operators: bool = True
+
+
+def _retry_policy(policy: Any) -> Any:
+    if not callable(getattr(policy, "evaluate", None)):
+        raise TypeError("give a RetryPolicy.")
+    return policy
 
 
 def _local_executor(name: str | None) -> str | None:
@@ -101,14 +114,10 @@ _CONVERTERS: dict[str, arguments.Converter] = {
     "outlets": arguments.as_list,
     "executor": _local_executor,
     "run_as_user": unsupported("tasks run as the engine's own user."),
-    "retry_policy": unsupported("retry policies are not supported."),
+    "retry_policy": optional(_retry_policy),
+    "weight_rule": WeightRule,
     **{name: arguments.callbacks for name in TaskOptions.__annotations__ if "_callback" in name},
 }
-
-CHECKED_ALWAYS = frozenset(
-    {"trigger_rule", "retries", "retry_delay", "max_retry_delay", "execution_timeout"}
-)
-"""Checked on assignment too. Operators reuse other names, such as `start_date`, for their own."""
 
 
 def converted(name: str, value: Any) -> Any:

@@ -112,11 +112,13 @@ class ParamsDict(MutableMapping[str, Any]):
 class DagParam(Placeholder):
     """Stands for a param's value. The arguments of a `@dag` function are these."""
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, formatted: set[str]) -> None:
         self.name = name
+        self._formatted = formatted
 
     def resolve(self, context: Mapping[str, Any]) -> Any:
         return context["params"][self.name]
 
     def __str__(self) -> str:
-        return f"{{{{ params[{self.name!r}] }}}}"
+        self._formatted.add(template := f"{{{{ params[{self.name!r}] }}}}")
+        return template

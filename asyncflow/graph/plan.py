@@ -1,41 +1,138 @@
-"""A DAG compiled for running: its tasks in order, with edges as positions in that order."""
+"""A DAG compiled for running: its tasks in order, and who listens to whom."""
 
 from __future__ import annotations
 
 from heapq import heappop, heappush
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from asyncflow.core.errors import AirflowDagCycleException
+from asyncflow.core.errors import AirflowDagCycleException, DefinitionError
+from asyncflow.core.rules import Role, TriggerRule
+from asyncflow.graph.brackets import listeners_of_brackets
+from asyncflow.graph.weights import weights_of
 
 if TYPE_CHECKING:
     from asyncflow.graph.dag import DAG
     from asyncflow.graph.task import Task
 
 
+class Link(NamedTuple):
+    """One node's subscription to another, seen from either end."""
+
+    node: int
+    role: Role
+    paired: bool
+    """Both are in one mapped group, so each index hears only of the same index."""
+
+
 class Node:
     """One task's place in the plan."""
 
-    __slots__ = ("downstream", "index", "rule", "task", "task_id", "upstream")
+    __slots__ = (
+        "downstream",
+        "expansion",
+        "feeds_mapping",
+        "index",
+        "links",
+        "rule",
+        "sources",
+        "task",
+        "task_id",
+        "upstream",
+        "waits_for",
+        "waits_for_pairs",
+        "weight",
+    )
 
-    def __init__(self, task: Task, index: int, positions: dict[str, int]) -> None:
+    def __init__(self, task: Task, index: int, positions: dict[str, int], weight: int) -> None:
         self.task = task
         self.task_id = task.task_id
         self.index = index
         self.rule = task.trigger_rule
+        self.weight = weight
+        group = task.mapped_group
+        self.expansion = group.expansion if group else task._expansion
+        self.feeds_mapping = False
         self.upstream = tuple(sorted(positions[name] for name in task.upstream_task_ids))
-        self.downstream = tuple(sorted(positions[name] for name in task.downstream_task_ids))
+        self.downstream: list[int] = []
+        """Its listeners along plain edges, the highest priority first."""
+        self.links: tuple[Link, ...] | list[Link] = ()
+        """Its other listeners."""
+        self.sources: tuple[Link, ...] | list[Link] = ()
+        """Those that it listens to in a role other than as upstreams."""
+        self.waits_for = self.waits_for_pairs = 0
+
+    def listen_to(self, other: Node, role: Role) -> None:
+        paired = self.expansion is not None and self.expansion is other.expansion
+        self.waits_for += role.one if role else 1
+        if not role and not paired:
+            other.downstream.append(self.index)
+            return
+        self.waits_for_pairs += role.one * paired
+        other.links = _appended(other.links, Link(self.index, role, paired))
+        if role:
+            self.sources = _appended(self.sources, Link(other.index, role, paired))
+
+
+def _appended(links: tuple[Link, ...] | list[Link], link: Link) -> list[Link]:
+    """Most nodes have no links, and share the empty tuple."""
+    links = links if isinstance(links, list) else []
+    links.append(link)
+    return links
 
 
 class Plan:
-    """Its nodes never change. A DAG that is changed gets a new plan, and runs keep their own."""
+    """It never changes. A DAG that is changed gets a new plan, and runs keep their own."""
 
-    def __init__(self, tasks: list[Task]) -> None:
-        self.positions = {task.task_id: index for index, task in enumerate(tasks)}
-        self.nodes = tuple(Node(task, index, self.positions) for index, task in enumerate(tasks))
-        self.deciding = tuple(node.index for node in self.nodes if not node.downstream)
+    def __init__(self, dag: DAG, tasks: list[Task]) -> None:
+        self.positions = positions = {task.task_id: index for index, task in enumerate(tasks)}
+        weights = weights_of(tasks, positions)
+        self.nodes = nodes = tuple(
+            Node(task, i, positions, weights[i]) for i, task in enumerate(tasks)
+        )
+        by_priority = sorted(nodes, key=lambda node: -node.weight)
+        for node in by_priority:
+            for index in node.upstream:
+                node.listen_to(nodes[index], Role.UPSTREAM)
+            for output in node.expansion.outputs() if node.expansion else ():
+                source = nodes[positions[output.operator.task_id]]
+                source.feeds_mapping |= output.is_result and source.expansion is None
+                node.listen_to(source, Role.AWAITED)
+        for listener, source_id, role in listeners_of_brackets(dag):
+            nodes[positions[listener]].listen_to(nodes[positions[source_id]], role)
+        self.openers = tuple(
+            node.index
+            for node in by_priority
+            if not node.upstream or node.rule is TriggerRule.ALWAYS
+        )
+        """The nodes that may run before any other has ended."""
+        self.mapped = tuple(node.index for node in nodes if node.expansion)
+        self.deciding = _deciding(tasks, positions)
         """The nodes whose failure fails the run."""
         self.derived: dict[object, Any] = {}
         """What higher layers work out once for each plan."""
+
+
+def _deciding(tasks: list[Task], positions: dict[str, int]) -> list[int]:
+    """The leaves, as they would be without the teardowns whose failure does not count."""
+    uncounted = {t.task_id for t in tasks if t.is_teardown and not t.on_failure_fail_dagrun}
+    leaves = [t for t in tasks if t.task_id not in uncounted and t.downstream_task_ids <= uncounted]
+    return [positions[t.task_id] for t in leaves or tasks if leaves or not t.downstream_task_ids]
+
+
+def _check_rules(dag: DAG) -> None:
+    for task in dag.task_dict.values():
+        if task.trigger_rule is TriggerRule.ALL_SUCCESS or task.is_teardown:
+            continue
+        if dag.fail_fast and task.trigger_rule is not TriggerRule.ALL_DONE_SETUP_SUCCESS:
+            place = "is in a DAG with fail_fast"
+        elif setup := next((above for above in task.upstream_list if above.is_setup), None):
+            place = f"follows the setup `{setup.task_id}`"
+        else:
+            continue
+        raise DefinitionError(
+            f"`{task.task_id}` {place}, so its rule must be all_success, not {task.trigger_rule}.",
+            dag.ids.locations[task.task_id],
+        )
 
 
 def compile_plan(dag: DAG) -> Plan:
@@ -54,7 +151,8 @@ def compile_plan(dag: DAG) -> Plan:
                 heappush(ready, made[name])
     if len(ordered) < len(tasks):
         raise _cycle_error(dag, {task.task_id for task in tasks if waiting[made[task.task_id]]})
-    return Plan(ordered)
+    _check_rules(dag)
+    return Plan(dag, ordered)
 
 
 def _cycle_error(dag: DAG, stuck: set[str]) -> AirflowDagCycleException:

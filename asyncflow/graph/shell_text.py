@@ -60,37 +60,56 @@ def shell_code(value: Any) -> str:
 
 
 def only(text: str, characters: str) -> list[str]:
-    return re.findall(f"[{re.escape(characters)}]", text)
+    return [text[position] for position in positions(text, characters)]
 
 
-_TOKEN = re.compile(r"""\\.|\$\(|<<<|<<-?\s*\\?['"]?(\w+)['"]?|.""", re.DOTALL)
-_CLOSER = {"'": "'", '"': '"', "`": "`", "$(": ")", "(": ")", "#": "\n"}
+def positions(text: str, characters: str) -> list[int]:
+    return [match.start() for match in re.finditer(f"[{re.escape(characters)}]", text)]
 
 
-def unquoted_disguises(command: str) -> set[int]:
-    """The positions of the disguised characters that stand outside quotes and here-documents."""
+_TOKEN = re.compile(r"""\\.|\$\(|<<<|<<-?\s*\\?(['"]?)(\w+)\1(?=\s)|<<|\$'|.""", re.DOTALL)
+_CLOSER = {"'": "'", '"': '"', "`": "`", "$(": ")", "(": ")"}
+_WORD_START = r"(?<![^\s;&|(`/])"
+_BEYOND_US = re.compile(
+    # These hand text to a second shell, which would split it again.
+    rf"{_WORD_START}(eval|ssh|su|trap|watch|parallel)\s"
+    rf"|{_WORD_START}(ba|da|k|z)?sh\b[^\n;&|]*?(\s-\w*c\b|<)|\|\s*\S*\b(ba|da|k|z)?sh\s*($|[\n;&|)-])"
+    # A pattern's lone parenthesis would be taken for the end of the substitution.
+    r"|\$\([^)]*\bcase\s"
+)
+
+
+def unquoted_disguises(command: str) -> set[int] | None:
+    """The positions of the disguised characters that stand outside quotes and here-documents.
+
+    `None` if we cannot be sure how the shell will read the command.
+    """
+    if _BEYOND_US.search(command):
+        return None
     found = set()
     closers: list[str] = []
     heredoc_ends: list[str] = []
     position = 0
     while match := _TOKEN.match(command, position):
         token, inside = match[0], closers[-1] if closers else ""
-        position = match.end()
-        if inside in ("'", "\n"):  # Nothing is special here but the end.
-            token, position = token[0], match.start() + 1
-        if token == inside:
+        position = match.start() + 1 if inside == "'" else match.end()
+        if token[0] == inside:
             closers.pop()
-        elif inside in ("'", "\n") or (inside == '"' and token not in ("$(", "`")):
-            continue
-        elif token in _CLOSER and (
-            token != "#" or command[match.start() - 1 : match.start()] in " \t\n"
-        ):
+        elif inside == "'" or (inside == '"' and token not in ("$(", "`")):
+            position -= len(token) - 1 if inside == '"' and token[0] != "\\" else 0
+        elif token in ("<<", "$'") or (match[2] and ")" in closers):
+            return None
+        elif token in _CLOSER:
             closers.append(_CLOSER[token])
-        elif match[1]:
-            heredoc_ends.append(match[1])
+        elif token == "#" and command[match.start() - 1 : match.start()] in " \t\n;&|(":
+            position = (command + "\n").index("\n", position)
+        elif match[2]:
+            heredoc_ends.append(match[2])
         elif ord(token[0]) in _REVEAL:
             found.add(match.start())
-        while token == "\n" and heredoc_ends:
+        while token == "\n" and heredoc_ends and inside not in ("'", '"'):
             end = re.compile(rf"^\t*{heredoc_ends.pop(0)}$", re.MULTILINE).search(command, position)
-            position = end.end() if end else len(command)
-    return found
+            if end is None or re.search(r"\$\(|`", command[position : end.start()]):
+                return None
+            position = end.end()
+    return None if closers else found

@@ -4,22 +4,26 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from collections.abc import Callable, Mapping, MutableMapping, Sequence
+from types import MethodType
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from asyncflow.core.dialect import ASYNCFLOW, Dialect
 from asyncflow.core.errors import ArgumentError, DefinitionError
-from asyncflow.core.values import ATOMS, isolate
+from asyncflow.core.values import ATOMS, is_plain, isolate
 from asyncflow.core.wording import closest, listing
 from asyncflow.graph import arguments, scope
+from asyncflow.graph.brackets import CanBracket
 from asyncflow.graph.edges import Linkable
 from asyncflow.graph.ids import check_id
-from asyncflow.graph.options import CHECKED_ALWAYS, TaskOptions, converted
+from asyncflow.graph.options import TaskOptions, converted
+from asyncflow.graph.outputs import XComArg
 from asyncflow.graph.params import ParamsDict
-from asyncflow.graph.placeholders import XComArg, placeholders_in
+from asyncflow.graph.placeholders import placeholders_in
 
 if TYPE_CHECKING:
     from asyncflow.graph.dag import DAG
+    from asyncflow.graph.expansion import Expansion
     from asyncflow.graph.group import TaskGroup
 
 _OPTIONS = frozenset(TaskOptions.__annotations__)
@@ -30,6 +34,7 @@ ARGUMENT_ALIASES: dict[str, str | None] = {}
 
 _PLACEMENT = ("task_id", "dag", "task_group", "params", "default_args")
 _STRUCTURE = frozenset({"upstream_task_ids", "downstream_task_ids", "_defaults"})
+_IDENTITY = ("task_id", "task_group", "_dag", "upstream_task_ids", "downstream_task_ids")
 _Init = Callable[..., None]
 
 
@@ -69,11 +74,12 @@ def _with_default_args(init: _Init) -> _Init:
         if outermost:
             self._finish_building()
 
+    wrapper.required_names = required  # type: ignore[attr-defined]
     wrapper.argument_names = names  # type: ignore[attr-defined]
     return wrapper
 
 
-class Task(TaskOptions, Linkable):
+class Task(TaskOptions, CanBracket):
     template_fields: Sequence[str] = ()
     template_ext: Sequence[str] = ()
     template_fields_renderers: ClassVar[dict[str, str]] = {}
@@ -84,7 +90,14 @@ class Task(TaskOptions, Linkable):
     task_group: TaskGroup | None = None
     _dag: DAG | None = None
     _defaults: dict[str, Any]
+    _expansion: Expansion | None = None
+    _verbatim: Mapping[int, Any] = {}
+    """By id, arguments that came from XComs and so are never templates."""
+    _stands_for: Task | None = None
+    """The mapped task of which this is being built as one instance's operator."""
     _own_params: Mapping[str, Any] = {}
+    _params_are_of = 0
+    _try_context: Mapping[str, Any] | None = None
     _pre_execute_hook: Callable[..., Any] | None = None
     _post_execute_hook: Callable[..., Any] | None = None
     _is_definition = False
@@ -94,8 +107,9 @@ class Task(TaskOptions, Linkable):
         super().__init_subclass__(**kwargs)
         if not hasattr(cls.__init__, "argument_names"):
             cls.__init__ = _with_default_args(cls.__init__)  # type: ignore[method-assign]
-        if isinstance(cls.template_fields, str):  # The comma of a one-item tuple is missing.
-            cls.template_fields = (cls.template_fields,)
+        for name in ("template_fields", "template_ext"):
+            if isinstance(value := getattr(cls, name), str):  # A one-item tuple lacks its comma.
+                setattr(cls, name, (value,))
 
     def __init__(
         self,
@@ -127,7 +141,10 @@ class Task(TaskOptions, Linkable):
             elif name is not None:
                 owner = f"{self.task_type} `{task_id}`"
                 raise arguments.unknown_argument(owner, given, self.argument_names())
-        if group := task_group or scope.current_group(dag):
+        if self._stands_for:
+            vars(self).update({name: vars(self._stands_for)[name] for name in _IDENTITY})
+            vars(self).setdefault("retry_delay", self._stands_for.retry_delay)
+        elif group := task_group or scope.current_group(dag):
             group.dag.add_task(self, group)
 
     @classmethod
@@ -159,25 +176,42 @@ class Task(TaskOptions, Linkable):
                 producer._add_edge(self)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        object.__setattr__(self, name, converted(name, value) if name in CHECKED_ALWAYS else value)
+        object.__setattr__(self, name, converted(name, value) if name == "trigger_rule" else value)
         if self._is_definition:
             if name in self.template_fields:
                 self._depend_on(value)
             if self._dag:
                 self._dag.invalidate_plan()
 
-    def copy_for_try(self) -> Self:
+    def expand_over(self, expansion: Expansion) -> None:
+        """Make this a mapped task, with an instance for each of the expansion's items."""
+        if self.mapped_group:
+            raise DefinitionError(
+                f"`{self.task_id}` is in a mapped group, so it cannot be mapped itself."
+            )
+        self._expansion = expansion
+        self._depend_on(expansion.arguments)
+
+    @property
+    def mapped_group(self) -> TaskGroup | None:
+        return self.task_group.mapped_group if self.task_group else None
+
+    @property
+    def is_mapped(self) -> bool:
+        return self._expansion is not None
+
+    def copy_for_try(self, context: Mapping[str, Any]) -> Task:
         """A copy that one try may change freely. Plain data is copied, and the rest is shared."""
         twin = object.__new__(type(self))
-        state = vars(twin)
-        state.update(vars(self), _is_definition=False)
+        state = vars(self).copy()
         for name, value in state.items():
-            if type(value) in ATOMS or name in _STRUCTURE:
-                continue
-            if inspect.ismethod(value) and value.__self__ is self:
+            kind = type(value)
+            if kind is MethodType and value.__self__ is self:
                 state[name] = value.__func__.__get__(twin)
-            else:
+            elif kind not in ATOMS and name not in _STRUCTURE and is_plain(kind):
                 state[name] = isolate(value)
+        state["_is_definition"], state["_try_context"] = False, context
+        object.__setattr__(twin, "__dict__", state)
         return twin
 
     @property
@@ -218,12 +252,19 @@ class Task(TaskOptions, Linkable):
         prefix = self.task_group.prefix if self.task_group else ""
         return self.task_display_name or self.task_id.removeprefix(prefix)
 
-    @property
-    def params(self) -> ParamsDict:
+    def declared_params(self) -> ParamsDict:
         """The DAG's params, overlaid with the task's own."""
         params = ParamsDict(self._dag.params if self._dag else None)
         params.merge(self._own_params)
         return params
+
+    @property
+    def params(self) -> MutableMapping[str, Any]:
+        if self._try_context is not None and self.dag_dialect.task_params_follow_conf:
+            return self._try_context["params"]  # type: ignore[no-any-return]
+        if self._params_are_of != id(self):  # The caller may change them, so they become its own.
+            self._own_params, self._params_are_of = self.declared_params(), id(self)
+        return self._own_params  # type: ignore[return-value]
 
     @params.setter
     def params(self, params: Mapping[str, Any] | None) -> None:

@@ -3,14 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Mapping
-from typing import Any, ClassVar
+from datetime import timedelta
+from typing import TYPE_CHECKING, Any, ClassVar, NoReturn
 
-from asyncflow.graph.placeholders import RETURN_KEY
+from asyncflow.graph.outputs import RETURN_KEY
 from asyncflow.graph.task import Task
 from asyncflow.runtime.calls import block_on, is_async
 from asyncflow.runtime.context import Context
 from asyncflow.runtime.log import LoggingMixin
 from asyncflow.runtime.rendering import Renderer, is_constant
+from asyncflow.runtime.waiting import TRIGGER_FAILED, BaseTrigger, TaskDeferred
+
+if TYPE_CHECKING:
+    from asyncflow.operators.mapped import PartialOperator
+
+
+def is_nearer(operator: BaseOperator, method: str, than: str) -> bool:
+    """Whether `method` is defined at or below the last class to override the method `than`."""
+    nearest = next(c for c in type(operator).__mro__ if {method, than} & vars(c).keys())
+    return method in vars(nearest)
 
 
 class BaseOperator(Task, LoggingMixin):
@@ -42,9 +53,46 @@ class BaseOperator(Task, LoggingMixin):
     def on_kill(self) -> Any:
         """Called when a try times out or is cancelled, to stop the work that it started."""
 
+    def defer(
+        self,
+        *,
+        trigger: BaseTrigger,
+        method_name: str,
+        kwargs: Mapping[str, Any] | None = None,
+        timeout: timedelta | float | None = None,
+    ) -> NoReturn:
+        """Free the try's slots until the trigger fires. Then a fresh copy's method is called."""
+        raise TaskDeferred(trigger=trigger, method_name=method_name, kwargs=kwargs, timeout=timeout)
+
+    def resume_execution(
+        self, next_method: str, next_kwargs: Mapping[str, Any], context: Context
+    ) -> Any:
+        if next_method == TRIGGER_FAILED:
+            raise next_kwargs["error"]
+        return getattr(self, next_method)(context, **next_kwargs)
+
+    def stand_in(self, context: Context, result: Any) -> Any:
+        """In a test, do what would follow from `result` without doing the work."""
+        return result
+
+    @classmethod
+    def partial(cls, **kwargs: Any) -> PartialOperator:
+        """The arguments that are the same for every instance. `expand` gives the others."""
+        from asyncflow.operators.mapped import PartialOperator
+
+        return PartialOperator(cls, kwargs)
+
+    @property
+    def operator_class(self) -> type[BaseOperator]:
+        return type(self)
+
     def loop_method(self) -> Callable[..., Any] | None:
         """The method to await on the loop, or `None` if `execute` needs a thread."""
         return type(self).execute if is_async(self.execute) else None
+
+    def shared_method(self) -> Callable[..., Any] | None:
+        """A form of the loop method that all tries can call on this one operator, unrendered."""
+        return self.loop_method() if self.stateless and not self.needs_rendering() else None
 
     def required_resources(self) -> Collection[str]:
         """The names of the engine's resources without which a run is refused."""
@@ -103,8 +151,7 @@ class BaseAsyncOperator(BaseOperator):
         return block_on(self.aexecute(context))
 
     def loop_method(self) -> Callable[..., Any] | None:
-        nearest = next(c for c in type(self).__mro__ if {"execute", "aexecute"} & vars(c).keys())
-        if "aexecute" in vars(nearest) and self.is_async:
+        if is_nearer(self, "aexecute", than="execute") and self.is_async:
             return type(self).aexecute
         return super().loop_method()
 

@@ -11,7 +11,7 @@ from asyncflow.core.errors import AirflowSkipException, AsyncflowError
 from asyncflow.graph.arguments import as_list
 from asyncflow.operators.base import BaseAsyncOperator, BaseOperator
 from asyncflow.runtime.backend import current_try
-from asyncflow.runtime.calls import call
+from asyncflow.runtime.calls import call, do_chore
 from asyncflow.runtime.commands import render_command
 from asyncflow.runtime.context import Context
 from asyncflow.runtime.process import run_process
@@ -136,7 +136,7 @@ async def _working_folder(given: str | os.PathLike[str] | None) -> AsyncIterator
         try:
             os.rmdir(folder)
         except OSError:  # It has files, which may be many.
-            await call(shutil.rmtree, folder, ignore_errors=True)
+            await do_chore(lambda: shutil.rmtree(folder, ignore_errors=True))
 
 
 class BashOperator(RunsBash, BaseAsyncOperator):

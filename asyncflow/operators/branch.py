@@ -75,8 +75,11 @@ class BranchMixIn(SkipMixin):
         self.skip_all_except(context["ti"], branches_to_execute)
         return branches_to_execute
 
+    def stand_in(self, context: Context, result: Any) -> Any:
+        return self.do_branch(context, result)
 
-class BaseBranchOperator(BaseAsyncOperator, BranchMixIn):
+
+class BaseBranchOperator(BranchMixIn, BaseAsyncOperator):
     """Subclass it and write `choose_branch`, as `def` or `async def`."""
 
     def choose_branch(self, context: Context) -> Any:

@@ -9,9 +9,12 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Generic, ParamSpec, TypeVar, overload
 
 from asyncflow.core.errors import ArgumentError, AsyncflowError
+from asyncflow.core.rules import TriggerRule
 from asyncflow.core.wording import did_you_mean
 from asyncflow.graph.arguments import unknown_argument
-from asyncflow.graph.placeholders import XComArg
+from asyncflow.graph.expansion import Expansion, KeywordsExpansion, ProductExpansion
+from asyncflow.graph.group_decorator import GroupFactory
+from asyncflow.graph.outputs import XComArg
 from asyncflow.graph.task import group_for, merged_defaults
 from asyncflow.operators.bash import BashOperator
 from asyncflow.operators.python import (
@@ -20,6 +23,7 @@ from asyncflow.operators.python import (
     PythonOperator,
     ShortCircuitOperator,
 )
+from asyncflow.operators.sensors import PythonSensor
 from asyncflow.runtime.calls import call
 from asyncflow.runtime.context import KEYS, Context
 from asyncflow.runtime.rendering import Renderer
@@ -34,12 +38,13 @@ _ARGUMENTS = ("op_args", "op_kwargs")
 class DecoratedOperator(CallsFunction):
     """In our own dialect the function's arguments are values: no text in them is a template."""
 
+    def argument_renderer(self, context: Mapping[str, Any]) -> Renderer:
+        return Renderer(self, context, templates=self.dag_dialect.task_arguments_are_templates)
+
     def render_fields(self, names: Iterable[str], context: Mapping[str, Any]) -> None:
-        templates = self.dag_dialect.task_arguments_are_templates
-        Renderer(self, context, templates=templates).render_fields(
-            self, [n for n in names if n in _ARGUMENTS]
-        )
-        super().render_fields([name for name in names if name not in _ARGUMENTS], context)
+        self.argument_renderer(context).render_fields(self, _ARGUMENTS)
+        if others := [n for n in names if n not in _ARGUMENTS and getattr(self, n) is not None]:
+            super().render_fields(others, context)
 
 
 class _PythonTask(DecoratedOperator, PythonOperator):
@@ -53,6 +58,10 @@ class _BranchTask(DecoratedOperator, BranchPythonOperator):
 
 class _ShortCircuitTask(DecoratedOperator, ShortCircuitOperator):
     custom_operator_name = "@task.short_circuit"
+
+
+class _SensorTask(DecoratedOperator, PythonSensor):
+    custom_operator_name = "@task.sensor"
 
 
 class _BashTask(DecoratedOperator, BashOperator):
@@ -72,30 +81,77 @@ class _BashTask(DecoratedOperator, BashOperator):
         return await super().aexecute(context)
 
 
+def _refuse_formatted_placeholders(arguments: Iterable[Any], options: Mapping[str, Any]) -> None:
+    """An f-string makes a template of an output or a param, which our dialect would not render."""
+    for text in (
+        argument for argument in arguments if isinstance(argument, str) and "{{" in argument
+    ):
+        group = group_for(options)
+        if (
+            group
+            and not group.dag.dialect.task_arguments_are_templates
+            and any(t in text for t in group.dag.formatted)
+        ):
+            raise ArgumentError(
+                "An output or a param has no value until the DAG runs, so it cannot be formatted "
+                "into a @task's argument. Pass it as an argument of its own."
+            )
+
+
 class TaskFactory(Generic[P, R]):
     """A decorated function. Calling it adds a task to the DAG and returns the task's output."""
 
     def __init__(
-        self, function: Callable[P, R], operator: type[CallsFunction], options: dict[str, Any]
+        self,
+        function: Callable[P, R],
+        operator: type[CallsFunction],
+        options: dict[str, Any],
+        fixed: Mapping[str, Any] | None = None,
     ) -> None:
         functools.update_wrapper(self, function, updated=())
         self.function = function
         """The undecorated function, for calling in a test."""
         self.operator_class = operator
         self.options = options
+        self._fixed = dict(fixed or {})
         self._name = getattr(function, "__name__", type(function).__name__)
         self._signature = signature_of(function)
 
     def override(self, **options: Any) -> TaskFactory[P, R]:
         """The same function, with other task arguments."""
-        return TaskFactory(self.function, self.operator_class, self.options | options)
+        return TaskFactory(self.function, self.operator_class, self.options | options, self._fixed)
 
     def __call__(self, *args: Any, **kwargs: Any) -> XComArg:
         options = self._task_options()
-        kwargs = self._checked_arguments(args, kwargs, options)
+        kwargs = self._checked_arguments(args, self._fixed | kwargs, options)
         task = self.operator_class(
             python_callable=self.function, op_args=args, op_kwargs=kwargs, **options
         )
+        return task.output
+
+    def partial(self, **kwargs: Any) -> TaskFactory[P, R]:
+        """The arguments that are the same for every instance of `expand`."""
+        return TaskFactory(self.function, self.operator_class, self.options, self._fixed | kwargs)
+
+    def expand(self, **kwargs: Any) -> XComArg:
+        """An instance for each item of a list, dict or output, or for each combination."""
+        expansion = ProductExpansion(kwargs, self._fixed)
+        mapped = {name: expansion.argument(name) for name in kwargs}
+        options = self._task_options()
+        return self._mapped(
+            expansion, self._checked_arguments((), self._fixed | mapped, options), options
+        )
+
+    def expand_kwargs(self, kwargs: Any, *, strict: bool = True) -> XComArg:
+        """An instance for each dict of arguments. Unless `strict`, those may override `partial`."""
+        options = self._task_options()
+        expansion = KeywordsExpansion(kwargs, self._fixed if strict else {})
+        defaults = {k: v for k, v in merged_defaults(options).items() if k in self._signature.named}
+        return self._mapped(expansion, expansion.all_arguments(defaults | self._fixed), options)
+
+    def _mapped(self, expansion: Expansion, kwargs: Any, options: dict[str, Any]) -> XComArg:
+        task = self.operator_class(python_callable=self.function, op_kwargs=kwargs, **options)
+        task.expand_over(expansion)
         return task.output
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
@@ -131,6 +187,7 @@ class TaskFactory(Generic[P, R]):
     ) -> dict[str, Any]:
         """`kwargs` and what `default_args` adds, once the call is known to fit the function."""
         signature = self._signature
+        _refuse_formatted_placeholders((*args, *kwargs.values()), options)
         if not signature.takes_any_keyword:
             for name in kwargs.keys() - signature.named:
                 raise unknown_argument(f"The function `{self._name}`", name, signature.named)
@@ -168,14 +225,16 @@ class TaskFactory(Generic[P, R]):
 class TaskDecorator:
     """Works bare, as `@task`, and with a task's arguments, as `@task(retries=2)`."""
 
-    def __init__(self, operator: type[CallsFunction]) -> None:
+    def __init__(self, operator: type[CallsFunction], **defaults: Any) -> None:
         self._operator = operator
+        self._defaults = defaults
 
     @overload
     def __call__(self, python_callable: Callable[P, R], **options: Any) -> TaskFactory[P, R]: ...
     @overload
     def __call__(self, **options: Any) -> Callable[[Callable[P, R]], TaskFactory[P, R]]: ...
     def __call__(self, python_callable: Any = None, **options: Any) -> Any:
+        options = self._defaults | options
         if python_callable is None:
             return lambda function: TaskFactory(function, self._operator, options)
         if not callable(python_callable):
@@ -185,17 +244,53 @@ class TaskDecorator:
         return TaskFactory(python_callable, self._operator, options)
 
 
-class _TaskDecorators(TaskDecorator):
-    python = TaskDecorator(_PythonTask)
-    branch = TaskDecorator(_BranchTask)
-    short_circuit = TaskDecorator(_ShortCircuitTask)
-    bash = TaskDecorator(_BashTask)
+class TaskDecorators(TaskDecorator):
+    def __init__(self, **defaults: Any) -> None:
+        super().__init__(_PythonTask, **defaults)
+        self.python = TaskDecorator(_PythonTask, **defaults)
+        self.branch = TaskDecorator(_BranchTask, **defaults)
+        self.short_circuit = TaskDecorator(_ShortCircuitTask, **defaults)
+        self.bash = TaskDecorator(_BashTask, **defaults)
+        self.sensor = TaskDecorator(_SensorTask, **defaults)
 
     if not typing.TYPE_CHECKING:
 
         def __getattr__(self, name: str) -> Any:
-            hint = did_you_mean(name, vars(type(self)))
+            hint = did_you_mean(name, vars(self))
             raise AttributeError(f"asyncflow has no decorator `@task.{name}`.{hint}")
 
 
-task = _TaskDecorators(_PythonTask)
+task = TaskDecorators()
+
+
+def _marked(function: Any, **marks: Any) -> TaskFactory[..., Any]:
+    if isinstance(function, GroupFactory):
+        raise ArgumentError("A task group cannot be a setup, a teardown or a result.")
+    return (function if isinstance(function, TaskFactory) else task(function)).override(**marks)
+
+
+def setup(function: Callable[..., Any]) -> TaskFactory[..., Any]:
+    """Make a function, or a `@task`, a setup."""
+    return _marked(function, is_setup=True)
+
+
+@overload
+def teardown(function: Callable[..., Any], /) -> TaskFactory[..., Any]: ...
+@overload
+def teardown(
+    *, on_failure_fail_dagrun: bool = False
+) -> Callable[[Callable[..., Any]], TaskFactory[..., Any]]: ...
+def teardown(function: Any = None, /, *, on_failure_fail_dagrun: bool = False) -> Any:
+    """Make a function, or a `@task`, a teardown."""
+    mark = functools.partial(
+        _marked,
+        is_teardown=True,
+        trigger_rule=TriggerRule.ALL_DONE_SETUP_SUCCESS,
+        on_failure_fail_dagrun=on_failure_fail_dagrun,
+    )
+    return mark(function) if function else mark
+
+
+def result(function: Callable[..., Any]) -> TaskFactory[..., Any]:
+    """Make a `@task`'s result that of the run: `run.result()`."""
+    return _marked(function, returns_dag_result=True)

@@ -6,11 +6,12 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 from asyncflow.core.errors import ArgumentError
+from asyncflow.core.values import isolate
 from asyncflow.operators.base import BaseAsyncOperator, BaseOperator
 from asyncflow.operators.branch import BranchMixIn, SkipMixin
 from asyncflow.runtime.calls import call_blocking
 from asyncflow.runtime.context import Context
-from asyncflow.runtime.rendering import is_constant
+from asyncflow.runtime.rendering import Renderer, is_constant
 from asyncflow.runtime.signatures import Signature, signature_of
 
 
@@ -64,11 +65,16 @@ class CallsFunction(BaseOperator):
 
     def determine_kwargs(self, context: Mapping[str, Any]) -> dict[str, Any]:
         """The function's keyword arguments: `op_kwargs`, and the context keys that it names."""
-        signature = self._signature
-        if not signature.named and not signature.takes_any_keyword:
-            return {}
+        return self._keywords(self.op_args, self.op_kwargs, context)
+
+    def _keywords(
+        self, args: Sequence[Any], kwargs: Mapping[str, Any], context: Mapping[str, Any]
+    ) -> dict[str, Any]:
         reserved = self.dag_dialect.context_names_are_reserved
-        return signature.keywords(self.op_args, self.op_kwargs, context, reserved)
+        return self._signature.keywords(args, kwargs, context, reserved)
+
+    def argument_renderer(self, context: Mapping[str, Any]) -> Renderer:
+        return Renderer(self, context)
 
 
 class PythonOperator(CallsFunction, BaseAsyncOperator):
@@ -90,10 +96,26 @@ class PythonOperator(CallsFunction, BaseAsyncOperator):
         return call_blocking(self.python_callable, *self.op_args, **self.op_kwargs)
 
     async def aexecute(self, context: Context) -> Any:
-        return await self.python_callable(*self.op_args, **self.determine_kwargs(context))
+        return await self._call(context)
+
+    def shared_method(self) -> Callable[..., Any] | None:
+        if not self.stateless or not self.is_async or self.templates_dict is not None:
+            return None
+        return PythonOperator._render_and_call if self.needs_rendering() else PythonOperator._call
+
+    def _call(self, context: Context) -> Any:
+        return self.python_callable(
+            *self.op_args, **self._keywords(self.op_args, self.op_kwargs, context)
+        )
+
+    def _render_and_call(self, context: Context) -> Any:
+        render = self.argument_renderer(context).render
+        args = render(isolate(self.op_args)) if self.op_args else ()
+        kwargs = render(isolate(self.op_kwargs)) if self.op_kwargs else {}
+        return self.python_callable(*args, **self._keywords(args, kwargs, context))
 
 
-class BranchPythonOperator(PythonOperator, BranchMixIn):
+class BranchPythonOperator(BranchMixIn, PythonOperator):
     """Follows the task or tasks whose ids the function returns, and skips its other downstreams."""
 
     def execute(self, context: Context) -> Any:
@@ -116,6 +138,9 @@ class ShortCircuitOperator(PythonOperator, SkipMixin):
     async def aexecute(self, context: Context) -> Any:
         return self._stop_unless(await super().aexecute(context), context)
 
+    def stand_in(self, context: Context, result: Any) -> Any:
+        return self._stop_unless(result, context)
+
     def _stop_unless(self, condition: Any, context: Context) -> Any:
         if not condition:
             below = (
@@ -125,5 +150,5 @@ class ShortCircuitOperator(PythonOperator, SkipMixin):
             )
             reason = f"short circuit `{self.task_id}` returned {condition!r}"
             self.log.info("Stopping here, as the condition is %r.", condition)
-            self._skip_tasks(context["ti"], below, reason)
+            self._skip_tasks(context["ti"], [t for t in below if not t.is_teardown], reason)
         return condition

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Coroutine, Iterable
+from collections.abc import Callable, Collection, Coroutine, Iterable, Sequence
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
 
@@ -10,8 +10,10 @@ if TYPE_CHECKING:
     from asyncflow.core.states import DagRunState, TaskInstanceState
     from asyncflow.graph.task import Task
     from asyncflow.runtime.context import Context
+    from asyncflow.runtime.other_runs import OtherRuns
     from asyncflow.runtime.run_info import RunInfo
     from asyncflow.runtime.vault import Vault
+    from asyncflow.runtime.waiting import Clock
 
 T = TypeVar("T")
 
@@ -32,6 +34,14 @@ class Backend(Protocol):
 
     number: int
     """Which try of its task instance this is, from 1."""
+    pauses: int
+    """How often it has stopped to wait."""
+
+    @property
+    def task_id(self) -> str: ...
+
+    @property
+    def map_index(self) -> int: ...
 
     @property
     def task(self) -> Task:
@@ -46,7 +56,19 @@ class Backend(Protocol):
     @property
     def vault(self) -> Vault: ...
 
+    @property
+    def clock(self) -> Clock: ...
+
+    @property
+    def other_runs(self) -> OtherRuns: ...
+
+    def waited(self, across_tries: bool) -> float:
+        """Seconds since this try began, or since its instance's first try did."""
+
     def summary(self) -> InstanceSummary: ...
+
+    def summaries(self) -> list[InstanceSummary]:
+        """Those of all the run's instances."""
 
     def run_state(self) -> DagRunState: ...
 
@@ -62,8 +84,12 @@ class Backend(Protocol):
         dag_id: str | None = None,
         run_id: str | None = None,
         include_prior_dates: bool = False,
+        indexes: Collection[int] | None = None,
     ) -> dict[int, Any]:
         """Copies of one task's values, by map index. With no task, the latest from any."""
+
+    def mapped_items(self) -> Sequence[Any] | None:
+        """What the try's task, or its group, is mapped over."""
 
     def skip(self, task_ids: Iterable[str], reason: str) -> None:
         """Have these tasks skipped when this one ends."""
@@ -73,8 +99,11 @@ class Backend(Protocol):
     def write_log(self, level: str, text: str) -> bool:
         """Returns false if the try is over, so that the text is not the try's to keep."""
 
-    async def in_thread(self, function: Callable[[], T]) -> T:
-        """From the loop, call a blocking function in one of the engine's threads."""
+    async def in_thread(self, function: Callable[[], T], *, chore: bool = False) -> T:
+        """From the loop, call a blocking function in one of the engine's threads.
+
+        A `chore` is brief work of our own, which does not queue behind users' tasks.
+        """
 
     def on_loop(self, coroutine: Coroutine[Any, Any, T]) -> T:
         """From one of the engine's threads, run a coroutine on the loop and wait for it."""

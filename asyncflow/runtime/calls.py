@@ -30,6 +30,12 @@ async def call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> An
     return await result if inspect.isawaitable(result) else result
 
 
+async def do_chore(function: Callable[[], T]) -> T:
+    """For brief, blocking work of our own."""
+    backend = current_try.get()
+    return await backend.in_thread(function, chore=True) if backend else function()
+
+
 def call_blocking(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """For code in a thread."""
     result = function(*args, **kwargs)

@@ -8,6 +8,7 @@ from contextlib import suppress
 from typing import Any, TextIO
 
 from asyncflow.runtime.backend import current_try
+from asyncflow.runtime.secrets import mask
 
 _HANDLER_EMIT = logging.StreamHandler.emit.__code__
 _RecordFactory = Callable[..., logging.LogRecord]
@@ -51,6 +52,14 @@ class _Records:
             with suppress(Exception):  # A log call with wrong arguments does not fail its task.
                 text = self._formatter.format(record)
             backend.write_log(record.levelname.lower(), text)
+            if (
+                mask(text, secrets := backend.run.secrets) != text
+            ):  # The host's handlers get it too.
+                record.msg, record.args = mask(getattr(record, "message", text), secrets), ()
+                record.exc_text, record.exc_info = (
+                    mask(record.exc_text or "", secrets) or None,
+                    None,
+                )
         return record
 
 

@@ -9,6 +9,7 @@ from asyncflow.graph.shell_text import (
     SYNTAX,
     disguise,
     only,
+    positions,
     reveal,
     unquoted_disguises,
 )
@@ -60,12 +61,17 @@ def render_command(render: Callable[[], Any], context: Mapping[str, Any]) -> Any
         twin = disguised(keys, NEEDS_QUOTES)
     if twin is None:
         raise _refusal(keys[0])
-    bare = unquoted_disguises(twin)
-    if not bare or only(twin, NEEDS_QUOTES) == only(command, NEEDS_QUOTES):
+    if only(twin, NEEDS_QUOTES) == only(command, NEEDS_QUOTES):
         return command
-    if reveal(twin) != reveal(command):
+    bare = unquoted_disguises(twin)
+    if bare is None or (bare and only(reveal(twin), NEEDS_QUOTES) != only(command, NEEDS_QUOTES)):
         raise _refusal(keys[0])
-    return "".join(f"\\{c}" if at in bare and c != twin[at] else c for at, c in enumerate(command))
+    # Two renderings may differ in their letters, as with a time. These characters still pair up.
+    pairs = zip(
+        positions(command, NEEDS_QUOTES), positions(reveal(twin), NEEDS_QUOTES), strict=False
+    )
+    escaped = {here for here, there in pairs if there in bare}
+    return "".join(f"\\{c}" if at in escaped else c for at, c in enumerate(command))
 
 
 def _refusal(key: object) -> UnsafeCommand:

@@ -97,7 +97,7 @@ KEYS: dict[str, _Getter] = {
     "ti": lambda c: TaskInstance(c.backend),
     "task_instance": lambda c: c["ti"],
     "task_instance_key_str": lambda c: f"{c['ti'].dag_id}__{c['ti'].task_id}__{c['ds_nodash']}",
-    "params": lambda c: c.backend.task.params.resolve(c.backend.run.conf),
+    "params": lambda c: c.backend.task.declared_params().resolve(c.backend.run.conf),
     "templates_dict": lambda c: getattr(c.backend.task, "templates_dict", None),
     "logical_date": lambda c: c.backend.run.logical_date,
     "data_interval_start": lambda c: c.backend.run.data_interval.start,
@@ -118,6 +118,6 @@ KEYS: dict[str, _Getter] = {
     "partition_key": lambda c: None,
     "partition_date": lambda c: None,
     "map_index_template": lambda c: c.backend.task.map_index_template,
-    "expanded_ti_count": lambda c: None,
-    "task_reschedule_count": lambda c: 0,
+    "expanded_ti_count": lambda c: len(c.backend.mapped_items() or ()) or None,
+    "task_reschedule_count": lambda c: c.backend.pauses,
 }

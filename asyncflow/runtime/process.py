@@ -113,6 +113,13 @@ class _ProcessGroup:
         # The leader is not reaped before this, so its id cannot have gone to another group.
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(self.leader.pid, number)
+        # A program such as `timeout` makes a group of its own, but stays in the leader's session.
+        for pid in map(
+            int, filter(str.isdecimal, os.listdir("/proc") if os.path.isdir("/proc") else ())
+        ):
+            with suppress(OSError):
+                if os.getsid(pid) == self.leader.pid != os.getpgid(pid):
+                    os.kill(pid, number)
 
     def close(self) -> None:
         self._loop.remove_reader(self._pipe)

@@ -9,6 +9,8 @@ from typing import Any
 from asyncflow.core.errors import AsyncflowError, TemplateError
 from asyncflow.core.values import ATOMS, rebuild_tuple
 from asyncflow.core.wording import describe
+from asyncflow.graph.expansion import MappedArgument
+from asyncflow.graph.params import NOTSET
 from asyncflow.graph.placeholders import Placeholder, nested_template_fields
 from asyncflow.graph.task import Task
 
@@ -55,32 +57,42 @@ class Renderer:
         self._context = context
         self._templates = templates
         self._as_text = as_text
-        self._ancestors: set[int] = set()
+        self._ancestors: tuple[int, ...] = ()
 
     def render_fields(self, owner: Any, fields: Iterable[str]) -> None:
         for name in fields:
-            if not hasattr(owner, name):
+            value = getattr(owner, name, NOTSET)
+            if value is None or (type(value) is tuple and not value):
+                continue
+            if value is NOTSET and not hasattr(owner, name):
                 raise TemplateError(
                     f"`{name}` is in the template_fields of {type(owner).__name__}, which has no "
                     "such attribute."
                 )
-            setattr(owner, name, self.render(getattr(owner, name)))
+            setattr(owner, name, self.render(value))
 
     def render(self, value: Any) -> Any:
+        if id(value) in self._task._verbatim:
+            return value
         if isinstance(value, str):
             is_template = self._templates and _is_template(value, self._task)
             return self._render_text(value) if is_template else value
+        if isinstance(value, MappedArgument):
+            return value.resolve(self._context, self.render)
         if isinstance(value, Placeholder):
             return value.resolve(self._context)
         if type(value) in ATOMS or id(value) in self._ancestors:
             return value
-        self._ancestors.add(id(value))
+        outer = self._ancestors
+        self._ancestors += (id(value),)
         try:
             return self._render_parts(value)
         finally:
-            self._ancestors.remove(id(value))
+            self._ancestors = outer
 
     def _render_parts(self, value: Any) -> Any:
+        if type(value) is dict:
+            return {key: self.render(item) for key, item in value.items()}
         if isinstance(value, tuple):
             return rebuild_tuple(value, self.render)
         if isinstance(value, list):

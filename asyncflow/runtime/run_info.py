@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from datetime import datetime
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
 
     from asyncflow.graph.dag import DAG
     from asyncflow.graph.timetables import DataInterval
-    from asyncflow.runtime.backend import Backend
+    from asyncflow.runtime.backend import Backend, InstanceSummary
 
 
 class RunInfo:
@@ -29,6 +30,7 @@ class RunInfo:
         conf: dict[str, Any],
         created: float,
         logical_date: datetime | None = None,
+        data_interval: DataInterval | None = None,
     ) -> None:
         self.dag = dag
         self.dag_id = dag.dag_id
@@ -37,6 +39,8 @@ class RunInfo:
         self.created: float = created
         self.logical_time = logical_date.timestamp() if logical_date else created
         self.ended: float | None = None
+        if data_interval:
+            self.data_interval = data_interval
 
     @cached_property
     def logical_date(self) -> DateTime:
@@ -83,6 +87,18 @@ class DagRun:
     @property
     def state(self) -> DagRunState:
         return self._backend.run_state()
+
+    def get_task_instances(
+        self, state: Iterable[str | None] | str | None = None
+    ) -> list[InstanceSummary]:
+        wanted = [state] if isinstance(state, str) else state
+        return [
+            each for each in self._backend.summaries() if wanted is None or each.state in wanted
+        ]
+
+    def get_task_instance(self, task_id: str, map_index: int = -1) -> InstanceSummary | None:
+        found = (each for each in self._backend.summaries() if each[:2] == (task_id, map_index))
+        return next(found, None)
 
     def __repr__(self) -> str:
         return f"<DagRun: {self.dag_id} {self.run_id} [{self.state}]>"

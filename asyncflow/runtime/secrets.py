@@ -1,6 +1,8 @@
 """Keeping secrets out of logs and error messages."""
 
 import re
+import threading
+from collections import deque
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -14,6 +16,9 @@ _SENSITIVE = re.compile(
 
 # For the whole process, as a secret that is read while a file loads ends up in its tasks.
 _known: tuple[str, ...] = ()
+_by_source: dict[str, deque[frozenset[str]]] = {}
+_VERSIONS = 8  # Of a token that is renewed again and again, only the latest are kept.
+_lock = threading.Lock()
 
 
 def is_sensitive(name: object) -> bool:
@@ -36,8 +41,15 @@ def mask_secret(secret: Any, name: str | None = None) -> None:
     """Hide `secret` in every log from now on. If a `name` is given, only if it is a secret's."""
     global _known
     sensitive = is_sensitive(name) if name else not isinstance(secret, Mapping)
-    if fresh := set(secrets_in(secret, sensitive)).difference(_known):
-        _known += tuple(fresh)
+    forms = frozenset(secrets_in(secret, sensitive))
+    if forms and forms not in _by_source.get(name or "", ()):
+        with _lock:
+            _by_source.setdefault(name or "", deque(maxlen=_VERSIONS if name else None)).append(
+                forms
+            )
+            _known = tuple(
+                {text for versions in _by_source.values() for each in versions for text in each}
+            )
 
 
 def mask(text: str, more: Iterable[str] = ()) -> str:

@@ -6,8 +6,9 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 from asyncflow.core.dates import to_utc
+from asyncflow.core.errors import MappingError
 from asyncflow.core.states import TaskInstanceState
-from asyncflow.graph.placeholders import RETURN_KEY
+from asyncflow.graph.outputs import RETURN_KEY
 
 if TYPE_CHECKING:
     from pendulum import DateTime
@@ -23,9 +24,8 @@ class TaskInstance:
 
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
-        self.dag_id = backend.run.dag_id
-        self.run_id = backend.run.run_id
-        self.task_id, self.map_index, *_ = backend.summary()
+        self.task_id = backend.task_id
+        self.map_index = backend.map_index
         self.try_number = backend.number
 
     def xcom_push(self, key: str, value: Any) -> None:
@@ -54,7 +54,7 @@ class TaskInstance:
         )
         values = []
         for name in [task_ids] if task_ids is None or isinstance(task_ids, str) else task_ids:
-            found = self._backend.xcom_pull(name, key, dag_id, run_id, include_prior_dates)
+            found = self._backend.xcom_pull(name, key, dag_id, run_id, include_prior_dates, indexes)
             if map_indexes is None and found and -1 not in found:
                 one_index = False
             for index in (found or [-1]) if indexes is None else indexes:
@@ -64,13 +64,36 @@ class TaskInstance:
             return values[0] if values else default
         return values
 
-    def output_of(self, task_id: str, key: str, default: Any) -> Any:
+    def output_of(self, task: Task, key: str, default: Any) -> Any:
         """The value that a task's output stands for in this instance's arguments."""
-        return self._backend.xcom_pull(task_id, key).get(-1, default)
+        dag, group = self._backend.run.dag, task.mapped_group
+        if group and group is dag.task_dict[self.task_id].mapped_group:
+            index = self.map_index
+        elif group or task.is_mapped:
+            values = list(self._backend.xcom_pull(task.task_id, key).values())
+            return None if not values and dag.dialect.empty_map_gives_none else values
+        else:
+            index = -1
+        return self._backend.xcom_pull(task.task_id, key, indexes=(index,)).get(index, default)
+
+    def mapped_item(self) -> Any:
+        """This instance's own part of what its task, or its group, is mapped over."""
+        items = self._backend.mapped_items()
+        if items is None:
+            raise MappingError("A mapped group's argument can be used only inside that group.")
+        return items[self.map_index]
 
     def skip(self, task_ids: Iterable[str], reason: str) -> None:
         """Have these tasks skipped when this one ends, unless they have started."""
         self._backend.skip(task_ids, reason)
+
+    @property
+    def dag_id(self) -> str:
+        return self._backend.run.dag_id
+
+    @property
+    def run_id(self) -> str:
+        return self._backend.run.run_id
 
     @property
     def task(self) -> Task:

@@ -237,3 +237,77 @@ def test_graph(tmp_path, format, expected):
         """,
     )
     assert command("graph", file, "--format", format).stdout == expected
+
+
+def test_a_tasks_own_processes_and_exits_do_not_reach_the_command(tmp_path):
+    file = write(
+        tmp_path / "unruly.py",
+        """
+        import asyncio, multiprocessing, signal, sys
+        from asyncflow import DAG, task
+
+        @task
+        def forks():
+            context = multiprocessing.get_context("fork")
+            ready = context.Event()
+            child = context.Process(target=lambda: (ready.set(), signal.pause()))
+            child.start()
+            ready.wait()
+            child.terminate()
+            child.join()
+            return child.exitcode
+
+        @task
+        async def exits():
+            async def leave():
+                sys.exit(3)
+            await asyncio.create_task(leave())
+
+        with DAG("unruly"):
+            forks() >> exits()
+        """,
+    )
+    result = command("run", file, "--json")
+    forks, exits = json.loads(result.stdout)["tasks"]
+    assert (result.returncode, forks["xcom"], exits["reason"]) == (
+        1,
+        {"return_value": -15},
+        "SystemExit: 3",
+    )
+
+
+def test_one_signal_stops_a_task_that_blocks_the_loop(tmp_path):
+    file = write(
+        tmp_path / "blocks.py",
+        """
+        import os, signal, time
+        from asyncflow import DAG, task
+
+        @task(retries=5)
+        async def blocks():
+            os.kill(os.getpid(), signal.SIGTERM)
+            time.sleep(600)
+
+        with DAG("blocks"):
+            blocks()
+        """,
+    )
+    document = json.loads(command("run", file, "--json").stdout)
+    assert (document["state"], document["tasks"][0]["try_number"]) == ("failed", 1)
+
+
+def test_a_terminal_names_mapped_instances_children_and_broken_callbacks(tmp_path):
+    file = write(
+        tmp_path / "family.py",
+        """
+        from asyncflow import DAG, TriggerDagRunOperator, task
+        with DAG("child"):
+            task(lambda n: 1 / n, task_id="divide").expand(n=[1, 0])
+        with DAG("parent", on_success_callback=lambda context: context["nope"]):
+            TriggerDagRunOperator(task_id="call", trigger_dag_id="child")
+        """,
+    )
+    code, screen = on_terminal("run", file, "parent")
+    assert code == 0
+    assert re.search(r"divide\[1\] +✗ failed", screen)
+    assert "raised KeyError: 'nope'" in screen

@@ -125,3 +125,21 @@ def test_an_airflow_file_runs_as_a_script_with_dag_test(tmp_path):
     )
     assert "[show] day 2024-03-04\n" in result.stdout
     assert result.stdout.endswith("[script] success\n")
+
+
+def test_airflowignore_takes_regular_expressions_and_globs(tmp_path):
+    for name in ("old/a", "b_backup", "deep/tmp/c", "kept", "deep/also"):
+        write(tmp_path / f"{name}.py", GOOD.format(name.rpartition("/")[2]))
+    write(tmp_path / "cleanup.py", "raise SystemExit('removes old dag logs')")
+    (tmp_path / ".airflowignore").write_bytes(
+        b"\xef\xbb\xbf^old/ # gone\r\n*_backup.py\r\n\r\n**/tmp/\r\n"
+    )
+    dags = load_dags(tmp_path)
+    assert (list(dags), dags.errors) == (["kept", "also"], {})
+
+
+def test_two_folders_each_import_their_own_module(tmp_path):
+    for name in ("first", "second"):
+        write(tmp_path / name / "common_names.py", f"NAME = {name!r}")
+        source = "import asyncflow, common_names\ndag = asyncflow.DAG(common_names.NAME)"
+        assert list(load_dags(write(tmp_path / name / "dag.py", source))) == [name]

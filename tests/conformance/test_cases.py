@@ -29,8 +29,9 @@ async def test_api(case, tmp_path, monkeypatch):
     expected = json.loads((HERE / "expected" / f"{case.stem}.json").read_text("utf-8"))
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     with mock.patch.dict(os.environ, TMPDIR=str(tmp_path)):
-        dag = load_dags(case)[case.stem]
-        async with Engine(delays=False) as engine:
+        dags = load_dags(case)
+        dag = dags[case.stem]
+        async with Engine(dags=dags, delays=False) as engine:
             run = await engine.run(
                 dag, conf=expected["conf"], logical_date=expected["logical_date"]
             )

@@ -12,6 +12,8 @@ import airflow.sdk
 import pytest
 
 from asyncflow import DAG, AirflowSkipException, Engine, PythonOperator, load_dags, task
+from asyncflow.core import rules
+from asyncflow.core.rules import Role
 from tests.conformance.tables.graph_dags import dag_source
 from tests.support import run_once, virtually
 
@@ -159,3 +161,37 @@ async def test_manual_intervals(row):
 async def test_intervals_across_daylight_saving(cron, zone, at, start, end):
     found = await manual_interval(airflow.DAG, cron, zone, at)
     assert found == [f"{start}:00+00:00", f"{end}:00+00:00"]
+
+
+def test_teardowns():
+    async def main():
+        for row in rows("teardown.csv"):
+            with DAG("teardown") as dag:
+                setups = [ending_as(s, f"setup{n}") for n, s in enumerate(row["setups"].split())]
+                others = [ending_as(s, f"other{n}") for n, s in enumerate(row["others"].split())]
+                others >> ending_as("success", "judged").as_teardown(setups=setups)
+            found, _ = await decision(dag)
+            assert found == row["airflow_3.3.2"], row
+
+    virtually(main())
+
+
+@pytest.mark.parametrize("row", rows("setup_scope.csv"), ids=lambda row: " ".join(row.values()))
+def test_setup_scope(row):
+    """Most rows hold states that no run could bring about, so this asks the rule itself."""
+
+    def bits(role, name):
+        return role.shifted(rules.BIT.get(row[name], rules.UNFINISHED))
+
+    if row["task"] == "last":
+        rule, tally = "all_success", bits(Role.UPSTREAM, "inner") | bits(Role.SETUP, "setup")
+    else:
+        rule, tally = (
+            "all_done_setup_success",
+            bits(Role.UPSTREAM, "last") | bits(Role.AWAITED, "inner"),
+        )
+        tally |= bits(Role.UPSTREAM, "setup") | bits(Role.SETUP, "setup")
+    verdict = rules.decide(rules.TriggerRule(rule), tally)
+    assert ({"running": "run"}.get(verdict.state, verdict.state) if verdict else "wait") == row[
+        "airflow_3.3.2"
+    ]

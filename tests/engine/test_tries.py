@@ -258,3 +258,25 @@ async def test_a_broken_callback_is_in_the_log_and_changes_nothing():
     )
     assert instance.state == "success"
     assert instance.log.count("The callback `broken` raised RuntimeError: no pager") == 2
+
+
+async def test_a_task_is_not_timed_out_because_another_blocked_the_loop():
+    @task(execution_timeout=0.1)
+    async def victim():
+        for _ in range(3):
+            await asyncio.sleep(0)
+        return "in time"
+
+    @task
+    async def hog():
+        await asyncio.sleep(0)
+        time.sleep(0.4)
+
+    with DAG("blocked") as dag:
+        victim()
+        hog()
+    assert (await run_once(dag)).result("victim") == "in time"
+
+
+async def test_stop_iteration_is_reported_as_itself():
+    assert (await run_task(task(lambda: next(iter([])), task_id="t"))).reason == "StopIteration"

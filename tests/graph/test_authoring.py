@@ -61,6 +61,7 @@ def empty(name, **options):
         (lambda: add(1, rigth=2), "Did you mean `right`"),
         (lambda: empty("a") >> add, "forget to call"),
         (lambda: add >> empty("a"), "forget to call"),
+        (lambda: add(f"n={add(1)}"), "cannot be formatted"),
         (lambda: [*add(1)], "cannot be unpacked"),
         (lambda: task(lambda ds="x": ds, task_id="t")(), "`ds` is a context key"),
         (lambda: chain([empty("a")], [empty("b"), empty("c")]), "1 and 2 items"),

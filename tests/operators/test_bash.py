@@ -12,7 +12,7 @@ import pytest
 
 from asyncflow import DAG, BashOperator, Engine, task
 from asyncflow.runtime import process
-from tests.support import is_alive, run_on, run_task
+from tests.support import is_alive, run_on, run_task, until
 
 
 def bash(command, **options):
@@ -218,3 +218,42 @@ async def test_the_form_that_the_refusal_shows_carries_any_text():
         conf={"x": text},
     )
     assert instance.xcoms["return_value"] == text
+
+
+@pytest.mark.parametrize(
+    "template",
+    [
+        "bash -c 'A={{ params.x }} true'",
+        '/bin/sh -ec "A={{ params.x }} true"',
+        'eval "A={{ params.x }} true"',
+        "echo 'A={{ params.x }} true' | bash",
+        "bash <<END\nA={{ params.x }} true\nEND",
+        "echo $((1<<2))\nA={{ params.x }} true",
+        "cat <<END-X\nhi\nEND-X\nA={{ params.x }} true",
+        "cat <<END\n$(A={{ params.x }} true)\nEND",
+        "echo $'it\\'s'; A={{ params.x }} true; echo \"'\"",
+        "true;# it's\nA={{ params.x }} true # '",
+        'echo "$(case a in a) A={{ params.x }} true;; esac)"',
+    ],
+)
+async def test_spaces_cannot_make_a_command_where_the_quoting_is_hard_to_follow(template, tmp_path):
+    await run_task(bash(template, cwd=tmp_path), conf={"x": "b touch marker"})
+    assert list(tmp_path.iterdir()) == []
+
+
+async def test_a_value_with_spaces_beside_a_random_one():
+    template = "printf '%s,' {{ params.x | title }} {{ macros.uuid.uuid4() }} | cut -d, -f1"
+    assert (await run_task(bash(template), conf={"x": "new york"})).xcoms == {
+        "return_value": "New York"
+    }
+
+
+async def test_a_command_ends_while_every_thread_is_busy():
+    release = threading.Event()
+    with DAG("busy") as dag:
+        task(lambda: release.wait(), task_id="hog")()
+        BashOperator(task_id="shell", bash_command="touch file")
+    async with Engine(threads=1) as engine:
+        await until(await engine.start(dag), "shell", "success")
+        release.set()
+        await engine.join()

@@ -4,6 +4,7 @@ import asyncio
 import functools
 import sqlite3
 
+import airflow
 import pytest
 
 from asyncflow import (
@@ -125,3 +126,25 @@ def test_an_operator_and_a_function_can_be_called_without_an_engine():
         PythonOperator(task_id="t", python_callable=lambda ds: ds).execute({"ds": "day"}) == "day"
     )
     assert task(lambda number: number + 1).function(1) == 2
+
+
+@pytest.mark.parametrize(
+    ("dag_class", "own"), [(DAG, "prod"), (airflow.DAG, "prod"), (airflow.sdk.DAG, "dev")]
+)
+async def test_an_operators_own_params(dag_class, own):
+    class Reads(BaseOperator):
+        template_ext = ".sql"
+        template_fields = ("table",)
+
+        def execute(self, context):
+            return [self.params["env"], self.table, self.retry_delay]
+
+    def build():
+        made = Reads(task_id="reads", params={"table": "a"})
+        made.params["table"] = "b"
+        made.table, made.retry_delay = "{{ params.table }}s", 0.5
+
+    instance = await run_task(
+        build, dag_class=dag_class, dag_options={"params": {"env": "dev"}}, conf={"env": "prod"}
+    )
+    assert instance.xcoms["return_value"] == [own, "bs", 0.5]

@@ -1,5 +1,7 @@
 """Templates, Variables, Connections, and keeping their secrets."""
 
+import logging
+
 import pytest
 import structlog
 
@@ -110,3 +112,17 @@ async def test_a_traceback_shows_no_local_variable():
         raise ValueError(len(hidden))
 
     assert "local-value" not in (await run_task(fails)).log
+
+
+async def test_the_hosts_handlers_get_a_tasks_records_masked(caplog):
+    @task
+    def logs():
+        try:
+            raise ValueError(Variable.get("db_password"))
+        except ValueError as error:
+            logging.getLogger("etl").exception("pw %s", error)
+
+    await run_task(logs, variables={"db_password": "hunter22"})
+    assert "pw ***" in caplog.text
+    assert "ValueError: ***" in caplog.text
+    assert "hunter22" not in caplog.text

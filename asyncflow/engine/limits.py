@@ -1,0 +1,102 @@
+"""The limits of one engine, and which of them a try must find room in."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+from asyncflow.core.errors import DefinitionError
+from asyncflow.core.wording import did_you_mean
+from asyncflow.engine.slots import Claim, Limit
+from asyncflow.graph.options import TaskOptions
+
+if TYPE_CHECKING:
+    from asyncflow.engine.program import Program, Step
+    from asyncflow.graph.dag import DAG
+
+UNLIMITED = -1
+
+
+class Limits:
+    """Those that all runs share."""
+
+    def __init__(self, threads: int, subprocesses: int, pools: Mapping[str, int]) -> None:
+        self.thread: Claim = ((Limit(f"the engine's {threads} threads", threads), 1),)
+        self.process: Claim = (
+            (Limit(f"the engine's {subprocesses} subprocesses", subprocesses), 1),
+        )
+        self._own_pools = dict(pools)
+        self.pool_sizes = {TaskOptions.pool: UNLIMITED} | self._own_pools
+        self._shared: dict[tuple[str, ...], Limit] = {}
+
+    def shared(self, key: tuple[str, ...], name: str, size: int | None, room: int = 1) -> Claim:
+        """The limit that goes by `key`. It takes the size that the latest run gives it."""
+        if size is None or size == UNLIMITED:
+            return ()
+        if key not in self._shared:
+            self._shared[key] = Limit(name, size)
+        self._shared[key].resize(f"{name} ({size})", size)
+        return ((self._shared[key], room),)
+
+    def check_pools(self, dag: DAG, program: Program) -> None:
+        """A task that could never get its slots is an error now, and not a hang later."""
+        sizes = self.pool_sizes
+        # A DAG never shrinks a pool, as a task that already waits for it might then never fit.
+        for pool in dag.pools.keys() - self._own_pools.keys():
+            sizes[pool] = max(dag.pools[pool], sizes.get(pool, UNLIMITED))
+        for (pool, needed), task in program.pools.items():
+            if pool not in sizes:
+                problem = (
+                    f"is in the pool `{pool}`, which has no size.{did_you_mean(pool, sizes, 0.8)} "
+                    f"Give it one with Engine(pools={{{pool!r}: 8}}) or --pool {pool}=8."
+                )
+            elif UNLIMITED < sizes[pool] < needed:
+                problem = (
+                    f"needs {needed} of the pool `{pool}`'s slots, and that has {sizes[pool]}."
+                )
+            else:
+                continue
+            raise DefinitionError(f"`{task.task_id}` {problem}", dag.ids.locations[task.task_id])
+
+
+class RunLimits:
+    """One run's claims, each worked out when a try first needs it."""
+
+    __slots__ = ("_active_tasks", "_claims", "_dag", "_limits")
+
+    def __init__(self, limits: Limits, dag: DAG) -> None:
+        self._limits = limits
+        self._dag = dag
+        self._claims: dict[object, Claim] = {}
+        self._active_tasks: Claim = ()
+        if (size := dag.max_active_tasks) and dag.dialect.active_tasks_span_runs:
+            self._active_tasks = limits.shared(("tasks", dag.dag_id), "max_active_tasks", size)
+        elif size:
+            self._active_tasks = ((Limit(f"max_active_tasks ({size})", size), 1),)
+
+    def of_run(self) -> Claim:
+        return self._limits.shared(
+            ("runs", self._dag.dag_id), "max_active_runs", self._dag.max_active_runs
+        )
+
+    def while_running(self, step: Step) -> Claim:
+        """What a try holds only while its code runs."""
+        if (claim := self._claims.get(step.needs)) is None:
+            limits, (uses_subprocess, pool, room) = self._limits, step.needs
+            size = limits.pool_sizes[pool]
+            claim = (
+                limits.shared(("pool", pool), f"the pool `{pool}`", size, room) + self._active_tasks
+            )
+            claim = self._claims[step.needs] = limits.process + claim if uses_subprocess else claim
+        return claim if step.on_loop else self._limits.thread + claim
+
+    def while_open(self, step: Step) -> Claim:
+        """What it holds while it waits, too."""
+        task = step.task
+        if task.task_id not in self._claims:
+            key = ("instances", self._dag.dag_id, task.task_id)
+            claim = self._limits.shared(key, "max_active_tis_per_dag", task.max_active_tis_per_dag)
+            if size := task.max_active_tis_per_dagrun:
+                claim += ((Limit(f"max_active_tis_per_dagrun ({size})", size), 1),)
+            self._claims[task.task_id] = claim
+        return self._claims[task.task_id]

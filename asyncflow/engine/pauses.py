@@ -1,0 +1,99 @@
+"""A try that waits, between a sensor's pokes or for a trigger, holding no thread or slot."""
+
+from __future__ import annotations
+
+import asyncio
+from contextlib import aclosing
+from typing import TYPE_CHECKING, Any
+
+from asyncflow.core.errors import AirflowTaskTerminated, TaskDeferralError, TaskDeferralTimeout
+from asyncflow.core.states import DEFERRED, RUNNING, UP_FOR_RESCHEDULE
+from asyncflow.core.values import isolate
+from asyncflow.core.wording import describe
+from asyncflow.engine import slots
+from asyncflow.operators.base import BaseOperator
+from asyncflow.runtime.calls import is_async
+from asyncflow.runtime.context import Context
+from asyncflow.runtime.waiting import TRIGGER_FAILED, BaseTrigger, Pause, PokeAgain, TaskDeferred
+
+if TYPE_CHECKING:
+    from asyncflow.engine.attempt import Attempt
+
+
+async def sit_out(attempt: Attempt, pause: Pause) -> None:
+    """Return with the slots taken again, and the try's next step set."""
+    instance, flow = attempt.instance, attempt.flow
+    if attempt.interruption or flow.stops(instance):
+        raise attempt.interruption or AirflowTaskTerminated(flow.halted)
+    attempt.pauses += 1
+    attempt.context["task_reschedule_count"] = attempt.pauses
+    attempt.is_paused, attempt.holds_thread = True, False
+    slots.release(attempt.claim)
+    attempt.claim = ()
+    if isinstance(pause, PokeAgain):
+        await _until_next_poke(attempt, pause)
+    elif isinstance(pause, TaskDeferred):
+        await _until_triggered(attempt, pause)
+    attempt.claim = await instance.await_slots(flow.limits.while_running(attempt.step))
+    attempt.is_paused = False
+    if instance.state is DEFERRED:
+        flow.bus.publish(instance, RUNNING, "its trigger has ended")
+
+
+async def _until_next_poke(attempt: Attempt, pause: PokeAgain) -> None:
+    instance = attempt.instance
+    # Later pokes publish nothing, so a sensor that waits for days does not fill the history.
+    if instance.state is not UP_FOR_RESCHEDULE:
+        attempt.flow.bus.publish(instance, UP_FOR_RESCHEDULE, "what it waits for is not there yet")
+    left = None if pause.afresh else attempt.time_left()
+    seconds = pause.seconds if left is None else min(pause.seconds, left)
+    await attempt.clock.sleep(seconds, attempt.watch.future() if attempt.watch else None)
+    if pause.afresh:
+        attempt.start_afresh(attempt.step.changed(begins=True))
+        attempt.xcoms = {}
+        attempt.timed_from = None
+    elif left is not None and (attempt.time_left() or 0) <= 0:
+        raise attempt.timed_out()
+    elif attempt.step.begins:
+        attempt.step = attempt.step.changed(begins=False)
+
+
+async def _until_triggered(attempt: Attempt, pause: TaskDeferred) -> None:
+    waiting = f"waiting for its {type(pause.trigger).__name__}"
+    attempt.flow.bus.publish(attempt.instance, DEFERRED, waiting)
+    left, own = (
+        attempt.time_left(),
+        None if pause.timeout is None else pause.timeout.total_seconds(),
+    )
+    limit = min((seconds for seconds in (left, own) if seconds is not None), default=None)
+    task = attempt.start_on_loop(_first_event(pause.trigger))
+    await asyncio.wait([task], timeout=limit)
+    name, kwargs = TRIGGER_FAILED, dict[str, Any]()
+    if not task.done():
+        task.cancel()
+        if limit == left:
+            raise attempt.timed_out()
+        kwargs["error"] = TaskDeferralTimeout(f"Its trigger did not fire within {limit:g} s.")
+    elif (outcome := task.result())[1] is None:
+        name, kwargs = pause.method_name, isolate(pause.kwargs | {"event": outcome[0]})
+    else:
+        kwargs["error"] = TaskDeferralError(f"Its trigger failed with {describe(outcome[1])}")
+        kwargs["error"].__cause__ = outcome[1]
+
+    def resume(task: BaseOperator, context: Context) -> Any:
+        return task.resume_execution(name, kwargs, context)
+
+    on_loop = is_async(getattr(attempt.task, name, None))
+    attempt.start_afresh(
+        attempt.step.changed(method=resume, on_loop=on_loop, begins=True, is_bare=False)
+    )
+
+
+async def _first_event(trigger: BaseTrigger) -> Any:
+    try:
+        async with aclosing(trigger.run()) as events:  # type: ignore[type-var]
+            async for event in events:
+                return event.payload
+        raise TaskDeferralError("it ended without an event.")
+    finally:
+        await trigger.cleanup()

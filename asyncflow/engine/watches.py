@@ -1,0 +1,73 @@
+"""Waking a sensor when a run that it watches has an event."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING
+
+from asyncflow.core.events import Event
+
+if TYPE_CHECKING:
+    from asyncflow.engine.host import Host
+
+Key = tuple[str, float, str | None]
+"""A DAG's id, a logical date, and a task's id or `None` for the run."""
+
+
+class Watch:
+    """It may be made in a thread, and remembers an event that comes before anyone waits."""
+
+    def __init__(self, watchlist: Watchlist, keys: Iterable[Key]) -> None:
+        self._watchlist = watchlist
+        self.keys = set(keys)
+        self._fired = False
+        self._future: asyncio.Future[None] | None = None
+
+    def future(self) -> asyncio.Future[None]:
+        self._future = asyncio.get_running_loop().create_future()
+        if self._fired:
+            self._future.set_result(None)
+        return self._future
+
+    def fire(self) -> None:
+        self._fired = True
+        if self._future and not self._future.done():
+            self._future.set_result(None)
+
+    def close(self) -> None:
+        self._watchlist.remove(self)
+
+
+class Watchlist:
+    """Subscribes to the engine's events only while something is watched."""
+
+    def __init__(self, host: Host) -> None:
+        self._host = host
+        self._watches: dict[Key, set[Watch]] = {}
+        self._unsubscribe: Callable[[], None] | None = None
+
+    def add(self, keys: Iterable[Key]) -> Watch:
+        watch = Watch(self, keys)
+        with self._host.lock:
+            self._unsubscribe = self._unsubscribe or self._host.events.add(self._on_event)
+            for key in watch.keys:
+                self._watches.setdefault(key, set()).add(watch)
+        return watch
+
+    def remove(self, watch: Watch) -> None:
+        with self._host.lock:
+            for key in watch.keys & self._watches.keys():
+                self._watches[key].discard(watch)
+                if not self._watches[key]:
+                    del self._watches[key]
+            if not self._watches and self._unsubscribe:
+                self._unsubscribe()
+                self._unsubscribe = None
+
+    def _on_event(self, event: Event) -> None:
+        if flow := self._host.runs.get(event.dag_id, event.run_id):
+            with self._host.lock:
+                woken = self._watches.pop((event.dag_id, flow.info.logical_time, event.task_id), ())
+            for watch in woken:
+                watch.fire()

@@ -1,0 +1,166 @@
+"""A task's output as a stand-in for its value, and the ways to reshape one without a task."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from asyncflow.core.errors import ArgumentError, MappingError, XComNotFound
+from asyncflow.core.values import isolate
+from asyncflow.graph.brackets import CanBracket
+from asyncflow.graph.placeholders import Placeholder
+
+if TYPE_CHECKING:
+    from asyncflow.graph.task import Task
+
+RETURN_KEY = "return_value"
+_MISSING: Any = object()
+
+Read = Callable[["XComArg"], Any]
+"""Gives the value behind a plain output."""
+
+
+class Items(Sequence[Any]):
+    """Makes each item when it is asked for, which is inside the try that needs it."""
+
+    def __init__(self, length: int, item: Callable[[int], Any]) -> None:
+        self.length = length
+        self._item = item
+
+    def __len__(self) -> int:
+        return self.length
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._item(index)
+
+    def __iter__(self) -> Iterator[Any]:
+        return map(self._item, range(self.length))
+
+
+def is_mappable(value: Any) -> bool:
+    return isinstance(value, Sequence | Mapping) and not isinstance(value, str | bytes | bytearray)
+
+
+def items_of(value: Any, source: str) -> Items:
+    """A dict's items are its pairs."""
+    if not is_mappable(value):
+        kind = "nothing" if value is None else f"a {type(value).__name__}"
+        raise MappingError(f"Only a list or a dict can be mapped over, and {source} gave {kind}.")
+    items = list(value.items()) if isinstance(value, Mapping) else value
+    return Items(len(items), lambda index: isolate(items[index]))
+
+
+class XComArg(Placeholder, CanBracket):
+    """A task's output. Passing it to another task passes the value and draws the edge."""
+
+    def __init__(self, operator: Task, key: str = RETURN_KEY) -> None:
+        self.operator = operator
+        self.key = key
+
+    @property
+    def is_result(self) -> bool:
+        return self.key == RETURN_KEY
+
+    def outputs(self) -> Sequence[XComArg]:
+        """The plain outputs that it is made from."""
+        return (self,)
+
+    def producers(self) -> Sequence[Task]:
+        return [output.operator for output in self.outputs()]
+
+    @property
+    def roots(self) -> Sequence[Task]:
+        return self.producers()
+
+    @property
+    def leaves(self) -> Sequence[Task]:
+        return self.producers()
+
+    def resolve(self, context: Mapping[str, Any]) -> Any:
+        value = context["ti"].output_of(self.operator, self.key, _MISSING)
+        if value is not _MISSING:
+            return value
+        if self.is_result or self.operator.multiple_outputs:
+            return None
+        raise XComNotFound(
+            f"`{self.operator.task_id}` pushed no XCom named `{self.key}`. To index a returned "
+            "dict, give that task `multiple_outputs=True`."
+        )
+
+    def items(self, read: Read) -> Items:
+        return items_of(read(self), f"`{self.operator.task_id}`")
+
+    def map(self, f: Callable[[Any], Any]) -> XComArg:
+        """Each item passed through a plain function, which may skip or fail just that instance."""
+        if hasattr(f, "expand"):
+            raise ArgumentError("map() takes a plain function. For a @task, use its expand().")
+        return _Reshaped([self], lambda items: Items(len(items), lambda index: f(items[index])))
+
+    def zip(self, *others: XComArg, fillvalue: Any = _MISSING) -> XComArg:
+        """Tuples of items: as many as the shortest has, or with a `fillvalue` the longest."""
+
+        def zipped(*lists: Items) -> Items:
+            length = (min if fillvalue is _MISSING else max)(map(len, lists))
+            return Items(
+                length, lambda i: tuple(x[i] if i < len(x) else isolate(fillvalue) for x in lists)
+            )
+
+        return _Reshaped([self, *others], zipped)
+
+    def concat(self, *others: XComArg) -> XComArg:
+        def joined(*lists: Items) -> Items:
+            def item(index: int) -> Any:
+                for items in lists:
+                    if index < len(items):
+                        return items[index]
+                    index -= len(items)
+                raise IndexError(index)
+
+            return Items(sum(map(len, lists)), item)
+
+        return _Reshaped([self, *others], joined)
+
+    def __getitem__(self, key: str) -> XComArg:
+        if not isinstance(key, str):
+            raise ArgumentError(f"A task's output is indexed by an XCom's key, not by {key!r}.")
+        return XComArg(self.operator, key)
+
+    def __iter__(self) -> NoReturn:
+        raise ArgumentError(
+            f"The output of `{self.operator.task_id}` does not exist until the DAG runs, so it "
+            "cannot be unpacked or looped over here. To run a task for each item, use expand()."
+        )
+
+    def __str__(self) -> str:
+        """A template, so that an output can be part of an f-string."""
+        template = f"{{{{ ti.xcom_pull(task_ids={self.operator.task_id!r}, key={self.key!r}) }}}}"
+        if dag := self.operator.get_dag():
+            dag.formatted.add(template)
+        return template
+
+    def __repr__(self) -> str:
+        return f"XComArg({self.operator!r}, {self.key!r})"
+
+
+class _Reshaped(XComArg):
+    def __init__(self, parts: Sequence[XComArg], reshape: Callable[..., Items]) -> None:
+        for part in parts:
+            if not isinstance(part, XComArg):
+                raise ArgumentError(f"zip() and concat() take tasks' outputs, not {part!r}.")
+        super().__init__(parts[0].operator)
+        self._parts = parts
+        self._reshape = reshape
+
+    def outputs(self) -> Sequence[XComArg]:
+        return [output for part in self._parts for output in part.outputs()]
+
+    def items(self, read: Read) -> Items:
+        return self._reshape(*(part.items(read) for part in self._parts))
+
+    def resolve(self, context: Mapping[str, Any]) -> Any:
+        return list(self.items(lambda output: output.resolve(context)))
+
+    def __getitem__(self, key: str) -> NoReturn:
+        raise ArgumentError("What map(), zip() or concat() gives has no keys.")
+
+    __str__ = XComArg.__repr__

@@ -1,0 +1,101 @@
+"""Deciding by the error whether, and when, a task is retried."""
+
+from collections.abc import Iterable, Mapping
+from datetime import timedelta
+from enum import Enum
+from pkgutil import resolve_name
+from typing import Any, NamedTuple
+
+from asyncflow.core.errors import ArgumentError
+from asyncflow.graph.arguments import as_list
+
+
+class RetryAction(Enum):
+    RETRY = "retry"
+    """Retry, if the task has `retries` left."""
+    FAIL = "fail"
+    DEFAULT = "default"
+
+
+class RetryDecision(NamedTuple):
+    action: RetryAction = RetryAction.DEFAULT
+    retry_delay: timedelta | None = None
+    reason: str | None = None
+
+    @classmethod
+    def fail(cls, reason: str | None = None) -> "RetryDecision":
+        return cls(RetryAction.FAIL, None, reason)
+
+    @classmethod
+    def retry(cls, delay: timedelta | None = None, reason: str | None = None) -> "RetryDecision":
+        return cls(RetryAction.RETRY, delay, reason)
+
+    @classmethod
+    def default(cls) -> "RetryDecision":
+        return cls()
+
+
+class RetryPolicy:
+    def evaluate(
+        self,
+        exception: BaseException,
+        try_number: int,
+        max_tries: int,
+        context: Mapping[str, Any] | None = None,
+    ) -> RetryDecision:
+        raise NotImplementedError
+
+
+class RetryRule:
+    """`exception` is a class, a dotted path to one, or a list of those."""
+
+    def __init__(
+        self,
+        exception: Any,
+        action: RetryAction = RetryAction.RETRY,
+        retry_delay: timedelta | None = None,
+        reason: str | None = None,
+        match_subclasses: bool = True,
+    ) -> None:
+        self.exceptions = tuple(map(_exception_class, as_list(exception)))
+        self.decision = RetryDecision(action, retry_delay, reason)
+        self.match_subclasses = match_subclasses
+
+    def matches(self, error: BaseException) -> bool:
+        return (
+            isinstance(error, self.exceptions)
+            if self.match_subclasses
+            else type(error) in self.exceptions
+        )
+
+
+def _exception_class(given: Any) -> type[BaseException]:
+    try:
+        found = resolve_name(given) if isinstance(given, str) else given
+    except (ImportError, AttributeError, ValueError):
+        found = None
+    if not isinstance(found, type) or not issubclass(found, BaseException):
+        raise ArgumentError(
+            f"{given!r} is no exception class, or dotted path such as 'builtins.OSError'."
+        )
+    return found
+
+
+class ExceptionRetryPolicy(RetryPolicy):
+    """The first rule that matches decides."""
+
+    def __init__(
+        self, rules: Iterable[RetryRule], default: RetryAction = RetryAction.DEFAULT
+    ) -> None:
+        self.rules = list(rules)
+        self.default = default
+
+    def evaluate(
+        self,
+        exception: BaseException,
+        try_number: int,
+        max_tries: int,
+        context: Mapping[str, Any] | None = None,
+    ) -> RetryDecision:
+        matching = (rule.decision for rule in self.rules if rule.matches(exception))
+        return next(matching, RetryDecision(self.default))

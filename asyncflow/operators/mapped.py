@@ -1,0 +1,125 @@
+"""`Operator.partial(...).expand(...)`: an operator that is built anew for each mapped instance."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Mapping
+from typing import Any
+
+from asyncflow.core.errors import ArgumentError
+from asyncflow.core.values import isolate
+from asyncflow.core.wording import listing
+from asyncflow.graph.arguments import unknown_argument
+from asyncflow.graph.expansion import Expansion, KeywordsExpansion, ProductExpansion
+from asyncflow.graph.placeholders import Placeholder
+from asyncflow.graph.task import ARGUMENT_ALIASES, merged_defaults
+from asyncflow.operators.base import BaseOperator
+from asyncflow.runtime.signatures import signature_of
+
+_OF_THE_WHOLE_TASK = BaseOperator.argument_names() - {"params"}
+
+
+class PartialOperator:
+    def __init__(self, operator_class: type[BaseOperator], fixed: dict[str, Any]) -> None:
+        self._class = operator_class
+        self._fixed = fixed
+        self._check_names(fixed)
+
+    def expand(self, **kwargs: Any) -> MappedOperator:
+        """An instance for each item of a list, dict or output, or for each combination."""
+        self._check_names(kwargs)
+        for name in kwargs.keys() & _OF_THE_WHOLE_TASK:
+            raise ArgumentError(
+                f"`{name}` is the same for all of a task's instances. Give it to partial()."
+            )
+        given = {*self._fixed, *kwargs, *merged_defaults(self._fixed)}
+        if missing := [n for n in self._class.__init__.required_names if n not in given]:  # type: ignore[attr-defined]
+            raise ArgumentError(f"{self._class.__name__} needs {listing(missing, len(missing))}.")
+        return self._mapped(ProductExpansion(kwargs, self._fixed))
+
+    def expand_kwargs(self, kwargs: Any, *, strict: bool = True) -> MappedOperator:
+        """An instance for each dict of arguments. Unless `strict`, those may override `partial`."""
+        return self._mapped(KeywordsExpansion(kwargs, self._fixed if strict else ()))
+
+    def _check_names(self, given: Mapping[str, Any]) -> None:
+        known = self._class.argument_names()
+        for name in given.keys() - known - ARGUMENT_ALIASES.keys():
+            raise unknown_argument(self._class.__name__, name, known)
+
+    def _mapped(self, expansion: Expansion) -> MappedOperator:
+        shared = BaseOperator.argument_names() | ARGUMENT_ALIASES.keys()
+        task = MappedOperator(
+            mapped_class=self._class,
+            fixed=self._fixed,
+            defaults=merged_defaults(self._fixed),
+            **{name: value for name, value in self._fixed.items() if name in shared},
+        )
+        task.expand_over(expansion)
+        task._depend_on([self._fixed.get(name) for name in self._class.template_fields])
+        return task
+
+
+class MappedOperator(BaseOperator):
+    def __init__(
+        self,
+        *,
+        mapped_class: type[BaseOperator],
+        fixed: dict[str, Any],
+        defaults: dict[str, Any],
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self._class = mapped_class
+        self._fixed = {
+            k: v for k, v in fixed.items() if k not in ("dag", "task_group", "default_args")
+        }
+        self._instance_defaults = defaults
+        self.ui_color = mapped_class.ui_color
+        self.show_return_value_in_logs = fixed.get("show_return_value_in_logs", True)
+
+    @property
+    def operator_class(self) -> type[BaseOperator]:
+        return self._class
+
+    @property
+    def task_type(self) -> str:
+        return self._class.__name__ if "_class" in vars(self) else "A mapped operator"
+
+    @property
+    def operator_name(self) -> str:
+        return getattr(self._class, "custom_operator_name", self.task_type)
+
+    def needs_rendering(self) -> bool:
+        return True
+
+    def loop_method(self) -> Callable[..., Any] | None:
+        """Slots are taken before the operator is built, so its class and function must tell."""
+        sketch = object.__new__(self._class)
+        try:
+            if "python_callable" in self._fixed:
+                sketch.python_callable = self._fixed["python_callable"]
+            return sketch.loop_method()
+        except AttributeError:  # It depends on a mapped argument. Any operator can run in a thread.
+            return None
+
+    def required_resources(self) -> Collection[str]:
+        function = self._fixed.get("python_callable")
+        return signature_of(function).resources.values() if function else ()
+
+    def copy_for_try(self, context: Mapping[str, Any]) -> BaseOperator:
+        assert self._expansion
+        arguments, authored = self._expansion.arguments_in(context)
+        for name, value in arguments.items():
+            if isinstance(value, Placeholder):
+                arguments[name] = value.resolve(context)
+                authored.discard(name)
+        operator = object.__new__(self._class)
+        vars(operator).update(
+            _stands_for=self,
+            _defaults=isolate(self._instance_defaults),
+            _verbatim={
+                id(value): value for name, value in arguments.items() if name not in authored
+            },
+        )
+        self._class.__init__(operator, **isolate(self._fixed) | arguments)
+        operator._try_context = context
+        return operator

@@ -1,0 +1,267 @@
+"""Sensors: tasks that wait for something. Between pokes they hold no thread or slot."""
+
+from __future__ import annotations
+
+import glob
+import os
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from datetime import timedelta
+from itertools import count
+from typing import Any
+
+from asyncflow.core.backoff import backed_off
+from asyncflow.core.errors import (
+    AirflowFailException,
+    AirflowNotFoundException,
+    AirflowSensorTimeout,
+    AirflowSkipException,
+    ArgumentError,
+    AsyncflowError,
+    TaskDeferralTimeout,
+)
+from asyncflow.core.wording import describe
+from asyncflow.graph.arguments import convert, duration, optional, seconds
+from asyncflow.operators.base import BaseAsyncOperator, is_nearer
+from asyncflow.operators.bash import RunsBash
+from asyncflow.operators.python import CallsFunction
+from asyncflow.runtime.backend import current_try
+from asyncflow.runtime.calls import block_on, call_blocking, is_async
+from asyncflow.runtime.connections import Connection
+from asyncflow.runtime.context import Context
+from asyncflow.runtime.waiting import PokeAgain
+
+
+class PokeReturnValue:
+    """What a poke returns if the sensor is to have a result."""
+
+    def __init__(self, is_done: bool, xcom_value: Any = None) -> None:
+        self.is_done = is_done
+        self.xcom_value = xcom_value
+
+    def __bool__(self) -> bool:
+        return bool(self.is_done)
+
+
+class BaseSensorOperator(BaseAsyncOperator):
+    """Subclass it and write `poke`, as `def` or `async def`.
+
+    In the mode "poke" all of a try's pokes share one copy of the operator. In "reschedule" each
+    gets a new one and no earlier XComs, and the `timeout` counts from the first try.
+    """
+
+    ui_color = "#e6f1f2"
+
+    def __init__(
+        self,
+        *,
+        poke_interval: timedelta | float = 60,
+        timeout: timedelta | float | None = None,
+        mode: str = "poke",
+        soft_fail: bool = False,
+        silent_fail: bool = False,
+        never_fail: bool = False,
+        exponential_backoff: bool = False,
+        max_wait: timedelta | float | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        if mode not in ("poke", "reschedule"):
+            raise ArgumentError(f'A sensor\'s mode is "poke" or "reschedule", not {mode!r}.')
+        if soft_fail and never_fail:
+            raise ArgumentError("A sensor takes soft_fail or never_fail, not both.")
+        self.poke_interval: float = convert("poke_interval", poke_interval, seconds)
+        self.timeout: float = convert(
+            "timeout", timedelta(days=7) if timeout is None else timeout, seconds
+        )
+        self.mode = mode
+        self.soft_fail = soft_fail
+        self.silent_fail = silent_fail
+        self.never_fail = never_fail
+        self.exponential_backoff = exponential_backoff
+        self.max_wait: timedelta | None = convert("max_wait", max_wait, optional(duration))
+
+    def poke(self, context: Context) -> Any:
+        """Return whether the wait is over, or a `PokeReturnValue`."""
+        raise NotImplementedError(f"{self.task_type} must define `poke(self, context)`.")
+
+    async def apoke(self, context: Context) -> Any:
+        return await self.poke(context)
+
+    @property
+    def is_async(self) -> bool:
+        return is_async(self.poke)
+
+    @property
+    def reschedule(self) -> bool:
+        return self.mode == "reschedule"
+
+    def execute(self, context: Context) -> Any:
+        started = time.monotonic()
+        for pokes in count(1):
+            found = None
+            with self._sorting_errors():
+                found = call_blocking(self.poke, context)
+            if found or current_try.get():
+                return self._conclude(found, context)
+            time.sleep(self._next_wait(pokes, time.monotonic() - started, context))  # No engine.
+        return None
+
+    async def aexecute(self, context: Context) -> Any:
+        found = None
+        with self._sorting_errors():
+            found = await self.apoke(context)
+        return self._conclude(found, context)
+
+    @contextmanager
+    def _sorting_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except AirflowSkipException:
+            raise
+        except Exception as error:
+            is_final = isinstance(error, AirflowFailException)
+            if self.silent_fail and not is_final:
+                self.log.error("The poke raised %s", describe(error))
+            elif self.never_fail or (self.soft_fail and is_final):
+                raise AirflowSkipException(describe(error)) from error
+            else:
+                raise
+
+    def _conclude(self, found: Any, context: Context) -> Any:
+        if found:
+            return found.xcom_value if isinstance(found, PokeReturnValue) else None
+        backend = current_try.get() or context.backend
+        wait = self._next_wait(backend.pauses + 1, backend.waited(self.reschedule), context)
+        raise PokeAgain(wait, afresh=self.reschedule)
+
+    def _next_wait(self, pokes: int, waited: float, context: Context) -> float:
+        """The last poke is at the timeout."""
+        if waited >= self.timeout:
+            failure = AirflowSkipException if self.soft_fail else AirflowSensorTimeout
+            raise failure(f"the sensor timed out after {self.timeout:g} s")
+        return min(self.interval_after(pokes, context), self.timeout - waited + 1e-6)
+
+    def interval_after(self, pokes: int, context: Context) -> float:
+        if not self.exponential_backoff:
+            return self.poke_interval
+        longest = self.max_wait.total_seconds() if self.max_wait else self.timeout
+        seed = f"{context.get('run_id')}/{self.task_id}"
+        return backed_off(self.poke_interval / 2, 2, pokes, longest, seed)
+
+    def resume_execution(
+        self, next_method: str, next_kwargs: Mapping[str, Any], context: Context
+    ) -> Any:
+        try:
+            return super().resume_execution(next_method, next_kwargs, context)
+        except AsyncflowError as error:
+            if self.soft_fail or self.never_fail:
+                raise AirflowSkipException(str(error)) from error
+            if isinstance(error, TaskDeferralTimeout):
+                raise AirflowSensorTimeout(str(error)) from None
+            raise
+
+
+class BuiltInSensor(BaseSensorOperator):
+    """Takes Airflow's switches for deferring, which change nothing: every wait frees its slots."""
+
+    def __init__(
+        self,
+        *,
+        deferrable: bool = False,
+        start_from_trigger: bool = False,
+        end_from_trigger: bool = False,
+        trigger_kwargs: object = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.deferrable = deferrable
+
+
+class PythonSensor(CallsFunction, BaseSensorOperator):
+    """Waits until `python_callable` returns something true."""
+
+    @property
+    def is_async(self) -> bool:
+        return is_async(self.poke) or (
+            self._signature.is_async and is_nearer(self, "apoke", than="poke")
+        )
+
+    def poke(self, context: Context) -> Any:
+        return call_blocking(self.python_callable, *self.op_args, **self.determine_kwargs(context))
+
+    async def apoke(self, context: Context) -> Any:
+        if is_async(self.poke):
+            return await self.poke(context)
+        return await self.python_callable(*self.op_args, **self.determine_kwargs(context))
+
+
+class BashSensor(RunsBash, BaseSensorOperator):
+    """Waits until a command exits with 0. With `retry_exit_code`, any other code is a failure."""
+
+    template_fields: Sequence[str] = ("bash_command", "env")
+
+    def __init__(
+        self,
+        *,
+        bash_command: str,
+        env: Mapping[str, Any] | None = None,
+        output_encoding: str = "utf-8",
+        retry_exit_code: int | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.bash_command = bash_command
+        self.env = env
+        self.output_encoding = output_encoding
+        self.retry_exit_code = retry_exit_code
+
+    @property
+    def is_async(self) -> bool:
+        return is_nearer(self, "apoke", than="poke")
+
+    def poke(self, context: Context) -> Any:
+        return block_on(self.apoke(context))
+
+    async def apoke(self, context: Context) -> bool:
+        code, _ = await self.run_command(context)
+        if code and self.retry_exit_code not in (None, code):
+            raise AirflowFailException(f"The command exited with code {code}.")
+        return not code
+
+
+class FileSensor(BuiltInSensor):
+    """Waits for a file that matches a glob, or for such a folder to hold a file."""
+
+    template_fields: Sequence[str] = ("filepath", "fs_conn_id")
+
+    def __init__(
+        self,
+        *,
+        filepath: str | os.PathLike[str],
+        fs_conn_id: str = "fs_default",
+        recursive: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.filepath = filepath
+        self.fs_conn_id = fs_conn_id
+        self.recursive = recursive
+
+    @property
+    def path(self) -> str:
+        """`filepath` below the `path` in the Connection's extra. `fs_default` need not exist."""
+        try:
+            base = Connection.get(self.fs_conn_id).extra_dejson.get("path", "")
+        except AirflowNotFoundException:
+            if self.fs_conn_id != "fs_default":
+                raise
+            base = ""
+        return os.path.join(base, self.filepath)
+
+    def poke(self, context: Context) -> bool:
+        matches = glob.iglob(self.path, recursive=self.recursive)
+        return any(
+            os.path.isfile(path) or any(files for *_, files in os.walk(path)) for path in matches
+        )

@@ -1,0 +1,213 @@
+"""Sending e-mail over SMTP, set up as in Airflow."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from asyncflow.core.errors import AirflowFailException, AirflowNotFoundException, AsyncflowError
+from asyncflow.runtime.calls import block_on, do_chore
+from asyncflow.runtime.connections import Connection
+from asyncflow.runtime.log import task_logger
+from asyncflow.runtime.secrets import mask_secret
+
+if TYPE_CHECKING:
+    from email.message import Message
+
+Addresses = str | Iterable[str] | None
+DEFAULT_CONNECTION = "smtp_default"
+_STARTTLS_PORTS = (25, 587, 2525)
+
+
+class NoMailServer(AirflowFailException):
+    pass
+
+
+class _Server(NamedTuple):
+    host: str
+    port: int
+    implicit_tls: bool
+    starttls: bool
+    verify: bool
+    user: str | None
+    password: str | None
+    sender: str
+    timeout: float
+
+
+def _setting(name: str, section: str = "SMTP") -> str | None:
+    return os.environ.get(f"AIRFLOW__{section}__{name}") or None
+
+
+def _is_true(value: object) -> bool:
+    return str(value).strip().lower() in ("true", "t", "1", "yes")
+
+
+def _server(conn_id: str | None) -> _Server:
+    """Airflow 2 takes the server from its settings, and Airflow 3 from the connection."""
+    try:
+        connection = Connection.get(
+            conn_id or _setting("EMAIL_CONN_ID", "EMAIL") or DEFAULT_CONNECTION
+        )
+    except AirflowNotFoundException:
+        if conn_id not in (None, DEFAULT_CONNECTION):
+            raise
+        connection = Connection()
+    extra = connection.extra_dejson
+    host = _setting("SMTP_HOST")
+    if connection.host and (conn_id or not host):
+        host = connection.host
+        implicit_tls = (
+            not _is_true(extra.get("disable_ssl")) and connection.port not in _STARTTLS_PORTS
+        )
+        starttls = not _is_true(extra.get("disable_tls"))
+        port = connection.port or (465 if implicit_tls else 587)
+    elif host:
+        implicit_tls = _is_true(_setting("SMTP_SSL"))
+        starttls = _is_true(_setting("SMTP_STARTTLS") or True)
+        port = int(_setting("SMTP_PORT") or 25)
+    else:
+        raise NoMailServer(
+            "No mail server is set. Set AIRFLOW__SMTP__SMTP_HOST and AIRFLOW__SMTP__SMTP_PORT, or "
+            f"the Connection `{DEFAULT_CONNECTION}`."
+        )
+    password = connection.password or _setting("SMTP_PASSWORD")
+    mask_secret(password)
+    sender = (
+        extra.get("from_email") or _setting("FROM_EMAIL", "EMAIL") or _setting("SMTP_MAIL_FROM")
+    )
+    return _Server(
+        host,
+        port,
+        implicit_tls,
+        starttls and not implicit_tls,
+        verify=(extra.get("ssl_context") or _setting("SSL_CONTEXT", "EMAIL")) != "none",
+        user=connection.login or _setting("SMTP_USER"),
+        password=password,
+        sender=sender or "airflow@example.com",
+        timeout=float(extra.get("timeout") or _setting("SMTP_TIMEOUT") or 30),
+    )
+
+
+def _addresses(given: Addresses) -> list[tuple[str, str]]:
+    """Names and addresses. Commas and semicolons part several."""
+    from email.utils import getaddresses
+
+    found = []
+    for text in [given] if isinstance(given, str) else given or ():
+        pairs = getaddresses([text.strip().replace(";", ",").strip(",")]) if text.strip() else []
+        if not text.strip().isprintable() or not all(
+            re.fullmatch(r"[^\s@<>]+@[^\s@<>]+", a) for _, a in pairs
+        ):
+            raise AirflowFailException(f"{text!r} is not a list of e-mail addresses.")
+        found += pairs
+    return found
+
+
+def _header_text(text: object) -> Any:
+    """On one line, and encoded if a reader could take any of it for an encoded word."""
+    from email.header import Header
+
+    line = " ".join(str(text).split())
+    return Header(
+        line, "us-ascii" if line.isascii() and line.isprintable() and "=?" not in line else "utf-8"
+    )
+
+
+def _compose(
+    subject: str,
+    html: str,
+    people: Mapping[str, list[tuple[str, str]]],
+    files: Iterable[str | os.PathLike[str]],
+    subtype: str,
+    charset: str,
+    headers: Mapping[str, Any],
+) -> Message:
+    from email.mime.application import MIMEApplication
+    from email.mime.multipart import MIMEMultipart
+    from email.mime.text import MIMEText
+    from email.utils import formataddr, formatdate, make_msgid
+
+    message = MIMEMultipart(subtype)
+    message["Subject"] = _header_text(subject)
+    message["Date"] = formatdate(localtime=True)
+    message["Message-ID"] = make_msgid(domain=people["From"][0][1].rpartition("@")[2])
+    for name, pairs in people.items():
+        if pairs:
+            message[name] = ", ".join(map(formataddr, pairs))
+    for name, value in headers.items():
+        if not re.fullmatch(r"[!-9;-~]+", name):
+            raise AirflowFailException(f"{name!r} is not the name of a header.")
+        del message[name]
+        message[name] = _header_text(value)
+    message.attach(MIMEText(html, "html", charset))
+    for path in files:
+        with open(path, "rb") as file:
+            part = MIMEApplication(file.read())
+        filename = " ".join(os.path.basename(path).split())
+        part.add_header("Content-Disposition", "attachment", filename=filename)
+        if filename.isascii():  # The HTML can then show it as `cid:NAME`.
+            part["Content-ID"] = f"<{filename}>"
+        message.attach(part)
+    return message
+
+
+async def send_email_async(
+    to: Addresses,
+    subject: str,
+    html_content: str,
+    files: Iterable[str | os.PathLike[str]] | None = None,
+    dryrun: bool = False,
+    cc: Addresses = None,
+    bcc: Addresses = None,
+    mime_subtype: str = "mixed",
+    mime_charset: str = "utf-8",
+    conn_id: str | None = None,
+    custom_headers: Mapping[str, Any] | None = None,
+    from_email: str | None = None,
+) -> None:
+    import aiosmtplib
+
+    server = _server(conn_id)
+    people = {
+        "From": _addresses(from_email or server.sender),
+        "To": _addresses(to),
+        "Cc": _addresses(cc),
+    }
+    recipients = [address for _, address in (*people["To"], *people["Cc"], *_addresses(bcc))]
+    if not recipients:
+        raise AirflowFailException("The e-mail has no recipient.")
+    paths = [files] if isinstance(files, str) else files or ()
+    parts = (subject, html_content, people, paths, mime_subtype, mime_charset, custom_headers or {})
+    content = await do_chore(lambda: _compose(*parts).as_bytes())
+    if dryrun:
+        return
+    try:
+        refused, _ = await aiosmtplib.send(
+            content,
+            sender=people["From"][0][1],
+            recipients=recipients,
+            hostname=server.host,
+            port=server.port,
+            username=server.user if server.password else None,
+            password=server.password if server.user else None,
+            use_tls=server.implicit_tls,
+            start_tls=server.starttls,
+            validate_certs=server.verify,
+            timeout=server.timeout,
+            local_hostname=os.uname().nodename,
+        )
+    except (aiosmtplib.SMTPException, OSError) as error:
+        raise AsyncflowError(
+            f"{server.host}:{server.port} did not take the e-mail: {error}"
+        ) from None
+    for address, response in refused.items():
+        task_logger.warning("The server refused %s: %s", address, response.message)
+    task_logger.info("Sent an e-mail to %s.", ", ".join(a for a in recipients if a not in refused))
+
+
+def send_email(to: Addresses, subject: str, html_content: str, *args: Any, **kwargs: Any) -> None:
+    """`send_email_async` for plain functions."""
+    block_on(send_email_async(to, subject, html_content, *args, **kwargs))

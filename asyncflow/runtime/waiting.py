@@ -1,0 +1,97 @@
+"""How a try stops to wait, so that it holds no thread or slot meanwhile."""
+
+from __future__ import annotations
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Mapping
+from datetime import timedelta
+from typing import Any
+
+from asyncflow.graph.arguments import duration
+from asyncflow.runtime.backend import current_try
+from asyncflow.runtime.log import LoggingMixin
+
+TRIGGER_FAILED = "__fail__"
+"""The method's name with which an operator is resumed if its trigger gave no event."""
+
+
+class Clock:
+    """The time that sensors and retries go by. Tests have one that skips ahead."""
+
+    skipped = 0.0
+
+    def now(self) -> float:
+        return time.time() + self.skipped
+
+    async def sleep(self, seconds: float, wake: asyncio.Future[None] | None = None) -> None:
+        """Returns early if `wake` is resolved."""
+        if wake is None:
+            await asyncio.sleep(seconds)
+        else:
+            await asyncio.wait([wake], timeout=seconds)
+
+
+def current_clock() -> Clock:
+    backend = current_try.get()
+    return backend.clock if backend else Clock()
+
+
+class Pause(BaseException):
+    """Ends one stretch of a try, which goes on later."""
+
+
+class PokeAgain(Pause):
+    """Enter `execute` again in `seconds`, or sooner if something that the try watches has an event.
+
+    With `afresh`, that is on a new copy of the operator and without the XComs pushed so far.
+    """
+
+    def __init__(self, seconds: float, *, afresh: bool) -> None:
+        super().__init__()
+        self.seconds = seconds
+        self.afresh = afresh
+
+
+class TaskDeferred(Pause):
+    def __init__(
+        self,
+        *,
+        trigger: BaseTrigger,
+        method_name: str,
+        kwargs: Mapping[str, Any] | None = None,
+        timeout: timedelta | float | None = None,
+    ) -> None:
+        super().__init__()
+        self.trigger = trigger
+        self.method_name = method_name
+        self.kwargs = dict(kwargs or {})
+        self.timeout = None if timeout is None else duration(timeout)
+
+
+class TriggerEvent:
+    def __init__(self, payload: Any) -> None:
+        self.payload = payload
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, TriggerEvent) and other.payload == self.payload
+
+    def __repr__(self) -> str:
+        return f"TriggerEvent({self.payload!r})"
+
+
+class BaseTrigger(LoggingMixin):
+    """What a deferred task waits for. `run` is an async generator on the engine's loop."""
+
+    def __init__(self, **kwargs: Any) -> None:
+        """Subclasses call this, as they do in Airflow."""
+
+    def serialize(self) -> tuple[str, dict[str, Any]]:
+        """The dotted path of its class, and the arguments that make it again."""
+        raise NotImplementedError(f"{type(self).__name__} must define `serialize(self)`.")
+
+    def run(self) -> AsyncIterator[TriggerEvent]:
+        raise NotImplementedError(f"{type(self).__name__} must define `async def run(self)`.")
+
+    async def cleanup(self) -> None:
+        """Called when `run` has ended, in whatever way."""

@@ -1,0 +1,167 @@
+"""E-mail, against a real SMTP server on loopback."""
+
+import asyncio
+import email
+import email.policy
+import json
+import ssl
+from types import SimpleNamespace
+
+import pytest
+import trustme
+from aiosmtpd.smtp import SMTP, AuthResult
+
+from asyncflow import EmailOperator, send_email, task
+from tests.support import run_task
+
+pytestmark = pytest.mark.filterwarnings("ignore:Session.login_data is deprecated")
+
+
+@pytest.fixture
+async def server(request, tmp_path, monkeypatch):
+    """It demands TLS and a login. With the parameter "implicit", TLS comes first."""
+    authority, tls = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    authority.issue_cert("127.0.0.1").configure_cert(tls)
+    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
+    implicit, inbox, sessions = getattr(request, "param", "") == "implicit", [], []
+
+    class Handler:
+        async def handle_DATA(self, server, session, envelope):
+            assert session.authenticated
+            message = email.message_from_bytes(envelope.content, policy=email.policy.default)
+            inbox.append((envelope.rcpt_tos, message))
+            return "250 OK"
+
+    def session():
+        sessions.append(
+            SMTP(
+                Handler(),
+                hostname="127.0.0.1",
+                tls_context=None if implicit else tls,
+                require_starttls=not implicit,
+                auth_require_tls=not implicit,
+                authenticator=lambda *args: AuthResult(
+                    success=args[-1].password == b"sesame", handled=False
+                ),
+            )
+        )
+        return sessions[-1]
+
+    listener = await asyncio.get_running_loop().create_server(
+        session, "127.0.0.1", 0, ssl=tls if implicit else None
+    )
+    port = listener.sockets[0].getsockname()[1]
+    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "ca.pem"))
+    settings = {
+        "HOST": "127.0.0.1",
+        "PORT": port,
+        "USER": "me",
+        "PASSWORD": "sesame",
+        "MAIL_FROM": "flow@a.invalid",
+    }
+    for name, value in () if implicit else settings.items():
+        monkeypatch.setenv(f"AIRFLOW__SMTP__SMTP_{name}", str(value))
+    yield SimpleNamespace(port=port, inbox=inbox)
+    listener.close()
+    for each in sessions:
+        if each.transport:
+            each.transport.abort()
+    await listener.wait_closed()
+
+
+def mail(**options):
+    return lambda: EmailOperator(
+        **{"task_id": "mail", "to": "a@b.invalid", "subject": "s", "html_content": "h", **options}
+    )
+
+
+async def test_a_korean_subject_an_attachment_and_a_blind_copy(server, tmp_path):
+    (tmp_path / "보고서.csv").write_bytes(b"a,b\n\xff")
+    instance = await run_task(
+        mail(
+            to="김 <kim@a.invalid>; lee@a.invalid",
+            cc=['"Park, J" <park@a.invalid>'],
+            bcc="secret@a.invalid",
+            subject="{{ ds }} 일일 보고서",
+            html_content="<p>안녕 {{ ds }}</p>",
+            files=[f"{tmp_path}/보고서.csv"],
+        )
+    )
+    assert instance.state == "success", instance.log
+    ((recipients, message),) = server.inbox
+    assert recipients == ["kim@a.invalid", "lee@a.invalid", "park@a.invalid", "secret@a.invalid"]
+    assert (message["Subject"], message["From"]) == ("2024-03-04 일일 보고서", "flow@a.invalid")
+    assert message["To"] == "김 <kim@a.invalid>, lee@a.invalid"
+    assert "secret" not in message.as_string()
+    assert message.get_body().get_content() == "<p>안녕 2024-03-04</p>"
+    (attachment,) = message.iter_attachments()
+    assert (attachment.get_filename(), attachment.get_content()) == ("보고서.csv", b"a,b\n\xff")
+
+
+@pytest.mark.parametrize("server", ["implicit"], indirect=True)
+async def test_the_connection_and_send_email(server):
+    connection = {
+        "host": "127.0.0.1",
+        "port": server.port,
+        "login": "me",
+        "password": "sesame",
+        "extra": {"from_email": "c@a.invalid"},
+    }
+    instance = await run_task(
+        task(lambda: send_email(["a@b.invalid"], "hi", "<b>x</b>"), task_id="t"),
+        connections={"smtp_default": json.dumps(connection)},
+    )
+    assert instance.state == "success", instance.log
+    assert server.inbox[0][1]["From"] == "c@a.invalid"
+
+
+@pytest.mark.parametrize(
+    "text", ["x\r\nBcc: evil@a.invalid", "=?utf-8?q?x=0ABcc:_evil@a.invalid?="]
+)
+async def test_a_value_cannot_add_a_header(server, text):
+    await run_task(
+        mail(subject="{{ params.x }}", custom_headers={"X-Note": text}), conf={"x": text}
+    )
+    ((recipients, message),) = server.inbox
+    assert (recipients, message["Bcc"]) == (["a@b.invalid"], None)
+    assert message["Subject"] == " ".join(text.split())
+    refused = await run_task(mail(to="a@b.invalid\r\nBcc: evil@a.invalid"))
+    assert "not a list of e-mail addresses" in refused.reason
+    assert len(server.inbox) == 1
+
+
+async def test_alerts_keep_an_errors_text_as_text(server):
+    @task(retries=1, email=["ops@a.invalid"])
+    def fails():
+        raise ValueError("<script>alert(1)</script> {{ 7 * 7 }} sesame-token")
+
+    await run_task(fails, conf={"token": "sesame-token"}, delays=False)
+    await run_task(fails.override(email_on_retry=False, email_on_failure=False), delays=False)
+    assert [message["Subject"] for _, message in server.inbox] == [
+        "asyncflow alert: one.fails failed on try 1, and will be retried",
+        "asyncflow alert: one.fails failed on try 2",
+    ]
+    body = server.inbox[1][1].get_body().get_content()
+    assert "&lt;script&gt;alert(1)&lt;/script&gt; {{ 7 * 7 }} ***" in body
+    assert "<script>" not in body
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "cause"),
+    [
+        ("AIRFLOW__SMTP__SMTP_PASSWORD", "wrong", "535"),
+        ("SSL_CERT_FILE", "/dev/null", "CERTIFICATE"),
+    ],
+)
+async def test_a_wrong_password_or_an_unknown_certificate_fails_the_task(
+    server, monkeypatch, name, value, cause
+):
+    monkeypatch.setenv(name, value)
+    assert cause in (await run_task(mail())).reason
+    assert server.inbox == []
+
+
+async def test_with_no_server_set_it_says_what_to_set():
+    assert "Set AIRFLOW__SMTP__SMTP_HOST" in (await run_task(mail())).reason
+    alerting = await run_task(task(lambda: 1 / 0, task_id="t", email="a@b.invalid"))
+    assert "No alert was sent" in alerting.log

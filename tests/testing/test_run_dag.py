@@ -1,0 +1,67 @@
+"""`asyncflow.testing`, used as a user's test would use it."""
+
+import time
+
+import pytest
+
+from asyncflow import DAG, AsyncflowError, BashOperator, EmptyOperator, Resource, task
+from asyncflow.testing import FastEngine, run_dag
+
+
+@task.sensor(poke_interval=3600)
+def arrives(task_reschedule_count):
+    return task_reschedule_count == 24
+
+
+@task(retries=3, retry_delay=86400)
+def fetch(client=Resource()):
+    raise AssertionError("a test must never get here")
+
+
+@task.branch
+def route(rows):
+    return "load" if rows else "nothing"
+
+
+with DAG("nightly") as nightly:
+    rows = fetch()
+    arrives() >> rows
+    route(rows) >> [
+        BashOperator(task_id="load", bash_command="exit {{ undefined }}"),
+        EmptyOperator(task_id="nothing"),
+    ]
+    rows >> EmptyOperator(task_id="alert", trigger_rule="one_failed")
+
+
+def test_tasks_are_replaced_by_values_and_waits_are_skipped():
+    run = run_dag(nightly, replace={"fetch": [1, 2], "load": "loaded"})
+    assert (run.state, run.result("load"), run.states["nothing"]) == (
+        "success",
+        "loaded",
+        "skipped",
+    )
+
+
+def test_a_task_is_replaced_by_an_error():
+    run = run_dag(nightly, replace={"fetch": ConnectionError("down")})
+    assert (run.states["alert"], run.get_task_instance("fetch").try_number) == ("success", 4)
+
+
+async def test_a_replaced_branch_still_branches():
+    async with FastEngine(replace={"arrives": None, "fetch": [1], "route": "nothing"}) as engine:
+        run = await engine.run(nightly)
+    assert (run.states["nothing"], run.states["load"]) == ("success", "skipped")
+
+
+def test_a_misspelt_id_is_an_error():
+    with pytest.raises(AsyncflowError, match="Did you mean `fetch`"):
+        run_dag(nightly, replace={"fetsh": 1})
+
+
+def test_a_sensor_does_not_outrun_the_task_that_it_waits_for():
+    done = []
+    with DAG("racing") as dag:
+        task(lambda: done.append(time.sleep(0.1)), task_id="writes")()
+        task.sensor(lambda: bool(done), task_id="sees", poke_interval=5, timeout=10)()
+        task.sensor(lambda: False, task_id="never", poke_interval=3600, soft_fail=True)()
+    assert run_dag(dag).states == {"writes": "success", "sees": "success", "never": "skipped"}
