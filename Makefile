@@ -7,7 +7,7 @@ READY := $(VENV)/.installed
 
 demo: $(READY)
 	$(BIN)/asyncflow graph dags/trigger_rules.py
-	$(BIN)/asyncflow run dags/trigger_rules.py
+	$(BIN)/asyncflow run dags/trigger_rules.py --memory
 
 test: $(READY)
 	$(BIN)/pytest -q

@@ -13,7 +13,7 @@ _HOMES = {
     "compat.loader": "Dags load_dags",
     "core.errors": """AirflowException AirflowFailException AirflowSkipException AirflowTaskTimeout
         AsyncflowError DagLoadError DagWarning DefinitionError EngineClosed FellBehind NoResult
-        AirflowSensorTimeout ParamValidationError""",
+        AirflowSensorTimeout ParamValidationError RunNotFound StoreError""",
     "core.events": "Event",
     "core.rules": "TriggerRule",
     "core.states": "DagRunState TaskInstanceState",
@@ -51,6 +51,8 @@ _HOMES = {
     "runtime.task_instance": "TaskInstance",
     "runtime.variables": "Variable",
     "runtime.waiting": "BaseTrigger TriggerEvent",
+    "store.codec": "register_type",
+    "store.store": "Setting Store",
 }
 _HOME_OF = {name: module for module, names in _HOMES.items() for name in names.split()}
 __all__ = sorted(_HOME_OF)

@@ -13,6 +13,8 @@ from asyncflow.core.errors import EngineClosed as EngineClosed
 from asyncflow.core.errors import FellBehind as FellBehind
 from asyncflow.core.errors import NoResult as NoResult
 from asyncflow.core.errors import ParamValidationError as ParamValidationError
+from asyncflow.core.errors import RunNotFound as RunNotFound
+from asyncflow.core.errors import StoreError as StoreError
 from asyncflow.core.events import Event as Event
 from asyncflow.core.rules import TriggerRule as TriggerRule
 from asyncflow.core.states import DagRunState as DagRunState
@@ -88,5 +90,8 @@ from asyncflow.runtime.task_instance import TaskInstance as TaskInstance
 from asyncflow.runtime.variables import Variable as Variable
 from asyncflow.runtime.waiting import BaseTrigger as BaseTrigger
 from asyncflow.runtime.waiting import TriggerEvent as TriggerEvent
+from asyncflow.store.codec import register_type as register_type
+from asyncflow.store.store import Setting as Setting
+from asyncflow.store.store import Store as Store
 
 __version__: str

@@ -20,6 +20,7 @@ class LineDisplay:
     def __init__(self, stream: TextIO) -> None:
         self._budget = OutputBudget()
         self._runs: dict[tuple[str, str], Run] = {}
+        self._ended: set[tuple[str, str]] = set()
         self._log = structlog.wrap_logger(
             structlog.WriteLogger(stream),
             processors=[
@@ -55,17 +56,24 @@ class LineDisplay:
         if event.task_id and event.try_number and event.state in (SUCCESS, FAILED, UP_FOR_RETRY):
             if (key := (event.dag_id, event.run_id)) not in self._runs:
                 self._runs = {(each.dag_id, each.run_id): each for each in run.family()}
-            instance = self._runs[key].get_task_instance(event.task_id, event.map_index)
-            fields["outcome"] = instance.tries[-1].outcome
+            if owner := self._runs.get(key):
+                instance = owner.get_task_instance(event.task_id, event.map_index)
+                fields["outcome"] = instance.tries[-1].outcome
+        if event.task_id is None and event.state in (SUCCESS, FAILED):
+            self._ended.add((event.dag_id, event.run_id))
         name = "run" if event.task_id is None else "task"
         self._write(_LEVELS.get(event.state, logging.INFO), name, fields)
 
     @contextmanager
     def showing(self, run: Run) -> Iterator[None]:
-        self._write(
-            logging.INFO, "run", {"dag_id": run.dag_id, "run_id": run.run_id, "state": "running"}
-        )
         yield
 
     def report(self, run: Run) -> None:
-        """The lines have said it all."""
+        if (run.dag_id, run.run_id) not in self._ended:  # It is held, or ended somewhere else.
+            fields = {
+                "dag_id": run.dag_id,
+                "run_id": run.run_id,
+                "state": run.state,
+                "reason": run.reason,
+            }
+            self._write(_LEVELS.get(run.state, logging.INFO), "run", fields)

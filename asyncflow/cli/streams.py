@@ -4,6 +4,7 @@ import io
 import json
 import logging
 import os
+import re
 import sys
 import warnings
 from typing import Any, TextIO
@@ -11,6 +12,13 @@ from typing import Any, TextIO
 from asyncflow.core.errors import DagWarning
 from asyncflow.runtime.backend import current_try
 from asyncflow.runtime.secrets import mask
+
+_CONTROL = re.compile(r"\x1b\[[0-9;]*m|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+def without_controls(text: str) -> str:
+    """A task's text is no command to the terminal."""
+    return _CONTROL.sub("", text)
 
 
 def set_up() -> None:

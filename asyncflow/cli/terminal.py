@@ -1,7 +1,6 @@
 """A run on a terminal: live progress, then every task's end and what went wrong."""
 
 import asyncio
-import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -16,6 +15,7 @@ from rich.table import Table
 from rich.text import Text
 
 from asyncflow.cli.output_budget import OutputBudget
+from asyncflow.cli.streams import without_controls
 from asyncflow.core.events import Event
 from asyncflow.core.states import FAILED, FINISHED, SUCCESS
 from asyncflow.engine.records import InstanceRecord
@@ -30,6 +30,7 @@ _LOOKS = {
     "up_for_retry": ("↻", "yellow"),
     "up_for_reschedule": ("◌", "blue"),
     "deferred": ("◌", "blue"),
+    "held": ("‖", "yellow"),
     "success": ("✓", "green"),
     "failed": ("✗", "red"),
     "upstream_failed": ("!", "dark_orange"),
@@ -39,12 +40,11 @@ _FRAME = 0.1
 _ROWS_AT_THE_END = 200
 _FAILURES_SHOWN = 5
 _LOG_LINES_SHOWN = 15
-_CONTROL = re.compile(r"\x1b\[[0-9;]*m|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 def _plain(text: str, style: str = "") -> Text:
     """A task's text is neither Rich markup nor a command to the terminal."""
-    return Text(_CONTROL.sub("", text), style)
+    return Text(without_controls(text), style)
 
 
 def _state(state: str | None) -> Text:

@@ -18,6 +18,7 @@ from asyncflow.graph import scope
 from asyncflow.graph.dag import DAG
 from asyncflow.runtime.secrets import mask
 from asyncflow.runtime.tracebacks import is_users
+from asyncflow.runtime.vault import PROCESS_VAULT, Vault, outside_tasks
 
 
 class UnknownDag(AsyncflowError, KeyError):
@@ -27,24 +28,26 @@ class UnknownDag(AsyncflowError, KeyError):
 class Dags(dict[str, DAG]):
     """DAGs by id. `errors` holds, by path, why files of a folder did not load."""
 
-    def __init__(self, source: Path, airflow_version: int | None) -> None:
+    def __init__(self, source: Path, airflow_version: int | None, vault: Vault) -> None:
         super().__init__()
         self.source = source
         self.search_neighbours = False
         """If set, an id that it lacks is looked for in the other files of the source's folder."""
         self._folder = source if source.is_dir() else source.parent
         self._airflow_version = airflow_version
+        self._vault = vault
         self._loaded: set[Path] = set()
         self._lock = threading.Lock()
         self.errors: dict[str, DagLoadError] = {}
 
     def load(self, file: Path) -> None:
         self._loaded.add(file)
-        token = chosen_version.set(self._airflow_version)
+        token, outside = chosen_version.set(self._airflow_version), outside_tasks.set(self._vault)
         try:
             self.add(_load_file(file, self._folder))
         finally:
             chosen_version.reset(token)
+            outside_tasks.reset(outside)
 
     def load_folder(self, until: str | None = None) -> None:
         """With `until`, the files that mention that id come first, and it stops at that DAG."""
@@ -82,18 +85,30 @@ class Dags(dict[str, DAG]):
         self.update(fresh)
 
 
-def load_dags(path: str | os.PathLike[str], *, airflow_version: int | None = None) -> Dags:
+def load_dags(
+    path: str | os.PathLike[str],
+    *,
+    airflow_version: int | None = None,
+    store: str | os.PathLike[str] | None = None,
+) -> Dags:
     """The DAGs of a file, or of all the Python files in and below a folder.
 
     The folder goes on `sys.path`, so that DAG files can import their neighbours.
     `airflow_version` makes Airflow files behave as in Airflow 2 or 3, whatever they import.
+    With a `store`, the files can read its Variables and Connections as they load.
     """
     source = Path(os.path.abspath(path))
     if not source.exists():
         raise DagLoadError("There is no such file or folder.", Location(os.fspath(path)))
     finder.install()
     make_importable(source if source.is_dir() else source.parent)
-    dags = Dags(source, airflow_version)
+    vault = PROCESS_VAULT
+    if store is not None:
+        from asyncflow.engine.durable.vault import StoredVault
+        from asyncflow.store.store import Store
+
+        vault = StoredVault(Store(store))
+    dags = Dags(source, airflow_version, vault)
     if source.is_dir():
         dags.load_folder()
     else:

@@ -3,11 +3,13 @@
 AsyncflowError (also named AirflowException)
     AirflowSkipException, AirflowFailException    raised by a task, to choose how it ends
     AirflowSensorTimeout, TaskDeferralError       a wait that came to nothing
-    AirflowNotFoundException                      TaskNotFound, XComNotFound, DagNotFound
+    AirflowNotFoundException                      TaskNotFound, XComNotFound, DagNotFound,
+                                                  RunNotFound
     DefinitionError                               ArgumentError, DuplicateTaskIdFound,
                                                   AirflowDagCycleException, ParamValidationError
     DagLoadError, TemplateError, UnsafeCommand, UnserializableValue
     MappingError, DagRunAlreadyExists, NoResult, EngineClosed, FellBehind
+    StoreError, StoredError, UndecodableValue
 AirflowTaskTimeout, AirflowTaskTerminated         not `Exception`s, so that `except Exception`
                                                   in a task cannot hold it up
 """
@@ -72,6 +74,10 @@ class DagNotFound(AirflowNotFoundException):
     pass
 
 
+class RunNotFound(AirflowNotFoundException):
+    pass
+
+
 class XComNotFound(AirflowNotFoundException):
     pass
 
@@ -126,6 +132,22 @@ class UnsafeCommand(AirflowFailException):
 
 class UnserializableValue(AsyncflowError, TypeError):
     """A value cannot be an XCom."""
+
+
+class UndecodableValue(AsyncflowError):
+    """A stored value's class is gone, or has changed so that the value does not fit it."""
+
+
+class StoreError(AsyncflowError):
+    """The store cannot be opened, read or written."""
+
+
+class StoredError(AsyncflowError):
+    """Stands for the error of a try that was read from a store."""
+
+    def __init__(self, text: str, traceback: str = "") -> None:
+        super().__init__(text)
+        self.traceback = traceback
 
 
 class NoResult(AsyncflowError):

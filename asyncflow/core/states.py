@@ -23,6 +23,8 @@ class DagRunState(StrEnum):
     RUNNING = "running"
     SUCCESS = "success"
     FAILED = "failed"
+    HELD = "held"
+    """Stored, and its DAG has so changed that going on might repeat work."""
 
 
 # Reading a member from its enum costs a descriptor call, so the engine uses these.
@@ -41,8 +43,8 @@ FAILURES = frozenset({FAILED, UPSTREAM_FAILED})
 
 _AFTER_A_TRY = frozenset({SUCCESS, FAILED, SKIPPED, UP_FOR_RETRY})
 MOVES: dict[TaskInstanceState | None, frozenset[TaskInstanceState | None]] = {
-    None: frozenset({None, QUEUED, RUNNING, FAILED, UPSTREAM_FAILED, SKIPPED}),
-    QUEUED: frozenset({RUNNING, FAILED, SKIPPED}),
+    None: frozenset({None, QUEUED, RUNNING, *FINISHED}),
+    QUEUED: frozenset({RUNNING, FAILED, UPSTREAM_FAILED, SKIPPED}),
     RUNNING: _AFTER_A_TRY | {UP_FOR_RESCHEDULE, DEFERRED},
     UP_FOR_RESCHEDULE: _AFTER_A_TRY | {DEFERRED},
     DEFERRED: _AFTER_A_TRY | {RUNNING},

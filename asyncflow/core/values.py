@@ -16,6 +16,8 @@ from typing import Any, TypeVar
 
 import msgspec
 
+from asyncflow.core.errors import UndecodableValue
+
 T = TypeVar("T")
 
 ATOMS = frozenset({type(None), bool, int, float, str, bytes})
@@ -90,6 +92,22 @@ def rebuild_tuple(value: tuple[Any, ...], convert: Callable[[Any], Any]) -> tupl
     if all(map(operator.is_, items, value)):
         return value
     return value._make(items) if hasattr(value, "_make") else tuple(items)
+
+
+class Undecodable:
+    """Stands for a stored value that does not decode, so that only what needs it fails."""
+
+    def __init__(self, problem: str) -> None:
+        self.problem = problem
+
+    def __repr__(self) -> str:
+        return f"<a value that cannot be read: {self.problem}>"
+
+
+def copy_for_use(value: Any) -> Any:
+    if type(value) is Undecodable:
+        raise UndecodableValue(f"A stored value cannot be read: {value.problem}.")
+    return isolate(value)
 
 
 def to_json_data(value: Any, within: tuple[int, ...] = ()) -> Any:

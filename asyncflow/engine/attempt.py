@@ -19,13 +19,14 @@ from asyncflow.core.errors import (
 from asyncflow.core.states import FAILED, RUNNING, SKIPPED, SUCCESS, UP_FOR_RETRY, TaskInstanceState
 from asyncflow.core.wording import describe
 from asyncflow.engine import slots
-from asyncflow.engine.pauses import sit_out
+from asyncflow.engine.pauses import sit_out, sit_out_the_rest
 from asyncflow.engine.retries import consult_policy
 from asyncflow.engine.services import Services
 from asyncflow.engine.timeouts import Stopwatch
 from asyncflow.executors.local import overrides, perform_blocking, perform_on_loop, run_callbacks
 from asyncflow.runtime.backend import current_try
 from asyncflow.runtime.context import Context
+from asyncflow.runtime.orphans import end_marked
 from asyncflow.runtime.process import OUTPUT_WAIT, TERMINATE_WAIT
 from asyncflow.runtime.rendering import Renderer
 from asyncflow.runtime.secrets import mask
@@ -34,11 +35,13 @@ from asyncflow.runtime.waiting import Pause
 if TYPE_CHECKING:
     from asyncflow.engine.instance import Instance
     from asyncflow.engine.program import Step
+    from asyncflow.store.rows import Wait
 
 CLEANUP_WAIT = 1.0
 """Seconds for which a run waits for a timed-out coroutine's `finally` blocks."""
 STRAGGLER_WAIT = 30.0
 """Seconds for which work that outlived its try holds the try's slots, and holds up a retry."""
+INTERRUPTED = "interrupted"
 _LONGEST_REASON = 300
 
 
@@ -47,13 +50,16 @@ class Attempt(Services):
         "claim",
         "error",
         "is_paused",
+        "is_restored",
         "label",
         "open_claim",
         "reason",
         "retry_delay",
+        "returned",
         "state",
         "step",
         "timed_from",
+        "wait",
     )
 
     claim: slots.Claim
@@ -62,7 +68,10 @@ class Attempt(Services):
     label: str | None
     """Its rendered `map_index_template`."""
     retry_delay: float | None
+    returned: str | None
     timed_from: float | None
+    wait: Wait | None
+    """What it is paused for, in a form that can be stored."""
 
     def __init__(self, instance: Instance) -> None:
         self.instance = instance
@@ -78,7 +87,8 @@ class Attempt(Services):
         self.error = self.ended = self.deadline = self.interruption = self.log = self.label = None
         self.retry_delay = self.timed_from = self.waiting_since = self.watch = self._task = None
         self._context = Context(self)
-        self.holds_thread = self.is_over = self.is_paused = False
+        self.holds_thread = self.is_over = self.is_paused = self.is_restored = False
+        self.unsaved = self.rendered = self.returned = self.wait = self.log_saver = None
 
     def begin(self) -> None:
         instance = self.instance
@@ -89,7 +99,12 @@ class Attempt(Services):
     async def make(self) -> None:
         """Run the task's code, and set `state` and `reason`. Nothing that it raises escapes."""
         token = current_try.set(self)
+        step, journal = self.step, self.flow.bus.journal
         try:
+            if self.is_restored:
+                await self._go_on()
+            elif journal:
+                await journal.committed()
             while True:
                 step = self.step
                 self.holds_thread = not step.on_loop
@@ -112,9 +127,10 @@ class Attempt(Services):
                 raise
             self._judge(error)
         self.holds_thread = self.is_paused = False
-        if step.task.map_index_template:
+        self.wait = None
+        if step.task.map_index_template and not self.instance.is_detached:
             self._render_label()
-        if self.state is UP_FOR_RETRY and step.task.retry_policy:
+        if self.state is UP_FOR_RETRY and step.task.retry_policy and self.retry_delay is None:
             await consult_policy(self)
         if self.state is UP_FOR_RETRY and self.flow.stops(self.instance):
             self.state = FAILED
@@ -122,7 +138,23 @@ class Attempt(Services):
         if self.watch:
             self.watch.close()
         if self.log:
-            self.log.flush()
+            self.flush_log()
+
+    async def _go_on(self) -> None:
+        """For a try that another engine began. Only one that was waiting can go on."""
+        await self.end_orphans()
+        if self.interruption:
+            raise self.interruption
+        if self.wait is None:
+            self.instance.forgiven += self.step.reruns
+            self.retry_delay = 0
+            self.interruption = AirflowTaskTerminated(INTERRUPTED)
+            raise self.interruption
+        await sit_out_the_rest(self, self.wait)
+
+    async def end_orphans(self) -> None:
+        if self.process_mark in self.flow.orphans:
+            await self.in_thread(partial(end_marked, self.process_mark), chore=True)
 
     def time_left(self) -> float | None:
         """Of its `execution_timeout`, which goes on through a pause."""
@@ -143,6 +175,7 @@ class Attempt(Services):
             return
         self.interruption = cause
         self.xcoms = dict(self.xcoms)  # A push that is under way in a thread lands in the old one.
+        self.unsaved = self.unsaved and dict(self.unsaved)
         self.cancel_leftovers()
         if self._task and overrides(self._task, "on_kill"):  # type: ignore[arg-type]
             twin = self._twin()
@@ -155,6 +188,8 @@ class Attempt(Services):
         was_cancelled = isinstance(error, asyncio.CancelledError) and task and task.cancelling()
         while task and task.cancelling():
             task.uncancel()
+        if self.instance.is_detached:
+            return
         if isinstance(error, AirflowTaskTimeout) and self.step.timeout:
             self.interrupt(error)
         if type(error) is RuntimeError and isinstance(error.__cause__, StopIteration):
@@ -205,11 +240,14 @@ class Attempt(Services):
         """Once the try's end is published: its callbacks, and the clean-up of what was stopped."""
         step = self.step
         caller = self._twin() if self.interruption or self.is_over else self
-        if name := step.callbacks.get(self.state):
+        is_heard = not self.instance.is_detached
+        if is_heard and (name := step.callbacks.get(self.state)):
             if self.error is not None:
                 caller.context["exception"] = self.error
             await caller.call_back(getattr(self._task or step.task, name), caller.context)
-        if step.task.email and self.flow.host.sends_alerts:
+            if self.unsaved and self.flow.bus.journal and not self.instance.is_detached:
+                self.flow.bus.journal.note(self.instance)
+        if is_heard and step.task.email and self.flow.host.sends_alerts:
             from asyncflow.engine.alerts import send_alert
 
             await caller.call_back(send_alert, self)
@@ -222,7 +260,7 @@ class Attempt(Services):
         await run_callbacks(callbacks, *args)
         current_try.reset(token)
         if self.log:
-            self.log.flush()
+            self.flush_log()
 
     def _twin(self) -> Attempt:
         """For a stopped try's callbacks, which may use the engine though its code may not."""

@@ -12,6 +12,7 @@ from asyncflow.core.rules import BIT
 from asyncflow.core.states import MOVES, RUNNING, DagRunState, TaskInstanceState
 
 if TYPE_CHECKING:
+    from asyncflow.engine.durable.journal import Journal
     from asyncflow.engine.instance import Instance
     from asyncflow.engine.subscribers import Subscribers
 
@@ -27,6 +28,9 @@ class Bus:
         "_readers",
         "_run_id",
         "history",
+        "is_closed",
+        "journal",
+        "run_reason",
         "run_state",
     )
 
@@ -37,8 +41,14 @@ class Bus:
         self._readers: list[asyncio.Future[None]] = []
         self.history: list[Event] = []
         self.run_state = DagRunState.QUEUED
+        self.run_reason = ""
+        self.journal: Journal | None = None
+        """Set while the run is stored, and this engine owns it."""
+        self.is_closed = False
 
     def publish(self, instance: Instance, state: TaskInstanceState | None, reason: str) -> None:
+        if instance.is_detached:
+            return
         node = instance.node
         if state not in MOVES[instance.state]:
             raise RuntimeError(f"`{node.task_id}` cannot go from {instance.state} to {state}.")
@@ -60,29 +70,59 @@ class Bus:
             instance.announce_start()
         elif state in BIT:
             instance.announce_end(BIT[state])
+        if self.journal:  # Last, so that a downstream's start makes it into the same commit.
+            self.journal.note(instance)
 
     def publish_run(self, state: DagRunState, reason: str = "") -> None:
-        self.run_state = state
+        self.run_state, self.run_reason = state, reason
         event = Event(self._dag_id, self._run_id, None, -1, 0, state, reason, time())
         self.history.append(event)
         self._announce(event)
+
+    def catch_up(self, events: list[Event], state: DagRunState, reason: str) -> None:
+        """Add what the store knows, and this bus has not carried."""
+
+        def gist(event: Event) -> tuple[object, ...]:
+            return event.task_id, event.map_index, event.try_number, event.state
+
+        known = set(map(gist, self.history))
+        last = next((event for event in reversed(self.history) if event.task_id is None), None)
+        for event in events:
+            is_new_end = (
+                event.task_id is None and event.state is state and last and last.state is not state
+            )
+            if gist(event) not in known or is_new_end:
+                self.history.append(event)
+        self.run_state, self.run_reason = state, reason
+        self._wake_readers()
+
+    def close(self) -> None:
+        """The run is unfinished, yet no more will be heard of it here."""
+        self.is_closed = True
+        self._wake_readers()
 
     @property
     def run_has_ended(self) -> bool:
         return self.run_state in (DagRunState.SUCCESS, DagRunState.FAILED)
 
-    def _announce(self, event: Event) -> None:
+    def _wake_readers(self) -> None:
         while self._readers:
             if not (reader := self._readers.pop()).done():
                 reader.set_result(None)
+
+    def _announce(self, event: Event) -> None:
+        if self._readers:
+            self._wake_readers()
         if self._outside.callbacks:
             self._outside.notify(event)
 
     async def read(self) -> AsyncIterator[Event]:
         """A reader is only a position in the history, so a slow one costs nothing."""
         position = 0
-        while position < len(self.history) or not self.run_has_ended:
-            if position == len(self.history):
+        while True:
+            while position == len(self.history):
+                if self.run_has_ended or self.is_closed or self.run_state is DagRunState.HELD:
+                    return
                 self._readers.append(asyncio.get_running_loop().create_future())
                 await self._readers[-1]
             yield self.history[position]

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import asyncio
 import json
+import os
 from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime
-from typing import Any, Self
+from functools import partial
+from typing import TYPE_CHECKING, Any, Self
 from weakref import WeakSet
 
-from asyncflow.core.errors import ArgumentError, EngineClosed
+from asyncflow.core.errors import ArgumentError, EngineClosed, RunNotFound, StoreError
 from asyncflow.core.events import Event
 from asyncflow.engine.host import Host
 from asyncflow.engine.limits import Limits
@@ -24,11 +26,17 @@ from asyncflow.runtime.calls import is_async
 from asyncflow.runtime.connections import mask_environment
 from asyncflow.runtime.vault import PROCESS_VAULT, Vault
 
+if TYPE_CHECKING:
+    from asyncflow.engine.flow import Flow
+    from asyncflow.store.store import Store
+
 
 class Engine:
     """Runs DAGs on the caller's event loop. Use it as `async with Engine() as engine`.
 
     dags: the DAGs that tasks may start or look at by id, as a list or a mapping.
+    store: the path of a SQLite file, in which runs outlast the process.
+    resume: whether the stored, unfinished runs of `dags` go on here.
     resources: objects for parameters whose default is `Resource()`, by name.
     variables, connections: by name, beside those in the environment. A Connection is a URI, or
         a dict of its fields.
@@ -44,6 +52,8 @@ class Engine:
         self,
         *,
         dags: Mapping[str, DAG] | Iterable[DAG] = (),
+        store: str | os.PathLike[str] | None = None,
+        resume: bool = True,
         resources: Mapping[str, Any] | None = None,
         variables: Mapping[str, Any] | None = None,
         connections: Mapping[str, str | Mapping[str, Any]] | None = None,
@@ -55,10 +65,12 @@ class Engine:
         cleanup_timeout: float = 5.0,
         delays: bool = True,
     ) -> None:
+        self._store_path, self._resumes = store, resume
+        self._settings = _as_text(variables), _as_text(connections)
         self._host = Host(
             dags=dags if isinstance(dags, Mapping) else {dag.dag_id: dag for dag in dags},
             resources=resources or {},
-            vault=Vault(_as_text(variables), _as_text(connections), PROCESS_VAULT),
+            vault=Vault(*self._settings, PROCESS_VAULT),
             limits=Limits(
                 convert("threads", threads, at_least(1)),
                 convert("subprocesses", subprocesses, at_least(1)),
@@ -79,7 +91,25 @@ class Engine:
         mask_environment()
         capture.install()
         self._was_opened = True
+        if self._store_path is not None:
+            try:
+                await self._open_store(self._store_path)
+            except BaseException:
+                await self.__aexit__()
+                raise
         return self
+
+    async def _open_store(self, path: str | os.PathLike[str]) -> None:
+        from asyncflow.engine.durable.archive import Archive
+        from asyncflow.engine.durable.keeper import Keeper
+        from asyncflow.engine.durable.vault import StoredVault
+        from asyncflow.store.store import Store
+
+        host = self._host
+        store = await host.in_thread(partial(Store, path))
+        host.runs, host.keeper = Archive(store), Keeper(host, store, self._resumes)
+        host.vault = StoredVault(store, *self._settings, host.keeper.journal)
+        await host.keeper.open()
 
     async def __aexit__(self, *error: object) -> None:
         self._host.is_open = False
@@ -99,10 +129,9 @@ class Engine:
         run_id: str | None = None,
         logical_date: datetime | str | None = None,
     ) -> Run:
-        """Start a run and return at once. The id of a run that the engine knows gives that run."""
-        return Run(
-            self._host.find_run(dag, run_id) or self._host.begin(dag, conf, run_id, logical_date)
-        )
+        """Start a run, and return as soon as it is stored. The id of a known run gives that run."""
+        flow, _ = await self._host.start(dag, conf, run_id, logical_date)
+        return Run(flow)
 
     async def run(
         self,
@@ -113,15 +142,78 @@ class Engine:
         logical_date: datetime | str | None = None,
     ) -> Run:
         """Start a run, and return when it has ended. Cancelling this cancels the run it began."""
-        known = self._host.find_run(dag, run_id)
-        flow = known or self._host.begin(dag, conf, run_id, logical_date)
-        try:
-            await flow.ended.wait()
-        except asyncio.CancelledError:
-            if self._host.is_open and not known:
+        host = self._host
+
+        def cancel(flow: Flow, is_new: bool) -> None:
+            if host.is_open and is_new:
                 flow.cancel("the run was cancelled")
+
+        def cancel_once_stored(storing: asyncio.Task[tuple[Flow, bool]]) -> None:
+            if not storing.cancelled() and not storing.exception():
+                cancel(*storing.result())
+
+        if host.keeper and host.is_open:
+            storing = host.in_background(host.start(dag, conf, run_id, logical_date))
+            try:
+                flow, is_new = await asyncio.shield(storing)
+            except asyncio.CancelledError:
+                storing.add_done_callback(cancel_once_stored)
+                raise
+        else:
+            flow, is_new = await host.start(dag, conf, run_id, logical_date)
+        try:
+            await flow.wait()
+        except asyncio.CancelledError:
+            cancel(flow, is_new)
             raise
         return Run(flow)
+
+    async def get_run(self, dag_id: str, run_id: str) -> Run:
+        """A run that the engine or its store knows. Looking at it does not resume it."""
+        self._host.require_open()
+        if (flow := await self._host.find(dag_id, run_id)) is None:
+            raise RunNotFound(f"The DAG `{dag_id}` has no run {run_id}.")
+        return Run(flow)
+
+    async def test_task(
+        self,
+        dag: DAG,
+        task_id: str,
+        *,
+        like: Run | None = None,
+        map_index: int | None = None,
+        conf: Mapping[str, Any] | None = None,
+        logical_date: datetime | str | None = None,
+    ) -> Run:
+        """Make one try of one task, whatever its upstreams, and store nothing of it.
+
+        It sees the conf, the logical date and the other tasks' XComs of the run `like`.
+        """
+        from asyncflow.engine.rehearsal import Rehearsal
+
+        self._host.require_open()
+        conf = like.conf if like and conf is None else conf
+        info, program = self._host.prepare(
+            dag, conf, None, logical_date or (like and like.logical_date) or None
+        )
+        flow = Rehearsal(
+            self._host, info, program, task_id, map_index, like._flow if like else None
+        )
+        flow.begin()
+        await flow.wait()
+        return Run(flow)
+
+    @property
+    def store(self) -> Store:
+        """For listing and pruning runs, and for stored Variables, Connections and pools."""
+        if self._host.keeper is None:
+            raise StoreError("The engine has no store, or has not been opened.")
+        return self._host.keeper.store
+
+    @property
+    def store_error(self) -> StoreError | None:
+        """Why the store cannot be written, while that lasts. No try starts meanwhile."""
+        return self._host.keeper.journal.error if self._host.keeper else None
 
     async def join(self) -> None:
         """Wait until no run is active, such as those that tasks have started."""

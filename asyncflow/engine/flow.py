@@ -5,15 +5,17 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Collection, Coroutine, Iterable, Iterator
 from contextvars import copy_context
+from time import time
 from typing import TYPE_CHECKING, Any
 
 from asyncflow.core import rules
+from asyncflow.core.errors import EngineClosed
 from asyncflow.core.rules import BIT
-from asyncflow.core.states import FAILED, DagRunState
+from asyncflow.core.states import DagRunState, TaskInstanceState
 from asyncflow.core.wording import listing
 from asyncflow.engine import slots
-from asyncflow.engine.attempt import Attempt
 from asyncflow.engine.bus import Bus
+from asyncflow.engine.dag_callbacks import call_back
 from asyncflow.engine.instance import Instance
 from asyncflow.engine.limits import RunLimits
 from asyncflow.engine.mapping import Fan
@@ -22,38 +24,65 @@ from asyncflow.engine.stopping import Stop, Stopper
 from asyncflow.runtime.backend import current_try
 
 if TYPE_CHECKING:
+    from asyncflow.engine.attempt import Attempt
     from asyncflow.engine.host import Host
     from asyncflow.engine.program import Program
+    from asyncflow.graph.dag import DAG
     from asyncflow.runtime.run_info import RunInfo
 
 
 class Flow:
+    # What follows is for a stored run.
+    key = 0
+    version = -1
+    graph = ""
+    claimant: DAG | None = None
+    """The DAG under which this engine adopts the run, should it have no owner."""
+
+    orphans: Collection[str] = ()
+    """The marks of the commands that were still running when it was adopted."""
+
+    stragglers: tuple[Attempt, ...] = ()
+    """Its tries that were stopped, and whose threads may still be running."""
+    _ending: asyncio.Task[None] | None = None
+    callback: Attempt | None = None
+    """What its DAG's callback ran as."""
+    explained: tuple[object, str] = None, ""
+
     def __init__(self, host: Host, info: RunInfo, program: Program) -> None:
         self.host = host
         self.loop = host.loop
-        self.info = info
-        self.dialect = info.dag.dialect
-        self.plan = info.dag.plan
-        self.program = program
         self.context = copy_context()
         """Each instance starts from the context variables of whoever started the run."""
         if current_try.get() is not None:
             self.context.run(current_try.set, None)
         self.bus = Bus(info.dag_id, info.run_id, host.events)
-        self.pacer = Pacer()
         self.lobby = slots.Lobby()
-        self.limits = RunLimits(host.limits, info.dag)
-        self.pushers: dict[str, list[Instance]] = {}
-        """Who pushed each XCom key, in order, in a dialect whose pulls may search all tasks."""
         self.children: dict[Flow, None] = {}
         """The runs that its tasks have started."""
-        self.explained: tuple[object, str] = None, ""
-        self.callback: Attempt | None = None
-        """What its DAG's callback ran as."""
-        self.reopen()
+        self.coroutines = 0
+        self.ended = asyncio.Event()
+        """Set when there is no more to wait for here: it has ended, or is held or suspended."""
+        self.reset(info, program)
 
-    def reopen(self) -> None:
-        """Set it as it is before anything has happened."""
+    def reset(self, info: RunInfo, program: Program, *, is_passive: bool = False) -> None:
+        """Go back to before anything happened. A passive run is judged, but never started."""
+        self.info = info
+        self.dialect = info.dag.dialect
+        self.plan = program.plan
+        self.program = program
+        self.is_passive = is_passive
+        self.limits = RunLimits(self.host.limits, info.dag)
+        self.pacer = Pacer()
+        self.started: float | None = None
+        self.is_queued = self.is_suspended = False
+        self._claim: slots.Claim = ()
+        self._admission: asyncio.Task[None] | None = None
+        self._timeout: asyncio.TimerHandle | None = None
+        self.rewire()
+
+    def rewire(self) -> None:
+        """Give it fresh instances, which have heard of nothing."""
         steps = self.program.steps
         self.instances = [
             (Fan if node.expansion else Instance)(self, node, steps[node.index])
@@ -61,22 +90,50 @@ class Flow:
         ]
         self.unfinished = len(self.instances)
         """Nodes, so a mapped task counts once."""
-        self.coroutines = 0
-        self.ended = asyncio.Event()
-        self.info.ended = None
+        self.pushers: dict[str, list[Instance]] = {}
+        """Who pushed each XCom key, in order, in a dialect whose pulls may search all tasks."""
         self.stopper: Stopper | None = None
-        self.is_queued = self._is_ending = False
-        self._claim: slots.Claim = ()
-        self._admission: asyncio.Task[None] | None = None
-        self._timeout: asyncio.TimerHandle | None = None
-        self.pushers.clear()
+        self.is_ending = False
+        if self.info.ended is not None:
+            self.info.ended = self.started = None
+            self.pacer = Pacer()
+        self.ended.clear()
+
+    def replay(self, marks: Iterable[tuple[Instance, TaskInstanceState]] = ()) -> None:
+        """Tell everyone of the instances that had ended before, as if they ended now."""
+        for instance in self.instances:
+            if instance.state in BIT:
+                instance.announce_end(BIT[instance.state])
+            elif isinstance(instance, Fan):
+                instance.expand_again()
+        for instance, state in marks:
+            self.bus.publish(instance, state, f"it was marked as {state}")
+        tried = [each for each in self.each() if each.attempt and each.has_had_a_try]
+        for instance in sorted(tried, key=lambda each: each.event.time if each.event else 0):
+            if instance.state in BIT:
+                self.apply_skips(instance)
+            else:
+                instance.pick_up()
+            for key in instance.xcoms if self.dialect.pull_searches_all_tasks else ():
+                self.pushers.setdefault(key, []).append(instance)
+
+    def publish(self, state: DagRunState, reason: str = "") -> None:
+        self.bus.publish_run(state, reason)
+        if self.bus.run_has_ended:
+            self.info.ended = self.bus.history[-1].time
+        self.save()
+
+    def save(self) -> None:
+        if self.bus.journal and self.host.keeper:
+            self.host.keeper.save_run(self)
 
     def begin(self) -> None:
         self.host.runs.add(self)
         claim = self.limits.of_run()
         if full := slots.take(claim):
             self.is_queued = True
-            self.bus.publish_run(DagRunState.QUEUED, f"waiting for room in {full.name}")
+            if full.is_full(1) or self.bus.run_state is not DagRunState.QUEUED:
+                self.publish(DagRunState.QUEUED, f"waiting for room in {full.name}")
             self._admission = self.host.in_background(self._await_admission(claim))
         else:
             self._start(claim)
@@ -88,16 +145,19 @@ class Flow:
         self._start(claim)
 
     def _start(self, claim: slots.Claim) -> None:
-        self._claim, self.is_queued = claim, False
-        is_again = any(event.state is DagRunState.RUNNING for event in self.bus.history[:2])
-        self.bus.publish_run(DagRunState.RUNNING)
+        self._claim, self.is_queued, now = claim, False, time()
+        self.started = self.started or now
+        self.publish(DagRunState.RUNNING)
         if timeout := self.info.dag.dagrun_timeout:
             seconds = timeout.total_seconds()
-            self._timeout = self.loop.call_later(
-                seconds, self.stop, Stop.TIMEOUT, f"the run timed out after {seconds:g} s"
-            )
-        if is_again:
-            self._replay()
+            reason = f"the run timed out after {seconds:g} s"
+            if (left := seconds - (now - self.started)) <= 0:
+                self.stop(Stop.TIMEOUT, reason)
+            self._timeout = self.loop.call_later(left, self.stop, Stop.TIMEOUT, reason)
+        self.pacer.open()
+        self.judge_openers()
+
+    def judge_openers(self) -> None:
         for index in self.plan.mapped:
             fan: Any = self.instances[index]
             if fan.items is None and fan.state is None and not fan.node.expansion.outputs():
@@ -105,23 +165,6 @@ class Flow:
         for index in self.plan.openers:
             self.instances[index].judge()
         self.end_if_done()
-
-    def _replay(self) -> None:
-        """Tell everyone of the instances that had ended before, as if they ended now."""
-        for instance in self.instances:
-            if instance.state in BIT:
-                instance.announce_end(BIT[instance.state])
-            elif isinstance(instance, Fan) and instance.members and instance.items is None:
-                outputs = instance.node.expansion.outputs() if instance.node.expansion else ()
-                if not any(
-                    self.instance_of(o.operator.task_id).bits() & rules.UNFINISHED for o in outputs
-                ):
-                    instance.expand()
-        for instance in list(self.each()):
-            if instance.state in BIT and instance.has_had_a_try:
-                self.apply_skips(instance)
-                for key in instance.xcoms if self.dialect.pull_searches_all_tasks else ():
-                    self.pushers.setdefault(key, []).append(instance)
 
     def spawn(self, coroutine: Coroutine[Any, Any, None], name: str) -> asyncio.Task[None]:
         """The run does not end until the coroutine has called `on_coroutine_ended`."""
@@ -137,15 +180,16 @@ class Flow:
             yield from instance.each(all=all)
 
     def apply_skips(self, by: Instance) -> None:
+        positions, children = self.plan.positions, by.node.task.downstream_task_ids
         for task_ids, reason in by.attempt.skips if by.attempt else ():
-            for index in sorted(self.plan.positions[name] for name in task_ids):
-                target = self.instances[index]
-                is_near = (
-                    target.node.expansion is by.node.expansion
-                    or target.node.task_id in by.node.task.downstream_task_ids
-                )
-                if by.map_index < 0 or is_near:
-                    target.skip(reason, by.map_index)
+            for index in sorted(positions[name] for name in task_ids if name in positions):
+                node = self.plan.nodes[index]
+                if (
+                    by.map_index < 0
+                    or node.expansion is by.node.expansion
+                    or node.task_id in children
+                ):
+                    self.instances[index].skip(reason, by.map_index)
 
     def pull(
         self, task_id: str | None, key: str, indexes: Collection[int] | None
@@ -169,16 +213,45 @@ class Flow:
             )
 
     def cancel(self, reason: str) -> None:
+        if self._ending and self.callback:
+            self.loop.call_later(self.host.cleanup_timeout, self._ending.cancel)
         self.stop(Stop.CANCEL, reason)
 
-    def stop(self, how: Stop, reason: str) -> None:
-        if self._is_ending:
+    async def wait(self) -> None:
+        await self.ended.wait()
+        if self.is_suspended and self.info.ended is None:
+            raise EngineClosed(
+                f"The engine closed first. The run {self.info.run_id} can be resumed."
+            )
+
+    def stop(self, how: Stop, reason: str, *, is_resumed: bool = False) -> None:
+        if self.is_ending or self.ended.is_set():
             return
-        if self._admission:
+        if self._admission and not self.started:  # Or else it has teardowns to run once admitted.
             self._admission.cancel()
         self.stopper = self.stopper or Stopper(self, reason)
+        self.stopper.cut_short |= is_resumed
         self.stopper.apply(how, reason)
+        if self.stopper.cut_short:
+            self.save()
         self.end_if_done()
+
+    def suspend(self, *, interrupt: bool = False) -> None:
+        """Leave a stored run as it stands, for another engine. Running tries may finish first."""
+        self.is_suspended = True
+        self.pacer.close()
+        if self.bus.journal:
+            self.bus.journal.gather()
+        if self._admission:
+            self._admission.cancel()
+        for instance in self.each():
+            instance.suspend(interrupt)
+        self.end_if_done()
+
+    def suspend_instance(self, instance: Instance) -> None:
+        if self.bus.journal:
+            self.bus.journal.gather()
+        instance.suspend(interrupt=False)
 
     @property
     def halted(self) -> str | None:
@@ -194,53 +267,52 @@ class Flow:
             self.end_if_done()
 
     def end_if_done(self) -> None:
-        if self.coroutines or self.unfinished or self._is_ending:
+        if self.coroutines or self.is_ending or (self.unfinished and not self.is_suspended):
             return
-        self._is_ending = True
-        for timer in (self._timeout, self.stopper):
-            if timer:
-                timer.cancel()
-        if self.stopper and self.stopper.cut_short:
-            self.bus.publish_run(DagRunState.FAILED, self.stopper.reason)
-        elif any(self.instances[index].bits() & rules.FAILURE for index in self.plan.deciding):
-            failed = (each.node.task_id for each in self.instances if each.bits() & rules.FAILED)
-            self.bus.publish_run(DagRunState.FAILED, f"{listing(failed)} failed")
-        else:
-            self.bus.publish_run(DagRunState.SUCCESS)
-        self.info.ended = self.bus.history[-1].time
+        self.is_ending = True
+        for pending in (self._timeout, self.stopper, self._admission):
+            if pending:
+                pending.cancel()
+        callbacks = None if self.unfinished else self._conclude()
         slots.release(self._claim)
-        dag, succeeded = self.info.dag, self.bus.run_state is DagRunState.SUCCESS
-        callbacks = dag.on_success_callback if succeeded else dag.on_failure_callback
-        if callbacks and self.instances:
-            self.context.copy().run(
-                self.host.in_background, self._call_back(callbacks), f"The callback of {dag.dag_id}"
+        self._claim = ()
+        if self.is_passive:
+            return
+        if self.bus.journal or callbacks:
+            ending = self._wind_up(callbacks)
+            self._ending = self.context.copy().run(
+                self.host.in_background, ending, f"The end of {self.info.dag_id}"
             )
         else:
             self.retire()
 
-    async def _call_back(self, callbacks: Any) -> None:
-        """As in Airflow, the context is that of one task: one that failed, or else the last."""
+    def _conclude(self) -> Any:
+        """Publish how the run has ended, and return the DAG's callbacks for that."""
+        if self.stopper and self.stopper.cut_short:
+            self.publish(DagRunState.FAILED, self.stopper.reason)
+        elif any(self.instances[index].bits() & rules.FAILURE for index in self.plan.deciding):
+            failed = (each.node.task_id for each in self.instances if each.bits() & rules.FAILED)
+            self.publish(DagRunState.FAILED, f"{listing(failed) or 'a task'} failed")
+        else:
+            self.publish(DagRunState.SUCCESS)
+            return self.info.dag.on_success_callback
+        return self.info.dag.on_failure_callback
+
+    async def _wind_up(self, callbacks: Any) -> None:
         try:
-            each = list(self.each())
-            instance = next((one for one in each if one.state is FAILED), each[-1])
-            attempt = self.callback = Attempt(instance)
-            attempt.started = attempt.ended = self.info.created
-            reason = self.bus.history[-1].reason
-            attempt.context["reason"] = (
-                "timed_out"
-                if self.stopper and self.stopper.timed_out
-                else "task_failure"
-                if reason
-                else "success"
-            )
-            if instance.attempt and instance.attempt.error is not None:
-                attempt.context["exception"] = instance.attempt.error
-            await attempt.call_back(callbacks, attempt.context)
-            attempt.close()
+            if callbacks and self.instances:
+                if self.bus.journal:
+                    await self.bus.journal.committed()
+                await call_back(self, callbacks)
+            if self.bus.journal and self.host.keeper:
+                await self.host.keeper.give_up(self)
         finally:
+            self._ending = None
             self.retire()
 
     def retire(self) -> None:
-        if not self.ended.is_set():
+        if self in self.host.runs.active:
             self.host.runs.retire(self)
-            self.ended.set()
+        if self.is_suspended:
+            self.bus.close()
+        self.ended.set()

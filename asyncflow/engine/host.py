@@ -5,14 +5,16 @@ from __future__ import annotations
 import asyncio
 import re
 import threading
-from collections.abc import Coroutine, Mapping
+from collections.abc import Callable, Coroutine, Mapping
 from datetime import UTC, datetime
 from time import time_ns
 from typing import TYPE_CHECKING, Any, TypeVar
+from weakref import WeakValueDictionary
 
 from asyncflow.core.dates import to_utc
 from asyncflow.core.errors import ArgumentError, DagNotFound, DefinitionError, EngineClosed
 from asyncflow.core.events import Event, LogEntry
+from asyncflow.core.states import SKIPPED, SUCCESS
 from asyncflow.core.values import isolate
 from asyncflow.core.wording import did_you_mean
 from asyncflow.engine.flow import Flow
@@ -30,6 +32,8 @@ from asyncflow.runtime.vault import Vault
 from asyncflow.runtime.waiting import Clock
 
 if TYPE_CHECKING:
+    from asyncflow.engine.durable.keeper import Keeper
+    from asyncflow.engine.operations import Request
     from asyncflow.graph.timetables import DataInterval
 
 T = TypeVar("T")
@@ -62,6 +66,8 @@ class Host:
         self.sends_alerts = True
         self.is_open = False
         self.runs = Registry(history)
+        self.keeper: Keeper | None = None
+        self._dags_run: WeakValueDictionary[str, DAG] = WeakValueDictionary()
         self.events: Subscribers[Event] = Subscribers()
         self.output: Subscribers[TryOutput] = Subscribers()
         self.watchlist = Watchlist(self)
@@ -88,6 +94,12 @@ class Host:
         task.add_done_callback(self.background.pop)
         return task
 
+    async def in_thread(self, function: Callable[[], T]) -> T:
+        job = self.threads.submit(function)
+        await job.finished
+        result: T = job.result()
+        return result
+
     def on_output(self, source: tuple[str, str, str, int, int], entry: LogEntry) -> None:
         if self.output.callbacks:
             self.output.notify(TryOutput(*source, entry))
@@ -99,31 +111,67 @@ class Host:
         except KeyError:
             if runs := self.runs.of(dag_id):
                 return runs[-1].info.dag
+            if dag := self._dags_run.get(dag_id):
+                return dag
         raise DagNotFound(
             f"There is no DAG `{dag_id}` in Engine(dags=...), or beside the file that the command "
             f"runs.{did_you_mean(dag_id, self.dags)}"
         )
 
-    def find_run(self, dag: DAG, run_id: str | None) -> Flow | None:
+    def require_open(self) -> None:
         if not self.is_open:
-            raise EngineClosed("Runs start only inside the engine's `async with` block.")
-        if not isinstance(dag, DAG):
-            hint = " A @dag function must be called." if callable(dag) else ""
-            raise ArgumentError(f"Only a DAG can be run, not {dag!r}.{hint}")
-        if run_id is None:
-            return None
-        if not isinstance(run_id, str) or not _RUN_ID.fullmatch(run_id):
-            raise ArgumentError(f"The run id {run_id!r} does not match {_RUN_ID.pattern}.")
-        return self.runs.get(dag.dag_id, run_id)
+            raise EngineClosed("Runs start and change only inside the engine's `async with` block.")
 
-    def begin(
+    async def start(
         self,
         dag: DAG,
         conf: Mapping[str, Any] | None,
         run_id: str | None,
         logical_date: datetime | str | None,
         data_interval: DataInterval | None = None,
-    ) -> Flow:
+    ) -> tuple[Flow, bool]:
+        """The run of that id, and whether it is new."""
+        self.require_open()
+        if not isinstance(dag, DAG):
+            hint = " A @dag function must be called." if callable(dag) else ""
+            raise ArgumentError(f"Only a DAG can be run, not {dag!r}.{hint}")
+        if run_id is not None and not (isinstance(run_id, str) and _RUN_ID.fullmatch(run_id)):
+            raise ArgumentError(f"The run id {run_id!r} does not match {_RUN_ID.pattern}.")
+        while True:  # Another process may take the id between the two steps.
+            if run_id and (flow := await self.find(dag.dag_id, run_id, dag)):
+                return flow, False
+            info, program = self.prepare(dag, conf, run_id, logical_date, data_interval)
+            if self.keeper is None:
+                flow = Flow(self, info, program)
+                flow.begin()
+                return flow, True
+            self._dags_run[dag.dag_id] = dag
+            if flow := await self.keeper.shielded(self.keeper.create(info, program)):
+                return flow, True
+
+    async def find(self, dag_id: str, run_id: str, dag: DAG | None = None) -> Flow | None:
+        """With a `dag`, a stored run that has no owner is resumed."""
+        if self.keeper:
+            return await self.keeper.shielded(self.keeper.find(dag_id, run_id, dag))
+        return self.runs.get(dag_id, run_id)
+
+    async def operate(self, flow: Flow, request: Request) -> None:
+        from asyncflow.engine.operations import apply
+
+        self.require_open()
+        if self.keeper:
+            await self.keeper.shielded(self.keeper.operate(flow, request))
+        else:
+            await apply(flow, request)
+
+    def prepare(
+        self,
+        dag: DAG,
+        conf: Mapping[str, Any] | None,
+        run_id: str | None,
+        logical_date: datetime | str | None,
+        data_interval: DataInterval | None = None,
+    ) -> tuple[RunInfo, Program]:
         if conf is not None and not isinstance(conf, Mapping):
             raise ArgumentError(f"A run's conf is a dict, not {type(conf).__name__}.")
         values = isolate(dict(conf)) if conf else {}
@@ -131,19 +179,20 @@ class Host:
             dag.params.resolve(values)
         date = convert("logical_date", logical_date, to_utc)
         program = self.program_of(dag)
-        self._check_needs(dag, program)
+        self.check_needs(dag, program)
         # No two runs share a microsecond, so no two share a generated id.
         self._last_microsecond = max(time_ns() // 1000, self._last_microsecond + 1)
         created = self._last_microsecond / 1e6
         run_id = run_id or f"manual__{datetime.fromtimestamp(created, UTC).isoformat()}"
-        flow = Flow(self, RunInfo(dag, run_id, values, created, date, data_interval), program)
-        flow.begin()
-        return flow
+        info = RunInfo(dag, run_id, values, created, date, data_interval)
+        if task := program.looks_back:
+            self._check_the_past(info, task.task_id)
+        return info, program
 
     def program_of(self, dag: DAG) -> Program:
         return Program.of(dag.plan)
 
-    def _check_needs(self, dag: DAG, program: Program) -> None:
+    def check_needs(self, dag: DAG, program: Program) -> None:
         self.limits.check_pools(dag, program)
         for name in program.resources.keys() - self.resources.keys():
             task_id = program.resources[name].task_id
@@ -152,9 +201,17 @@ class Host:
                 f"Engine(resources=...).{did_you_mean(name, self.resources)}",
                 dag.ids.locations[task_id],
             )
-        if (task := program.looks_back) and self.runs.of(dag.dag_id):
+
+    def _check_the_past(self, info: RunInfo, task_id: str) -> None:
+        """A run cannot wait for the one before it, so it starts only if it need not."""
+        dag = info.dag
+        if (last := next(self.runs.ids_before(dag.dag_id, info.logical_time), None)) is None:
+            return
+        if any(
+            self.runs.states(dag.dag_id, last, name) - {SUCCESS, SKIPPED} for name in dag.task_dict
+        ):
             raise DefinitionError(
-                f"`{task.task_id}` has depends_on_past or wait_for_downstream, which are supported "
-                "only in an engine's first run of a DAG.",
-                dag.ids.locations[task.task_id],
+                f"`{task_id}` has depends_on_past or wait_for_downstream, so a run starts only "
+                f"once all tasks of the run before it, {last}, have succeeded or been skipped.",
+                dag.ids.locations[task_id],
             )

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Collection, Iterable, Sequence
+from time import time
 from typing import TYPE_CHECKING, Any
 
+from asyncflow.core.errors import AirflowTaskTerminated
 from asyncflow.core.rules import BIT, UNFINISHED, Role, Tally, Verdict, decide, tally_of
 from asyncflow.core.states import (
     FAILED,
@@ -18,7 +20,7 @@ from asyncflow.core.states import (
 )
 from asyncflow.core.wording import describe
 from asyncflow.engine import slots
-from asyncflow.engine.attempt import STRAGGLER_WAIT, Attempt
+from asyncflow.engine.attempt import INTERRUPTED, STRAGGLER_WAIT, Attempt
 from asyncflow.engine.reasons import explain
 from asyncflow.engine.retries import retry_delay
 from asyncflow.engine.subscribers import logger
@@ -30,19 +32,24 @@ if TYPE_CHECKING:
     from asyncflow.graph.plan import Node
 
 
+_GOING_ON = Verdict(RUNNING, "")
+
+
 class Instance:
     __slots__ = (
-        "_coroutine",
         "_has_begun",
         "_started",
         "_wake",
         "attempt",
         "cleared_at",
+        "coroutine",
         "event",
         "flow",
         "forgiven",
+        "is_detached",
         "map_index",
         "node",
+        "predecessor",
         "seen",
         "state",
         "step",
@@ -67,17 +74,19 @@ class Instance:
         self.waiting_for = node.waits_for
         self.seen: Tally = 0
         self.verdict: Verdict | None = None
-        self._started = self._has_begun = False
-        self._coroutine: asyncio.Task[None] | None = None
+        self._started = self._has_begun = self.is_detached = False
+        self.predecessor: asyncio.Task[None] | None = None
+        """The coroutine that it had before it was cleared."""
+        self.coroutine: asyncio.Task[None] | None = None
         self._wake: asyncio.Future[None] | None = None
 
     async def _live(self) -> None:
         self._has_begun = True
         self.flow.pacer.arrived()
         try:
-            if self.verdict is None and self.state is None:
+            if self.verdict is None and self._is_due():
                 await self._await_verdict()
-            if self.verdict and self.state is None:  # Or else it was skipped meanwhile.
+            if self.verdict and self._is_due():  # Or else it was skipped meanwhile.
                 await self._act_on(self.verdict)
         except asyncio.CancelledError:
             self._fail_unless_ended("its coroutine was cancelled")
@@ -87,19 +96,25 @@ class Instance:
         finally:
             self.let_go()
 
+    def _is_due(self) -> bool:
+        return not (self.state in FINISHED or self.is_detached or self.flow.is_suspended)
+
     async def _act_on(self, verdict: Verdict) -> None:
         flow, step = self.flow, self.step
-        if verdict.state is not RUNNING:
+        if verdict.state is not RUNNING and not self.has_had_a_try:
             return flow.bus.publish(self, verdict.state, explain(self, verdict))
-        while True:
-            attempt = Attempt(self)
+        if flow.stragglers and self.node.task.is_teardown:
+            await self._await_stragglers()
+        attempt = await self._follow_on(self.attempt) if self.attempt else Attempt(self)
+        while attempt:
             try:
                 if step.has_own_limits:
                     attempt.open_claim = await self.await_slots(flow.limits.while_open(step))
-                if claim := flow.limits.while_running(step):
-                    attempt.claim = await self.await_slots(claim)
-                attempt.begin()
-                flow.bus.publish(self, RUNNING, verdict.reason)
+                if not attempt.is_restored:
+                    if claim := flow.limits.while_running(step):
+                        attempt.claim = await self.await_slots(claim)
+                    attempt.begin()
+                    flow.bus.publish(self, RUNNING, verdict.reason)
                 await attempt.make()
                 self._publish_end(attempt, attempt.reason or verdict.reason)
             finally:
@@ -108,8 +123,29 @@ class Instance:
             if step.winds_up or attempt.interruption:
                 await attempt.wind_up()
             attempt.close()
-            if self.state is not UP_FOR_RETRY or not await self._await_retry(attempt):
-                return None
+            is_retried = self.state is UP_FOR_RETRY and await self._await_retry(attempt)
+            attempt = Attempt(self) if is_retried else None
+        return None
+
+    async def _follow_on(self, last: Attempt) -> Attempt | None:
+        """The try to make, for an instance that was cleared or read from a store."""
+        if self.is_in_a_try:
+            return last
+        if self.state is UP_FOR_RETRY:
+            return Attempt(self) if await self._await_retry(last) else None
+        if self.predecessor:
+            await asyncio.wait([self.predecessor], timeout=STRAGGLER_WAIT)
+            self.predecessor = None
+        await last.await_leftovers(STRAGGLER_WAIT)
+        return Attempt(self)
+
+    async def _await_stragglers(self) -> None:
+        """A teardown must not pull a resource from under a thread that still uses it."""
+        scope = {*self.node.upstream, *(link.node for link in self.node.sources)}
+        deadline = self.flow.loop.time() + STRAGGLER_WAIT
+        for attempt in self.flow.stragglers:
+            if attempt.instance.node.index in scope:
+                await attempt.await_leftovers(deadline - self.flow.loop.time())
 
     async def _await_verdict(self) -> None:
         wake = self._wake = self.flow.loop.create_future()
@@ -122,7 +158,8 @@ class Instance:
 
     async def await_slots(self, claim: slots.Claim) -> slots.Claim:
         if full := slots.take(claim):
-            if self.state is None or self.state is UP_FOR_RETRY:
+            is_news = self.state is None or self.state is UP_FOR_RETRY
+            if is_news and full.is_full(dict(claim)[full]):
                 self.flow.bus.publish(self, QUEUED, f"waiting for room in {full.name}")
             await self.flow.lobby.wait_for(
                 claim, full, self.node.weight, self.step.task.priority_weight
@@ -130,8 +167,10 @@ class Instance:
         return claim
 
     def _publish_end(self, attempt: Attempt, reason: str) -> None:
-        if self._coroutine is None:  # The run has given up waiting for it.
+        if self.coroutine is None or self.is_detached:  # The run has gone on without it.
             return
+        if attempt.leftovers:
+            self.flow.stragglers = (*(a for a in self.flow.stragglers if a.leftovers), attempt)
         self.flow.bus.publish(self, attempt.state, reason)
         attempt.ended = self.event.time  # type: ignore[union-attr]
         if attempt.skips and attempt.state is not UP_FOR_RETRY:
@@ -141,8 +180,12 @@ class Instance:
 
     async def _await_retry(self, attempt: Attempt) -> bool:
         """Returns false if there is to be no retry after all."""
+        if not self._is_due() and self.state is not FAILED:
+            return False
         host = self.flow.host
         due = host.elapsed() + (retry_delay(attempt) if host.delays else 0)
+        if attempt.is_restored:
+            due -= time() - (attempt.ended or 0)
         try:
             if not attempt.interruption or await attempt.await_leftovers(STRAGGLER_WAIT):
                 await host.clock.sleep(due - host.elapsed())
@@ -156,7 +199,7 @@ class Instance:
         return False
 
     def _fail_unless_ended(self, reason: str) -> None:
-        if self.state not in FINISHED and self._coroutine:
+        if self.coroutine and self._is_due():
             self.flow.bus.publish(self, FAILED, reason)
             self.flow.on_failure(self)
 
@@ -204,10 +247,10 @@ class Instance:
 
     def proceed(self) -> bool:
         """The pacer's call to create or wake the coroutine. False if there is no need."""
-        if self.state is not None:
+        if self.state in FINISHED or self.is_detached:
             return False
         if self._wake is None:
-            self._coroutine = self.flow.spawn(self._live(), self.node.task_id)
+            self.coroutine = self.flow.spawn(self._live(), self.node.task_id)
         elif self._wake.done():
             return False
         else:
@@ -228,7 +271,7 @@ class Instance:
 
     @property
     def is_alive(self) -> bool:
-        return self._coroutine is not None
+        return self.coroutine is not None
 
     def end_if_waiting(self, reason: str, state: TaskInstanceState | None = None) -> None:
         """End it now unless it is in a try: as skipped, or as failed if it has had one."""
@@ -243,15 +286,38 @@ class Instance:
         if map_index in (-1, self.map_index) and not self.has_had_a_try:
             self.end_if_waiting(reason)
 
+    def pick_up(self) -> None:
+        """It had started before its run was resumed, so its upstreams have no more say."""
+        if not self.coroutine:
+            self.verdict = _GOING_ON
+            self.start()
+
+    def detach(self) -> None:
+        """From now on nothing that it does is heard."""
+        self.is_detached = True
+        self.cancel_coroutine()
+
+    def suspend(self, interrupt: bool) -> None:
+        """Stop without a word to the store, which then holds what a crash would have left."""
+        attempt = self.attempt
+        if attempt and self.is_in_a_try and (interrupt or attempt.is_paused):
+            if attempt.is_paused or not self._has_begun:
+                attempt.cancel_leftovers()  # No `on_kill`: what it waits for is to go on.
+            else:
+                attempt.interrupt(AirflowTaskTerminated(INTERRUPTED))
+            self.detach()
+        elif interrupt or not attempt or attempt.is_over:
+            self.cancel_coroutine()
+
     def cancel_coroutine(self) -> None:
         # One that has not begun would never reach its `finally`. It will see its state and return.
-        if self._coroutine and self._has_begun:
-            self._coroutine.cancel()
+        if self.coroutine and self._has_begun:
+            self.coroutine.cancel()
 
     def let_go(self) -> None:
         """The run waits for its coroutine no more."""
-        if self._coroutine:
-            self._coroutine = None
+        if self.coroutine:
+            self.coroutine = None
             self.flow.on_coroutine_ended()
 
     # A mapped task answers what follows for all of its instances.

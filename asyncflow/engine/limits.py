@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import sys
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING
 
 from asyncflow.core.errors import DefinitionError
@@ -27,14 +28,29 @@ class Limits:
         )
         self._own_pools = dict(pools)
         self.pool_sizes = {TaskOptions.pool: UNLIMITED} | self._own_pools
+        self._stored_pools: Mapping[str, int] = {}
+        self._declared: set[str] = set()
         self._shared: dict[tuple[str, ...], Limit] = {}
+        self.make_shared: Callable[[tuple[str, ...], str, int], Limit] = lambda key, name, size: (
+            Limit(name, size)
+        )
+
+    def adopt_stored_pools(self, sizes: Mapping[str, int]) -> None:
+        """The engine's own sizes come first, then the store's, then a DAG's."""
+        self._stored_pools = sizes
+        for pool in sizes.keys() - self._own_pools.keys():
+            self.pool_sizes[pool] = size = sizes[pool]
+            if ("pool", pool) in self._shared:
+                self.shared(
+                    ("pool", pool), f"the pool `{pool}`", sys.maxsize if size == UNLIMITED else size
+                )
 
     def shared(self, key: tuple[str, ...], name: str, size: int | None, room: int = 1) -> Claim:
         """The limit that goes by `key`. It takes the size that the latest run gives it."""
         if size is None or size == UNLIMITED:
             return ()
         if key not in self._shared:
-            self._shared[key] = Limit(name, size)
+            self._shared[key] = self.make_shared(key, name, size)
         self._shared[key].resize(f"{name} ({size})", size)
         return ((self._shared[key], room),)
 
@@ -42,8 +58,10 @@ class Limits:
         """A task that could never get its slots is an error now, and not a hang later."""
         sizes = self.pool_sizes
         # A DAG never shrinks a pool, as a task that already waits for it might then never fit.
-        for pool in dag.pools.keys() - self._own_pools.keys():
-            sizes[pool] = max(dag.pools[pool], sizes.get(pool, UNLIMITED))
+        for pool in dag.pools.keys() - self._own_pools.keys() - self._stored_pools.keys():
+            both = {dag.pools[pool], sizes[pool]} if pool in self._declared else {dag.pools[pool]}
+            sizes[pool] = UNLIMITED if UNLIMITED in both else max(both)
+            self._declared.add(pool)
         for (pool, needed), task in program.pools.items():
             if pool not in sizes:
                 problem = (

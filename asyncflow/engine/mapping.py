@@ -11,7 +11,7 @@ import asyncio
 from collections.abc import Collection, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from asyncflow.core.errors import MappingError
+from asyncflow.core.errors import AirflowTaskTerminated, MappingError, UndecodableValue
 from asyncflow.core.rules import BIT, UNFINISHED, Role, Tally, Verdict, decide, tally_of
 from asyncflow.core.states import (
     FAILED,
@@ -23,6 +23,7 @@ from asyncflow.core.states import (
     UPSTREAM_FAILED,
     TaskInstanceState,
 )
+from asyncflow.core.values import Undecodable, copy_for_use
 from asyncflow.engine.instance import Instance
 from asyncflow.engine.pacer import AT_ONCE
 from asyncflow.graph.outputs import XComArg
@@ -78,6 +79,7 @@ class Fan(Instance):
         "items",
         "members",
         "pairs",
+        "stored_size",
     )
 
     def __init__(self, flow: Flow, node: Node, step: Step) -> None:
@@ -86,6 +88,8 @@ class Fan(Instance):
         self.members: dict[int, Member] = {}
         self.pairs = node.waits_for_pairs
         """The part of `waiting_for` that each member hears of for itself."""
+        self.stored_size: int | None = None
+        """How many members it had before its run was resumed or cleared."""
         self.has_started = False
         self._remaining = 0
         self._ended: Tally = 0
@@ -102,7 +106,7 @@ class Fan(Instance):
             if self.state is FAILED:
                 self.flow.on_failure(self)
 
-    def expand(self) -> tuple[TaskInstanceState, str] | None:
+    def expand(self, *, alone: bool = False) -> tuple[TaskInstanceState, str] | None:
         """Expand it, and the rest of its group. If that cannot be, returns how it must end."""
         flow, expansion = self.flow, self.node.expansion
         assert expansion
@@ -113,14 +117,27 @@ class Fan(Instance):
                 return SKIPPED if state is SKIPPED else UPSTREAM_FAILED, reason
         try:
             items = expansion.items(self._read)
-        except MappingError as error:
+        except (MappingError, UndecodableValue) as error:
             return FAILED, str(error)
         if not items:
             return SKIPPED, "it is mapped over an empty list"
-        group = self.node.task.mapped_group
+        self._spread(items, alone)
+        return None
+
+    def expand_again(self) -> None:
+        """If its list is being made anew, it expands when that is done."""
+        if self.items is None and self.stored_size and self.node.expansion:
+            sources = (output.operator.task_id for output in self.node.expansion.outputs())
+            if self.flow.is_passive:
+                self._spread(range(self.stored_size))
+            elif all(self.flow.instance_of(name).summary() in FINISHED for name in sources):
+                self.expand()
+
+    def _spread(self, items: Sequence[Any], alone: bool = False) -> None:
+        flow, group = self.flow, self.node.task.mapped_group
         together: Any = (
             [flow.instance_of(t.task_id) for t in group if t.task_id in flow.plan.positions]
-            if group
+            if group and not alone
             else [self]
         )
         fans: list[Fan] = [fan for fan in together if fan.state is None and fan.items is None]
@@ -128,11 +145,12 @@ class Fan(Instance):
             fan._become(items)
         for fan in fans:
             fan._catch_up()
-        return None
 
     def _read(self, output: XComArg) -> Any:
         source = self.flow.instance_of(output.operator.task_id)
         values = source.values(output.key)
+        for value in filter(lambda value: type(value) is Undecodable, values.values()):
+            copy_for_use(value)
         return list(values.values()) if source.node.expansion else values.get(-1)
 
     def _become(self, items: Sequence[Any]) -> None:
@@ -140,7 +158,15 @@ class Fan(Instance):
         self.verdict, self._started = _EXPANDED, True
         if self._wake is not None:
             self._wake.cancel()
-        self.members = {index: kept for index, kept in self.members.items() if index < len(items)}
+        surplus = [self.members.pop(index) for index in list(self.members) if index >= len(items)]
+        for member in surplus:
+            if member.attempt and member.is_in_a_try:
+                member.attempt.interrupt(AirflowTaskTerminated("its list has become shorter"))
+            member.detach()
+        if (journal := self.flow.bus.journal) and not self.flow.is_passive:
+            journal.note(self)
+            if surplus:
+                journal.drop_members(self, len(items))
 
     def _catch_up(self) -> None:
         for member in list(self.members.values()):  # Those that were kept when the run was cleared.
@@ -162,7 +188,9 @@ class Fan(Instance):
         if self.items is None:
             return super().judge()
         shared = tally_of(self.seen, self.waiting_for - self.pairs)
-        if shared != self._judged:  # This happens once for each state, however many events come.
+        if (
+            shared != self._judged and not self.flow.is_passive
+        ):  # This happens once for each state, however many events come.
             self._judged = shared
             settles_all = decide(self.node.rule, self.tally()) is not None
             if indexes := range(len(self.items)) if settles_all else list(self.members):
@@ -172,7 +200,7 @@ class Fan(Instance):
     async def _judge_members(self, indexes: Iterable[int]) -> None:
         try:
             for count, index in enumerate(indexes, 1):
-                if not self._remaining:
+                if not self._remaining or self.is_detached:
                     return
                 self.at(index).judge()
                 if not count % AT_ONCE:

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import asyncio
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from datetime import datetime
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from asyncflow.core.errors import AsyncflowError
-from asyncflow.core.states import SUCCESS, DagRunState
+from asyncflow.core.errors import DagNotFound, RunNotFound
+from asyncflow.core.states import DagRunState
 
 if TYPE_CHECKING:
     from asyncflow.engine.flow import Flow
@@ -15,6 +18,8 @@ if TYPE_CHECKING:
     from asyncflow.graph.dag import DAG
     from asyncflow.graph.timetables import DataInterval
     from asyncflow.runtime.run_info import RunInfo
+
+_LOOK_AGAIN = 1.0
 
 
 class RunsOfHost:
@@ -26,14 +31,10 @@ class RunsOfHost:
         return self._host.find_dag(dag_id)
 
     def run_id_at(self, dag_id: str, logical_date: datetime) -> str | None:
-        flow = self._host.runs.at(dag_id, logical_date.timestamp())
-        return flow.info.run_id if flow else None
+        return self._host.runs.run_id_at(dag_id, logical_date.timestamp())
 
     def states(self, dag_id: str, run_id: str, task_id: str | None) -> set[str | None]:
-        flow = self._host.runs.get(dag_id, run_id)
-        if flow is None or task_id is None:
-            return {flow.bus.run_state} if flow else set()
-        return flow.instance_of(task_id).states() if task_id in flow.plan.positions else set()
+        return self._host.runs.states(dag_id, run_id, task_id)
 
     def watch(
         self, dag_id: str, logical_dates: Iterable[datetime], task_ids: Iterable[str | None]
@@ -53,43 +54,52 @@ class RunsOfHost:
         logical_date: datetime | None,
         data_interval: DataInterval | None = None,
     ) -> RunInfo:
-        flow = self._host.find_run(dag, run_id) or self._host.begin(
-            dag, conf, run_id, logical_date, data_interval
-        )
+        flow, _ = await self._host.start(dag, conf, run_id, logical_date, data_interval)
         self._caller.flow.children[flow] = None
         return flow.info
 
     async def run_again(self, dag_id: str, run_id: str, *, only_failed: bool) -> RunInfo:
-        from asyncflow.engine.clearing import clear
+        from asyncflow.engine.operations import Cancel, Clear, Retry
 
-        flow = self._flow(dag_id, run_id)
-        self._caller.flow.children[flow] = None
+        flow = await self._flow(dag_id, run_id)
         if not only_failed:
-            flow.cancel("it is being run again")
-        await flow.ended.wait()
-        clear(flow, [each for each in flow.each() if not (only_failed and each.state is SUCCESS)])
+            await self._host.operate(flow, Cancel("it is being run again"))
+        await self._host.operate(flow, Retry() if only_failed else Clear())
         return flow.info
 
     async def wait(self, dag_id: str, run_id: str, states: Iterable[str] = ()) -> DagRunState:
-        flow, wanted = self._flow(dag_id, run_id), set(states)
+        flow, wanted = await self._flow(dag_id, run_id), set(states)
         if wanted & {DagRunState.QUEUED, DagRunState.RUNNING}:
             async for event in flow.bus.read():
                 if event.task_id is None and event.state in wanted:
                     return DagRunState(event.state)
-        await flow.ended.wait()
-        return flow.bus.run_state
+        while True:
+            await flow.ended.wait()
+            if flow.bus.run_has_ended:
+                return flow.bus.run_state
+            if flow.ended.is_set():  # It is held or suspended, and may yet be resumed.
+                await asyncio.sleep(_LOOK_AGAIN)
 
     def cancel(self, dag_id: str, run_id: str) -> None:
-        if flow := self._host.runs.get(dag_id, run_id):
+        flow = self._host.runs.get(dag_id, run_id)
+        if flow and not flow.is_suspended:
             flow.cancel("the task that started it was stopped")
 
-    def _flow(self, dag_id: str, run_id: str) -> Flow:
+    async def _flow(self, dag_id: str, run_id: str) -> Flow:
         """A run that this one started is known even once the history has forgotten it."""
-        started = (
-            f
-            for f in self._caller.flow.children
-            if (f.info.dag_id, f.info.run_id) == (dag_id, run_id)
-        )
-        if flow := self._host.runs.get(dag_id, run_id) or next(started, None):
-            return flow
-        raise AsyncflowError(f"The engine does not know the run {run_id} of `{dag_id}`.")
+        host, children = self._host, self._caller.flow.children
+        flow = host.runs.get(dag_id, run_id)
+        if flow is None and host.keeper:
+            dag = await self._caller.in_thread(partial(self._dag_if_known, dag_id), chore=True)
+            flow = await host.keeper.shielded(host.keeper.find(dag_id, run_id, dag))
+        started = (f for f in children if (f.info.dag_id, f.info.run_id) == (dag_id, run_id))
+        if (flow := flow or next(started, None)) is None:
+            raise RunNotFound(f"The engine does not know the run {run_id} of `{dag_id}`.")
+        children[flow] = None
+        return flow
+
+    def _dag_if_known(self, dag_id: str) -> DAG | None:
+        subdag: DAG | None = getattr(self._caller.instance.node.task, "subdag", None)
+        with suppress(DagNotFound):
+            return subdag if subdag and subdag.dag_id == dag_id else self.dag(dag_id)
+        return None

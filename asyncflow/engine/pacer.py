@@ -12,16 +12,25 @@ AT_ONCE = 64
 
 
 class Pacer:
-    """At most `AT_ONCE` of a run's coroutines are in the loop's ready queue.
+    """At most `AT_ONCE` of a run's coroutines are in the loop's ready queue; none until it opens.
 
     Each, as its turn comes, lets in the next, which then runs in the loop's following pass.
     """
 
-    __slots__ = ("_backlog", "_room")
+    __slots__ = ("_backlog", "_is_open", "_room")
 
     def __init__(self) -> None:
-        self._room = AT_ONCE
+        self._room = 0
+        self._is_open = False
         self._backlog: deque[Instance] = deque()
+
+    def open(self) -> None:
+        self._is_open, self._room = True, AT_ONCE
+        while self._room and self._backlog:
+            self.admit(self._backlog.popleft())
+
+    def close(self) -> None:
+        self._is_open, self._room = False, 0
 
     def admit(self, instance: Instance) -> None:
         if not self._room:
@@ -30,6 +39,8 @@ class Pacer:
             self._room -= 1
 
     def arrived(self) -> None:
+        if not self._is_open:
+            return
         while self._backlog:
             if self._backlog.popleft().proceed():
                 return

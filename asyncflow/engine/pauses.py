@@ -18,6 +18,7 @@ from asyncflow.runtime.waiting import TRIGGER_FAILED, BaseTrigger, Pause, PokeAg
 
 if TYPE_CHECKING:
     from asyncflow.engine.attempt import Attempt
+    from asyncflow.store.rows import Wait
 
 
 async def sit_out(attempt: Attempt, pause: Pause) -> None:
@@ -30,6 +31,12 @@ async def sit_out(attempt: Attempt, pause: Pause) -> None:
     attempt.is_paused, attempt.holds_thread = True, False
     slots.release(attempt.claim)
     attempt.claim = ()
+    if flow.bus.journal and (instance.state is RUNNING or not isinstance(pause, PokeAgain)):
+        from asyncflow.engine.durable.waits import as_stored
+
+        attempt.wait = as_stored(flow.bus.journal.store, attempt.pauses, pause)
+    if flow.is_suspended:  # Once it has said what it waits for.
+        flow.loop.call_soon(flow.suspend_instance, instance)
     if isinstance(pause, PokeAgain):
         await _until_next_poke(attempt, pause)
     elif isinstance(pause, TaskDeferred):
@@ -37,7 +44,27 @@ async def sit_out(attempt: Attempt, pause: Pause) -> None:
     attempt.claim = await instance.await_slots(flow.limits.while_running(attempt.step))
     attempt.is_paused = False
     if instance.state is DEFERRED:
+        attempt.wait = None
         flow.bus.publish(instance, RUNNING, "its trigger has ended")
+        if flow.bus.journal:
+            await flow.bus.journal.committed()
+
+
+async def sit_out_the_rest(attempt: Attempt, wait: Wait) -> None:
+    """The same for a try that was read from a store. A sensor pokes at once."""
+    from asyncflow.engine.durable.waits import as_deferral
+
+    attempt.pauses = attempt.context["task_reschedule_count"] = wait.pauses
+    if wait.trigger and (journal := attempt.flow.bus.journal):
+        return await sit_out(attempt, as_deferral(journal.store, wait))
+    if wait.afresh:
+        attempt.forget_xcoms()
+        attempt.timed_from = None
+    attempt.claim = await attempt.instance.await_slots(
+        attempt.flow.limits.while_running(attempt.step)
+    )
+    attempt.is_paused = False
+    return None
 
 
 async def _until_next_poke(attempt: Attempt, pause: PokeAgain) -> None:
@@ -50,7 +77,7 @@ async def _until_next_poke(attempt: Attempt, pause: PokeAgain) -> None:
     await attempt.clock.sleep(seconds, attempt.watch.future() if attempt.watch else None)
     if pause.afresh:
         attempt.start_afresh(attempt.step.changed(begins=True))
-        attempt.xcoms = {}
+        attempt.forget_xcoms()
         attempt.timed_from = None
     elif left is not None and (attempt.time_left() or 0) <= 0:
         raise attempt.timed_out()
@@ -60,7 +87,8 @@ async def _until_next_poke(attempt: Attempt, pause: PokeAgain) -> None:
 
 async def _until_triggered(attempt: Attempt, pause: TaskDeferred) -> None:
     waiting = f"waiting for its {type(pause.trigger).__name__}"
-    attempt.flow.bus.publish(attempt.instance, DEFERRED, waiting)
+    if attempt.instance.state is not DEFERRED:
+        attempt.flow.bus.publish(attempt.instance, DEFERRED, waiting)
     left, own = (
         attempt.time_left(),
         None if pause.timeout is None else pause.timeout.total_seconds(),

@@ -24,6 +24,7 @@ class Step(Recipe):
         "callbacks",
         "has_own_limits",
         "needs",
+        "reruns",
         "retries",
         "retry_delay",
         "timeout",
@@ -41,6 +42,11 @@ class Step(Recipe):
         except DefinitionError as error:
             raise DefinitionError(error.message, task.dag.ids.locations[task.task_id]) from None
         self.timeout: float | None = timeout.total_seconds() if timeout else None
+        self.reruns = (
+            task.on_interrupt == "rerun"
+            if task.on_interrupt
+            else task.operator_class.is_repeatable()
+        )
         self.callbacks = {state: name for state, name in _CALLBACKS.items() if getattr(task, name)}
         self.winds_up = bool(self.callbacks or task.email)
         self.needs = (task.operator_class.uses_subprocess, task.pool, task.pool_slots)
@@ -48,7 +54,8 @@ class Step(Recipe):
 
 
 class Program:
-    def __init__(self, steps: list[Step], resources: dict[str, BaseOperator]) -> None:
+    def __init__(self, plan: Plan, steps: list[Step], resources: dict[str, BaseOperator]) -> None:
+        self.plan = plan
         self.steps = steps
         self.resources = resources
         """For each resource that is needed, a task that needs it."""
@@ -66,6 +73,6 @@ class Program:
             resources = {
                 name: step.task for step in steps for name in step.task.required_resources()
             }
-            plan.derived[cls] = cls(steps, resources)
+            plan.derived[cls] = cls(plan, steps, resources)
         program: Program = plan.derived[cls]
         return program

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from asyncflow.core import rules
 from asyncflow.core.rules import Role, Verdict
+from asyncflow.core.states import RUNNING
 from asyncflow.core.wording import listing
 
 if TYPE_CHECKING:
@@ -66,5 +67,10 @@ def why(instance: Instance) -> str:
         return instance.event.reason
     if instance.flow.is_queued:
         return "its run is queued"
+    if instance.flow.bus.run_state == "held":
+        return f"its run is held: {instance.flow.bus.run_reason}"
     rule, tally = instance.node.rule, instance.tally()
-    return explain(instance, rules.decide(rule, tally) or rules.why_waiting(rule, tally))
+    verdict = rules.decide(rule, tally)
+    if verdict and verdict.state is RUNNING:
+        return "it is ready, and starts once its run is being run and its limits have room"
+    return explain(instance, verdict or rules.why_waiting(rule, tally))

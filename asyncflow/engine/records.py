@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import AsyncIterator
 from time import time
 from typing import TYPE_CHECKING, Any
 
+from asyncflow.core.errors import StoreError
 from asyncflow.core.events import LogEntry
 from asyncflow.core.states import SKIPPED, TaskInstanceState
 from asyncflow.core.values import isolate
 from asyncflow.engine.reasons import why
 from asyncflow.graph.outputs import RETURN_KEY
 from asyncflow.runtime.log import abbreviated
+from asyncflow.runtime.rendering import shown_values, templated_values
 from asyncflow.runtime.secrets import mask
 from asyncflow.runtime.tracebacks import format_error
 
@@ -26,6 +29,7 @@ class TryRecord:
         self._attempt = attempt
         self.number = attempt.number
         self.state = attempt.state
+        self.reason = attempt.reason
         self.started = attempt.started
         self.ended = attempt.ended
         self.error = attempt.error
@@ -38,7 +42,30 @@ class TryRecord:
     @property
     def output(self) -> list[LogEntry]:
         """What the try printed and logged."""
-        return self._attempt.log.entries() if self._attempt.log else []
+        attempt = self._attempt
+        if attempt.is_restored and (keeper := attempt.flow.host.keeper):
+            return keeper.store.whole_log(attempt.log_source)
+        return attempt.log.entries() if attempt.log else []
+
+    async def follow(self) -> AsyncIterator[LogEntry]:
+        """A stored try's output from its start, as it comes, until the try has ended."""
+        from asyncflow.engine.durable.logs import follow_log
+
+        if (keeper := self._attempt.flow.host.keeper) is None:
+            raise StoreError("Following a log needs a store. Use `subscribe_to_output` without.")
+        if journal := self._attempt.flow.bus.journal:
+            await journal.committed()
+        async for entry in follow_log(keeper.store, self._attempt.log_source):
+            yield entry
+
+    @property
+    def rendered_fields(self) -> dict[str, str]:
+        """With a store, the templated fields as text, with secrets masked."""
+        attempt = self._attempt
+        task = attempt.step.task
+        written = getattr(task, "recorded_fields", None) or shown_values(templated_values(task))
+        fields = written if attempt.rendered is None else attempt.rendered
+        return {name: self._masked(text) for name, text in fields.items()}
 
     @property
     def outcome(self) -> str | None:
@@ -49,7 +76,9 @@ class TryRecord:
         if self.state is SKIPPED:
             return f"Skipped: {attempt.reason}"
         if RETURN_KEY in attempt.xcoms and attempt.step.task.show_return_value_in_logs:
-            return self._masked(f"Returned {abbreviated(attempt.xcoms[RETURN_KEY])}")
+            return self._masked(
+                f"Returned {attempt.returned or abbreviated(attempt.xcoms[RETURN_KEY])}"
+            )
         return None
 
     @property
@@ -67,9 +96,19 @@ class InstanceRecord:
     """One task in one run. It follows the run as that goes on."""
 
     def __init__(self, instance: Instance) -> None:
-        self._instance = instance
+        self._known, self._among = instance, instance.flow.instances
         self.task_id = instance.node.task_id
         self.map_index = instance.map_index
+
+    @property
+    def _instance(self) -> Instance:
+        """Clearing a run, or reading it anew from a store, gives it new instances."""
+        flow = self._known.flow
+        if flow.instances is not self._among and self.task_id in flow.plan.positions:
+            task = flow.instance_of(self.task_id)
+            if self.map_index < len(task.mapped_items or ()):
+                self._known, self._among = task.at(self.map_index), flow.instances
+        return self._known
 
     @property
     def state(self) -> TaskInstanceState | None:

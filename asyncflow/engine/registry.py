@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from bisect import bisect_left, insort
 from collections import OrderedDict
+from collections.abc import Collection, Iterator
 from operator import attrgetter
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from asyncflow.core.states import DagRunState
 
@@ -68,18 +69,36 @@ class Registry:
         runs = self._dags.get(dag_id)
         return runs.by_id.get(run_id) if runs else None
 
-    def at(self, dag_id: str, logical_time: float) -> Flow | None:
-        runs = self._dags.get(dag_id)
-        return runs.by_time.get(logical_time) if runs else None
+    def run_id_at(self, dag_id: str, logical_time: float) -> str | None:
+        flow = runs.by_time.get(logical_time) if (runs := self._dags.get(dag_id)) else None
+        return flow.info.run_id if flow else None
+
+    def states(self, dag_id: str, run_id: str, task_id: str | None) -> set[str | None]:
+        flow = self.get(dag_id, run_id)
+        if flow is None or task_id is None:
+            return {flow.bus.run_state} if flow else set()
+        return flow.instance_of(task_id).states() if task_id in flow.plan.positions else set()
+
+    def pull(
+        self,
+        dag_id: str,
+        run_id: str,
+        task_id: str | None,
+        key: str,
+        indexes: Collection[int] | None,
+    ) -> dict[int, Any]:
+        flow = self.get(dag_id, run_id)
+        return flow.pull(task_id, key, indexes) if flow else {}
 
     def of(self, dag_id: str) -> list[Flow]:
         runs = self._dags.get(dag_id)
         return list(runs.by_id.values()) if runs else []
 
-    def before(self, dag_id: str, logical_time: float) -> list[Flow]:
+    def ids_before(self, dag_id: str, logical_time: float) -> Iterator[str]:
         """A DAG's runs with an earlier logical date, the latest first."""
         earlier = [flow for flow in self.of(dag_id) if flow.info.logical_time < logical_time]
-        return sorted(earlier, key=lambda flow: flow.info.logical_time, reverse=True)
+        earlier.sort(key=lambda flow: flow.info.logical_time, reverse=True)
+        return (flow.info.run_id for flow in earlier)
 
     def success_before(self, info: RunInfo) -> RunInfo | None:
         successes = runs.successes if (runs := self._dags.get(info.dag_id)) else []

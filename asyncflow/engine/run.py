@@ -6,18 +6,20 @@ from collections.abc import AsyncIterator
 from time import time
 from typing import TYPE_CHECKING, Any, Self
 
-from asyncflow.core.errors import NoResult, TaskNotFound
+from asyncflow.core.errors import ArgumentError, NoResult, RunNotFound, TaskNotFound
 from asyncflow.core.events import Event
 from asyncflow.core.rules import Role
 from asyncflow.core.states import (
     FAILED,
     FAILURES,
+    SKIPPED,
     SUCCESS,
     DagRunState,
     TaskInstanceState,
 )
-from asyncflow.core.values import isolate
+from asyncflow.core.values import copy_for_use, isolate
 from asyncflow.core.wording import did_you_mean
+from asyncflow.engine import operations
 from asyncflow.engine.reasons import heard_by, why
 from asyncflow.engine.records import InstanceRecord, TryRecord
 from asyncflow.graph.outputs import RETURN_KEY
@@ -27,14 +29,19 @@ if TYPE_CHECKING:
 
     from asyncflow.engine.flow import Flow
     from asyncflow.engine.instance import Instance
+    from asyncflow.graph.dag import DAG
 
 
 class Run:
     def __init__(self, flow: Flow) -> None:
         self._flow = flow
-        self.dag = flow.info.dag
         self.dag_id = flow.info.dag_id
         self.run_id = flow.info.run_id
+
+    @property
+    def dag(self) -> DAG:
+        """For a run that was only read from a store, an outline that has no code."""
+        return self._flow.info.dag
 
     @property
     def state(self) -> DagRunState:
@@ -42,8 +49,17 @@ class Run:
 
     @property
     def reason(self) -> str:
-        """Why the run failed, if it has."""
-        return self._flow.bus.history[-1].reason if self.state is DagRunState.FAILED else ""
+        """Why the run failed or is held, if so."""
+        return (
+            self._flow.bus.run_reason
+            if self.state in (DagRunState.FAILED, DagRunState.HELD)
+            else ""
+        )
+
+    @property
+    def is_running_here(self) -> bool:
+        """False once it has ended, and for a stored run that another engine has, or none."""
+        return self._flow in self._flow.host.runs.active
 
     @property
     def states(self) -> dict[str, TaskInstanceState | None]:
@@ -75,7 +91,7 @@ class Run:
         if (state := instance.summary()) is not SUCCESS:
             message = f"`{task_id}` has no result ({state or 'waiting'}): {why(instance)}"
             raise NoResult(message) from _error_behind(instance)
-        values = [isolate(each.xcoms.get(RETURN_KEY)) for each in instance.each(all=True)]
+        values = [copy_for_use(each.xcoms.get(RETURN_KEY)) for each in instance.each(all=True)]
         return values if instance.mapped_items else values[0]
 
     def _marked_result(self) -> Any:
@@ -115,7 +131,12 @@ class Run:
     @property
     def log(self) -> str:
         """What its DAG's callback printed and logged."""
-        return TryRecord(self._flow.callback).log if self._flow.callback else ""
+        flow = self._flow
+        if flow.callback is None and flow.key and flow.host.keeper:
+            return "\n".join(
+                entry.text for entry in flow.host.keeper.store.whole_log((flow.key, "", -1, 0))
+            )
+        return TryRecord(flow.callback).log if flow.callback else ""
 
     def family(self) -> list[Run]:
         """Itself, its children, and theirs."""
@@ -131,14 +152,73 @@ class Run:
         return self._flow.bus.read()
 
     async def wait(self) -> Self:
-        """Until the run has ended, well or badly. Cancelling this leaves the run going."""
-        await self._flow.ended.wait()
+        """Until the run has ended, well or badly, or is held. Cancelling this leaves it going."""
+        await self._flow.wait()
         return self
 
     async def cancel(self) -> Self:
         """Fail the running tasks and skip the rest. Returns after clean-ups and teardowns."""
-        self._flow.cancel("the run was cancelled")
+        flow, reason = self._flow, "the run was cancelled"
+        if flow in flow.host.runs.active:
+            flow.cancel(reason)
+        elif flow.info.ended is None:
+            await flow.host.operate(flow, operations.Cancel(reason))
         return await self.wait()
+
+    async def clear(
+        self,
+        task_id: str | None = None,
+        map_index: int | None = None,
+        *,
+        downstream: bool = False,
+        upstream: bool = False,
+        only_failed: bool = False,
+        dry_run: bool = False,
+    ) -> list[InstanceRecord]:
+        """Have a task, or all, run again with fresh retries. Returns the instances that will."""
+        request = operations.Clear(task_id, map_index, downstream, upstream, only_failed)
+        return await self._renew(request, dry_run)
+
+    async def retry(self) -> list[InstanceRecord]:
+        """Clear what failed, and what a failure or a cancellation kept from running."""
+        return await self._renew(operations.Retry(), dry_run=False)
+
+    async def _renew(
+        self, request: operations.Clear | operations.Retry, dry_run: bool
+    ) -> list[InstanceRecord]:
+        await self.refresh()
+        flow = self._flow
+        affected = [InstanceRecord(each) for each in operations.affected(flow, request)]
+        if affected and not dry_run:
+            await flow.host.operate(flow, request)
+        return affected
+
+    async def mark(self, task_id: str, state: str, map_index: int | None = None) -> None:
+        """End a task as success, failed or skipped without running it. What lies below goes on."""
+        if state not in (SUCCESS, FAILED, SKIPPED):
+            raise ArgumentError(f"A task is marked as success, failed or skipped, not {state!r}.")
+        await self.refresh()
+        flow = self._flow
+        operations.instances_of(flow, task_id, map_index)
+        await flow.host.operate(flow, operations.Mark(task_id, TaskInstanceState(state), map_index))
+
+    async def resume(self, dag: DAG | None = None) -> Self:
+        """Have a stored run go on here, even if it is held. It does not wait for the end."""
+        await self.refresh()
+        flow = self._flow
+        dag = dag or flow.claimant or flow.host.find_dag(self.dag_id)
+        if dag.dag_id != self.dag_id:
+            raise ArgumentError(f"This is a run of `{self.dag_id}`, not of `{dag.dag_id}`.")
+        if keeper := flow.host.keeper:
+            await keeper.shielded(keeper.resume(flow, dag))
+        return self
+
+    async def refresh(self) -> None:
+        """Read a stored run anew. An unfinished one keeps up by itself, a moment behind."""
+        host = self._flow.host
+        host.require_open()
+        if self._flow.key and await host.find(self.dag_id, self.run_id) is not self._flow:
+            raise RunNotFound(f"The run {self.run_id} has been pruned.")
 
     def _instance(self, task_id: str) -> Instance:
         positions = self._flow.plan.positions

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
+from itertools import chain
 from time import monotonic, time
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from asyncflow.core.errors import AirflowTaskTimeout, AsyncflowError
 from asyncflow.core.events import LogEntry
-from asyncflow.core.values import ATOMS, isolate
+from asyncflow.core.values import ATOMS, copy_for_use
 from asyncflow.engine.other_runs import RunsOfHost
 from asyncflow.engine.work import Work
 from asyncflow.graph.task import Task
@@ -18,10 +19,12 @@ from asyncflow.operators.mapped import MappedOperator
 from asyncflow.runtime.backend import InstanceSummary
 from asyncflow.runtime.context import Context
 from asyncflow.runtime.log import TryLog
+from asyncflow.runtime.rendering import shown_values
 
 if TYPE_CHECKING:
     from asyncflow.core.states import DagRunState
     from asyncflow.engine.attempt import Attempt
+    from asyncflow.engine.durable.logs import LogSaver, Source
     from asyncflow.engine.instance import Instance
     from asyncflow.engine.watches import Watch
     from asyncflow.runtime.run_info import RunInfo
@@ -49,11 +52,14 @@ class Services(Work):
         "instance",
         "is_over",
         "log",
+        "log_saver",
         "number",
         "pauses",
         "previous",
+        "rendered",
         "skips",
         "started",
+        "unsaved",
         "waiting_since",
         "watch",
         "xcoms",
@@ -72,7 +78,11 @@ class Services(Work):
     is_over: bool
     xcoms: dict[str, Any]
     skips: tuple[tuple[list[str], str], ...]
+    unsaved: dict[str, bytes] | None
+    """Its XComs, encoded, until the store has them for good."""
+    rendered: dict[str, str] | None
     log: TryLog | None
+    log_saver: LogSaver | None
     _task: Task | None
     _context: Context | None
 
@@ -123,6 +133,23 @@ class Services(Work):
     def vault(self) -> Vault:
         self._refuse_if_stopped()
         return self.flow.host.vault
+
+    @property
+    def is_stored(self) -> bool:
+        return self.flow.bus.journal is not None
+
+    @property
+    def process_mark(self) -> str:
+        return f"{self.flow.key}/{self.task_id}/{self.map_index}/{self.started!r}"
+
+    @property
+    def log_source(self) -> Source:
+        if self is self.flow.callback:
+            return self.flow.key, "", -1, 0
+        return self.flow.key, self.task_id, self.map_index, self.number
+
+    def keep_rendered(self, values: Mapping[str, Any]) -> None:
+        self.rendered = shown_values(values)
 
     @property
     def clock(self) -> Clock:
@@ -176,13 +203,23 @@ class Services(Work):
         flow = self.flow
         if type(value) not in ATOMS or type(value) is bytes:
             value = flow.dialect.store_value(value)
-        xcoms = self.xcoms
+        data = None
+        if flow.bus.journal:
+            data, value = flow.bus.journal.round_trip(value)
+            self.unsaved = self.unsaved or {}
+        xcoms, unsaved = self.xcoms, self.unsaved
         self._refuse_if_stopped()
         if self.is_over:
             raise AsyncflowError(f"The try of {self.describe()} is over, so it can push no XCom.")
         xcoms[key] = value
+        if data is not None and unsaved is not None:
+            unsaved[str(key)] = data
         if flow.dialect.pull_searches_all_tasks:
             flow.pushers.setdefault(key, []).append(self.instance)
+
+    def forget_xcoms(self) -> None:
+        self.xcoms = {}
+        self.unsaved = None if self.unsaved is None else {}
 
     def xcom_pull(
         self,
@@ -195,16 +232,15 @@ class Services(Work):
     ) -> dict[int, Any]:
         self._refuse_if_stopped()
         flow = self.flow
-        flows = [flow]
         if dag_id or run_id or include_prior_dates:
-            runs = flow.host.runs
-            dag_id = dag_id or flow.info.dag_id
-            other = runs.get(dag_id, run_id or flow.info.run_id)
-            flows = [other] if other else []
-            if include_prior_dates:
-                flows += runs.before(dag_id, flow.info.logical_time)
-        found = next(filter(None, (source.pull(task_id, key, indexes) for source in flows)), {})
-        return {index: isolate(value) for index, value in found.items()}
+            runs, dag_id = flow.host.runs, dag_id or flow.info.dag_id
+            earlier = runs.ids_before(dag_id, flow.info.logical_time) if include_prior_dates else ()
+            run_ids = chain([run_id or flow.info.run_id], earlier)
+            pulls = (runs.pull(dag_id, each, task_id, key, indexes) for each in run_ids)
+            found = next(filter(None, pulls), {})
+        else:
+            found = flow.pull(task_id, key, indexes)
+        return {index: copy_for_use(value) for index, value in found.items()}
 
     def skip(self, task_ids: Iterable[str], reason: str) -> None:
         self._refuse_if_stopped()
@@ -224,8 +260,23 @@ class Services(Work):
                     instance.map_index,
                     self.number,
                 )
-                self.log = TryLog(info.secrets, partial(self.flow.host.on_output, source))
+                if journal := self.flow.bus.journal:
+                    from asyncflow.engine.durable.logs import LogSaver
+
+                    self.log_saver = LogSaver(journal, self.log_source)
+                self.log = TryLog(info.secrets, partial(self._on_entry, source))
             return self.log
+
+    def _on_entry(self, source: tuple[str, str, str, int, int], entry: LogEntry) -> None:
+        if self.log_saver:
+            self.log_saver.add(entry)
+        self.flow.host.on_output(source, entry)
+
+    def flush_log(self) -> None:
+        if self.log:
+            self.log.flush()
+            if self.log_saver:
+                self.log_saver.catch_up(self.log)
 
     def write_log(self, level: str, text: str) -> bool:
         # Code that a finished task left running has become the host's. A stopped task's has not.

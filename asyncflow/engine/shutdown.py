@@ -11,7 +11,7 @@ _REASON = "interrupted, as the engine was closed"
 
 
 async def shut_down(host: Host, grace_period: float) -> None:
-    if not host.runs.active and not host.background:
+    if not (host.runs.active or host.background or host.keeper):
         return
     import anyio
 
@@ -19,10 +19,14 @@ async def shut_down(host: Host, grace_period: float) -> None:
     with anyio.CancelScope(shield=True):
         try:
             for flow in list(host.runs.active):
-                flow.stop(Stop.DRAIN, _REASON)
+                flow.suspend() if flow.key and not flow.stopper else flow.stop(Stop.DRAIN, _REASON)
             await _runs_end(host, grace_period)
         finally:
-            await _interrupt(host)
+            try:
+                await _interrupt(host)
+            finally:
+                if host.keeper:
+                    await host.keeper.close()
 
 
 async def _runs_end(host: Host, timeout: float) -> None:
@@ -36,13 +40,13 @@ async def _interrupt(host: Host) -> None:
     deadline = host.loop.time() + host.cleanup_timeout
     try:
         for flow in list(host.runs.active):
-            flow.stop(Stop.KILL, _REASON)
+            flow.suspend(interrupt=True) if flow.key else flow.stop(Stop.KILL, _REASON)
         await _runs_end(host, host.cleanup_timeout)
         if cleaning := [task for task, description in host.background.items() if description]:
             await asyncio.wait(cleaning, timeout=deadline - host.loop.time())
     finally:
         for flow in list(host.runs.active):
-            if flow.stopper:
+            if flow.stopper and not flow.is_suspended:
                 flow.stopper.give_up(list(flow.each()))
         for task, description in host.background.items():
             if task.cancel() and description:

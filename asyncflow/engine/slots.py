@@ -30,9 +30,24 @@ class Limit:
         self.grant_waiting()
 
     def grant_waiting(self) -> None:
+        too_wide = []
         while self.queue and self.free > 0:
-            if not heappop(self.queue)[2].take_turn(self):
-                return
+            place = heappop(self.queue)
+            if not place[2].take_turn(self):
+                too_wide.append(place)
+        for place in too_wide:
+            heappush(self.queue, place)
+
+    # A limit that is shared through a store does more in what follows.
+
+    def is_full(self, room: int) -> bool:
+        return self.free < room
+
+    def note_demand(self, room: int) -> None:
+        """This much more is waited for, or this much less."""
+
+    def give_back(self, room: int) -> None:
+        self.free += room
 
 
 Claim = tuple[tuple[Limit, int], ...]
@@ -68,7 +83,7 @@ def release_in_turn(claim: Claim) -> None:
 
 def release(claim: Claim) -> None:
     for limit, room in claim:
-        limit.free += room
+        limit.give_back(room)
     for limit, _ in claim:
         limit.grant_waiting()
 
@@ -87,8 +102,9 @@ class Lobby:
         """`rank` orders a run's own waiters, and `urgency` orders runs. Higher goes first."""
         granted = asyncio.get_running_loop().create_future()
         heappush(self._lanes.setdefault(claim, []), (-rank, next(_turns), -urgency, granted))
-        for limit, _ in claim:
+        for limit, room in claim:
             self._claims_on.setdefault(limit, {})[claim] = None
+            limit.note_demand(room)
         self._queue_at(behind, -urgency)
         try:
             await granted
@@ -96,6 +112,9 @@ class Lobby:
             if not granted.cancel() and not granted.cancelled():
                 release(claim)
             raise
+        finally:
+            for limit, room in claim:
+                limit.note_demand(-room)
 
     def _queue_at(self, limit: Limit, order: int) -> None:
         if limit not in self._queued_at:
@@ -103,10 +122,12 @@ class Lobby:
             heappush(limit.queue, (order, next(_turns), self))
 
     def take_turn(self, limit: Limit) -> bool:
-        """Grant the best waiter that now fits. Returns false if `limit` must first free more."""
-        self._queued_at.remove(limit)
+        """Grant the best waiter that fits. Returns false to keep its place until more is free."""
         claims = self._claims_on[limit]
         fitting = [claim for claim in claims if self._has_waiters(claim) and not blocker(claim)]
+        stays = not fitting and any(c in self._lanes and blocker(c) is limit for c in claims)
+        if not stays:
+            self._queued_at.remove(limit)
         if fitting:
             best = min(fitting, key=lambda claim: self._lanes[claim][0])
             take(best)
@@ -114,7 +135,7 @@ class Lobby:
         for claim in claims:
             if self._has_waiters(claim):
                 self._queue_at(blocker(claim) or limit, self._lanes[claim][0][2])
-        return bool(fitting) or limit not in self._queued_at
+        return not stays
 
     def _has_waiters(self, claim: Claim) -> bool:
         lane = self._lanes.get(claim)

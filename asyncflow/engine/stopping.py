@@ -34,30 +34,33 @@ class Stopper:
     def __init__(self, flow: Flow, reason: str) -> None:
         self._flow = flow
         self.reason = reason
-        self.cut_short = flow.is_queued
-        self.timed_out = False
-        self._how: Stop | None = None
+        self.cut_short = not flow.started
+        self.how: Stop | None = None
         self._deadlines: list[asyncio.TimerHandle] = []
 
     def spares(self, instance: Instance) -> bool:
         node = instance.node
-        if not node.task.is_teardown or self._flow.is_queued:
+        if not node.task.is_teardown or not self._flow.started:
             return False
         has_setup = any(link.role is Role.SETUP for link in node.sources)
-        return self._how is Stop.FAIL_FAST or (self._how is Stop.CANCEL and has_setup)
+        return self.how is Stop.FAIL_FAST or (self.how is Stop.CANCEL and has_setup)
 
     def apply(self, how: Stop, reason: str) -> None:
         flow = self._flow
-        if self._how is None or how in (Stop.TIMEOUT, Stop.KILL):
-            self._how = how
-        self.timed_out |= how is Stop.TIMEOUT
+        if self.how is None or how in (Stop.TIMEOUT, Stop.KILL):
+            self.how = how
         events = len(flow.bus.history)
         # From the bottom up, so that no end is a verdict for another that is about to be ended.
         doomed = [instance for instance in reversed(flow.instances) if not self.spares(instance)]
         for instance in doomed:
             instance.end_if_waiting(reason, SKIPPED if how is Stop.TIMEOUT else None)
         cause = AirflowSkipException if how is Stop.TIMEOUT else AirflowTaskTerminated
-        everyone = [each for instance in doomed for each in instance.each() if each.is_alive]
+        everyone = [
+            each
+            for instance in doomed
+            for each in instance.each()
+            if each.is_alive or each.is_in_a_try
+        ]
         for each in everyone:
             attempt = each.attempt
             if attempt and each.is_in_a_try and (attempt.is_paused or how is not Stop.DRAIN):

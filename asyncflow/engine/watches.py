@@ -10,6 +10,7 @@ from asyncflow.core.events import Event
 
 if TYPE_CHECKING:
     from asyncflow.engine.host import Host
+    from asyncflow.store.store import Store
 
 Key = tuple[str, float, str | None]
 """A DAG's id, a logical date, and a task's id or `None` for the run."""
@@ -45,6 +46,7 @@ class Watchlist:
     def __init__(self, host: Host) -> None:
         self._host = host
         self._watches: dict[Key, set[Watch]] = {}
+        self._versions: dict[tuple[str, float], object] = {}
         self._unsubscribe: Callable[[], None] | None = None
 
     def add(self, keys: Iterable[Key]) -> Watch:
@@ -65,9 +67,23 @@ class Watchlist:
                 self._unsubscribe()
                 self._unsubscribe = None
 
+    def look_in(self, store: Store) -> None:
+        """Wake those whose run another process has changed."""
+        with self._host.lock:
+            keys = list(self._watches)
+        versions = "SELECT id, version FROM runs WHERE dag_id = ? AND logical_time = ?"
+        before = self._versions
+        self._versions = {run: store.query(versions, *run) for run in {key[:2] for key in keys}}
+        for key in keys:
+            if self._versions[key[:2]] not in ([], before.get(key[:2])):
+                self._fire(key)
+
     def _on_event(self, event: Event) -> None:
         if flow := self._host.runs.get(event.dag_id, event.run_id):
-            with self._host.lock:
-                woken = self._watches.pop((event.dag_id, flow.info.logical_time, event.task_id), ())
-            for watch in woken:
-                watch.fire()
+            self._fire((event.dag_id, flow.info.logical_time, event.task_id))
+
+    def _fire(self, key: Key) -> None:
+        with self._host.lock:
+            woken = self._watches.pop(key, ())
+        for watch in woken:
+            watch.fire()

@@ -16,6 +16,7 @@ from asyncflow.runtime.backend import Backend
 from asyncflow.runtime.calls import call, call_blocking
 from asyncflow.runtime.context import Context
 from asyncflow.runtime.log import abbreviated, task_logger
+from asyncflow.runtime.rendering import templated_values
 from asyncflow.runtime.tracebacks import format_error
 
 BROKEN_CALLBACK = "The callback"
@@ -141,6 +142,8 @@ def _prepare(recipe: Recipe, backend: Backend) -> BaseOperator:
         backend.context["params"]  # A task whose own Param rejects the conf fails, used or not.
     if recipe.renders and recipe.begins:
         task.render_template_fields(backend.context)
+        if backend.is_stored:
+            backend.keep_rendered(templated_values(task))
     return task
 
 

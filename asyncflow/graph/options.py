@@ -26,6 +26,8 @@ class TaskOptions:
     retry_exponential_backoff: float = 0
     max_retry_delay: timedelta | None = None
     retry_policy: RetryPolicy | None = None
+    on_interrupt: str | None = None
+    """With "rerun", a try that a crash cut off is followed by another, which spends no retry."""
     execution_timeout: timedelta | None = None
     do_xcom_push: bool = True
     multiple_outputs: bool = False
@@ -88,6 +90,12 @@ def _retry_policy(policy: Any) -> Any:
     return policy
 
 
+def _on_interrupt(choice: str) -> str:
+    if choice not in ("fail", "rerun"):
+        raise ValueError('give "fail" or "rerun".')
+    return choice
+
+
 def _local_executor(name: str | None) -> str | None:
     if name is not None and not name.endswith(("LocalExecutor", "SequentialExecutor")):
         raise ValueError("tasks run in the engine's own process.")
@@ -115,6 +123,7 @@ _CONVERTERS: dict[str, arguments.Converter] = {
     "executor": _local_executor,
     "run_as_user": unsupported("tasks run as the engine's own user."),
     "retry_policy": optional(_retry_policy),
+    "on_interrupt": optional(_on_interrupt),
     "weight_rule": WeightRule,
     **{name: arguments.callbacks for name in TaskOptions.__annotations__ if "_callback" in name},
 }

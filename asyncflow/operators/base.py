@@ -82,6 +82,11 @@ class BaseOperator(Task, LoggingMixin):
 
         return PartialOperator(cls, kwargs)
 
+    @classmethod
+    def is_repeatable(cls) -> bool:
+        """Whether `on_interrupt` is "rerun" unless it is given."""
+        return False
+
     @property
     def operator_class(self) -> type[BaseOperator]:
         return type(self)
@@ -161,6 +166,10 @@ class EmptyOperator(BaseAsyncOperator):
 
     ui_color = "#e8f7e4"
     stateless = True
+
+    @classmethod
+    def is_repeatable(cls) -> bool:
+        return cls is EmptyOperator
 
     async def aexecute(self, context: Context) -> None:
         pass

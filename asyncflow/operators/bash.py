@@ -14,6 +14,7 @@ from asyncflow.runtime.backend import current_try
 from asyncflow.runtime.calls import call, do_chore
 from asyncflow.runtime.commands import render_command
 from asyncflow.runtime.context import Context
+from asyncflow.runtime.orphans import MARK_VARIABLE
 from asyncflow.runtime.process import run_process
 from asyncflow.runtime.rendering import Renderer
 
@@ -96,6 +97,7 @@ class RunsBash(BaseOperator):
             if backend:
                 backend.write_log("stdout", text)
 
+        mark = {MARK_VARIABLE: backend.process_mark} if backend and backend.is_stored else {}
         self.log.info("Running: %s", command)
         async with _working_folder(self.cwd) as folder:
             with ExitStack() as files:
@@ -108,7 +110,7 @@ class RunsBash(BaseOperator):
                     arguments = [file.name]
                 code = await run_process(
                     [shutil.which("bash") or "bash", *arguments],
-                    env=self.get_env(context),
+                    env=self.get_env(context) | mark,
                     cwd=folder,
                     encoding=self.output_encoding,
                     on_output=on_output,

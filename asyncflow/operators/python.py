@@ -9,6 +9,7 @@ from asyncflow.core.errors import ArgumentError
 from asyncflow.core.values import isolate
 from asyncflow.operators.base import BaseAsyncOperator, BaseOperator
 from asyncflow.operators.branch import BranchMixIn, SkipMixin
+from asyncflow.runtime.backend import current_try
 from asyncflow.runtime.calls import call_blocking
 from asyncflow.runtime.context import Context
 from asyncflow.runtime.rendering import Renderer, is_constant
@@ -112,6 +113,8 @@ class PythonOperator(CallsFunction, BaseAsyncOperator):
         render = self.argument_renderer(context).render
         args = render(isolate(self.op_args)) if self.op_args else ()
         kwargs = render(isolate(self.op_kwargs)) if self.op_kwargs else {}
+        if (backend := current_try.get()) and backend.is_stored:
+            backend.keep_rendered({"op_args": args, "op_kwargs": kwargs})
         return self.python_callable(*args, **self._keywords(args, kwargs, context))
 
 

@@ -89,6 +89,10 @@ class BaseSensorOperator(BaseAsyncOperator):
     async def apoke(self, context: Context) -> Any:
         return await self.poke(context)
 
+    @classmethod
+    def is_repeatable(cls) -> bool:
+        return True
+
     @property
     def is_async(self) -> bool:
         return is_async(self.poke)

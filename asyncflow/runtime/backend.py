@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Coroutine, Iterable, Sequence
+from collections.abc import Callable, Collection, Coroutine, Iterable, Mapping, Sequence
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
 
@@ -36,6 +36,10 @@ class Backend(Protocol):
     """Which try of its task instance this is, from 1."""
     pauses: int
     """How often it has stopped to wait."""
+
+    @property
+    def is_stored(self) -> bool:
+        """Whether its run is kept in a store."""
 
     @property
     def task_id(self) -> str: ...
@@ -87,6 +91,13 @@ class Backend(Protocol):
         indexes: Collection[int] | None = None,
     ) -> dict[int, Any]:
         """Copies of one task's values, by map index. With no task, the latest from any."""
+
+    def keep_rendered(self, values: Mapping[str, Any]) -> None:
+        """Record its templated fields, as rendered."""
+
+    @property
+    def process_mark(self) -> str:
+        """What its commands are known by, should they outlive the engine."""
 
     def mapped_items(self) -> Sequence[Any] | None:
         """What the try's task, or its group, is mapped over."""

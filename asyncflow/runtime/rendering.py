@@ -13,7 +13,10 @@ from asyncflow.graph.expansion import MappedArgument
 from asyncflow.graph.params import NOTSET
 from asyncflow.graph.placeholders import Placeholder, nested_template_fields
 from asyncflow.graph.task import Task
+from asyncflow.runtime.log import abbreviated
+from asyncflow.runtime.secrets import mask
 
+_LONGEST_SHOWN = 4096
 # Jinja also drops one final newline and turns CRLF into LF.
 _MARKS = ("{{", "{%", "{#", "\r")
 
@@ -132,6 +135,19 @@ class Renderer:
             raise
         except Exception as error:
             raise TemplateError(f"{describe(error)} (in the template {_excerpt(text)})") from error
+
+
+def shown_values(values: Mapping[str, Any]) -> dict[str, str]:
+    """Templated fields as text for people, without secrets and without the empty ones."""
+    return {
+        name: (mask(value) if isinstance(value, str) else abbreviated(value))[:_LONGEST_SHOWN]
+        for name, value in values.items()
+        if value is not None and not (type(value) in (tuple, list, dict) and not value)
+    }
+
+
+def templated_values(task: Task) -> dict[str, Any]:
+    return {name: getattr(task, name, None) for name in task.template_fields}
 
 
 def _excerpt(text: str) -> str:

@@ -39,6 +39,7 @@ class RunInfo:
         self.created: float = created
         self.logical_time = logical_date.timestamp() if logical_date else created
         self.ended: float | None = None
+        self.has_own_interval = data_interval is not None
         if data_interval:
             self.data_interval = data_interval
 

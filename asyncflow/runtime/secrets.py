@@ -58,6 +58,10 @@ def mask(text: str, more: Iterable[str] = ()) -> str:
     return text
 
 
+def knows_secrets() -> bool:
+    return bool(_known)
+
+
 def redact(value: Any) -> Any:
     """`value` for showing, without what lies under sensitive keys."""
     if isinstance(value, dict):

@@ -96,6 +96,14 @@ class TaskInstance:
         return self._backend.run.run_id
 
     @property
+    def idempotency_key(self) -> str:
+        """The same in all of this instance's tries, for a service that drops repeated requests."""
+        from hashlib import sha256
+
+        name = f"{self.dag_id}/{self.run_id}/{self.task_id}/{self.map_index}"
+        return sha256(name.encode()).hexdigest()[:32]
+
+    @property
     def task(self) -> Task:
         return self._backend.task
 

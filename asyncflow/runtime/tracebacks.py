@@ -4,6 +4,7 @@ import asyncio
 import os
 from traceback import TracebackException
 
+from asyncflow.core.errors import StoredError
 from asyncflow.graph.source import is_ours
 
 _MACHINERY = (os.path.dirname(asyncio.__file__) + os.sep, "<frozen importlib")
@@ -14,6 +15,8 @@ def is_users(filename: str) -> bool:
 
 
 def format_error(error: BaseException) -> str:
+    if isinstance(error, StoredError):
+        return error.traceback
     report = TracebackException.from_exception(error)
     pending = [report]
     while pending:

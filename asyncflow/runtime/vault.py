@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
+from contextvars import ContextVar
 
 from asyncflow.runtime.backend import current_try
 
@@ -25,8 +26,12 @@ class Vault:
         self._fallback = fallback
 
     def get_variable(self, key: str) -> str | None:
-        text = os.environ.get(VARIABLE_PREFIX + key.upper(), self._variables.get(key))
+        text = os.environ.get(VARIABLE_PREFIX + key.upper())
+        text = self.own_variable(key) if text is None else text
         return self._fallback.get_variable(key) if text is None and self._fallback else text
+
+    def own_variable(self, key: str) -> str | None:
+        return self._variables.get(key)
 
     def set_variable(self, key: str, text: str) -> None:
         self._variables[key] = text
@@ -41,9 +46,10 @@ class Vault:
 
 
 PROCESS_VAULT = Vault()
+outside_tasks: ContextVar[Vault] = ContextVar("asyncflow.vault", default=PROCESS_VAULT)
 """Serves code that runs outside any task, such as a DAG file while it loads."""
 
 
 def current_vault() -> Vault:
     backend = current_try.get()
-    return backend.vault if backend else PROCESS_VAULT
+    return backend.vault if backend else outside_tasks.get()

@@ -47,7 +47,9 @@ class FastEngine(Engine):
             for s in real.steps
         ]
         tasks = (step.task for step in steps if step.task.task_id not in replaced)
-        return Program(steps, {name: task for task in tasks for name in task.required_resources()})
+        return Program(
+            real.plan, steps, {name: task for task in tasks for name in task.required_resources()}
+        )
 
 
 def _with_subdags(dags: list[DAG]) -> list[DAG]:

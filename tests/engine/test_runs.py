@@ -266,8 +266,9 @@ async def test_an_engine_works_only_while_open():
 
 async def test_depends_on_past_is_refused_once_it_could_matter(engine):
     with DAG("past") as dag:
-        EmptyOperator(task_id="only", depends_on_past=True)
-    assert (await engine.run(dag)).state == "success"
+        task(lambda params: 1 / params["by"], task_id="only", depends_on_past=True)()
+    states = [(await engine.run(dag, conf={"by": by})).state for by in (1, 0)]
+    assert states == ["success", "failed"]
     with pytest.raises(DefinitionError, match="depends_on_past"):
         await engine.run(dag)
 

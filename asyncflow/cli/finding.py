@@ -1,0 +1,83 @@
+"""From a command's arguments to its store, its DAG and its run."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeVar
+
+import asyncflow
+from asyncflow.cli import streams
+from asyncflow.core.errors import AsyncflowError, RunNotFound, StoreError
+from asyncflow.core.wording import did_you_mean, listing
+
+if TYPE_CHECKING:
+    from asyncflow import DAG, Dags, Run, Store
+    from asyncflow.store.store import RunSummary
+
+T = TypeVar("T")
+
+
+def store_path(given: Path | None) -> Path:
+    return (
+        given or Path(os.environ.get("ASYNCFLOW_HOME") or "~/.asyncflow").expanduser() / "state.db"
+    )
+
+
+def existing_store(given: Path | None) -> Store:
+    """A mistyped path must not look like an empty store."""
+    if given and not given.exists():
+        raise StoreError(f"There is no store {given}.")
+    return asyncflow.Store(store_path(given))
+
+
+def load_dag(
+    file: Path, dag_id: str | None, airflow_version: int | None, store: Path | None
+) -> tuple[Dags, DAG]:
+    dags = asyncflow.load_dags(
+        file, airflow_version=airflow_version, store=store if store and store.exists() else None
+    )
+    for error in dags.errors.values():
+        streams.complain("warning", error)
+    choices = [dag_id] if dag_id else [name for name, dag in dags.items() if dag.parent_dag is None]
+    if len(choices) > 1:
+        raise AsyncflowError(f"{file} has several DAGs. Name one of {listing(choices, 20)}.")
+    if not choices:
+        raise AsyncflowError(
+            f"{file} defines no DAG. If it has a @dag function, call that function."
+        )
+    dag = dags[choices[0]]
+    dags.search_neighbours = True
+    return dags, dag
+
+
+def find_run(store: Store, dag_id: str, run_id: str | None) -> RunSummary:
+    for found in store.list_runs(dag_id, run_id=run_id, limit=1):
+        return found
+    if run_id and store.list_runs(dag_id, limit=1):
+        raise RunNotFound(
+            f"`{dag_id}` has no run {run_id}. `asyncflow runs list {dag_id}` shows its runs."
+        )
+    raise RunNotFound(
+        f"{store.path} has no run of `{dag_id}`.{did_you_mean(dag_id, store.dag_ids())}"
+    )
+
+
+def with_run(
+    path: Path | None, dag_id: str, run_id: str | None, action: Callable[[Run], Awaitable[T]]
+) -> T:
+    """Do something to a stored run, in an engine that runs nothing."""
+    from asyncflow.engine.blocking import run_in_new_loop
+
+    with existing_store(path) as store:
+        summary = find_run(store, dag_id, run_id)
+
+    async def main() -> T:
+        async with asyncflow.Engine(store=store.path) as engine:
+            return await action(await engine.get_run(dag_id, summary.run_id))
+
+    try:
+        return run_in_new_loop(main())
+    except KeyboardInterrupt:
+        raise SystemExit(130) from None

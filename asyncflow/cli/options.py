@@ -1,0 +1,80 @@
+"""The arguments and options that commands share, and reading their values."""
+
+import json
+from datetime import datetime
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from asyncflow.core.errors import AsyncflowError
+
+File = Annotated[Path, typer.Argument(metavar="FILE", help="A DAG file, or a folder of them.")]
+DagIdInFile = Annotated[
+    str | None, typer.Argument(metavar="[DAG_ID]", help="Needed if there are several.")
+]
+DagId = Annotated[str, typer.Argument(metavar="DAG_ID")]
+TaskId = Annotated[str, typer.Argument(metavar="TASK_ID")]
+RunId = Annotated[
+    str | None, typer.Argument(metavar="[RUN_ID]", help="Default: the DAG's latest run.")
+]
+RunIdOption = Annotated[
+    str | None, typer.Option("--run-id", metavar="ID", help="Default: the DAG's latest run.")
+]
+MapIndex = Annotated[
+    int | None, typer.Option(min=0, metavar="N", help="One instance of a mapped task.")
+]
+AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON document, and nothing else.")]
+AirflowVersion = Annotated[
+    int | None,
+    typer.Option(min=2, max=3, help="Behave as this Airflow, whatever the file imports."),
+]
+StorePath = Annotated[
+    Path | None,
+    typer.Option("--store", metavar="PATH", help="Default: state.db in ASYNCFLOW_HOME."),
+]
+Conf = Annotated[str | None, typer.Option(metavar="JSON", help="The run's conf, an object.")]
+LogicalDate = Annotated[
+    str | None, typer.Option(metavar="ISO", help="In UTC unless it has an offset. Default: now.")
+]
+NoDelays = Annotated[bool, typer.Option("--no-delays", help="Retry without waiting.")]
+Pools = Annotated[
+    list[str] | None, typer.Option("--pool", metavar="NAME=SLOTS", help="A pool's size.")
+]
+ShowLogs = Annotated[bool, typer.Option("--logs", help="On a terminal, show tasks' output too.")]
+
+
+def group(help: str | None = None) -> typer.Typer:
+    return typer.Typer(
+        help=help,
+        add_completion=False,
+        no_args_is_help=True,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+    )
+
+
+def parse_conf(text: str | None) -> dict[str, Any] | None:
+    try:
+        conf = json.loads(text or "{}")
+    except (ValueError, RecursionError) as error:
+        raise AsyncflowError(f"--conf is not valid JSON: {error}.") from None
+    if not isinstance(conf, dict):
+        raise AsyncflowError('--conf must be a JSON object, such as \'{"city": "Busan"}\'.')
+    return conf
+
+
+def parse_pools(texts: list[str] | None) -> dict[str, int]:
+    try:
+        return {name: int(size) for name, size in (text.rsplit("=", 1) for text in texts or ())}
+    except ValueError:
+        raise AsyncflowError("--pool takes a name and a number, such as database=4.") from None
+
+
+def parse_date(text: str | None) -> datetime | None:
+    try:
+        return datetime.fromisoformat(text) if text else None
+    except ValueError:
+        raise AsyncflowError(
+            f"--logical-date {text!r} is no ISO 8601 date, such as 2024-03-04T05:00:00+09:00."
+        ) from None

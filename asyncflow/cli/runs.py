@@ -1,0 +1,175 @@
+"""`asyncflow runs`: stored runs."""
+
+import sys
+from datetime import timedelta
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+import asyncflow
+from asyncflow.cli import documents, options, streams, tables
+from asyncflow.cli.finding import existing_store, find_run, load_dag, with_run
+from asyncflow.core.states import DagRunState
+
+if TYPE_CHECKING:
+    from asyncflow import Run
+
+app = options.group("List, show, resume, retry, cancel and prune stored runs.")
+AnyDagId = Annotated[str | None, typer.Argument(metavar="[DAG_ID]", help="Default: all DAGs.")]
+MovedFile = Annotated[
+    Path | None, typer.Option("--file", metavar="FILE", help="The DAG's file, if it has moved.")
+]
+
+
+@app.command("list")
+def list_runs(
+    dag_id: AnyDagId = None,
+    state: Annotated[DagRunState | None, typer.Option()] = None,
+    limit: Annotated[int, typer.Option(min=1, max=10**9, metavar="N")] = 20,
+    as_json: options.AsJson = False,
+    store: options.StorePath = None,
+) -> None:
+    """The latest runs, the newest first."""
+    with existing_store(store) as stored:
+        runs = stored.list_runs(dag_id, state=state, limit=limit)
+    rows = [
+        {
+            "dag_id": run.dag_id,
+            "run_id": run.run_id,
+            "state": run.state,
+            "reason": run.reason,
+            "logical_date": tables.iso(run.logical_time),
+            "created": tables.iso(run.created),
+            "ended": tables.iso(run.ended),
+            "has_engine": run.is_owned,
+        }
+        for run in runs
+    ]
+    for row, run in zip(rows, runs, strict=True) if not as_json else ():
+        row["created"] = str(row["created"])[:19]
+        if not (run.ended or run.is_owned or run.state == DagRunState.HELD):
+            row["reason"] = "no engine has it: `runs resume` goes on"
+    tables.answer(
+        rows, ["dag_id", "run_id", "state", "created", "reason"], "There are no such runs.", as_json
+    )
+
+
+@app.command()
+def show(
+    dag_id: options.DagId,
+    run_id: options.RunId = None,
+    xcoms: Annotated[
+        bool, typer.Option("--xcoms", help="With the values, which are not masked.")
+    ] = False,
+    as_json: options.AsJson = False,
+    store: options.StorePath = None,
+) -> None:
+    """A run's task instances. With --json, also their tries and rendered fields."""
+
+    async def read(run: "Run") -> dict[str, Any]:
+        return documents.of_run(run, xcoms=xcoms, tries=as_json)
+
+    document = with_run(store, dag_id, run_id, read)
+    if as_json:
+        return streams.write_json(sys.stdout, document)
+    rows = [
+        task
+        | {
+            "task": task["name"],
+            "state": task["state"] or "waiting",
+            "tries": task["try_number"],
+            "seconds": task["duration"] and f"{task['duration']:.3f}",
+        }
+        for task in document["tasks"]
+    ]
+    tables.show_table(
+        rows,
+        ["task", "state", "tries", "seconds", "reason", *(["xcom"] if xcoms else [])],
+        "It has no tasks.",
+    )
+    return tables.say(_headline(document), None, False)
+
+
+def _headline(document: dict[str, Any]) -> str:
+    return "{dag_id} {run_id}: {state}".format(**document) + (
+        document["reason"] and f" ({document['reason']})"
+    )
+
+
+def _go_on(
+    context: typer.Context,
+    dag_id: options.DagId,
+    run_id: options.RunId = None,
+    file: MovedFile = None,
+    as_json: options.AsJson = False,
+    no_delays: options.NoDelays = False,
+    pool: options.Pools = None,
+    logs: options.ShowLogs = False,
+    store: options.StorePath = None,
+) -> None:
+    from asyncflow.cli.running import run_and_report
+
+    document = streams.reserve_stdout() if as_json else None
+    with existing_store(store) as stored:
+        run_id = find_run(stored, dag_id, run_id).run_id
+        shape = stored.shape_of(dag_id, run_id)
+    version = int(shape.dialect[-1]) if shape.dialect[-1].isdigit() else None
+    dags, dag = load_dag(file or Path(shape.file), dag_id, version, stored.path)
+    engine = asyncflow.Engine(
+        dags=dags,
+        store=stored.path,
+        resume=False,
+        pools=options.parse_pools(pool),
+        delays=not no_delays,
+    )
+
+    async def begin() -> "Run":
+        run = await engine.get_run(dag_id, run_id)
+        if context.info_name == "resume":
+            return await run.resume(dag)
+        if not await run.retry():
+            streams.complain("warning", "Nothing in this run has failed.")
+        return await engine.start(dag, run_id=run_id)
+
+    run_and_report(engine, begin, logs=logs, document=document)
+
+
+app.command("resume", help="Go on with an unfinished run, even if it is held, and wait for it.")(
+    _go_on
+)
+app.command("retry", help="Run again what failed, and what that kept from running.")(_go_on)
+
+
+@app.command()
+def cancel(
+    dag_id: options.DagId,
+    run_id: options.RunId = None,
+    as_json: options.AsJson = False,
+    store: options.StorePath = None,
+) -> None:
+    """Fail a run's running tasks and skip the rest, in whichever process it is."""
+
+    async def cancel_it(run: "Run") -> dict[str, Any]:
+        return documents.of_run(await run.cancel())
+
+    document = with_run(store, dag_id, run_id, cancel_it)
+    tables.say(_headline(document), document, as_json)
+
+
+@app.command()
+def prune(
+    days: Annotated[
+        float,
+        typer.Option("--older-than", min=0, max=10**6, metavar="DAYS", help="Since a run's end."),
+    ],
+    dag_id: AnyDagId = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only count them.")] = False,
+    as_json: options.AsJson = False,
+    store: options.StorePath = None,
+) -> None:
+    """Delete ended runs, with their values and logs."""
+    with existing_store(store) as stored:
+        count = stored.prune(timedelta(days=days), dag_id, dry_run=dry_run)
+    text = f"{'Would delete' if dry_run else 'Deleted'} {count:,} run{'s' * (count != 1)}."
+    tables.say(text, {"runs": count, "dry_run": dry_run}, as_json)

@@ -1,0 +1,47 @@
+"""A command's answer: a table or a line for people, or JSON for scripts."""
+
+import sys
+from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime
+from typing import Any
+
+from asyncflow.cli import streams
+
+
+def iso(seconds: float | None) -> str | None:
+    return None if seconds is None else datetime.fromtimestamp(seconds, UTC).isoformat()
+
+
+def say(text: str, document: object, as_json: bool) -> None:
+    if as_json:
+        streams.write_json(sys.stdout, document)
+    else:
+        print(streams.without_controls(text))
+
+
+def show_table(rows: Sequence[Mapping[str, Any]], columns: Sequence[str], empty: str) -> None:
+    """Its lines are never folded, so that an id can be copied whole."""
+    from rich.cells import cell_len
+
+    def cell(value: Any) -> str:
+        return "" if value is None else " ".join(streams.without_controls(str(value)).split())
+
+    if not rows:
+        return print(empty)
+    lines = [list(columns), *([cell(row[name]) for name in columns] for row in rows)]
+    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
+    for line in lines:
+        padded = (
+            text + " " * (width - cell_len(text)) for text, width in zip(line, widths, strict=True)
+        )
+        print("  ".join(padded).rstrip())
+    return None
+
+
+def answer(
+    rows: Sequence[Mapping[str, Any]], columns: Sequence[str], empty: str, as_json: bool
+) -> None:
+    if as_json:
+        streams.write_json(sys.stdout, rows)
+    else:
+        show_table(rows, columns, empty)

@@ -1,0 +1,189 @@
+"""`asyncflow tasks`: the task instances of a run."""
+
+import shlex
+import sys
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+import asyncflow
+from asyncflow.cli import documents, options, streams, tables
+from asyncflow.cli.finding import existing_store, find_run, load_dag, store_path, with_run
+
+if TYPE_CHECKING:
+    from asyncflow import Run
+    from asyncflow.engine.records import InstanceRecord
+
+app = options.group("Clear, mark, explain and test single tasks.")
+
+
+class Mark(StrEnum):
+    SUCCESS = "success"
+    FAILED = "failed"
+    SKIPPED = "skipped"
+
+
+def _instances(run: "Run", task_id: str, map_index: int | None) -> list["InstanceRecord"]:
+    if map_index is None:
+        return run.get_task_instances(task_id)
+    return [run.get_task_instance(task_id, map_index)]
+
+
+def _how_to_go_on(path: Path | None, run: "Run") -> str:
+    with existing_store(path) as store:
+        summary = find_run(store, run.dag_id, run.run_id)
+    if summary.ended or summary.is_owned:
+        return ""
+    words = [
+        "asyncflow",
+        "runs",
+        "resume",
+        run.dag_id,
+        run.run_id,
+        *(["--store", str(path)] if path else []),
+    ]
+    return f"\nNo engine has the run. Go on with: {shlex.join(words)}"
+
+
+@app.command()
+def clear(
+    dag_id: options.DagId,
+    task_id: Annotated[
+        str | None, typer.Argument(metavar="[TASK_ID]", help="Default: all tasks.")
+    ] = None,
+    run_id: options.RunIdOption = None,
+    map_index: options.MapIndex = None,
+    downstream: Annotated[
+        bool, typer.Option("--downstream", "-d", help="And all below it.")
+    ] = False,
+    upstream: Annotated[bool, typer.Option("--upstream", "-u", help="And all above it.")] = False,
+    only_failed: Annotated[
+        bool, typer.Option("--only-failed", help="Of those, the failed.")
+    ] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only list them.")] = False,
+    as_json: options.AsJson = False,
+    store: options.StorePath = None,
+) -> None:
+    """Have tasks run again. One that is running is stopped first."""
+
+    async def clear_them(run: "Run") -> None:
+        cleared = await run.clear(
+            task_id,
+            map_index,
+            downstream=downstream,
+            upstream=upstream,
+            only_failed=only_failed,
+            dry_run=dry_run,
+        )
+        names = ", ".join(each.name for each in cleared[:50]) + (
+            ", ..." if len(cleared) > 50 else ""
+        )
+        text = f"{'Would clear' if dry_run else 'Cleared'} {names or 'nothing'}."
+        listed = [{"task_id": each.task_id, "map_index": each.map_index} for each in cleared]
+        tables.say(text + _how_to_go_on(store, run), listed, as_json)
+
+    with_run(store, dag_id, run_id, clear_them)
+
+
+@app.command()
+def mark(
+    dag_id: options.DagId,
+    task_id: options.TaskId,
+    state: Annotated[Mark, typer.Argument(metavar="STATE", help="success, failed or skipped.")],
+    run_id: options.RunIdOption = None,
+    map_index: options.MapIndex = None,
+    as_json: options.AsJson = False,
+    store: options.StorePath = None,
+) -> None:
+    """End a task without running it. What its failure had stopped waits again."""
+
+    async def mark_it(run: "Run") -> None:
+        await run.mark(task_id, state.value, map_index)
+        listed = [documents.of_instance(each) for each in _instances(run, task_id, map_index)]
+        tables.say(f"Marked {task_id} as {state}.{_how_to_go_on(store, run)}", listed, as_json)
+
+    with_run(store, dag_id, run_id, mark_it)
+
+
+@app.command()
+def why(
+    dag_id: options.DagId,
+    task_id: options.TaskId,
+    run_id: options.RunIdOption = None,
+    map_index: options.MapIndex = None,
+    as_json: options.AsJson = False,
+    store: options.StorePath = None,
+) -> None:
+    """Why a task waits, was skipped or failed."""
+
+    async def explain(run: "Run") -> None:
+        instances = _instances(run, task_id, map_index)
+        lines = [
+            f"{each.name}: {each.state or 'waiting'}{each.reason and f': {each.reason}'}"
+            for each in instances
+        ]
+        tables.say(
+            "\n".join(lines) + _how_to_go_on(store, run),
+            [documents.of_instance(each) for each in instances],
+            as_json,
+        )
+
+    with_run(store, dag_id, run_id, explain)
+
+
+@app.command()
+def test(
+    file: options.File,
+    task_id: options.TaskId,
+    dag_id: Annotated[
+        str | None, typer.Option("--dag", metavar="DAG_ID", help="Needed if there are several.")
+    ] = None,
+    run_id: Annotated[
+        str | None, typer.Option(metavar="ID", help="See this stored run's conf, date and XComs.")
+    ] = None,
+    map_index: options.MapIndex = None,
+    conf: options.Conf = None,
+    logical_date: options.LogicalDate = None,
+    as_json: options.AsJson = False,
+    pool: options.Pools = None,
+    airflow_version: options.AirflowVersion = None,
+    store: options.StorePath = None,
+) -> None:
+    """Make one try of one task, whatever its upstreams. No run is stored."""
+    from asyncflow.engine.blocking import run_in_new_loop
+
+    out = streams.reserve_stdout() if as_json else sys.stdout
+    values, date = conf and options.parse_conf(conf), options.parse_date(logical_date)
+    dags, dag = load_dag(file, dag_id, airflow_version, store_path(store))
+    engine = asyncflow.Engine(
+        dags=dags, store=store_path(store), resume=False, pools=options.parse_pools(pool)
+    )
+
+    async def main() -> "Run":
+        async with engine:
+            engine.subscribe_to_output(
+                lambda output: print(streams.without_controls(output.entry.text))
+            )
+            like = await engine.get_run(dag.dag_id, run_id) if run_id else None
+            run = await engine.test_task(
+                dag, task_id, like=like, map_index=map_index, conf=values or None, logical_date=date
+            )
+            await engine.join()
+            return run
+
+    run = run_in_new_loop(main())
+    instances = _instances(
+        run,
+        task_id,
+        map_index
+        if run.get_task_instances(task_id)[0].map_index >= 0 or run.state == "success"
+        else None,
+    )
+    if as_json:
+        streams.write_json(out, [documents.of_instance(each, xcoms=True) for each in instances])
+    for each in () if as_json else instances:
+        outcome = each.tries[-1].outcome if each.tries else each.reason
+        tables.say("\n".join(filter(None, [outcome, f"{each.name}: {each.state}"])), None, False)
+    raise typer.Exit(0 if run.state == "success" else 1)

@@ -1,0 +1,1 @@
+"""What an engine with a store does beyond one without."""

@@ -1,0 +1,94 @@
+"""What a try may ask of other runs, answered from the store unless the run is active here."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from typing import TYPE_CHECKING, Any
+
+from asyncflow.core.dates import to_utc
+from asyncflow.core.states import FINISHED, RUNNING
+from asyncflow.engine.durable.restoring import xcoms_of
+from asyncflow.engine.registry import Registry
+from asyncflow.graph.timetables import DataInterval
+from asyncflow.runtime.run_info import RunInfo
+from asyncflow.store.rows import TryRow
+from asyncflow.store.store import Store
+
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+
+
+class Archive(Registry):
+    def __init__(self, store: Store) -> None:
+        super().__init__(history=0)  # Another process may change a run once it has ended.
+        self._store = store
+
+    def run_id_at(self, dag_id: str, logical_time: float) -> str | None:
+        rows = self._store.runs(
+            "dag_id = ? AND logical_time = ? ORDER BY id DESC LIMIT 1", dag_id, logical_time
+        )
+        return rows[0].run_id if rows else None
+
+    def ids_before(self, dag_id: str, logical_time: float) -> Iterator[str]:
+        where = "dag_id = ? AND logical_time < ? ORDER BY logical_time DESC, id DESC LIMIT 100"
+        while rows := self._store.runs(where, dag_id, logical_time):
+            yield from (row.run_id for row in rows)
+            logical_time = rows[-1].logical_time
+
+    def success_before(self, info: RunInfo) -> RunInfo | None:
+        where = "dag_id = ? AND logical_time < ? AND state = 'success'"
+        for row in self._store.runs(
+            f"{where} ORDER BY logical_time DESC LIMIT 1", info.dag_id, info.logical_time
+        ):
+            inputs = self._store.unpack(row.inputs)
+            interval = DataInterval(*inputs[1]) if isinstance(inputs, list) and inputs[1] else None
+            earlier = RunInfo(
+                info.dag, row.run_id, {}, row.created, to_utc(row.logical_time), interval
+            )
+            earlier.ended = row.ended
+            return earlier
+        return None
+
+    def states(self, dag_id: str, run_id: str, task_id: str | None) -> set[str | None]:
+        if self.get(dag_id, run_id) or (row := self._store.find_run(dag_id, run_id)) is None:
+            return super().states(dag_id, run_id, task_id)
+        if task_id is None:
+            return {row.state}
+        rows, size = self._instances(row.id, task_id)
+        states: set[str | None] = {
+            each.state for each in rows if each.state in FINISHED or size == 1
+        }
+        is_done = sum(each.state in FINISHED for each in rows) == size
+        return states if is_done or size == 1 else states | {RUNNING}
+
+    def pull(
+        self,
+        dag_id: str,
+        run_id: str,
+        task_id: str | None,
+        key: str,
+        indexes: Collection[int] | None,
+    ) -> dict[int, Any]:
+        if self.get(dag_id, run_id) or (row := self._store.find_run(dag_id, run_id)) is None:
+            return super().pull(dag_id, run_id, task_id, key, indexes)
+        latest_first = (
+            "SELECT task_id FROM tries WHERE run = ? AND xcoms IS NOT NULL "
+            "GROUP BY task_id ORDER BY max(changed) DESC"
+        )
+        for (name,) in [(task_id,)] if task_id else self._store.query(latest_first, row.id):
+            rows = (
+                each for each in self._instances(row.id, name)[0] if each.number > each.cleared_at
+            )
+            wanted = (each for each in rows if indexes is None or each.map_index in indexes)
+            if values := {
+                each.map_index: xcoms[key] for each in wanted if key in (xcoms := xcoms_of(each))
+            }:
+                return values
+        return {}
+
+    def _instances(self, run: int, task_id: str) -> tuple[list[TryRow], int]:
+        """Their rows, and how many instances there are."""
+        rows = self._store.instances(run, task_id)
+        if rows and rows[0].size:
+            return rows[1:], rows[0].size
+        return [row for row in rows[:1] if row.map_index < 0], 1

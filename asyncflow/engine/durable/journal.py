@@ -1,0 +1,206 @@
+"""The store as a subscriber to the bus: it gathers what has changed, and commits it in groups.
+
+One commit is under way at a time, and takes whatever has gathered meanwhile. No timer is needed.
+A commit holds whole passes of the loop, so events that are published together are kept together.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import sqlite3
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from contextvars import Context
+from functools import partial
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from asyncflow.core.errors import StoreError
+from asyncflow.core.values import ATOMS
+from asyncflow.engine.durable.leases import Leases
+from asyncflow.engine.durable.saving import row_of
+from asyncflow.engine.pacer import AT_ONCE
+from asyncflow.engine.subscribers import logger
+from asyncflow.store import codec, writes
+from asyncflow.store.store import Store
+from asyncflow.store.writer import Work, Writer
+
+if TYPE_CHECKING:
+    from asyncflow.engine.attempt import Attempt
+    from asyncflow.engine.instance import Instance
+
+T = TypeVar("T")
+RETRY_WAIT = 0.2
+_Call = tuple[Work, asyncio.Future[Any]]
+
+
+class Journal:
+    def __init__(self, store: Store, on_change: Callable[[], None]) -> None:
+        self.store = store
+        self.writer = Writer(store, on_change)
+        self.leases = Leases(self)
+        self.error: StoreError | None = None
+        """Why the store cannot be written, while that lasts."""
+        self.log_rows: deque[tuple[Any, ...]] = deque()
+        self.log_backlog = 0
+        """Characters of logs that wait to be written."""
+        self._loop = asyncio.get_running_loop()
+        self._context = Context()
+        self._changed: dict[Instance | Attempt, Instance] = {}
+        self._writes: list[Work] = [partial(writes.add_owner, owner=self.writer.owner)]
+        self._calls: list[_Call] = []
+        self._waiters: list[asyncio.Future[None]] = []
+        self._released: deque[asyncio.Future[None]] = deque()
+        self._is_due = self._is_writing = self._is_closed = False
+
+    def note(self, instance: Instance) -> None:
+        self._changed[instance.attempt or instance] = instance
+        if not self._is_due:
+            self.schedule()
+
+    def write(self, work: Work) -> None:
+        """In order with the instances' changes, and again after a failure until it is kept."""
+        self.gather()
+        self._writes.append(work)
+        self.schedule()
+
+    def drop_members(self, fan: Instance, first_index: int) -> None:
+        self.write(
+            partial(
+                writes.drop_instances,
+                run=fan.flow.key,
+                task_id=fan.node.task_id,
+                first_index=first_index,
+            )
+        )
+
+    @staticmethod
+    def round_trip(value: Any) -> tuple[bytes, Any]:
+        """Encoded, and as a resumed run would see it."""
+        data = codec.encode(value)
+        return data, value if type(value) in ATOMS else codec.decode(data)
+
+    def committed(self) -> asyncio.Future[None]:
+        """Resolved once all so far is on disk, however long the store is out of order."""
+        waiter = self._loop.create_future()
+        self._waiters.append(waiter)
+        if not self._is_due:
+            self.schedule()
+        return waiter
+
+    async def call(self, work: Callable[[sqlite3.Connection], T]) -> T:
+        """Run it once in the next commit. Raises `StoreError` if that fails."""
+        self._calls.append((work, answer := self._loop.create_future()))
+        self.schedule()
+        result: T = await answer
+        return result
+
+    def schedule(self) -> None:
+        if not self._is_due:
+            self._is_due = True
+            if not self._is_writing:
+                self._loop.call_soon(self._flush, context=self._context)
+
+    def is_on_loop(self) -> bool:
+        return asyncio._get_running_loop() is self._loop
+
+    def from_any_thread(self, callback: Callable[..., None], *args: Any) -> None:
+        with suppress(RuntimeError):  # The loop has closed.
+            self._loop.call_soon_threadsafe(callback, *args, context=self._context)
+
+    def add_log(self, row: tuple[Any, ...]) -> None:
+        """From any thread."""
+        self.log_backlog += len(row[-1])
+        self.log_rows.append(row)
+        if len(self.log_rows) == 1 or not self._is_due:
+            self.from_any_thread(self.schedule)
+
+    def gather(self) -> None:
+        if self._changed:
+            rows = [row_of(instance, key) for key, instance in self._changed.items()]
+            self._changed = {}
+            self._writes.append(partial(writes.put_tries, rows=rows, runs={row[0] for row in rows}))
+        if self.log_rows:
+            lines = [self.log_rows.popleft() for _ in range(len(self.log_rows))]
+            self._writes.append(partial(writes.add_logs, rows=lines))
+
+    def _flush(self) -> None:
+        if self._is_closed:
+            return
+        self._is_due = False
+        self.gather()
+        work, calls, waiters, backlog = self._writes, self._calls, self._waiters, self.log_backlog
+        self._writes, self._calls, self._waiters = [], [], []
+        asks = self.leases.asks()
+        if not (work or calls or asks):
+            self._release(waiters)
+            return
+
+        def commit(db: sqlite3.Connection) -> tuple[list[Any], list[writes.Lease]]:
+            for write in work:
+                write(db)
+            return [call(db) for call, _ in calls], [ask.make(db) for ask in asks]
+
+        def done(results: Any, error: StoreError | None) -> None:
+            for position, (_, answer) in enumerate(calls):
+                if not answer.done():
+                    answer.set_exception(error) if error else answer.set_result(
+                        results[0][position]
+                    )
+            self._report(error)
+            if error:
+                self._writes[:0], self._waiters[:0], self._is_due = work, waiters, True
+                self._loop.call_later(RETRY_WAIT, self._go_on, context=self._context)
+                return
+            self.log_backlog = max(self.log_backlog - backlog, 0)
+            self.leases.grant(asks, results[1])
+            self._release(waiters)
+            self._go_on()
+
+        self._is_writing = True
+        self.writer.submit(commit, done)
+
+    def _go_on(self) -> None:
+        self._is_writing = False
+        if self._is_due:
+            self._loop.call_soon(self._flush, context=self._context)
+
+    def _report(self, error: StoreError | None) -> None:
+        if error and not self.error:
+            logger.error(
+                "%s No new try starts until that is mended. Nothing is lost meanwhile.", error
+            )
+        elif self.error and not error:
+            logger.warning("The store %s can be written again.", self.store.path)
+        self.error = error
+
+    def _release(self, waiters: list[asyncio.Future[None]]) -> None:
+        """A few in each pass, so that the host's loop keeps its turn."""
+        was_idle = not self._released
+        self._released += waiters
+        if was_idle:
+            self._release_some()
+
+    def _release_some(self) -> None:
+        released = self._released
+        for _ in range(min(AT_ONCE, len(released))):
+            if not (waiter := released.popleft()).done():
+                waiter.set_result(None)
+        if released:
+            self._loop.call_soon(self._release_some, context=self._context)
+
+    async def close(self, timeout: float) -> None:
+        self.write(partial(writes.drop_owner, owner=self.writer.owner))
+        self.leases.close()
+        try:
+            _, unwritten = await asyncio.wait([self.committed()], timeout=timeout)
+            if unwritten:
+                logger.error(
+                    "The engine closed before its last changes were stored: %s", self.error
+                )
+        finally:
+            self._is_closed = True
+            for _, answer in self._calls:
+                answer.cancel()
+            self.writer.close()
+        await asyncio.wait([self.writer.stopped], timeout=0.1 if unwritten else timeout)

@@ -1,0 +1,169 @@
+"""A run as the store has it, put back into instances."""
+
+from __future__ import annotations
+
+from time import time
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from asyncflow.core.errors import AirflowTaskTerminated, StoredError
+from asyncflow.core.events import Event
+from asyncflow.core.states import RUNNING, DagRunState, TaskInstanceState
+from asyncflow.core.values import Undecodable
+from asyncflow.core.wording import listing
+from asyncflow.engine.attempt import Attempt
+from asyncflow.engine.mapping import Fan, Member
+from asyncflow.runtime.orphans import marked_processes
+from asyncflow.store import codec
+from asyncflow.store.graphs import Shape, read_shape
+from asyncflow.store.rows import RunRow, TryDetail, TryRow, unpack
+from asyncflow.store.store import Store
+
+if TYPE_CHECKING:
+    from asyncflow.engine.flow import Flow
+    from asyncflow.engine.instance import Instance
+    from asyncflow.graph.dag import DAG
+
+_NO_DETAIL = TryDetail()
+
+
+class Saved(NamedTuple):
+    row: RunRow
+    shape: Shape
+    inputs: Any
+    """Its conf and data interval, or an `Undecodable`."""
+    tries: list[tuple[TryRow, dict[str, Any]]]
+    """Each with its XComs."""
+    orphans: set[str]
+
+
+def xcoms_of(row: TryRow) -> dict[str, Any]:
+    encoded = unpack(row.xcoms, dict[str, bytes]) if row.xcoms else {}
+    return {key: codec.decode_or_mark(data) for key, data in encoded.items()}
+
+
+def read(store: Store, key: int, reader: str) -> Saved | None:
+    """It blocks, so it is for a thread."""
+    if (found := store.load(key)) is None:
+        return None
+    row, graph, tries = found
+    has_open_try = row.owner == reader and any(each.started and not each.ended for each in tries)
+    orphans = set(marked_processes().values()) if has_open_try else set()
+    return Saved(
+        row,
+        read_shape(graph),
+        store.unpack(row.inputs),
+        [(each, xcoms_of(each)) for each in tries],
+        orphans,
+    )
+
+
+def objection(saved: Saved, dag: DAG) -> str | None:
+    """Why going on under this DAG might repeat work, or give a wrong result."""
+    before = {task.task_id: task for task in saved.shape.tasks}
+    latest = {(row.task_id, row.map_index): (row, xcoms) for row, xcoms in saved.tries}
+    started = {
+        row.task_id: None
+        for row, _ in latest.values()
+        if row.number > row.cleared_at and row.task_id in before
+    }
+    if gone := [name for name in started if name not in dag.task_dict]:
+        return f"{listing(gone)} had started, and the DAG has no such task now"
+    if new := sorted(dag.reachable(started, upstream=True) - before.keys()):
+        return f"the DAG has the new task {listing(new)} above one that had started"
+    nodes, positions = dag.plan.nodes, dag.plan.positions
+    if remapped := [
+        n
+        for n in started
+        if (before[n].mapped_over is None) != (nodes[positions[n]].expansion is None)
+    ]:
+        return f"{listing(remapped)} had started, and is mapped now or is not any more"
+    for row, xcoms in latest.values():
+        for value in (
+            xcoms.values() if row.number > row.cleared_at and row.task_id in started else ()
+        ):
+            if type(value) is Undecodable:
+                return f"a stored value of `{row.task_id}` cannot be read: {value.problem}"
+    return None
+
+
+def restore(flow: Flow, saved: Saved) -> None:
+    """Fill a flow's fresh instances, and add to its history the events that it has not had."""
+    flow.orphans = saved.orphans
+    events = []
+    for row, xcoms in saved.tries:
+        if instance := _instance_for(flow, row):
+            events += _apply(instance, row, xcoms)
+    info, row_of_run = flow.info, saved.row
+    state = DagRunState(row_of_run.state)
+    marks = [(row_of_run.started, DagRunState.RUNNING, "")] if row_of_run.started else []
+    if state is not DagRunState.RUNNING:
+        marks.append(
+            (
+                row_of_run.ended or max((e.time for e in events), default=info.created),
+                state,
+                row_of_run.reason,
+            )
+        )
+    events += [
+        Event(info.dag_id, info.run_id, None, -1, 0, state, why, at) for at, state, why in marks
+    ]
+    flow.bus.catch_up(sorted(events, key=lambda event: event.time), state, row_of_run.reason)
+
+
+def _instance_for(flow: Flow, row: TryRow) -> Instance | None:
+    """`None` if the DAG has changed so that the row has no place."""
+    if row.task_id not in flow.plan.positions:
+        return None
+    instance = flow.instance_of(row.task_id)
+    if not isinstance(instance, Fan):
+        return instance if row.map_index < 0 and row.size is None else None
+    if row.map_index < 0:
+        instance.stored_size = row.size
+        return instance if not row.number else None
+    if row.map_index not in instance.members:
+        instance.members[row.map_index] = Member(instance, row.map_index)
+    return instance.members[row.map_index]
+
+
+def _apply(instance: Instance, row: TryRow, xcoms: dict[str, Any]) -> list[Event]:
+    info = instance.flow.info
+
+    def event(state: TaskInstanceState | None, reason: str, at: float) -> Event:
+        return Event(
+            info.dag_id, info.run_id, row.task_id, row.map_index, row.number, state, reason, at
+        )
+
+    instance.state = TaskInstanceState(row.state) if row.state else None
+    instance.event = event(instance.state, row.why, row.changed)
+    instance.try_number, instance.cleared_at, instance.forgiven = (
+        row.number,
+        row.cleared_at,
+        row.forgiven,
+    )
+    if not row.number or row.started is None:
+        return [instance.event] if instance.state else []
+    detail: TryDetail = unpack(row.detail, TryDetail) if row.detail else _NO_DETAIL
+    attempt = instance.attempt = Attempt(instance)
+    attempt.state = TaskInstanceState(row.outcome or RUNNING)
+    attempt.started, attempt.ended, attempt.xcoms = row.started, row.ended, xcoms
+    attempt.is_restored, attempt.is_over = True, row.ended is not None
+    attempt.reason, attempt.rendered, attempt.label = detail.reason, detail.rendered, detail.label
+    attempt.skips, attempt.retry_delay, attempt.wait = (
+        tuple(detail.skips),
+        detail.retry_delay,
+        detail.wait,
+    )
+    attempt.returned, attempt.is_paused = detail.returned, detail.wait is not None
+    attempt.waiting_since = attempt.timed_from = instance.flow.host.elapsed() - (
+        time() - row.started
+    )
+    if detail.error is not None:
+        attempt.error = StoredError(detail.error, detail.traceback or "")
+    if detail.was_stopped and attempt.is_over:
+        attempt.interruption = AirflowTaskTerminated(detail.reason)
+    if not attempt.is_over and row.xcoms:
+        attempt.unsaved = unpack(row.xcoms, dict[str, bytes])
+    events = [event(RUNNING, "", row.started)]
+    if row.ended is not None:
+        events.append(event(attempt.state, detail.reason or row.why, row.ended))
+    return events if instance.state in (events[-1].state, RUNNING) else [*events, instance.event]

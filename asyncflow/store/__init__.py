@@ -1,0 +1,1 @@
+"""Where runs, logs and settings are kept: SQLite, in WAL mode and with fsync."""

@@ -1,0 +1,141 @@
+"""The graph as it was for a run, so that the run can be read and operated on without its file."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+from msgspec import Struct, json
+
+from asyncflow.graph.dag import DAG
+from asyncflow.graph.expansion import ProductExpansion
+from asyncflow.graph.group import TaskGroup
+from asyncflow.graph.plan import Node
+from asyncflow.operators.base import BaseOperator
+from asyncflow.runtime.rendering import shown_values, templated_values
+from asyncflow.store.rows import storable
+
+_FLAGS = (
+    "is_setup",
+    "is_teardown",
+    "on_failure_fail_dagrun",
+    "returns_dag_result",
+    "show_return_value_in_logs",
+)
+
+
+class TaskShape(Struct, omit_defaults=True):
+    task_id: str
+    operator: str
+    rule: str
+    upstream: list[str] = []
+    flags: list[str] = []
+    group: str | None = None
+    mapped_over: list[str] | None = None
+    """The tasks whose outputs it is mapped over, if it is mapped at all."""
+    mapped_group: str | None = None
+    fields: dict[str, str] = {}
+    """Its templated fields, before rendering."""
+
+
+class GroupShape(Struct, omit_defaults=True):
+    group_id: str
+    parent: str | None = None
+    tooltip: str = ""
+
+
+class Shape(Struct, omit_defaults=True):
+    dag_id: str
+    file: str
+    dialect: str
+    tasks: list[TaskShape]
+    groups: list[GroupShape] = []
+    labels: list[tuple[str, str, str]] = []
+
+
+class Snapshot(NamedTuple):
+    hash: str
+    data: bytes
+
+
+def snapshot_of(dag: DAG) -> Snapshot:
+    plan = dag.plan
+    if Snapshot not in plan.derived:
+        shape = Shape(
+            dag.dag_id,
+            storable(dag.fileloc),
+            dag.dialect.name,
+            [_task_shape(node) for node in plan.nodes],
+            [
+                GroupShape(name, g.parent_group.group_id if g.parent_group else None, g.tooltip)
+                for name, g in dag.task_group_dict.items()
+            ],
+            [(*edge, label) for edge, label in dag.edge_labels.items()],
+        )
+        data = json.encode(shape)
+        plan.derived[Snapshot] = Snapshot(hashlib.sha256(data).hexdigest()[:32], data)
+    snapshot: Snapshot = plan.derived[Snapshot]
+    return snapshot
+
+
+def _task_shape(node: Node) -> TaskShape:
+    task, group = node.task, node.task.mapped_group
+    return TaskShape(
+        task.task_id,
+        task.operator_name,
+        task.trigger_rule,
+        sorted(task.upstream_task_ids),
+        [name for name in _FLAGS if getattr(task, name)],
+        task.task_group.group_id if task.task_group else None,
+        [output.operator.task_id for output in node.expansion.outputs()]
+        if node.expansion
+        else None,
+        group.group_id if group else None,
+        {name: storable(text) for name, text in shown_values(templated_values(task)).items()},
+    )
+
+
+def read_shape(data: bytes) -> Shape:
+    return json.decode(data, type=Shape)
+
+
+class RecordedTask(BaseOperator):
+    """A task of which only the shape is known."""
+
+    custom_operator_name: str
+    recorded_fields: dict[str, str]
+
+
+def outline_of(shape: Shape) -> DAG:
+    """A DAG that can be judged and shown, but not run."""
+    dag = DAG(shape.dag_id, auto_register=False)
+    dag.fileloc = shape.file
+    dag.dialect = dag.dialect._replace(name=shape.dialect)
+    groups: dict[str | None, TaskGroup] = {None: dag.task_group}
+    for recorded in shape.tasks:
+        expansion = recorded.mapped_over is not None and _expansion(dag, recorded.mapped_over)
+        if recorded.mapped_group not in groups:
+            group = groups[recorded.mapped_group] = TaskGroup(
+                recorded.mapped_group, False, dag.task_group
+            )
+            group.expansion, group.mapped_group = expansion or None, group
+        task = RecordedTask(
+            task_id=recorded.task_id,
+            task_group=groups[recorded.mapped_group],
+            trigger_rule=recorded.rule,
+        )
+        task.custom_operator_name, task.recorded_fields = recorded.operator, recorded.fields
+        for name in _FLAGS:
+            setattr(task, name, name in recorded.flags)
+        if expansion and not recorded.mapped_group:
+            task.expand_over(expansion)
+        task.set_upstream([dag.task_dict[name] for name in recorded.upstream])
+    return dag
+
+
+def _expansion(dag: DAG, sources: Iterable[str]) -> ProductExpansion:
+    outputs: dict[str, Any] = {
+        name: dag.task_dict[name].output for name in sources if name in dag.task_dict
+    }
+    return ProductExpansion(outputs or {"items": []}, ())

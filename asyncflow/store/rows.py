@@ -1,0 +1,81 @@
+"""The records that the store keeps."""
+
+from typing import Any, NamedTuple
+
+from msgspec import Struct, msgpack
+
+from asyncflow.core.errors import StoreError
+
+
+class RunRow(NamedTuple):
+    id: int
+    dag_id: str
+    run_id: str
+    state: str
+    reason: str
+    owner: str | None
+    version: int
+    logical_time: float
+    created: float
+    started: float | None
+    ended: float | None
+    stop: str | None
+    graph: str
+    inputs: bytes
+
+
+class TryRow(NamedTuple):
+    run: int
+    task_id: str
+    map_index: int
+    number: int
+    state: str | None
+    why: str
+    changed: float
+    cleared_at: int
+    forgiven: int
+    size: int | None
+    outcome: str | None
+    started: float | None
+    ended: float | None
+    detail: bytes | None
+    xcoms: bytes | None
+
+
+class Wait(Struct, omit_defaults=True):
+    """What a paused try waits for. With no `trigger`, its next poke."""
+
+    pauses: int
+    due: float | None = None
+    """When its trigger times out."""
+    afresh: bool = False
+    trigger: bytes | None = None
+    """Encoded: the trigger's class and arguments, and the method to resume with its arguments."""
+
+
+class TryDetail(Struct, omit_defaults=True):
+    """What most tries have none of."""
+
+    reason: str = ""
+    error: str | None = None
+    traceback: str | None = None
+    was_stopped: bool = False
+    rendered: dict[str, str] | None = None
+    skips: list[tuple[list[str], str]] = []
+    label: str | None = None
+    returned: str | None = None
+    """Its result as its log shows it, if that holds a secret which a later reader may not know."""
+    retry_delay: float | None = None
+    wait: Wait | None = None
+
+
+def unpack(data: bytes, kind: Any) -> Any:
+    try:
+        return msgpack.decode(data, type=kind)
+    except ValueError as error:
+        raise StoreError(f"A record in the store is damaged: {error}.") from None
+
+
+def storable(text: str) -> str:
+    """Text from a task may hold what is not Unicode, such as the bytes of a file's name."""
+    return text if text.isascii() else text.encode("utf-8", "backslashreplace").decode()

@@ -1,0 +1,148 @@
+"""The statements that change a store. Each runs inside its caller's transaction."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Collection, Sequence
+from functools import cache
+from itertools import chain
+from sqlite3 import Connection
+from typing import Any, NamedTuple
+
+from asyncflow.store.rows import RunRow, TryRow
+
+_MOST_ROWS = 512
+_KEPT_IF_NULL = ("detail", "xcoms")
+_TRY_UPDATES = ", ".join(
+    f"{name} = coalesce(excluded.{name}, tries.{name})"
+    if name in _KEPT_IF_NULL
+    else f"{name} = excluded.{name}"
+    for name in TryRow._fields[4:]
+)
+_TRIES = (
+    "INSERT INTO tries VALUES %s ON CONFLICT (run, task_id, map_index, number) "
+    f"DO UPDATE SET {_TRY_UPDATES}"
+)
+_LOGS = "INSERT INTO logs (run, task_id, map_index, number, time, level, text) VALUES %s"
+_TOUCH = "UPDATE runs SET version = version + 1 WHERE id IN (VALUES %s)"
+
+
+@cache
+def _statement(sql: str, columns: int, rows: int) -> str:
+    return sql % ", ".join([f"({', '.join('?' * columns)})"] * rows)
+
+
+def _in_bulk(db: Connection, sql: str, rows: Sequence[Sequence[Any]]) -> None:
+    """Many rows to a statement: `executemany` would wait for the GIL again after each one."""
+    start = 0
+    while left := len(rows) - start:
+        count = min(_MOST_ROWS, 1 << left.bit_length() - 1)  # Few sizes, so that all stay compiled.
+        db.execute(
+            _statement(sql, len(rows[0]), count),
+            [*chain.from_iterable(rows[start : start + count])],
+        )
+        start += count
+
+
+def put_tries(db: Connection, rows: Sequence[Sequence[Any]], runs: Collection[int]) -> None:
+    _in_bulk(db, _TRIES, rows)
+    _in_bulk(db, _TOUCH, [(run,) for run in runs])
+
+
+def add_logs(db: Connection, rows: Sequence[Sequence[Any]]) -> None:
+    _in_bulk(db, _LOGS, rows)
+
+
+def drop_instances(db: Connection, run: int, task_id: str, first_index: int) -> None:
+    for table in ("tries", "logs"):
+        db.execute(
+            f"DELETE FROM {table} WHERE run = ? AND task_id = ? AND map_index >= ?",
+            (run, task_id, first_index),
+        )
+
+
+def put_graph(db: Connection, hash: str, data: bytes) -> None:
+    if not db.execute("SELECT 1 FROM graphs WHERE hash = ?", (hash,)).fetchone():
+        db.execute("INSERT INTO graphs VALUES (?, ?)", (hash, data))
+
+
+def add_run(db: Connection, row: RunRow) -> int | None:
+    """Returns its id, or `None` if the DAG has a run of that name."""
+    names = row._fields[1:]
+    sql = f"INSERT INTO runs ({', '.join(names)}) VALUES ({', '.join('?' * len(names))})"
+    cursor = db.execute(f"{sql} ON CONFLICT DO NOTHING", row[1:])
+    return cursor.lastrowid if cursor.rowcount else None
+
+
+def update_run(db: Connection, run: int, **columns: object) -> None:
+    changes = "".join(f", {name} = ?" for name in columns)
+    db.execute(
+        f"UPDATE runs SET version = version + 1{changes} WHERE id = ?", (*columns.values(), run)
+    )
+
+
+def take_run(db: Connection, run: int, owner: str, from_owner: str | None) -> bool:
+    sql = "UPDATE runs SET owner = ? WHERE id = ? AND (owner IS NULL OR owner = ?)"
+    return bool(db.execute(sql, (owner, run, from_owner)).rowcount)
+
+
+def add_owner(db: Connection, owner: str) -> None:
+    db.execute("INSERT INTO owners VALUES (?) ON CONFLICT DO NOTHING", (owner,))
+
+
+def drop_owner(db: Connection, owner: str) -> None:
+    """Its slots are free, and its runs are for others to take."""
+    db.execute("UPDATE runs SET owner = NULL, version = version + 1 WHERE owner = ?", (owner,))
+    db.execute("DELETE FROM leases WHERE owner = ?", (owner,))
+    db.execute("DELETE FROM owners WHERE id = ?", (owner,))
+
+
+def add_request(db: Connection, run: int, request: bytes) -> int:
+    return (
+        db.execute("INSERT INTO requests (run, request) VALUES (?, ?)", (run, request)).lastrowid
+        or 0
+    )
+
+
+def drop_request(db: Connection, request: int) -> bool:
+    return bool(db.execute("DELETE FROM requests WHERE id = ?", (request,)).rowcount)
+
+
+def put_setting(
+    db: Connection, kind: str, name: str, setting: tuple[str, str | None] | None
+) -> None:
+    if setting is None:
+        db.execute("DELETE FROM settings WHERE kind = ? AND name = ?", (kind, name))
+        return
+    keep = (
+        "value = excluded.value, description = coalesce(excluded.description, settings.description)"
+    )
+    db.execute(
+        f"INSERT INTO settings VALUES (?, ?, ?, ?) ON CONFLICT (kind, name) DO UPDATE SET {keep}",
+        (kind, name, *setting),
+    )
+
+
+class Lease(NamedTuple):
+    slots: int
+    others_wait: bool
+
+
+def lease(db: Connection, name: str, owner: str, size: int, keep: int, want: int) -> Lease:
+    """Hold `keep` slots of a limit, and up to `want` if nobody has waited for them longer."""
+    rows = db.execute(
+        "SELECT owner, slots, waiting_since FROM leases WHERE name = ?", (name,)
+    ).fetchall()
+    had, since = next(((slots, since) for who, slots, since in rows if who == owner), (0, None))
+    free = size - sum(slots for who, slots, _ in rows if who != owner)
+    waits = [at for who, _, at in rows if who != owner and at is not None]
+    is_first = all(since is not None and since <= at for at in waits)
+    slots = max(keep, min(want, free)) if is_first else keep
+    now_since = (
+        None if slots >= want else since if since is not None and slots == keep else time.time()
+    )
+    if (slots, now_since) != (had, since):
+        db.execute("DELETE FROM leases WHERE name = ? AND owner = ?", (name, owner))
+        if slots or now_since is not None:
+            db.execute("INSERT INTO leases VALUES (?, ?, ?, ?)", (name, owner, slots, now_since))
+    return Lease(slots, bool(waits))

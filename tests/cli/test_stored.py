@@ -1,0 +1,170 @@
+"""The commands that read and change the store."""
+
+import json
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from tests.support import COMMAND, command, write
+
+
+def answer(*arguments, code=0):
+    done = command(*arguments, "--json")
+    assert done.returncode == code, done.stderr
+    return json.loads(done.stdout)
+
+
+def refusal(*arguments):
+    done = command(*arguments)
+    assert done.returncode == 2 and "Traceback" not in done.stderr, done.stderr
+    return done.stderr
+
+
+@pytest.fixture
+def file(tmp_path):
+    return write(
+        tmp_path / "etl.py",
+        """
+        from asyncflow import DAG, Variable, task
+
+        @task
+        def extract():
+            return [1, 2]
+
+        @task
+        def divide(number):
+            print("dividing", number)
+            return number / int(Variable.get("divisor", 0))
+
+        @task
+        def load(numbers):
+            return sum(numbers or ())
+
+        with DAG("etl"):
+            load(divide.expand(number=extract()))
+        """,
+    )
+
+
+def tries(document):
+    return [each["try_number"] for each in document["tasks"]]
+
+
+def test_a_failed_run_is_explained_mended_and_retried(file):
+    run_id = answer("run", file, code=1)["run_id"]
+    assert [(run["run_id"], run["state"]) for run in answer("runs", "list")] == [(run_id, "failed")]
+    assert run_id in command("runs", "list", "etl", "--state", "failed").stdout
+    assert "upstream_failed" in command("runs", "show", "etl").stdout
+    assert "`divide` failed" in command("tasks", "why", "etl", "load").stdout
+    log = command("logs", "etl", "divide", "--map-index", 1).stdout
+    assert log.startswith("dividing 2\n") and "ZeroDivisionError" in log
+    answer("variables", "set", "divisor", 2)
+    retried = answer("runs", "retry", "etl")
+    assert (tries(retried), retried["tasks"][-1]["xcom"]) == ([1, 2, 2, 1], {"return_value": 1.5})
+
+    cleared = command("tasks", "clear", "etl", "divide", "--map-index", 0, "--downstream").stdout
+    assert "Cleared divide[0], load." in cleared and "asyncflow runs resume etl" in cleared
+    assert tries(answer("runs", "resume", "etl", run_id)) == [1, 3, 2, 2]
+    assert answer("runs", "prune", "--older-than", 0) == {"runs": 1, "dry_run": False}
+    assert "no run of `etl`" in refusal("runs", "show", "etl")
+
+
+def test_marking_and_cancelling_need_no_file(file):
+    answer("run", file, code=1)
+    file.unlink()
+    assert [each["state"] for each in answer("tasks", "mark", "etl", "divide", "success")] == [
+        "success"
+    ] * 2
+    assert answer("runs", "show", "etl")["state"] == "queued"
+    assert "no such file" in refusal("runs", "resume", "etl")
+    assert answer("runs", "cancel", "etl")["state"] == "failed"
+    assert "Did you mean `load`" in refusal("tasks", "why", "etl", "laod")
+
+
+def test_one_task_is_tested_alone_and_nothing_is_stored(file):
+    answer("run", file, "--run-id", "r", code=1)
+    assert answer("tasks", "test", file, "extract")[0]["xcom"] == {"return_value": [1, 2]}
+    assert "ZeroDivisionError" in command("tasks", "test", file, "divide", "--run-id", "r").stdout
+    answer("variables", "set", "divisor", -2)
+    (tested,) = answer("tasks", "test", file, "divide", "--run-id", "r", "--map-index", 1)
+    assert tested["xcom"] == {"return_value": -1}
+    assert answer("tasks", "test", file, "divide", code=1)[0]["state"] == "failed"
+    assert [(run["run_id"], run["state"]) for run in answer("runs", "list")] == [("r", "failed")]
+
+
+def test_memory_leaves_no_file_and_a_mistyped_store_is_an_error(file, tmp_path):
+    answer("run", file, "--memory", code=1)
+    assert not list(Path(os.environ["ASYNCFLOW_HOME"]).iterdir())
+    assert "There is no store" in refusal("runs", "list", "--store", tmp_path / "typo.db")
+
+
+def test_a_file_reads_stored_variables_as_it_loads(tmp_path):
+    subprocess.run([*COMMAND, "variables", "set", "name", "-"], input=b"from_store\n", check=True)
+    file = write(
+        tmp_path / "named.py",
+        "from asyncflow import DAG, Variable\ndag = DAG(Variable.get('name'))",
+    )
+    assert answer("run", file)["dag_id"] == "from_store"
+    answer("variables", "delete", "name")
+    assert "has no variable `name`" in refusal("variables", "get", "name")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_exported_variables_are_imported(tmp_path, encoding):
+    exported = {"city": "부산", "sizes": {"a": 1}, "noted": {"value": 5, "description": "A note."}}
+    (file := tmp_path / "variables.json").write_text(
+        json.dumps(exported, ensure_ascii=False), encoding
+    )
+    answer("variables", "import", file)
+    values = [answer("variables", "get", name)["value"] for name in exported]
+    assert values == ["부산", '{\n  "a": 1\n}', "5"]
+    assert {"name": "noted", "description": "A note."} in answer("variables", "list")
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        (
+            "c.json",
+            '{"db": {"conn_type": "postgres", "description": null, "login": "me", "password": '
+            '"p#$1", "host": "db", "port": 5432, "schema": null, "extra": "{\\"api_key\\": '
+            '\\"abc\\"}"}}',
+        ),
+        (
+            "c.yaml",
+            'db:\n  conn_type: postgres\n  extra: \'{"api_key": "abc"}\'\n  host: db\n  login: '
+            "me\n  password: p#$1\n  port: 5432\n",
+        ),
+        ("c.env", "\ufeff# Exported\r\n\r\ndb=postgres://me:p%23%241@db:5432/?api_key=abc\r\n"),
+        (
+            "c.env",
+            'db={"conn_type": "postgres", "login": "me", "password": "p#$1", "host": "db", '
+            '"port": 5432, "extra": {"api_key": "abc"}}',
+        ),
+    ],
+)
+def test_exported_connections_are_imported(tmp_path, name, text):
+    (file := tmp_path / name).write_bytes(text.encode())
+    assert answer("connections", "import", file) == {"set": ["db"], "kept": []}
+    assert answer("connections", "import", file) == {"set": [], "kept": ["db"]}
+    shown, whole = (
+        answer("connections", "get", "db"),
+        answer("connections", "get", "db", "--show-secrets"),
+    )
+    assert (shown["password"], shown["extra"], shown["port"]) == ("***", {"api_key": "***"}, 5432)
+    assert (whole["password"], whole["extra"]) == ("p#$1", {"api_key": "abc"})
+
+
+def test_an_import_is_all_or_nothing(tmp_path):
+    good = {"db": {"slots": 3, "description": "The database.", "include_deferred": False}}
+    (file := tmp_path / "pools.json").write_text(json.dumps(good | {"bad": {"slots": "x"}}))
+    assert "the pool `bad` needs `slots`" in refusal("pools", "import", file)
+    assert answer("pools", "list") == []
+    file.write_text(json.dumps(good))
+    answer("pools", "import", file)
+    answer("pools", "set", "db", -1)
+    assert answer("pools", "list") == [{"name": "db", "slots": -1, "description": "The database."}]
+    broken = write(tmp_path / "c.yaml", "db:\n  password: 'hunter2\n")
+    assert "hunter2" not in refusal("connections", "import", broken)

@@ -1,0 +1,203 @@
+"""Each of these holds in memory, in the engine that ran the run, and in a later engine."""
+
+import asyncio
+from contextlib import AsyncExitStack
+
+import pytest
+
+from asyncflow import (
+    DAG,
+    EmptyOperator,
+    Engine,
+    TriggerDagRunOperator,
+    setup,
+    task,
+    task_group,
+    teardown,
+)
+from asyncflow.core.errors import ArgumentError, TaskNotFound
+from tests.support import until
+
+
+@pytest.fixture(params=["memory", "same engine", "later engine"])
+async def ended(request, store):
+    async with AsyncExitStack() as stack:
+
+        async def run_to_end(dag):
+            path = None if request.param == "memory" else store
+            run = await (await stack.enter_async_context(Engine(store=path))).run(dag)
+            if request.param != "later engine":
+                return run
+            await stack.aclose()
+            engine = await stack.enter_async_context(Engine(dags=[dag], store=path))
+            return await engine.get_run(dag.dag_id, run.run_id)
+
+        yield run_to_end
+
+
+@pytest.fixture(params=["memory", "store"])
+async def engine(request, store):
+    async with Engine(store=store if request.param == "store" else None) as engine:
+        yield engine
+
+
+def tries(run):
+    return {each.name: each.try_number for each in run.get_task_instances()}
+
+
+def chain_of(*names, failing=()):
+    with DAG("chain") as dag:
+        last = []
+        for name in names:
+            step = task(lambda ti: 1 / (ti.task_id not in failing), task_id=name)()
+            step.set_upstream(last)
+            last = [step]
+    return dag
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ({}, [1, 2, 1]),
+        ({"downstream": True}, [1, 2, 2]),
+        ({"upstream": True}, [2, 2, 1]),
+        ({"only_failed": True}, [1, 1, 1]),
+        ({"dry_run": True}, [1, 1, 1]),
+    ],
+)
+async def test_clearing_reruns_only_what_was_named(ended, options, expected):
+    run = await ended(chain_of("a", "b", "c"))
+    await run.clear("b", **options)
+    assert (await run.wait()).state == "success"
+    assert list(tries(run).values()) == expected
+
+
+async def test_retry_reruns_only_what_failed(ended):
+    run = await ended(chain_of("a", "b", "c", failing=(failing := {"b"})))
+    record = run.get_task_instance("b")
+    failing.clear()
+    await run.retry()
+    assert ((await run.wait()).state, run.reason, tries(run)) == (
+        "success",
+        "",
+        {"a": 1, "b": 2, "c": 1},
+    )
+    assert [each.state for each in record.tries] == ["failed", "success"]
+    assert "ZeroDivisionError" in record.tries[0].traceback
+
+
+async def test_a_cleared_task_has_its_retries_again(ended):
+    with DAG("stubborn") as dag:
+        task(lambda: 1 / 0, task_id="t", retries=1, retry_delay=0)()
+    run = await ended(dag)
+    await run.clear("t")
+    assert tries(await run.wait()) == {"t": 4}
+
+
+async def test_marking_a_failure_as_success_lets_the_rest_run(ended):
+    run = await ended(chain_of("a", "b", "c", failing={"b"}))
+    await run.mark("b", "success")
+    assert ((await run.wait()).state, tries(run)) == ("success", {"a": 1, "b": 1, "c": 1})
+    await run.mark("c", "failed")
+    assert (await run.wait()).state == "failed"
+    with pytest.raises(ArgumentError, match="success, failed or skipped"):
+        await run.mark("b", "running")
+    with pytest.raises(TaskNotFound, match="no task `d`"):
+        await run.clear("d")
+
+
+async def test_a_task_that_a_branch_skipped_is_skipped_again(ended):
+    with DAG("branch") as dag:
+        task.branch(lambda: "left", task_id="pick")() >> [
+            EmptyOperator(task_id="left"),
+            EmptyOperator(task_id="right"),
+        ]
+    run = await ended(dag)
+    await run.clear("right")
+    right = (await run.wait()).get_task_instance("right")
+    assert (right.state, right.try_number) == ("skipped", 0) and "`pick`" in right.reason
+
+
+async def test_the_surplus_of_a_shorter_list_does_not_count(ended):
+    lists = [[1, 2, 0], [4], [1, 2]]
+    with DAG("shorter") as dag:
+        inverses = task(lambda x: 1 / x, task_id="invert").expand(
+            x=task(lambda: lists.pop(0), task_id="make")()
+        )
+        task(lambda values: list(values), task_id="gather")(inverses)
+    run = await ended(dag)
+    assert run.state == "failed"
+    for expected in [0.25], [1, 0.5]:
+        await run.clear("make", downstream=True)
+        assert ((await run.wait()).state, run.result("gather")) == ("success", expected)
+        assert len(run.get_task_instances("invert")) == len(expected)
+
+
+async def test_one_index_of_a_mapped_group_reruns_alone(ended):
+    @task_group
+    def group(x):
+        task(lambda y: y + 1, task_id="second")(task(lambda x: x, task_id="first")(x))
+
+    with DAG("groups") as dag:
+        group.expand(x=task(lambda: [1, 2], task_id="make")()) >> EmptyOperator(task_id="end")
+    run = await ended(dag)
+    await run.clear("group.first", 1, downstream=True)
+    rerun = [name for name, number in tries(await run.wait()).items() if number == 2]
+    assert (rerun, run.result("group.second")) == (
+        ["group.first[1]", "group.second[1]", "end"],
+        [2, 3],
+    )
+
+
+async def test_cleared_work_gets_its_setup_and_teardown_again(ended):
+    calls = []
+
+    def step(name):
+        return task(lambda: calls.append(name), task_id=name)
+
+    with DAG("brackets") as dag, setup(step("up"))() >> teardown(step("down"))():
+        step("work")()
+    run = await ended(dag)
+    await run.clear("work")
+    await run.wait()
+    assert calls == ["up", "work", "down"] * 2
+
+
+async def test_a_running_task_is_stopped_before_it_runs_again_and_the_others_go_on(engine):
+    calls, started, finish = [], asyncio.Event(), asyncio.Event()
+
+    @task
+    async def cleared(ti=None):
+        try:
+            started.set()
+            await (asyncio.Future() if ti.try_number == 1 else asyncio.sleep(0))
+        finally:
+            await asyncio.sleep(0)
+            calls.append(ti.try_number)
+
+    async def bystander():
+        await finish.wait()
+
+    with DAG("live") as dag:
+        [cleared(), task(bystander)()] >> EmptyOperator(task_id="end")
+    run = await engine.start(dag)
+    await started.wait()
+    await run.clear("cleared")
+    await until(run, "cleared", "success")
+    finish.set()
+    assert ((await run.wait()).state, calls) == ("success", [1, 2])
+    assert tries(run) == {"cleared": 2, "bystander": 1, "end": 1}
+
+
+async def test_many_resets_of_one_run_leak_no_slot(engine):
+    with DAG("child", max_active_runs=2) as child:
+        EmptyOperator(task_id="only")
+    with DAG("parent") as parent:
+        TriggerDagRunOperator.partial(
+            task_id="reset", trigger_dag_id="child", trigger_run_id="same", reset_dag_run=True
+        ).expand(conf=[{}] * 12)
+    await engine.run(child, run_id="same")
+    assert (await engine.run(parent)).state == "success"
+    await engine.join()
+    assert (await engine.get_run("child", "same")).state == "success"
+    assert (await engine.run(child)).state == "success"

@@ -1,0 +1,184 @@
+"""Several engines on one store."""
+
+import asyncio
+import json
+
+from asyncflow import (
+    DAG,
+    EmptyOperator,
+    Engine,
+    ExternalTaskSensor,
+    Setting,
+    Store,
+    load_dags,
+    task,
+)
+from tests.support import COMMAND, until, write
+
+WORKER = """
+    import asyncio, os, sys
+    from asyncflow import DAG, Engine, task
+
+    @task(pool="two")
+    async def work(number, run_id=None):
+        with open("ledger", "a", buffering=1) as ledger:
+            ledger.write(f"+1 {run_id} {number}\\n")
+            await asyncio.sleep(0.001)
+            ledger.write(f"-1 {run_id} {number}\\n")
+
+    with DAG("shared", pools={"two": 2}) as dag:
+        work.expand(number=list(range(6)))
+
+    async def main():
+        async with Engine(dags=[dag], store="state.db") as engine:
+            names = [*"abcd", f"own{os.getpid()}"]
+            runs = await asyncio.gather(*(engine.run(dag, run_id=name) for name in names))
+            print(*{run.state for run in runs}, engine.store_error)
+
+    print("ready", flush=True)
+    sys.stdin.readline()
+    asyncio.run(main())
+"""
+
+
+def test_five_workers_share_runs_and_pools(tmp_path, spawn):
+    workers = [spawn(WORKER) for _ in range(5)]
+    assert [worker.stdout.readline() for worker in workers] == ["ready\n"] * 5
+    for worker in workers:
+        worker.stdin.close()
+    assert [worker.stdout.read() for worker in workers] == ["success None\n"] * 5
+    lines = (tmp_path / "ledger").read_text().splitlines()
+    assert len(lines) == len(set(lines)) == 2 * 6 * (4 + 5)
+    running = 0
+    for line in lines:
+        running += int(line.split()[0])
+        assert running <= 2
+
+
+async def test_a_dead_owners_run_is_taken_over(tmp_path, store, spawn):
+    file = write(
+        tmp_path / "hangs.py",
+        """
+        import asyncio
+        from asyncflow import DAG, task
+
+        @task(on_interrupt="rerun")
+        async def hang(ti=None):
+            print("hanging")
+            await asyncio.sleep(3600 * (ti.try_number == 1))
+
+        with DAG("hangs"):
+            hang()
+        """,
+    )
+    owner = spawn([*COMMAND, "run", file, "--store", store, "--run-id", "r"])
+    assert any("hanging" in line for line in owner.stdout)
+    async with Engine(dags=load_dags(file), store=store) as engine:
+        run = await engine.get_run("hangs", "r")
+        assert (run.states, run.is_running_here) == ({"hang": "running"}, False)
+        owner.kill()
+        assert (await run.wait()).state == "success"
+        states = [event.state async for event in run.events() if event.task_id]
+    assert states == ["running", "up_for_retry", "running", "success"]
+
+
+def gated(gate):
+    async def wait():
+        await gate.wait()
+        return "through"
+
+    with DAG("gated") as dag:
+        EmptyOperator(task_id="first") >> task(wait)() >> EmptyOperator(task_id="last")
+    return dag
+
+
+async def test_clearing_waiting_and_cancelling_work_from_another_engine(store):
+    dag = gated(gate := asyncio.Event())
+    async with Engine(store=store) as owner, Engine(store=store) as other:
+        for run_id in "cancelled", "cleared":
+            await owner.start(dag, run_id=run_id)
+            await until(await other.get_run("gated", run_id), "wait", "running")
+        cancelled = await (await other.get_run("gated", "cancelled")).cancel()
+        assert cancelled.states == {"first": "success", "wait": "failed", "last": "skipped"}
+        cleared = await other.get_run("gated", "cleared")
+        await cleared.clear("first", downstream=True)
+        gate.set()
+        assert (await cleared.wait()).result("wait") == "through"
+        assert [each.try_number for each in cleared.get_task_instances()] == [2, 2, 1]
+
+
+async def test_a_run_that_is_cleared_elsewhere_is_taken_up_by_an_engine_that_has_its_dag(store):
+    dag = gated(gate := asyncio.Event())
+    gate.set()
+    async with Engine(dags=[dag], store=store) as server, Engine(store=store) as operator:
+        await server.run(dag, run_id="r")
+        run = await operator.get_run("gated", "r")
+        await run.clear("last")
+        assert (await run.wait()).get_task_instance("last").try_number == 2
+
+
+async def test_a_sensor_hears_of_another_engines_run(store):
+    with DAG("watcher") as watcher:
+        sensor = ExternalTaskSensor(
+            task_id="watch", external_dag_id="gated", external_task_id="wait", poke_interval=3600
+        )
+        sensor >> task(lambda ti: ti.xcom_pull("wait", "gated", run_id="r"), task_id="read")()
+    async with Engine(store=store) as one, Engine(store=store) as other:
+        run = await one.start(watcher, logical_date="2024-03-04")
+        await until(run, "watch", "up_for_reschedule")
+        await other.start(gated(gate := asyncio.Event()), run_id="r", logical_date="2024-03-04")
+        gate.set()
+        assert (await run.wait()).result("read") == "through"
+
+
+async def test_max_active_runs_holds_across_engines(store):
+    dag = gated(gate := asyncio.Event())
+    dag.max_active_runs = 1
+    async with Engine(store=store) as one, Engine(store=store) as other:
+        first = await one.start(dag)
+        await until(first, "wait", "running")
+        second = await other.start(dag)
+        await other.run(DAG("empty"))
+        assert second.state == "queued"
+        gate.set()
+        assert (await second.wait()).state == "success"
+
+
+async def test_a_stored_pool_can_grow_while_tasks_wait_for_it(store):
+    both = asyncio.Barrier(2)
+
+    async def meet(number):
+        await both.wait()
+
+    with DAG("meeting") as dag:
+        task(meet, pool="room").expand(number=[1, 2])
+    Store(store).put("pool", {"room": Setting("1")})
+    async with Engine(store=store) as engine:
+        run = await engine.start(dag)
+        await until(run, "meet", "running")
+        engine.store.put("pool", {"room": Setting("2")})
+        assert (await run.wait()).state == "success"
+
+
+def test_logs_are_followed_through_retries_and_a_command_cancels_another(tmp_path, spawn):
+    file = write(
+        tmp_path / "talks.py",
+        f"""
+        from asyncflow import DAG, BashOperator
+        with DAG("talks"):
+            BashOperator(task_id="talk", retries=1, retry_delay=0, bash_command='''
+                cd {tmp_path}
+                echo try $AIRFLOW_CTX_TRY_NUMBER
+                test -e go && exec sleep 600
+                until test -e go; do sleep 0.01; done; exit 1''')
+        """,
+    )
+    owner = spawn([*COMMAND, "run", file])
+    assert any('"text": "try 1"' in line for line in owner.stdout)
+    follower = spawn([*COMMAND, "logs", "talks", "talk", "--follow"])
+    assert "try 1\n" in iter(follower.stdout.readline, "")
+    (tmp_path / "go").touch()
+    assert "try 2\n" in iter(follower.stdout.readline, "")
+    cancelled = json.loads(spawn([*COMMAND, "runs", "cancel", "talks", "--json"]).stdout.read())
+    assert (cancelled["state"], owner.wait()) == ("failed", 1)
+    assert "the run was cancelled" in follower.stdout.read()
