@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NoReturn
 
 from asyncflow.graph.outputs import RETURN_KEY
 from asyncflow.graph.task import Task
+from asyncflow.runtime.backend import current_try
 from asyncflow.runtime.calls import block_on, is_async
 from asyncflow.runtime.context import Context
 from asyncflow.runtime.log import LoggingMixin
@@ -63,6 +64,11 @@ class BaseOperator(Task, LoggingMixin):
     ) -> NoReturn:
         """Free the try's slots until the trigger fires. Then a fresh copy's method is called."""
         raise TaskDeferred(trigger=trigger, method_name=method_name, kwargs=kwargs, timeout=timeout)
+
+    def owns_try(self) -> bool:
+        """False if another task's code has called it. A pause would then unwind that code."""
+        backend = current_try.get()
+        return backend is not None and backend.task is self
 
     def resume_execution(
         self, next_method: str, next_kwargs: Mapping[str, Any], context: Context

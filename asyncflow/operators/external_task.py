@@ -128,9 +128,9 @@ class ExternalTaskSensor(BuiltInSensor):
         return seen <= set(self.allowed_states)
 
     def interval_after(self, pokes: int, context: Context) -> float:
-        """Only a subclass, which may look at more than the other run, needs a timer."""
-        own_poke = type(self).poke is not ExternalTaskSensor.poke
-        return super().interval_after(pokes, context) if own_poke else self.timeout
+        """Events end only a pause, and a subclass may look at more than the other run."""
+        needs_timer = not self.owns_try() or type(self).poke is not ExternalTaskSensor.poke
+        return super().interval_after(pokes, context) if needs_timer else self.timeout
 
 
 def _task_state(state: str | None) -> Any:

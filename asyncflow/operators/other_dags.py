@@ -22,10 +22,10 @@ from asyncflow.graph.timetables import DataInterval
 from asyncflow.operators.base import BaseAsyncOperator
 from asyncflow.operators.branch import SkipMixin
 from asyncflow.operators.sensors import BaseSensorOperator
-from asyncflow.runtime.calls import do_chore
+from asyncflow.runtime.calls import block_on, do_chore
 from asyncflow.runtime.context import Context, get_current_context
 from asyncflow.runtime.other_runs import other_runs
-from asyncflow.runtime.waiting import BaseTrigger, TriggerEvent
+from asyncflow.runtime.waiting import BaseTrigger, TriggerEvent, current_clock
 
 
 class DagRunTrigger(BaseTrigger):
@@ -40,14 +40,16 @@ class DagRunTrigger(BaseTrigger):
         return f"{__name__}.DagRunTrigger", dict(vars(self))
 
     async def run(self) -> AsyncIterator[TriggerEvent]:
-        yield TriggerEvent(str(await other_runs().wait(self.dag_id, self.run_id, self.states)))
+        with current_clock().idling():
+            state = await other_runs().wait(self.dag_id, self.run_id, self.states)
+        yield TriggerEvent(str(state))
 
 
 class _WaitsForRun(BaseAsyncOperator):
     async def wait_for(self, trigger: DagRunTrigger, context: Context) -> None:
-        if self.loop_method():
+        if self.owns_try() and self.loop_method():
             self.defer(trigger=trigger, method_name="execute_complete")
-        # A subclass's `execute` has called ours, and expects it to return.
+        # Another task, or a subclass's `execute`, has called ours and expects it to return.
         async for event in trigger.run():
             await self.execute_complete(context, event.payload)
 
@@ -180,6 +182,9 @@ class SubDagOperator(_WaitsForRun, SkipMixin, BaseSensorOperator):
     @property
     def is_async(self) -> bool:
         return True
+
+    def execute(self, context: Context) -> None:
+        block_on(self.aexecute(context))  # A sensor's would poke.
 
     async def aexecute(self, context: Context) -> None:
         runs, dag_id, run_id = other_runs(), self.subdag.dag_id, context["run_id"]

@@ -27,10 +27,10 @@ from asyncflow.operators.base import BaseAsyncOperator, is_nearer
 from asyncflow.operators.bash import RunsBash
 from asyncflow.operators.python import CallsFunction
 from asyncflow.runtime.backend import current_try
-from asyncflow.runtime.calls import block_on, call_blocking, is_async
+from asyncflow.runtime.calls import block_on, call, call_blocking, is_async
 from asyncflow.runtime.connections import Connection
 from asyncflow.runtime.context import Context
-from asyncflow.runtime.waiting import PokeAgain
+from asyncflow.runtime.waiting import PokeAgain, current_clock, idle_for
 
 
 class PokeReturnValue:
@@ -44,6 +44,10 @@ class PokeReturnValue:
         return bool(self.is_done)
 
 
+def _result_of(found: Any) -> Any:
+    return found.xcom_value if isinstance(found, PokeReturnValue) else None
+
+
 class BaseSensorOperator(BaseAsyncOperator):
     """Subclass it and write `poke`, as `def` or `async def`.
 
@@ -52,6 +56,7 @@ class BaseSensorOperator(BaseAsyncOperator):
     """
 
     ui_color = "#e6f1f2"
+    _called_at: float | None = None
 
     def __init__(
         self,
@@ -102,21 +107,41 @@ class BaseSensorOperator(BaseAsyncOperator):
         return self.mode == "reschedule"
 
     def execute(self, context: Context) -> Any:
-        started = time.monotonic()
-        for pokes in count(1):
+        for pokes in self._count_pokes():
             found = None
             with self._sorting_errors():
                 found = call_blocking(self.poke, context)
-            if found or current_try.get():
-                return self._conclude(found, context)
-            time.sleep(self._next_wait(pokes, time.monotonic() - started, context))  # No engine.
+            if found:
+                return _result_of(found)
+            seconds = self._pause_or_wait(pokes, context)
+            if backend := current_try.get():
+                backend.on_loop(idle_for(seconds))  # Which ends if the try is stopped.
+            else:
+                time.sleep(seconds)
         return None
 
     async def aexecute(self, context: Context) -> Any:
-        found = None
-        with self._sorting_errors():
-            found = await self.apoke(context)
-        return self._conclude(found, context)
+        for pokes in self._count_pokes():
+            found = None
+            with self._sorting_errors():
+                found = await (self.apoke(context) if self.is_async else call(self.poke, context))
+            if found:
+                return _result_of(found)
+            await idle_for(self._pause_or_wait(pokes, context))
+        return None
+
+    def _count_pokes(self) -> Iterator[int]:
+        if self.owns_try() and (backend := current_try.get()):
+            return count(backend.pauses + 1)
+        self._called_at = current_clock().elapsed()
+        return count(1)
+
+    def waited(self, across_tries: bool) -> float:
+        """Seconds since its try began or, inside another task, since it was called."""
+        if self._called_at is not None:
+            return current_clock().elapsed() - self._called_at
+        backend = current_try.get()
+        return backend.waited(across_tries) if backend else 0
 
     @contextmanager
     def _sorting_errors(self) -> Iterator[None]:
@@ -133,12 +158,12 @@ class BaseSensorOperator(BaseAsyncOperator):
             else:
                 raise
 
-    def _conclude(self, found: Any, context: Context) -> Any:
-        if found:
-            return found.xcom_value if isinstance(found, PokeReturnValue) else None
-        backend = current_try.get() or context.backend
-        wait = self._next_wait(backend.pauses + 1, backend.waited(self.reschedule), context)
-        raise PokeAgain(wait, afresh=self.reschedule)
+    def _pause_or_wait(self, pokes: int, context: Context) -> float:
+        """Pauses its own try. Any other caller gets the seconds to wait in place."""
+        seconds = self._next_wait(pokes, self.waited(self.reschedule), context)
+        if self.owns_try():
+            raise PokeAgain(seconds, afresh=self.reschedule)
+        return seconds
 
     def _next_wait(self, pokes: int, waited: float, context: Context) -> float:
         """The last poke is at the timeout."""

@@ -12,7 +12,6 @@ from asyncflow.core.errors import ArgumentError
 from asyncflow.graph.arguments import convert
 from asyncflow.operators.branch import BaseBranchOperator
 from asyncflow.operators.sensors import BuiltInSensor, PokeReturnValue
-from asyncflow.runtime.backend import current_try
 from asyncflow.runtime.context import Context
 from asyncflow.runtime.waiting import BaseTrigger, TriggerEvent, current_clock
 
@@ -48,6 +47,9 @@ class _MomentSensor(BuiltInSensor):
     def moment(self, context: Context) -> datetime:
         raise NotImplementedError
 
+    def _started(self) -> datetime:
+        return _now() - timedelta(seconds=self.waited(True))
+
     def poke(self, context: Context) -> Any:
         return _now() >= self.moment(context)
 
@@ -78,12 +80,7 @@ class TimeSensor(_MomentSensor):
 
     def moment(self, context: Context) -> datetime:
         zone = self.target_time.tzinfo or self.dag.timezone
-        return datetime.combine(_started().astimezone(zone), self.target_time, zone)
-
-
-def _started() -> datetime:
-    backend = current_try.get()
-    return _now() - timedelta(seconds=backend.waited(True) if backend else 0)
+        return datetime.combine(self._started().astimezone(zone), self.target_time, zone)
 
 
 def _as_delta(value: Any) -> Any:
@@ -120,7 +117,7 @@ class WaitSensor(_MomentSensor):
         self.time_to_wait = time_to_wait
 
     def moment(self, context: Context) -> datetime:
-        moment: datetime = _started() + _as_delta(self.time_to_wait)
+        moment: datetime = self._started() + _as_delta(self.time_to_wait)
         return moment
 
 

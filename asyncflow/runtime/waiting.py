@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import time
 from collections.abc import AsyncIterator, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from datetime import timedelta
 from typing import Any
 
@@ -24,6 +25,14 @@ class Clock:
     def now(self) -> float:
         return time.time() + self.skipped
 
+    def elapsed(self) -> float:
+        """Seconds on a clock that only goes forward."""
+        return time.monotonic() + self.skipped
+
+    def idling(self) -> AbstractContextManager[None]:
+        """In this block the current try only waits, for this clock or for the engine's tasks."""
+        return nullcontext()
+
     async def sleep(self, seconds: float, wake: asyncio.Future[None] | None = None) -> None:
         """Returns early if `wake` is resolved."""
         if wake is None:
@@ -35,6 +44,12 @@ class Clock:
 def current_clock() -> Clock:
     backend = current_try.get()
     return backend.clock if backend else Clock()
+
+
+async def idle_for(seconds: float) -> None:
+    clock = current_clock()
+    with clock.idling():
+        await clock.sleep(seconds)
 
 
 class Pause(BaseException):

@@ -1,10 +1,13 @@
 """A clock that jumps to the next retry or poke whenever the engine has nothing else to do."""
 
 import asyncio
+from collections.abc import Iterator
+from contextlib import contextmanager
 from heapq import heappop, heappush
 from itertools import count
 
 from asyncflow.engine.host import Host
+from asyncflow.runtime.backend import Backend, current_try
 from asyncflow.runtime.waiting import Clock
 
 _QUIET_PASSES = (
@@ -21,6 +24,15 @@ class SkippingClock(Clock):
         self._sleepers: list[tuple[float, int, asyncio.Future[None]]] = []
         self._order = count()
         self._ticker: asyncio.Task[None] | None = None
+        self._idle: list[Backend | None] = []
+
+    @contextmanager
+    def idling(self) -> Iterator[None]:
+        self._idle.append(backend := current_try.get())
+        try:
+            yield
+        finally:
+            self._idle.remove(backend)
 
     async def sleep(self, seconds: float, wake: asyncio.Future[None] | None = None) -> None:
         host = self._host
@@ -50,9 +62,13 @@ class SkippingClock(Clock):
         if self._activity() != before:
             return False
         instances = (each for flow in self._host.runs.active for each in flow.each())
-        return not any(
-            each.attempt and each.is_in_a_try and not each.attempt.is_paused for each in instances
+        at_work = (
+            each.attempt
+            for each in instances
+            if each.attempt and each.is_in_a_try and not each.attempt.is_paused
         )
+        idle = set(self._idle)
+        return all(attempt in idle for attempt in at_work)
 
     def _activity(self) -> tuple[int, int]:
         return len(self._sleepers), sum(len(flow.bus.history) for flow in self._host.runs.active)

@@ -17,6 +17,7 @@ from asyncflow import (
     TriggerDagRunOperator,
     task,
 )
+from asyncflow.testing import run_dag
 from tests.support import command, run_once, until, write
 
 DAY = "2024-03-04T00:00:00"
@@ -175,3 +176,31 @@ def test_the_command_finds_a_triggered_dag_nearby_and_waits_for_it(tmp_path):
     result = command("run", file, "--json", "--pool", "p=1")
     (child,) = json.loads(result.stdout)["triggered"]
     assert (result.returncode, child["tasks"][0]["xcom"]) == (0, {"return_value": "hi"})
+
+
+def test_inside_another_task_they_wait_in_place():
+    calls = []
+
+    def slow(dag_id):
+        with DAG(dag_id) as dag:
+            task.sensor(lambda task_reschedule_count: task_reschedule_count, task_id="second")()
+        return dag
+
+    @task
+    def outer(**context):
+        calls.append("begun")
+        TriggerDagRunOperator(
+            task_id="a", trigger_dag_id="child", wait_for_completion=True
+        ).execute(context)
+        SubDagOperator(task_id="b", subdag=slow("sub")).execute(context)
+        TriggerDagRunOperator(task_id="c", trigger_dag_id="child", logical_date=DAY).execute(
+            context
+        )
+        ExternalTaskSensor(task_id="d", external_dag_id="child").execute(context)
+        calls.append("ended")
+
+    with DAG("parent") as parent:
+        outer()
+    run = run_dag(parent, dags=[slow("child")], logical_date=DAY)
+    assert calls == ["begun", "ended"], run.get_task_instance("outer").log
+    assert [child.state for child in run.children] == ["success"] * 3

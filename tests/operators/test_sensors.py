@@ -1,6 +1,7 @@
 """Sensors and deferral."""
 
 import asyncio
+import threading
 from datetime import UTC, datetime, timedelta
 from itertools import pairwise
 
@@ -202,3 +203,49 @@ async def test_a_trigger_that_takes_too_long_is_cleaned_up(options, reason):
 
 def test_a_sensor_can_be_called_without_an_engine():
     assert Counting(task_id="t").execute({}) == 3
+
+
+@pytest.mark.parametrize("mode", ["poke", "reschedule"])
+def test_a_sensor_inside_another_task_waits_in_place(mode):
+    calls = []
+
+    def third_poke():
+        calls.append("poke")
+        return calls.count("poke") % 3 == 0
+
+    def sensor():
+        return PythonSensor(task_id="inner", python_callable=third_poke, mode=mode, timeout=150)
+
+    @task
+    def blocking(**context):
+        calls.append("submit")
+        WaitSensor(task_id="first", time_to_wait=timedelta(hours=1)).execute(context)
+        sensor().execute(context)
+
+    @task
+    async def awaiting(**context):
+        calls.append("submit")
+        await sensor().aexecute(context)
+
+    with DAG("outer") as dag:
+        blocking() >> awaiting()
+    assert run_dag(dag).state == "success"
+    assert calls == ["submit", "poke", "poke", "poke"] * 2
+
+
+async def test_stopping_a_task_ends_the_wait_of_a_sensor_inside_it(engine):
+    poked, left = threading.Event(), threading.Event()
+
+    @task
+    def outer(**context):
+        try:
+            PythonSensor(task_id="inner", python_callable=poked.set).execute(context)
+        finally:
+            left.set()
+
+    with DAG("outer") as dag:
+        outer()
+    run = await engine.start(dag)
+    assert await asyncio.to_thread(poked.wait, 30)
+    await run.cancel()
+    assert await asyncio.to_thread(left.wait, 30)
