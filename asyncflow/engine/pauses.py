@@ -95,7 +95,12 @@ async def _until_triggered(attempt: Attempt, pause: TaskDeferred) -> None:
     )
     limit = min((seconds for seconds in (left, own) if seconds is not None), default=None)
     task = attempt.start_on_loop(_first_event(pause.trigger))
-    await asyncio.wait([task], timeout=limit)
+    if limit is None:
+        await asyncio.wait([task])
+    else:
+        ended: asyncio.Future[None] = attempt.flow.loop.create_future()
+        task.add_done_callback(lambda _: None if ended.done() else ended.set_result(None))
+        await attempt.clock.sleep(limit, ended)
     name, kwargs = TRIGGER_FAILED, dict[str, Any]()
     if not task.done():
         task.cancel()

@@ -13,7 +13,7 @@ from asyncflow.graph.arguments import convert
 from asyncflow.operators.branch import BaseBranchOperator
 from asyncflow.operators.sensors import BuiltInSensor, PokeReturnValue
 from asyncflow.runtime.context import Context
-from asyncflow.runtime.waiting import BaseTrigger, TriggerEvent, current_clock
+from asyncflow.runtime.waiting import BaseTrigger, TriggerEvent, current_clock, idle_for
 
 _LONGEST_SLEEP = 3600  # So that a change of the wall clock is noticed.
 
@@ -32,7 +32,7 @@ class DateTimeTrigger(BaseTrigger):
     async def run(self) -> AsyncIterator[TriggerEvent]:
         clock = current_clock()
         while (left := self.moment.timestamp() - clock.now()) > 0:
-            await clock.sleep(min(left, _LONGEST_SLEEP))
+            await idle_for(min(left, _LONGEST_SLEEP))
         yield TriggerEvent(self.moment)
 
 

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from heapq import heappop, heappush
 from itertools import count
 
+from asyncflow.core.states import DEFERRED
 from asyncflow.engine.host import Host
 from asyncflow.runtime.backend import Backend, current_try
 from asyncflow.runtime.waiting import Clock
@@ -62,10 +63,13 @@ class SkippingClock(Clock):
         if self._activity() != before:
             return False
         instances = (each for flow in self._host.runs.active for each in flow.each())
+        # A trigger is at work, in real time, unless it says that it is idling.
         at_work = (
             each.attempt
             for each in instances
-            if each.attempt and each.is_in_a_try and not each.attempt.is_paused
+            if each.attempt
+            and each.is_in_a_try
+            and (not each.attempt.is_paused or each.state is DEFERRED)
         )
         idle = set(self._idle)
         return all(attempt in idle for attempt in at_work)

@@ -1,11 +1,25 @@
 """`asyncflow.testing`, used as a user's test would use it."""
 
+import asyncio
 import time
+from datetime import timedelta
 
 import pytest
 
-from asyncflow import DAG, AsyncflowError, BashOperator, EmptyOperator, Resource, task
+from asyncflow import (
+    DAG,
+    AsyncflowError,
+    BaseOperator,
+    BaseTrigger,
+    BashOperator,
+    EmptyOperator,
+    Resource,
+    TimeDeltaTrigger,
+    TriggerEvent,
+    task,
+)
 from asyncflow.testing import FastEngine, run_dag
+from tests.support import virtually
 
 
 @task.sensor(poke_interval=3600)
@@ -65,3 +79,46 @@ def test_a_sensor_does_not_outrun_the_task_that_it_waits_for():
         task.sensor(lambda: bool(done), task_id="sees", poke_interval=5, timeout=10)()
         task.sensor(lambda: False, task_id="never", poke_interval=3600, soft_fail=True)()
     assert run_dag(dag).states == {"writes": "success", "sees": "success", "never": "skipped"}
+
+
+class Defers(BaseOperator):
+    def __init__(self, make_trigger, wait=None, **kwargs):
+        super().__init__(**kwargs)
+        self.make_trigger, self.wait = make_trigger, wait
+
+    async def execute(self, context):
+        self.defer(trigger=self.make_trigger(), method_name="resume", timeout=self.wait)
+
+    async def resume(self, context, event):
+        return "fired"
+
+
+def test_a_sensor_does_not_outrun_a_users_trigger():
+    class Slow(BaseTrigger):
+        async def run(self):
+            await asyncio.sleep(0.3)
+            yield TriggerEvent(None)
+
+    @task.sensor(poke_interval=5, timeout=10)
+    async def sees(ti):
+        return ti.xcom_pull(task_ids="defers")
+
+    with DAG("racing") as dag:
+        Defers(task_id="defers", make_trigger=Slow)
+        sees()
+
+    async def main():
+        async with FastEngine() as engine:
+            return await engine.run(dag)
+
+    assert virtually(main()).states == {"defers": "success", "sees": "success"}
+
+
+def test_the_limits_of_a_deferral_go_by_the_same_clock_as_its_trigger():
+    hour = timedelta(hours=1)
+    defaults = {"make_trigger": lambda: TimeDeltaTrigger(2 * hour)}
+    with DAG("limits", default_args=defaults) as dag:
+        Defers(task_id="late", wait=hour)
+        Defers(task_id="overrun", execution_timeout=hour)
+        Defers(task_id="in_time", wait=3 * hour)
+    assert run_dag(dag).states == {"late": "failed", "overrun": "failed", "in_time": "success"}
