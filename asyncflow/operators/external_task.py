@@ -128,8 +128,9 @@ class ExternalTaskSensor(BuiltInSensor):
         return seen <= set(self.allowed_states)
 
     def interval_after(self, pokes: int, context: Context) -> float:
-        """Events end only a pause, and a subclass may look at more than the other run."""
-        needs_timer = not self.owns_try() or type(self).poke is not ExternalTaskSensor.poke
+        """Events end only a pause, and tell nothing of what the user's own code looks at."""
+        own_poke = type(self).poke is not ExternalTaskSensor.poke
+        needs_timer = own_poke or self.execution_date_fn or not self.owns_try()
         return super().interval_after(pokes, context) if needs_timer else self.timeout
 
 

@@ -204,3 +204,10 @@ def test_inside_another_task_they_wait_in_place():
     run = run_dag(parent, dags=[slow("child")], logical_date=DAY)
     assert calls == ["begun", "ended"], run.get_task_instance("outer").log
     assert [child.state for child in run.children] == ["success"] * 3
+
+
+def test_execution_date_fn_is_asked_again_at_every_poke():
+    asked = []
+    consumer = watching(execution_date_fn=lambda date: asked.append(date) or date, timeout=9000)
+    assert run_dag(consumer).state == "failed"
+    assert len(asked) == 4
