@@ -29,9 +29,13 @@ def warn_of_near_misses(default_args: Mapping[str, Any], known: Iterable[str]) -
     names = set(known)
     for key in default_args:
         if key not in names and (match := closest(key, names, cutoff=0.82)):
-            file, line = caller()
-            message = f"`{key}` in default_args is no task argument. Did you mean `{match}`?"
-            warnings.warn_explicit(message, DagWarning, file, line or 0)
+            warn(f"`{key}` in default_args is no task argument. Did you mean `{match}`?")
+
+
+def warn(message: str) -> None:
+    """At the line of the user's file that is being run."""
+    file, line = caller()
+    warnings.warn_explicit(message, DagWarning, file, line or 0)
 
 
 def optional(converter: Converter) -> Converter:

@@ -7,7 +7,7 @@ from pkgutil import resolve_name
 from typing import Any, NamedTuple
 
 from asyncflow.core.errors import ArgumentError
-from asyncflow.graph.arguments import as_list
+from asyncflow.graph.arguments import as_list, warn
 
 
 class RetryAction(Enum):
@@ -57,7 +57,7 @@ class RetryRule:
         reason: str | None = None,
         match_subclasses: bool = True,
     ) -> None:
-        self.exceptions = tuple(map(_exception_class, as_list(exception)))
+        self.exceptions = tuple(filter(None, map(_exception_class, as_list(exception))))
         self.decision = RetryDecision(action, retry_delay, reason)
         self.match_subclasses = match_subclasses
 
@@ -69,10 +69,13 @@ class RetryRule:
         )
 
 
-def _exception_class(given: Any) -> type[BaseException]:
+def _exception_class(given: Any) -> type[BaseException] | None:
     try:
         found = resolve_name(given) if isinstance(given, str) else given
     except (ImportError, AttributeError, ValueError):
+        if "." in given:  # Its package may be installed only in production.
+            warn(f"{given!r} cannot be imported, so this RetryRule will never match it.")
+            return None
         found = None
     if not isinstance(found, type) or not issubclass(found, BaseException):
         raise ArgumentError(
