@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import json
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from datetime import datetime
@@ -14,6 +15,7 @@ from asyncflow.core.errors import (
     ArgumentError,
     AsyncflowError,
     DagRunAlreadyExists,
+    TaskDeferralTimeout,
 )
 from asyncflow.core.states import DagRunState
 from asyncflow.graph.arguments import convert
@@ -46,10 +48,11 @@ class DagRunTrigger(BaseTrigger):
 
 
 class _WaitsForRun(BaseAsyncOperator):
-    async def wait_for(self, trigger: DagRunTrigger, context: Context) -> None:
-        if self.owns_try() and self.loop_method():
-            self.defer(trigger=trigger, method_name="execute_complete")
-        # Another task, or a subclass's `execute`, has called ours and expects it to return.
+    def _can_defer(self) -> bool:
+        """Not if another task, or a subclass's `execute`, expects ours to return."""
+        return self.owns_try() and self.loop_method() is not None
+
+    async def _wait_in_place(self, trigger: DagRunTrigger, context: Context) -> None:
         async for event in trigger.run():
             await self.execute_complete(context, event.payload)
 
@@ -134,7 +137,10 @@ class TriggerDagRunOperator(_WaitsForRun):
             context["ti"].xcom_push("trigger_logical_date_iso", run.logical_date.isoformat())
         if _is_on(self.wait_for_completion):
             states = [*self.allowed_states, *self.failed_states]
-            await self.wait_for(DagRunTrigger(dag.dag_id, run.run_id, states), context)
+            trigger = DagRunTrigger(dag.dag_id, run.run_id, states)
+            if self._can_defer():
+                self.defer(trigger=trigger, method_name="execute_complete")
+            await self._wait_in_place(trigger, context)
 
     async def execute_complete(self, context: Context, event: str) -> None:
         if event in self.failed_states or event not in self.allowed_states:
@@ -200,7 +206,20 @@ class SubDagOperator(_WaitsForRun, SkipMixin, BaseSensorOperator):
                     context["data_interval_start"], context["data_interval_end"]
                 ),
             )
-        await self.wait_for(DagRunTrigger(dag_id, run_id), context)
+        trigger = DagRunTrigger(dag_id, run_id)
+        if self._can_defer():
+            self.defer(trigger=trigger, method_name="execute_complete", timeout=self.timeout)
+        try:
+            await asyncio.wait_for(self._wait_in_place(trigger, context), self.timeout)
+        except TimeoutError:
+            raise self._timed_out() from None
+
+    def resume_execution(
+        self, next_method: str, next_kwargs: Mapping[str, Any], context: Context
+    ) -> Any:
+        if isinstance(next_kwargs.get("error"), TaskDeferralTimeout):
+            raise self._timed_out()
+        return super().resume_execution(next_method, next_kwargs, context)
 
     async def execute_complete(self, context: Context, event: str) -> None:
         if event != DagRunState.SUCCESS:

@@ -136,7 +136,7 @@ class BaseSensorOperator(BaseAsyncOperator):
         self._called_at = current_clock().elapsed()
         return count(1)
 
-    def waited(self, across_tries: bool) -> float:
+    def _seconds_waited(self, across_tries: bool) -> float:
         """Seconds since its try began or, inside another task, since it was called."""
         if self._called_at is not None:
             return current_clock().elapsed() - self._called_at
@@ -160,7 +160,7 @@ class BaseSensorOperator(BaseAsyncOperator):
 
     def _pause_or_wait(self, pokes: int, context: Context) -> float:
         """Pauses its own try. Any other caller gets the seconds to wait in place."""
-        seconds = self._next_wait(pokes, self.waited(self.reschedule), context)
+        seconds = self._next_wait(pokes, self._seconds_waited(self.reschedule), context)
         if self.owns_try():
             raise PokeAgain(seconds, afresh=self.reschedule)
         return seconds
@@ -168,9 +168,12 @@ class BaseSensorOperator(BaseAsyncOperator):
     def _next_wait(self, pokes: int, waited: float, context: Context) -> float:
         """The last poke is at the timeout."""
         if waited >= self.timeout:
-            failure = AirflowSkipException if self.soft_fail else AirflowSensorTimeout
-            raise failure(f"the sensor timed out after {self.timeout:g} s")
+            raise self._timed_out()
         return min(self.interval_after(pokes, context), self.timeout - waited + 1e-6)
+
+    def _timed_out(self) -> AsyncflowError:
+        failure = AirflowSkipException if self.soft_fail else AirflowSensorTimeout
+        return failure(f"the sensor timed out after {self.timeout:g} s")
 
     def interval_after(self, pokes: int, context: Context) -> float:
         if not self.exponential_backoff:

@@ -48,7 +48,7 @@ class _MomentSensor(BuiltInSensor):
         raise NotImplementedError
 
     def _started(self) -> datetime:
-        return _now() - timedelta(seconds=self.waited(True))
+        return _now() - timedelta(seconds=self._seconds_waited(True))
 
     def poke(self, context: Context) -> Any:
         return _now() >= self.moment(context)

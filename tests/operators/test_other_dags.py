@@ -211,3 +211,22 @@ def test_execution_date_fn_is_asked_again_at_every_poke():
     consumer = watching(execution_date_fn=lambda date: asked.append(date) or date, timeout=9000)
     assert run_dag(consumer).state == "failed"
     assert len(asked) == 4
+
+
+class Extended(SubDagOperator):
+    def execute(self, context):
+        super().execute(context)
+
+
+@pytest.mark.parametrize("operator", [SubDagOperator, Extended])
+@pytest.mark.parametrize(("soft_fail", "state"), [(False, "failed"), (True, "skipped")])
+async def test_a_subdag_times_out_as_a_sensor_does(engine, operator, soft_fail, state):
+    inner, gate = gated("outer.inner")
+    with DAG("outer") as outer:
+        operator(task_id="inner", subdag=inner, timeout=0, soft_fail=soft_fail, retries=1)
+    run = await engine.run(outer)
+    instance = run.get_task_instance("inner")
+    assert (instance.state, instance.try_number) == (state, 1)
+    assert instance.reason == "the sensor timed out after 0 s"
+    gate.set()
+    assert (await run.children[0].wait()).state == "success"
