@@ -5,7 +5,9 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any, NamedTuple
+from unicodedata import normalize
 
 from asyncflow.core.errors import AirflowFailException, AirflowNotFoundException, AsyncflowError
 from asyncflow.runtime.calls import block_on, do_chore
@@ -19,6 +21,8 @@ if TYPE_CHECKING:
 Addresses = str | Iterable[str] | None
 DEFAULT_CONNECTION = "smtp_default"
 _STARTTLS_PORTS = (25, 587, 2525)
+_ADDRESS = r"[^\s@<>]+(@[^\s@<>]+)?"  # With no domain, it is a mailbox on the server.
+_ADDRESS_HEADERS = ("from", "sender", "to", "cc", "reply-to", "disposition-notification-to")
 
 
 class NoMailServer(AirflowFailException):
@@ -97,13 +101,34 @@ def _addresses(given: Addresses) -> list[tuple[str, str]]:
 
     found = []
     for text in [given] if isinstance(given, str) else given or ():
-        pairs = getaddresses([text.strip().replace(";", ",").strip(",")]) if text.strip() else []
-        if not text.strip().isprintable() or not all(
-            re.fullmatch(r"[^\s@<>]+@[^\s@<>]+", a) for _, a in pairs
-        ):
-            raise AirflowFailException(f"{text!r} is not a list of e-mail addresses.")
-        found += pairs
+        refusal = AirflowFailException(f"{text!r} is not a list of e-mail addresses.")
+        if not isinstance(text, str):
+            raise refusal
+        # A line may break beside a separator, and nowhere else.
+        line = ", ".join(filter(None, map(str.strip, re.split("[,;]", text))))
+        pairs = getaddresses([line]) if line else []
+        if not line.isprintable() or not all(re.fullmatch(_ADDRESS, a) for _, a in pairs):
+            raise refusal
+        # The parser would take "John Doe" for the mailbox John.
+        if not all("@" in a or a in line.split(", ") or f"<{a}>" in line for _, a in pairs):
+            raise refusal
+        found += [(name, _in_ascii(address)) for name, address in pairs]
     return found
+
+
+def _in_ascii(address: str) -> str:
+    if address.isascii():
+        return address
+    mailbox, _, domain = address.partition("@")
+    with suppress(UnicodeError):
+        encoded = domain.encode("idna")
+        # Python's codec would turn straße.de into strasse.de, which is another domain.
+        if mailbox.isascii() and encoded.decode("idna").lower() == normalize("NFC", domain).lower():
+            return f"{mailbox}@{encoded.decode()}"
+    raise AirflowFailException(
+        f"{address!r} cannot be used: the part before the @ must be ASCII, and the domain may "
+        "need its xn-- form."
+    )
 
 
 def _header_text(text: object) -> Any:
@@ -141,7 +166,10 @@ def _compose(
         if not re.fullmatch(r"[!-9;-~]+", name):
             raise AirflowFailException(f"{name!r} is not the name of a header.")
         del message[name]
-        message[name] = _header_text(value)
+        if name.lower() in _ADDRESS_HEADERS and not str(value).isascii():
+            message[name] = ", ".join(map(formataddr, _addresses(value)))  # Encodes only the names.
+        else:
+            message[name] = _header_text(value)
     message.attach(MIMEText(html, "html", charset))
     for path in files:
         with open(path, "rb") as file:

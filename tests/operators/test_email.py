@@ -165,3 +165,39 @@ async def test_with_no_server_set_it_says_what_to_set():
     assert "Set AIRFLOW__SMTP__SMTP_HOST" in (await run_task(mail())).reason
     alerting = await run_task(task(lambda: 1 / 0, task_id="t", email="a@b.invalid"))
     assert "No alert was sent" in alerting.log
+
+
+@pytest.mark.parametrize(
+    ("to", "expected"),
+    [
+        ("a@b.invalid,\n  c@b.invalid,, ", ["a@b.invalid", "c@b.invalid"]),
+        ("root", ["root"]),
+        ("a@한국.invalid", ["a@xn--3e0b707e.invalid"]),
+    ],
+)
+async def test_forms_of_address(server, to, expected):
+    instance = await run_task(mail(to=to))
+    assert instance.state == "success", instance.reason
+    ((recipients, message),) = server.inbox
+    assert (recipients, message["To"]) == (expected, ", ".join(expected))
+
+
+@pytest.mark.parametrize(
+    ("to", "reason"),
+    [
+        (["a@b.invalid", None], "None is not a list of e-mail addresses"),
+        ("root\nBcc: c@b.invalid", "not a list of e-mail addresses"),
+        ("two words", "not a list of e-mail addresses"),
+        ("김@b.invalid", "must be ASCII"),
+        ("a@straße.invalid", "xn-- form"),
+    ],
+)
+async def test_a_bad_address_is_named(server, to, reason):
+    assert reason in (await run_task(mail(to=to))).reason
+    assert server.inbox == []
+
+
+async def test_only_the_name_in_a_reply_to_is_encoded(server):
+    await run_task(mail(custom_headers={"Reply-To": "홍길동 <r@b.invalid>"}))
+    (address,) = server.inbox[0][1]["Reply-To"].addresses
+    assert (address.display_name, address.addr_spec) == ("홍길동", "r@b.invalid")
