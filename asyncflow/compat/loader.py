@@ -5,6 +5,7 @@ import sys
 import threading
 import traceback
 import zlib
+from contextlib import suppress
 from pathlib import Path
 from types import ModuleType
 
@@ -12,7 +13,13 @@ from asyncflow.compat import finder
 from asyncflow.compat.dags import chosen_version
 from asyncflow.compat.folders import dag_files, make_importable
 from asyncflow.compat.paths import MODULES
-from asyncflow.core.errors import AsyncflowError, DagLoadError, DefinitionError, Location
+from asyncflow.core.errors import (
+    AsyncflowError,
+    DagLoadError,
+    DagNotFound,
+    DefinitionError,
+    Location,
+)
 from asyncflow.core.wording import describe, did_you_mean, listing
 from asyncflow.graph import scope
 from asyncflow.graph.dag import DAG
@@ -66,8 +73,21 @@ class Dags(dict[str, DAG]):
                 self.load_folder(until=dag_id)
             if dag_id in self:
                 return self[dag_id]
+        if error := self._error_about(dag_id):
+            # An engine would put its own words in place of a KeyError's.
+            failure = DagNotFound if self.search_neighbours else UnknownDag
+            raise failure(f"The DAG `{dag_id}` may be in a file that does not load: {error}")
         hint = did_you_mean(dag_id, self) or f" It has {listing(self, 10) or 'none'}."
         raise UnknownDag(f"{self.source} has no DAG `{dag_id}`.{hint}")
+
+    def _error_about(self, dag_id: str) -> DagLoadError | None:
+        """That of a broken file which is named after the DAG, or has its id in quotes."""
+        quoted = (f'"{dag_id}"'.encode(), f"'{dag_id}'".encode())
+        for name, error in list(self.errors.items()):
+            with suppress(OSError):
+                if Path(name).stem == dag_id or any(q in Path(name).read_bytes() for q in quoted):
+                    return error
+        return None
 
     def add(self, dags: list[DAG]) -> None:
         """All of them, or none."""

@@ -230,3 +230,17 @@ async def test_a_subdag_times_out_as_a_sensor_does(engine, operator, soft_fail, 
     assert instance.reason == "the sensor timed out after 0 s"
     gate.set()
     assert (await run.children[0].wait()).state == "success"
+
+
+def test_the_command_says_why_a_triggered_dags_file_does_not_load(tmp_path):
+    write(tmp_path / "other.py", "from asyncflow import DAG\nimport absent\nDAG('child')")
+    file = write(
+        tmp_path / "parent.py",
+        """
+        from asyncflow import DAG, TriggerDagRunOperator
+        with DAG("parent"):
+            TriggerDagRunOperator(task_id="call", trigger_dag_id="child")
+        """,
+    )
+    (call,) = json.loads(command("run", file, "--json").stdout)["tasks"]
+    assert "other.py:2: ModuleNotFoundError: No module named 'absent'" in call["reason"]
