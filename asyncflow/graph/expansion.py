@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 from asyncflow.core.errors import ArgumentError, MappingError
 from asyncflow.core.values import isolate
+from asyncflow.graph import scope
+from asyncflow.graph.arguments import warn
 from asyncflow.graph.outputs import Items, Read, XComArg, is_mappable, items_of
 from asyncflow.graph.placeholders import Placeholder, placeholders_in
 
@@ -144,6 +146,17 @@ class MappedArgument(Placeholder):
         raise ArgumentError(
             f"`{self._name}` has no value until the DAG runs. Index it inside a task."
         )
+
+    def __str__(self) -> str:
+        if group := scope.current_group(None):
+            problem = (
+                f"`{self._name}` has no value until the DAG runs, so it cannot be formatted into "
+                "a string. Pass it to a task as an argument of its own."
+            )
+            if not group.dag.dialect.task_arguments_are_templates:
+                raise ArgumentError(problem)
+            warn(problem)  # Airflow loads such a file, which may only be printing it.
+        return repr(self)
 
     def __repr__(self) -> str:
         return f"<mapped argument {self._name}>"
