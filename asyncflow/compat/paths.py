@@ -39,6 +39,7 @@ _CURRENT_CONTEXT = _from("runtime.context", "get_current_context")
 _CONNECTION = _from("runtime.connections", "Connection")
 _VARIABLE = _from("compat.old_spellings", "Variable")
 _HOOK = _from("compat.hooks", "BaseHook")
+_NOTIFIER = _from("compat.notifiers", "BaseNotifier")
 _TASK_INSTANCE = _from("runtime.task_instance", "TaskInstance")
 _DAG_RUN = _from("runtime.run_info", "DagRun")
 _RULE = _from("core.rules", "TriggerRule")
@@ -61,7 +62,7 @@ _EXCEPTIONS = _from(
     AirflowTaskTimeout AirflowTaskTerminated AirflowDagCycleException DuplicateTaskIdFound
     ParamValidationError TaskNotFound XComNotFound AirflowSensorTimeout DagNotFound
     DagRunAlreadyExists TaskDeferralError TaskDeferralTimeout""",
-) | _from("runtime.waiting", "TaskDeferred")
+) | _from("runtime.waiting", "TaskDeferred AirflowRescheduleException")
 
 _EMPTY = _from("operators.base", "EmptyOperator", DummyOperator="EmptyOperator")
 _BASH = _from("operators.bash", "BashOperator")
@@ -105,6 +106,7 @@ _STANDARD: dict[str, Names] = {
     "sensors.time": _TIME_SENSOR,
     "sensors.time_delta": _DELTA_SENSOR,
     "sensors.weekday": _from("operators.temporal", "DayOfWeekSensor"),
+    "triggers.file": _from("operators.sensors", "FileTrigger"),
     "triggers.temporal": _from("operators.temporal", "DateTimeTrigger TimeDeltaTrigger"),
     "utils.skipmixin": _SKIP,
     "utils.weekday": _from("operators.temporal", "WeekDay"),
@@ -138,6 +140,7 @@ _OTHERS: dict[str, Names] = {
     "models.variable": _VARIABLE,
     "models.xcom": _RETURN_KEY,
     "models.xcom_arg": _XCOM_ARG,
+    "notifications.basenotifier": _NOTIFIER,
     "operators.bash_operator": _BASH,
     "operators.branch_operator": _BRANCH,
     "operators.dagrun_operator": _TRIGGER_DAG,
@@ -174,6 +177,7 @@ _OTHERS: dict[str, Names] = {
         **_CONNECTION,
         **_VARIABLE,
         **_HOOK,
+        **_NOTIFIER,
         **_TASK_INSTANCE,
         **_RULE,
         **_STATES,
@@ -182,6 +186,7 @@ _OTHERS: dict[str, Names] = {
     },
     "sdk.bases.branch": _BRANCH,
     "sdk.bases.hook": _HOOK,
+    "sdk.bases.notifier": _NOTIFIER,
     "sdk.bases.operator": _OPERATOR | _CHAINS,
     "sdk.bases.sensor": _SENSOR,
     "sdk.bases.skipmixin": _SKIP,
@@ -212,7 +217,9 @@ _OTHERS: dict[str, Names] = {
         "graph.timetables", "NullTimetable OnceTimetable ContinuousTimetable"
     ),
     "timetables.trigger": _TRIGGER_TIMETABLES,
-    "triggers.base": _from("runtime.waiting", "BaseTrigger TriggerEvent"),
+    "triggers.base": _from(
+        "runtime.waiting", "BaseTrigger TriggerEvent TaskSuccessEvent TaskSkippedEvent"
+    ),
     "utils": _APPLY_DEFAULTS,
     "utils.context": _CONTEXT,
     "utils.dates": _from("compat.old_spellings", "days_ago"),

@@ -14,7 +14,15 @@ from asyncflow.engine import slots
 from asyncflow.operators.base import BaseOperator
 from asyncflow.runtime.calls import is_async
 from asyncflow.runtime.context import Context
-from asyncflow.runtime.waiting import TRIGGER_FAILED, BaseTrigger, Pause, PokeAgain, TaskDeferred
+from asyncflow.runtime.waiting import (
+    TRIGGER_FAILED,
+    BaseTrigger,
+    Pause,
+    PokeAgain,
+    TaskDeferred,
+    TaskEndEvent,
+    TriggerEvent,
+)
 
 if TYPE_CHECKING:
     from asyncflow.engine.attempt import Attempt
@@ -108,7 +116,11 @@ async def _until_triggered(attempt: Attempt, pause: TaskDeferred) -> None:
             raise attempt.timed_out()
         kwargs["error"] = TaskDeferralTimeout(f"Its trigger did not fire within {limit:g} s.")
     elif (outcome := task.result())[1] is None:
-        name, kwargs = pause.method_name, isolate(pause.kwargs | {"event": outcome[0]})
+        if isinstance(event := outcome[0], TaskEndEvent):
+            for key, value in event.xcoms.items():
+                attempt.xcom_push(key, value)
+            raise event.ending("its trigger ended it")
+        name, kwargs = pause.method_name, isolate(pause.kwargs | {"event": event.payload})
     else:
         kwargs["error"] = TaskDeferralError(f"Its trigger failed with {describe(outcome[1])}")
         kwargs["error"].__cause__ = outcome[1]
@@ -122,11 +134,13 @@ async def _until_triggered(attempt: Attempt, pause: TaskDeferred) -> None:
     )
 
 
-async def _first_event(trigger: BaseTrigger) -> Any:
+async def _first_event(trigger: BaseTrigger) -> TriggerEvent:
     try:
         async with aclosing(trigger.run()) as events:  # type: ignore[type-var]
             async for event in events:
-                return event.payload
+                if not isinstance(event, TriggerEvent):
+                    raise TaskDeferralError(f"it yielded {event!r}, which is no TriggerEvent.")
+                return event
         raise TaskDeferralError("it ended without an event.")
     finally:
         await trigger.cleanup()

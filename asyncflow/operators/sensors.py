@@ -5,7 +5,7 @@ from __future__ import annotations
 import glob
 import os
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
 from itertools import count
@@ -27,10 +27,17 @@ from asyncflow.operators.base import BaseAsyncOperator, is_nearer
 from asyncflow.operators.bash import RunsBash
 from asyncflow.operators.python import CallsFunction
 from asyncflow.runtime.backend import current_try
-from asyncflow.runtime.calls import block_on, call, call_blocking, is_async
+from asyncflow.runtime.calls import block_on, call, call_blocking, do_chore, is_async
 from asyncflow.runtime.connections import Connection
 from asyncflow.runtime.context import Context
-from asyncflow.runtime.waiting import PokeAgain, current_clock, idle_for
+from asyncflow.runtime.waiting import (
+    AirflowRescheduleException,
+    BaseTrigger,
+    PokeAgain,
+    TriggerEvent,
+    current_clock,
+    idle_for,
+)
 
 
 class PokeReturnValue:
@@ -161,9 +168,11 @@ class BaseSensorOperator(BaseAsyncOperator):
     def _pause_or_wait(self, pokes: int, context: Context) -> float:
         """Pauses its own try. Any other caller gets the seconds to wait in place."""
         seconds = self._next_wait(pokes, self._seconds_waited(self.reschedule), context)
-        if self.owns_try():
-            raise PokeAgain(seconds, afresh=self.reschedule)
-        return seconds
+        if not self.owns_try():
+            return seconds
+        if self.reschedule:
+            raise AirflowRescheduleException.after(seconds)
+        raise PokeAgain(seconds, afresh=False)
 
     def _next_wait(self, pokes: int, waited: float, context: Context) -> float:
         """The last poke is at the timeout."""
@@ -293,7 +302,30 @@ class FileSensor(BuiltInSensor):
         return os.path.join(base, self.filepath)
 
     def poke(self, context: Context) -> bool:
-        matches = glob.iglob(self.path, recursive=self.recursive)
-        return any(
-            os.path.isfile(path) or any(files for *_, files in os.walk(path)) for path in matches
-        )
+        return _has_file(self.path, self.recursive)
+
+
+class FileTrigger(BaseTrigger):
+    """Fires with True once a file matches a glob, or such a folder holds a file."""
+
+    def __init__(
+        self, filepath: str, recursive: bool = False, poke_interval: float = 5.0, **kwargs: Any
+    ) -> None:
+        self.filepath = filepath
+        self.recursive = recursive
+        self.poke_interval = poke_interval
+
+    def serialize(self) -> tuple[str, dict[str, Any]]:
+        return f"{__name__}.FileTrigger", dict(vars(self))
+
+    async def run(self) -> AsyncIterator[TriggerEvent]:
+        while not await do_chore(lambda: _has_file(os.fspath(self.filepath), self.recursive)):
+            await idle_for(self.poke_interval)
+        yield TriggerEvent(True)
+
+
+def _has_file(pattern: str, recursive: bool) -> bool:
+    matches = glob.iglob(pattern, recursive=recursive)
+    return any(
+        os.path.isfile(path) or any(files for *_, files in os.walk(path)) for path in matches
+    )

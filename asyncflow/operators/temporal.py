@@ -13,7 +13,13 @@ from asyncflow.graph.arguments import convert
 from asyncflow.operators.branch import BaseBranchOperator
 from asyncflow.operators.sensors import BuiltInSensor, PokeReturnValue
 from asyncflow.runtime.context import Context
-from asyncflow.runtime.waiting import BaseTrigger, TriggerEvent, current_clock, idle_for
+from asyncflow.runtime.waiting import (
+    BaseTrigger,
+    TaskSuccessEvent,
+    TriggerEvent,
+    current_clock,
+    idle_for,
+)
 
 _LONGEST_SLEEP = 3600  # So that a change of the wall clock is noticed.
 
@@ -25,20 +31,24 @@ def _now() -> datetime:
 class DateTimeTrigger(BaseTrigger):
     def __init__(self, moment: datetime, *, end_from_trigger: bool = False) -> None:
         self.moment = to_utc(moment)
+        self.end_from_trigger = end_from_trigger
 
     def serialize(self) -> tuple[str, dict[str, Any]]:
-        return "asyncflow.DateTimeTrigger", {"moment": self.moment}
+        return "asyncflow.DateTimeTrigger", {
+            "moment": self.moment,
+            "end_from_trigger": self.end_from_trigger,
+        }
 
     async def run(self) -> AsyncIterator[TriggerEvent]:
         clock = current_clock()
         while (left := self.moment.timestamp() - clock.now()) > 0:
             await idle_for(min(left, _LONGEST_SLEEP))
-        yield TriggerEvent(self.moment)
+        yield TaskSuccessEvent() if self.end_from_trigger else TriggerEvent(self.moment)
 
 
 class TimeDeltaTrigger(DateTimeTrigger):
     def __init__(self, delta: timedelta, *, end_from_trigger: bool = False) -> None:
-        super().__init__(_now() + delta)
+        super().__init__(_now() + delta, end_from_trigger=end_from_trigger)
 
 
 class _MomentSensor(BuiltInSensor):

@@ -6,9 +6,11 @@ import asyncio
 import time
 from collections.abc import AsyncIterator, Mapping
 from contextlib import AbstractContextManager, nullcontext
-from datetime import timedelta
-from typing import Any
+from datetime import UTC, datetime, timedelta
+from typing import Any, ClassVar, Self
 
+from asyncflow.core.dates import to_utc
+from asyncflow.core.errors import AirflowSkipException, TryFinished
 from asyncflow.graph.arguments import duration
 from asyncflow.runtime.backend import current_try
 from asyncflow.runtime.log import LoggingMixin
@@ -68,6 +70,21 @@ class PokeAgain(Pause):
         self.afresh = afresh
 
 
+class AirflowRescheduleException(PokeAgain):
+    """Raise it in a task to have the try begin afresh at `reschedule_date`."""
+
+    def __init__(self, reschedule_date: datetime) -> None:
+        self.reschedule_date = reschedule_date
+        left = to_utc(reschedule_date).timestamp() - current_clock().now()
+        super().__init__(max(left, 0), afresh=True)
+
+    @classmethod
+    def after(cls, seconds: float) -> Self:
+        pause = cls(datetime.fromtimestamp(current_clock().now() + seconds, UTC))
+        pause.seconds = seconds  # Exactly, so that a sensor's last poke is at its timeout.
+        return pause
+
+
 class TaskDeferred(Pause):
     def __init__(
         self,
@@ -93,6 +110,25 @@ class TriggerEvent:
 
     def __repr__(self) -> str:
         return f"TriggerEvent({self.payload!r})"
+
+
+class TaskEndEvent(TriggerEvent):
+    """Ends the deferred task with these XComs, and calls none of its methods."""
+
+    state: ClassVar[str]
+    ending: ClassVar[type[BaseException]]
+
+    def __init__(self, *, xcoms: Mapping[str, Any] | None = None) -> None:
+        super().__init__(self.state)
+        self.xcoms = dict(xcoms or {})
+
+
+class TaskSuccessEvent(TaskEndEvent):
+    state, ending = "success", TryFinished
+
+
+class TaskSkippedEvent(TaskEndEvent):
+    state, ending = "skipped", AirflowSkipException
 
 
 class BaseTrigger(LoggingMixin):
