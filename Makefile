@@ -26,6 +26,8 @@ bench: $(READY)
 	$(BIN)/python -m benchmarks.overhead
 	@echo
 	$(BIN)/python -m benchmarks.scale
+	@echo
+	$(BIN)/python -m benchmarks.durable
 
 $(READY): pyproject.toml
 	$(PYTHON) -m venv $(VENV)

@@ -6,7 +6,9 @@ from collections.abc import Awaitable, Callable
 from benchmarks.workloads import Graph, body
 
 
-def build(graph: Graph, yielding: set[str]) -> Callable[[], Awaitable[None]]:
+def build(
+    graph: Graph, yielding: set[str], commit: Callable[[str], object] | None = None
+) -> Callable[[], Awaitable[None]]:
     downstreams: dict[str, list[str]] = {name: [] for name in graph}
     for name, upstreams in graph.items():
         for upstream in upstreams:
@@ -19,6 +21,8 @@ def build(graph: Graph, yielding: set[str]) -> Callable[[], Awaitable[None]]:
             if name in yielding:
                 await asyncio.sleep(0)
             body(name)
+            if commit:
+                commit(name)
             for downstream in downstreams[name]:
                 waiting[downstream] -= 1
                 if not waiting[downstream]:

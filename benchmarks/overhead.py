@@ -75,7 +75,10 @@ async def compare(workload: Workload) -> str:
         async with Engine() as engine:
             ours.append(await measure(workload, lambda: engine.run(dag)))
         floors.append(await measure(workload, bare))
-    our, their = median(ours[1:]), median(floors[1:])
+    return row(workload, median(ours[1:]), median(floors[1:]))
+
+
+def row(workload: Workload, our: float, their: float) -> str:
     show = "{:.1f} µs a hop" if workload.by_hop else "{:,.0f} tasks/s"
     return f"| {workload.title} | {show.format(our)} | {show.format(their)} | {our / their:.2f} |"
 

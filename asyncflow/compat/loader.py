@@ -28,7 +28,7 @@ from asyncflow.runtime.tracebacks import is_users
 from asyncflow.runtime.vault import PROCESS_VAULT, Vault, outside_tasks
 
 
-class UnknownDag(AsyncflowError, KeyError):
+class UnknownDag(DagNotFound, KeyError):
     __str__ = Exception.__str__  # KeyError would put the message in quotes.
 
 
@@ -74,9 +74,7 @@ class Dags(dict[str, DAG]):
             if dag_id in self:
                 return self[dag_id]
         if error := self._error_about(dag_id):
-            # An engine would put its own words in place of a KeyError's.
-            failure = DagNotFound if self.search_neighbours else UnknownDag
-            raise failure(f"The DAG `{dag_id}` may be in a file that does not load: {error}")
+            raise UnknownDag(f"The DAG `{dag_id}` may be in a file that does not load: {error}")
         hint = did_you_mean(dag_id, self) or f" It has {listing(self, 10) or 'none'}."
         raise UnknownDag(f"{self.source} has no DAG `{dag_id}`.{hint}")
 

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import asyncio
 import copy
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from functools import partial
 from time import time
 from typing import TYPE_CHECKING, Any
@@ -201,12 +203,17 @@ class Attempt(Services):
         own_words = error is self.interruption or isinstance(error, AsyncflowError)
         text = (str(error) if own_words else "") or describe(error)
         self.reason = mask(text, self.flow.info.secrets).partition("\n")[0][:_LONGEST_REASON]
-        if isinstance(error, AirflowSkipException):
+        if isinstance(error, AirflowSkipException) or self._is_soft_timeout(error):
             self.state = SKIPPED
             return
         self.error = error
         is_last = was_cancelled or self.number - self.instance.forgiven > self.step.retries
         self.state = FAILED if is_last or isinstance(error, AirflowFailException) else UP_FOR_RETRY
+
+    def _is_soft_timeout(self, error: BaseException) -> bool:
+        """As in Airflow, a sensor's `soft_fail` covers a timeout within a poke, and no other."""
+        flags = (getattr(self._task, name, False) for name in ("soft_fail", "never_fail"))
+        return isinstance(error, AirflowTaskTimeout) and not self.is_paused and any(flags)
 
     def _render_label(self) -> None:
         task = self.step.task
@@ -216,6 +223,13 @@ class Attempt(Services):
         except (Exception, AirflowTaskTimeout, AirflowTaskTerminated) as error:
             if self.state is SUCCESS:
                 self._judge(error)
+
+    @asynccontextmanager
+    async def standing_aside(self) -> AsyncIterator[None]:
+        claim, self.claim = self.claim, ()
+        slots.release(claim)
+        yield
+        self.claim = await self.instance.await_slots(claim)
 
     def release_slots(self) -> None:
         claim, self.claim, self.open_claim = self.claim + self.open_claim, (), ()

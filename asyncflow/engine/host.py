@@ -108,11 +108,13 @@ class Host:
         """One that the engine was given, or else one that it has run."""
         try:
             return self.dags[dag_id]
-        except KeyError:
+        except KeyError as missing:
             if runs := self.runs.of(dag_id):
                 return runs[-1].info.dag
             if dag := self._dags_run.get(dag_id):
                 return dag
+            if isinstance(missing, DagNotFound):  # It knows why, such as a file that is broken.
+                raise
         raise DagNotFound(
             f"There is no DAG `{dag_id}` in Engine(dags=...), or beside the file that the command "
             f"runs.{did_you_mean(dag_id, self.dags)}"

@@ -84,9 +84,9 @@ class Instance:
         self._has_begun = True
         self.flow.pacer.arrived()
         try:
-            if self.verdict is None and self._is_due():
+            if self.verdict is None and not (self.state in FINISHED or self.is_detached):
                 await self._await_verdict()
-            if self.verdict and self._is_due():  # Or else it was skipped meanwhile.
+            if self.verdict and not (self.state in FINISHED or self.is_detached):
                 await self._act_on(self.verdict)
         except asyncio.CancelledError:
             self._fail_unless_ended("its coroutine was cancelled")
@@ -227,7 +227,16 @@ class Instance:
     def on_upstream_ended(self, bit: Tally) -> None:
         self.waiting_for -= 1
         self.seen |= bit
-        self.judge()
+        # `judge`, written out: this is the hottest path.
+        if (
+            self.verdict is None
+            and (verdict := decide(self.node.rule, tally_of(self.seen, self.waiting_for)))
+            is not None
+        ):
+            self.verdict = verdict
+            if self._wake is not None or not self._started:
+                self._started = True
+                self.flow.pacer.admit(self)
 
     def hear(self, role: Role, bit: Tally, paired: bool = False) -> None:
         """The same, for an end in any role."""
@@ -305,6 +314,8 @@ class Instance:
                 attempt.cancel_leftovers()  # No `on_kill`: what it waits for is to go on.
             else:
                 attempt.interrupt(AirflowTaskTerminated(INTERRUPTED))
+            self.detach()
+        elif self.coroutine and not self._has_begun:
             self.detach()
         elif interrupt or not attempt or attempt.is_over:
             self.cancel_coroutine()

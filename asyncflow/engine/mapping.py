@@ -180,6 +180,9 @@ class Fan(Instance):
         if self.items is None:
             super()._fail_unless_ended(reason)
 
+    def on_upstream_ended(self, bit: Tally) -> None:
+        self.hear(Role.UPSTREAM, bit)
+
     def hear(self, role: Role, bit: Tally, paired: bool = False) -> None:
         self.pairs -= role.one * paired
         super().hear(role, bit)

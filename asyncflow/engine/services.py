@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from contextlib import suppress
+from contextlib import AbstractAsyncContextManager, suppress
 from functools import partial
 from itertools import chain
 from time import monotonic, time
@@ -241,6 +241,9 @@ class Services(Work):
         else:
             found = flow.pull(task_id, key, indexes)
         return {index: copy_for_use(value) for index, value in found.items()}
+
+    def standing_aside(self) -> AbstractAsyncContextManager[None]:
+        raise NotImplementedError
 
     def skip(self, task_ids: Iterable[str], reason: str) -> None:
         self._refuse_if_stopped()

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import json
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
+from contextlib import nullcontext
 from datetime import datetime
 from enum import Enum
 from typing import Any
@@ -24,6 +25,7 @@ from asyncflow.graph.timetables import DataInterval
 from asyncflow.operators.base import BaseAsyncOperator
 from asyncflow.operators.branch import SkipMixin
 from asyncflow.operators.sensors import BaseSensorOperator
+from asyncflow.runtime.backend import current_try
 from asyncflow.runtime.calls import block_on, do_chore
 from asyncflow.runtime.context import Context, get_current_context
 from asyncflow.runtime.other_runs import other_runs
@@ -53,8 +55,11 @@ class _WaitsForRun(BaseAsyncOperator):
         return self.owns_try() and self.loop_method() is not None
 
     async def _wait_in_place(self, trigger: DagRunTrigger, context: Context) -> None:
-        async for event in trigger.run():
-            await self.execute_complete(context, event.payload)
+        backend = current_try.get()
+        # Another task's code may still need what its slots stand for.
+        async with backend.standing_aside() if backend and self.owns_try() else nullcontext():
+            (event,) = [event async for event in trigger.run()]
+        await self.execute_complete(context, event.payload)
 
     async def execute_complete(self, context: Context, event: str) -> None:
         raise NotImplementedError

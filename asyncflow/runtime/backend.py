@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Coroutine, Iterable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
 
@@ -109,6 +110,9 @@ class Backend(Protocol):
 
     def write_log(self, level: str, text: str) -> bool:
         """Returns false if the try is over, so that the text is not the try's to keep."""
+
+    def standing_aside(self) -> AbstractAsyncContextManager[None]:
+        """On the loop: free the try's slots for a wait that cannot unwind its code."""
 
     async def in_thread(self, function: Callable[[], T], *, chore: bool = False) -> T:
         """From the loop, call a blocking function in one of the engine's threads.

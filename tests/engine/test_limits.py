@@ -145,3 +145,38 @@ async def test_a_task_that_could_never_get_its_slots_is_an_error(options, messag
         stamp.override(**options)()
     with pytest.raises(DefinitionError, match=message):
         await run_once(dag, pools={"databases": 2, "closed": 0})
+
+
+def test_a_run_whose_task_is_too_wide_does_not_keep_free_slots_idle():
+    def build(name, *needs):
+        with DAG(name) as dag:
+            for seconds, room in needs:
+                task(asyncio.sleep, pool="four", pool_slots=room)(seconds)
+        return dag
+
+    async def main():
+        async with Engine(pools={"four": 4}) as engine:
+            await engine.start(build("holder", (100, 1), (1, 3)))
+            await engine.start(build("wide", (1, 4)))
+            await engine.run(build("narrow", (1, 1)))
+            narrow_ended = now()
+            await engine.join()
+            return narrow_ended, now()
+
+    assert virtually(main()) == (2, 101)
+
+
+def test_another_dag_does_not_shrink_an_unlimited_pool():
+    def build(size):
+        with DAG("sized", pools={"shared": size}) as dag:
+            for _ in range(4):
+                nap.override(pool="shared")()
+        return dag
+
+    async def main():
+        async with Engine() as engine:
+            await engine.run(build(-1))
+            await engine.run(build(1))
+            return now()
+
+    assert virtually(main()) == 2

@@ -377,10 +377,13 @@ class Keeper:
     async def _adopt_orphans(self) -> None:
         if not (self._resumes and self.host.dags):
             return
-        where = "ended IS NULL AND state != 'held' AND (owner IS NULL OR owner != ?) ORDER BY id"
+        where = "ended IS NULL AND state != 'held' AND (owner IS NULL OR owner != ?)"
         alive: dict[str | None, bool] = {}
-        for key, dag_id, run_id, owner in self.store.query(
-            f"SELECT id, dag_id, run_id, owner FROM runs WHERE {where}", self.journal.writer.owner
+        for key, dag_id, run_id, owner in sorted(
+            self.store.query(  # ORDER BY would make SQLite scan.
+                f"SELECT id, dag_id, run_id, owner FROM runs WHERE {where}",
+                self.journal.writer.owner,
+            )
         ):
             if owner not in alive:
                 alive[owner] = self.store.is_alive(owner)

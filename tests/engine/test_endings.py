@@ -1,0 +1,88 @@
+"""What must be waited for as a run ends, and what must not."""
+
+import asyncio
+import threading
+
+from asyncflow import DAG, Engine, PythonSensor, TriggerDagRunOperator, setup, task, teardown
+from tests.support import run_once, run_task, until, virtually
+
+
+async def test_a_teardown_waits_for_a_cancelled_thread(engine):
+    calls, working, may_end = [], asyncio.Event(), threading.Event()
+    loop = asyncio.get_running_loop()
+
+    @task
+    def work():
+        loop.call_soon_threadsafe(working.set)
+        may_end.wait()
+        calls.append("work")
+
+    @teardown
+    async def down():
+        calls.append("down")
+
+    with DAG("brackets") as dag, setup(task(lambda: None, task_id="up"))() >> down():
+        work()
+    run = await engine.start(dag)
+    await working.wait()
+    cancelling = asyncio.create_task(run.cancel())
+    await until(run, "work", "failed")
+    for _ in range(10):
+        await asyncio.sleep(0)
+    may_end.set()
+    await cancelling
+    assert calls == ["work", "down"]
+
+
+def test_cancelling_does_not_wait_for_ever_for_a_dags_callback():
+    async def main():
+        called = asyncio.Event()
+
+        async def hang(context):
+            called.set()
+            await asyncio.sleep(3600)
+
+        with DAG("hangs", on_success_callback=hang) as dag:
+            task(asyncio.sleep)(0)
+        async with Engine(cleanup_timeout=2) as engine:
+            run = await engine.start(dag)
+            await called.wait()
+            return (await run.cancel()).state, asyncio.get_running_loop().time()
+
+    assert virtually(main()) == ("success", 2)
+
+
+async def test_a_dags_callback_sees_its_tasks_own_times():
+    seen = []
+    with DAG(
+        "times", on_success_callback=lambda context: seen.append(context["ti"].duration)
+    ) as dag:
+        task(lambda: None, task_id="only")()
+    run = await run_once(dag)
+    assert seen == [run.get_task_instance("only").duration]
+
+
+def test_soft_fail_covers_a_timeout_within_a_poke():
+    async def hang():
+        await asyncio.sleep(60)
+
+    def build():
+        PythonSensor(task_id="s", python_callable=hang, soft_fail=True, execution_timeout=1)
+
+    assert virtually(run_task(build)).state == "skipped"
+
+
+async def test_a_trigger_that_overrides_execute_frees_its_slots_for_its_child():
+    class Extended(TriggerDagRunOperator):
+        def execute(self, context):
+            super().execute(context)
+            return "after"
+
+    with DAG("child") as child:
+        task(lambda: None, task_id="only")()
+    with DAG("parent") as parent:
+        Extended.partial(task_id="t", trigger_dag_id="child", wait_for_completion=True).expand(
+            conf=[{}] * 3
+        )
+    run = await run_once(parent, dags=[child], threads=1, pools={"default_pool": 1})
+    assert run.result("t") == ["after"] * 3
