@@ -17,7 +17,9 @@ def as_airflow3_returns(value: Any) -> Any:
     """Keys become strings. Tuples, sets, dates and records keep their types."""
     if isinstance(value, Enum) and isinstance(value, str | int | float):
         return value.value
-    if value is None or isinstance(value, str | int | float | UUID | date | timedelta | tzinfo):
+    if isinstance(value, str):
+        return str.__str__(value)  # A subclass, such as Jinja's Markup, comes back plain.
+    if value is None or isinstance(value, int | float | UUID | date | timedelta | tzinfo):
         return value
     if isinstance(value, Decimal):
         return _without_trailing_zeros(value)

@@ -162,7 +162,7 @@ class Host:
 
         self.require_open()
         if self.keeper:
-            await self.keeper.shielded(self.keeper.operate(flow, request))
+            await self.keeper.shielded(self.keeper.requests.carry_out(flow, request))
         else:
             await apply(flow, request)
 

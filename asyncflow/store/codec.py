@@ -235,6 +235,10 @@ def _form_of_class(kind: Any) -> _Form | None:
         return _Form(
             kind.to_parquet, lambda data: sys.modules["pandas"].read_parquet(BytesIO(data))
         )
+    if kind.__module__.startswith("pandas") and kind.__name__ == "Timestamp":
+        return _Form(
+            lambda at: [at.value, _zone_data(at.tzinfo, at)], lambda data: kind(data[0], tz=data[1])
+        )
     if kind.__module__ == "numpy" and hasattr(kind, "item") and not hasattr(kind, "__len__"):
         return _Form(lambda number: number.item(), kind)
     return None

@@ -9,7 +9,8 @@ from itertools import chain
 from sqlite3 import Connection
 from typing import Any, NamedTuple
 
-from asyncflow.store.rows import RunRow, TryRow
+from asyncflow.runtime.run_info import RunInfo
+from asyncflow.store.rows import TryRow
 
 _MOST_ROWS = 512
 _KEPT_IF_NULL = ("detail", "xcoms")
@@ -66,11 +67,13 @@ def put_graph(db: Connection, hash: str, data: bytes) -> None:
         db.execute("INSERT INTO graphs VALUES (?, ?)", (hash, data))
 
 
-def add_run(db: Connection, row: RunRow) -> int | None:
+def add_run(db: Connection, run: RunInfo, owner: str, graph: str, inputs: bytes) -> int | None:
     """Returns its id, or `None` if the DAG has a run of that name."""
-    names = row._fields[1:]
-    sql = f"INSERT INTO runs ({', '.join(names)}) VALUES ({', '.join('?' * len(names))})"
-    cursor = db.execute(f"{sql} ON CONFLICT DO NOTHING", row[1:])
+    cursor = db.execute(
+        "INSERT INTO runs (dag_id, run_id, logical_time, created, owner, graph, inputs, state, "
+        "reason, version) VALUES (?, ?, ?, ?, ?, ?, ?, 'queued', '', 0) ON CONFLICT DO NOTHING",
+        (run.dag_id, run.run_id, run.logical_time, run.created, owner, graph, inputs),
+    )
     return cursor.lastrowid if cursor.rowcount else None
 
 
