@@ -32,12 +32,14 @@ async def clear(
         new = flow.instances[position]
         if isinstance(old, Fan) and isinstance(new, Fan):
             new.stored_size = len(old.items) if old.items else old.stored_size
+            new.earlier_items = old.items or old.earlier_items
             for index, member in old.members.items():
                 new.members[index] = kept = _succeed(member, Member(new, index), renewed, marks)
                 kept.fan, kept.waiting_for, kept.seen = new, new.pairs, 0
                 marked += [(kept, marks[member])] if member in marks else []
             if old.state in FINISHED and old not in renewed:
                 new.state, new.event = old.state, old.event
+                flow.cut_off.update([new] if old in flow.cut_off else ())
             elif old.state is not None:
                 flow.bus.publish(new, None, "it was cleared")
             old.detach()
@@ -74,6 +76,7 @@ def _succeed(old: T, heir: T, renewed: Collection[Instance], marks: Collection[I
 def _end_open_try(instance: Instance, reason: str) -> None:
     if (attempt := instance.attempt) and instance.is_in_a_try:
         attempt.interrupt(AirflowTaskTerminated(reason))
+        instance.flow.stragglers.append(attempt)
         attempt.state, attempt.reason, attempt.ended, attempt.wait = FAILED, reason, time(), None
 
 
@@ -86,7 +89,7 @@ async def _end_orphans(instances: Collection[Instance]) -> None:
 async def abandon(flow: Flow, reason: str) -> None:
     """Cancel a run whose DAG is not at hand, and whose teardowns therefore cannot run."""
     if flow.info.ended is None:
-        await _end_orphans(everyone := list(flow.each()))
+        await _end_orphans(everyone := flow.everyone())
         for instance in everyone:
             _end_open_try(instance, reason)
         flow.stop(Stop.KILL, reason, is_resumed=True)

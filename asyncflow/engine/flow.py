@@ -42,9 +42,8 @@ class Flow:
     orphans: Collection[str] = ()
     """The marks of the commands that were still running when it was adopted."""
 
-    stragglers: tuple[Attempt, ...] = ()
-    """Its tries that were stopped, and whose threads may still be running."""
-    _ending: asyncio.Task[None] | None = None
+    ending: asyncio.Task[None] | None = None
+    """Calls its DAG's callback, and gives the run up."""
     callback: Attempt | None = None
     """What its DAG's callback ran as."""
     explained: tuple[object, str] = None, ""
@@ -60,6 +59,8 @@ class Flow:
         self.lobby = slots.Lobby()
         self.children: dict[Flow, None] = {}
         """The runs that its tasks have started."""
+        self.stragglers: list[Attempt] = []
+        """Its tries that were stopped, and whose threads may still be running."""
         self.coroutines = 0
         self.ended = asyncio.Event()
         """Set when there is no more to wait for here: it has ended, or is held or suspended."""
@@ -73,6 +74,8 @@ class Flow:
         self.program = program
         self.is_passive = is_passive
         self.limits = RunLimits(self.host.limits, info.dag)
+        self.cut_off: set[Instance] = set()
+        """Those that were skipped because it was stopped."""
         self.pacer = Pacer()
         self.started: float | None = None
         self.is_queued = self.is_suspended = False
@@ -179,6 +182,10 @@ class Flow:
         for instance in self.instances:
             yield from instance.each(all=all)
 
+    def everyone(self) -> list[Instance]:
+        """With the dormant ones."""
+        return [each for task in self.instances for each in (*task.each(), *task.dormant())]
+
     def apply_skips(self, by: Instance) -> None:
         positions, children = self.plan.positions, by.node.task.downstream_task_ids
         for task_ids, reason in by.attempt.skips if by.attempt else ():
@@ -213,8 +220,8 @@ class Flow:
             )
 
     def cancel(self, reason: str) -> None:
-        if self._ending and self.callback:
-            self.loop.call_later(self.host.cleanup_timeout, self._ending.cancel)
+        if self.ending and self.callback:
+            self.loop.call_later(self.host.cleanup_timeout, self.ending.cancel)
         self.stop(Stop.CANCEL, reason)
 
     async def wait(self) -> None:
@@ -244,7 +251,7 @@ class Flow:
             self.bus.journal.gather()
         if self._admission:
             self._admission.cancel()
-        for instance in self.each():
+        for instance in self.everyone():
             instance.suspend(interrupt)
         self.end_if_done()
 
@@ -280,7 +287,7 @@ class Flow:
             return
         if self.bus.journal or callbacks:
             ending = self._wind_up(callbacks)
-            self._ending = self.context.copy().run(
+            self.ending = self.context.copy().run(
                 self.host.in_background, ending, f"The end of {self.info.dag_id}"
             )
         else:
@@ -293,6 +300,9 @@ class Flow:
         elif any(self.instances[index].bits() & rules.FAILURE for index in self.plan.deciding):
             failed = (each.node.task_id for each in self.instances if each.bits() & rules.FAILED)
             self.publish(DagRunState.FAILED, f"{listing(failed) or 'a task'} failed")
+        elif undone := self.cut_off and [e.node.task_id for e in self.each() if e in self.cut_off]:
+            names = listing(dict.fromkeys(undone))
+            self.publish(DagRunState.FAILED, f"{names} did not run, as the run had been stopped")
         else:
             self.publish(DagRunState.SUCCESS)
             return self.info.dag.on_success_callback
@@ -307,7 +317,7 @@ class Flow:
             if self.bus.journal and self.host.keeper:
                 await self.host.keeper.give_up(self)
         finally:
-            self._ending = None
+            self.ending = None
             self.retire()
 
     def retire(self) -> None:

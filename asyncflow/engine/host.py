@@ -12,7 +12,13 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from weakref import WeakValueDictionary
 
 from asyncflow.core.dates import to_utc
-from asyncflow.core.errors import ArgumentError, DagNotFound, DefinitionError, EngineClosed
+from asyncflow.core.errors import (
+    ArgumentError,
+    AsyncflowError,
+    DagNotFound,
+    DefinitionError,
+    EngineClosed,
+)
 from asyncflow.core.events import Event, LogEntry
 from asyncflow.core.states import SKIPPED, SUCCESS
 from asyncflow.core.values import isolate
@@ -161,6 +167,11 @@ class Host:
         from asyncflow.engine.operations import apply
 
         self.require_open()
+        if flow.ending is asyncio.current_task():
+            raise AsyncflowError(
+                "A run waits for its DAG's callback, so that cannot wait to change it. "
+                "Use asyncio.create_task."
+            )
         if self.keeper:
             await self.keeper.shielded(self.keeper.requests.carry_out(flow, request))
         else:

@@ -104,7 +104,9 @@ class Instance:
         if verdict.state is not RUNNING and not self.has_had_a_try:
             return flow.bus.publish(self, verdict.state, explain(self, verdict))
         if flow.stragglers and self.node.task.is_teardown:
-            await self._await_stragglers()
+            # It must not pull a resource from under a thread that still uses it.
+            scope = [*self.node.upstream, *(link.node for link in self.node.sources)]
+            await self._await_stragglers({flow.plan.nodes[index].task_id for index in scope})
         attempt = await self._follow_on(self.attempt) if self.attempt else Attempt(self)
         while attempt:
             try:
@@ -136,15 +138,18 @@ class Instance:
         if self.predecessor:
             await asyncio.wait([self.predecessor], timeout=STRAGGLER_WAIT)
             self.predecessor = None
-        await last.await_leftovers(STRAGGLER_WAIT)
+        if last.interruption:
+            await self._await_stragglers({self.node.task_id}, self.map_index)
         return Attempt(self)
 
-    async def _await_stragglers(self) -> None:
-        """A teardown must not pull a resource from under a thread that still uses it."""
-        scope = {*self.node.upstream, *(link.node for link in self.node.sources)}
+    async def _await_stragglers(self, task_ids: set[str], map_index: int | None = None) -> None:
         deadline = self.flow.loop.time() + STRAGGLER_WAIT
-        for attempt in self.flow.stragglers:
-            if attempt.instance.node.index in scope:
+        for attempt in list(self.flow.stragglers):
+            if (
+                attempt.leftovers
+                and attempt.task_id in task_ids
+                and map_index in (None, attempt.map_index)
+            ):
                 await attempt.await_leftovers(deadline - self.flow.loop.time())
 
     async def _await_verdict(self) -> None:
@@ -170,7 +175,7 @@ class Instance:
         if self.coroutine is None or self.is_detached:  # The run has gone on without it.
             return
         if attempt.leftovers:
-            self.flow.stragglers = (*(a for a in self.flow.stragglers if a.leftovers), attempt)
+            self.flow.stragglers.append(attempt)
         self.flow.bus.publish(self, attempt.state, reason)
         attempt.ended = self.event.time  # type: ignore[union-attr]
         if attempt.skips and attempt.state is not UP_FOR_RETRY:
@@ -336,6 +341,10 @@ class Instance:
     def each(self, *, all: bool = False) -> Iterable[Instance]:
         """With `all`, also the instances that have had no need to exist yet."""
         return (self,)
+
+    def dormant(self) -> Iterable[Instance]:
+        """Those from before its list was cleared, while there is no new one."""
+        return ()
 
     def at(self, map_index: int) -> Instance:
         return self

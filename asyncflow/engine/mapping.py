@@ -64,7 +64,7 @@ class Member(Instance):
 
     @property
     def mapped_items(self) -> Sequence[Any] | None:
-        return self.fan.items
+        return self.fan.items or self.fan.earlier_items
 
 
 class Fan(Instance):
@@ -75,6 +75,7 @@ class Fan(Instance):
         "_judged",
         "_remaining",
         "_skips",
+        "earlier_items",
         "has_started",
         "items",
         "members",
@@ -85,6 +86,8 @@ class Fan(Instance):
     def __init__(self, flow: Flow, node: Node, step: Step) -> None:
         super().__init__(flow, node, step)
         self.items: Sequence[Any] | None = None
+        self.earlier_items: Sequence[Any] | None = None
+        """For the members that go on while their list is made anew."""
         self.members: dict[int, Member] = {}
         self.pairs = node.waits_for_pairs
         """The part of `waiting_for` that each member hears of for itself."""
@@ -155,7 +158,7 @@ class Fan(Instance):
 
     def _become(self, items: Sequence[Any]) -> None:
         self.items, self._remaining = items, len(items)
-        self.verdict, self._started = _EXPANDED, True
+        self.verdict, self._started, self.earlier_items = _EXPANDED, True, None
         if self._wake is not None:
             self._wake.cancel()
         surplus = [self.members.pop(index) for index in list(self.members) if index >= len(items)]
@@ -228,6 +231,8 @@ class Fan(Instance):
     def end_if_waiting(self, reason: str, state: TaskInstanceState | None = None) -> None:
         if self.items is None:
             super().end_if_waiting(reason, state)
+            for member in self.dormant():
+                member.end_if_waiting(reason, state)
         elif self._remaining:
             for member in self.each(all=True):
                 member.end_if_waiting(reason, state)
@@ -245,6 +250,9 @@ class Fan(Instance):
         if self.items is None:
             return (self,)
         return map(self.at, range(len(self.items))) if all else list(self.members.values())
+
+    def dormant(self) -> Iterable[Instance]:
+        return list(self.members.values()) if self.items is None else ()
 
     def at(self, map_index: int) -> Instance:
         if self.items is None or map_index < 0:

@@ -59,14 +59,18 @@ async def apply(flow: Flow, request: Request) -> bool:
         if flow.key:
             return False
     if isinstance(request, Mark):
-        marked = instances_of(flow, request.task_id, request.map_index)
+        marked = dict.fromkeys(
+            instances_of(flow, request.task_id, request.map_index), request.state
+        )
         below = affected(flow, Clear(request.task_id, request.map_index, downstream=True))
         freed = [
             each
             for each in below
-            if each.state is UPSTREAM_FAILED and request.state not in FAILURES
+            if (each.state is UPSTREAM_FAILED or each in flow.cut_off)
+            and each not in marked
+            and request.state not in FAILURES
         ]
-        await clear(flow, freed, dict.fromkeys(marked, request.state))
+        await clear(flow, freed, marked)
     elif cleared := affected(flow, request):
         await clear(flow, cleared, {})
     return True
@@ -92,7 +96,7 @@ def affected(flow: Flow, request: Clear | Retry) -> list[Instance]:
         has_failure = flow.bus.run_state == "failed" or any(
             each.state in FAILURES for each in flow.each()
         )
-        chosen = [each for each in flow.each() if has_failure and _is_unjustly_ended(each)]
+        chosen = [each for each in flow.everyone() if has_failure and _is_unjustly_ended(each)]
     else:
         chosen = [each for each in _named_by(flow, request) if each.state is not None]
         chosen = [each for each in chosen if each.state in FAILURES or not request.only_failed]
@@ -114,8 +118,9 @@ def _is_unjustly_ended(instance: Instance) -> bool:
 
 def _named_by(flow: Flow, request: Clear) -> list[Instance]:
     if request.task_id is None:
-        return list(flow.each())
+        return flow.everyone()
     chosen = instances_of(flow, request.task_id, request.map_index)
+    chosen += flow.instance_of(request.task_id).dormant()
     origin = flow.instance_of(request.task_id).node
     index = -1 if request.map_index is None else request.map_index
     for upstream in [
@@ -128,7 +133,7 @@ def _named_by(flow: Flow, request: Clear) -> list[Instance]:
             related.add(node.task_id)
             task = flow.instances[node.index]
             same_index = index >= 0 and node.expansion is origin.expansion
-            chosen += [task.at(index)] if same_index else task.each()
+            chosen += [task.at(index)] if same_index else [*task.each(), *task.dormant()]
     return chosen
 
 

@@ -153,11 +153,13 @@ class Run:
 
     async def wait(self) -> Self:
         """Until the run has ended, well or badly, or is held. Cancelling this leaves it going."""
+        await self._notice_a_restart()
         await self._flow.wait()
         return self
 
     async def cancel(self) -> Self:
         """Fail the running tasks and skip the rest. Returns after clean-ups and teardowns."""
+        await self._notice_a_restart()
         flow, reason = self._flow, "the run was cancelled"
         if flow in flow.host.runs.active:
             flow.cancel(reason)
@@ -219,6 +221,11 @@ class Run:
         host.require_open()
         if self._flow.key and await host.find(self.dag_id, self.run_id) is not self._flow:
             raise RunNotFound(f"The run {self.run_id} has been pruned.")
+
+    async def _notice_a_restart(self) -> None:
+        flow = self._flow
+        if flow.key and flow.info.ended is not None and flow.host.is_open:
+            await flow.host.find(self.dag_id, self.run_id)
 
     def _instance(self, task_id: str) -> Instance:
         positions = self._flow.plan.positions

@@ -205,15 +205,15 @@ class Services(Work):
             value = flow.dialect.store_value(value)
         data = None
         if flow.bus.journal:
-            data, value = flow.bus.journal.round_trip(value)
             self.unsaved = self.unsaved or {}
+            data, value = flow.bus.journal.round_trip(key, value, self.unsaved)
         xcoms, unsaved = self.xcoms, self.unsaved
         self._refuse_if_stopped()
         if self.is_over:
             raise AsyncflowError(f"The try of {self.describe()} is over, so it can push no XCom.")
         xcoms[key] = value
         if data is not None and unsaved is not None:
-            unsaved[str(key)] = data
+            unsaved[key] = data
         if flow.dialect.pull_searches_all_tasks:
             flow.pushers.setdefault(key, []).append(self.instance)
 

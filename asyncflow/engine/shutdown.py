@@ -42,12 +42,16 @@ async def _interrupt(host: Host) -> None:
         for flow in list(host.runs.active):
             flow.suspend(interrupt=True) if flow.key else flow.stop(Stop.KILL, _REASON)
         await _runs_end(host, host.cleanup_timeout)
-        if cleaning := [task for task, description in host.background.items() if description]:
-            await asyncio.wait(cleaning, timeout=deadline - host.loop.time())
+        while (left := deadline - host.loop.time()) > 0 and (
+            cleaning := [
+                task for task, about in host.background.items() if about and not task.done()
+            ]
+        ):
+            await asyncio.wait(cleaning, timeout=left)
     finally:
         for flow in list(host.runs.active):
             if flow.stopper and not flow.is_suspended:
-                flow.stopper.give_up(list(flow.each()))
+                flow.stopper.give_up(flow.everyone())
         for task, description in host.background.items():
             if task.cancel() and description:
                 logger.warning("%s did not stop in time.", description)

@@ -55,17 +55,17 @@ class Stopper:
         for instance in doomed:
             instance.end_if_waiting(reason, SKIPPED if how is Stop.TIMEOUT else None)
         cause = AirflowSkipException if how is Stop.TIMEOUT else AirflowTaskTerminated
-        everyone = [
-            each
-            for instance in doomed
-            for each in instance.each()
-            if each.is_alive or each.is_in_a_try
-        ]
+        for event in flow.bus.history[events:]:
+            if event.task_id and event.state is SKIPPED:
+                flow.cut_off.add(flow.instance_of(event.task_id).at(event.map_index))
+        members = (each for task in doomed for each in (*task.each(), *task.dormant()))
+        everyone = [each for each in members if each.is_alive or each.is_in_a_try]
         for each in everyone:
             attempt = each.attempt
             if attempt and each.is_in_a_try and (attempt.is_paused or how is not Stop.DRAIN):
                 self.cut_short = True
                 if not attempt.interruption:
+                    flow.cut_off.update([each] if how is Stop.TIMEOUT else ())
                     attempt.interrupt(cause(reason))
                     each.cancel_coroutine()
         self.cut_short |= len(flow.bus.history) > events

@@ -144,6 +144,9 @@ _FORMS: dict[str, _Form] = {
     "pendulum.time:Time": _Form(_time_data, _with_fold(lambda: _pendulum().Time)),
     "pendulum.datetime:DateTime": _Form(_datetime_data, _with_fold(lambda: _pendulum().DateTime)),
     "pendulum.duration:Duration": _Form(_duration_data, lambda data: _pendulum().duration(**data)),
+    "pendulum.interval:Interval": _Form(
+        lambda span: [span.start, span.end], lambda data: _pendulum().Interval(*data)
+    ),
     "pendulum.tz.timezone:Timezone": _Form(
         lambda zone: zone.name, lambda name: _pendulum().timezone(name)
     ),
@@ -230,7 +233,7 @@ def _form_of_class(kind: Any) -> _Form | None:
     if issubclass(kind, Struct):
         return _Form(_fields, lambda data: kind(**data))
     if hasattr(kind, "__dataclass_fields__") or hasattr(kind, "__attrs_attrs__"):
-        return _Form(_fields, lambda data: _record(kind, data))
+        return _Form(_record_data, lambda data: _record(kind, *data))
     if kind.__module__.startswith("pandas") and kind.__name__ == "DataFrame":
         return _Form(
             kind.to_parquet, lambda data: sys.modules["pandas"].read_parquet(BytesIO(data))
@@ -248,7 +251,20 @@ def _fields(record: Any) -> dict[str, Any]:
     return {name: getattr(record, name) for name in record_fields(record) or ()}
 
 
-def _record(kind: Any, data: dict[str, Any]) -> Any:
+def _record_data(record: Any) -> list[Any]:
+    """Its fields, and its other attributes or `None` if only `__init__` can make those again."""
+    fields = _fields(record)
+    others = {
+        name: value for name, value in getattr(record, "__dict__", {}).items() if name not in fields
+    }
+    try:
+        _packed(others)
+    except UnserializableValue:
+        return [fields, None]
+    return [fields, others]
+
+
+def _record(kind: Any, data: dict[str, Any], others: dict[str, Any] | None) -> Any:
     """Its `__init__` has run once, and does not run again unless its fields have changed."""
     record = object.__new__(kind)
     attributes = getattr(kind, "__attrs_attrs__", ())
@@ -257,9 +273,9 @@ def _record(kind: Any, data: dict[str, Any]) -> Any:
         for name, field in kind.__dataclass_fields__.items()
         if field._field_type.name == "_FIELD"
     ]
-    if data.keys() != set(names):
+    if others is None or data.keys() != set(names):
         return kind(**data)
-    for name, value in data.items():
+    for name, value in (data | others).items():
         object.__setattr__(record, name, value)
     return record
 
@@ -272,20 +288,23 @@ def _model_data(model: Any) -> Any:
         if type(model).model_validate_json(text) != model:
             raise
         return text
-    return [fields, sorted(model.model_fields_set)]
+    return [fields, sorted(model.model_fields_set), model.__pydantic_private__]
 
 
 def _model(kind: Any, data: Any) -> Any:
     if isinstance(data, str):
         return kind.model_validate_json(data)
-    fields, given = data
+    fields, given, private = data
     if missing := [
         name
         for name, field in kind.model_fields.items()
         if field.is_required() and name not in fields
     ]:
         raise TypeError(f"the stored value lacks the field {missing[0]!r}")
-    return kind.model_construct(set(given), **fields)
+    model = kind.model_construct(set(given), **fields)
+    if private and model.__pydantic_private__ is not None:
+        model.__pydantic_private__.update(private)
+    return model
 
 
 def decode(data: bytes) -> Any:

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import hashlib
+import re
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from msgspec import Struct, json
 
+from asyncflow.core.values import ATOMS, record_fields
 from asyncflow.graph.dag import DAG
-from asyncflow.graph.expansion import ProductExpansion
+from asyncflow.graph.expansion import Expansion, ProductExpansion
 from asyncflow.graph.group import TaskGroup
+from asyncflow.graph.outputs import XComArg
 from asyncflow.graph.plan import Node
 from asyncflow.operators.base import BaseOperator
 from asyncflow.runtime.rendering import shown_values, templated_values
@@ -34,6 +37,8 @@ class TaskShape(Struct, omit_defaults=True):
     group: str | None = None
     mapped_over: list[str] | None = None
     """The tasks whose outputs it is mapped over, if it is mapped at all."""
+    mapped_digest: str | None = None
+    """Of what it is mapped over, as written. Its instances are known only by their indexes."""
     mapped_group: str | None = None
     fields: dict[str, str] = {}
     """Its templated fields, before rendering."""
@@ -91,9 +96,29 @@ def _task_shape(node: Node) -> TaskShape:
         [output.operator.task_id for output in node.expansion.outputs()]
         if node.expansion
         else None,
+        digest_of(node.expansion) if node.expansion else None,
         group.group_id if group else None,
         {name: storable(text) for name, text in shown_values(templated_values(task)).items()},
     )
+
+
+def digest_of(expansion: Expansion) -> str:
+    return hashlib.sha256(ascii(_steady(dict(expansion.arguments))).encode()).hexdigest()[:32]
+
+
+def _steady(value: Any) -> Any:
+    """`value` without what differs from one process to the next."""
+    if type(value) in ATOMS:
+        return value
+    if isinstance(value, XComArg):
+        return [type(value).__name__, *((o.operator.task_id, o.key) for o in value.outputs())]
+    if isinstance(value, dict | list | tuple):
+        return [*map(_steady, value.items() if isinstance(value, dict) else value)]
+    if isinstance(value, set | frozenset):
+        return sorted(map(_steady, value), key=repr)
+    if (names := record_fields(value)) is not None:
+        return [_steady(getattr(value, name)) for name in names]
+    return re.sub(r" at 0x[0-9a-f]+|dag_file_[0-9a-f]{8}", "", repr(value))
 
 
 def read_shape(data: bytes) -> Shape:

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 from msgspec import Struct, msgpack
 
-from asyncflow.core.errors import StoreError
+from asyncflow.core.errors import StoreError, UnserializableValue
 
 
 class RunRow(NamedTuple):
@@ -35,6 +35,7 @@ class TryRow(NamedTuple):
     cleared_at: int
     forgiven: int
     size: int | None
+    was_cut_off: bool
     outcome: str | None
     started: float | None
     ended: float | None
@@ -74,6 +75,11 @@ def unpack(data: bytes, kind: Any) -> Any:
         return msgpack.decode(data, type=kind)
     except ValueError as error:
         raise StoreError(f"A record in the store is damaged: {error}.") from None
+
+
+def check_key(key: object) -> None:
+    if not isinstance(key, str) or storable(key) != key:
+        raise UnserializableValue(f"With a store, a key must be Unicode text, not {key!a}.")
 
 
 def storable(text: str) -> str:

@@ -32,7 +32,7 @@ def connect(path: Path, mode: str = "rw") -> sqlite3.Connection:
 def explained(path: Path) -> Iterator[None]:
     try:
         yield
-    except (sqlite3.Error, OSError) as error:
+    except (sqlite3.Error, OSError, UnicodeEncodeError) as error:
         raise StoreError(f"The store {path} cannot be used: {error}.") from error
 
 

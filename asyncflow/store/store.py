@@ -17,7 +17,7 @@ from asyncflow.core.events import LogEntry
 from asyncflow.core.values import Undecodable
 from asyncflow.store import codec, owners, sqlite, writes
 from asyncflow.store.graphs import Shape, read_shape
-from asyncflow.store.rows import RunRow, TryRow
+from asyncflow.store.rows import RunRow, TryRow, check_key
 from asyncflow.store.sealing import Seal
 
 Kind = Literal["variable", "connection", "pool"]
@@ -244,6 +244,8 @@ class Store:
 
     def put(self, kind: Kind, settings: Mapping[str, Setting | None]) -> None:
         """All of them or none. `None` deletes."""
+        for name in settings:
+            check_key(name)
         sealed = {name: self.sealed(kind, setting) for name, setting in settings.items()}
         with self.own_connection() as db:
             for name, setting in sealed.items():

@@ -1,6 +1,7 @@
 """Each of these holds in memory, in the engine that ran the run, and in a later engine."""
 
 import asyncio
+import threading
 from contextlib import AsyncExitStack
 
 import pytest
@@ -201,3 +202,60 @@ async def test_many_resets_of_one_run_leak_no_slot(engine):
     await engine.join()
     assert (await engine.get_run("child", "same")).state == "success"
     assert (await engine.run(child)).state == "success"
+
+
+async def test_clearing_reaches_the_instances_of_a_list_that_has_failed_since(ended):
+    lists = [[1, 1], None, [3, 3]]
+    with DAG("relist") as dag:
+        task(lambda x: x, task_id="each").expand(x=task(lambda: lists.pop(0), task_id="make")())
+    run = await ended(dag)
+    await run.clear("make")
+    assert (await run.wait()).state == "failed"
+    await run.clear()
+    assert (await run.wait()).result("each") == [3, 3]
+
+
+async def test_a_cancelled_run_does_not_succeed_with_its_work_undone(engine):
+    async def hang(ti=None):
+        await (asyncio.Future() if ti.try_number == 1 else asyncio.sleep(0))
+
+    with DAG("cancelled") as dag:
+        task(hang)() >> EmptyOperator(task_id="below")
+    run = await engine.start(dag)
+    await until(run, "hang", "running")
+    await run.cancel()
+    await run.clear("hang")
+    assert (await run.wait()).reason == "`below` did not run, as the run had been stopped"
+    await run.mark("hang", "success")
+    assert ((await run.wait()).state, run.states["below"]) == ("success", "success")
+
+
+async def test_a_retry_waits_for_the_cancelled_thread(engine):
+    calls, working, may_end = [], asyncio.Event(), threading.Event()
+    loop = asyncio.get_running_loop()
+
+    def work(ti=None):
+        calls.append(("start", ti.try_number))
+        loop.call_soon_threadsafe(working.set)
+        may_end.wait()
+        calls.append(("end", ti.try_number))
+
+    with DAG("threads") as dag:
+        task(work)()
+    run = await engine.start(dag)
+    await working.wait()
+    await run.cancel()
+    await run.retry()
+    await engine.run(chain_of("a", "b"))
+    may_end.set()
+    await run.wait()
+    assert calls == [("start", 1), ("end", 1), ("start", 2), ("end", 2)]
+
+
+async def test_a_dags_callback_cannot_wait_to_change_its_own_run(engine):
+    async def retry(context):
+        await (await engine.get_run("chain", "r")).retry()
+
+    dag = chain_of("a", failing={"a"})
+    dag.on_failure_callback = retry
+    assert "cannot wait to change it" in (await engine.run(dag, run_id="r")).log

@@ -117,6 +117,16 @@ async def test_a_run_that_is_cleared_elsewhere_is_taken_up_by_an_engine_that_has
         assert (await run.wait()).get_task_instance("last").try_number == 2
 
 
+async def test_an_ended_run_that_is_restarted_elsewhere_can_be_cancelled(store):
+    dag = gated(gate := asyncio.Event())
+    gate.set()
+    async with Engine(store=store) as one, Engine(dags=[dag], store=store) as other:
+        run = await one.run(dag, run_id="r")
+        gate.clear()
+        await (await other.get_run("gated", "r")).clear("wait")
+        assert (await run.cancel()).state == "failed"
+
+
 async def test_a_sensor_hears_of_another_engines_run(store):
     with DAG("watcher") as watcher:
         sensor = ExternalTaskSensor(

@@ -149,6 +149,20 @@ async def test_a_deploy_that_might_repeat_work_holds_the_run(store, change, reas
         assert (await run.wait()).state == "success"
 
 
+@pytest.mark.parametrize(("names", "state"), [("bc", "success"), ("abc", "held"), ("cb", "held")])
+async def test_a_list_that_has_changed_in_the_file_holds_the_run(store, names, state):
+    def build(names, is_ready):
+        with DAG("list") as dag:
+            items = [{"name": name, "client": object()} for name in names]
+            charged = task(lambda item: item["name"], task_id="charge").expand(item=items)
+            charged >> PythonSensor(task_id="wait", python_callable=lambda: is_ready)
+        return dag
+
+    async with Engine(store=store) as engine:
+        await until(await engine.start(build("bc", False), run_id="r"), "wait", "up_for_reschedule")
+    assert (await resumed(store, build(names, True))).state == state
+
+
 async def test_a_held_run_can_be_cancelled(store):
     await interrupt_payment(store, [])
     async with Engine(dags=[payment([], hangs=None, charge_id="bill")], store=store) as engine:

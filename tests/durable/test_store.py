@@ -55,6 +55,18 @@ class Model(pydantic.BaseModel):
     point: Point
 
 
+@dataclass
+class Derived:
+    side: int
+
+    def __post_init__(self):
+        self.area = self.side**2
+
+
+class Private(pydantic.BaseModel):
+    _count: int = 0
+
+
 class Money:
     def __init__(self, cents):
         self.cents = cents
@@ -91,6 +103,7 @@ async def test_values_keep_their_types(store):
         datetime(2024, 11, 3, 1, 30, fold=1, tzinfo=ZoneInfo("America/New_York")),
         pendulum.datetime(2024, 3, 4, tz="Asia/Seoul"),
         pendulum.duration(months=1, days=9, hours=2),
+        pendulum.datetime(2024, 3, 4) - pendulum.datetime(2024, 1, 1),
         Pair(1, (2,)),
         Colour.RED,
         Point((1,)),
@@ -111,6 +124,25 @@ async def test_an_unknown_type_fails_its_task_until_it_is_registered(store):
     assert "type `Money`" in (await run_task(build, store=store)).reason
     register_type(Money, lambda money: money.cents, Money)
     assert (await run_task(build, store=store)).xcoms["return_value"][0].cents == 5
+
+
+async def test_records_keep_the_attributes_that_are_no_fields(store):
+    model = Private()
+    model._count = 5
+    record = await run_task(task(lambda: (Derived(3), model), task_id="make"), store=store)
+    derived, private = record.xcoms["return_value"]
+    assert (derived.area, private._count) == (9, 5)
+
+
+@pytest.mark.parametrize("key", [UUID(int=5), "f\udcff.csv"])
+async def test_a_key_that_cannot_be_stored_fails_only_its_task(store, key):
+    with DAG("keys") as dag:
+        task(lambda ti: ti.xcom_push(key, 1), task_id="xcom")()
+        task(lambda: Variable.set(key, "1"), task_id="variable")()
+        EmptyOperator(task_id="bystander")
+    run = await read_back(store, await run_once(dag, store=store))
+    assert run.states == {"xcom": "failed", "variable": "failed", "bystander": "success"}
+    assert "must be Unicode text" in run.get_task_instance("xcom").reason
 
 
 async def test_a_value_past_the_limit_fails_its_task(store):

@@ -9,19 +9,20 @@ from __future__ import annotations
 import asyncio
 import sqlite3
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from contextvars import Context
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from asyncflow.core.errors import StoreError
+from asyncflow.core.errors import StoreError, UnserializableValue
 from asyncflow.core.values import ATOMS
 from asyncflow.engine.durable.leases import Leases
 from asyncflow.engine.durable.saving import row_of
 from asyncflow.engine.pacer import AT_ONCE
 from asyncflow.engine.subscribers import logger
 from asyncflow.store import codec, writes
+from asyncflow.store.rows import check_key
 from asyncflow.store.store import Store
 from asyncflow.store.writer import Work, Writer
 
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 RETRY_WAIT = 0.2
+_MOST_FOR_A_TRY = 500_000_000  # They share a row, which SQLite limits to twice that.
 _Call = tuple[Work, asyncio.Future[Any]]
 
 
@@ -75,9 +77,14 @@ class Journal:
         )
 
     @staticmethod
-    def round_trip(value: Any) -> tuple[bytes, Any]:
+    def round_trip(key: str, value: Any, others: Mapping[str, bytes]) -> tuple[bytes, Any]:
         """Encoded, and as a resumed run would see it."""
+        check_key(key)
         data = codec.encode(value)
+        if len(data) > 10_000 and sum(map(len, others.values())) + len(data) > _MOST_FOR_A_TRY:
+            raise UnserializableValue(
+                f"A store keeps up to {_MOST_FOR_A_TRY:,} bytes of XComs for a try."
+            )
         return data, value if type(value) in ATOMS else codec.decode(data)
 
     def committed(self) -> asyncio.Future[None]:

@@ -14,7 +14,7 @@ from asyncflow.engine.attempt import Attempt
 from asyncflow.engine.mapping import Fan, Member
 from asyncflow.runtime.orphans import marked_processes
 from asyncflow.store import codec
-from asyncflow.store.graphs import Shape, read_shape
+from asyncflow.store.graphs import Shape, read_shape, snapshot_of
 from asyncflow.store.rows import RunRow, TryDetail, TryRow, unpack
 from asyncflow.store.store import Store
 
@@ -70,13 +70,9 @@ def objection(saved: Saved, dag: DAG) -> str | None:
         return f"{listing(gone)} had started, and the DAG has no such task now"
     if new := sorted(dag.reachable(started, upstream=True) - before.keys()):
         return f"the DAG has the new task {listing(new)} above one that had started"
-    nodes, positions = dag.plan.nodes, dag.plan.positions
-    if remapped := [
-        n
-        for n in started
-        if (before[n].mapped_over is None) != (nodes[positions[n]].expansion is None)
-    ]:
-        return f"{listing(remapped)} had started, and is mapped now or is not any more"
+    now = {task.task_id: task.mapped_digest for task in read_shape(snapshot_of(dag).data).tasks}
+    if remapped := [name for name in started if before[name].mapped_digest != now[name]]:
+        return f"{listing(remapped)} had started, and what it is mapped over has changed"
     for row, xcoms in latest.values():
         for value in (
             xcoms.values() if row.number > row.cleared_at and row.task_id in started else ()
@@ -140,6 +136,8 @@ def _apply(instance: Instance, row: TryRow, xcoms: dict[str, Any]) -> list[Event
         row.cleared_at,
         row.forgiven,
     )
+    if row.was_cut_off:
+        instance.flow.cut_off.add(instance)
     if not row.number or row.started is None:
         return [instance.event] if instance.state else []
     detail: TryDetail = unpack(row.detail, TryDetail) if row.detail else _NO_DETAIL

@@ -39,6 +39,7 @@ def row_of(instance: Instance, key: Instance | Attempt) -> tuple[Any, ...]:
         instance.cleared_at,
         instance.forgiven,
         len(items) if items else None,
+        instance in instance.flow.cut_off,
         *(_of_try(attempt) if attempt else _NO_TRY),  # type: ignore[arg-type]
     )
 
@@ -68,7 +69,7 @@ def _detail(attempt: Attempt) -> TryDetail:
     def clean(text: str) -> str:
         return storable(mask(text, attempt.run.secrets))[-_LONGEST_TRACEBACK:]
 
-    error = attempt.error
+    error, known = attempt.error, attempt.flow.plan.positions
     return TryDetail(
         clean(attempt.reason),
         None
@@ -77,7 +78,10 @@ def _detail(attempt: Attempt) -> TryDetail:
         None if error is None else clean(format_error(error)),
         attempt.interruption is not None,
         attempt.rendered and {name: clean(text) for name, text in attempt.rendered.items()},
-        [(names, storable(reason)) for names, reason in attempt.skips],
+        [
+            ([name for name in names if name in known], storable(why))
+            for names, why in attempt.skips
+        ],
         attempt.label and storable(attempt.label),
         attempt.returned,
         attempt.retry_delay,

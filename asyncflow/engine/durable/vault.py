@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from asyncflow.runtime.vault import PROCESS_VAULT, Vault
 from asyncflow.store import writes
+from asyncflow.store.rows import check_key
 from asyncflow.store.store import Setting, Store
 
 if TYPE_CHECKING:
@@ -42,6 +43,7 @@ class StoredVault(Vault):
         self.set_variable(key, None)
 
     def set_variable(self, key: str, text: str | None) -> None:
+        check_key(key)
         self._variables.pop(key, None)
         setting = None if text is None else Setting(text)
         if (journal := self._journal) is None:

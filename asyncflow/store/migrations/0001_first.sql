@@ -40,6 +40,7 @@ CREATE TABLE tries (
     cleared_at INTEGER NOT NULL,
     forgiven INTEGER NOT NULL,
     size INTEGER,  -- at map_index -1: into how many instances a mapped task has expanded
+    was_cut_off BOOLEAN NOT NULL,  -- skipped because its run was stopped
     outcome TEXT,
     started DOUBLE PRECISION,
     ended DOUBLE PRECISION,
