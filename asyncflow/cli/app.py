@@ -69,6 +69,8 @@ def run(
     )
     path = None if memory else store_path(store)
     dags, dag = load_dag(file, dag_id, airflow_version, path)
+    if path and run_id and (values or date) and asyncflow.Store(path).find_run(dag.dag_id, run_id):
+        streams.complain("warning", f"The run {run_id} exists, and keeps its conf and date.")
     engine = asyncflow.Engine(
         dags=dags, store=path, resume=False, pools=pools, delays=not no_delays
     )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import shlex
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
@@ -62,6 +63,22 @@ def find_run(store: Store, dag_id: str, run_id: str | None) -> RunSummary:
     raise RunNotFound(
         f"{store.path} has no run of `{dag_id}`.{did_you_mean(dag_id, store.dag_ids())}"
     )
+
+
+def how_to_go_on(path: Path | None, run: Run) -> str:
+    with existing_store(path) as store:
+        summary = find_run(store, run.dag_id, run.run_id)
+    if summary.ended or summary.is_owned:
+        return ""
+    words = [
+        "asyncflow",
+        "runs",
+        "resume",
+        run.dag_id,
+        run.run_id,
+        *(["--store", str(path)] if path else []),
+    ]
+    return f"\nNo engine has the run. Go on with: {shlex.join(words)}"
 
 
 def with_run(

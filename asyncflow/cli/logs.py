@@ -87,6 +87,8 @@ def logs(
         wanted = number or max(instance.try_number, 1)
         while await follow_try(wanted) and number is None:
             wanted += 1
+        if number and number > instance.try_number:
+            raise AsyncflowError(f"`{instance.name}` has had no try {number}.")
 
     with existing_store(store) as stored:
         with_run(store, dag_id, run_id, follow_it if follow else print_it)

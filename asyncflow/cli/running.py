@@ -2,19 +2,21 @@
 
 import asyncio
 import sys
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable, Coroutine
 from contextlib import AbstractContextManager
-from typing import NoReturn, Protocol, TextIO
+from typing import Any, NoReturn, Protocol, TextIO
 
 from asyncflow.cli import documents, streams
 from asyncflow.cli.signals import stop_requests
+from asyncflow.core.errors import StoreDamaged
 from asyncflow.core.events import Event
 from asyncflow.engine.blocking import run_in_new_loop
 from asyncflow.engine.engine import Engine
 from asyncflow.engine.run import Run
 from asyncflow.engine.services import TryOutput
 
-Begin = Callable[[], Awaitable[Run]]
+Begin = Callable[[], Coroutine[Any, Any, Run]]
+_LOOK_AGAIN = 0.5
 
 
 class Display(Protocol):
@@ -52,38 +54,55 @@ async def _run(engine: Engine, begin: Begin, display: Display) -> Run:
             early: list[Event] = []
             stop_gathering = engine.subscribe(early.append)
             engine.subscribe_to_output(display.on_output)
-            run = await begin()
+            run: Run = await _first_of(begin(), _store_lost(engine, requests, on_signal=True))
             stop_gathering()
             for event in early:
                 display.on_event(run, event)
             engine.subscribe(lambda event: display.on_event(run, event))
             with display.showing(run):
-                await _until_done(engine, run, requests)
+                await _first_of(
+                    _finish(engine, run),
+                    _obey(engine, run, requests),
+                    _store_lost(engine, requests),
+                )
     display.report(run)
     return run
 
 
-async def _until_done(engine: Engine, run: Run, requests: asyncio.Queue[None]) -> None:
+async def _first_of(*coroutines: Coroutine[Any, Any, Any]) -> Any:
+    tasks = [asyncio.create_task(coroutine) for coroutine in coroutines]
+    done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+    for task in tasks:
+        task.cancel()
+    await asyncio.wait(tasks)
+    return next(task for task in tasks if task in done).result()
+
+
+async def _finish(engine: Engine, run: Run) -> None:
+    await run.wait()
+    await engine.join()
+
+
+async def _obey(engine: Engine, run: Run, requests: asyncio.Queue[None]) -> None:
     """One signal cancels every run that is ours. A second gives up on the teardowns, too."""
-
-    async def finish() -> None:
-        await run.wait()
-        await engine.join()
-
-    async def obey() -> None:
+    await requests.get()
+    if engine.store_error:  # The runs stay as the store last had them.
+        raise engine.store_error
+    cancelling = asyncio.gather(*(each.cancel() for each in run.family() if each.is_running_here))
+    try:
         await requests.get()
-        cancelling = asyncio.gather(
-            *(each.cancel() for each in run.family() if each.is_running_here)
-        )
-        try:
-            await requests.get()
-        finally:
-            cancelling.cancel()
-            await asyncio.wait([cancelling])
-            cancelling.exception()
+    finally:
+        cancelling.cancel()
+        await asyncio.wait([cancelling])
+        cancelling.exception()
 
-    waits = [asyncio.create_task(finish()), asyncio.create_task(obey())]
-    await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
-    for wait in waits:
-        wait.cancel()
-    await asyncio.wait(waits)
+
+async def _store_lost(
+    engine: Engine, requests: asyncio.Queue[None], on_signal: bool = False
+) -> NoReturn:
+    """A full or locked store is waited for, but a damaged one will never recover."""
+    while True:
+        await asyncio.sleep(_LOOK_AGAIN)
+        error = engine.store_error
+        if isinstance(error, StoreDamaged) or (error and on_signal and not requests.empty()):
+            raise error

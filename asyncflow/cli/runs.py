@@ -9,7 +9,7 @@ import typer
 
 import asyncflow
 from asyncflow.cli import documents, options, streams, tables
-from asyncflow.cli.finding import existing_store, find_run, load_dag, with_run
+from asyncflow.cli.finding import existing_store, find_run, how_to_go_on, load_dag, with_run
 from asyncflow.core.states import DagRunState
 
 if TYPE_CHECKING:
@@ -67,10 +67,10 @@ def show(
 ) -> None:
     """A run's task instances. With --json, also their tries and rendered fields."""
 
-    async def read(run: "Run") -> dict[str, Any]:
-        return documents.of_run(run, xcoms=xcoms, tries=as_json)
+    async def read(run: "Run") -> tuple[dict[str, Any], str]:
+        return documents.of_run(run, xcoms=xcoms, tries=as_json), how_to_go_on(store, run)
 
-    document = with_run(store, dag_id, run_id, read)
+    document, hint = with_run(store, dag_id, run_id, read)
     if as_json:
         return streams.write_json(sys.stdout, document)
     rows = [
@@ -88,7 +88,7 @@ def show(
         ["task", "state", "tries", "seconds", "reason", *(["xcom"] if xcoms else [])],
         "It has no tasks.",
     )
-    return tables.say(_headline(document), None, False)
+    return tables.say(_headline(document) + hint, None, False)
 
 
 def _headline(document: dict[str, Any]) -> str:

@@ -32,6 +32,8 @@ def _get(kind: "Kind", name: str, path: Path | None) -> str:
 
 
 def _put(kind: "Kind", name: str, setting: "Setting", path: Path | None, as_json: bool) -> None:
+    if not name.strip():
+        raise AsyncflowError(f"A {kind} needs a name.")
     with asyncflow.Store(store_path(path)) as store:
         store.put(kind, {name: setting})
     tables.say(f"Set the {kind} {name}.", {"set": [name]}, as_json)
@@ -112,7 +114,7 @@ def get_variable(
     print(json.dumps({"name": name, "value": value}) if as_json else value)
 
 
-@variables.command("set", context_settings=_NUMBERS_MAY_BE_NEGATIVE)
+@variables.command("set")
 def set_variable(
     name: Name,
     value: Annotated[str, typer.Argument(metavar="VALUE", help="With -, it is read from stdin.")],
@@ -120,7 +122,7 @@ def set_variable(
     as_json: options.AsJson = False,
     store: options.StorePath = None,
 ) -> None:
-    """Set a Variable."""
+    """Set a Variable. Put -- before a value that begins with a dash."""
     _put("variable", name, asyncflow.Setting(_given(value), description), store, as_json)
 
 

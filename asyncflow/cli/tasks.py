@@ -1,16 +1,19 @@
 """`asyncflow tasks`: the task instances of a run."""
 
-import shlex
 import sys
 from enum import StrEnum
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 import asyncflow
 from asyncflow.cli import documents, options, streams, tables
-from asyncflow.cli.finding import existing_store, find_run, load_dag, store_path, with_run
+from asyncflow.cli.finding import (
+    how_to_go_on,
+    load_dag,
+    store_path,
+    with_run,
+)
 
 if TYPE_CHECKING:
     from asyncflow import Run
@@ -29,22 +32,6 @@ def _instances(run: "Run", task_id: str, map_index: int | None) -> list["Instanc
     if map_index is None:
         return run.get_task_instances(task_id)
     return [run.get_task_instance(task_id, map_index)]
-
-
-def _how_to_go_on(path: Path | None, run: "Run") -> str:
-    with existing_store(path) as store:
-        summary = find_run(store, run.dag_id, run.run_id)
-    if summary.ended or summary.is_owned:
-        return ""
-    words = [
-        "asyncflow",
-        "runs",
-        "resume",
-        run.dag_id,
-        run.run_id,
-        *(["--store", str(path)] if path else []),
-    ]
-    return f"\nNo engine has the run. Go on with: {shlex.join(words)}"
 
 
 @app.command()
@@ -82,7 +69,7 @@ def clear(
         )
         text = f"{'Would clear' if dry_run else 'Cleared'} {names or 'nothing'}."
         listed = [{"task_id": each.task_id, "map_index": each.map_index} for each in cleared]
-        tables.say(text + _how_to_go_on(store, run), listed, as_json)
+        tables.say(text + how_to_go_on(store, run), listed, as_json)
 
     with_run(store, dag_id, run_id, clear_them)
 
@@ -102,7 +89,7 @@ def mark(
     async def mark_it(run: "Run") -> None:
         await run.mark(task_id, state.value, map_index)
         listed = [documents.of_instance(each) for each in _instances(run, task_id, map_index)]
-        tables.say(f"Marked {task_id} as {state}.{_how_to_go_on(store, run)}", listed, as_json)
+        tables.say(f"Marked {task_id} as {state}.{how_to_go_on(store, run)}", listed, as_json)
 
     with_run(store, dag_id, run_id, mark_it)
 
@@ -125,7 +112,7 @@ def why(
             for each in instances
         ]
         tables.say(
-            "\n".join(lines) + _how_to_go_on(store, run),
+            "\n".join(lines) + how_to_go_on(store, run),
             [documents.of_instance(each) for each in instances],
             as_json,
         )

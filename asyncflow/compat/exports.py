@@ -1,6 +1,7 @@
 """Reading the files that Airflow's `variables`, `connections` and `pools export` write."""
 
 import json
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -45,7 +46,10 @@ def _env(data: bytes) -> Any:
             continue
         if not equals:
             raise ValueError(f"line {number} is not NAME=VALUE")
-        pairs.append((name.strip(), value.strip()))
+        value = value.strip()
+        if not value.startswith("{"):  # A URI has no spaces or quotes of its own.
+            value = re.sub(r"\s+#.*", "", value).strip("'\"")
+        pairs.append((name.strip(), value))
     return _unique(pairs)
 
 

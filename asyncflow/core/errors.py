@@ -9,7 +9,7 @@ AsyncflowError (also named AirflowException)
                                                   AirflowDagCycleException, ParamValidationError
     DagLoadError, TemplateError, UnsafeCommand, UnserializableValue
     MappingError, DagRunAlreadyExists, NoResult, EngineClosed, FellBehind
-    StoreError, StoredError, UndecodableValue
+    StoreError, StoreDamaged, StoredError, UndecodableValue
 AirflowTaskTimeout, AirflowTaskTerminated         not `Exception`s, so that `except Exception`
                                                   in a task cannot hold it up
 """
@@ -140,6 +140,10 @@ class UndecodableValue(AsyncflowError):
 
 class StoreError(AsyncflowError):
     """The store cannot be opened, read or written."""
+
+
+class StoreDamaged(StoreError):
+    """Unlike a full disk or a lock, this will not pass."""
 
 
 class StoredError(AsyncflowError):

@@ -144,8 +144,8 @@ class InstanceRecord:
 
     @property
     def duration(self) -> float | None:
-        """Seconds from the first try's start to the last one's end."""
-        tries = self.tries
+        """Seconds from the first try's start to the last one's end, since it was last cleared."""
+        tries = [each for each in self.tries if each.number > self._instance.cleared_at]
         return (tries[-1].ended or time()) - tries[0].started if tries else None
 
     @property

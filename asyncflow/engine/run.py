@@ -109,7 +109,8 @@ class Run:
         count = len(instance.mapped_items or ())
         if map_index not in (range(count) or [-1]):
             have = f"the map indexes 0 to {count - 1}" if count else "no map indexes"
-            raise TaskNotFound(f"`{task_id}` has {have}, so it has no instance {map_index}.")
+            problem = "give one" if map_index == -1 else f"it has no instance {map_index}"
+            raise TaskNotFound(f"`{task_id}` has {have}, so {problem}.")
         return InstanceRecord(instance.at(map_index))
 
     def get_task_instances(self, task_id: str | None = None) -> list[InstanceRecord]:
@@ -178,6 +179,8 @@ class Run:
         dry_run: bool = False,
     ) -> list[InstanceRecord]:
         """Have a task, or all, run again with fresh retries. Returns the instances that will."""
+        if task_id is None and map_index is not None:
+            raise ArgumentError("A map index needs the id of its task.")
         request = operations.Clear(task_id, map_index, downstream, upstream, only_failed)
         return await self._renew(request, dry_run)
 
@@ -205,7 +208,7 @@ class Run:
         await flow.host.operate(flow, operations.Mark(task_id, TaskInstanceState(state), map_index))
 
     async def resume(self, dag: DAG | None = None) -> Self:
-        """Have a stored run go on here, even if it is held. It does not wait for the end."""
+        """Have a stored run go on here, even one that is already held. It does not wait."""
         await self.refresh()
         flow = self._flow
         dag = dag or flow.claimant or flow.host.find_dag(self.dag_id)

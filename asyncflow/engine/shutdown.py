@@ -3,6 +3,7 @@
 import asyncio
 from contextlib import suppress
 
+from asyncflow.core.errors import StoreDamaged
 from asyncflow.engine.host import Host
 from asyncflow.engine.stopping import Stop
 from asyncflow.engine.subscribers import logger
@@ -13,6 +14,8 @@ _REASON = "interrupted, as the engine was closed"
 async def shut_down(host: Host, grace_period: float) -> None:
     if not (host.runs.active or host.background or host.keeper):
         return
+    if host.keeper and isinstance(host.keeper.journal.error, StoreDamaged):
+        grace_period = host.cleanup_timeout = min(host.cleanup_timeout, 0.5)
     import anyio
 
     # Inside a cancelled anyio scope every await would otherwise be cancelled at once.

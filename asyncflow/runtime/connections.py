@@ -94,7 +94,10 @@ class Connection:
 
     @property
     def extra_dejson(self) -> dict[str, Any]:
-        extra: dict[str, Any] = json.loads(self.extra) if self.extra else {}
+        try:
+            extra: dict[str, Any] = json.loads(self.extra) if self.extra else {}
+        except json.JSONDecodeError as error:
+            raise ValueError(f"its `extra` is not JSON ({error})") from None
         return extra
 
     def get_uri(self) -> str:

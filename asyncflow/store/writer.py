@@ -12,7 +12,7 @@ from queue import Empty, SimpleQueue
 from time import monotonic
 from typing import Any
 
-from asyncflow.core.errors import StoreError
+from asyncflow.core.errors import StoreDamaged, StoreError
 from asyncflow.store import owners, sqlite, writes
 from asyncflow.store.store import Store
 
@@ -20,6 +20,7 @@ POLL = 0.02
 """Seconds between looks at whether another process has written."""
 ROLL_CALL = 0.25
 """Seconds between checks that the other engines are alive."""
+_DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 
 Work = Callable[[sqlite3.Connection], Any]
 Done = Callable[[Any, StoreError | None], None]
@@ -71,6 +72,8 @@ class Writer:
                 return work(self._db), None
         except Exception as error:
             problem = StoreError(f"The store {self._store.path} cannot be written: {error}.")
+            if getattr(error, "sqlite_errorcode", 0) & 0xFF in _DAMAGE:
+                problem = StoreDamaged(f"The store {self._store.path} is damaged: {error}.")
             problem.__cause__ = error
             return None, problem
 

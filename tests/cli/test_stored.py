@@ -2,7 +2,9 @@
 
 import json
 import os
+import sqlite3
 import subprocess
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -80,14 +82,36 @@ def test_marking_and_cancelling_need_no_file(file):
     assert answer("runs", "show", "etl")["state"] == "queued"
     assert "no such file" in refusal("runs", "resume", "etl")
     assert answer("runs", "cancel", "etl")["state"] == "failed"
+    assert "needs the id of its task" in refusal("tasks", "clear", "etl", "--map-index", 1)
     assert "Did you mean `load`" in refusal("tasks", "why", "etl", "laod")
+
+
+def test_resuming_after_a_rename_holds_the_run_until_it_is_asked_for_again(file):
+    answer("run", file, code=1)
+    answer("tasks", "clear", "etl", "divide")
+    assert "No engine has the run" in command("runs", "show", "etl").stdout
+    file.write_text(file.read_text().replace("extract", "fetch"))
+    held = answer("runs", "resume", "etl", code=1)
+    assert held["state"] == "held" and "`extract` had started" in held["reason"]
+    assert answer("runs", "resume", "etl", code=1)["tasks"][0]["task_id"] == "fetch"
+
+
+def test_a_damaged_store_ends_the_command(file, tmp_path):
+    answer("run", file, "--store", store := tmp_path / "state.db", code=1)
+    with closing(sqlite3.connect(store)) as db:
+        (page,) = db.execute("SELECT rootpage FROM sqlite_master WHERE name = 'tries'").fetchone()
+    with store.open("r+b") as data:
+        data.seek((page - 1) * 4096)
+        data.write(b"x" * 4096)
+    assert "is damaged" in refusal("run", file, "--store", store)
 
 
 def test_one_task_is_tested_alone_and_nothing_is_stored(file):
     answer("run", file, "--run-id", "r", code=1)
     assert answer("tasks", "test", file, "extract")[0]["xcom"] == {"return_value": [1, 2]}
     assert "ZeroDivisionError" in command("tasks", "test", file, "divide", "--run-id", "r").stdout
-    answer("variables", "set", "divisor", -2)
+    assert "--jsno" in refusal("variables", "set", "divisor", "--jsno")
+    command("variables", "set", "divisor", "--", -2)
     (tested,) = answer("tasks", "test", file, "divide", "--run-id", "r", "--map-index", 1)
     assert tested["xcom"] == {"return_value": -1}
     assert answer("tasks", "test", file, "divide", code=1)[0]["state"] == "failed"
@@ -137,7 +161,7 @@ def test_exported_variables_are_imported(tmp_path, encoding):
             'db:\n  conn_type: postgres\n  extra: \'{"api_key": "abc"}\'\n  host: db\n  login: '
             "me\n  password: p#$1\n  port: 5432\n",
         ),
-        ("c.env", "\ufeff# Exported\r\n\r\ndb=postgres://me:p%23%241@db:5432/?api_key=abc\r\n"),
+        ("c.env", "\ufeff# Exported\r\n\r\ndb=postgres://me:p%23%241@db:5432/?api_key=abc # A\r\n"),
         (
             "c.env",
             'db={"conn_type": "postgres", "login": "me", "password": "p#$1", "host": "db", '

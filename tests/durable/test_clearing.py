@@ -85,6 +85,7 @@ async def test_retry_reruns_only_what_failed(ended):
     )
     assert [each.state for each in record.tries] == ["failed", "success"]
     assert "ZeroDivisionError" in record.tries[0].traceback
+    assert record.duration == record.tries[1].ended - record.tries[1].started
 
 
 async def test_a_cleared_task_has_its_retries_again(ended):

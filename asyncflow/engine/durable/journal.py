@@ -174,9 +174,7 @@ class Journal:
 
     def _report(self, error: StoreError | None) -> None:
         if error and not self.error:
-            logger.error(
-                "%s No new try starts until that is mended. Nothing is lost meanwhile.", error
-            )
+            logger.error("%s No new try starts, and results wait in memory.", error)
         elif self.error and not error:
             logger.warning("The store %s can be written again.", self.store.path)
         self.error = error

@@ -242,9 +242,9 @@ class Keeper:
         return flow
 
     async def resume(self, flow: Flow, dag: DAG) -> None:
-        """Adopt it even if it is held. If it has a live owner, wait to inherit it."""
+        """Only a hold that someone has had the chance to see is overruled."""
         async with self.lock(flow.info.dag_id, flow.info.run_id):
             flow.claimant = dag
             for row in self.store.runs("id = ? AND ended IS NULL", flow.key):
                 if await self.take(row):
-                    await self._adopt(row.id, dag, force=True)
+                    await self._adopt(row.id, dag, force=row.state == DagRunState.HELD)
