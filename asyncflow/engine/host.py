@@ -190,7 +190,7 @@ class Host:
         values = isolate(dict(conf)) if conf else {}
         if dag.params:
             dag.params.resolve(values)
-        date = convert("logical_date", logical_date, to_utc)
+        date = None if logical_date is None else convert("logical_date", logical_date, to_utc)
         program = self.program_of(dag)
         self.check_needs(dag, program)
         # No two runs share a microsecond, so no two share a generated id.

@@ -58,7 +58,9 @@ class Limits:
         """A task that could never get its slots is an error now, and not a hang later."""
         sizes = self.pool_sizes
         # A DAG never shrinks a pool, as a task that already waits for it might then never fit.
-        for pool in dag.pools.keys() - self._own_pools.keys() - self._stored_pools.keys():
+        for pool in dag.pools:
+            if pool in self._own_pools or pool in self._stored_pools:
+                continue
             both = {dag.pools[pool], sizes[pool]} if pool in self._declared else {dag.pools[pool]}
             sizes[pool] = UNLIMITED if UNLIMITED in both else max(both)
             self._declared.add(pool)

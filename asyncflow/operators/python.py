@@ -102,7 +102,14 @@ class PythonOperator(CallsFunction, BaseAsyncOperator):
     def shared_method(self) -> Callable[..., Any] | None:
         if not self.stateless or not self.is_async or self.templates_dict is not None:
             return None
-        return PythonOperator._render_and_call if self.needs_rendering() else PythonOperator._call
+        if self.needs_rendering():
+            return PythonOperator._render_and_call
+        may_clash = self.op_args and self.dag_dialect.context_names_are_reserved
+        is_filled = not may_clash and self._signature.is_filled_by(self.op_args, self.op_kwargs)
+        return PythonOperator._call_as_written if is_filled else PythonOperator._call
+
+    def _call_as_written(self, context: Context) -> Any:
+        return self.python_callable(*self.op_args, **self.op_kwargs)
 
     def _call(self, context: Context) -> Any:
         return self.python_callable(
