@@ -195,7 +195,7 @@ async def test_the_guard_also_covers_task_bash_and_dag_arguments(tmp_path):
         ("printf '%s,' {{ params.x | join(' ') }}", ["a", "b c"], "a,b c,"),
         ("echo {{ params.x | replace(' ', '_') }}", "a b", "a_b"),
         ("echo {{ params.x | urlencode }}", "a;b", "a%3Bb"),
-        ("echo {{ macros.ds_format(params.x, '%d %b', '%m') }}", "4 Mar", "03"),
+        ("echo {{ macros.ds_format(params.x, '%d %b %Y', '%m') }}", "4 Mar 2024", "03"),
         ("echo {{ params.x }} {{ params.pipe }}", "word", "WORD"),
         ("echo {{ params.x | shell_code }}", "$(echo a b)", "a b"),
     ],
