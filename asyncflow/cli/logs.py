@@ -35,6 +35,7 @@ def logs(
     store: options.StorePath = None,
 ) -> None:
     """Print what a try said."""
+    index = -1 if map_index is None else map_index
 
     def show(record: "TryRecord", time: float, level: str, text: str) -> None:
         line = {"try_number": record.number, "time": tables.iso(time), "level": level, "text": text}
@@ -46,7 +47,7 @@ def logs(
             show(record, record.ended, "error" if record.error else "info", record.outcome)
 
     async def print_it(run: "Run") -> None:
-        instance = run.get_task_instance(task_id, -1 if map_index is None else map_index)
+        instance = run.get_task_instance(task_id, index)
         wanted = number or max(instance.try_number, 1)
         if wanted > instance.try_number:
             raise AsyncflowError(
@@ -60,17 +61,15 @@ def logs(
     async def follow_it(run: "Run") -> None:
         import asyncio
 
-        async def until(is_so: Callable[[], object]) -> bool:
-            """False if it never will be, as no engine has the run."""
+        async def until(is_so: Callable[[], object]) -> None:
+            """Or until it never will be, as no engine has the run."""
             while not is_so():
                 was_owned = find_run(stored, dag_id, run.run_id).is_owned
                 await run.refresh()
                 if not was_owned:
-                    return bool(is_so())
+                    return
                 await asyncio.sleep(_LOOK_AGAIN)
-            return True
 
-        index = -1 if map_index is None else map_index
         await until(lambda: index < 0 or run.get_task_instances(task_id)[0].map_index >= 0)
         instance = run.get_task_instance(task_id, index)
 

@@ -24,10 +24,14 @@ Description = Annotated[str | None, typer.Option(metavar="TEXT")]
 _NUMBERS_MAY_BE_NEGATIVE = {"ignore_unknown_options": True}
 
 
+def _require(store: "asyncflow.Store", kind: "Kind", name: str) -> None:
+    if name not in (names := store.names(kind)):
+        raise AsyncflowError(f"{store.path} has no {kind} `{name}`.{did_you_mean(name, names)}")
+
+
 def _get(kind: "Kind", name: str, path: Path | None) -> str:
     with existing_store(path) as store:
-        if name not in (names := store.names(kind)):
-            raise AsyncflowError(f"{store.path} has no {kind} `{name}`.{did_you_mean(name, names)}")
+        _require(store, kind, name)
         return store.get(kind, name) or ""
 
 
@@ -64,8 +68,7 @@ def _add_common_commands(app: typer.Typer, kind: "Kind") -> None:
         name: Name, as_json: options.AsJson = False, store: options.StorePath = None
     ) -> None:
         with existing_store(store) as stored:
-            if name not in stored.names(kind):
-                _get(kind, name, store)
+            _require(stored, kind, name)
             stored.put(kind, {name: None})
         tables.say(f"Deleted the {kind} {name}.", {"deleted": [name]}, as_json)
 

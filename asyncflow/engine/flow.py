@@ -261,6 +261,11 @@ class Flow:
         instance.suspend(interrupt=False)
 
     @property
+    def callback_log_source(self) -> tuple[int, str, int, int]:
+        """Where the store keeps the log of its DAG's callback."""
+        return self.key, "", -1, 0
+
+    @property
     def halted(self) -> str | None:
         return self.stopper.reason if self.stopper else None
 

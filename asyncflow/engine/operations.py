@@ -76,17 +76,22 @@ async def apply(flow: Flow, request: Request) -> bool:
     return True
 
 
-def instances_of(flow: Flow, task_id: str, map_index: int | None) -> list[Instance]:
+def task_named(flow: Flow, task_id: str) -> Instance:
     if task_id not in flow.plan.positions:
         hint = did_you_mean(task_id, flow.plan.positions)
         raise TaskNotFound(f"The DAG `{flow.info.dag_id}` has no task `{task_id}`.{hint}")
-    task = flow.instance_of(task_id)
+    return flow.instance_of(task_id)
+
+
+def instances_of(flow: Flow, task_id: str, map_index: int | None) -> list[Instance]:
+    task = task_named(flow, task_id)
     if map_index is None:
         return list(task.each(all=True))
     count = len(task.mapped_items or ())
     if map_index not in (range(count) or [-1]):
         have = f"the map indexes 0 to {count - 1}" if count else "no map indexes"
-        raise TaskNotFound(f"`{task_id}` has {have}, so it has no instance {map_index}.")
+        problem = "give one" if map_index == -1 else f"it has no instance {map_index}"
+        raise TaskNotFound(f"`{task_id}` has {have}, so {problem}.")
     return [task.at(map_index)]
 
 

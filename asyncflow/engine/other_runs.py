@@ -91,7 +91,7 @@ class RunsOfHost:
         flow = host.runs.get(dag_id, run_id)
         if flow is None and host.keeper:
             dag = await self._caller.in_thread(partial(self._dag_if_known, dag_id), chore=True)
-            flow = await host.keeper.shielded(host.keeper.find(dag_id, run_id, dag))
+            flow = await host.find(dag_id, run_id, dag)
         started = (f for f in children if (f.info.dag_id, f.info.run_id) == (dag_id, run_id))
         if (flow := flow or next(started, None)) is None:
             raise RunNotFound(f"The engine does not know the run {run_id} of `{dag_id}`.")

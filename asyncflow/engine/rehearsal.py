@@ -9,7 +9,7 @@ from asyncflow.core.rules import FAILURE
 from asyncflow.core.states import FAILED, SKIPPED, DagRunState
 from asyncflow.engine.flow import Flow
 from asyncflow.engine.mapping import Fan
-from asyncflow.engine.operations import instances_of
+from asyncflow.engine.operations import task_named
 from asyncflow.engine.reasons import why
 
 if TYPE_CHECKING:
@@ -31,9 +31,8 @@ class Rehearsal(Flow):
         like: Flow | None,
     ) -> None:
         super().__init__(host, info, program)
-        instances_of(self, task_id, None)
         self._map_index = map_index
-        self._target = target = self.instance_of(task_id)
+        self._target = target = task_named(self, task_id)
         target.step = target.step.changed(retries=0)
         target.node = node = copy(target.node)
         node.downstream, node.links = [], ()

@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator
 from time import time
 from typing import TYPE_CHECKING, Any, Self
 
-from asyncflow.core.errors import ArgumentError, NoResult, RunNotFound, TaskNotFound
+from asyncflow.core.errors import ArgumentError, NoResult, RunNotFound
 from asyncflow.core.events import Event
 from asyncflow.core.rules import Role
 from asyncflow.core.states import (
@@ -18,7 +18,6 @@ from asyncflow.core.states import (
     TaskInstanceState,
 )
 from asyncflow.core.values import copy_for_use, isolate
-from asyncflow.core.wording import did_you_mean
 from asyncflow.engine import operations
 from asyncflow.engine.reasons import heard_by, why
 from asyncflow.engine.records import InstanceRecord, TryRecord
@@ -87,7 +86,7 @@ class Run:
         """
         if task_id is None:
             return self._marked_result()
-        instance = self._instance(task_id)
+        instance = operations.task_named(self._flow, task_id)
         if (state := instance.summary()) is not SUCCESS:
             message = f"`{task_id}` has no result ({state or 'waiting'}): {why(instance)}"
             raise NoResult(message) from _error_behind(instance)
@@ -105,17 +104,12 @@ class Run:
         )
 
     def get_task_instance(self, task_id: str, map_index: int = -1) -> InstanceRecord:
-        instance = self._instance(task_id)
-        count = len(instance.mapped_items or ())
-        if map_index not in (range(count) or [-1]):
-            have = f"the map indexes 0 to {count - 1}" if count else "no map indexes"
-            problem = "give one" if map_index == -1 else f"it has no instance {map_index}"
-            raise TaskNotFound(f"`{task_id}` has {have}, so {problem}.")
-        return InstanceRecord(instance.at(map_index))
+        (instance,) = operations.instances_of(self._flow, task_id, map_index)
+        return InstanceRecord(instance)
 
     def get_task_instances(self, task_id: str | None = None) -> list[InstanceRecord]:
         """Those of one task, or all, each after its upstreams."""
-        source = self._flow if task_id is None else self._instance(task_id)
+        source = self._flow if task_id is None else operations.task_named(self._flow, task_id)
         return [InstanceRecord(instance) for instance in source.each(all=True)]
 
     @property
@@ -135,7 +129,7 @@ class Run:
         flow = self._flow
         if flow.callback is None and flow.key and flow.host.keeper:
             return "\n".join(
-                entry.text for entry in flow.host.keeper.store.whole_log((flow.key, "", -1, 0))
+                entry.text for entry in flow.host.keeper.store.whole_log(flow.callback_log_source)
             )
         return TryRecord(flow.callback).log if flow.callback else ""
 
@@ -229,13 +223,6 @@ class Run:
         flow = self._flow
         if flow.key and flow.info.ended is not None and flow.host.is_open:
             await flow.host.find(self.dag_id, self.run_id)
-
-    def _instance(self, task_id: str) -> Instance:
-        positions = self._flow.plan.positions
-        if task_id not in positions:
-            hint = did_you_mean(task_id, positions)
-            raise TaskNotFound(f"The DAG `{self.dag_id}` has no task `{task_id}`.{hint}")
-        return self._flow.instances[positions[task_id]]
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Run) and other._flow is self._flow

@@ -145,7 +145,7 @@ class Services(Work):
     @property
     def log_source(self) -> Source:
         if self is self.flow.callback:
-            return self.flow.key, "", -1, 0
+            return self.flow.callback_log_source
         return self.flow.key, self.task_id, self.map_index, self.number
 
     def keep_rendered(self, values: Mapping[str, Any]) -> None:

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 from msgspec import Struct, msgpack
 
 from asyncflow.core.errors import StoreError, UnserializableValue
+from asyncflow.core.states import DagRunState
 
 
 class RunRow(NamedTuple):
@@ -22,6 +23,10 @@ class RunRow(NamedTuple):
     stop: str | None
     graph: str
     inputs: bytes
+
+    @property
+    def can_go_on(self) -> bool:
+        return self.ended is None and self.state != DagRunState.HELD
 
 
 class TryRow(NamedTuple):

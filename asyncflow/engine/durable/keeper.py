@@ -140,8 +140,7 @@ class Keeper:
             if (row := self.store.find_run(dag_id, run_id)) is None:
                 return None
             flow = self._flows.get(row.id)
-            can_go_on = row.ended is None and row.state != DagRunState.HELD
-            if dag and can_go_on and await self.take(row):
+            if dag and row.can_go_on and await self.take(row):
                 return await self._adopt(row.id, dag, force=False)
             if flow is None or (
                 flow.version != row.version and (row.ended is None or flow.info.ended != row.ended)

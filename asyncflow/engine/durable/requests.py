@@ -6,7 +6,6 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from asyncflow.core.errors import AsyncflowError, RunNotFound
-from asyncflow.core.states import DagRunState
 from asyncflow.engine import operations
 from asyncflow.engine.operations import Cancel, Request
 from asyncflow.engine.stopping import Stop
@@ -55,8 +54,8 @@ class Requests:
             keeper.own(keeper.fill(saved, None))
             flow.replay()
             has_dag = flow.claimant or keeper.lookout.own_dag(row.dag_id)
-            can_go_on = has_dag and row.ended is None and row.state != DagRunState.HELD
-            if isinstance(request, Cancel) and can_go_on:  # Adopting it will run its teardowns.
+            if isinstance(request, Cancel) and has_dag and row.can_go_on:
+                # Adopting it will run its teardowns.
                 keeper.update(row.id, stop=Stop.CANCEL.name, reason=request.reason)
             else:
                 await operations.apply(flow, request)
