@@ -3,7 +3,8 @@
 A try claims room in several limits (a thread, its DAG's `max_active_tasks`) and gets all of it
 or none, so it never blocks one limit while it waits for another. Waiters queue in their own
 run's lobby, by priority. Lobbies queue at limits and take turns, so a huge run cannot starve a
-small one. A grant costs the logarithm of a queue's length.
+small one. A grant costs the logarithm of a queue's length, for each run that it passes over as
+too wide. It passes none while too little is free for any waiter.
 """
 
 from __future__ import annotations
@@ -16,12 +17,14 @@ _turns = count()
 
 
 class Limit:
-    __slots__ = ("free", "name", "queue", "size")
+    __slots__ = ("_wanted", "free", "name", "queue", "size")
 
     def __init__(self, name: str, size: int) -> None:
         self.name = name
         self.size = self.free = size
         self.queue: list[tuple[int, int, Lobby]] = []
+        self._wanted: dict[int, int] = {}
+        """How many wait for each amount of room."""
 
     def resize(self, name: str, size: int) -> None:
         self.name = name
@@ -31,7 +34,7 @@ class Limit:
 
     def grant_waiting(self) -> None:
         too_wide = []
-        while self.queue and self.free > 0:
+        while self.queue and self.free >= min(self._wanted, default=1):
             place = heappop(self.queue)
             if not place[2].take_turn(self):
                 too_wide.append(place)
@@ -45,6 +48,9 @@ class Limit:
 
     def note_demand(self, room: int) -> None:
         """This much more is waited for, or this much less."""
+        amount = abs(room)
+        if waiters := self._wanted.pop(amount, 0) + room // amount:
+            self._wanted[amount] = waiters
 
     def give_back(self, room: int) -> None:
         self.free += room

@@ -43,6 +43,7 @@ class LeasedLimit(Limit):
             self.leases.attend(self)
 
     def note_demand(self, room: int) -> None:
+        super().note_demand(room)
         self.demand += room
         self.leases.attend(self)
 
