@@ -54,8 +54,14 @@ def prepare(path: Path) -> None:
         path.parent.mkdir(0o700, parents=True, exist_ok=True)
         with suppress(FileExistsError):  # SQLite gives its other files the same permissions.
             os.close(os.open(path, os.O_CREAT | os.O_EXCL, 0o600))
-        with closing(connect(path, "ro")) as db:
-            version = _version(db, path)
+        try:
+            with closing(connect(path, "ro")) as db:
+                version = _version(db, path)
+        except sqlite3.OperationalError as error:
+            if error.sqlite_errorcode != sqlite3.SQLITE_READONLY_ROLLBACK:
+                raise
+            with closing(connect(path)) as db:  # Undoes what a crash left of its creation.
+                version = _version(db, path)
         if version == len(MIGRATIONS):
             return
         if not version:

@@ -293,6 +293,17 @@ async def test_what_is_not_a_store_of_ours_is_refused_untouched(store, sql, mess
     assert store.read_bytes() == before
 
 
+async def test_a_store_whose_creation_was_cut_off_opens(store):
+    python(f"""
+        import os, sqlite3
+        db = sqlite3.connect({str(store)!r}, isolation_level=None)
+        db.executescript("PRAGMA cache_size = 1; BEGIN; CREATE TABLE t AS SELECT zeroblob(99999)")
+        os._exit(0)
+    """)
+    assert store.with_name("state.db-journal").exists()
+    assert (await run_once(DAG("empty"), store=store)).state == "success"
+
+
 async def test_a_store_of_format_1_opens_whole(tmp_path):
     store = shutil.copytree(FIXTURES / "format-1", tmp_path / "copy") / "state.db"
     dags = load_dags(FIXTURES / "format_1.py", store=store)
