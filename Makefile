@@ -28,6 +28,8 @@ bench: $(READY)
 	$(BIN)/python -m benchmarks.scale
 	@echo
 	$(BIN)/python -m benchmarks.durable
+	@echo
+	$(BIN)/python -m benchmarks.service
 
 $(READY): pyproject.toml
 	$(PYTHON) -m venv $(VENV)

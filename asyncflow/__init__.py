@@ -13,8 +13,10 @@ _HOMES = {
     "compat.loader": "Dags load_dags",
     "core.errors": """AirflowException AirflowFailException AirflowSkipException AirflowTaskTimeout
         AsyncflowError DagLoadError DagWarning DefinitionError EngineClosed FellBehind NoResult
-        AirflowSensorTimeout ParamValidationError RunNotFound StoreError""",
+        AirflowSensorTimeout ParamValidationError RunNotFound StoreError InputError QueueFull
+        RunConflict SignalTooLate""",
     "core.events": "Event",
+    "core.outcomes": "Outcome",
     "core.rules": "TriggerRule",
     "core.states": "DagRunState TaskInstanceState",
     "engine.blocking": "run",
@@ -24,6 +26,7 @@ _HOMES = {
     "graph.edges": "Label chain chain_linear cross_downstream",
     "graph.group": "TaskGroup",
     "graph.group_decorator": "task_group",
+    "graph.limit": "Limit",
     "graph.outputs": "XComArg",
     "graph.params": "Param",
     "graph.placeholders": "literal",
@@ -40,6 +43,7 @@ _HOMES = {
     "operators.other_dags": "SubDagOperator TriggerDagRunOperator",
     "operators.python": "BranchPythonOperator PythonOperator ShortCircuitOperator",
     "operators.sensors": "BaseSensorOperator BashSensor FileSensor PokeReturnValue PythonSensor",
+    "operators.signals": "wait_for_signal",
     "operators.temporal": """BranchDateTimeOperator BranchDayOfWeekOperator DateTimeSensor
         DateTimeTrigger DayOfWeekSensor LatestOnlyOperator TimeDeltaSensor TimeDeltaTrigger
         TimeSensor WaitSensor WeekDay""",

@@ -11,11 +11,16 @@ from asyncflow.core.errors import DagWarning as DagWarning
 from asyncflow.core.errors import DefinitionError as DefinitionError
 from asyncflow.core.errors import EngineClosed as EngineClosed
 from asyncflow.core.errors import FellBehind as FellBehind
+from asyncflow.core.errors import InputError as InputError
 from asyncflow.core.errors import NoResult as NoResult
 from asyncflow.core.errors import ParamValidationError as ParamValidationError
+from asyncflow.core.errors import QueueFull as QueueFull
+from asyncflow.core.errors import RunConflict as RunConflict
 from asyncflow.core.errors import RunNotFound as RunNotFound
+from asyncflow.core.errors import SignalTooLate as SignalTooLate
 from asyncflow.core.errors import StoreError as StoreError
 from asyncflow.core.events import Event as Event
+from asyncflow.core.outcomes import Outcome as Outcome
 from asyncflow.core.rules import TriggerRule as TriggerRule
 from asyncflow.core.states import DagRunState as DagRunState
 from asyncflow.core.states import TaskInstanceState as TaskInstanceState
@@ -30,6 +35,7 @@ from asyncflow.graph.edges import chain_linear as chain_linear
 from asyncflow.graph.edges import cross_downstream as cross_downstream
 from asyncflow.graph.group import TaskGroup as TaskGroup
 from asyncflow.graph.group_decorator import task_group as task_group
+from asyncflow.graph.limit import Limit as Limit
 from asyncflow.graph.outputs import XComArg as XComArg
 from asyncflow.graph.params import Param as Param
 from asyncflow.graph.placeholders import literal as literal
@@ -68,6 +74,7 @@ from asyncflow.operators.sensors import BashSensor as BashSensor
 from asyncflow.operators.sensors import FileSensor as FileSensor
 from asyncflow.operators.sensors import PokeReturnValue as PokeReturnValue
 from asyncflow.operators.sensors import PythonSensor as PythonSensor
+from asyncflow.operators.signals import wait_for_signal as wait_for_signal
 from asyncflow.operators.temporal import BranchDateTimeOperator as BranchDateTimeOperator
 from asyncflow.operators.temporal import BranchDayOfWeekOperator as BranchDayOfWeekOperator
 from asyncflow.operators.temporal import DateTimeSensor as DateTimeSensor

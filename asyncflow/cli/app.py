@@ -43,10 +43,14 @@ def _common(
 def run(
     file: options.File,
     dag_id: options.DagIdInFile = None,
+    input: options.Input = None,
     conf: options.Conf = None,
     logical_date: options.LogicalDate = None,
     run_id: Annotated[
         str | None, typer.Option(metavar="ID", help="If it is stored, that run goes on.")
+    ] = None,
+    timeout: Annotated[
+        float | None, typer.Option(metavar="SECONDS", help="Cancel the run after this long.")
     ] = None,
     as_json: options.AsJson = False,
     no_delays: options.NoDelays = False,
@@ -62,21 +66,18 @@ def run(
     if memory and store:
         raise AsyncflowError("Give --store or --memory, not both.")
     document = streams.reserve_stdout() if as_json else None
-    values, date, pools = (
-        options.parse_conf(conf),
-        options.parse_date(logical_date),
-        options.parse_pools(pool),
-    )
+    fields, values = options.parse_object(input, "--input"), options.parse_object(conf, "--conf")
+    date, pools = options.parse_date(logical_date), options.parse_pools(pool)
     path = None if memory else store_path(store)
     dags, dag = load_dag(file, dag_id, airflow_version, path)
-    if path and run_id and (values or date) and asyncflow.Store(path).find_run(dag.dag_id, run_id):
-        streams.complain("warning", f"The run {run_id} exists, and keeps its conf and date.")
     engine = asyncflow.Engine(
         dags=dags, store=path, resume=False, pools=pools, delays=not no_delays
     )
     run_and_report(
         engine,
-        lambda: engine.start(dag, conf=values, run_id=run_id, logical_date=date),
+        lambda: engine.start(
+            dag, input=fields, conf=values, run_id=run_id, logical_date=date, timeout=timeout
+        ),
         logs=logs,
         document=document,
     )
@@ -104,6 +105,7 @@ def graph(
 
 
 app.command()(logs)
+app.command()(runs.signal)
 app.add_typer(runs.app, name="runs")
 app.add_typer(tasks.app, name="tasks")
 app.add_typer(settings.variables, name="variables")

@@ -14,7 +14,7 @@ from asyncflow.core.errors import AsyncflowError, RunNotFound, StoreError
 from asyncflow.core.wording import did_you_mean, listing
 
 if TYPE_CHECKING:
-    from asyncflow import DAG, Dags, Run, Store
+    from asyncflow import DAG, Dags, Engine, Run, Store
     from asyncflow.store.store import RunSummary
 
 T = TypeVar("T")
@@ -84,15 +84,22 @@ def how_to_go_on(path: Path | None, run: Run) -> str:
 def with_run(
     path: Path | None, dag_id: str, run_id: str | None, action: Callable[[Run], Awaitable[T]]
 ) -> T:
-    """Do something to a stored run, in an engine that runs nothing."""
-    from asyncflow.engine.blocking import run_in_new_loop
-
     with existing_store(path) as store:
         summary = find_run(store, dag_id, run_id)
 
+    async def act(engine: Engine) -> T:
+        return await action(await engine.get_run(dag_id, summary.run_id))
+
+    return with_engine(path, act)
+
+
+def with_engine(path: Path | None, action: Callable[[Engine], Awaitable[T]]) -> T:
+    """Do something to a store, in an engine that runs nothing."""
+    from asyncflow.engine.blocking import run_in_new_loop
+
     async def main() -> T:
-        async with asyncflow.Engine(store=store.path) as engine:
-            return await action(await engine.get_run(dag_id, summary.run_id))
+        async with asyncflow.Engine(store=existing_store(path).path) as engine:
+            return await action(engine)
 
     try:
         return run_in_new_loop(main())

@@ -53,6 +53,8 @@ class LineDisplay:
                 "try_number": event.try_number,
             }
         fields |= {"state": event.state, "reason": event.reason}
+        if event.data is not None:
+            fields["progress"] = event.data
         if event.task_id and event.try_number and event.state in (SUCCESS, FAILED, UP_FOR_RETRY):
             if (key := (event.dag_id, event.run_id)) not in self._runs:
                 self._runs = {(each.dag_id, each.run_id): each for each in run.family()}

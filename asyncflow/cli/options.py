@@ -34,6 +34,9 @@ StorePath = Annotated[
     typer.Option("--store", metavar="PATH", help="Default: state.db in ASYNCFLOW_HOME."),
 ]
 Conf = Annotated[str | None, typer.Option(metavar="JSON", help="The run's conf, an object.")]
+Input = Annotated[
+    str | None, typer.Option(metavar="JSON", help="The fields of the DAG's input, an object.")
+]
 LogicalDate = Annotated[
     str | None, typer.Option(metavar="ISO", help="In UTC unless it has an offset. Default: now.")
 ]
@@ -54,14 +57,19 @@ def group(help: str | None = None) -> typer.Typer:
     )
 
 
-def parse_conf(text: str | None) -> dict[str, Any] | None:
+def parse_json(text: str, name: str) -> Any:
     try:
-        conf = json.loads(text or "{}")
+        return json.loads(text)
     except (ValueError, RecursionError) as error:
-        raise AsyncflowError(f"--conf is not valid JSON: {error}.") from None
-    if not isinstance(conf, dict):
-        raise AsyncflowError('--conf must be a JSON object, such as \'{"city": "Busan"}\'.')
-    return conf
+        raise AsyncflowError(f"{name} is not valid JSON: {error}.") from None
+
+
+def parse_object(text: str | None, name: str) -> dict[str, Any] | None:
+    if not text:
+        return None
+    if not isinstance(value := parse_json(text, name), dict):
+        raise AsyncflowError(f'{name} must be a JSON object, such as \'{{"city": "Busan"}}\'.')
+    return value
 
 
 def parse_pools(texts: list[str] | None) -> dict[str, int]:

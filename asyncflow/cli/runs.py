@@ -9,7 +9,14 @@ import typer
 
 import asyncflow
 from asyncflow.cli import documents, options, streams, tables
-from asyncflow.cli.finding import existing_store, find_run, how_to_go_on, load_dag, with_run
+from asyncflow.cli.finding import (
+    existing_store,
+    find_run,
+    how_to_go_on,
+    load_dag,
+    with_engine,
+    with_run,
+)
 from asyncflow.core.states import DagRunState
 
 if TYPE_CHECKING:
@@ -155,6 +162,29 @@ def cancel(
 
     document = with_run(store, dag_id, run_id, cancel_it)
     tables.say(_headline(document), document, as_json)
+
+
+def signal(
+    dag_id: options.DagId,
+    run_id: Annotated[str, typer.Argument(metavar="RUN_ID")],
+    name: Annotated[str, typer.Argument(metavar="NAME")],
+    value: Annotated[
+        str, typer.Argument(metavar="[JSON]", help="Its value. Text needs its quotes.")
+    ] = "null",
+    map_index: options.MapIndex = None,
+    as_json: options.AsJson = False,
+    store: options.StorePath = None,
+) -> None:
+    """Send a signal to a stored run's wait_for_signal task."""
+    data = options.parse_json(value, "The value")
+    index = -1 if map_index is None else map_index
+    is_first = with_engine(
+        store, lambda engine: engine.signal(dag_id, run_id, name, data, map_index=index)
+    )
+    text = (
+        f"Sent `{name}`." if is_first else f"`{name}` had been sent already, and stays as it was."
+    )
+    tables.say(text, {"signal": name, "duplicate": not is_first}, as_json)
 
 
 @app.command()

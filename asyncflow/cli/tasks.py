@@ -131,6 +131,7 @@ def test(
         str | None, typer.Option(metavar="ID", help="See this stored run's conf, date and XComs.")
     ] = None,
     map_index: options.MapIndex = None,
+    input: options.Input = None,
     conf: options.Conf = None,
     logical_date: options.LogicalDate = None,
     as_json: options.AsJson = False,
@@ -142,7 +143,8 @@ def test(
     from asyncflow.engine.blocking import run_in_new_loop
 
     out = streams.reserve_stdout() if as_json else sys.stdout
-    values, date = conf and options.parse_conf(conf), options.parse_date(logical_date)
+    fields, values = options.parse_object(input, "--input"), options.parse_object(conf, "--conf")
+    date = options.parse_date(logical_date)
     dags, dag = load_dag(file, dag_id, airflow_version, store_path(store))
     engine = asyncflow.Engine(
         dags=dags, store=store_path(store), resume=False, pools=options.parse_pools(pool)
@@ -155,7 +157,13 @@ def test(
             )
             like = await engine.get_run(dag.dag_id, run_id) if run_id else None
             run = await engine.test_task(
-                dag, task_id, like=like, map_index=map_index, conf=values or None, logical_date=date
+                dag,
+                task_id,
+                like=like,
+                map_index=map_index,
+                input=fields,
+                conf=values,
+                logical_date=date,
             )
             await engine.join()
             return run

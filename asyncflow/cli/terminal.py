@@ -108,7 +108,7 @@ class TerminalDisplay:
             )
 
     def on_event(self, run: Run, event: Event) -> None:
-        if event.task_id is not None:
+        if event.task_id is not None and event.data is None:
             counts = self._counts[event.dag_id, event.run_id]
             key = (event.dag_id, event.run_id, event.task_id, event.map_index)
             counts[self._unfinished.pop(key, None)] -= 1

@@ -68,10 +68,11 @@ class _AirflowDAG(DAG):
         logical_date: datetime | None = None,
         run_conf: Mapping[str, Any] | None = None,
         *,
+        input: Any = None,
         execution_date: datetime | None = None,
         run_after: datetime | None = None,
     ) -> "Run":
-        return super().test(logical_date or execution_date or run_after, run_conf)
+        return super().test(logical_date or execution_date or run_after, run_conf, input=input)
 
 
 class Airflow2DAG(_AirflowDAG):

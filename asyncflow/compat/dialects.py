@@ -55,6 +55,7 @@ AIRFLOW_3 = Dialect(
     retry_delay=timedelta(seconds=300),
     max_active_tasks=16,
     max_active_runs=16,
+    bounds_are_inherited=False,
     store_value=as_airflow3_returns,
     task_arguments_are_templates=True,
     context_names_are_reserved=True,

@@ -24,6 +24,8 @@ class Dialect(NamedTuple):
     backoff_is_flag: bool = False
     """`retry_exponential_backoff` turns doubling on, and is not itself the multiplier."""
 
+    bounds_are_inherited: bool = True
+    """`total_timeout` and `max_failures` in `default_args` are ours."""
     empty_groups_pass_edges: bool = True
     """`a >> group >> b` links `a` to `b` if the group has no tasks."""
 

@@ -8,7 +8,8 @@ AsyncflowError (also named AirflowException)
     DefinitionError                               ArgumentError, DuplicateTaskIdFound,
                                                   AirflowDagCycleException, ParamValidationError
     DagLoadError, TemplateError, UnsafeCommand, UnserializableValue
-    MappingError, DagRunAlreadyExists, NoResult, EngineClosed, FellBehind
+    InputError, RunConflict, QueueFull            why a run is refused
+    MappingError, DagRunAlreadyExists, NoResult, EngineClosed, FellBehind, SignalTooLate
     StoreError, StoreDamaged, StoredError, UndecodableValue
 AirflowTaskTimeout, AirflowTaskTerminated         not `Exception`s, so that `except Exception`
                                                   in a task cannot hold it up
@@ -110,6 +111,22 @@ class ParamValidationError(DefinitionError):
     pass
 
 
+class InputError(DefinitionError):
+    """A run's input does not fit its DAG's model."""
+
+
+class RunConflict(AsyncflowError):
+    """A run of that id exists, with another input, conf or logical date."""
+
+
+class QueueFull(AsyncflowError):
+    """The engine has `max_queued_runs` runs that wait for room, and takes no more for now."""
+
+
+class SignalTooLate(AsyncflowError):
+    """The task that waited for a signal has ended without it."""
+
+
 class DagLoadError(AsyncflowError):
     """A DAG file does not load. What it raised is the cause."""
 
@@ -168,6 +185,10 @@ class FellBehind(AsyncflowError):
 
 class AirflowTaskTimeout(BaseException):
     """A try passed its `execution_timeout`."""
+
+
+class TotalTimeout(AirflowTaskTimeout):
+    """A task passed its `total_timeout`. It is not retried."""
 
 
 class AirflowTaskTerminated(BaseException):

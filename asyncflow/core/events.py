@@ -1,13 +1,15 @@
 """What the bus carries."""
 
+from typing import Any
+
 from msgspec import Struct
 
 from asyncflow.core.states import DagRunState, TaskInstanceState
 
 
-# Events hold only strings and numbers, so the garbage collector need never visit them.
+# Events hold nothing that could be part of a cycle, so the garbage collector need not visit them.
 class Event(Struct, frozen=True, gc=False):
-    """A change of state: of one task instance, or of the run itself if `task_id` is `None`."""
+    """A change of state, or a task's progress. With no `task_id` it is the run's own."""
 
     dag_id: str
     run_id: str
@@ -19,6 +21,10 @@ class Event(Struct, frozen=True, gc=False):
     reason: str
     time: float
     """Seconds since the Unix epoch."""
+    number: int = 0
+    """Its place among its run's events, from 1."""
+    data: Any = None
+    """What a task emitted, as JSON data. `None` for a change of state."""
 
 
 class LogEntry(Struct, frozen=True, gc=False):

@@ -94,6 +94,19 @@ def rebuild_tuple(value: tuple[Any, ...], convert: Callable[[Any], Any]) -> tupl
     return value._make(items) if hasattr(value, "_make") else tuple(items)
 
 
+def same_data(one: Any, other: Any) -> bool:
+    """Like `==`, but also for NaN, and for records whose class has no `==` or was loaded twice."""
+    if (names := record_fields(one)) is not None:
+        return list(names) == list(record_fields(other) or ()) and all(
+            same_data(getattr(one, name), getattr(other, name)) for name in names
+        )
+    if isinstance(one, dict) and isinstance(other, dict):
+        return one.keys() == other.keys() and all(same_data(one[key], other[key]) for key in one)
+    if isinstance(one, list | tuple) and isinstance(other, list | tuple):
+        return len(one) == len(other) and all(map(same_data, one, other))
+    return one is other or bool(one == other) or (one != one and other != other)
+
+
 class Undecodable:
     """Stands for a stored value that does not decode, so that only what needs it fails."""
 

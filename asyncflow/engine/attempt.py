@@ -16,6 +16,7 @@ from asyncflow.core.errors import (
     AirflowTaskTerminated,
     AirflowTaskTimeout,
     AsyncflowError,
+    TotalTimeout,
     TryFinished,
 )
 from asyncflow.core.states import FAILED, RUNNING, SKIPPED, SUCCESS, UP_FOR_RETRY, TaskInstanceState
@@ -36,6 +37,7 @@ from asyncflow.runtime.waiting import Pause
 
 if TYPE_CHECKING:
     from asyncflow.engine.instance import Instance
+    from asyncflow.engine.keyed import Turn
     from asyncflow.engine.program import Step
     from asyncflow.store.rows import Wait
 
@@ -61,6 +63,7 @@ class Attempt(Services):
         "state",
         "step",
         "timed_from",
+        "turn",
         "wait",
     )
 
@@ -72,6 +75,7 @@ class Attempt(Services):
     retry_delay: float | None
     returned: str | None
     timed_from: float | None
+    turn: Turn | None
     wait: Wait | None
     """What it is paused for, in a form that can be stored."""
 
@@ -91,6 +95,7 @@ class Attempt(Services):
         self._context = Context(self)
         self.holds_thread = self.is_over = self.is_paused = self.is_restored = False
         self.unsaved = self.rendered = self.returned = self.wait = self.log_saver = None
+        self.turn = None
 
     def begin(self) -> None:
         instance = self.instance
@@ -107,6 +112,9 @@ class Attempt(Services):
                 await self._go_on()
             elif journal:
                 await journal.committed()
+            if self.turn:
+                turn, self.turn = self.turn, None
+                turn.begin()
             while True:
                 step = self.step
                 self.holds_thread = not step.on_loop
@@ -208,7 +216,8 @@ class Attempt(Services):
             return
         self.error = error
         is_last = was_cancelled or self.number - self.instance.forgiven > self.step.retries
-        self.state = FAILED if is_last or isinstance(error, AirflowFailException) else UP_FOR_RETRY
+        is_final = is_last or isinstance(error, AirflowFailException | TotalTimeout)
+        self.state = FAILED if is_final else UP_FOR_RETRY
 
     def _is_soft_timeout(self, error: BaseException) -> bool:
         """As in Airflow, a sensor's `soft_fail` covers a timeout within a poke, and no other."""

@@ -4,7 +4,7 @@ import asyncio
 import sys
 from collections.abc import Coroutine, Mapping
 from contextlib import suppress
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any, TypeVar
 
 from asyncflow.core.errors import AsyncflowError
@@ -21,17 +21,29 @@ T = TypeVar("T")
 def run(
     dag: DAG,
     *,
+    input: Any = None,
     conf: Mapping[str, Any] | None = None,
     run_id: str | None = None,
     logical_date: datetime | str | None = None,
+    timeout: timedelta | float | None = None,
     **engine_options: Any,
 ) -> Run:
     """Run a DAG to its end, in an engine of its own. The other options are those of `Engine`."""
     engine = Engine(**engine_options)
-    return run_to_end(engine, dag, conf=conf, run_id=run_id, logical_date=logical_date)
+    return run_to_end(
+        engine,
+        dag,
+        input=input,
+        conf=conf,
+        run_id=run_id,
+        logical_date=logical_date,
+        timeout=timeout,
+    )
 
 
-def test(dag: DAG, logical_date: datetime | None, conf: Mapping[str, Any] | None) -> Run:
+def test(
+    dag: DAG, logical_date: datetime | None, conf: Mapping[str, Any] | None, input: Any
+) -> Run:
     def show_output(output: TryOutput) -> None:
         print(f"[{output.task_id}] {output.entry.text}")
 
@@ -43,7 +55,7 @@ def test(dag: DAG, logical_date: datetime | None, conf: Mapping[str, Any] | None
     engine = Engine(delays=False)
     engine.subscribe_to_output(show_output)
     engine.subscribe(show_end)
-    ended = run_to_end(engine, dag, conf=conf, logical_date=logical_date)
+    ended = run_to_end(engine, dag, input=input, conf=conf, logical_date=logical_date)
     for instance in ended.get_task_instances():
         if instance.error:
             print(f"[{instance.name}] {instance.tries[-1].traceback}", file=sys.stderr)

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from time import time
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from asyncflow.core.events import Event
 from asyncflow.core.rules import BIT
@@ -32,18 +32,24 @@ class Bus:
         "journal",
         "run_reason",
         "run_state",
+        "saved",
+        "settled",
     )
 
     def __init__(self, dag_id: str, run_id: str, outside: Subscribers[Event]) -> None:
         self._dag_id = dag_id
         self._run_id = run_id
         self._outside = outside
-        self._readers: list[asyncio.Future[None]] = []
+        self._readers: dict[asyncio.Future[None], None] = {}
         self.history: list[Event] = []
         self.run_state = DagRunState.QUEUED
         self.run_reason = ""
         self.journal: Journal | None = None
         """Set while the run is stored, and this engine owns it."""
+        self.saved = 0
+        """How many of its events a store has been given."""
+        self.settled: Callable[[], Awaitable[None]] | None = None
+        """Waits until those are on disk."""
         self.is_closed = False
 
     def publish(self, instance: Instance, state: TaskInstanceState | None, reason: str) -> None:
@@ -62,6 +68,7 @@ class Bus:
             state,
             reason,
             time(),
+            len(self.history) + 1,
         )
         self.history.append(event)
         if self._readers or self._outside.callbacks:
@@ -75,24 +82,26 @@ class Bus:
 
     def publish_run(self, state: DagRunState, reason: str = "") -> None:
         self.run_state, self.run_reason = state, reason
-        event = Event(self._dag_id, self._run_id, None, -1, 0, state, reason, time())
-        self.history.append(event)
+        self._add(None, -1, 0, state, reason, None)
+
+    def emit(self, instance: Instance, data: Any) -> None:
+        node = instance.node
+        self._add(node.task_id, instance.map_index, instance.try_number, instance.state, "", data)
+        if self.journal:
+            self.journal.note_events(instance.flow)
+
+    def _add(
+        self, task_id: str | None, index: int, try_number: int, state: Any, reason: str, data: Any
+    ) -> None:
+        source, number = (self._dag_id, self._run_id, task_id, index), len(self.history) + 1
+        self.history.append(
+            event := Event(*source, try_number, state, reason, time(), number, data)
+        )
         self._announce(event)
 
     def catch_up(self, events: list[Event], state: DagRunState, reason: str) -> None:
-        """Add what the store knows, and this bus has not carried."""
-
-        def gist(event: Event) -> tuple[object, ...]:
-            return event.task_id, event.map_index, event.try_number, event.state
-
-        known = set(map(gist, self.history))
-        last = next((event for event in reversed(self.history) if event.task_id is None), None)
-        for event in events:
-            is_new_end = (
-                event.task_id is None and event.state is state and last and last.state is not state
-            )
-            if gist(event) not in known or is_new_end:
-                self.history.append(event)
+        """Take the history that the store has."""
+        self.history, self.saved = events, len(events)
         self.run_state, self.run_reason = state, reason
         self._wake_readers()
 
@@ -107,7 +116,7 @@ class Bus:
 
     def _wake_readers(self) -> None:
         while self._readers:
-            if not (reader := self._readers.pop()).done():
+            if not (reader := self._readers.popitem()[0]).done():
                 reader.set_result(None)
 
     def _announce(self, event: Event) -> None:
@@ -116,16 +125,26 @@ class Bus:
         if self._outside.callbacks:
             self._outside.notify(event)
 
-    async def read(self) -> AsyncIterator[Event]:
+    async def read(self, after: int = 0) -> AsyncIterator[Event]:
         """A reader is only a position in the history, so a slow one costs nothing."""
-        position = 0
         while True:
-            while position == len(self.history):
+            while after >= len(self.history):
                 if self.run_has_ended or self.is_closed or self.run_state is DagRunState.HELD:
                     return
-                self._readers.append(asyncio.get_running_loop().create_future())
-                await self._readers[-1]
-            yield self.history[position]
-            position += 1
-            if not position % _READ_WITHOUT_PAUSE:
+                await self.changed()
+            events = self.history[after : after + _READ_WITHOUT_PAUSE]
+            if self.settled:  # Or a crash could give these numbers to other events.
+                await self.settled()
+            for event in events:
+                yield event
+            after += len(events)
+            if len(events) == _READ_WITHOUT_PAUSE:
                 await asyncio.sleep(0)
+
+    async def changed(self) -> None:
+        reader = asyncio.get_running_loop().create_future()
+        self._readers[reader] = None
+        try:
+            await reader
+        finally:
+            self._readers.pop(reader, None)

@@ -6,7 +6,7 @@ import asyncio
 import json
 import os
 from collections.abc import Callable, Iterable, Mapping
-from datetime import datetime
+from datetime import datetime, timedelta
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 from weakref import WeakSet
@@ -18,6 +18,7 @@ from asyncflow.engine.limits import Limits
 from asyncflow.engine.run import Run
 from asyncflow.engine.services import TryOutput
 from asyncflow.engine.shutdown import shut_down
+from asyncflow.engine.starting import RunRequest, prepare, start
 from asyncflow.engine.subscribers import EventStream
 from asyncflow.graph.arguments import at_least, convert, pool_sizes, seconds
 from asyncflow.graph.dag import DAG
@@ -42,6 +43,7 @@ class Engine:
         a dict of its fields.
     threads, subprocesses: how many `def` tasks, and how many commands, run at once.
     pools: the number of slots in each pool, by name.
+    max_queued_runs: how many runs may wait for room before new ones get `QueueFull`.
     history: how many ended runs are remembered.
     grace_period: seconds that running tries get to finish when the engine closes.
     cleanup_timeout: seconds that a cancelled task gets to clean up.
@@ -60,6 +62,7 @@ class Engine:
         threads: int = 32,
         subprocesses: int = 32,
         pools: Mapping[str, int] | None = None,
+        max_queued_runs: int = 10_000,
         history: int = 1000,
         grace_period: float = 5.0,
         cleanup_timeout: float = 5.0,
@@ -77,6 +80,7 @@ class Engine:
                 convert("pools", pools or {}, pool_sizes),
             ),
             history=convert("history", history, at_least(0)),
+            max_queued_runs=convert("max_queued_runs", max_queued_runs, at_least(1)),
             cleanup_timeout=convert("cleanup_timeout", cleanup_timeout, seconds),
             delays=delays,
         )
@@ -107,8 +111,9 @@ class Engine:
 
         host = self._host
         store = await host.in_thread(partial(Store, path))
-        host.runs, host.keeper = Archive(store), Keeper(host, store, self._resumes)
+        host.runs, host.keeper = Archive(host, store), Keeper(host, store, self._resumes)
         host.vault = StoredVault(store, *self._settings, host.keeper.journal)
+        host.signals = host.keeper.signals
         await host.keeper.open()
 
     async def __aexit__(self, *error: object) -> None:
@@ -125,24 +130,38 @@ class Engine:
         self,
         dag: DAG,
         *,
+        input: Any = None,
         conf: Mapping[str, Any] | None = None,
         run_id: str | None = None,
         logical_date: datetime | str | None = None,
+        resources: Mapping[str, Any] | None = None,
+        timeout: timedelta | float | None = None,
     ) -> Run:
-        """Start a run, and return as soon as it is stored. The id of a known run gives that run."""
-        flow, _ = await self._host.start(dag, conf, run_id, logical_date)
+        """Start a run, and return as soon as it is stored.
+
+        input: an instance of the DAG's model, or a dict of its fields.
+        run_id: that of a known run gives that run, or `RunConflict` if it was asked for otherwise.
+        resources: for this run alone, over the engine's. They are never stored.
+        timeout: from now, after which the run is cancelled.
+        """
+        request = RunRequest(dag, input, conf, run_id, logical_date, resources, timeout)
+        flow, _ = await start(self._host, request)
         return Run(flow)
 
     async def run(
         self,
         dag: DAG,
         *,
+        input: Any = None,
         conf: Mapping[str, Any] | None = None,
         run_id: str | None = None,
         logical_date: datetime | str | None = None,
+        resources: Mapping[str, Any] | None = None,
+        timeout: timedelta | float | None = None,
     ) -> Run:
-        """Start a run, and return when it has ended. Cancelling this cancels the run it began."""
+        """Like `start`, but return when it has ended. Cancelling this cancels the run it began."""
         host = self._host
+        request = RunRequest(dag, input, conf, run_id, logical_date, resources, timeout)
 
         def cancel(flow: Flow, is_new: bool) -> None:
             if host.is_open and is_new:
@@ -153,14 +172,14 @@ class Engine:
                 cancel(*storing.result())
 
         if host.keeper and host.is_open:
-            storing = host.in_background(host.start(dag, conf, run_id, logical_date))
+            storing = host.in_background(start(host, request))
             try:
                 flow, is_new = await asyncio.shield(storing)
             except asyncio.CancelledError:
                 storing.add_done_callback(cancel_once_stored)
                 raise
         else:
-            flow, is_new = await host.start(dag, conf, run_id, logical_date)
+            flow, is_new = await start(host, request)
         try:
             await flow.wait()
         except asyncio.CancelledError:
@@ -168,12 +187,23 @@ class Engine:
             raise
         return Run(flow)
 
-    async def get_run(self, dag_id: str, run_id: str) -> Run:
+    async def get_run(self, dag: DAG | str, run_id: str) -> Run:
         """A run that the engine or its store knows. Looking at it does not resume it."""
         self._host.require_open()
-        if (flow := await self._host.find(dag_id, run_id)) is None:
-            raise RunNotFound(f"The DAG `{dag_id}` has no run {run_id}.")
+        if (flow := await self._host.find(_id_of(dag), run_id)) is None:
+            raise RunNotFound(f"The DAG `{_id_of(dag)}` has no run {run_id}.")
         return Run(flow)
+
+    async def signal(
+        self, dag: DAG | str, run_id: str, name: str, value: Any = None, *, map_index: int = -1
+    ) -> bool:
+        """Hand `value` to a run's `wait_for_signal(name)`, now or when that begins to wait.
+
+        Returns once it is stored: true, or false if that signal had been sent already.
+        Raises `SignalTooLate` if the task has ended without one.
+        """
+        self._host.require_open()
+        return await self._host.signals.send(_id_of(dag), run_id, name, map_index, value)
 
     async def test_task(
         self,
@@ -182,20 +212,21 @@ class Engine:
         *,
         like: Run | None = None,
         map_index: int | None = None,
+        input: Any = None,
         conf: Mapping[str, Any] | None = None,
         logical_date: datetime | str | None = None,
     ) -> Run:
         """Make one try of one task, whatever its upstreams, and store nothing of it.
 
-        It sees the conf, the logical date and the other tasks' XComs of the run `like`.
+        It sees the input, the conf, the logical date and the other tasks' XComs of the run `like`.
         """
         from asyncflow.engine.rehearsal import Rehearsal
 
         self._host.require_open()
         conf = like.conf if like and conf is None else conf
-        info, program = self._host.prepare(
-            dag, conf, None, logical_date or (like and like.logical_date) or None
-        )
+        input = like.input if like and input is None else input
+        date = logical_date or (like.logical_date if like else None)
+        info, program = prepare(self._host, RunRequest(dag, input, conf, None, date))
         flow = Rehearsal(
             self._host, info, program, task_id, map_index, like._flow if like else None
         )
@@ -238,6 +269,12 @@ class Engine:
         if self._was_opened and not self._host.is_open and not self._host.runs.active:
             stream.close()
         return stream
+
+
+def _id_of(dag: DAG | str) -> str:
+    if not isinstance(dag, DAG | str):
+        raise ArgumentError(f"Give a DAG or its id, not {dag!r}.")
+    return dag.dag_id if isinstance(dag, DAG) else dag
 
 
 def _as_text(values: Mapping[str, Any] | None) -> dict[str, str]:

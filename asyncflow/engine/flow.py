@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Collection, Coroutine, Iterable, Iterator
 from contextvars import copy_context
+from functools import partial
 from time import time
 from typing import TYPE_CHECKING, Any
 
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
     from asyncflow.engine.program import Program
     from asyncflow.graph.dag import DAG
     from asyncflow.runtime.run_info import RunInfo
+    from asyncflow.runtime.waiting import Deadline
 
 
 class Flow:
@@ -47,6 +49,8 @@ class Flow:
     callback: Attempt | None = None
     """What its DAG's callback ran as."""
     explained: tuple[object, str] = None, ""
+    ready_since: dict[tuple[str, int], float] | None = None
+    """When the `total_timeout`s began that were running as it was resumed."""
 
     def __init__(self, host: Host, info: RunInfo, program: Program) -> None:
         self.host = host
@@ -56,11 +60,14 @@ class Flow:
         if current_try.get() is not None:
             self.context.run(current_try.set, None)
         self.bus = Bus(info.dag_id, info.run_id, host.events)
-        self.lobby = slots.Lobby()
+        self.lobby = slots.Lobby(host.gate.queued)
+        self.is_queued = False
         self.children: dict[Flow, None] = {}
         """The runs that its tasks have started."""
         self.stragglers: list[Attempt] = []
         """Its tries that were stopped, and whose threads may still be running."""
+        self.signals: dict[tuple[str, int], Any] = {}
+        """Those that it has been sent, by task and map index, unless a store has them."""
         self.coroutines = 0
         self.ended = asyncio.Event()
         """Set when there is no more to wait for here: it has ended, or is held or suspended."""
@@ -78,10 +85,10 @@ class Flow:
         """Those that were skipped because it was stopped."""
         self.pacer = Pacer()
         self.started: float | None = None
-        self.is_queued = self.is_suspended = False
+        self.is_suspended = False
         self._claim: slots.Claim = ()
         self._admission: asyncio.Task[None] | None = None
-        self._timeout: asyncio.TimerHandle | None = None
+        self._deadlines: tuple[Deadline, ...] = ()
         self.rewire()
 
     def rewire(self) -> None:
@@ -124,17 +131,40 @@ class Flow:
         self.bus.publish_run(state, reason)
         if self.bus.run_has_ended:
             self.info.ended = self.bus.history[-1].time
+            self.info.deadline = None  # It does not hold for a run that is cleared later.
         self.save()
 
     def save(self) -> None:
         if self.bus.journal and self.host.keeper:
+            self.bus.journal.note_events(self)
             self.host.keeper.save_run(self)
 
     def begin(self) -> None:
+        info = self.info
         self.host.runs.add(self)
+        self._count_as_queued(True)
+        if info.deadline:
+            self._stop_at(info.deadline, info.deadline - info.created, Stop.CANCEL)
+        if not self.is_ending:
+            self.host.gate.admit(self)
+        if self.is_queued and self.bus.run_has_ended and not self.is_ending:
+            self.publish(DagRunState.QUEUED, "it was cleared")
+
+    def _count_as_queued(self, is_queued: bool) -> None:
+        self.lobby.count(is_queued - self.is_queued)
+        self.is_queued = is_queued
+
+    def _stop_at(self, moment: float, allowed: float, how: Stop) -> None:
+        stop = partial(self.stop, how, f"the run timed out after {round(allowed, 6):g} s")
+        if (left := moment - time()) > 0:
+            self._deadlines += (self.host.clock.set_deadline(left, stop),)
+        else:
+            stop()
+
+    def seek_room(self) -> None:
+        """The gate's call."""
         claim = self.limits.of_run()
         if full := slots.take(claim):
-            self.is_queued = True
             if full.is_full(1) or self.bus.run_state is not DagRunState.QUEUED:
                 self.publish(DagRunState.QUEUED, f"waiting for room in {full.name}")
             self._admission = self.host.in_background(self._await_admission(claim))
@@ -148,15 +178,12 @@ class Flow:
         self._start(claim)
 
     def _start(self, claim: slots.Claim) -> None:
-        self._claim, self.is_queued, now = claim, False, time()
-        self.started = self.started or now
+        self._count_as_queued(False)
+        self._claim, self.started = claim, self.started or time()
         self.publish(DagRunState.RUNNING)
         if timeout := self.info.dag.dagrun_timeout:
             seconds = timeout.total_seconds()
-            reason = f"the run timed out after {seconds:g} s"
-            if (left := seconds - (now - self.started)) <= 0:
-                self.stop(Stop.TIMEOUT, reason)
-            self._timeout = self.loop.call_later(left, self.stop, Stop.TIMEOUT, reason)
+            self._stop_at(self.started + seconds, seconds, Stop.TIMEOUT)
         self.pacer.open()
         self.judge_openers()
 
@@ -214,7 +241,8 @@ class Flow:
         return {}
 
     def on_failure(self, instance: Instance) -> None:
-        if self.info.dag.fail_fast and not self.stopper:
+        is_tolerated = not self.instances[instance.node.index].bits() & rules.FAILED
+        if self.info.dag.fail_fast and not self.stopper and not is_tolerated:
             self.stop(
                 Stop.FAIL_FAST, f"`{instance.node.task_id}` failed, and the DAG has fail_fast"
             )
@@ -249,6 +277,7 @@ class Flow:
         self.pacer.close()
         if self.bus.journal:
             self.bus.journal.gather()
+        self.host.gate.withdraw(self)
         if self._admission:
             self._admission.cancel()
         for instance in self.everyone():
@@ -282,9 +311,13 @@ class Flow:
         if self.coroutines or self.is_ending or (self.unfinished and not self.is_suspended):
             return
         self.is_ending = True
-        for pending in (self._timeout, self.stopper, self._admission):
+        for pending in (*self._deadlines, self.stopper, self._admission):
             if pending:
                 pending.cancel()
+        self._deadlines = ()
+        if self.is_queued:
+            self.host.gate.withdraw(self)
+            self._count_as_queued(False)
         callbacks = None if self.unfinished else self._conclude()
         slots.release(self._claim)
         self._claim = ()

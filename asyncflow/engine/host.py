@@ -1,49 +1,41 @@
-"""What the runs of one open engine share, and how a new one begins."""
+"""What the runs of one open engine share."""
 
 from __future__ import annotations
 
 import asyncio
-import re
 import threading
-from collections.abc import Callable, Coroutine, Mapping
-from datetime import UTC, datetime
+from collections.abc import Callable, Coroutine, Iterable, Mapping
 from time import time_ns
 from typing import TYPE_CHECKING, Any, TypeVar
 from weakref import WeakValueDictionary
 
-from asyncflow.core.dates import to_utc
 from asyncflow.core.errors import (
-    ArgumentError,
     AsyncflowError,
     DagNotFound,
-    DefinitionError,
     EngineClosed,
 )
 from asyncflow.core.events import Event, LogEntry
-from asyncflow.core.states import SKIPPED, SUCCESS
-from asyncflow.core.values import isolate
 from asyncflow.core.wording import did_you_mean
 from asyncflow.engine.flow import Flow
+from asyncflow.engine.gate import Gate
 from asyncflow.engine.limits import Limits
 from asyncflow.engine.program import Program
 from asyncflow.engine.registry import Registry
+from asyncflow.engine.resources import checked_resources, require_resources
 from asyncflow.engine.services import TryOutput
+from asyncflow.engine.signals import Signals
 from asyncflow.engine.subscribers import Subscribers
 from asyncflow.engine.watches import Watchlist
 from asyncflow.executors.threads import ThreadPool
-from asyncflow.graph.arguments import convert
 from asyncflow.graph.dag import DAG
-from asyncflow.runtime.run_info import RunInfo
 from asyncflow.runtime.vault import Vault
 from asyncflow.runtime.waiting import Clock
 
 if TYPE_CHECKING:
     from asyncflow.engine.durable.keeper import Keeper
     from asyncflow.engine.operations import Request
-    from asyncflow.graph.timetables import DataInterval
 
 T = TypeVar("T")
-_RUN_ID = re.compile(r"[A-Za-z0-9_.~:+-]{1,250}")
 
 
 class Host:
@@ -59,11 +51,12 @@ class Host:
         vault: Vault,
         limits: Limits,
         history: int,
+        max_queued_runs: int,
         cleanup_timeout: float,
         delays: bool,
     ) -> None:
         self.dags = dags
-        self.resources = dict(resources)
+        self.resources = checked_resources(resources)
         self.vault = vault
         self.limits = limits
         self.cleanup_timeout = cleanup_timeout
@@ -71,9 +64,11 @@ class Host:
         self.clock = Clock()
         self.sends_alerts = True
         self.is_open = False
-        self.runs = Registry(history)
+        self.runs = Registry(self, history)
+        self.gate = Gate(max_queued_runs)
+        self.signals = Signals(self)
         self.keeper: Keeper | None = None
-        self._dags_run: WeakValueDictionary[str, DAG] = WeakValueDictionary()
+        self.dags_run: WeakValueDictionary[str, DAG] = WeakValueDictionary()
         self.events: Subscribers[Event] = Subscribers()
         self.output: Subscribers[TryOutput] = Subscribers()
         self.watchlist = Watchlist(self)
@@ -116,8 +111,8 @@ class Host:
             return self.dags[dag_id]
         except KeyError as missing:
             if runs := self.runs.of(dag_id):
-                return runs[-1].info.dag
-            if dag := self._dags_run.get(dag_id):
+                return runs[-1].dag
+            if dag := self.dags_run.get(dag_id):
                 return dag
             if isinstance(missing, DagNotFound):  # It knows why, such as a file that is broken.
                 raise
@@ -130,38 +125,21 @@ class Host:
         if not self.is_open:
             raise EngineClosed("Runs start and change only inside the engine's `async with` block.")
 
-    async def start(
+    async def find(
         self,
-        dag: DAG,
-        conf: Mapping[str, Any] | None,
-        run_id: str | None,
-        logical_date: datetime | str | None,
-        data_interval: DataInterval | None = None,
-    ) -> tuple[Flow, bool]:
-        """The run of that id, and whether it is new."""
-        self.require_open()
-        if not isinstance(dag, DAG):
-            hint = " A @dag function must be called." if callable(dag) else ""
-            raise ArgumentError(f"Only a DAG can be run, not {dag!r}.{hint}")
-        if run_id is not None and not (isinstance(run_id, str) and _RUN_ID.fullmatch(run_id)):
-            raise ArgumentError(f"The run id {run_id!r} does not match {_RUN_ID.pattern}.")
-        while True:  # Another process may take the id between the two steps.
-            if run_id and (flow := await self.find(dag.dag_id, run_id, dag)):
-                return flow, False
-            info, program = self.prepare(dag, conf, run_id, logical_date, data_interval)
-            if self.keeper is None:
-                flow = Flow(self, info, program)
-                flow.begin()
-                return flow, True
-            self._dags_run[dag.dag_id] = dag
-            if flow := await self.keeper.shielded(self.keeper.create(info, program)):
-                return flow, True
-
-    async def find(self, dag_id: str, run_id: str, dag: DAG | None = None) -> Flow | None:
+        dag_id: str,
+        run_id: str,
+        dag: DAG | None = None,
+        resources: Mapping[str, Any] | None = None,
+    ) -> Flow | None:
         """With a `dag`, a stored run that has no owner is resumed."""
         if self.keeper:
-            return await self.keeper.shielded(self.keeper.find(dag_id, run_id, dag))
-        return self.runs.get(dag_id, run_id)
+            flow = await self.keeper.shielded(self.keeper.find(dag_id, run_id, dag, resources))
+        else:
+            flow = self.runs.get(dag_id, run_id)
+        if flow and resources:
+            flow.info.add_resources(resources)
+        return flow
 
     async def operate(self, flow: Flow, request: Request) -> None:
         from asyncflow.engine.operations import apply
@@ -177,54 +155,15 @@ class Host:
         else:
             await apply(flow, request)
 
-    def prepare(
-        self,
-        dag: DAG,
-        conf: Mapping[str, Any] | None,
-        run_id: str | None,
-        logical_date: datetime | str | None,
-        data_interval: DataInterval | None = None,
-    ) -> tuple[RunInfo, Program]:
-        if conf is not None and not isinstance(conf, Mapping):
-            raise ArgumentError(f"A run's conf is a dict, not {type(conf).__name__}.")
-        values = isolate(dict(conf)) if conf else {}
-        if dag.params:
-            dag.params.resolve(values)
-        date = None if logical_date is None else convert("logical_date", logical_date, to_utc)
-        program = self.program_of(dag)
-        self.check_needs(dag, program)
-        # No two runs share a microsecond, so no two share a generated id.
+    def unique_time(self) -> float:
+        """No two runs share a microsecond, so no two share a generated id."""
         self._last_microsecond = max(time_ns() // 1000, self._last_microsecond + 1)
-        created = self._last_microsecond / 1e6
-        run_id = run_id or f"manual__{datetime.fromtimestamp(created, UTC).isoformat()}"
-        info = RunInfo(dag, run_id, values, created, date, data_interval)
-        if task := program.looks_back:
-            self._check_the_past(info, task.task_id)
-        return info, program
+        return self._last_microsecond / 1e6
 
     def program_of(self, dag: DAG) -> Program:
         return Program.of(dag.plan)
 
-    def check_needs(self, dag: DAG, program: Program) -> None:
+    def check_needs(self, dag: DAG, program: Program, own_resources: Iterable[str]) -> None:
         self.limits.check_pools(dag, program)
-        for name in program.resources.keys() - self.resources.keys():
-            task_id = program.resources[name].task_id
-            raise DefinitionError(
-                f"`{task_id}` needs the resource `{name}`, which is not in "
-                f"Engine(resources=...).{did_you_mean(name, self.resources)}",
-                dag.ids.locations[task_id],
-            )
-
-    def _check_the_past(self, info: RunInfo, task_id: str) -> None:
-        """A run cannot wait for the one before it, so it starts only if it need not."""
-        dag = info.dag
-        if (last := next(self.runs.ids_before(dag.dag_id, info.logical_time), None)) is None:
-            return
-        if any(
-            self.runs.states(dag.dag_id, last, name) - {SUCCESS, SKIPPED} for name in dag.task_dict
-        ):
-            raise DefinitionError(
-                f"`{task_id}` has depends_on_past or wait_for_downstream, so a run starts only "
-                f"once all tasks of the run before it, {last}, have succeeded or been skipped.",
-                dag.ids.locations[task_id],
-            )
+        if program.resources:
+            require_resources(dag, program, {*self.resources, *own_resources})

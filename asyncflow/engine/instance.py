@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Sequence
 from time import time
 from typing import TYPE_CHECKING, Any
 
-from asyncflow.core.errors import AirflowTaskTerminated
+from asyncflow.core.errors import AirflowTaskTerminated, AsyncflowError, MappingError
 from asyncflow.core.rules import BIT, UNFINISHED, Role, Tally, Verdict, decide, tally_of
 from asyncflow.core.states import (
     FAILED,
@@ -21,12 +21,15 @@ from asyncflow.core.states import (
 from asyncflow.core.wording import describe
 from asyncflow.engine import slots
 from asyncflow.engine.attempt import INTERRUPTED, STRAGGLER_WAIT, Attempt
+from asyncflow.engine.deadlines import TaskDeadline
+from asyncflow.engine.keyed import Turn
 from asyncflow.engine.reasons import explain
 from asyncflow.engine.retries import retry_delay
 from asyncflow.engine.subscribers import logger
 
 if TYPE_CHECKING:
     from asyncflow.core.events import Event
+    from asyncflow.core.outcomes import Outcome
     from asyncflow.engine.flow import Flow
     from asyncflow.engine.program import Step
     from asyncflow.graph.plan import Node
@@ -96,7 +99,7 @@ class Instance:
         finally:
             self.let_go()
 
-    def _is_due(self) -> bool:
+    def is_due(self) -> bool:
         return not (self.state in FINISHED or self.is_detached or self.flow.is_suspended)
 
     async def _act_on(self, verdict: Verdict) -> None:
@@ -107,11 +110,13 @@ class Instance:
             # It must not pull a resource from under a thread that still uses it.
             scope = [*self.node.upstream, *(link.node for link in self.node.sources)]
             await self._await_stragglers({flow.plan.nodes[index].task_id for index in scope})
+        if step.total_timeout:
+            TaskDeadline(self, step.total_timeout)
         attempt = await self._follow_on(self.attempt) if self.attempt else Attempt(self)
         while attempt:
             try:
                 if step.has_own_limits:
-                    attempt.open_claim = await self.await_slots(flow.limits.while_open(step))
+                    await self._await_own_limits(attempt)
                 if not attempt.is_restored:
                     if claim := flow.limits.while_running(step):
                         attempt.claim = await self.await_slots(claim)
@@ -161,6 +166,14 @@ class Instance:
             if wake.done() and not wake.cancelled():
                 self.flow.pacer.arrived()
 
+    async def _await_own_limits(self, attempt: Attempt) -> None:
+        """Its key's turn comes first, so that one slow key holds nothing that others need."""
+        if limit := self.step.task._bounds.limit:
+            attempt.turn = Turn(attempt, limit)
+            attempt.open_claim = await self.await_slots(attempt.turn.claim)
+        claim = await self.await_slots(self.flow.limits.while_open(self.step))
+        attempt.open_claim += claim
+
     async def await_slots(self, claim: slots.Claim) -> slots.Claim:
         if full := slots.take(claim):
             is_news = self.state is None or self.state is UP_FOR_RETRY
@@ -185,7 +198,7 @@ class Instance:
 
     async def _await_retry(self, attempt: Attempt) -> bool:
         """Returns false if there is to be no retry after all."""
-        if not self._is_due() and self.state is not FAILED:
+        if not self.is_due() and self.state is not FAILED:
             return False
         host = self.flow.host
         due = host.elapsed() + (retry_delay(attempt) if host.delays else 0)
@@ -198,13 +211,13 @@ class Instance:
             self._fail_unless_ended(attempt.still_running())
         except asyncio.CancelledError:
             self._fail_unless_ended("its coroutine was cancelled")
-        if self.state is FAILED:
+        if self.state is FAILED and attempt.state is not FAILED:
             attempt.state = FAILED
             await attempt.wind_up()
         return False
 
     def _fail_unless_ended(self, reason: str) -> None:
-        if self.coroutine and self._is_due():
+        if self.coroutine and self.is_due():
             self.flow.bus.publish(self, FAILED, reason)
             self.flow.on_failure(self)
 
@@ -295,6 +308,14 @@ class Instance:
             )
             self.cancel_coroutine()
 
+    def cut_short(self, cause: AsyncflowError, state: TaskInstanceState | None = None) -> None:
+        """End it, in a try or not, while its run goes on."""
+        self.end_if_waiting(str(cause), state)
+        for each in self.each():
+            if each.attempt and each.is_in_a_try and not each.attempt.interruption:
+                each.attempt.interrupt(cause)
+                each.cancel_coroutine()
+
     def skip(self, reason: str, map_index: int) -> None:
         """A branch's word, which a mapped branch has only for the same index."""
         if map_index in (-1, self.map_index) and not self.has_had_a_try:
@@ -346,8 +367,18 @@ class Instance:
         """Those from before its list was cleared, while there is no new one."""
         return ()
 
+    def made(self) -> Iterable[Instance]:
+        """Its members that exist, dormant or not."""
+        return ()
+
+    def unlink(self) -> None:
+        self.attempt = None
+
     def at(self, map_index: int) -> Instance:
         return self
+
+    def outcomes(self) -> list[Outcome[Any]]:
+        raise MappingError(f"`{self.node.task_id}` is not mapped, so it has no outcomes.")
 
     def bits(self) -> Tally:
         return BIT.get(self.state, UNFINISHED)

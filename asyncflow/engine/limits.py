@@ -5,10 +5,11 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING
+from weakref import WeakValueDictionary
 
 from asyncflow.core.errors import DefinitionError
 from asyncflow.core.wording import did_you_mean
-from asyncflow.engine.slots import Claim, Limit
+from asyncflow.engine.slots import Claim, Slots
 from asyncflow.graph.options import TaskOptions
 
 if TYPE_CHECKING:
@@ -22,17 +23,18 @@ class Limits:
     """Those that all runs share."""
 
     def __init__(self, threads: int, subprocesses: int, pools: Mapping[str, int]) -> None:
-        self.thread: Claim = ((Limit(f"the engine's {threads} threads", threads), 1),)
+        self.thread: Claim = ((Slots(f"the engine's {threads} threads", threads), 1),)
         self.process: Claim = (
-            (Limit(f"the engine's {subprocesses} subprocesses", subprocesses), 1),
+            (Slots(f"the engine's {subprocesses} subprocesses", subprocesses), 1),
         )
         self._own_pools = dict(pools)
         self.pool_sizes = {TaskOptions.pool: UNLIMITED} | self._own_pools
         self._stored_pools: Mapping[str, int] = {}
         self._declared: set[str] = set()
-        self._shared: dict[tuple[str, ...], Limit] = {}
-        self.make_shared: Callable[[tuple[str, ...], str, int], Limit] = lambda key, name, size: (
-            Limit(name, size)
+        self._shared: dict[tuple[str, ...], Slots] = {}
+        self._keyed: WeakValueDictionary[tuple[str, ...], Slots] = WeakValueDictionary()
+        self.make_shared: Callable[[tuple[str, ...], str, int], Slots] = lambda key, name, size: (
+            Slots(name, size)
         )
 
     def adopt_stored_pools(self, sizes: Mapping[str, int]) -> None:
@@ -53,6 +55,14 @@ class Limits:
             self._shared[key] = self.make_shared(key, name, size)
         self._shared[key].resize(f"{name} ({size})", size)
         return ((self._shared[key], room),)
+
+    def keyed(self, key: tuple[str, ...], name: str, size: int) -> Claim:
+        """The same for one of any number of keys. It is forgotten once nobody has a claim on it."""
+        if (slots := self._keyed.get(key)) is None:
+            slots = self._keyed[key] = self.make_shared(key, name, size)
+        elif slots.size != size:
+            slots.resize(name, size)
+        return ((slots, 1),)
 
     def check_pools(self, dag: DAG, program: Program) -> None:
         """A task that could never get its slots is an error now, and not a hang later."""
@@ -82,17 +92,20 @@ class Limits:
 class RunLimits:
     """One run's claims, each worked out when a try first needs it."""
 
-    __slots__ = ("_active_tasks", "_claims", "_dag", "_limits")
+    __slots__ = ("_claims", "_dag", "_limits")
 
     def __init__(self, limits: Limits, dag: DAG) -> None:
         self._limits = limits
         self._dag = dag
         self._claims: dict[object, Claim] = {}
-        self._active_tasks: Claim = ()
-        if (size := dag.max_active_tasks) and dag.dialect.active_tasks_span_runs:
-            self._active_tasks = limits.shared(("tasks", dag.dag_id), "max_active_tasks", size)
-        elif size:
-            self._active_tasks = ((Limit(f"max_active_tasks ({size})", size), 1),)
+
+    def _active_tasks(self) -> Claim:
+        dag = self._dag
+        if not (size := dag.max_active_tasks):
+            return ()
+        if dag.dialect.active_tasks_span_runs:
+            return self._limits.shared(("tasks", dag.dag_id), "max_active_tasks", size)
+        return self._claims.setdefault(None, ((Slots(f"max_active_tasks ({size})", size), 1),))
 
     def of_run(self) -> Claim:
         return self._limits.shared(
@@ -105,7 +118,8 @@ class RunLimits:
             limits, (uses_subprocess, pool, room) = self._limits, step.needs
             size = limits.pool_sizes[pool]
             claim = (
-                limits.shared(("pool", pool), f"the pool `{pool}`", size, room) + self._active_tasks
+                limits.shared(("pool", pool), f"the pool `{pool}`", size, room)
+                + self._active_tasks()
             )
             claim = self._claims[step.needs] = limits.process + claim if uses_subprocess else claim
         return claim if step.on_loop else self._limits.thread + claim
@@ -117,6 +131,6 @@ class RunLimits:
             key = ("instances", self._dag.dag_id, task.task_id)
             claim = self._limits.shared(key, "max_active_tis_per_dag", task.max_active_tis_per_dag)
             if size := task.max_active_tis_per_dagrun:
-                claim += ((Limit(f"max_active_tis_per_dagrun ({size})", size), 1),)
+                claim += ((Slots(f"max_active_tis_per_dagrun ({size})", size), 1),)
             self._claims[task.task_id] = claim
         return self._claims[task.task_id]

@@ -9,9 +9,12 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Collection, Iterable, Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
+from asyncflow.core import rules
 from asyncflow.core.errors import AirflowTaskTerminated, MappingError, UndecodableValue
+from asyncflow.core.outcomes import Outcome
 from asyncflow.core.rules import BIT, UNFINISHED, Role, Tally, Verdict, decide, tally_of
 from asyncflow.core.states import (
     FAILED,
@@ -26,7 +29,10 @@ from asyncflow.core.states import (
 from asyncflow.core.values import Undecodable, copy_for_use
 from asyncflow.engine.instance import Instance
 from asyncflow.engine.pacer import AT_ONCE
-from asyncflow.graph.outputs import XComArg
+from asyncflow.engine.tolerance import Tolerance
+from asyncflow.graph.expansion import ProductExpansion
+from asyncflow.graph.inputs import RunInput
+from asyncflow.graph.outputs import RETURN_KEY, Outcomes
 
 if TYPE_CHECKING:
     from asyncflow.engine.flow import Flow
@@ -60,7 +66,7 @@ class Member(Instance):
         for link in self.node.links:
             if link.paired and (other := self.flow.instances[link.node]).mapped_items:
                 other.at(self.map_index).hear(link.role, bit)
-        self.fan.on_member_ended(bit)
+        self.fan.on_member_ended(self, bit)
 
     @property
     def mapped_items(self) -> Sequence[Any] | None:
@@ -75,12 +81,15 @@ class Fan(Instance):
         "_judged",
         "_remaining",
         "_skips",
+        "_states",
+        "_told_reducers",
         "earlier_items",
         "has_started",
         "items",
         "members",
         "pairs",
         "stored_size",
+        "tolerance",
     )
 
     def __init__(self, flow: Flow, node: Node, step: Step) -> None:
@@ -95,7 +104,11 @@ class Fan(Instance):
         """How many members it had before its run was resumed or cleared."""
         self.has_started = False
         self._remaining = 0
+        self.tolerance: Tolerance | None = None
+        self._states: Tally = 0
         self._ended: Tally = 0
+        """The same, but with the failures that are tolerated as successes."""
+        self._told_reducers: Tally = 0
         self._judged: Tally | None = None
         self._skips: dict[int, str] = {}
 
@@ -149,8 +162,15 @@ class Fan(Instance):
         for fan in fans:
             fan._catch_up()
 
-    def _read(self, output: XComArg) -> Any:
+    def _read(self, output: Any) -> Any:
+        if isinstance(output, RunInput):
+            try:
+                return output._within(self.flow.info.input)
+            except AttributeError as error:
+                raise MappingError(f"{output!r} cannot be read: {error}.") from None
         source = self.flow.instance_of(output.operator.task_id)
+        if isinstance(output, Outcomes) and isinstance(source, Fan):
+            return source.outcomes()
         values = source.values(output.key)
         for value in filter(lambda value: type(value) is Undecodable, values.values()):
             copy_for_use(value)
@@ -172,9 +192,9 @@ class Fan(Instance):
                 journal.drop_members(self, len(items))
 
     def _catch_up(self) -> None:
-        for member in list(self.members.values()):  # Those that were kept when the run was cleared.
-            if member.state in BIT:
-                member.announce_end(BIT[member.state])
+        kept = [member for member in self.members.values() if member.state in BIT]
+        for member in kept:
+            member.announce_end(BIT[member.state])
         for index, reason in self._skips.items():
             self.skip(reason, index)
         self.judge()
@@ -214,19 +234,45 @@ class Fan(Instance):
         finally:
             self.flow.on_coroutine_ended()
 
-    def on_member_ended(self, bit: Tally) -> None:
-        is_news = not self._ended & bit
-        self._ended |= bit
+    def on_member_ended(self, member: Member, bit: Tally) -> None:
         self._remaining -= 1
-        if self._remaining and not is_news:
-            return
+        self._states |= bit
+        for_reducers = bit
+        if bit != rules.SUCCESS:
+            self.tolerance = self.tolerance or Tolerance(self, len(self.items or ()))
+            bit, for_reducers = self.tolerance.weigh(member, bit)
+        if not (self._remaining and self._ended & bit and self._told_reducers & for_reducers):
+            self._tell(bit, for_reducers)
+        if self.tolerance:
+            self.tolerance.enforce()
+
+    def _tell(self, bit: Tally, for_reducers: Tally) -> None:
+        self._ended |= bit
+        self._told_reducers |= for_reducers
         node, instances = self.node, self.flow.instances
         listeners = [(link.node, link.role) for link in node.links if not link.paired]
         self.flow.unfinished -= not self._remaining
         for index, role in [*listeners, *((index, Role.UPSTREAM) for index in node.downstream)]:
+            listener = instances[index]
             if self._remaining:
-                instances[index].waiting_for += role.one  # It has not heard the last of us.
-            instances[index].hear(role, bit)
+                listener.waiting_for += role.one  # It has not heard the last of us.
+            is_reducer = node.task_id in listener.node.task._takes_outcomes_of
+            listener.hear(role, for_reducers if is_reducer else bit)
+
+    def outcomes(self) -> list[Outcome[Any]]:
+        return [self._outcome_at(index) for index in range(len(self.items or ()))]
+
+    def _outcome_at(self, index: int) -> Outcome[Any]:
+        member, given = self.members.get(index), None
+        with suppress(Exception):  # Then the instance has failed for the same reason.
+            given = (self.items or ())[index]
+        if isinstance(self.node.expansion, ProductExpansion) and given and len(given) == 1:
+            (given,) = given.values()
+        if member is None or member.event is None:
+            return Outcome(index, given, None, None, None)
+        value = copy_for_use(member.xcoms.get(RETURN_KEY)) if member.state is SUCCESS else None
+        error = member.event.reason if member.state in FAILURES else None
+        return Outcome(index, given, member.state, value, error)
 
     def end_if_waiting(self, reason: str, state: TaskInstanceState | None = None) -> None:
         if self.items is None:
@@ -254,6 +300,12 @@ class Fan(Instance):
     def dormant(self) -> Iterable[Instance]:
         return list(self.members.values()) if self.items is None else ()
 
+    def made(self) -> Iterable[Instance]:
+        return self.members.values()
+
+    def unlink(self) -> None:
+        self.members, self.tolerance = {}, None
+
     def at(self, map_index: int) -> Instance:
         if self.items is None or map_index < 0:
             return self
@@ -280,7 +332,7 @@ class Fan(Instance):
     def states(self) -> set[str | None]:
         if self.items is None:
             return {self.state}
-        ended: set[str | None] = {state for state in FINISHED if self._ended & BIT[state]}
+        ended: set[str | None] = {state for state in FINISHED if self._states & BIT[state]}
         return ended | {self.summary()} if self._remaining else ended
 
     def values(self, key: str, indexes: Collection[int] | None = None) -> dict[int, Any]:

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 
 from msgspec import Struct, json
 
-from asyncflow.core.errors import TaskNotFound
+from asyncflow.core.errors import AirflowSkipException, TaskNotFound
 from asyncflow.core.rules import Role
-from asyncflow.core.states import FAILURES, SKIPPED, UPSTREAM_FAILED, TaskInstanceState
+from asyncflow.core.states import FAILURES, FINISHED, SKIPPED, UPSTREAM_FAILED, TaskInstanceState
 from asyncflow.core.wording import did_you_mean
 from asyncflow.engine.clearing import abandon, clear
 from asyncflow.engine.reasons import heard_by
@@ -40,7 +40,13 @@ class Mark(Struct, tag=True):
     map_index: int | None = None
 
 
-Request = Cancel | Clear | Retry | Mark
+class CancelLosers(Struct, tag=True):
+    """Skip what has not ended above a task that has."""
+
+    task_id: str
+
+
+Request = Cancel | Clear | Retry | Mark | CancelLosers
 encode = json.encode
 
 
@@ -53,6 +59,11 @@ async def apply(flow: Flow, request: Request) -> bool:
     """Returns false if the run has passed out of this engine's hands meanwhile."""
     if isinstance(request, Cancel):
         await abandon(flow, request.reason) if flow.is_passive else flow.cancel(request.reason)
+        return True
+    if isinstance(request, CancelLosers):
+        cause = AirflowSkipException(f"`{request.task_id}` has ended without it")
+        for loser in () if flow.is_passive else losers(flow, request.task_id):
+            loser.cut_short(cause, SKIPPED)
         return True
     while (flow.stopper or flow.is_ending) and not flow.ended.is_set():
         await flow.ended.wait()
@@ -74,6 +85,18 @@ async def apply(flow: Flow, request: Request) -> bool:
     elif cleared := affected(flow, request):
         await clear(flow, cleared, {})
     return True
+
+
+def losers(flow: Flow, task_id: str) -> list[Instance]:
+    """From the bottom up, so that no end is a verdict for another of them."""
+    above = flow.info.dag.reachable([task_id], upstream=True)
+    return [
+        each
+        for each in reversed(flow.instances)
+        if each.node.task_id in above
+        and each.summary() not in FINISHED
+        and not each.node.task.is_teardown
+    ]
 
 
 def task_named(flow: Flow, task_id: str) -> Instance:

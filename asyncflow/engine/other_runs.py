@@ -40,7 +40,7 @@ class RunsOfHost:
         self, dag_id: str, logical_dates: Iterable[datetime], task_ids: Iterable[str | None]
     ) -> None:
         names, old = list(task_ids), self._caller.watch
-        keys = [(dag_id, date.timestamp(), name) for date in logical_dates for name in names]
+        keys = {(dag_id, date.timestamp(), name) for date in logical_dates for name in names}
         self._caller.watch = self._host.watchlist.add(keys)
         if old:
             old.close()
@@ -54,7 +54,12 @@ class RunsOfHost:
         logical_date: datetime | None,
         data_interval: DataInterval | None = None,
     ) -> RunInfo:
-        flow, _ = await self._host.start(dag, conf, run_id, logical_date, data_interval)
+        from asyncflow.engine.starting import RunRequest, start
+
+        resources = self._caller.run.resources
+        request = RunRequest(dag, None, conf, run_id, logical_date, resources, None, data_interval)
+        request.may_be_refused = False
+        flow, _ = await start(self._host, request)
         self._caller.flow.children[flow] = None
         return flow.info
 
@@ -91,7 +96,7 @@ class RunsOfHost:
         flow = host.runs.get(dag_id, run_id)
         if flow is None and host.keeper:
             dag = await self._caller.in_thread(partial(self._dag_if_known, dag_id), chore=True)
-            flow = await host.find(dag_id, run_id, dag)
+            flow = await host.find(dag_id, run_id, dag, self._caller.run.resources)
         started = (f for f in children if (f.info.dag_id, f.info.run_id) == (dag_id, run_id))
         if (flow := flow or next(started, None)) is None:
             raise RunNotFound(f"The engine does not know the run {run_id} of `{dag_id}`.")

@@ -79,7 +79,7 @@ async def _until_next_poke(attempt: Attempt, pause: PokeAgain) -> None:
     instance = attempt.instance
     # Later pokes publish nothing, so a sensor that waits for days does not fill the history.
     if instance.state is not UP_FOR_RESCHEDULE:
-        attempt.flow.bus.publish(instance, UP_FOR_RESCHEDULE, "what it waits for is not there yet")
+        attempt.flow.bus.publish(instance, UP_FOR_RESCHEDULE, pause.reason)
     left = None if pause.afresh else attempt.time_left()
     seconds = pause.seconds if left is None else min(pause.seconds, left)
     await attempt.clock.sleep(seconds, attempt.watch.future() if attempt.watch else None)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from asyncflow.core.errors import DefinitionError
 from asyncflow.core.states import FAILED, SKIPPED, SUCCESS, UP_FOR_RETRY
 from asyncflow.executors.local import Recipe
@@ -28,6 +30,7 @@ class Step(Recipe):
         "retries",
         "retry_delay",
         "timeout",
+        "total_timeout",
         "winds_up",
     )
 
@@ -42,6 +45,9 @@ class Step(Recipe):
         except DefinitionError as error:
             raise DefinitionError(error.message, task.dag.ids.locations[task.task_id]) from None
         self.timeout: float | None = timeout.total_seconds() if timeout else None
+        self.total_timeout = task._bounds.total_timeout
+        if self.total_timeout and not timeout:
+            self.timeout = math.inf  # Its tries too must be able to fail on time.
         self.reruns = (
             task.on_interrupt == "rerun"
             if task.on_interrupt
@@ -50,7 +56,9 @@ class Step(Recipe):
         self.callbacks = {state: name for state, name in _CALLBACKS.items() if getattr(task, name)}
         self.winds_up = bool(self.callbacks or task.email)
         self.needs = (task.operator_class.uses_subprocess, task.pool, task.pool_slots)
-        self.has_own_limits = bool(task.max_active_tis_per_dag or task.max_active_tis_per_dagrun)
+        self.has_own_limits = bool(
+            task.max_active_tis_per_dag or task.max_active_tis_per_dagrun or task._bounds.limit
+        )
 
 
 class Program:

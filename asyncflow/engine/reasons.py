@@ -62,7 +62,9 @@ def why(instance: Instance) -> str:
     if instance.mapped_items and instance.map_index < 0:
         state = instance.summary()
         first = next((each for each in instance.each() if each.state is state), instance.at(0))
-        return f"index {first.map_index}: {why(first)}"
+        tolerance = getattr(instance, "tolerance", None)
+        lead = f"{tolerance.complaint}; " if tolerance and tolerance.complaint else ""
+        return f"{lead}index {first.map_index}: {why(first)}"
     if instance.event and instance.state:
         return instance.event.reason
     if instance.flow.is_queued:

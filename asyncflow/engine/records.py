@@ -26,7 +26,7 @@ class TryRecord:
     """One try, as it stood when this was made. Times are seconds since the Unix epoch."""
 
     def __init__(self, attempt: Attempt) -> None:
-        self._attempt = attempt
+        self._attempt, self._flow = attempt, attempt.flow  # A run is freed unless it is held.
         self.number = attempt.number
         self.state = attempt.state
         self.reason = attempt.reason
@@ -96,14 +96,14 @@ class InstanceRecord:
     """One task in one run. It follows the run as that goes on."""
 
     def __init__(self, instance: Instance) -> None:
-        self._known, self._among = instance, instance.flow.instances
+        self._flow, self._known, self._among = instance.flow, instance, instance.flow.instances
         self.task_id = instance.node.task_id
         self.map_index = instance.map_index
 
     @property
     def _instance(self) -> Instance:
         """Clearing a run, or reading it anew from a store, gives it new instances."""
-        flow = self._known.flow
+        flow = self._flow
         if flow.instances is not self._among and self.task_id in flow.plan.positions:
             task = flow.instance_of(self.task_id)
             if self.map_index < len(task.mapped_items or ()):

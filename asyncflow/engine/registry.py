@@ -2,25 +2,34 @@
 
 from __future__ import annotations
 
+import threading
 from bisect import bisect_left, insort
-from collections import OrderedDict
+from collections import OrderedDict, deque
 from collections.abc import Collection, Iterator
+from functools import partial
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
 from asyncflow.core.states import DagRunState
+from asyncflow.engine.packing import Packed, free_unless_held
 
 if TYPE_CHECKING:
     from asyncflow.engine.flow import Flow
+    from asyncflow.engine.host import Host
+    from asyncflow.graph.dag import DAG
     from asyncflow.runtime.run_info import RunInfo
 
 _logical_time = attrgetter("logical_time")
 
 
+_UNPACKED = 32
+"""How many of the latest ended runs stay as they are, as their callers are still looking."""
+
+
 class _RunsOfDag:
     def __init__(self) -> None:
-        self.by_id: dict[str, Flow] = {}
-        self.by_time: dict[float, Flow] = {}
+        self.by_id: dict[str, Flow | Packed] = {}
+        self.by_time: dict[float, str] = {}
         self.successes: list[RunInfo] = []
         """In the order of their logical dates."""
 
@@ -30,35 +39,60 @@ class _RunsOfDag:
 
 
 class Registry:
-    def __init__(self, history: int) -> None:
+    def __init__(self, host: Host, history: int) -> None:
         self.active: dict[Flow, None] = {}
+        self._host = host
         self._history = history
-        self._ended: OrderedDict[Flow, bool] = OrderedDict()
+        self._ended: OrderedDict[RunInfo, bool] = OrderedDict()
         """Each with whether it succeeded."""
+        self._latest: deque[RunInfo] = deque()
         self._dags: dict[str, _RunsOfDag] = {}
+        self._lock = threading.RLock()
+        """Held while a run is packed or unpacked, which a task's thread may cause."""
 
     def add(self, flow: Flow) -> None:
         """A new run, or an ended one that runs again."""
         info = flow.info
         if (runs := self._dags.get(info.dag_id)) is None:
             runs = self._dags[info.dag_id] = _RunsOfDag()
-        if self._ended.pop(flow, False):
+        if self._ended.pop(info, False):
             runs.forget_success(info)
         self.active[flow] = None
-        runs.by_id[info.run_id] = runs.by_time[info.logical_time] = flow
+        runs.by_id[info.run_id], runs.by_time[info.logical_time] = flow, info.run_id
 
     def retire(self, flow: Flow) -> None:
         del self.active[flow]
-        self._ended[flow] = flow.bus.run_state is DagRunState.SUCCESS
-        if self._ended[flow]:
-            insort(self._dags[flow.info.dag_id].successes, flow.info, key=_logical_time)
+        info = flow.info
+        self._ended[info] = flow.bus.run_state is DagRunState.SUCCESS
+        if self._ended[info]:
+            insort(self._dags[info.dag_id].successes, info, key=_logical_time)
         if len(self._ended) > self._history:
             self._forget(*self._ended.popitem(last=False))
+        if self._history > _UNPACKED:
+            self._latest.append(info)
+            if len(self._latest) > _UNPACKED and (older := self._latest.popleft()) in self._ended:
+                self._pack(self._dags[older.dag_id].by_id, older.run_id)
 
-    def _forget(self, flow: Flow, succeeded: bool) -> None:
-        info, runs = flow.info, self._dags[flow.info.dag_id]
-        del runs.by_id[info.run_id]
-        if runs.by_time.get(info.logical_time) is flow:
+    def _pack(self, by_id: dict[str, Any], run_id: str) -> None:
+        if type(by_id[run_id]) is Packed or not Packed.can_hold(by_id[run_id]):
+            return
+
+        def swap() -> Flow:
+            flow: Flow = by_id[run_id]
+            by_id[run_id] = Packed(flow)
+            return flow
+
+        with self._lock:
+            if held := free_unless_held(swap):
+                by_id[run_id] = held
+
+    def _forget(self, info: RunInfo, succeeded: bool) -> None:
+        runs = self._dags[info.dag_id]
+        if self._history and type(runs.by_id[info.run_id]) is not Packed:
+            free_unless_held(partial(runs.by_id.pop, info.run_id))  # type: ignore[arg-type]
+        else:
+            del runs.by_id[info.run_id]
+        if runs.by_time.get(info.logical_time) == info.run_id:
             del runs.by_time[info.logical_time]
         if succeeded:
             runs.forget_success(info)
@@ -66,12 +100,17 @@ class Registry:
             del self._dags[info.dag_id]
 
     def get(self, dag_id: str, run_id: str) -> Flow | None:
-        runs = self._dags.get(dag_id)
-        return runs.by_id.get(run_id) if runs else None
+        by_id = runs.by_id if (runs := self._dags.get(dag_id)) else {}
+        with self._lock:
+            if isinstance(found := by_id.get(run_id), Packed):
+                found = by_id[run_id] = found.unpack(self._host)
+        return found
+
+    def info_of(self, dag: DAG, run_id: str) -> RunInfo | None:
+        return flow.info if (flow := self.get(dag.dag_id, run_id)) else None
 
     def run_id_at(self, dag_id: str, logical_time: float) -> str | None:
-        flow = runs.by_time.get(logical_time) if (runs := self._dags.get(dag_id)) else None
-        return flow.info.run_id if flow else None
+        return runs.by_time.get(logical_time) if (runs := self._dags.get(dag_id)) else None
 
     def states(self, dag_id: str, run_id: str, task_id: str | None) -> set[str | None]:
         flow = self.get(dag_id, run_id)
@@ -90,15 +129,14 @@ class Registry:
         flow = self.get(dag_id, run_id)
         return flow.pull(task_id, key, indexes) if flow else {}
 
-    def of(self, dag_id: str) -> list[Flow]:
+    def of(self, dag_id: str) -> list[RunInfo]:
         runs = self._dags.get(dag_id)
-        return list(runs.by_id.values()) if runs else []
+        return [run.info for run in list(runs.by_id.values())] if runs else []
 
     def ids_before(self, dag_id: str, logical_time: float) -> Iterator[str]:
         """A DAG's runs with an earlier logical date, the latest first."""
-        earlier = [flow for flow in self.of(dag_id) if flow.info.logical_time < logical_time]
-        earlier.sort(key=lambda flow: flow.info.logical_time, reverse=True)
-        return (flow.info.run_id for flow in earlier)
+        earlier = [info for info in self.of(dag_id) if info.logical_time < logical_time]
+        return (info.run_id for info in sorted(earlier, key=_logical_time, reverse=True))
 
     def success_before(self, info: RunInfo) -> RunInfo | None:
         successes = runs.successes if (runs := self._dags.get(info.dag_id)) else []

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from time import time
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, overload
 
 from asyncflow.core.errors import ArgumentError, NoResult, RunNotFound
 from asyncflow.core.events import Event
@@ -12,6 +12,7 @@ from asyncflow.core.rules import Role
 from asyncflow.core.states import (
     FAILED,
     FAILURES,
+    FINISHED,
     SKIPPED,
     SUCCESS,
     DagRunState,
@@ -21,6 +22,8 @@ from asyncflow.core.values import copy_for_use, isolate
 from asyncflow.engine import operations
 from asyncflow.engine.reasons import heard_by, why
 from asyncflow.engine.records import InstanceRecord, TryRecord
+from asyncflow.engine.resources import checked_resources
+from asyncflow.graph.arguments import at_least, convert
 from asyncflow.graph.outputs import RETURN_KEY
 
 if TYPE_CHECKING:
@@ -64,6 +67,10 @@ class Run:
     def states(self) -> dict[str, TaskInstanceState | None]:
         """Each task's state. A mapped task has one summary. One that waits has `None`."""
         return {instance.node.task_id: instance.summary() for instance in self._flow.instances}
+
+    @property
+    def input(self) -> Any:
+        return copy_for_use(self._flow.info.input)
 
     @property
     def conf(self) -> dict[str, Any]:
@@ -142,15 +149,39 @@ class Run:
             known.update(flow.children)
         return [Run(flow) for flow in flows]
 
-    def events(self) -> AsyncIterator[Event]:
-        """Every event from the run's start to its end, however late you ask or slowly you read."""
-        return self._flow.bus.read()
+    def events(self, after: int | str | None = None) -> AsyncIterator[Event]:
+        """Every event from the run's start to its end, however late you ask or slowly you read.
 
-    async def wait(self) -> Self:
-        """Until the run has ended, well or badly, or is held. Cancelling this leaves it going."""
+        `after` is the `number` of the last one that you have, such as a `Last-Event-ID` header.
+        """
+        return self._flow.bus.read(convert("after", after or 0, at_least(0)))
+
+    @overload
+    async def wait(self) -> Self: ...
+    @overload
+    async def wait(self, task_id: str, *, cancel_losers: bool = False) -> Any: ...
+    async def wait(self, task_id: str | None = None, *, cancel_losers: bool = False) -> Any:
+        """Until the run has ended, well or badly, or is held. Cancelling this leaves it going.
+
+        With a task's id: only until that task has ended, and then the same as `result`.
+        `cancel_losers` then skips the tasks above it that have not ended.
+        """
         await self._notice_a_restart()
-        await self._flow.wait()
-        return self
+        flow = self._flow
+        if task_id is None:
+            await flow.wait()
+            return self
+        while operations.task_named(flow, task_id).summary() not in FINISHED:
+            if flow.ended.is_set() or flow.bus.run_state is DagRunState.HELD:
+                await flow.wait()
+                break
+            await flow.bus.changed()
+        else:
+            if cancel_losers and flow.host.is_open and operations.losers(flow, task_id):
+                await flow.host.operate(flow, operations.CancelLosers(task_id))
+            if flow.bus.settled:
+                await flow.bus.settled()
+        return self.result(task_id)
 
     async def cancel(self) -> Self:
         """Fail the running tasks and skip the rest. Returns after clean-ups and teardowns."""
@@ -201,13 +232,16 @@ class Run:
         operations.instances_of(flow, task_id, map_index)
         await flow.host.operate(flow, operations.Mark(task_id, TaskInstanceState(state), map_index))
 
-    async def resume(self, dag: DAG | None = None) -> Self:
+    async def resume(
+        self, dag: DAG | None = None, *, resources: Mapping[str, Any] | None = None
+    ) -> Self:
         """Have a stored run go on here, even one that is already held. It does not wait."""
         await self.refresh()
         flow = self._flow
         dag = dag or flow.claimant or flow.host.find_dag(self.dag_id)
         if dag.dag_id != self.dag_id:
             raise ArgumentError(f"This is a run of `{self.dag_id}`, not of `{dag.dag_id}`.")
+        flow.info.add_resources(checked_resources(resources))
         if keeper := flow.host.keeper:
             await keeper.shielded(keeper.resume(flow, dag))
         return self

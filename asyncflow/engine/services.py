@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, suppress
 from functools import partial
@@ -9,19 +10,23 @@ from itertools import chain
 from time import monotonic, time
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from asyncflow.core.errors import AirflowTaskTimeout, AsyncflowError
+from asyncflow.core.errors import AirflowFailException, AirflowTaskTimeout, AsyncflowError
 from asyncflow.core.events import LogEntry
 from asyncflow.core.values import ATOMS, copy_for_use
 from asyncflow.engine.other_runs import RunsOfHost
+from asyncflow.engine.resources import loss_of
 from asyncflow.engine.work import Work
 from asyncflow.graph.task import Task
 from asyncflow.operators.mapped import MappedOperator
 from asyncflow.runtime.backend import InstanceSummary
 from asyncflow.runtime.context import Context
 from asyncflow.runtime.log import TryLog
+from asyncflow.runtime.progress import as_progress
 from asyncflow.runtime.rendering import shown_values
+from asyncflow.runtime.run_info import LOST
 
 if TYPE_CHECKING:
+    from asyncflow.core.outcomes import Outcome
     from asyncflow.core.states import DagRunState
     from asyncflow.engine.attempt import Attempt
     from asyncflow.engine.durable.logs import LogSaver, Source
@@ -232,7 +237,7 @@ class Services(Work):
     ) -> dict[int, Any]:
         self._refuse_if_stopped()
         flow = self.flow
-        if dag_id or run_id or include_prior_dates:
+        if dag_id or run_id or include_prior_dates or not flow.instances:
             runs, dag_id = flow.host.runs, dag_id or flow.info.dag_id
             earlier = runs.ids_before(dag_id, flow.info.logical_time) if include_prior_dates else ()
             run_ids = chain([run_id or flow.info.run_id], earlier)
@@ -250,7 +255,32 @@ class Services(Work):
         self.skips += ((list(task_ids), reason),)
 
     def resource(self, name: str) -> Any:
-        return self.flow.host.resources[name]
+        own = self.flow.info.resources
+        if own.get(name) is LOST:
+            raise AirflowFailException(f"It needs {loss_of(name)}")
+        return own[name] if name in own else self.flow.host.resources[name]
+
+    def outcomes(self, task_id: str) -> list[Outcome[Any]]:
+        self._refuse_if_stopped()
+        self.flow.info.dag.get_task(task_id)
+        return self.flow.instance_of(task_id).outcomes()
+
+    def emit(self, data: Any) -> None:
+        self._refuse_if_stopped()
+        flow = self.flow
+        data = as_progress(data, flow.info.secrets)
+
+        def publish() -> None:
+            if self.ended is None and not (self.interruption or self.instance.is_detached):
+                flow.bus.emit(self.instance, data)
+
+        if threading.get_ident() == flow.host.loop_thread:
+            publish()
+        else:
+            flow.loop.call_soon_threadsafe(publish)
+
+    async def receive_signal(self, *, is_last_call: bool) -> list[Any]:
+        return await self.flow.host.signals.receive(self, is_last_call)
 
     def open_log(self) -> TryLog:
         with self.flow.host.lock:

@@ -16,8 +16,8 @@ from itertools import count
 _turns = count()
 
 
-class Limit:
-    __slots__ = ("_wanted", "free", "name", "queue", "size")
+class Slots:
+    __slots__ = ("__weakref__", "_wanted", "free", "name", "queue", "size")
 
     def __init__(self, name: str, size: int) -> None:
         self.name = name
@@ -56,20 +56,20 @@ class Limit:
         self.free += room
 
 
-Claim = tuple[tuple[Limit, int], ...]
+Claim = tuple[tuple[Slots, int], ...]
 """Limits and the room needed in each. Those that more runs share come first."""
 
 _Waiter = tuple[int, int, int, asyncio.Future[None]]
 
 
-def blocker(claim: Claim) -> Limit | None:
+def blocker(claim: Claim) -> Slots | None:
     for limit, room in claim:
         if limit.free < room:
             return limit
     return None
 
 
-def take(claim: Claim) -> Limit | None:
+def take(claim: Claim) -> Slots | None:
     """Take all of it, or else none and return a limit that is full."""
     if full := blocker(claim):
         return full
@@ -97,14 +97,21 @@ def release(claim: Claim) -> None:
 class Lobby:
     """One run's waiters, in a lane for each distinct claim. Few of those share any one limit."""
 
-    __slots__ = ("_claims_on", "_lanes", "_queued_at")
+    __slots__ = ("_claims_on", "_lanes", "_occupied", "_queued_at", "_waiters")
 
-    def __init__(self) -> None:
+    def __init__(self, occupied: set[object]) -> None:
+        """It is in `occupied` for as long as anyone waits in it."""
+        self._occupied = occupied
+        self._waiters = 0
         self._lanes: dict[Claim, list[_Waiter]] = {}
-        self._claims_on: dict[Limit, dict[Claim, None]] = {}
-        self._queued_at: set[Limit] = set()
+        self._claims_on: dict[Slots, dict[Claim, None]] = {}
+        self._queued_at: set[Slots] = set()
 
-    async def wait_for(self, claim: Claim, behind: Limit, rank: int = 0, urgency: int = 1) -> None:
+    def count(self, waiters: int) -> None:
+        self._waiters += waiters
+        self._occupied.add(self) if self._waiters else self._occupied.discard(self)
+
+    async def wait_for(self, claim: Claim, behind: Slots, rank: int = 0, urgency: int = 1) -> None:
         """`rank` orders a run's own waiters, and `urgency` orders runs. Higher goes first."""
         granted = asyncio.get_running_loop().create_future()
         heappush(self._lanes.setdefault(claim, []), (-rank, next(_turns), -urgency, granted))
@@ -112,6 +119,7 @@ class Lobby:
             self._claims_on.setdefault(limit, {})[claim] = None
             limit.note_demand(room)
         self._queue_at(behind, -urgency)
+        self.count(1)
         try:
             await granted
         except asyncio.CancelledError:
@@ -119,15 +127,16 @@ class Lobby:
                 release(claim)
             raise
         finally:
+            self.count(-1)
             for limit, room in claim:
                 limit.note_demand(-room)
 
-    def _queue_at(self, limit: Limit, order: int) -> None:
+    def _queue_at(self, limit: Slots, order: int) -> None:
         if limit not in self._queued_at:
             self._queued_at.add(limit)
             heappush(limit.queue, (order, next(_turns), self))
 
-    def take_turn(self, limit: Limit) -> bool:
+    def take_turn(self, limit: Slots) -> bool:
         """Grant the best waiter that fits. Returns false to keep its place until more is free."""
         claims = self._claims_on[limit]
         fitting = [claim for claim in claims if self._has_waiters(claim) and not blocker(claim)]

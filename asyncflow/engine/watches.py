@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING
 
 from asyncflow.core.events import Event
@@ -19,9 +20,8 @@ Key = tuple[str, float, str | None]
 class Watch:
     """It may be made in a thread, and remembers an event that comes before anyone waits."""
 
-    def __init__(self, watchlist: Watchlist, keys: Iterable[Key]) -> None:
-        self._watchlist = watchlist
-        self.keys = set(keys)
+    def __init__(self, remove: Callable[[Watch], object]) -> None:
+        self._remove = remove
         self._fired = False
         self._future: asyncio.Future[None] | None = None
 
@@ -37,7 +37,7 @@ class Watch:
             self._future.set_result(None)
 
     def close(self) -> None:
-        self._watchlist.remove(self)
+        self._remove(self)
 
 
 class Watchlist:
@@ -49,17 +49,17 @@ class Watchlist:
         self._versions: dict[tuple[str, float], object] = {}
         self._unsubscribe: Callable[[], None] | None = None
 
-    def add(self, keys: Iterable[Key]) -> Watch:
-        watch = Watch(self, keys)
+    def add(self, keys: set[Key]) -> Watch:
+        watch = Watch(partial(self._remove, keys))
         with self._host.lock:
             self._unsubscribe = self._unsubscribe or self._host.events.add(self._on_event)
-            for key in watch.keys:
+            for key in keys:
                 self._watches.setdefault(key, set()).add(watch)
         return watch
 
-    def remove(self, watch: Watch) -> None:
+    def _remove(self, keys: set[Key], watch: Watch) -> None:
         with self._host.lock:
-            for key in watch.keys & self._watches.keys():
+            for key in keys & self._watches.keys():
                 self._watches[key].discard(watch)
                 if not self._watches[key]:
                     del self._watches[key]
@@ -71,15 +71,19 @@ class Watchlist:
         """Wake those whose run another process has changed."""
         with self._host.lock:
             keys = list(self._watches)
-        versions = "SELECT id, version FROM runs WHERE dag_id = ? AND logical_time = ?"
         before = self._versions
-        self._versions = {run: store.query(versions, *run) for run in {key[:2] for key in keys}}
+        self._versions = {
+            run: [
+                (row.id, row.stamp) for row in store.runs("dag_id = ? AND logical_time = ?", *run)
+            ]
+            for run in {key[:2] for key in keys}
+        }
         for key in keys:
             if self._versions[key[:2]] not in ([], before.get(key[:2])):
                 self._fire(key)
 
     def _on_event(self, event: Event) -> None:
-        if flow := self._host.runs.get(event.dag_id, event.run_id):
+        if event.data is None and (flow := self._host.runs.get(event.dag_id, event.run_id)):
             self._fire((event.dag_id, flow.info.logical_time, event.task_id))
 
     def _fire(self, key: Key) -> None:

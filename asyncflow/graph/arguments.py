@@ -56,6 +56,12 @@ def seconds(value: timedelta | float) -> float:
     return number
 
 
+def positive_seconds(value: timedelta | float) -> float:
+    if not (number := seconds(value)):
+        raise ValueError("it must be above zero.")
+    return number
+
+
 def at_least(lowest: int) -> Converter:
     def whole_number(value: int | str) -> int:
         if not str(value).removeprefix("-").isdecimal() or int(value) < lowest:

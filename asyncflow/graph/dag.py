@@ -17,6 +17,7 @@ from asyncflow.graph import arguments, scope
 from asyncflow.graph.arguments import at_least, convert, optional
 from asyncflow.graph.group import TaskGroup
 from asyncflow.graph.ids import Namespace, check_id
+from asyncflow.graph.inputs import RunInput, input_model
 from asyncflow.graph.options import Callbacks
 from asyncflow.graph.outputs import RETURN_KEY, XComArg
 from asyncflow.graph.params import NOTSET, DagParam, ParamsDict
@@ -33,6 +34,10 @@ if TYPE_CHECKING:
 _WITHOUT_EFFECT = frozenset(
     {"access_control", "owner_links", "disable_bundle_versioning", "rerun_with_latest_version"}
 )
+
+
+class _NoInput(DefinitionError, AttributeError):
+    pass
 
 
 class DAG:
@@ -53,6 +58,7 @@ class DAG:
         catchup: bool | None = None,
         default_args: Mapping[str, Any] | None = None,
         params: Mapping[str, Any] | None = None,
+        input: type | None = None,
         max_active_tasks: int | None = None,
         max_active_runs: int | None = None,
         pools: Mapping[str, int] | None = None,
@@ -90,6 +96,7 @@ class DAG:
         arguments.warn_of_near_misses(self.default_args, TASK_OPTIONS)
         self.params: ParamsDict = convert("params", params, ParamsDict)
         self.params.merge(self.default_args.pop("params", None) or {})
+        self.input_model: type | None = convert("input", input, optional(input_model))
 
         first_date = start_date or self.default_args.get("start_date")
         self.timezone: tzinfo = getattr(first_date, "tzinfo", None) or UTC
@@ -170,6 +177,8 @@ class DAG:
         state = vars(task)
         state.update(task_id=task_id, task_group=group, _dag=self)
         state.setdefault("retry_delay", self.dialect.retry_delay)
+        if (limit := task._bounds.limit) and limit.name is None:
+            limit.name = f"{self.dag_id}/{task_id}"
         if self.start_date:
             state["start_date"] = max(task.start_date or self.start_date, self.start_date)
         if self.end_date:
@@ -209,6 +218,13 @@ class DAG:
         if default is not NOTSET:
             self.params[name] = default
         return DagParam(name, self.formatted)
+
+    @property
+    def input(self) -> Any:
+        """A stand-in for a run's input, to pass to tasks. Its attributes stand for its fields."""
+        if self.input_model is None:
+            raise _NoInput(f"The DAG `{self.dag_id}` has no input. Give it `input=Model`.")
+        return RunInput(self.input_model)
 
     @property
     def tasks(self) -> list[Task]:
@@ -277,18 +293,23 @@ class DAG:
         return self.templates.environment(self.render_template_as_native_obj)
 
     def test(
-        self, logical_date: datetime | None = None, run_conf: Mapping[str, Any] | None = None
+        self,
+        logical_date: datetime | None = None,
+        run_conf: Mapping[str, Any] | None = None,
+        *,
+        input: Any = None,
     ) -> Run:
         """Run once in memory, printing the tasks' logs and not waiting between retries."""
         from asyncflow.engine.blocking import test
 
-        return test(self, logical_date, run_conf)
+        return test(self, logical_date, run_conf, input)
 
     @classmethod
     def decorator(cls, dag_id: Any = None, **options: Any) -> Any:
         """Make a function that builds tasks into one that returns a DAG.
 
-        The function's arguments become the DAG's params. The options are those of `DAG`.
+        The function's arguments become the DAG's params, but for `input` if the DAG has one.
+        The options are those of `DAG`.
         """
         if callable(dag_id):
             return cls.decorator(**options)(dag_id)
@@ -296,13 +317,19 @@ class DAG:
         def decorate(function: Callable[..., Any]) -> Callable[..., DAG]:
             @functools.wraps(function)
             def build(*args: Any, **kwargs: Any) -> DAG:
-                bound = inspect.signature(function).bind(*args, **kwargs)
+                signature = inspect.signature(function)
+                takes_input = bool(options.get("input")) and "input" in signature.parameters
+                bound = signature.bind(*args, **kwargs | ({"input": None} if takes_input else {}))
                 bound.apply_defaults()
                 with cls(dag_id or function.__name__, **options) as built:
                     built.doc_md = built.doc_md or function.__doc__
-                    output = function(
-                        **{name: built.param(name, v) for name, v in bound.arguments.items()}
-                    )
+                    stand_ins = {
+                        name: built.input
+                        if takes_input and name == "input"
+                        else built.param(name, v)
+                        for name, v in bound.arguments.items()
+                    }
+                    output = function(**stand_ins)
                     if type(output) is XComArg and output.key == RETURN_KEY:
                         built.add_result(output)
                 return built

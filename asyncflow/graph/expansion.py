@@ -10,6 +10,7 @@ from asyncflow.core.errors import ArgumentError, MappingError
 from asyncflow.core.values import isolate
 from asyncflow.graph import scope
 from asyncflow.graph.arguments import warn
+from asyncflow.graph.inputs import RunInput
 from asyncflow.graph.outputs import Items, Read, XComArg, is_mappable, items_of
 from asyncflow.graph.placeholders import Placeholder, placeholders_in
 
@@ -27,7 +28,7 @@ class Expansion:
 
     def __init__(self, arguments: Mapping[str, Any], fixed: Iterable[str]) -> None:
         for name, value in arguments.items():
-            if not isinstance(value, XComArg) and not is_mappable(value):
+            if not isinstance(value, XComArg | RunInput) and not is_mappable(value):
                 raise ArgumentError(
                     f"`{name}` must be a list, a dict or a task's output to be mapped over, not "
                     f"{type(value).__name__}. A value for every instance goes in partial()."
@@ -46,7 +47,9 @@ class Expansion:
     def items(self, read: Read) -> Items:
         """For each index, the dict of its arguments. Nothing is built until it is asked for."""
         lists = [
-            value.items(read) if isinstance(value, XComArg) else items_of(value, f"`{name}`")
+            value.items(read)
+            if isinstance(value, XComArg)
+            else items_of(read(value) if isinstance(value, RunInput) else value, f"`{name}`")
             for name, value in self.arguments.items()
         ]
         length = math.prod(items.length for items in lists)
@@ -67,7 +70,7 @@ class Expansion:
     def arguments_in(self, context: Mapping[str, Any]) -> tuple[dict[str, Any], set[str]]:
         """The running instance's arguments, and the names of those that may hold templates."""
         item = context["ti"].mapped_item()
-        if isinstance(item, XComArg):  # An output in the list that expand_kwargs() was given.
+        if isinstance(item, Placeholder):  # An output in the list that expand_kwargs() was given.
             return self._checked(item.resolve(context)), set()
         arguments = self._checked(item)
         return arguments, set(filter(self._is_authored, arguments))
@@ -102,7 +105,7 @@ class ProductExpansion(Expansion):
         return dict(zip(self.arguments, reversed(values), strict=True))
 
     def _is_authored(self, name: str) -> bool:
-        return not isinstance(self.arguments[name], XComArg)
+        return not isinstance(self.arguments[name], Placeholder)
 
 
 class KeywordsExpansion(Expansion):
@@ -124,7 +127,7 @@ class KeywordsExpansion(Expansion):
         return dict(item)
 
     def _is_authored(self, name: str) -> bool:
-        return not isinstance(self.arguments["kwargs"], XComArg)
+        return not isinstance(self.arguments["kwargs"], Placeholder)
 
 
 class MappedArgument(Placeholder):

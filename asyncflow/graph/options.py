@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime, timedelta
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from asyncflow.core.dates import to_utc
 from asyncflow.core.rules import TriggerRule
 from asyncflow.graph import arguments
 from asyncflow.graph.arguments import at_least, optional, unsupported
+from asyncflow.graph.limit import Limit
 from asyncflow.graph.retry_policy import RetryPolicy
 from asyncflow.graph.weights import WeightRule
 
@@ -84,6 +85,26 @@ class TaskOptions:
     allow_nested_operators: bool = True
 
 
+class Bounds(NamedTuple):
+    """The arguments that Airflow lacks. They are kept apart, as its operators use these names."""
+
+    limit: Limit | None = None
+    total_timeout: float | None = None
+    max_failures: int | float | None = None
+
+
+def _limit(limit: Any) -> Limit:
+    if not isinstance(limit, Limit):
+        raise TypeError("give a Limit.")
+    return limit
+
+
+def _count_or_share(allowed: Any) -> int | float:
+    if (type(allowed) is int and allowed >= 0) or (type(allowed) is float and 0 <= allowed <= 1):
+        return allowed
+    raise ValueError("give a count such as 10, or a share such as 0.05.")
+
+
 def _retry_policy(policy: Any) -> Any:
     if not callable(getattr(policy, "evaluate", None)):
         raise TypeError("give a RetryPolicy.")
@@ -125,6 +146,9 @@ _CONVERTERS: dict[str, arguments.Converter] = {
     "retry_policy": optional(_retry_policy),
     "on_interrupt": optional(_on_interrupt),
     "weight_rule": WeightRule,
+    "limit": optional(_limit),
+    "total_timeout": optional(arguments.positive_seconds),
+    "max_failures": optional(_count_or_share),
     **{name: arguments.callbacks for name in TaskOptions.__annotations__ if "_callback" in name},
 }
 

@@ -16,8 +16,8 @@ if TYPE_CHECKING:
 RETURN_KEY = "return_value"
 _MISSING: Any = object()
 
-Read = Callable[["XComArg"], Any]
-"""Gives the value behind a plain output."""
+Read = Callable[[Placeholder], Any]
+"""Gives the value behind a plain output, or behind a part of the run's input."""
 
 
 class Items(Sequence[Any]):
@@ -90,6 +90,12 @@ class XComArg(Placeholder, CanBracket):
     def items(self, read: Read) -> Items:
         return items_of(read(self), f"`{self.operator.task_id}`")
 
+    def outcomes(self) -> XComArg:
+        """An `Outcome` for each instance of a mapped task. Who takes them runs though some fail."""
+        if type(self) is not XComArg or not (self.operator.is_mapped or self.operator.mapped_group):
+            raise ArgumentError(f"Only a mapped task's own output has outcomes, and not {self!r}.")
+        return Outcomes(self.operator, "outcomes")
+
     def map(self, f: Callable[[Any], Any]) -> XComArg:
         """Each item passed through a plain function, which may skip or fail just that instance."""
         if hasattr(f, "expand"):
@@ -140,6 +146,16 @@ class XComArg(Placeholder, CanBracket):
 
     def __repr__(self) -> str:
         return f"XComArg({self.operator!r}, {self.key!r})"
+
+
+class Outcomes(XComArg):
+    def resolve(self, context: Mapping[str, Any]) -> Any:
+        return context["ti"].outcomes_of(self.operator.task_id)
+
+    def __getitem__(self, key: str) -> NoReturn:
+        raise ArgumentError("What outcomes() gives has no keys.")
+
+    __str__ = XComArg.__repr__
 
 
 class _Reshaped(XComArg):

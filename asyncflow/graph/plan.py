@@ -93,6 +93,13 @@ class Plan:
         for node in by_priority:
             for index in node.upstream:
                 node.listen_to(nodes[index], Role.UPSTREAM)
+            for name in node.task._takes_outcomes_of:
+                if node.expansion and node.expansion is nodes[positions[name]].expansion:
+                    raise DefinitionError(
+                        f"`{node.task_id}` takes the outcomes of `{name}`, so it must be outside "
+                        "their mapped group.",
+                        dag.ids.locations[node.task_id],
+                    )
             for output in node.expansion.outputs() if node.expansion else ():
                 source = nodes[positions[output.operator.task_id]]
                 source.feeds_mapping |= output.is_result and source.expansion is None

@@ -9,6 +9,8 @@ import re
 import string
 from typing import Any
 
+from asyncflow.core.values import record_fields
+
 HARMLESS = string.ascii_letters + string.digits + "_-./:,@%+=~^"
 NEEDS_QUOTES = " !?*#"
 """These mean something to the shell only outside quotes."""
@@ -28,9 +30,10 @@ def disguise(value: Any, characters: str) -> Any:
     if isinstance(value, list | tuple | set | frozenset):
         items = [disguise(item, characters) for item in value]
         return value._make(items) if hasattr(value, "_make") else type(value)(items)
-    if value is None or isinstance(value, int | float) or not set(str(value)) & set(characters):
+    if value is None or isinstance(value, int | float):
         return value
-    return _Disguised(value, characters)
+    may_hold_them = record_fields(value) is not None or set(str(value)) & set(characters)
+    return _Disguised(value, characters) if may_hold_them else value
 
 
 class _Disguised:

@@ -16,8 +16,9 @@ from asyncflow.graph import arguments, scope
 from asyncflow.graph.brackets import CanBracket
 from asyncflow.graph.edges import Linkable
 from asyncflow.graph.ids import check_id
-from asyncflow.graph.options import TaskOptions, converted
-from asyncflow.graph.outputs import XComArg
+from asyncflow.graph.limit import Limit
+from asyncflow.graph.options import Bounds, TaskOptions, converted
+from asyncflow.graph.outputs import Outcomes, XComArg
 from asyncflow.graph.params import ParamsDict
 from asyncflow.graph.placeholders import placeholders_in
 
@@ -49,6 +50,16 @@ def merged_defaults(arguments: Mapping[str, Any]) -> dict[str, Any]:
     inherited = {**group.dag.default_args, **group.default_args} if group else {}
     merged = inherited | (arguments.get("default_args") or {})
     return {ARGUMENT_ALIASES.get(name) or name: value for name, value in merged.items()}
+
+
+def _inherited_bounds(defaults: Mapping[str, Any], dialect: Dialect) -> dict[str, Any]:
+    """In an Airflow file, such a default is meant for some operator's own argument."""
+    return {
+        name: value
+        for name in Bounds._fields
+        if isinstance(value := defaults.get(name), Limit)
+        or (value is not None and name != "limit" and dialect.bounds_are_inherited)
+    }
 
 
 def _with_default_args(init: _Init) -> _Init:
@@ -85,12 +96,15 @@ class Task(TaskOptions, CanBracket):
     template_fields_renderers: ClassVar[dict[str, str]] = {}
     ui_color = "#fff"
     ui_fgcolor = "#000"
+    takes_signal = False
 
     task_id: str
     task_group: TaskGroup | None = None
     _dag: DAG | None = None
     _defaults: dict[str, Any]
     _expansion: Expansion | None = None
+    _bounds = Bounds()
+    _takes_outcomes_of: frozenset[str] = frozenset()
     _verbatim: Mapping[int, Any] = {}
     """By id, arguments that came from XComs and so are never templates."""
     _stands_for: Task | None = None
@@ -135,22 +149,27 @@ class Task(TaskOptions, CanBracket):
             self._own_params = ParamsDict(self._defaults.get("params"))
             self._own_params.merge(params or {})
         inherited = {name: value for name, value in self._defaults.items() if name in _OPTIONS}
+        group = task_group or scope.current_group(dag)
+        if self._defaults and group:
+            inherited |= _inherited_bounds(self._defaults, group.dag.dialect)
         for given, value in (inherited | options).items():
             if (name := ARGUMENT_ALIASES.get(given, given)) in _OPTIONS:
                 vars(self)[name] = converted(name, value)
+            elif name in Bounds._fields:
+                self._bounds = self._bounds._replace(**{given: converted(given, value)})
             elif name is not None:
                 owner = f"{self.task_type} `{task_id}`"
                 raise arguments.unknown_argument(owner, given, self.argument_names())
         if self._stands_for:
             vars(self).update({name: vars(self._stands_for)[name] for name in _IDENTITY})
             vars(self).setdefault("retry_delay", self._stands_for.retry_delay)
-        elif group := task_group or scope.current_group(dag):
+        elif group:
             group.dag.add_task(self, group)
 
     @classmethod
     def argument_names(cls) -> set[str]:
         inits = (vars(base).get("__init__") for base in cls.__mro__)
-        return {*TASK_OPTIONS, *_PLACEMENT}.union(
+        return {*TASK_OPTIONS, *Bounds._fields, *_PLACEMENT}.union(
             *(getattr(i, "argument_names", ()) for i in inits)
         )
 
@@ -174,6 +193,9 @@ class Task(TaskOptions, CanBracket):
         for placeholder in placeholders_in(argument):
             for producer in placeholder.producers():
                 producer._add_edge(self)
+            for output in placeholder.outputs() if isinstance(placeholder, XComArg) else ():
+                if isinstance(output, Outcomes):
+                    self._takes_outcomes_of |= {output.operator.task_id}
 
     def __setattr__(self, name: str, value: Any) -> None:
         object.__setattr__(self, name, converted(name, value) if name == "trigger_rule" else value)

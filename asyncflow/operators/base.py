@@ -105,6 +105,10 @@ class BaseOperator(Task, LoggingMixin):
         """A form of the loop method that all tries can call on this one operator, unrendered."""
         return self.loop_method() if self.stateless and not self.needs_rendering() else None
 
+    def named_arguments(self, context: Context) -> Mapping[str, Any]:
+        """What the key of its `Limit` may ask for, the first argument first."""
+        return {name: getattr(self, name) for name in self.template_fields} | vars(self)
+
     def required_resources(self) -> Collection[str]:
         """The names of the engine's resources without which a run is refused."""
         return ()

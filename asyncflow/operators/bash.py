@@ -7,8 +7,9 @@ from collections.abc import AsyncIterator, Callable, Container, Iterable, Mappin
 from contextlib import ExitStack, asynccontextmanager
 from typing import Any
 
-from asyncflow.core.errors import AirflowSkipException, AsyncflowError
+from asyncflow.core.errors import AirflowSkipException, AsyncflowError, UnsafeCommand
 from asyncflow.graph.arguments import as_list
+from asyncflow.graph.inputs import RunInput
 from asyncflow.operators.base import BaseAsyncOperator, BaseOperator
 from asyncflow.runtime.backend import current_try
 from asyncflow.runtime.calls import call, do_chore
@@ -63,6 +64,11 @@ class RunsBash(BaseOperator):
         super().render_fields([name for name in names if name != "bash_command"], context)
 
     def render_command(self, context: Mapping[str, Any]) -> None:
+        if isinstance(self.bash_command, RunInput):
+            raise UnsafeCommand(
+                "A run's input is not a command. If it is meant to be, write the template "
+                f"{{{{ {self.bash_command!r} | shell_code }}}}.".replace("dag.", "")
+            )
         if not self.is_field_constant("bash_command"):
             renderer = Renderer(self, context, as_text=True)
             self.bash_command = render_command(lambda: renderer.render(self.bash_command), context)

@@ -25,7 +25,7 @@ from asyncflow.operators.python import (
 )
 from asyncflow.operators.sensors import PythonSensor
 from asyncflow.runtime.calls import call
-from asyncflow.runtime.context import KEYS, Context
+from asyncflow.runtime.context import KEYS, Context, keys_of
 from asyncflow.runtime.rendering import Renderer
 from asyncflow.runtime.signatures import signature_of
 
@@ -200,7 +200,7 @@ class TaskFactory(Generic[P, R]):
             return kwargs
         defaults = merged_defaults(options)
         group = group_for(options)
-        context_keys = {*KEYS, *(group.dag.dialect.extra_context if group else ())}
+        context_keys = keys_of(group.dag) if group else KEYS
         for name in unfilled:
             default = signature.original.parameters[name].default
             if name in context_keys:

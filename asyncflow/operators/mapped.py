@@ -10,6 +10,7 @@ from asyncflow.core.values import isolate
 from asyncflow.core.wording import listing
 from asyncflow.graph.arguments import unknown_argument
 from asyncflow.graph.expansion import Expansion, KeywordsExpansion, ProductExpansion
+from asyncflow.graph.options import Bounds
 from asyncflow.graph.placeholders import Placeholder
 from asyncflow.graph.task import ARGUMENT_ALIASES, merged_defaults
 from asyncflow.operators.base import BaseOperator
@@ -27,7 +28,7 @@ class PartialOperator:
     def expand(self, **kwargs: Any) -> MappedOperator:
         """An instance for each item of a list, dict or output, or for each combination."""
         self._check_names(kwargs)
-        for name in kwargs.keys() & _OF_THE_WHOLE_TASK:
+        for name in kwargs.keys() & _OF_THE_WHOLE_TASK - self._own_names():
             raise ArgumentError(
                 f"`{name}` is the same for all of a task's instances. Give it to partial()."
             )
@@ -40,13 +41,18 @@ class PartialOperator:
         """An instance for each dict of arguments. Unless `strict`, those may override `partial`."""
         return self._mapped(KeywordsExpansion(kwargs, self._fixed if strict else ()))
 
+    def _own_names(self) -> set[str]:
+        """Those of our own task arguments that the operator uses for something else."""
+        inits = (vars(base).get("__init__") for base in self._class.__mro__)
+        return {n for i in inits for n in getattr(i, "argument_names", ()) if n in Bounds._fields}
+
     def _check_names(self, given: Mapping[str, Any]) -> None:
         known = self._class.argument_names()
         for name in given.keys() - known - ARGUMENT_ALIASES.keys():
             raise unknown_argument(self._class.__name__, name, known)
 
     def _mapped(self, expansion: Expansion) -> MappedOperator:
-        shared = BaseOperator.argument_names() | ARGUMENT_ALIASES.keys()
+        shared = (BaseOperator.argument_names() | ARGUMENT_ALIASES.keys()) - self._own_names()
         task = MappedOperator(
             mapped_class=self._class,
             fixed=self._fixed,

@@ -64,6 +64,11 @@ class CallsFunction(BaseOperator):
         kwargs = self.op_kwargs if isinstance(self.op_kwargs, Mapping) else {}
         return self._signature.unfilled_resources(args, kwargs).values()
 
+    def named_arguments(self, context: Context) -> Mapping[str, Any]:
+        bound = self._signature.original.bind(*self.op_args, **self.determine_kwargs(context))
+        bound.apply_defaults()
+        return bound.arguments | dict(self.op_kwargs)
+
     def determine_kwargs(self, context: Mapping[str, Any]) -> dict[str, Any]:
         """The function's keyword arguments: `op_kwargs`, and the context keys that it names."""
         return self._keywords(self.op_args, self.op_kwargs, context)

@@ -8,6 +8,7 @@ from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
 
 if TYPE_CHECKING:
+    from asyncflow.core.outcomes import Outcome
     from asyncflow.core.states import DagRunState, TaskInstanceState
     from asyncflow.graph.task import Task
     from asyncflow.runtime.context import Context
@@ -107,6 +108,16 @@ class Backend(Protocol):
         """Have these tasks skipped when this one ends."""
 
     def resource(self, name: str) -> Any: ...
+
+    def outcomes(self, task_id: str) -> list[Outcome[Any]]: ...
+
+    def emit(self, data: Any) -> None: ...
+
+    async def receive_signal(self, *, is_last_call: bool) -> list[Any]:
+        """The value of this instance's signal, if it has come. If not, it ends the next pause.
+
+        After a last call that finds none, whoever sends the signal is told that it is too late.
+        """
 
     def write_log(self, level: str, text: str) -> bool:
         """Returns false if the try is over, so that the text is not the try's to keep."""

@@ -1,6 +1,6 @@
-"""Rendering a shell command so that a value from the run's conf never becomes shell code."""
+"""Rendering a shell command so that a run's conf or input never becomes shell code."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from asyncflow.core.errors import TemplateError, UnsafeCommand
@@ -14,19 +14,24 @@ from asyncflow.graph.shell_text import (
     unquoted_disguises,
 )
 
+_INPUT = "<input>"
 
-def render_command(render: Callable[[], Any], context: Mapping[str, Any]) -> Any:
+
+def render_command(render: Callable[[], Any], context: Any) -> Any:
     """Call `render`, and again with the conf disguised to see what the conf supplied."""
     command = render()
     conf = getattr(context.get("dag_run"), "conf", None)
-    if not conf or not isinstance(command, str):
+    given = {**(conf or {}), **({_INPUT: context["input"]} if "input" in context else {})}
+    if not given or not isinstance(command, str):
         return command
 
     def disguised(keys: Iterable[str], characters: str) -> str | None:
-        views = [conf, context.get("params", {})]
+        views = [conf or {}, context.get("params", {})]
         saved = [dict(view) for view in views]
         hidden = set(keys)
         try:
+            if _INPUT in hidden:
+                context["input"] = disguise(given[_INPUT], characters)
             for view, original in zip(views, saved, strict=True):
                 view.clear()
                 for key, value in original.items():
@@ -37,13 +42,17 @@ def render_command(render: Callable[[], Any], context: Mapping[str, Any]) -> Any
         except TemplateError:
             return None
         finally:
+            if _INPUT in hidden:
+                context["input"] = given[_INPUT]
             for view, original in zip(views, saved, strict=True):
                 view.clear()
                 view.update(original)
 
     def keys_holding(characters: str) -> list[str]:
         return [
-            key for key, value in conf.items() if disguise([key, value], characters) != [key, value]
+            key
+            for key, value in given.items()
+            if disguise([key, value], characters) != [key, value]
         ]
 
     def supplies_syntax(keys: list[str]) -> bool:
@@ -75,10 +84,13 @@ def render_command(render: Callable[[], Any], context: Mapping[str, Any]) -> Any
 
 
 def _refusal(key: object) -> UnsafeCommand:
+    what, template = (
+        ("input", "input.field") if key is _INPUT else (f"conf value {key!r}", f"params[{key!r}]")
+    )
     return UnsafeCommand(
-        f"The run's conf value {key!r} has characters that the shell would read as code, so the "
+        f"The run's {what} has characters that the shell would read as code, so the "
         "command was not started. Pass the value through the environment:\n"
         "    bash_command='your-program \"$VALUE\"', "
-        f'env={{"VALUE": "{{{{ params[{key!r}] }}}}"}}, append_env=True\n'
+        f'env={{"VALUE": "{{{{ {template} }}}}"}}, append_env=True\n'
         "If it is meant to be code, add the filter `| shell_code` to it in the template."
     )

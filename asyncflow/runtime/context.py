@@ -7,6 +7,8 @@ from typing import Any
 
 from asyncflow.core import dates
 from asyncflow.core.errors import AsyncflowError
+from asyncflow.core.values import isolate
+from asyncflow.graph.dag import DAG
 from asyncflow.runtime.backend import Backend, current_try
 from asyncflow.runtime.connections import ConnectionAccessor
 from asyncflow.runtime.run_info import DagRun, RunInfo
@@ -28,8 +30,7 @@ class Context(MutableMapping[str, Any]):
     @property
     def getters(self) -> Mapping[str, _Getter]:
         if self._getters is None:
-            extra = self.backend.run.dag.dialect.extra_context
-            self._getters = {**KEYS, **extra} if extra else KEYS
+            self._getters = keys_of(self.backend.run.dag)
         return self._getters
 
     def __getitem__(self, key: str) -> Any:
@@ -66,6 +67,11 @@ class Context(MutableMapping[str, Any]):
 
     def __repr__(self) -> str:
         return repr(redact(dict(sorted(self.items()))))
+
+
+def keys_of(dag: DAG) -> Mapping[str, _Getter]:
+    keys = _KEYS_WITH_INPUT if dag.input_model else KEYS
+    return {**keys, **dag.dialect.extra_context} if dag.dialect.extra_context else keys
 
 
 def get_current_context() -> Context:
@@ -121,3 +127,4 @@ KEYS: dict[str, _Getter] = {
     "expanded_ti_count": lambda c: len(c.backend.mapped_items() or ()) or None,
     "task_reschedule_count": lambda c: c.backend.pauses,
 }
+_KEYS_WITH_INPUT = KEYS | {"input": lambda c: isolate(c.backend.run.input)}

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from datetime import datetime
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -19,9 +19,16 @@ if TYPE_CHECKING:
     from asyncflow.graph.timetables import DataInterval
     from asyncflow.runtime.backend import Backend, InstanceSummary
 
+LOST = object()
+
 
 class RunInfo:
     """Dates are worked out on first use, so a run whose tasks read none pays for none."""
+
+    input: Any = None
+    resources: Mapping[str, Any] = {}
+    """Those for this run alone. One that did not outlive its process is `LOST`."""
+    deadline: float | None = None
 
     def __init__(
         self,
@@ -53,8 +60,16 @@ class RunInfo:
 
     @cached_property
     def secrets(self) -> list[str]:
-        """Those in the conf and the params, which are masked in this run alone."""
-        return secrets_in([self.conf, dict(self.dag.params)])
+        """Those in its conf, params, input and resources, which are masked in this run alone."""
+        texts = [value for value in self.resources.values() if isinstance(value, str)]
+        given = [self.conf, dict(self.dag.params), self.input, self.resources]
+        return secrets_in(given) + secrets_in(texts, sensitive=True)
+
+    def add_resources(self, resources: Mapping[str, Any]) -> None:
+        """Those that it has stay as they are."""
+        kept = {name: value for name, value in self.resources.items() if value is not LOST}
+        self.resources = {**self.resources, **resources, **kept}
+        vars(self).pop("secrets", None)
 
 
 class DagRun:

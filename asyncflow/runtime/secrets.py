@@ -6,6 +6,8 @@ from collections import deque
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from asyncflow.core.values import record_fields
+
 MASK = "***"
 _SHORTEST = 3  # Masking anything shorter would garble a log and give the secret away besides.
 _SENSITIVE = re.compile(
@@ -31,6 +33,8 @@ def secrets_in(value: Any, sensitive: bool = False) -> list[str]:
         return [s for k, v in value.items() for s in secrets_in(v, sensitive or is_sensitive(k))]
     if isinstance(value, list | tuple | set):
         return [secret for item in value for secret in secrets_in(item, sensitive)]
+    if names := record_fields(value):
+        return secrets_in({name: getattr(value, name) for name in names}, sensitive)
     if not sensitive or not isinstance(value, str):
         return []
     forms = {value, repr(value)[1:-1], *value.splitlines()}
@@ -56,6 +60,15 @@ def mask(text: str, more: Iterable[str] = ()) -> str:
     for secret in sorted((s for s in (*_known, *more) if s in text), key=len, reverse=True):
         text = text.replace(secret, MASK)
     return text
+
+
+def mask_data(data: Any, more: Iterable[str] = ()) -> Any:
+    """The same for each string in JSON data."""
+    if isinstance(data, dict):
+        return {mask(key, more): mask_data(item, more) for key, item in data.items()}
+    if isinstance(data, list):
+        return [mask_data(item, more) for item in data]
+    return mask(data, more) if isinstance(data, str) else data
 
 
 def knows_secrets() -> bool:

@@ -20,7 +20,7 @@ class _Resource:
 
 
 def Resource(name: str | None = None) -> Any:
-    """As a parameter's default, asks for the engine's resource of that parameter's name."""
+    """As a parameter's default, asks for the resource of that parameter's name."""
     return _Resource(name)
 
 

@@ -13,6 +13,7 @@ from asyncflow.graph.outputs import RETURN_KEY
 if TYPE_CHECKING:
     from pendulum import DateTime
 
+    from asyncflow.core.outcomes import Outcome
     from asyncflow.graph.task import Task
     from asyncflow.runtime.backend import Backend
     from asyncflow.runtime.context import Context
@@ -75,6 +76,14 @@ class TaskInstance:
         else:
             index = -1
         return self._backend.xcom_pull(task.task_id, key, indexes=(index,)).get(index, default)
+
+    def outcomes_of(self, task_id: str) -> list[Outcome[Any]]:
+        """How each instance of a mapped task has ended."""
+        return self._backend.outcomes(task_id)
+
+    def emit(self, data: Any) -> None:
+        """Put progress, such as a token or a percentage, on the run's stream of events."""
+        self._backend.emit(data)
 
     def mapped_item(self) -> Any:
         """This instance's own part of what its task, or its group, is mapped over."""

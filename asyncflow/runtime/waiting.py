@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from datetime import UTC, datetime, timedelta
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Protocol, Self
 
 from asyncflow.core.dates import to_utc
 from asyncflow.core.errors import AirflowSkipException, TryFinished
@@ -17,6 +17,10 @@ from asyncflow.runtime.log import LoggingMixin
 
 TRIGGER_FAILED = "__fail__"
 """The method's name with which an operator is resumed if its trigger gave no event."""
+
+
+class Deadline(Protocol):
+    def cancel(self) -> object: ...
 
 
 class Clock:
@@ -34,6 +38,9 @@ class Clock:
     def idling(self) -> AbstractContextManager[None]:
         """In this block the current try only waits, for this clock or for the engine's tasks."""
         return nullcontext()
+
+    def set_deadline(self, seconds: float, callback: Callable[[], object]) -> Deadline:
+        return asyncio.get_running_loop().call_later(seconds, callback)
 
     async def sleep(self, seconds: float, wake: asyncio.Future[None] | None = None) -> None:
         """Returns early if `wake` is resolved."""
@@ -64,8 +71,11 @@ class PokeAgain(Pause):
     With `afresh`, that is on a new copy of the operator and without the XComs pushed so far.
     """
 
-    def __init__(self, seconds: float, *, afresh: bool) -> None:
+    def __init__(
+        self, seconds: float, *, afresh: bool, reason: str = "what it waits for is not there yet"
+    ) -> None:
         super().__init__()
+        self.reason = reason
         self.seconds = seconds
         self.afresh = afresh
 

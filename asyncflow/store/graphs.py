@@ -25,6 +25,7 @@ _FLAGS = (
     "on_failure_fail_dagrun",
     "returns_dag_result",
     "show_return_value_in_logs",
+    "takes_signal",
 )
 
 
@@ -42,6 +43,8 @@ class TaskShape(Struct, omit_defaults=True):
     mapped_group: str | None = None
     fields: dict[str, str] = {}
     """Its templated fields, before rendering."""
+    max_failures: int | float | None = None
+    takes_outcomes_of: list[str] = []
 
 
 class GroupShape(Struct, omit_defaults=True):
@@ -99,6 +102,8 @@ def _task_shape(node: Node) -> TaskShape:
         digest_of(node.expansion) if node.expansion else None,
         group.group_id if group else None,
         {name: storable(text) for name, text in shown_values(templated_values(task)).items()},
+        task._bounds.max_failures,
+        sorted(task._takes_outcomes_of),
     )
 
 
@@ -149,7 +154,9 @@ def outline_of(shape: Shape) -> DAG:
             task_id=recorded.task_id,
             task_group=groups[recorded.mapped_group],
             trigger_rule=recorded.rule,
+            max_failures=recorded.max_failures,
         )
+        task._takes_outcomes_of = frozenset(recorded.takes_outcomes_of)
         task.custom_operator_name, task.recorded_fields = recorded.operator, recorded.fields
         for name in _FLAGS:
             setattr(task, name, name in recorded.flags)

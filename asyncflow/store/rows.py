@@ -21,12 +21,31 @@ class RunRow(NamedTuple):
     started: float | None
     ended: float | None
     stop: str | None
+    deadline: float | None
     graph: str
     inputs: bytes
+    events: int
+    """How many it has."""
+
+    @property
+    def stamp(self) -> int:
+        """Grows with every change to the run."""
+        return self.version + self.events
 
     @property
     def can_go_on(self) -> bool:
         return self.ended is None and self.state != DagRunState.HELD
+
+
+class Inputs(NamedTuple):
+    """What a run was started with."""
+
+    conf: dict[str, Any] = {}
+    interval: list[Any] | None = None
+    input: bytes | None = None
+    """Encoded apart, so that the rest can be read where its class is not imported."""
+    resources: list[str] = []
+    """The names of the run's own."""
 
 
 class TryRow(NamedTuple):

@@ -13,14 +13,16 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple, Self
 
 from asyncflow.core.errors import ArgumentError, RunNotFound, StoreError
-from asyncflow.core.events import LogEntry
+from asyncflow.core.events import Event, LogEntry
 from asyncflow.core.values import Undecodable
 from asyncflow.store import codec, owners, sqlite, writes
+from asyncflow.store.events import read_events
 from asyncflow.store.graphs import Shape, read_shape
 from asyncflow.store.rows import RunRow, TryRow, check_key
 from asyncflow.store.sealing import Seal
 
 Kind = Literal["variable", "connection", "pool"]
+_RUNS = "SELECT *, (SELECT coalesce(max(number), 0) FROM events WHERE run = runs.id) FROM runs"
 
 
 class Setting(NamedTuple):
@@ -87,7 +89,7 @@ class Store:
             yield db
 
     def runs(self, where: str, *args: object) -> list[RunRow]:
-        return [RunRow(*row) for row in self.query(f"SELECT * FROM runs WHERE {where}", *args)]
+        return [RunRow(*row) for row in self.query(f"{_RUNS} WHERE {where}", *args)]
 
     def find_run(self, dag_id: str, run_id: str) -> RunRow | None:
         return next(iter(self.runs("dag_id = ? AND run_id = ?", dag_id, run_id)), None)
@@ -134,17 +136,19 @@ class Store:
     def is_alive(self, owner: str | None) -> bool:
         return owners.is_alive(self.path, owner)
 
-    def load(self, run: int) -> tuple[RunRow, bytes, list[TryRow]] | None:
-        """A run, its graph and its tries, as of one moment."""
+    def load(self, run: int) -> tuple[RunRow, bytes, list[TryRow], list[Event]] | None:
+        """A run, its graph, its tries and its events, as of one moment."""
         with self.own_connection("DEFERRED") as db:
-            if (found := db.execute("SELECT * FROM runs WHERE id = ?", (run,)).fetchone()) is None:
+            if (found := db.execute(f"{_RUNS} WHERE id = ?", (run,)).fetchone()) is None:
                 return None
             row = RunRow(*found)
             (graph,) = db.execute("SELECT data FROM graphs WHERE hash = ?", (row.graph,)).fetchone()
             tries = db.execute(
                 "SELECT * FROM tries WHERE run = ? ORDER BY task_id, map_index, number", (run,)
             )
-            return row, graph, [TryRow(*each) for each in tries]
+            batches = db.execute("SELECT data FROM events WHERE run = ? ORDER BY number", (run,))
+            events = read_events(row.dag_id, row.run_id, (data for (data,) in batches))
+            return row, graph, [TryRow(*each) for each in tries], events
 
     def instances(self, run: int, task_id: str) -> list[TryRow]:
         """The latest row of each of a task's instances, and first that of a mapped task itself."""
@@ -184,7 +188,7 @@ class Store:
                     if db.execute(
                         f"DELETE FROM runs WHERE id = ? AND {where}", (run, *args)
                     ).rowcount:
-                        for table in ("tries", "logs", "requests"):
+                        for table in ("tries", "events", "signals", "logs", "requests"):
                             db.execute(f"DELETE FROM {table} WHERE run = ?", (run,))
         if ids and not dry_run:
             with self.own_connection() as db:

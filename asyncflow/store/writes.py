@@ -25,6 +25,7 @@ _TRIES = (
     f"DO UPDATE SET {_TRY_UPDATES}"
 )
 _LOGS = "INSERT INTO logs (run, task_id, map_index, number, time, level, text) VALUES %s"
+_EVENTS = "INSERT INTO events VALUES %s"
 _TOUCH = "UPDATE runs SET version = version + 1 WHERE id IN (VALUES %s)"
 
 
@@ -45,9 +46,16 @@ def _in_bulk(db: Connection, sql: str, rows: Sequence[Sequence[Any]]) -> None:
         start += count
 
 
-def put_tries(db: Connection, rows: Sequence[Sequence[Any]], runs: Collection[int]) -> None:
-    _in_bulk(db, _TRIES, rows)
-    _in_bulk(db, _TOUCH, [(run,) for run in runs])
+def put_changes(
+    db: Connection,
+    tries: Sequence[Sequence[Any]],
+    events: Sequence[Sequence[Any]],
+    silent_runs: Collection[int],
+) -> None:
+    """`silent_runs` have changed without an event."""
+    _in_bulk(db, _TRIES, tries)
+    _in_bulk(db, _EVENTS, events)
+    _in_bulk(db, _TOUCH, [(run,) for run in silent_runs])
 
 
 def add_logs(db: Connection, rows: Sequence[Sequence[Any]]) -> None:
@@ -70,9 +78,10 @@ def put_graph(db: Connection, hash: str, data: bytes) -> None:
 def add_run(db: Connection, run: RunInfo, owner: str, graph: str, inputs: bytes) -> int | None:
     """Returns its id, or `None` if the DAG has a run of that name."""
     cursor = db.execute(
-        "INSERT INTO runs (dag_id, run_id, logical_time, created, owner, graph, inputs, state, "
-        "reason, version) VALUES (?, ?, ?, ?, ?, ?, ?, 'queued', '', 0) ON CONFLICT DO NOTHING",
-        (run.dag_id, run.run_id, run.logical_time, run.created, owner, graph, inputs),
+        "INSERT INTO runs (dag_id, run_id, logical_time, created, deadline, owner, graph, inputs, "
+        "state, reason, version) VALUES (?, ?, ?, ?, ?, ?, ?, ?, 'queued', '', 0) "
+        "ON CONFLICT DO NOTHING",
+        (run.dag_id, run.run_id, run.logical_time, run.created, run.deadline, owner, graph, inputs),
     )
     return cursor.lastrowid if cursor.rowcount else None
 

@@ -1,7 +1,8 @@
 """A clock that jumps to the next retry or poke whenever the engine has nothing else to do."""
 
 import asyncio
-from collections.abc import Iterator
+import math
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from heapq import heappop, heappush
 from itertools import count
@@ -9,7 +10,7 @@ from itertools import count
 from asyncflow.core.states import DEFERRED
 from asyncflow.engine.host import Host
 from asyncflow.runtime.backend import Backend, current_try
-from asyncflow.runtime.waiting import Clock
+from asyncflow.runtime.waiting import Clock, Deadline
 
 _QUIET_PASSES = (
     6  # More than the loop passes that lie between one event and the try that it starts.
@@ -17,12 +18,18 @@ _QUIET_PASSES = (
 _WHILE_BUSY = 0.002
 
 
+def _ring(alarm: asyncio.Future[None]) -> None:
+    if not alarm.done():
+        alarm.set_result(None)
+
+
 class SkippingClock(Clock):
     """While a task is at work it keeps real time, so a sensor cannot outrun what it waits for."""
 
     def __init__(self, host: Host) -> None:
         self._host = host
-        self._sleepers: list[tuple[float, int, asyncio.Future[None]]] = []
+        self._sleeping = 0
+        self._alarms: list[tuple[float, int, asyncio.Future[None]]] = []
         self._order = count()
         self._ticker: asyncio.Task[None] | None = None
         self._idle: list[Backend | None] = []
@@ -35,26 +42,41 @@ class SkippingClock(Clock):
         finally:
             self._idle.remove(backend)
 
+    def set_deadline(self, seconds: float, callback: Callable[[], object]) -> Deadline:
+        """It is never jumped to for its own sake, but is not jumped over either."""
+        alarm = self._alarm_in(seconds, self._host.loop.create_future())
+        timer = self._host.loop.call_later(seconds, _ring, alarm)
+        alarm.add_done_callback(lambda _: timer.cancel())
+        alarm.add_done_callback(lambda _: alarm.cancelled() or callback())
+        return alarm
+
     async def sleep(self, seconds: float, wake: asyncio.Future[None] | None = None) -> None:
-        host = self._host
-        alarm = wake or host.loop.create_future()
-        heappush(self._sleepers, (host.elapsed() + seconds, next(self._order), alarm))
+        alarm = self._alarm_in(seconds, wake or self._host.loop.create_future())
         if self._ticker is None or self._ticker.done():
-            self._ticker = host.in_background(self._tick())
-        await alarm
+            self._ticker = self._host.in_background(self._tick())
+        self._sleeping += 1
+        try:
+            await alarm
+        finally:
+            self._sleeping -= 1
+
+    def _alarm_in(self, seconds: float, alarm: asyncio.Future[None]) -> asyncio.Future[None]:
+        if seconds < math.inf:
+            heappush(self._alarms, (self._host.elapsed() + seconds, next(self._order), alarm))
+        return alarm
 
     async def _tick(self) -> None:
-        host, sleepers = self._host, self._sleepers
-        while sleepers:
-            if await self._is_quiet():
-                while sleepers and sleepers[0][2].done():
-                    heappop(sleepers)
-                self.skipped += max(0, sleepers[0][0] - host.elapsed()) if sleepers else 0
+        host, alarms = self._host, self._alarms
+        while self._sleeping:
+            is_quiet = await self._is_quiet()
+            while alarms and alarms[0][2].done():
+                heappop(alarms)
+            if is_quiet and alarms and self._sleeping:
+                self.skipped += max(0, alarms[0][0] - host.elapsed())
             else:
                 await asyncio.sleep(_WHILE_BUSY)
-            while sleepers and sleepers[0][0] <= host.elapsed() + 1e-6:
-                if not (alarm := heappop(sleepers)[2]).done():
-                    alarm.set_result(None)
+            while alarms and alarms[0][0] <= host.elapsed() + 1e-6:
+                _ring(heappop(alarms)[2])
 
     async def _is_quiet(self) -> bool:
         before = self._activity()
@@ -75,4 +97,4 @@ class SkippingClock(Clock):
         return all(attempt in idle for attempt in at_work)
 
     def _activity(self) -> tuple[int, int]:
-        return len(self._sleepers), sum(len(flow.bus.history) for flow in self._host.runs.active)
+        return len(self._alarms), sum(len(flow.bus.history) for flow in self._host.runs.active)

@@ -72,10 +72,11 @@ def run_dag(
     dag: DAG,
     *,
     replace: Mapping[str, Any] | None = None,
+    input: Any = None,
     conf: Mapping[str, Any] | None = None,
     logical_date: datetime | str | None = None,
     **engine_options: Any,
 ) -> Run:
     """Run a DAG to its end on a `FastEngine`, from a plain test function."""
     engine = FastEngine(replace=replace, **engine_options)
-    return run_to_end(engine, dag, conf=conf, logical_date=logical_date)
+    return run_to_end(engine, dag, input=input, conf=conf, logical_date=logical_date)

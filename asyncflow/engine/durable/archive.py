@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Collection
 from typing import TYPE_CHECKING, Any
 
-from asyncflow.core.dates import to_utc
 from asyncflow.core.states import FINISHED, RUNNING
+from asyncflow.engine.durable.inputs import info_of, unpack_inputs
 from asyncflow.engine.durable.restoring import xcoms_of
 from asyncflow.engine.registry import Registry
-from asyncflow.graph.timetables import DataInterval
+from asyncflow.graph.dag import DAG
 from asyncflow.runtime.run_info import RunInfo
 from asyncflow.store.rows import TryRow
 from asyncflow.store.store import Store
@@ -17,11 +17,19 @@ from asyncflow.store.store import Store
 if TYPE_CHECKING:
     from collections.abc import Iterator
 
+    from asyncflow.engine.host import Host
+
 
 class Archive(Registry):
-    def __init__(self, store: Store) -> None:
-        super().__init__(history=0)  # Another process may change a run once it has ended.
+    def __init__(self, host: Host, store: Store) -> None:
+        super().__init__(host, history=0)  # Another process may change a run once it has ended.
         self._store = store
+
+    def info_of(self, dag: DAG, run_id: str) -> RunInfo | None:
+        if known := super().info_of(dag, run_id):
+            return known
+        row = self._store.find_run(dag.dag_id, run_id)
+        return row and info_of(dag, row, unpack_inputs(self._store, row))
 
     def run_id_at(self, dag_id: str, logical_time: float) -> str | None:
         rows = self._store.runs(
@@ -40,13 +48,7 @@ class Archive(Registry):
         for row in self._store.runs(
             f"{where} ORDER BY logical_time DESC LIMIT 1", info.dag_id, info.logical_time
         ):
-            inputs = self._store.unpack(row.inputs)
-            interval = DataInterval(*inputs[1]) if isinstance(inputs, list) and inputs[1] else None
-            earlier = RunInfo(
-                info.dag, row.run_id, {}, row.created, to_utc(row.logical_time), interval
-            )
-            earlier.ended = row.ended
-            return earlier
+            return info_of(info.dag, row, unpack_inputs(self._store, row))
         return None
 
     def states(self, dag_id: str, run_id: str, task_id: str | None) -> set[str | None]:

@@ -22,12 +22,14 @@ from asyncflow.engine.durable.saving import row_of
 from asyncflow.engine.pacer import AT_ONCE
 from asyncflow.engine.subscribers import logger
 from asyncflow.store import codec, writes
+from asyncflow.store.events import event_rows
 from asyncflow.store.rows import check_key
 from asyncflow.store.store import Store
 from asyncflow.store.writer import Work, Writer
 
 if TYPE_CHECKING:
     from asyncflow.engine.attempt import Attempt
+    from asyncflow.engine.flow import Flow
     from asyncflow.engine.instance import Instance
 
 T = TypeVar("T")
@@ -49,6 +51,8 @@ class Journal:
         self._loop = asyncio.get_running_loop()
         self._context = Context()
         self._changed: dict[Instance | Attempt, Instance] = {}
+        self._eventful: set[Flow] = set()
+        self._onlookers: set[asyncio.Future[None]] = set()
         self._writes: list[Work] = [partial(writes.add_owner, owner=self.writer.owner)]
         self._calls: list[_Call] = []
         self._waiters: list[asyncio.Future[None]] = []
@@ -59,6 +63,10 @@ class Journal:
         self._changed[instance.attempt or instance] = instance
         if not self._is_due:
             self.schedule()
+
+    def note_events(self, flow: Flow) -> None:
+        self._eventful.add(flow)
+        self.schedule()
 
     def write(self, work: Work) -> None:
         """In order with the instances' changes, and again after a failure until it is kept."""
@@ -95,6 +103,13 @@ class Journal:
             self.schedule()
         return waiter
 
+    async def settled(self) -> None:
+        """The same for one who only reads, and who must not be left waiting once it is closed."""
+        if not self._is_closed:
+            self._onlookers.add(waiter := self.committed())
+            waiter.add_done_callback(self._onlookers.discard)
+            await waiter
+
     async def call(self, work: Callable[[sqlite3.Connection], T]) -> T:
         """Run it once in the next commit. Raises `StoreError` if that fails."""
         self._calls.append((work, answer := self._loop.create_future()))
@@ -123,10 +138,20 @@ class Journal:
             self.from_any_thread(self.schedule)
 
     def gather(self) -> None:
-        if self._changed:
-            rows = [row_of(instance, key) for key, instance in self._changed.items()]
-            self._changed = {}
-            self._writes.append(partial(writes.put_tries, rows=rows, runs={row[0] for row in rows}))
+        if self._changed or self._eventful:
+            tries = [row_of(instance, key) for key, instance in self._changed.items()]
+            events: list[tuple[int, int, bytes]] = []
+            silent = []
+            for flow in self._eventful.union([each.flow for each in self._changed.values()]):
+                bus = flow.bus
+                if bus.saved == len(bus.history):
+                    silent.append(flow.key)
+                events += event_rows(flow.key, bus.history[bus.saved :])
+                bus.saved = len(bus.history)
+            self._changed, self._eventful = {}, set()
+            self._writes.append(
+                partial(writes.put_changes, tries=tries, events=events, silent_runs=silent)
+            )
         if self.log_rows:
             lines = [self.log_rows.popleft() for _ in range(len(self.log_rows))]
             self._writes.append(partial(writes.add_logs, rows=lines))
@@ -207,5 +232,6 @@ class Journal:
             self._is_closed = True
             for _, answer in self._calls:
                 answer.cancel()
+            self._release(list(self._onlookers))
             self.writer.close()
         await asyncio.wait([self.writer.stopped], timeout=0.1 if unwritten else timeout)

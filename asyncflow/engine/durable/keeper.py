@@ -8,7 +8,7 @@ a `Run` goes on working when its run is adopted.
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Coroutine
+from collections.abc import Coroutine, Mapping
 from functools import partial
 from sqlite3 import Connection
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -17,16 +17,17 @@ from weakref import WeakValueDictionary
 from asyncflow.core.errors import RunNotFound
 from asyncflow.core.states import DagRunState
 from asyncflow.engine.durable import restoring
+from asyncflow.engine.durable.inputs import info_of, pack_inputs
 from asyncflow.engine.durable.journal import Journal
 from asyncflow.engine.durable.lookout import Lookout
 from asyncflow.engine.durable.requests import Requests
 from asyncflow.engine.durable.restoring import Saved
+from asyncflow.engine.durable.signals import StoredSignals
 from asyncflow.engine.flow import Flow
 from asyncflow.engine.program import Program
 from asyncflow.engine.stopping import Stop
 from asyncflow.engine.subscribers import logger
 from asyncflow.graph.dag import DAG
-from asyncflow.graph.timetables import DataInterval
 from asyncflow.runtime.run_info import RunInfo
 from asyncflow.store import writes
 from asyncflow.store.graphs import outline_of, snapshot_of
@@ -45,6 +46,7 @@ class Keeper:
         self.store = store
         self.lookout = Lookout(self, resumes)
         self.requests = Requests(self)
+        self.signals = StoredSignals(self)
         self.journal = Journal(store, self.lookout.on_change)
         self.owner = self.journal.writer.owner
         self._flows: WeakValueDictionary[int, Flow] = WeakValueDictionary()
@@ -80,27 +82,26 @@ class Keeper:
 
     async def create(self, info: RunInfo, program: Program) -> Flow | None:
         """Returns once the run is on disk, or `None` if its id is taken."""
-        graph = snapshot_of(info.dag)
-        interval = list(info.data_interval) if info.has_own_interval else None
-        inputs = self.store.pack([info.conf, interval], is_secret=bool(info.conf and info.secrets))
-        # A resumed run must see the same conf as this one.
-        info.conf = self.store.unpack(inputs)[0] if info.conf else {}
+        try:
+            graph, inputs = snapshot_of(info.dag), pack_inputs(self.store, info)
 
-        def insert(db: Connection) -> int | None:
-            writes.put_graph(db, *graph)
-            return writes.add_run(db, info, self.owner, graph.hash, inputs)
+            def insert(db: Connection) -> int | None:
+                writes.put_graph(db, *graph)
+                return writes.add_run(db, info, self.owner, graph.hash, inputs)
 
-        async with self.lock(info.dag_id, info.run_id):
-            if (key := await self.journal.call(insert)) is None:
-                return None
-            flow = self._flows[key] = Flow(self.host, info, program)
-            flow.key, flow.claimant = key, info.dag
-            self.own(flow)
-            self._begin(flow)
-            return flow
+            async with self.lock(info.dag_id, info.run_id):
+                if (key := await self.journal.call(insert)) is None:
+                    return None
+                flow = self._flows[key] = Flow(self.host, info, program)
+                flow.key, flow.claimant = key, info.dag
+                self.own(flow)
+                self._begin(flow)
+                return flow
+        finally:
+            self.host.gate.queued.discard(info)
 
     def own(self, flow: Flow) -> None:
-        flow.bus.journal = self.journal
+        flow.bus.journal, flow.bus.settled = self.journal, self.journal.settled
         self.mirrors.pop(flow.key, None)
 
     def _begin(self, flow: Flow) -> None:
@@ -118,6 +119,7 @@ class Keeper:
             started=flow.started,
             ended=flow.info.ended,
             stop=stop.name if stop else None,
+            deadline=flow.info.deadline,
         )
 
     async def give_up(self, flow: Flow) -> None:
@@ -128,8 +130,17 @@ class Keeper:
             self.mirrors[flow.key] = flow
         await self.journal.committed()
 
-    async def find(self, dag_id: str, run_id: str, dag: DAG | None = None) -> Flow | None:
-        """With a `dag`, an unfinished run is adopted now, or as soon as its owner is gone."""
+    async def find(
+        self,
+        dag_id: str,
+        run_id: str,
+        dag: DAG | None = None,
+        resources: Mapping[str, Any] | None = None,
+    ) -> Flow | None:
+        """With a `dag`, an unfinished run is adopted now, or as soon as its owner is gone.
+
+        With `resources` a held one is judged anew, as those may be all that it lacks.
+        """
         if flow := self.host.runs.get(dag_id, run_id):
             return flow
         if self.store.find_run(dag_id, run_id) is None:
@@ -140,10 +151,11 @@ class Keeper:
             if (row := self.store.find_run(dag_id, run_id)) is None:
                 return None
             flow = self._flows.get(row.id)
-            if dag and row.can_go_on and await self.take(row):
-                return await self._adopt(row.id, dag, force=False)
+            may_go_on = row.can_go_on or (resources and row.ended is None)
+            if dag and may_go_on and await self.take(row):
+                return await self._adopt(row.id, dag, resources or {}, force=False)
             if flow is None or (
-                flow.version != row.version and (row.ended is None or flow.info.ended != row.ended)
+                flow.version != row.stamp and (row.ended is None or flow.info.ended != row.ended)
             ):
                 flow = await self._mirror(row.id)
             flow.claimant = dag or flow.claimant
@@ -167,21 +179,14 @@ class Keeper:
         if dag is None:
             is_current = flow and flow.is_passive and flow.graph == row.graph
             outline = flow.info.dag if flow and is_current else outline_of(saved.shape)
-        conf, interval = saved.inputs if isinstance(saved.inputs, list) else ({}, None)
-        info = RunInfo(
-            dag or outline,
-            row.run_id,
-            conf,
-            row.created,
-            None,
-            interval and DataInterval(*interval),
-        )
-        info.logical_time = row.logical_time
+        info = info_of(dag or outline, row, saved.inputs)
+        if flow:
+            info.add_resources(flow.info.resources)
         program = self.host.program_of(dag) if dag else Program.of(outline.plan)
         if flow is None:
             flow = self._flows[row.id] = Flow(self.host, info, program)
         flow.reset(info, program, is_passive=dag is None)
-        flow.key, flow.version, flow.graph = row.id, row.version, row.graph
+        flow.key, flow.version, flow.graph = row.id, row.stamp, row.graph
         flow.started, info.ended = row.started, row.ended
         restoring.restore(flow, saved)
         return flow
@@ -189,6 +194,7 @@ class Keeper:
     async def _mirror(self, key: int) -> Flow:
         flow = self.fill(await self.read(key), None)
         flow.replay()
+        del flow.bus.history[flow.bus.saved :]  # Only its owner numbers its events.
         self.settle_mirror(flow)
         return flow
 
@@ -200,25 +206,25 @@ class Keeper:
         else:
             self.mirrors.pop(flow.key, None)
 
-    async def _adopt(self, key: int, dag: DAG, force: bool) -> Flow:
+    async def _adopt(self, key: int, dag: DAG, resources: Mapping[str, Any], force: bool) -> Flow:
         """The run is ours already. If it cannot go on here, it is held or given up again."""
         try:
             saved = await self.read(key)
             if saved.row.ended is not None:  # It ended as we were taking it.
                 return await self._leave(saved)
-            self.host.check_needs(dag, self.host.program_of(dag))
-            problem = None if force else restoring.objection(saved, dag)
-            if not isinstance(saved.inputs, list):
-                problem = f"its conf cannot be read: {saved.inputs.problem}"
-            if problem:
+            info, program = info_of(dag, saved.row, saved.inputs), self.host.program_of(dag)
+            info.add_resources(resources)
+            info.add_resources(known.info.resources if (known := self._flows.get(key)) else {})
+            self.host.check_needs(dag, program, info.resources)
+            problem = restoring.lack(saved, info, program)
+            if problem := problem or (None if force else restoring.objection(saved, dag)):
                 logger.warning(
                     "The run %s of %s is held: %s.", saved.row.run_id, dag.dag_id, problem
                 )
-                row = saved.row._replace(state=DagRunState.HELD, reason=problem)
-                self.update(key, state=row.state, reason=problem)
-                return await self._leave(saved._replace(row=row))
+                return await self._leave(saved, problem)
             flow, graph = self.fill(saved, dag), snapshot_of(dag)
             flow.claimant = dag
+            flow.info.add_resources(resources)
         except BaseException:
             self.update(key, owner=None)
             raise
@@ -233,9 +239,14 @@ class Keeper:
         self.requests.serve()
         return flow
 
-    async def _leave(self, saved: Saved) -> Flow:
+    async def _leave(self, saved: Saved, held_for: str | None = None) -> Flow:
         flow = self.fill(saved, None)
+        self.own(flow)
         flow.replay()
+        if held_for and (flow.bus.run_state, flow.bus.run_reason) != (DagRunState.HELD, held_for):
+            flow.bus.publish_run(DagRunState.HELD, held_for)
+            self.journal.note_events(flow)
+            self.update(flow.key, state=DagRunState.HELD, reason=held_for)
         await self.give_up(flow)
         self.settle_mirror(flow)
         return flow
@@ -246,4 +257,4 @@ class Keeper:
             flow.claimant = dag
             for row in self.store.runs("id = ? AND ended IS NULL", flow.key):
                 if await self.take(row):
-                    await self._adopt(row.id, dag, force=row.state == DagRunState.HELD)
+                    await self._adopt(row.id, dag, {}, force=row.state == DagRunState.HELD)

@@ -12,7 +12,7 @@ import random
 import sqlite3
 from typing import TYPE_CHECKING, NamedTuple
 
-from asyncflow.engine.slots import Limit
+from asyncflow.engine.slots import Slots
 from asyncflow.store import writes
 
 if TYPE_CHECKING:
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 _coin = random.Random()
 
 
-class LeasedLimit(Limit):
+class LeasedSlots(Slots):
     __slots__ = ("demand", "key", "leased", "leases", "others_wait", "recorded", "was_denied")
 
     def __init__(self, leases: Leases, key: str, name: str, size: int) -> None:
@@ -56,7 +56,7 @@ class LeasedLimit(Limit):
 
 
 class Ask(NamedTuple):
-    limit: LeasedLimit
+    limit: LeasedSlots
     owner: str
     size: int
     keep: int
@@ -69,13 +69,13 @@ class Ask(NamedTuple):
 class Leases:
     def __init__(self, journal: Journal) -> None:
         self._journal = journal
-        self._in_use: dict[LeasedLimit, None] = {}
+        self._in_use: dict[LeasedSlots, None] = {}
         self._look_again = self._is_closed = False
 
-    def limit(self, key: tuple[str, ...], name: str, size: int) -> Limit:
-        return LeasedLimit(self, "/".join(key), name, size)
+    def limit(self, key: tuple[str, ...], name: str, size: int) -> Slots:
+        return LeasedSlots(self, "/".join(key), name, size)
 
-    def attend(self, limit: LeasedLimit) -> None:
+    def attend(self, limit: LeasedSlots) -> None:
         self._in_use[limit] = None
         self._journal.schedule()
 

@@ -60,6 +60,7 @@ class Lookout:
         keeper, host = self._keeper, self._host
         host.limits.adopt_stored_pools(keeper.store.pool_sizes())
         host.watchlist.look_in(keeper.store)
+        keeper.signals.look_for_new()
         keeper.requests.serve()
         if self._resumes and host.dags:
             is_alive = cache(keeper.store.is_alive)

@@ -2,25 +2,30 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from time import time
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from asyncflow.core.errors import AirflowTaskTerminated, StoredError
 from asyncflow.core.events import Event
-from asyncflow.core.states import RUNNING, DagRunState, TaskInstanceState
+from asyncflow.core.states import FINISHED, RUNNING, DagRunState, TaskInstanceState
 from asyncflow.core.values import Undecodable
 from asyncflow.core.wording import listing
 from asyncflow.engine.attempt import Attempt
+from asyncflow.engine.durable.inputs import unpack_inputs
 from asyncflow.engine.mapping import Fan, Member
+from asyncflow.engine.resources import loss_of
 from asyncflow.runtime.orphans import marked_processes
+from asyncflow.runtime.run_info import LOST, RunInfo
 from asyncflow.store import codec
 from asyncflow.store.graphs import Shape, read_shape, snapshot_of
-from asyncflow.store.rows import RunRow, TryDetail, TryRow, unpack
+from asyncflow.store.rows import Inputs, RunRow, TryDetail, TryRow, unpack
 from asyncflow.store.store import Store
 
 if TYPE_CHECKING:
     from asyncflow.engine.flow import Flow
     from asyncflow.engine.instance import Instance
+    from asyncflow.engine.program import Program
     from asyncflow.graph.dag import DAG
 
 _NO_DETAIL = TryDetail()
@@ -29,10 +34,10 @@ _NO_DETAIL = TryDetail()
 class Saved(NamedTuple):
     row: RunRow
     shape: Shape
-    inputs: Any
-    """Its conf and data interval, or an `Undecodable`."""
+    inputs: Inputs | Undecodable
     tries: list[tuple[TryRow, dict[str, Any]]]
     """Each with its XComs."""
+    events: list[Event]
     orphans: set[str]
 
 
@@ -45,14 +50,15 @@ def read(store: Store, key: int, reader: str) -> Saved | None:
     """It blocks, so it is for a thread."""
     if (found := store.load(key)) is None:
         return None
-    row, graph, tries = found
+    row, graph, tries, events = found
     has_open_try = row.owner == reader and any(each.started and not each.ended for each in tries)
     orphans = set(marked_processes().values()) if has_open_try else set()
     return Saved(
         row,
         read_shape(graph),
-        store.unpack(row.inputs),
+        unpack_inputs(store, row),
         [(each, xcoms_of(each)) for each in tries],
+        events,
         orphans,
     )
 
@@ -82,28 +88,47 @@ def objection(saved: Saved, dag: DAG) -> str | None:
     return None
 
 
+def lack(saved: Saved, info: RunInfo, program: Program) -> str | None:
+    """What the run cannot go on without, whoever insists."""
+    for what, value in (("conf", saved.inputs), ("input", info.input)):
+        if isinstance(value, Undecodable):
+            return f"its {what} cannot be read: {value.problem}"
+    if info.dag.input_model and info.input is None:
+        return "the DAG takes an input now, and the run has none"
+    lost = {name for name, value in info.resources.items() if value is LOST}
+    ended = _ended_tasks(saved) if lost else set()
+    for step in program.steps if lost else ():
+        for name in lost.intersection(step.task.required_resources()):
+            if step.task.task_id not in ended:
+                return f"`{step.task.task_id}` needs {loss_of(name)}"
+    return None
+
+
+def _ended_tasks(saved: Saved) -> set[str]:
+    latest = {(row.task_id, row.map_index): row for row, _ in saved.tries}
+    counts = Counter(row.task_id for row in latest.values() if row.state in FINISHED)
+    return {
+        name
+        for (name, index), row in latest.items()
+        if index < 0 and counts[name] == (row.size or 1)
+    }
+
+
 def restore(flow: Flow, saved: Saved) -> None:
-    """Fill a flow's fresh instances, and add to its history the events that it has not had."""
+    """Fill a flow's fresh instances, and give it its history."""
     flow.orphans = saved.orphans
-    events = []
     for row, xcoms in saved.tries:
         if instance := _instance_for(flow, row):
-            events += _apply(instance, row, xcoms)
-    info, row_of_run = flow.info, saved.row
-    state = DagRunState(row_of_run.state)
-    marks = [(row_of_run.started, DagRunState.RUNNING, "")] if row_of_run.started else []
-    if state is not DagRunState.RUNNING:
-        marks.append(
-            (
-                row_of_run.ended or max((e.time for e in events), default=info.created),
-                state,
-                row_of_run.reason,
-            )
-        )
-    events += [
-        Event(info.dag_id, info.run_id, None, -1, 0, state, why, at) for at, state, why in marks
-    ]
-    flow.bus.catch_up(sorted(events, key=lambda event: event.time), state, row_of_run.reason)
+            _apply(instance, row, xcoms)
+    flow.bus.catch_up(saved.events, DagRunState(saved.row.state), saved.row.reason)
+    if timed := {step.task.task_id for step in flow.program.steps if step.total_timeout}:
+        since: dict[tuple[str, int], float] = {}
+        flow.ready_since = since
+        for event in saved.events:
+            if event.task_id in timed and (event.state is None or event.state in FINISHED):
+                since.pop((event.task_id, event.map_index), None)
+            elif event.task_id in timed:
+                since.setdefault((event.task_id, event.map_index), event.time)
 
 
 def _instance_for(flow: Flow, row: TryRow) -> Instance | None:
@@ -121,16 +146,11 @@ def _instance_for(flow: Flow, row: TryRow) -> Instance | None:
     return instance.members[row.map_index]
 
 
-def _apply(instance: Instance, row: TryRow, xcoms: dict[str, Any]) -> list[Event]:
+def _apply(instance: Instance, row: TryRow, xcoms: dict[str, Any]) -> None:
     info = instance.flow.info
-
-    def event(state: TaskInstanceState | None, reason: str, at: float) -> Event:
-        return Event(
-            info.dag_id, info.run_id, row.task_id, row.map_index, row.number, state, reason, at
-        )
-
     instance.state = TaskInstanceState(row.state) if row.state else None
-    instance.event = event(instance.state, row.why, row.changed)
+    source = info.dag_id, info.run_id, row.task_id, row.map_index, row.number
+    instance.event = Event(*source, instance.state, row.why, row.changed)
     instance.try_number, instance.cleared_at, instance.forgiven = (
         row.number,
         row.cleared_at,
@@ -139,7 +159,7 @@ def _apply(instance: Instance, row: TryRow, xcoms: dict[str, Any]) -> list[Event
     if row.was_cut_off:
         instance.flow.cut_off.add(instance)
     if not row.number or row.started is None:
-        return [instance.event] if instance.state else []
+        return
     detail: TryDetail = unpack(row.detail, TryDetail) if row.detail else _NO_DETAIL
     attempt = instance.attempt = Attempt(instance)
     attempt.state = TaskInstanceState(row.outcome or RUNNING)
@@ -161,7 +181,3 @@ def _apply(instance: Instance, row: TryRow, xcoms: dict[str, Any]) -> list[Event
         attempt.interruption = AirflowTaskTerminated(detail.reason)
     if not attempt.is_over and row.xcoms:
         attempt.unsaved = unpack(row.xcoms, dict[str, bytes])
-    events = [event(RUNNING, "", row.started)]
-    if row.ended is not None:
-        events.append(event(attempt.state, detail.reason or row.why, row.ended))
-    return events if instance.state in (events[-1].state, RUNNING) else [*events, instance.event]

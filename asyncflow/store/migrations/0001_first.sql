@@ -12,14 +12,15 @@ CREATE TABLE runs (
     state TEXT NOT NULL,
     reason TEXT NOT NULL,
     owner TEXT,  -- the engine that alone may write it, if any
-    version INTEGER NOT NULL,  -- grows with every change to it or its instances
+    version INTEGER NOT NULL,  -- grows with every change that has no event
     logical_time DOUBLE PRECISION NOT NULL,
     created DOUBLE PRECISION NOT NULL,
     started DOUBLE PRECISION,  -- when it last left the queue, for dagrun_timeout
     ended DOUBLE PRECISION,
     stop TEXT,  -- how it is being ended early, if it is
+    deadline DOUBLE PRECISION,  -- when it is cancelled, if it was given a timeout
     graph TEXT NOT NULL,
-    inputs BLOB NOT NULL,  -- encoded: its conf and data interval, sealed if they hold a secret
+    inputs BLOB NOT NULL,  -- encoded: see Inputs in store/rows.py. Sealed if they hold a secret.
     UNIQUE (dag_id, run_id)
 );
 CREATE INDEX runs_of_dag ON runs (dag_id, id);
@@ -48,6 +49,24 @@ CREATE TABLE tries (
     xcoms BLOB,  -- MessagePack: each key's encoded value
     PRIMARY KEY (run, task_id, map_index, number)
 ) WITHOUT ROWID;
+
+-- A row for the events of one run that were committed together.
+CREATE TABLE events (
+    run INTEGER NOT NULL,
+    number INTEGER NOT NULL,  -- that of the last of them
+    data BLOB NOT NULL,  -- JSON: see store/events.py
+    PRIMARY KEY (run, number)
+) WITHOUT ROWID;
+
+CREATE TABLE signals (
+    id INTEGER PRIMARY KEY AUTOINCREMENT,
+    run INTEGER NOT NULL,
+    task_id TEXT NOT NULL,
+    map_index INTEGER NOT NULL,
+    value BLOB,  -- encoded, and sealed if it holds a secret
+    gave_up INTEGER,  -- the number of the try that last timed out
+    UNIQUE (run, task_id, map_index)
+);
 
 CREATE TABLE logs (
     id INTEGER PRIMARY KEY AUTOINCREMENT,

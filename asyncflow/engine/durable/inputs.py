@@ -1,0 +1,43 @@
+"""What a run was started with, on its way to the store and back."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from asyncflow.core.values import Undecodable
+from asyncflow.graph.timetables import DataInterval
+from asyncflow.runtime.run_info import LOST, RunInfo
+from asyncflow.runtime.secrets import secrets_in
+from asyncflow.store import codec
+from asyncflow.store.rows import Inputs, RunRow
+
+if TYPE_CHECKING:
+    from asyncflow.graph.dag import DAG
+    from asyncflow.store.store import Store
+
+
+def pack_inputs(store: Store, info: RunInfo) -> bytes:
+    """It leaves in `info` the values as a resumed run would see them."""
+    interval = list(info.data_interval) if info.has_own_interval else None
+    input = None if info.input is None else codec.encode(info.input)
+    inputs = Inputs(info.conf, interval, input, list(info.resources))
+    is_secret = bool(secrets_in([info.conf, info.input]))
+    data = store.pack(list(inputs), is_secret=is_secret)
+    info.conf = store.unpack(data)[0] if info.conf else {}
+    info.input = input and codec.decode(input)
+    return data
+
+
+def unpack_inputs(store: Store, row: RunRow) -> Inputs | Undecodable:
+    fields = store.unpack(row.inputs)
+    return fields if isinstance(fields, Undecodable) else Inputs(*fields)
+
+
+def info_of(dag: DAG, row: RunRow, inputs: Inputs | Undecodable) -> RunInfo:
+    known = Inputs() if isinstance(inputs, Undecodable) else inputs
+    interval = DataInterval(*known.interval) if known.interval else None
+    info = RunInfo(dag, row.run_id, dict(known.conf), row.created, None, interval)
+    info.logical_time, info.ended, info.deadline = row.logical_time, row.ended, row.deadline
+    info.input = known.input and codec.decode_or_mark(known.input)
+    info.resources = dict.fromkeys(known.resources, LOST)
+    return info

@@ -1,0 +1,140 @@
+"""From a request for a run to that run: a new one, or the one that already has its id."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from datetime import UTC, datetime, timedelta
+from typing import TYPE_CHECKING, Any
+
+from msgspec import Struct
+
+from asyncflow.core.dates import to_utc
+from asyncflow.core.errors import ArgumentError, DefinitionError, InputError, RunConflict
+from asyncflow.core.states import SKIPPED, SUCCESS
+from asyncflow.core.values import Undecodable, isolate, same_data
+from asyncflow.engine.flow import Flow
+from asyncflow.engine.resources import checked_resources
+from asyncflow.graph.arguments import convert, positive_seconds
+from asyncflow.graph.dag import DAG
+from asyncflow.graph.inputs import validated
+from asyncflow.runtime.run_info import RunInfo
+
+if TYPE_CHECKING:
+    from asyncflow.engine.host import Host
+    from asyncflow.engine.program import Program
+    from asyncflow.graph.timetables import DataInterval
+
+_RUN_ID = re.compile(r"[A-Za-z0-9_.~:+-]{1,250}")
+
+
+class RunRequest(Struct):
+    dag: DAG
+    input: Any = None
+    conf: Mapping[str, Any] | None = None
+    run_id: str | None = None
+    logical_date: datetime | str | None = None
+    resources: Mapping[str, Any] | None = None
+    timeout: timedelta | float | None = None
+    data_interval: DataInterval | None = None
+    may_be_refused: bool = True
+    """False for a run that is part of work which the engine has already accepted."""
+
+
+async def start(host: Host, request: RunRequest) -> tuple[Flow, bool]:
+    """The run, and whether it is new."""
+    host.require_open()
+    dag, run_id = request.dag, request.run_id
+    if not isinstance(dag, DAG):
+        hint = " A @dag function must be called." if callable(dag) else ""
+        raise ArgumentError(f"Only a DAG can be run, not {dag!r}.{hint}")
+    if run_id is not None and not (isinstance(run_id, str) and _RUN_ID.fullmatch(run_id)):
+        raise ArgumentError(f"The run id {run_id!r} does not match {_RUN_ID.pattern}.")
+    while True:  # Another process may take the id, or prune its run, between two steps.
+        if run_id and (known := host.runs.info_of(dag, run_id)):
+            _refuse_if_different(request, known)
+            if flow := await host.find(
+                dag.dag_id, run_id, dag, checked_resources(request.resources)
+            ):
+                return flow, False
+            continue
+        if request.may_be_refused:
+            host.gate.require_room()
+        info, program = prepare(host, request)
+        if host.keeper is None:
+            flow = Flow(host, info, program)
+            flow.begin()
+            return flow, True
+        host.dags_run[dag.dag_id] = dag
+        host.gate.queued.add(info)
+        if flow := await host.keeper.shielded(host.keeper.create(info, program)):
+            return flow, True
+
+
+def prepare(host: Host, request: RunRequest) -> tuple[RunInfo, Program]:
+    dag, conf = request.dag, _conf_of(request)
+    if dag.params:
+        dag.params.resolve(conf)
+    created = host.unique_time()
+    run_id = request.run_id or f"manual__{datetime.fromtimestamp(created, UTC).isoformat()}"
+    info = RunInfo(dag, run_id, conf, created, _date_of(request), request.data_interval)
+    if dag.input_model or request.input is not None:
+        info.input = _input_of(request)
+    if request.resources is not None:
+        info.resources = checked_resources(request.resources)
+    if request.timeout is not None:
+        info.deadline = created + convert("timeout", request.timeout, positive_seconds)
+    program = host.program_of(dag)
+    host.check_needs(dag, program, info.resources)
+    if task := program.looks_back:
+        _check_the_past(host, info, task.task_id)
+    return info, program
+
+
+def _conf_of(request: RunRequest) -> dict[str, Any]:
+    if request.conf is not None and not isinstance(request.conf, Mapping):
+        raise ArgumentError(f"A run's conf is a dict, not {type(request.conf).__name__}.")
+    return isolate(dict(request.conf)) if request.conf else {}
+
+
+def _date_of(request: RunRequest) -> datetime | None:
+    date = request.logical_date
+    return None if date is None else convert("logical_date", date, to_utc)
+
+
+def _input_of(request: RunRequest) -> Any:
+    dag = request.dag
+    if dag.input_model is None:
+        raise InputError(f"The DAG `{dag.dag_id}` takes no input. Give it `input=Model`.")
+    return validated(dag.input_model, {} if request.input is None else request.input)
+
+
+def _refuse_if_different(request: RunRequest, known: RunInfo) -> None:
+    """What the request leaves out cannot differ, so an id alone always finds its run."""
+    date = _date_of(request)
+    if request.input is not None and not (
+        type(known.input) is Undecodable or same_data(_input_of(request), known.input)
+    ):
+        what = "input"
+    elif request.conf is not None and not same_data(_conf_of(request), known.conf):
+        what = "conf"
+    elif date and date != known.logical_date:
+        what = "logical date"
+    else:
+        return
+    raise RunConflict(
+        f"The run {known.run_id} of `{known.dag_id}` exists, with a different {what}."
+    )
+
+
+def _check_the_past(host: Host, info: RunInfo, task_id: str) -> None:
+    """A run cannot wait for the one before it, so it starts only if it need not."""
+    dag = info.dag
+    if (last := next(host.runs.ids_before(dag.dag_id, info.logical_time), None)) is None:
+        return
+    if any(host.runs.states(dag.dag_id, last, name) - {SUCCESS, SKIPPED} for name in dag.task_dict):
+        raise DefinitionError(
+            f"`{task_id}` has depends_on_past or wait_for_downstream, so a run starts only "
+            f"once all tasks of the run before it, {last}, have succeeded or been skipped.",
+            dag.ids.locations[task_id],
+        )

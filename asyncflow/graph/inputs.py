@@ -1,0 +1,135 @@
+"""A run's typed input: checking it against the DAG's model, and standing in for it in the graph."""
+
+from __future__ import annotations
+
+import dataclasses
+import typing
+from collections.abc import Iterable, Mapping
+from functools import lru_cache
+from typing import Any, NoReturn
+
+import msgspec
+
+from asyncflow.core.errors import ArgumentError, InputError
+from asyncflow.core.values import isolate
+from asyncflow.core.wording import did_you_mean
+from asyncflow.graph.placeholders import Placeholder
+
+
+def input_model(model: Any) -> type:
+    if not isinstance(model, type) or not (_is_pydantic(model) or dataclasses.is_dataclass(model)):
+        raise TypeError("give a dataclass or a Pydantic model, and not an instance of one.")
+    return model
+
+
+def _is_pydantic(model: Any) -> bool:
+    return hasattr(model, "model_validate")
+
+
+def validated(model: Any, value: Any) -> Any:
+    """The run's own copy of `value`, which is an instance of `model` or a dict of its fields."""
+    try:
+        if _is_pydantic(model):
+            return isolate(model.model_validate(value))
+        if isinstance(value, model):
+            return _checked_within(isolate(value))
+        if not isinstance(value, Mapping):
+            raise TypeError(f"give one, or a dict of its fields, and not {type(value).__name__}")
+        return model(**_converted(model, isolate(dict(value))))
+    except (ValueError, TypeError) as error:
+        raise InputError(f"The input is no valid {model.__name__}: {_problem(error)}.") from None
+
+
+def _problem(error: Any) -> str:
+    """Without the values that Pydantic quotes, which may be secrets."""
+    if not hasattr(error, "errors"):
+        return str(error).rstrip(".")
+    return "; ".join(
+        f"`{'.'.join(map(str, each['loc']))}`: {each['msg']}" if each["loc"] else each["msg"]
+        for each in error.errors()[:5]
+    )
+
+
+@lru_cache(maxsize=256)
+def _hints(model: type) -> dict[str, Any]:
+    try:
+        hints = typing.get_type_hints(model, include_extras=True)
+    except NameError as error:
+        raise TypeError(f"its annotations cannot be read, as {error}") from None
+    return {field.name: hints[field.name] for field in dataclasses.fields(model)}
+
+
+def _converted(model: type, fields: Mapping[str, Any]) -> dict[str, Any]:
+    hints, converted = _hints(model), {}
+    for name, value in fields.items():
+        if name not in hints:
+            raise TypeError(f"it has no field `{name}`.{did_you_mean(name, hints)}")
+        _checked_within(value)
+        try:
+            converted[name] = msgspec.convert(value, hints[name], dec_hook=_other)
+        except msgspec.ValidationError as error:
+            raise TypeError(f"`{name}`: {error}") from None
+        except TypeError:  # A type that msgspec cannot check, such as a union of dataclasses.
+            if isinstance(value, Mapping):
+                raise TypeError(f"`{name}` must be given as an object, not as a dict") from None
+            converted[name] = value
+    return converted
+
+
+def _other(kind: Any, value: Any) -> Any:
+    return kind.model_validate(value) if _is_pydantic(kind) else value
+
+
+def _checked_within(value: Any) -> Any:
+    """A dataclass checks nothing as it is made. Its `__post_init__` must not run again here."""
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        fields = {
+            name: getattr(value, name) for name in _hints(type(value)) if hasattr(value, name)
+        }
+        for name, converted in _converted(type(value), fields).items():
+            object.__setattr__(value, name, converted)
+    elif isinstance(value, list | tuple | dict):
+        for item in value.values() if isinstance(value, dict) else value:
+            _checked_within(item)
+    return value
+
+
+def _field_names(model: Any) -> Iterable[str]:
+    fields = model.model_fields if _is_pydantic(model) else model.__dataclass_fields__
+    return [*fields, *getattr(model, "model_computed_fields", ())]
+
+
+class RunInput(Placeholder):
+    """`dag.input`, or one of its fields, as an argument for a task or as a list to map over."""
+
+    def __init__(self, model: type, path: tuple[str, ...] = ()) -> None:
+        self._model = model
+        self._path = path
+
+    def __getattr__(self, name: str) -> RunInput:
+        if name.startswith("_") or name == "template_fields":
+            raise AttributeError(name)
+        known = _field_names(self._model)
+        if not self._path and name not in known and not hasattr(self._model, name):
+            raise ArgumentError(
+                f"{self._model.__name__} has no field `{name}`.{did_you_mean(name, known)}"
+            )
+        return RunInput(self._model, (*self._path, name))
+
+    def _within(self, whole: Any) -> Any:
+        for name in self._path:
+            whole = getattr(whole, name)
+        return whole
+
+    def resolve(self, context: Mapping[str, Any]) -> Any:
+        """Only its own part is copied, however large the whole is."""
+        return isolate(self._within(context.backend.run.input))  # type: ignore[attr-defined]
+
+    def __str__(self) -> NoReturn:
+        raise ArgumentError(
+            f"{self!r} has no value until the DAG runs, so it cannot be formatted into a string. "
+            "Pass it to a task as an argument of its own, or to a command through `env`."
+        )
+
+    def __repr__(self) -> str:
+        return ".".join(("dag.input", *self._path))

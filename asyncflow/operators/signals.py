@@ -1,0 +1,55 @@
+"""A task that waits for a word from outside its run."""
+
+from __future__ import annotations
+
+import math
+from datetime import timedelta
+from typing import Any
+
+from asyncflow.core.errors import AirflowSensorTimeout, AirflowSkipException, AsyncflowError
+from asyncflow.graph.arguments import convert, optional, seconds
+from asyncflow.graph.outputs import XComArg
+from asyncflow.operators.base import BaseAsyncOperator
+from asyncflow.runtime.backend import current_try
+from asyncflow.runtime.context import Context
+from asyncflow.runtime.waiting import PokeAgain
+
+
+class SignalOperator(BaseAsyncOperator):
+    custom_operator_name = "wait_for_signal"
+    ui_color = "#e6f1f2"
+    takes_signal = True
+
+    def __init__(
+        self, *, timeout: timedelta | float | None = None, soft_fail: bool = False, **kwargs: Any
+    ) -> None:
+        super().__init__(**kwargs)
+        self.timeout: float | None = convert("timeout", timeout, optional(seconds))
+        self.soft_fail = soft_fail
+
+    @classmethod
+    def is_repeatable(cls) -> bool:
+        return True
+
+    async def aexecute(self, context: Context) -> Any:
+        backend = current_try.get()
+        if backend is None or not self.owns_try():
+            raise AsyncflowError("A signal is waited for by a task of its own.")
+        left = math.inf if self.timeout is None else self.timeout - backend.waited(False)
+        for value in await backend.receive_signal(is_last_call=left <= 0):
+            return value
+        if left > 0:
+            reason = f"waiting for the signal `{self.task_id}`"
+            raise PokeAgain(left + 1e-6, afresh=False, reason=reason)
+        failure = AirflowSkipException if self.soft_fail else AirflowSensorTimeout
+        raise failure(f"the signal `{self.task_id}` did not come within {self.timeout:g} s")
+
+
+def wait_for_signal(
+    name: str, *, timeout: timedelta | float | None = None, soft_fail: bool = False, **options: Any
+) -> XComArg:
+    """A task called `name`, whose result is the value that `engine.signal` sends under that name.
+
+    At its `timeout` it fails, or with `soft_fail` is skipped. The options are any task's.
+    """
+    return SignalOperator(task_id=name, timeout=timeout, soft_fail=soft_fail, **options).output

@@ -1,0 +1,1 @@
+"""Whole programs that embed asyncflow. The tests run them, and check their types."""
