@@ -30,6 +30,8 @@ bench: $(READY)
 	$(BIN)/python -m benchmarks.durable
 	@echo
 	$(BIN)/python -m benchmarks.service
+	@echo
+	$(BIN)/python -m benchmarks.schedules
 
 $(READY): pyproject.toml
 	$(PYTHON) -m venv $(VENV)

@@ -11,6 +11,7 @@ __version__ = "0.1.0"
 
 _HOMES = {
     "compat.loader": "Dags load_dags",
+    "compat.serving": "DagFolder",
     "core.errors": """AirflowException AirflowFailException AirflowSkipException AirflowTaskTimeout
         AsyncflowError DagLoadError DagWarning DefinitionError EngineClosed FellBehind NoResult
         AirflowSensorTimeout ParamValidationError RunNotFound StoreError InputError QueueFull
@@ -18,10 +19,11 @@ _HOMES = {
     "core.events": "Event",
     "core.outcomes": "Outcome",
     "core.rules": "TriggerRule",
-    "core.states": "DagRunState TaskInstanceState",
+    "core.states": "DagRunState DagRunType TaskInstanceState",
     "engine.blocking": "run",
     "engine.engine": "Engine",
     "engine.run": "Run",
+    "graph.assets": "Asset AssetAlias AssetAll AssetAny AssetWatcher Metadata",
     "graph.dag": "DAG dag",
     "graph.edges": "Label chain chain_linear cross_downstream",
     "graph.group": "TaskGroup",
@@ -31,9 +33,12 @@ _HOMES = {
     "graph.params": "Param",
     "graph.placeholders": "literal",
     "graph.retry_policy": "ExceptionRetryPolicy RetryAction RetryDecision RetryPolicy RetryRule",
-    "graph.timetables": """CronDataIntervalTimetable CronTriggerTimetable DataInterval
-        DeltaDataIntervalTimetable DeltaTriggerTimetable Timetable""",
+    "graph.periodic": """CronDataIntervalTimetable CronTriggerTimetable DeltaDataIntervalTimetable
+        DeltaTriggerTimetable MultipleCronTriggerTimetable""",
+    "graph.schedules": "AssetOrTimeSchedule EventsTimetable",
+    "graph.timetables": "DagRunInfo DataInterval TimeRestriction Timetable",
     "graph.weights": "WeightRule",
+    "operators.assets": "asset",
     "operators.base": "BaseAsyncOperator BaseOperator EmptyOperator",
     "operators.bash": "BashOperator",
     "operators.branch": "BaseBranchOperator SkipMixin",
@@ -55,6 +60,8 @@ _HOMES = {
     "runtime.task_instance": "TaskInstance",
     "runtime.variables": "Variable",
     "runtime.waiting": "BaseTrigger TriggerEvent",
+    "scheduler.backfill": "backfill",
+    "scheduler.scheduler": "Scheduler",
     "store.codec": "register_type",
     "store.store": "Setting Store",
 }

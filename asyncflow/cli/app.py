@@ -7,9 +7,11 @@ from typing import Annotated
 import typer
 
 import asyncflow
-from asyncflow.cli import options, runs, settings, streams, tasks
+from asyncflow.cli import dags, options, runs, settings, streams, tasks
+from asyncflow.cli.backfill import backfill
 from asyncflow.cli.finding import load_dag, store_path
 from asyncflow.cli.logs import logs
+from asyncflow.cli.serve import serve
 from asyncflow.core.errors import AsyncflowError
 
 app = options.group()
@@ -69,9 +71,9 @@ def run(
     fields, values = options.parse_object(input, "--input"), options.parse_object(conf, "--conf")
     date, pools = options.parse_date(logical_date), options.parse_pools(pool)
     path = None if memory else store_path(store)
-    dags, dag = load_dag(file, dag_id, airflow_version, path)
+    found, dag = load_dag(file, dag_id, airflow_version, path)
     engine = asyncflow.Engine(
-        dags=dags, store=path, resume=False, pools=pools, delays=not no_delays
+        dags=found, store=path, resume=False, pools=pools, delays=not no_delays
     )
     run_and_report(
         engine,
@@ -104,8 +106,11 @@ def graph(
         print(draw[format](dag), file=out, flush=True)
 
 
+app.command()(serve)
+app.command()(backfill)
 app.command()(logs)
 app.command()(runs.signal)
+app.add_typer(dags.app, name="dags")
 app.add_typer(runs.app, name="runs")
 app.add_typer(tasks.app, name="tasks")
 app.add_typer(settings.variables, name="variables")

@@ -26,7 +26,9 @@ class LineDisplay:
             processors=[
                 structlog.processors.add_log_level,
                 structlog.processors.TimeStamper("iso"),
-                structlog.processors.JSONRenderer(ensure_ascii=False),
+                structlog.dev.ConsoleRenderer(repr_native_str=True, sort_keys=False)
+                if stream.isatty()
+                else structlog.processors.JSONRenderer(ensure_ascii=False),
             ],
             wrapper_class=structlog.make_filtering_bound_logger(logging.DEBUG),
         ).bind()
@@ -44,7 +46,7 @@ class LineDisplay:
         for line in self._budget.lines(output):
             self._write(level or logging.INFO, "output", {**source, "text": line})
 
-    def on_event(self, run: Run, event: Event) -> None:
+    def on_event(self, run: Run | None, event: Event) -> None:
         fields: dict[str, Any] = {"dag_id": event.dag_id, "run_id": event.run_id}
         if event.task_id is not None:
             fields |= {
@@ -55,13 +57,18 @@ class LineDisplay:
         fields |= {"state": event.state, "reason": event.reason}
         if event.data is not None:
             fields["progress"] = event.data
-        if event.task_id and event.try_number and event.state in (SUCCESS, FAILED, UP_FOR_RETRY):
+        if (
+            run
+            and event.task_id
+            and event.try_number
+            and event.state in (SUCCESS, FAILED, UP_FOR_RETRY)
+        ):
             if (key := (event.dag_id, event.run_id)) not in self._runs:
                 self._runs = {(each.dag_id, each.run_id): each for each in run.family()}
             if owner := self._runs.get(key):
                 instance = owner.get_task_instance(event.task_id, event.map_index)
                 fields["outcome"] = instance.tries[-1].outcome
-        if event.task_id is None and event.state in (SUCCESS, FAILED):
+        if run and event.task_id is None and event.state in (SUCCESS, FAILED):
             self._ended.add((event.dag_id, event.run_id))
         name = "run" if event.task_id is None else "task"
         self._write(_LEVELS.get(event.state, logging.INFO), name, fields)

@@ -79,10 +79,14 @@ def parse_pools(texts: list[str] | None) -> dict[str, int]:
         raise AsyncflowError("--pool takes a name and a number, such as database=4.") from None
 
 
-def parse_date(text: str | None) -> datetime | None:
+def version_of(dialect: str) -> int | None:
+    return int(dialect[-1]) if dialect[-1].isdigit() else None
+
+
+def parse_date(text: str | None, name: str = "--logical-date") -> datetime | None:
     try:
         return datetime.fromisoformat(text) if text else None
     except ValueError:
         raise AsyncflowError(
-            f"--logical-date {text!r} is no ISO 8601 date, such as 2024-03-04T05:00:00+09:00."
+            f"{name} {text!r} is no ISO 8601 date, such as 2024-03-04T05:00:00+09:00."
         ) from None

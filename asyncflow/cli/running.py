@@ -54,22 +54,22 @@ async def _run(engine: Engine, begin: Begin, display: Display) -> Run:
             early: list[Event] = []
             stop_gathering = engine.subscribe(early.append)
             engine.subscribe_to_output(display.on_output)
-            run: Run = await _first_of(begin(), _store_lost(engine, requests, on_signal=True))
+            run: Run = await first_of(begin(), store_lost(engine, requests, on_signal=True))
             stop_gathering()
             for event in early:
                 display.on_event(run, event)
             engine.subscribe(lambda event: display.on_event(run, event))
             with display.showing(run):
-                await _first_of(
+                await first_of(
                     _finish(engine, run),
                     _obey(engine, run, requests),
-                    _store_lost(engine, requests),
+                    store_lost(engine, requests),
                 )
     display.report(run)
     return run
 
 
-async def _first_of(*coroutines: Coroutine[Any, Any, Any]) -> Any:
+async def first_of(*coroutines: Coroutine[Any, Any, Any]) -> Any:
     tasks = [asyncio.create_task(coroutine) for coroutine in coroutines]
     done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
     for task in tasks:
@@ -97,7 +97,7 @@ async def _obey(engine: Engine, run: Run, requests: asyncio.Queue[None]) -> None
         cancelling.exception()
 
 
-async def _store_lost(
+async def store_lost(
     engine: Engine, requests: asyncio.Queue[None], on_signal: bool = False
 ) -> NoReturn:
     """A full or locked store is waited for, but a damaged one will never recover."""

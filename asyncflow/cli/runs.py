@@ -121,7 +121,7 @@ def _go_on(
     with existing_store(store) as stored:
         run_id = find_run(stored, dag_id, run_id).run_id
         shape = stored.shape_of(dag_id, run_id)
-    version = int(shape.dialect[-1]) if shape.dialect[-1].isdigit() else None
+    version = options.version_of(shape.dialect)
     dags, dag = load_dag(file or Path(shape.file), dag_id, version, stored.path)
     engine = asyncflow.Engine(
         dags=dags,

@@ -30,6 +30,7 @@ def set_up() -> None:
     logging.basicConfig(
         level=logging.INFO, format="%(levelname)s %(name)s: %(message)s", handlers=[handler]
     )
+    logging.getLogger("watchfiles").setLevel(logging.WARNING)
     usual_format = warnings.formatwarning
 
     def format_warning(

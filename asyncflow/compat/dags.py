@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from asyncflow.compat.dialects import AIRFLOW_2, AIRFLOW_3
 from asyncflow.core.dialect import Dialect
-from asyncflow.core.errors import ArgumentError
+from asyncflow.core.errors import ArgumentError, DefinitionError
 from asyncflow.graph.dag import DAG
 
 if TYPE_CHECKING:
@@ -17,6 +17,10 @@ if TYPE_CHECKING:
 VERSION_SETTING = "ASYNCFLOW_AIRFLOW_VERSION"
 chosen_version: ContextVar[int | None] = ContextVar("asyncflow.airflow_version", default=None)
 
+_HOW_TO_CHOOSE = (
+    f"the setting airflow_version: --airflow-version {{0}}, {VERSION_SETTING}={{0}} or "
+    "load_dags(airflow_version={0})"
+)
 _RENAMED = {
     "schedule_interval": "schedule",
     "timetable": "schedule",
@@ -37,6 +41,8 @@ class _AirflowDAG(DAG):
     def __init__(
         self, dag_id: str, description: str | None = None, *rest: Any, **options: Any
     ) -> None:
+        is_spelt_as_2 = rest or options.keys() & {"schedule_interval", "timetable"}
+        is_certain = _chosen_dialect() or self.dialect is AIRFLOW_3 or is_spelt_as_2
         self.dialect = _chosen_dialect() or self.dialect
         if len(rest) > 1:
             raise ArgumentError("After its schedule, a DAG takes keyword arguments only.")
@@ -50,7 +56,17 @@ class _AirflowDAG(DAG):
                 options[new] = options.get(new) or value
         for name in _WITHOUT_EFFECT:
             options.pop(name, None)
-        super().__init__(dag_id, description, **options)
+        try:
+            super().__init__(dag_id, description, **options)
+        except DefinitionError as error:
+            if not is_certain and error.message.endswith("needs a start_date."):
+                error.message += f" If it is for Airflow 3, say so with {_HOW_TO_CHOOSE.format(3)}."
+            raise
+        if not is_certain and self.has_schedule:
+            self.schedule_refusal = (
+                f"`{dag_id}` could be for Airflow 2 or 3, which schedule it differently. "
+                f"Say which, with {_HOW_TO_CHOOSE.format(2)}."
+            )
 
     @property
     def schedule_interval(self) -> Any:

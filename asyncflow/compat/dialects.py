@@ -8,6 +8,8 @@ from typing import Any
 from asyncflow.compat.xcoms import as_airflow2_returns, as_airflow3_returns
 from asyncflow.core import dates
 from asyncflow.core.dialect import Dialect
+from asyncflow.core.states import DagRunType
+from asyncflow.runtime.assets import TriggeringEvents
 from asyncflow.runtime.context import Context, of_previous_success
 
 AIRFLOW_VERSION = "3.3.2"
@@ -24,28 +26,37 @@ class _Settings:
         return "<settings>"
 
 
-def _day_keys(name: str, days: int) -> dict[str, Callable[[Context], Any]]:
-    def day(context: Context) -> Any:
-        return context.backend.run.logical_date + timedelta(days=days)
-
+def _day_keys(name: str, day: Callable[[Context], Any]) -> dict[str, Callable[[Context], Any]]:
     return {
-        f"{name}_ds": lambda context: dates.ds(day(context)),
-        f"{name}_ds_nodash": lambda context: dates.ds_nodash(day(context)),
+        f"{name}_ds": lambda context: (date := day(context)) and dates.ds(date),
+        f"{name}_ds_nodash": lambda context: (date := day(context)) and dates.ds_nodash(date),
     }
 
 
-# For a run that someone started, the next and the previous date are the run's own.
+def _next_date(context: Context) -> Any:
+    """For a run that someone started, the next and the previous date are the run's own."""
+    run = context.backend.run
+    if run.run_type is DagRunType.MANUAL:
+        return run.logical_date
+    return (following := run.dag.calendar.following(run.data_interval)) and following.logical_date
+
+
+def _previous_date(context: Context) -> Any:
+    run = context.backend.run
+    is_manual = run.run_type is DagRunType.MANUAL
+    return run.logical_date if is_manual else run.dag.timetable.previous_date(run.logical_date)
+
+
 _AIRFLOW_2_CONTEXT: dict[str, Callable[[Context], Any]] = {
-    **dict.fromkeys(
-        ["execution_date", "next_execution_date", "prev_execution_date"],
-        lambda context: context.backend.run.logical_date,
-    ),
-    **_day_keys("next", 0),
-    **_day_keys("prev", 0),
-    **_day_keys("tomorrow", 1),
-    **_day_keys("yesterday", -1),
+    "execution_date": lambda context: context.backend.run.logical_date,
+    "next_execution_date": _next_date,
+    "prev_execution_date": _previous_date,
+    **_day_keys("next", _next_date),
+    **_day_keys("prev", _previous_date),
+    **_day_keys("tomorrow", lambda context: context.backend.run.logical_date.add(days=1)),
+    **_day_keys("yesterday", lambda context: context.backend.run.logical_date.add(days=-1)),
     "prev_execution_date_success": of_previous_success(lambda run: run.logical_date),
-    "triggering_dataset_events": lambda context: {},
+    "triggering_dataset_events": lambda context: TriggeringEvents(context.backend, by_uri=True),
     "test_mode": lambda context: False,
     "conf": lambda context: _Settings(),
 }
@@ -68,6 +79,8 @@ AIRFLOW_2 = AIRFLOW_3._replace(
     default_catchup=True,
     active_tasks_span_runs=True,
     schedules_have_intervals=True,
+    schedules_need_start_date=True,
+    runs_go_by_logical_date=True,
     backoff_is_flag=True,
     empty_groups_pass_edges=False,
     store_value=as_airflow2_returns,

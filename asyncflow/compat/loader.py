@@ -6,8 +6,10 @@ import threading
 import traceback
 import zlib
 from contextlib import suppress
+from contextvars import Token
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 from asyncflow.compat import finder
 from asyncflow.compat.dags import chosen_version
@@ -49,12 +51,7 @@ class Dags(dict[str, DAG]):
 
     def load(self, file: Path) -> None:
         self._loaded.add(file)
-        token, outside = chosen_version.set(self._airflow_version), outside_tasks.set(self._vault)
-        try:
-            self.add(_load_file(file, self._folder))
-        finally:
-            chosen_version.reset(token)
-            outside_tasks.reset(outside)
+        self.add(load_file(file, self._folder, self._airflow_version, self._vault))
 
     def load_folder(self, until: str | None = None) -> None:
         """With `until`, the files that mention that id come first, and it stops at that DAG."""
@@ -134,12 +131,16 @@ def load_dags(
     return dags
 
 
-def _load_file(file: Path, folder: Path) -> list[DAG]:
+def load_file(file: Path, folder: Path, airflow_version: int | None, vault: Vault) -> list[DAG]:
     module = ModuleType(f"dag_file_{zlib.crc32(bytes(file)):08x}_{file.stem.replace('.', '_')}")
     module.__file__ = str(file)
     sys.modules[module.__name__] = module  # Dataclasses and type hints look it up.
     built: list[DAG] = []
-    token = scope.built_dags.set(built)
+    tokens: list[Token[Any]] = [
+        scope.built_dags.set(built),
+        chosen_version.set(airflow_version),
+        outside_tasks.set(vault),
+    ]
     try:
         # Not through importlib, whose bytecode cache can miss an edit made within a second.
         exec(compile(file.read_bytes(), file, "exec", dont_inherit=True), vars(module))
@@ -150,8 +151,9 @@ def _load_file(file: Path, folder: Path) -> list[DAG]:
         sys.modules.pop(module.__name__, None)
         raise DagLoadError(mask(_message(error)), _location(error, file, folder)) from error
     finally:
-        scope.built_dags.reset(token)
-    return built
+        for token in tokens:
+            token.var.reset(token)
+    return list(dict.fromkeys(built))
 
 
 def _message(error: BaseException) -> str:

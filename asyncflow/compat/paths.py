@@ -53,9 +53,20 @@ _TIMEZONE = _from(
     coerce_datetime""",
 )
 _INTERVAL_TIMETABLES = _from(
-    "graph.timetables", "CronDataIntervalTimetable DeltaDataIntervalTimetable"
+    "graph.periodic", "CronDataIntervalTimetable DeltaDataIntervalTimetable"
 )
-_TRIGGER_TIMETABLES = _from("graph.timetables", "CronTriggerTimetable DeltaTriggerTimetable")
+_TRIGGER_TIMETABLES = _from(
+    "graph.periodic", "CronTriggerTimetable DeltaTriggerTimetable MultipleCronTriggerTimetable"
+)
+_EVENTS_TIMETABLE = _from("graph.schedules", "EventsTimetable")
+_ASSET_TIMETABLE = _from("graph.schedules", "AssetOrTimeSchedule")
+_ASSETS = _from("graph.assets", "Asset AssetAlias AssetAll AssetAny AssetWatcher BaseAsset")
+_ASSET_DECORATOR = _from("compat.assets", "asset")
+_METADATA = _from("graph.assets", "Metadata")
+_DATASET = _from("compat.assets", "Dataset")
+_DATASETS = _DATASET | _from(
+    "graph.assets", DatasetAlias="AssetAlias", DatasetAll="AssetAll", DatasetAny="AssetAny"
+)
 _EXCEPTIONS = _from(
     "core.errors",
     """AirflowException AirflowSkipException AirflowFailException AirflowNotFoundException
@@ -116,6 +127,8 @@ _OTHERS: dict[str, Names] = {
     "contrib.sensors.bash_sensor": _BASH_SENSOR,
     "contrib.sensors.file_sensor": _FILE_SENSOR,
     "contrib.sensors.python_sensor": _PYTHON_SENSOR,
+    "datasets": _DATASETS,
+    "datasets.metadata": _from("compat.assets", "Metadata"),
     "decorators": _TASK | _BRACKETS | _GROUP_DECORATOR | {"dag": _DAG_2["dag"]},
     "exceptions": _EXCEPTIONS,
     "hooks.base": _HOOK,
@@ -183,6 +196,11 @@ _OTHERS: dict[str, Names] = {
         **_STATES,
         **_INTERVAL_TIMETABLES,
         **_TRIGGER_TIMETABLES,
+        **_EVENTS_TIMETABLE,
+        **_ASSET_TIMETABLE,
+        **_ASSETS,
+        **_ASSET_DECORATOR,
+        **_METADATA,
     },
     "sdk.bases.branch": _BRANCH,
     "sdk.bases.hook": _HOOK,
@@ -190,6 +208,9 @@ _OTHERS: dict[str, Names] = {
     "sdk.bases.operator": _OPERATOR | _CHAINS,
     "sdk.bases.sensor": _SENSOR,
     "sdk.bases.skipmixin": _SKIP,
+    "sdk.definitions.asset": _ASSETS | _DATASET,
+    "sdk.definitions.asset.decorators": _ASSET_DECORATOR,
+    "sdk.definitions.asset.metadata": _METADATA,
     "sdk.definitions.context": _CONTEXT | _CURRENT_CONTEXT,
     "sdk.definitions.dag": _DAG_3,
     "sdk.definitions.decorators": _TASK | _BRACKETS | _GROUP_DECORATOR | {"dag": _DAG_3["dag"]},
@@ -198,6 +219,10 @@ _OTHERS: dict[str, Names] = {
     "sdk.definitions.param": _PARAM,
     "sdk.definitions.retry_policy": _RETRY_POLICY,
     "sdk.definitions.taskgroup": _GROUP,
+    "sdk.definitions.timetables.assets": _ASSET_TIMETABLE,
+    "sdk.definitions.timetables.events": _EVENTS_TIMETABLE,
+    "sdk.definitions.timetables.interval": _INTERVAL_TIMETABLES,
+    "sdk.definitions.timetables.trigger": _TRIGGER_TIMETABLES,
     "sdk.definitions.xcom_arg": _XCOM_ARG,
     "sdk.exceptions": _EXCEPTIONS,
     "sdk.execution_time.macros": _MACROS,
@@ -211,10 +236,15 @@ _OTHERS: dict[str, Names] = {
     "sensors.time_sensor": _TIME_SENSOR,
     "task.trigger_rule": _RULE,
     "task.weight_rule": _WEIGHT_RULE,
-    "timetables.base": _from("graph.timetables", "DataInterval Timetable"),
+    "timetables.assets": _ASSET_TIMETABLE,
+    "timetables.base": _from(
+        "graph.timetables", "DagRunInfo DataInterval TimeRestriction Timetable"
+    ),
+    "timetables.datasets": _from("compat.assets", "DatasetOrTimeSchedule"),
+    "timetables.events": _EVENTS_TIMETABLE,
     "timetables.interval": _INTERVAL_TIMETABLES,
     "timetables.simple": _from(
-        "graph.timetables", "NullTimetable OnceTimetable ContinuousTimetable"
+        "graph.schedules", "NullTimetable OnceTimetable ContinuousTimetable"
     ),
     "timetables.trigger": _TRIGGER_TIMETABLES,
     "triggers.base": _from(
@@ -234,7 +264,7 @@ _OTHERS: dict[str, Names] = {
     "utils.template": _LITERAL,
     "utils.timezone": _TIMEZONE,
     "utils.trigger_rule": _RULE,
-    "utils.types": _NOTSET,
+    "utils.types": _NOTSET | _from("core.states", "DagRunType"),
     "utils.weight_rule": _WEIGHT_RULE,
     "utils.xcom": _RETURN_KEY,
     "version": _from("compat.dialects", version="AIRFLOW_VERSION"),
@@ -243,6 +273,8 @@ _OTHERS: dict[str, Names] = {
 MODULES: dict[str, Names] = {
     "airflow": {"DAG": _DAG_2["DAG"]}
     | _XCOM_ARG
+    | _DATASET
+    | _from("graph.assets", "Asset")
     | _from("core.errors", "AirflowException")
     | _from("compat.dialects", __version__="AIRFLOW_VERSION"),
     **{f"airflow.{path}": names for path, names in (_STANDARD | _OTHERS).items()},

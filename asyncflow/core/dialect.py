@@ -21,6 +21,10 @@ class Dialect(NamedTuple):
     """`max_active_tasks` counts the tasks of all the DAG's runs, not those of each run."""
     schedules_have_intervals: bool = False
     """A run of a cron or timedelta schedule covers the period before it, not an instant."""
+    schedules_need_start_date: bool = False
+    """Even without `catchup`."""
+    runs_go_by_logical_date: bool = False
+    """Every run has one, and is named after it. Otherwise it is named after when it is due."""
     backoff_is_flag: bool = False
     """`retry_exponential_backoff` turns doubling on, and is not itself the multiplier."""
 

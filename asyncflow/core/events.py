@@ -34,3 +34,28 @@ class LogEntry(Struct, frozen=True, gc=False):
     level: str
     """`info`, `warning` and so on for a logger's record; `stdout` or `stderr` for output."""
     text: str
+
+
+class AssetUpdate(Struct, frozen=True, omit_defaults=True):
+    """That an asset has changed, and which task instance changed it, if any."""
+
+    name: str
+    uri: str
+    time: float
+    extra: dict[str, Any] = {}
+    aliases: list[str] = []
+    source: tuple[str, str, str, int] | None = None
+    """The ids of a DAG, a run and a task, and a map index."""
+    source_dates: tuple[float, float, float] | None = None
+    """That run's logical date and data interval."""
+    id: int = 0
+    """Its place among all updates."""
+
+    @property
+    def keys(self) -> set[str]:
+        """What a schedule may know it by."""
+        return {self.name, self.uri, *map(alias_key, self.aliases)}
+
+
+def alias_key(name: str) -> str:
+    return f"airflow://alias/{name}"  # No asset may have this scheme.

@@ -1,5 +1,6 @@
 """The states of task instances and runs, with Airflow's values, and the moves between them."""
 
+from datetime import datetime
 from enum import StrEnum
 
 
@@ -25,6 +26,17 @@ class DagRunState(StrEnum):
     FAILED = "failed"
     HELD = "held"
     """Stored, and its DAG has so changed that going on might repeat work."""
+
+
+class DagRunType(StrEnum):
+    MANUAL = "manual"
+    SCHEDULED = "scheduled"
+    BACKFILL_JOB = "backfill"
+    ASSET_TRIGGERED = "asset_triggered"
+    DATASET_TRIGGERED = "dataset_triggered"
+
+    def generate_run_id(self, logical_date: datetime | None = None, *, suffix: str = "") -> str:
+        return f"{self}__{logical_date.isoformat() if logical_date else suffix}"
 
 
 # Reading a member from its enum costs a descriptor call, so the engine uses these.

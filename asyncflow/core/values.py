@@ -97,8 +97,11 @@ def rebuild_tuple(value: tuple[Any, ...], convert: Callable[[Any], Any]) -> tupl
 def same_data(one: Any, other: Any) -> bool:
     """Like `==`, but also for NaN, and for records whose class has no `==` or was loaded twice."""
     if (names := record_fields(one)) is not None:
-        return list(names) == list(record_fields(other) or ()) and all(
-            same_data(getattr(one, name), getattr(other, name)) for name in names
+        extras = (getattr(each, "__pydantic_extra__", None) for each in (one, other))
+        return (
+            same_data(*extras)
+            and list(names) == list(record_fields(other) or ())
+            and all(same_data(getattr(one, name), getattr(other, name)) for name in names)
         )
     if isinstance(one, dict) and isinstance(other, dict):
         return one.keys() == other.keys() and all(same_data(one[key], other[key]) for key in one)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import copy
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from functools import partial
 from time import time
@@ -22,6 +22,7 @@ from asyncflow.core.errors import (
 from asyncflow.core.states import FAILED, RUNNING, SKIPPED, SUCCESS, UP_FOR_RETRY, TaskInstanceState
 from asyncflow.core.wording import describe
 from asyncflow.engine import slots
+from asyncflow.engine.assets import updates_by
 from asyncflow.engine.pauses import sit_out, sit_out_the_rest
 from asyncflow.engine.retries import consult_policy
 from asyncflow.engine.services import Services
@@ -36,6 +37,7 @@ from asyncflow.runtime.secrets import mask
 from asyncflow.runtime.waiting import Pause
 
 if TYPE_CHECKING:
+    from asyncflow.core.events import AssetUpdate
     from asyncflow.engine.instance import Instance
     from asyncflow.engine.keyed import Turn
     from asyncflow.engine.program import Step
@@ -64,6 +66,7 @@ class Attempt(Services):
         "step",
         "timed_from",
         "turn",
+        "updates",
         "wait",
     )
 
@@ -76,6 +79,7 @@ class Attempt(Services):
     returned: str | None
     timed_from: float | None
     turn: Turn | None
+    updates: Sequence[AssetUpdate] | None
     wait: Wait | None
     """What it is paused for, in a form that can be stored."""
 
@@ -95,7 +99,7 @@ class Attempt(Services):
         self._context = Context(self)
         self.holds_thread = self.is_over = self.is_paused = self.is_restored = False
         self.unsaved = self.rendered = self.returned = self.wait = self.log_saver = None
-        self.turn = None
+        self.turn = self.updates = None
 
     def begin(self) -> None:
         instance = self.instance
@@ -140,6 +144,8 @@ class Attempt(Services):
         self.wait = None
         if step.task.map_index_template and not self.instance.is_detached:
             self._render_label()
+        if step.updates_assets and self.state is SUCCESS and self.flow.updates_assets:
+            self._gather_updates()
         if self.state is UP_FOR_RETRY and step.task.retry_policy and self.retry_delay is None:
             await consult_policy(self)
         if self.state is UP_FOR_RETRY and self.flow.stops(self.instance):
@@ -223,6 +229,12 @@ class Attempt(Services):
         """As in Airflow, a sensor's `soft_fail` covers a timeout within a poke, and no other."""
         flags = (getattr(self._task, name, False) for name in ("soft_fail", "never_fail"))
         return isinstance(error, AirflowTaskTimeout) and not self.is_paused and any(flags)
+
+    def _gather_updates(self) -> None:
+        try:
+            self.updates = updates_by(self)
+        except Exception as error:
+            self._judge(error)
 
     def _render_label(self) -> None:
         task = self.step.task

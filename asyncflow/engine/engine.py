@@ -11,20 +11,22 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 from weakref import WeakSet
 
-from asyncflow.core.errors import ArgumentError, EngineClosed, RunNotFound, StoreError
-from asyncflow.core.events import Event
+from asyncflow.core.errors import ArgumentError, EngineClosed, RunConflict, RunNotFound, StoreError
+from asyncflow.core.events import AssetUpdate, Event
 from asyncflow.engine.host import Host
 from asyncflow.engine.limits import Limits
 from asyncflow.engine.run import Run
 from asyncflow.engine.services import TryOutput
 from asyncflow.engine.shutdown import shut_down
-from asyncflow.engine.starting import RunRequest, prepare, start
+from asyncflow.engine.starting import RunRequest, describe, prepare, start
 from asyncflow.engine.subscribers import EventStream
 from asyncflow.graph.arguments import at_least, convert, pool_sizes, seconds
+from asyncflow.graph.assets import Asset
 from asyncflow.graph.dag import DAG
 from asyncflow.runtime import capture
 from asyncflow.runtime.calls import is_async
 from asyncflow.runtime.connections import mask_environment
+from asyncflow.runtime.progress import as_json_data
 from asyncflow.runtime.vault import PROCESS_VAULT, Vault
 
 if TYPE_CHECKING:
@@ -113,7 +115,8 @@ class Engine:
         store = await host.in_thread(partial(Store, path))
         host.runs, host.keeper = Archive(host, store), Keeper(host, store, self._resumes)
         host.vault = StoredVault(store, *self._settings, host.keeper.journal)
-        host.signals = host.keeper.signals
+        host.vault.on_change = partial(host.store_changes.notify, None)
+        host.signals, host.assets = host.keeper.signals, host.keeper.assets
         await host.keeper.open()
 
     async def __aexit__(self, *error: object) -> None:
@@ -203,7 +206,43 @@ class Engine:
         Raises `SignalTooLate` if the task has ended without one.
         """
         self._host.require_open()
+        if not (isinstance(run_id, str) and isinstance(name, str)):
+            raise ArgumentError(
+                f"A run's id and a signal's name are text, not {run_id!r}, {name!r}."
+            )
+        map_index = convert("map_index", map_index, at_least(-1))
         return await self._host.signals.send(_id_of(dag), run_id, name, map_index, value)
+
+    async def update_asset(
+        self, asset: Asset | str, extra: Mapping[str, Any] | None = None
+    ) -> None:
+        """Say that an asset has changed, as a task with that outlet would. It is stored first."""
+        host = self._host
+        host.require_open()
+        if not isinstance(asset, Asset | str):
+            raise ArgumentError(f"Give an asset, or its name or URI, not {asset!r}.")
+        asset = Asset.ref(name=asset) if isinstance(asset, str) else asset
+        details = as_json_data(convert("extra", extra or {}, dict), ())
+        await host.assets.announce(AssetUpdate(asset.name, asset.uri, host.unique_time(), details))
+
+    async def enqueue(
+        self,
+        dag: DAG,
+        *,
+        input: Any = None,
+        conf: Mapping[str, Any] | None = None,
+        run_id: str | None = None,
+        logical_date: datetime | str | None = None,
+    ) -> Run:
+        """Store a new run without starting it, for whichever engine resumes that DAG's runs."""
+        host = self._host
+        host.require_open()
+        if (keeper := host.keeper) is None:
+            raise StoreError("Only a store can hold a run for another engine.")
+        info = describe(host, RunRequest(dag, input, conf, run_id, logical_date))
+        if not await keeper.shielded(keeper.enqueue(info)):
+            raise RunConflict(f"The run {info.run_id} of `{dag.dag_id}` exists.")
+        return await self.get_run(dag, info.run_id)
 
     async def test_task(
         self,

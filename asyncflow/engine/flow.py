@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from asyncflow.core import rules
 from asyncflow.core.errors import EngineClosed
 from asyncflow.core.rules import BIT
-from asyncflow.core.states import DagRunState, TaskInstanceState
+from asyncflow.core.states import DagRunState, DagRunType, TaskInstanceState
 from asyncflow.core.wording import listing
 from asyncflow.engine import slots
 from asyncflow.engine.bus import Bus
@@ -21,6 +21,7 @@ from asyncflow.engine.instance import Instance
 from asyncflow.engine.limits import RunLimits
 from asyncflow.engine.mapping import Fan
 from asyncflow.engine.pacer import Pacer
+from asyncflow.engine.past import PastWait
 from asyncflow.engine.stopping import Stop, Stopper
 from asyncflow.runtime.backend import current_try
 
@@ -29,11 +30,14 @@ if TYPE_CHECKING:
     from asyncflow.engine.host import Host
     from asyncflow.engine.program import Program
     from asyncflow.graph.dag import DAG
+    from asyncflow.graph.task import Task
     from asyncflow.runtime.run_info import RunInfo
     from asyncflow.runtime.waiting import Deadline
 
 
 class Flow:
+    updates_assets = True
+
     # What follows is for a stored run.
     key = 0
     version = -1
@@ -102,6 +106,7 @@ class Flow:
         """Nodes, so a mapped task counts once."""
         self.pushers: dict[str, list[Instance]] = {}
         """Who pushed each XCom key, in order, in a dialect whose pulls may search all tasks."""
+        self._past_waits: dict[str, PastWait] = {}
         self.stopper: Stopper | None = None
         self.is_ending = False
         if self.info.ended is not None:
@@ -163,7 +168,9 @@ class Flow:
 
     def seek_room(self) -> None:
         """The gate's call."""
-        claim = self.limits.of_run()
+        # Later runs may be waiting for this one, and must not keep it out.
+        goes_first = self.program.looks_back and self.host.runs.is_overtaken(self.info)
+        claim = () if goes_first else self.limits.of_run()
         if full := slots.take(claim):
             if full.is_full(1) or self.bus.run_state is not DagRunState.QUEUED:
                 self.publish(DagRunState.QUEUED, f"waiting for room in {full.name}")
@@ -187,7 +194,22 @@ class Flow:
         self.pacer.open()
         self.judge_openers()
 
+    def past_wait(self, task: Task) -> PastWait:
+        if task.task_id not in self._past_waits:
+            wait = self._past_waits[task.task_id] = PastWait(self, task)
+            self._deadlines += (wait,)
+        return self._past_waits[task.task_id]
+
+    def _skip_tasks_out_of_date(self) -> None:
+        date = self.info.logical_date
+        for task in self.program.dated:
+            if not (task.start_date or date) <= date <= (task.end_date or date):
+                reason = "the run's logical date is outside its start_date and end_date"
+                self.instance_of(task.task_id).skip(reason, -1)
+
     def judge_openers(self) -> None:
+        if self.info.run_type is DagRunType.SCHEDULED:
+            self._skip_tasks_out_of_date()
         for index in self.plan.mapped:
             fan: Any = self.instances[index]
             if fan.items is None and fan.state is None and not fan.node.expansion.outputs():
@@ -364,3 +386,5 @@ class Flow:
         if self.is_suspended:
             self.bus.close()
         self.ended.set()
+        if self.host.retirements.callbacks:
+            self.host.retirements.notify(self.info.dag_id)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import threading
-from collections.abc import Callable, Coroutine, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping
 from time import time_ns
 from typing import TYPE_CHECKING, Any, TypeVar
 from weakref import WeakValueDictionary
@@ -16,6 +16,7 @@ from asyncflow.core.errors import (
 )
 from asyncflow.core.events import Event, LogEntry
 from asyncflow.core.wording import did_you_mean
+from asyncflow.engine.assets import AssetLog
 from asyncflow.engine.flow import Flow
 from asyncflow.engine.gate import Gate
 from asyncflow.engine.limits import Limits
@@ -71,6 +72,13 @@ class Host:
         self.dags_run: WeakValueDictionary[str, DAG] = WeakValueDictionary()
         self.events: Subscribers[Event] = Subscribers()
         self.output: Subscribers[TryOutput] = Subscribers()
+        self.retirements: Subscribers[str] = Subscribers()
+        """They hear a DAG's id when one of its runs has stopped being active here."""
+        self.store_changes: Subscribers[None] = Subscribers()
+        """They hear when another process has written to the store, or a task has set a Variable."""
+        self.assets = AssetLog()
+        self.refresh: Callable[[str], Awaitable[None]] | None = None
+        """Called with a DAG's id before that is run, by whoever may have a newer one to give."""
         self.watchlist = Watchlist(self)
         self.background: dict[asyncio.Task[Any], str | None] = {}
         """Tasks beside the instances' own. Those that run a user's code have a description."""
@@ -120,6 +128,12 @@ class Host:
             f"There is no DAG `{dag_id}` in Engine(dags=...), or beside the file that the command "
             f"runs.{did_you_mean(dag_id, self.dags)}"
         )
+
+    async def freshest(self, dag: DAG) -> DAG:
+        if self.refresh is None or self.dags.get(dag.dag_id) is not dag:
+            return dag
+        await self.refresh(dag.dag_id)
+        return self.dags.get(dag.dag_id, dag)
 
     def require_open(self) -> None:
         if not self.is_open:

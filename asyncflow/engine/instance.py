@@ -104,6 +104,15 @@ class Instance:
 
     async def _act_on(self, verdict: Verdict) -> None:
         flow, step = self.flow, self.step
+        if (
+            step.looks_back
+            and not self.has_had_a_try
+            and (
+                verdict.state is RUNNING
+                or (verdict.state is SKIPPED and step.task.wait_for_past_depends_before_skipping)
+            )
+        ):
+            await flow.past_wait(step.task).until_over(self)
         if verdict.state is not RUNNING and not self.has_had_a_try:
             return flow.bus.publish(self, verdict.state, explain(self, verdict))
         if flow.stragglers and self.node.task.is_teardown:
@@ -195,6 +204,8 @@ class Instance:
             self.flow.apply_skips(self)
         if attempt.state is FAILED:
             self.flow.on_failure(self)
+        elif attempt.updates:
+            self.flow.host.assets.add(attempt.updates)
 
     async def _await_retry(self, attempt: Attempt) -> bool:
         """Returns false if there is to be no retry after all."""

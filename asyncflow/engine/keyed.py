@@ -32,12 +32,14 @@ class Turn:
         self._start: slots.Claim = ()
         self.claim: slots.Claim = ()
         try:
-            key = limit.key and _key_of(attempt, limit.key)
+            key = ascii(to_json_data(limit.key and _key_of(attempt, limit.key)))
+            if " at 0x" in key:
+                raise ArgumentError("The key of its Limit must be plain data, such as a string.")
         except BaseException as error:
             self._error = error
             return
         # A key may be a secret, such as a caller's token, and a store would keep it.
-        digest = sha256(ascii(to_json_data(key)).encode()).hexdigest()[:32]
+        digest = sha256(key.encode()).hexdigest()[:32]
         limits, whose = attempt.flow.host.limits, " for its key" if limit.key else ""
         if limit.concurrency:
             name = f"its limit of {limit.concurrency} at once{whose}"
@@ -45,6 +47,7 @@ class Turn:
         if limit.rate and not attempt.is_restored:
             name = f"its limit of {limit.rate:g} in {limit.per:g} s{whose}"
             self._start = limits.keyed(("rate", str(limit.name), digest), name, limit.starts)
+            self._start[0][0].linger = limit.window
             self.claim += self._start
 
     def begin(self) -> None:

@@ -40,6 +40,7 @@ if TYPE_CHECKING:
     from asyncflow.graph.plan import Node
 
 _EXPANDED = Verdict(RUNNING, "it has been expanded")
+_EMPTY = "it is mapped over an empty list"
 
 
 class Member(Instance):
@@ -136,7 +137,7 @@ class Fan(Instance):
         except (MappingError, UndecodableValue) as error:
             return FAILED, str(error)
         if not items:
-            return SKIPPED, "it is mapped over an empty list"
+            return SKIPPED, _EMPTY
         self._spread(items, alone)
         return None
 
@@ -202,6 +203,14 @@ class Fan(Instance):
     def _fail_unless_ended(self, reason: str) -> None:
         if self.items is None:
             super()._fail_unless_ended(reason)
+
+    def announce_end(self, bit: Tally) -> None:
+        """Having no instances is no loss to a reducer, which gets an empty list."""
+        if not (self.event and self.event.reason == _EMPTY):
+            return super().announce_end(bit)
+        for link in (link for link in self.node.links if link.paired):
+            self.flow.instances[link.node].hear(link.role, bit, paired=True)
+        return self._tell(bit, rules.SUCCESS)
 
     def on_upstream_ended(self, bit: Tally) -> None:
         self.hear(Role.UPSTREAM, bit)

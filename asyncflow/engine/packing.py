@@ -22,10 +22,10 @@ if TYPE_CHECKING:
 class Packed:
     """A run in which nothing is mapped, and no task has had more than one try or has failed."""
 
-    __slots__ = ("_events", "_fields", "_program", "_signals", "_started", "info")
+    __slots__ = ("_events", "_fields", "_signals", "_started", "info", "program")
 
     def __init__(self, flow: Flow) -> None:
-        self.info, self._program, self._started = flow.info, flow.program, flow.started
+        self.info, self.program, self._started = flow.info, flow.program, flow.started
         self._events, self._signals = flow.bus.history, flow.signals or None
         self._fields: list[Any] = []
         for instance in flow.instances:
@@ -47,7 +47,7 @@ class Packed:
         from asyncflow.engine.flow import Flow
 
         ended, self.info.ended = self.info.ended, None
-        flow = Flow(host, self.info, self._program)
+        flow = Flow(host, self.info, self.program)
         flow.signals, flow.started, self.info.ended = self._signals or {}, self._started, ended
         for position, instance in enumerate(flow.instances):
             event, started, *kept = self._fields[5 * position : 5 * position + 5]

@@ -7,6 +7,7 @@ import math
 from asyncflow.core.errors import DefinitionError
 from asyncflow.core.states import FAILED, SKIPPED, SUCCESS, UP_FOR_RETRY
 from asyncflow.executors.local import Recipe
+from asyncflow.graph.assets import BaseAsset
 from asyncflow.graph.options import converted
 from asyncflow.graph.plan import Node, Plan
 from asyncflow.operators.base import BaseOperator
@@ -25,12 +26,14 @@ class Step(Recipe):
     __slots__ = (
         "callbacks",
         "has_own_limits",
+        "looks_back",
         "needs",
         "reruns",
         "retries",
         "retry_delay",
         "timeout",
         "total_timeout",
+        "updates_assets",
         "winds_up",
     )
 
@@ -55,6 +58,8 @@ class Step(Recipe):
         )
         self.callbacks = {state: name for state, name in _CALLBACKS.items() if getattr(task, name)}
         self.winds_up = bool(self.callbacks or task.email)
+        self.looks_back = task.depends_on_past or task.wait_for_downstream
+        self.updates_assets = any(isinstance(each, BaseAsset) for each in task.outlets)
         self.needs = (task.operator_class.uses_subprocess, task.pool, task.pool_slots)
         self.has_own_limits = bool(
             task.max_active_tis_per_dag or task.max_active_tis_per_dagrun or task._bounds.limit
@@ -69,10 +74,8 @@ class Program:
         """For each resource that is needed, a task that needs it."""
         self.pools = {step.needs[1:]: step.task for step in reversed(steps)}
         """The same for each pool and number of slots."""
-        tasks = (step.task for step in steps)
-        self.looks_back = next(
-            (t for t in tasks if t.depends_on_past or t.wait_for_downstream), None
-        )
+        self.looks_back = any(step.looks_back for step in steps)
+        self.dated = [step.task for step in steps if step.task.start_date or step.task.end_date]
 
     @classmethod
     def of(cls, plan: Plan) -> Program:

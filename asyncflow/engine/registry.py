@@ -7,10 +7,11 @@ from bisect import bisect_left, insort
 from collections import OrderedDict, deque
 from collections.abc import Collection, Iterator
 from functools import partial
+from itertools import takewhile
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
-from asyncflow.core.states import DagRunState
+from asyncflow.core.states import DagRunState, DagRunType
 from asyncflow.engine.packing import Packed, free_unless_held
 
 if TYPE_CHECKING:
@@ -32,6 +33,9 @@ class _RunsOfDag:
         self.by_time: dict[float, str] = {}
         self.successes: list[RunInfo] = []
         """In the order of their logical dates."""
+        self.active: set[Flow] = set()
+        self.kept: tuple[RunInfo, bool] | None = None
+        """The latest that the history has dropped, if the DAG's next run may ask about it."""
 
     def forget_success(self, info: RunInfo) -> None:
         start = bisect_left(self.successes, info.logical_time, key=_logical_time)
@@ -39,6 +43,8 @@ class _RunsOfDag:
 
 
 class Registry:
+    _keeps_last = True
+
     def __init__(self, host: Host, history: int) -> None:
         self.active: dict[Flow, None] = {}
         self._host = host
@@ -55,14 +61,18 @@ class Registry:
         info = flow.info
         if (runs := self._dags.get(info.dag_id)) is None:
             runs = self._dags[info.dag_id] = _RunsOfDag()
-        if self._ended.pop(info, False):
+        if self._ended.pop(info, False) or runs.kept == (info, True):
             runs.forget_success(info)
+        if runs.kept and runs.kept[0] is info:
+            runs.kept = None
         self.active[flow] = None
+        runs.active.add(flow)
         runs.by_id[info.run_id], runs.by_time[info.logical_time] = flow, info.run_id
 
     def retire(self, flow: Flow) -> None:
         del self.active[flow]
         info = flow.info
+        self._dags[info.dag_id].active.remove(flow)
         self._ended[info] = flow.bus.run_state is DagRunState.SUCCESS
         if self._ended[info]:
             insort(self._dags[info.dag_id].successes, info, key=_logical_time)
@@ -88,6 +98,12 @@ class Registry:
 
     def _forget(self, info: RunInfo, succeeded: bool) -> None:
         runs = self._dags[info.dag_id]
+        if self._keeps_last and runs.by_id[info.run_id].program.looks_back:
+            if runs.kept is None:
+                runs.kept = info, succeeded
+                return
+            if runs.kept[0].logical_time < info.logical_time:
+                runs.kept, (info, succeeded) = (info, succeeded), runs.kept
         if self._history and type(runs.by_id[info.run_id]) is not Packed:
             free_unless_held(partial(runs.by_id.pop, info.run_id))  # type: ignore[arg-type]
         else:
@@ -137,6 +153,30 @@ class Registry:
         """A DAG's runs with an earlier logical date, the latest first."""
         earlier = [info for info in self.of(dag_id) if info.logical_time < logical_time]
         return (info.run_id for info in sorted(earlier, key=_logical_time, reverse=True))
+
+    def previous(self, info: RunInfo, *, any_type: bool) -> tuple[float, str] | None:
+        """The logical time and id of the run before this one. Manual ones count if `any_type`."""
+        earlier = (
+            (other.logical_time, other.run_id)
+            for other in self.of(info.dag_id)
+            if other.logical_time < info.logical_time
+            and (any_type or other.run_type is not DagRunType.MANUAL)
+        )
+        return max(earlier, default=None)
+
+    def is_overtaken(self, info: RunInfo) -> bool:
+        """Whether a run with a later logical date is running."""
+        others = self._dags[info.dag_id].active
+        return any(each.started and each.info.logical_time > info.logical_time for each in others)
+
+    def count_unfinished(self, dag_id: str) -> int:
+        return len(runs.active) if (runs := self._dags.get(dag_id)) else 0
+
+    def failures_in_a_row(self, dag_id: str, most: int) -> list[float]:
+        """When they ended, for those of the DAG's latest runs that all have failed."""
+        latest = sorted(self.of(dag_id), key=attrgetter("created"), reverse=True)[:most]
+        failed = takewhile(lambda info: self._ended.get(info) is False, latest)
+        return [info.ended or 0 for info in failed]
 
     def success_before(self, info: RunInfo) -> RunInfo | None:
         successes = runs.successes if (runs := self._dags.get(info.dag_id)) else []

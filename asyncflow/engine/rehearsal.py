@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 class Rehearsal(Flow):
     """Its other instances are borrowed for their XComs. They hear nothing, and never start."""
 
+    updates_assets = False
+
     def __init__(
         self,
         host: Host,
@@ -33,7 +35,7 @@ class Rehearsal(Flow):
         super().__init__(host, info, program)
         self._map_index = map_index
         self._target = target = task_named(self, task_id)
-        target.step = target.step.changed(retries=0)
+        target.step = target.step.changed(retries=0, looks_back=False)
         target.node = node = copy(target.node)
         node.downstream, node.links = [], ()
         node.waits_for = node.waits_for_pairs = target.waiting_for = 0

@@ -16,6 +16,7 @@ from asyncflow.core.states import (
     SKIPPED,
     SUCCESS,
     DagRunState,
+    DagRunType,
     TaskInstanceState,
 )
 from asyncflow.core.values import copy_for_use, isolate
@@ -79,6 +80,10 @@ class Run:
     @property
     def logical_date(self) -> DateTime:
         return self._flow.info.logical_date
+
+    @property
+    def run_type(self) -> DagRunType:
+        return self._flow.info.run_type
 
     @property
     def duration(self) -> float:
@@ -154,7 +159,12 @@ class Run:
 
         `after` is the `number` of the last one that you have, such as a `Last-Event-ID` header.
         """
-        return self._flow.bus.read(convert("after", after or 0, at_least(0)))
+        return self._events(convert("after", after or 0, at_least(0)))
+
+    async def _events(self, after: int) -> AsyncIterator[Event]:
+        await self._notice_a_restart()
+        async for event in self._flow.bus.read(after):
+            yield event
 
     @overload
     async def wait(self) -> Self: ...
@@ -241,7 +251,7 @@ class Run:
         dag = dag or flow.claimant or flow.host.find_dag(self.dag_id)
         if dag.dag_id != self.dag_id:
             raise ArgumentError(f"This is a run of `{self.dag_id}`, not of `{dag.dag_id}`.")
-        flow.info.add_resources(checked_resources(resources))
+        flow.info.add_resources(checked_resources(resources), replace=True)
         if keeper := flow.host.keeper:
             await keeper.shielded(keeper.resume(flow, dag))
         return self

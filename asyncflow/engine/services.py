@@ -10,8 +10,13 @@ from itertools import chain
 from time import monotonic, time
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from asyncflow.core.errors import AirflowFailException, AirflowTaskTimeout, AsyncflowError
-from asyncflow.core.events import LogEntry
+from asyncflow.core.errors import (
+    AirflowFailException,
+    AirflowTaskTimeout,
+    ArgumentError,
+    AsyncflowError,
+)
+from asyncflow.core.events import AssetUpdate, LogEntry
 from asyncflow.core.values import ATOMS, copy_for_use
 from asyncflow.engine.other_runs import RunsOfHost
 from asyncflow.engine.resources import loss_of
@@ -21,7 +26,7 @@ from asyncflow.operators.mapped import MappedOperator
 from asyncflow.runtime.backend import InstanceSummary
 from asyncflow.runtime.context import Context
 from asyncflow.runtime.log import TryLog
-from asyncflow.runtime.progress import as_progress
+from asyncflow.runtime.progress import as_json_data
 from asyncflow.runtime.rendering import shown_values
 from asyncflow.runtime.run_info import LOST
 
@@ -265,10 +270,16 @@ class Services(Work):
         self.flow.info.dag.get_task(task_id)
         return self.flow.instance_of(task_id).outcomes()
 
+    def asset_updates(self, keys: Collection[str]) -> list[AssetUpdate]:
+        self._refuse_if_stopped()
+        return self.flow.host.assets.since(keys, 0)
+
     def emit(self, data: Any) -> None:
         self._refuse_if_stopped()
         flow = self.flow
-        data = as_progress(data, flow.info.secrets)
+        if data is None:
+            raise ArgumentError("ti.emit() needs something other than None.")
+        data = as_json_data(data, flow.info.secrets)
 
         def publish() -> None:
             if self.ended is None and not (self.interruption or self.instance.is_detached):

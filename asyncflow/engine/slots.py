@@ -17,11 +17,13 @@ _turns = count()
 
 
 class Slots:
-    __slots__ = ("__weakref__", "_wanted", "free", "name", "queue", "size")
+    __slots__ = ("__weakref__", "_wanted", "free", "linger", "name", "queue", "size")
 
     def __init__(self, name: str, size: int) -> None:
         self.name = name
         self.size = self.free = size
+        self.linger = 0.0
+        """Seconds for which a store keeps what an engine had taken, once that engine is gone."""
         self.queue: list[tuple[int, int, Lobby]] = []
         self._wanted: dict[int, int] = {}
         """How many wait for each amount of room."""

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
 
 from asyncflow.core.dates import to_utc
-from asyncflow.core.errors import ArgumentError, DefinitionError, InputError, RunConflict
-from asyncflow.core.states import SKIPPED, SUCCESS
-from asyncflow.core.values import Undecodable, isolate, same_data
+from asyncflow.core.errors import ArgumentError, InputError, RunConflict
+from asyncflow.core.states import DagRunType
+from asyncflow.core.values import Undecodable, isolate, record_fields, same_data
 from asyncflow.engine.flow import Flow
 from asyncflow.engine.resources import checked_resources
 from asyncflow.graph.arguments import convert, positive_seconds
@@ -21,9 +21,11 @@ from asyncflow.graph.inputs import validated
 from asyncflow.runtime.run_info import RunInfo
 
 if TYPE_CHECKING:
+    from asyncflow.core.events import AssetUpdate
+    from asyncflow.engine.durable.keeper import Claim
     from asyncflow.engine.host import Host
     from asyncflow.engine.program import Program
-    from asyncflow.graph.timetables import DataInterval
+    from asyncflow.graph.timetables import DagRunInfo, DataInterval
 
 _RUN_ID = re.compile(r"[A-Za-z0-9_.~:+-]{1,250}")
 
@@ -39,6 +41,21 @@ class RunRequest(Struct):
     data_interval: DataInterval | None = None
     may_be_refused: bool = True
     """False for a run that is part of work which the engine has already accepted."""
+    run_type: DagRunType = DagRunType.MANUAL
+    due: float | None = None
+    updates: Sequence[AssetUpdate] = ()
+
+    @classmethod
+    def for_date(cls, dag: DAG, run_type: DagRunType, run: DagRunInfo) -> RunRequest:
+        return cls(
+            dag,
+            run_id=dag.calendar.run_id(run_type, run),
+            logical_date=run.logical_date,
+            data_interval=run.data_interval,
+            may_be_refused=False,
+            run_type=run_type,
+            due=run.run_after.timestamp(),
+        )
 
 
 async def start(host: Host, request: RunRequest) -> tuple[Flow, bool]:
@@ -48,8 +65,9 @@ async def start(host: Host, request: RunRequest) -> tuple[Flow, bool]:
     if not isinstance(dag, DAG):
         hint = " A @dag function must be called." if callable(dag) else ""
         raise ArgumentError(f"Only a DAG can be run, not {dag!r}.{hint}")
-    if run_id is not None and not (isinstance(run_id, str) and _RUN_ID.fullmatch(run_id)):
-        raise ArgumentError(f"The run id {run_id!r} does not match {_RUN_ID.pattern}.")
+    _check_id(run_id)
+    if host.refresh:
+        dag = request.dag = await host.freshest(dag)
     while True:  # Another process may take the id, or prune its run, between two steps.
         if run_id and (known := host.runs.info_of(dag, run_id)):
             _refuse_if_different(request, known)
@@ -60,19 +78,37 @@ async def start(host: Host, request: RunRequest) -> tuple[Flow, bool]:
             continue
         if request.may_be_refused:
             host.gate.require_room()
-        info, program = prepare(host, request)
-        if host.keeper is None:
-            flow = Flow(host, info, program)
-            flow.begin()
+        if flow := await create(host, request):
             return flow, True
-        host.dags_run[dag.dag_id] = dag
-        host.gate.queued.add(info)
-        if flow := await host.keeper.shielded(host.keeper.create(info, program)):
-            return flow, True
+
+
+async def create(host: Host, request: RunRequest, claim: Claim | None = None) -> Flow | None:
+    """`None` if a store has its id already, or if `claim`, in the same commit, says no."""
+    info, program = prepare(host, request)
+    if host.keeper is None:
+        flow = Flow(host, info, program)
+        flow.begin()
+        return flow
+    host.dags_run[info.dag_id] = info.dag
+    host.gate.queued.add(info)
+    return await host.keeper.shielded(host.keeper.create(info, program, claim))
+
+
+def _check_id(run_id: str | None) -> None:
+    if run_id is not None and not (isinstance(run_id, str) and _RUN_ID.fullmatch(run_id)):
+        raise ArgumentError(f"The run id {run_id!r} does not match {_RUN_ID.pattern}.")
 
 
 def prepare(host: Host, request: RunRequest) -> tuple[RunInfo, Program]:
+    """It raises unless this engine has all that the run needs."""
+    info, program = describe(host, request), host.program_of(request.dag)
+    host.check_needs(request.dag, program, info.resources)
+    return info, program
+
+
+def describe(host: Host, request: RunRequest) -> RunInfo:
     dag, conf = request.dag, _conf_of(request)
+    _check_id(request.run_id)
     if dag.params:
         dag.params.resolve(conf)
     created = host.unique_time()
@@ -84,11 +120,9 @@ def prepare(host: Host, request: RunRequest) -> tuple[RunInfo, Program]:
         info.resources = checked_resources(request.resources)
     if request.timeout is not None:
         info.deadline = created + convert("timeout", request.timeout, positive_seconds)
-    program = host.program_of(dag)
-    host.check_needs(dag, program, info.resources)
-    if task := program.looks_back:
-        _check_the_past(host, info, task.task_id)
-    return info, program
+    if request.run_type is not DagRunType.MANUAL:
+        info.run_type, info.due, info.updates = request.run_type, request.due, request.updates
+    return info
 
 
 def _conf_of(request: RunRequest) -> dict[str, Any]:
@@ -113,7 +147,7 @@ def _refuse_if_different(request: RunRequest, known: RunInfo) -> None:
     """What the request leaves out cannot differ, so an id alone always finds its run."""
     date = _date_of(request)
     if request.input is not None and not (
-        type(known.input) is Undecodable or same_data(_input_of(request), known.input)
+        type(known.input) is Undecodable or _is_same_input(request, known.input)
     ):
         what = "input"
     elif request.conf is not None and not same_data(_conf_of(request), known.conf):
@@ -127,14 +161,10 @@ def _refuse_if_different(request: RunRequest, known: RunInfo) -> None:
     )
 
 
-def _check_the_past(host: Host, info: RunInfo, task_id: str) -> None:
-    """A run cannot wait for the one before it, so it starts only if it need not."""
-    dag = info.dag
-    if (last := next(host.runs.ids_before(dag.dag_id, info.logical_time), None)) is None:
-        return
-    if any(host.runs.states(dag.dag_id, last, name) - {SUCCESS, SKIPPED} for name in dag.task_dict):
-        raise DefinitionError(
-            f"`{task_id}` has depends_on_past or wait_for_downstream, so a run starts only "
-            f"once all tasks of the run before it, {last}, have succeeded or been skipped.",
-            dag.ids.locations[task_id],
-        )
+def _is_same_input(request: RunRequest, known: Any) -> bool:
+    """But for fields that the model makes anew each time, such as an id or the present time."""
+    given, again = _input_of(request), _input_of(request)
+    for name in record_fields(given) or ():
+        if not same_data(getattr(given, name), getattr(again, name)):
+            object.__setattr__(given, name, getattr(known, name, None))
+    return same_data(given, known)

@@ -5,6 +5,7 @@ by the size of the gap. One that occurs twice counts the second time, or both ti
 expression runs every hour.
 """
 
+from copy import copy
 from datetime import UTC, datetime, timedelta, tzinfo
 
 PRESETS = {
@@ -16,6 +17,7 @@ PRESETS = {
     "@yearly": "0 0 1 1 *",
 }
 _DAY = timedelta(days=1)
+_NOTHING = timedelta()
 _INSTANT = timedelta(microseconds=1)
 
 
@@ -26,30 +28,37 @@ class Cron:
         self.expression = PRESETS.get(expression, expression)
         self.timezone = timezone
         try:
-            ticks = croniter(self.expression)
-            ticks.get_next()
+            self._ticks = croniter(self.expression)
+            self._ticks.get_next()
         except CroniterError as error:
             raise ValueError(f"it is no cron expression or preset ({error}).") from None
-        self._every_hour = ticks.expanded[1] == ["*"]
+        self._every_hour = self._ticks.expanded[1] == ["*"]
 
     def at_or_before(self, moment: datetime) -> datetime:
-        return self.before(_plain(moment) + _INSTANT)
+        return self.before(plain(moment) + _INSTANT)
+
+    def at_or_after(self, moment: datetime) -> datetime:
+        return self.after(plain(moment) - _INSTANT)
 
     def before(self, moment: datetime) -> datetime:
-        """The last tick earlier than `moment`."""
-        from croniter import croniter
+        return self._nearest(plain(moment), -1)
 
-        moment = _plain(moment)
+    def after(self, moment: datetime) -> datetime:
+        return self._nearest(plain(moment), 1)
+
+    def _nearest(self, moment: datetime, way: int) -> datetime:
         # Near a change of offset, wall-clock order is not time order. So look on either side.
-        offsets = [self._offset(moment + shift) for shift in (-_DAY, _DAY)]
+        near, far = sorted(self._offset(moment + shift) for shift in (-_DAY, _DAY))[::way]
         wall = moment.replace(tzinfo=None, microsecond=0)
-        ticks = croniter(self.expression, wall + max(offsets) + timedelta(seconds=1))
+        ticks = copy(self._ticks)  # Parsing anew would take several times as long.
+        ticks.set_current(wall + near + timedelta(seconds=way < 0), force=True)
         found: list[datetime] = []
         while True:
-            tick: datetime = ticks.get_prev(datetime)
-            found += [instant for instant in self._instants(tick) if instant < moment]
-            if found and tick <= wall + min(offsets):
-                return max(found)
+            tick: datetime = ticks.get_next(datetime) if way > 0 else ticks.get_prev(datetime)
+            found += [at for at in self._instants(tick) if (at - moment) * way > _NOTHING]
+            best = (min if way > 0 else max)(found, default=None)
+            if best and (tick.replace(tzinfo=UTC) - far - best) * way >= _NOTHING:
+                return best
 
     def _offset(self, moment: datetime) -> timedelta:
         return moment.astimezone(self.timezone).utcoffset() or timedelta()
@@ -63,7 +72,7 @@ class Cron:
         return real if self._every_hour else real[-1:]
 
 
-def _plain(moment: datetime) -> datetime:
+def plain(moment: datetime) -> datetime:
     """In UTC and as the standard type, whose arithmetic croniter and this module assume."""
     utc = moment.astimezone(UTC)
     return datetime.combine(utc.date(), utc.time(), UTC)

@@ -15,6 +15,7 @@ from asyncflow.core.errors import DefinitionError, Location, TaskNotFound
 from asyncflow.core.wording import did_you_mean
 from asyncflow.graph import arguments, scope
 from asyncflow.graph.arguments import at_least, convert, optional
+from asyncflow.graph.calendar import Calendar
 from asyncflow.graph.group import TaskGroup
 from asyncflow.graph.ids import Namespace, check_id
 from asyncflow.graph.inputs import RunInput, input_model
@@ -22,9 +23,10 @@ from asyncflow.graph.options import Callbacks
 from asyncflow.graph.outputs import RETURN_KEY, XComArg
 from asyncflow.graph.params import NOTSET, DagParam, ParamsDict
 from asyncflow.graph.plan import Plan, compile_plan
+from asyncflow.graph.schedules import create_timetable
 from asyncflow.graph.source import caller
 from asyncflow.graph.task import TASK_OPTIONS, Task
-from asyncflow.graph.timetables import Timetable, create_timetable
+from asyncflow.graph.timetables import DagRunInfo, DataInterval, Timetable
 
 if TYPE_CHECKING:
     from asyncflow.engine.run import Run
@@ -46,6 +48,8 @@ class DAG:
     dialect: Dialect = ASYNCFLOW
     parent_dag: DAG | None = None
     """The DAG of which it is a SubDAG."""
+    schedule_refusal: str | None = None
+    """Why no scheduler may take it, if so."""
 
     def __init__(
         self,
@@ -107,8 +111,12 @@ class DAG:
             "schedule", self.schedule, lambda s: create_timetable(s, self.timezone, self.dialect)
         )
         self.catchup = self.dialect.default_catchup if catchup is None else catchup
+        if schedule is not NOTSET and self.timetable.can_be_scheduled and not first_date:
+            self._refuse_if_start_is_needed()
         self.is_paused_upon_creation = is_paused_upon_creation
-        self.max_consecutive_failed_dag_runs = max_consecutive_failed_dag_runs
+        self.max_consecutive_failed_dag_runs: int = convert(
+            "max_consecutive_failed_dag_runs", max_consecutive_failed_dag_runs or 0, at_least(0)
+        )
 
         limit = optional(at_least(1))
         self.max_active_tasks: int | None = (
@@ -147,6 +155,15 @@ class DAG:
         self.formatted: set[str] = set()
         """The templates that outputs and params have turned into, in f-strings."""
         self._positions: dict[str, int] = {}
+
+    def _refuse_if_start_is_needed(self) -> None:
+        if self.dialect.schedules_need_start_date or self.catchup:
+            why = (
+                "is an Airflow 2 DAG with a schedule"
+                if self.dialect.schedules_need_start_date
+                else "has catchup=True"
+            )
+            raise DefinitionError(f"`{self.dag_id}` {why}, so it needs a start_date.")
 
     def __setattr__(self, name: str, value: Any) -> None:
         object.__setattr__(self, name, value)
@@ -282,6 +299,20 @@ class DAG:
 
     def invalidate_plan(self) -> None:
         vars(self).pop("plan", None)
+
+    @property
+    def has_schedule(self) -> bool:
+        return self.timetable.can_be_scheduled or self.timetable.asset_condition is not None
+
+    @property
+    def calendar(self) -> Calendar:
+        derived = self.plan.derived
+        calendar: Calendar = derived.get(Calendar) or derived.setdefault(Calendar, Calendar(self))
+        return calendar
+
+    def next_dagrun_info(self, last: DataInterval | None = None) -> DagRunInfo | None:
+        """The scheduled run that follows the one with this data interval, or else the first."""
+        return self.calendar.after(last)
 
     @functools.cached_property
     def templates(self) -> Templates:

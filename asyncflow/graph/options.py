@@ -61,8 +61,11 @@ class TaskOptions:
     end_date: datetime | None = None
     depends_on_past: bool = False
     wait_for_downstream: bool = False
-    ignore_first_depends_on_past: bool = False
+    ignore_first_depends_on_past: bool = True
     wait_for_past_depends_before_skipping: bool = False
+
+    inlets: Sequence[Any] = ()
+    outlets: Sequence[Any] = ()
 
     executor: str | None = None
     run_as_user: str | None = None
@@ -75,8 +78,6 @@ class TaskOptions:
     doc_json: str | None = None
     doc_yaml: str | None = None
     doc_rst: str | None = None
-    inlets: Sequence[Any] = ()
-    outlets: Sequence[Any] = ()
     queue: str = "default"
     executor_config: Mapping[str, Any] | None = None
     resources: Mapping[str, Any] | None = None

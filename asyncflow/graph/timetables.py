@@ -1,19 +1,26 @@
-"""Timetables, which say what period of data a run covers."""
+"""What every timetable is: it says when a DAG's next run is due, and what period that covers."""
 
 from __future__ import annotations
 
-from datetime import datetime, timedelta, tzinfo
+import time
+from contextvars import ContextVar
+from datetime import datetime
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from asyncflow.core.dates import to_utc
-from asyncflow.core.dialect import Dialect
-from asyncflow.graph.cron import Cron
+from asyncflow.core.states import DagRunType
 
 if TYPE_CHECKING:
-    from dateutil.relativedelta import relativedelta
     from pendulum import DateTime
 
-    Delta = timedelta | relativedelta
+    from asyncflow.graph.assets import BaseAsset
+
+asked_at: ContextVar[float | None] = ContextVar("asyncflow.asked_at", default=None)
+"""The time by the clock of the scheduler that is asking."""
+
+
+def now() -> DateTime:
+    return to_utc(asked_at.get() or time.time())
 
 
 class DataInterval(NamedTuple):
@@ -24,107 +31,74 @@ class DataInterval(NamedTuple):
     def exact(cls, at: DateTime) -> DataInterval:
         return cls(at, at)
 
+    @classmethod
+    def of(cls, start: datetime | float, end: datetime | float) -> DataInterval:
+        return cls(to_utc(start), to_utc(end))
+
+
+class TimeRestriction(NamedTuple):
+    """The bounds on logical dates, and whether runs that were missed are to be made."""
+
+    earliest: DateTime | None
+    latest: DateTime | None
+    catchup: bool
+
+
+class DagRunInfo(NamedTuple):
+    run_after: DateTime
+    data_interval: DataInterval
+
+    @classmethod
+    def exact(cls, at: datetime) -> DagRunInfo:
+        return cls.interval(at, at)
+
+    @classmethod
+    def interval(cls, start: datetime, end: datetime) -> DagRunInfo:
+        return cls(to_utc(end), DataInterval.of(start, end))
+
+    @property
+    def logical_date(self) -> DateTime:
+        return self.data_interval.start
+
 
 class Timetable:
-    """The base of timetables. By itself it gives a run an instant, not a period."""
+    """Subclass it and write `next_dagrun_info`."""
+
+    description = ""
+    periodic = True
+    can_be_scheduled = True
+    active_runs_limit: int | None = None
+    asset_condition: BaseAsset | None = None
+
+    @property
+    def summary(self) -> str:
+        return type(self).__name__
+
+    def validate(self) -> None:
+        """Called as its DAG is made. It raises if the timetable is wrong."""
+
+    def next_dagrun_info(
+        self, *, last_automated_data_interval: DataInterval | None, restriction: TimeRestriction
+    ) -> DagRunInfo | None:
+        """The run that follows the one with that interval, or `None` if there is none."""
+        raise NotImplementedError(f"{type(self).__name__} must define `next_dagrun_info`.")
 
     def infer_manual_data_interval(self, *, run_after: DateTime) -> DataInterval:
         """The interval of a run that someone starts for the time `run_after`."""
         return DataInterval.exact(run_after)
 
+    def generate_run_id(self, *, run_type: DagRunType, **dates: Any) -> str:
+        """It gets `data_interval`, and `logical_date` or `run_after` as the dialect has it."""
+        return run_type.generate_run_id(dates.get("logical_date") or dates["run_after"])
 
-class NullTimetable(Timetable):
-    """`schedule=None`."""
+    def shortcut(self, start: DateTime, target: DateTime) -> DateTime:
+        """A start nearer to `target` from which catching up gives the same runs from there on."""
+        return start
 
+    def previous_date(self, logical_date: DateTime) -> DateTime | None:
+        """For Airflow 2's `prev_ds`."""
+        return None
 
-class OnceTimetable(Timetable):
-    """`schedule="@once"`."""
-
-
-class ContinuousTimetable(Timetable):
-    """`schedule="@continuous"`."""
-
-
-class _CronTimetable(Timetable):
-    def __init__(self, cron: str, timezone: str | tzinfo) -> None:
-        if isinstance(timezone, str):
-            import pendulum
-
-            timezone = pendulum.timezone(timezone)
-        self.cron = Cron(cron, timezone)
-
-
-class CronDataIntervalTimetable(_CronTimetable):
-    """A run covers the period from one tick to the next."""
-
-    def infer_manual_data_interval(self, *, run_after: DateTime) -> DataInterval:
-        end = self.cron.at_or_before(run_after)
-        return DataInterval(to_utc(self.cron.before(end)), to_utc(end))
-
-
-class CronTriggerTimetable(_CronTimetable):
-    """A run at each tick, covering the `interval` before it."""
-
-    def __init__(
-        self,
-        cron: str,
-        *,
-        timezone: str | tzinfo,
-        interval: Delta = timedelta(),
-        run_immediately: bool | timedelta = False,
-    ) -> None:
-        super().__init__(cron, timezone)
-        self.interval = interval
-        self.run_immediately = run_immediately
-
-    def infer_manual_data_interval(self, *, run_after: DateTime) -> DataInterval:
-        return _ending_at(run_after, self.interval)
-
-
-class DeltaDataIntervalTimetable(Timetable):
-    """A run covers a period of the length `delta`."""
-
-    def __init__(self, delta: Delta) -> None:
-        self.delta = delta
-
-    def infer_manual_data_interval(self, *, run_after: DateTime) -> DataInterval:
-        return _ending_at(run_after, self.delta)
-
-
-class DeltaTriggerTimetable(Timetable):
-    """A run every `delta`, covering the `interval` before it."""
-
-    def __init__(self, delta: Delta, *, interval: Delta = timedelta()) -> None:
-        self.delta = delta
-        self.interval = interval
-
-    def infer_manual_data_interval(self, *, run_after: DateTime) -> DataInterval:
-        return _ending_at(run_after, self.interval)
-
-
-def _ending_at(end: DateTime, length: Delta) -> DataInterval:
-    return DataInterval(to_utc(to_utc(end) - length), end)
-
-
-_NAMED = {None: NullTimetable, "@once": OnceTimetable, "@continuous": ContinuousTimetable}
-
-
-def create_timetable(schedule: Any, timezone: tzinfo, dialect: Dialect) -> Timetable:
-    """The timetable that a DAG's `schedule` argument stands for."""
-    intervals = dialect.schedules_have_intervals
-    if isinstance(schedule, Timetable):
-        return schedule
-    if isinstance(schedule, str | None):
-        if schedule is None or schedule in _NAMED:
-            return _NAMED[schedule]()
-        cron = CronDataIntervalTimetable if intervals else CronTriggerTimetable
-        return cron(schedule, timezone=timezone)
-    from dateutil.relativedelta import relativedelta
-
-    if isinstance(schedule, timedelta | relativedelta):
-        if datetime(2000, 1, 1) + schedule <= datetime(2000, 1, 1):
-            raise ValueError("the period must be longer than zero.")
-        return (
-            DeltaDataIntervalTimetable(schedule) if intervals else DeltaTriggerTimetable(schedule)
-        )
-    raise TypeError("give a cron expression, a preset, a timedelta, a timetable or None.")
+    def serialize(self) -> dict[str, Any]:
+        """Airflow stores timetables, and a subclass may extend this. We never call it."""
+        return {}

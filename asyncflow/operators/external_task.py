@@ -20,7 +20,7 @@ from asyncflow.operators.base import EmptyOperator
 from asyncflow.operators.other_dags import state_list
 from asyncflow.operators.sensors import BuiltInSensor
 from asyncflow.runtime.calls import call_blocking
-from asyncflow.runtime.context import Context
+from asyncflow.runtime.context import Context, date_in
 from asyncflow.runtime.other_runs import other_runs
 from asyncflow.runtime.signatures import signature_of
 
@@ -77,7 +77,7 @@ class ExternalTaskSensor(BuiltInSensor):
         self.check_existence = check_existence
 
     def _dates(self, context: Context) -> list[datetime]:
-        date = context["logical_date"]
+        date = date_in(context)
         if not self.execution_date_fn:
             return [date - self.execution_delta if self.execution_delta else date]
         keywords = signature_of(self.execution_date_fn).keywords(

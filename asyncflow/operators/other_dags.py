@@ -27,7 +27,7 @@ from asyncflow.operators.branch import SkipMixin
 from asyncflow.operators.sensors import BaseSensorOperator
 from asyncflow.runtime.backend import current_try
 from asyncflow.runtime.calls import block_on, do_chore
-from asyncflow.runtime.context import Context, get_current_context
+from asyncflow.runtime.context import Context, date_in, get_current_context
 from asyncflow.runtime.other_runs import other_runs
 from asyncflow.runtime.waiting import BaseTrigger, TriggerEvent, current_clock
 
@@ -206,9 +206,9 @@ class SubDagOperator(_WaitsForRun, SkipMixin, BaseSensorOperator):
                 self.subdag,
                 conf=self.conf,
                 run_id=run_id,
-                logical_date=context["logical_date"],
+                logical_date=date_in(context),
                 data_interval=DataInterval(
-                    context["data_interval_start"], context["data_interval_end"]
+                    date_in(context, "data_interval_start"), date_in(context, "data_interval_end")
                 ),
             )
         trigger = DagRunTrigger(dag_id, run_id)

@@ -99,7 +99,10 @@ class PythonOperator(CallsFunction, BaseAsyncOperator):
         return self.execute_callable()
 
     def execute_callable(self) -> Any:
-        return call_blocking(self.python_callable, *self.op_args, **self.op_kwargs)
+        result = call_blocking(self.python_callable, *self.op_args, **self.op_kwargs)
+        if self._signature.is_generator and (backend := current_try.get()):
+            return backend.context["outlet_events"].drain(result)
+        return result
 
     async def aexecute(self, context: Context) -> Any:
         return await self._call(context)

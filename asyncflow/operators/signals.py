@@ -26,6 +26,9 @@ class SignalOperator(BaseAsyncOperator):
         super().__init__(**kwargs)
         self.timeout: float | None = convert("timeout", timeout, optional(seconds))
         self.soft_fail = soft_fail
+        if total := self._bounds.total_timeout:  # Only its own timeout looks for a signal first.
+            self.timeout = total if self.timeout is None else min(total, self.timeout)
+            self._bounds = self._bounds._replace(total_timeout=None)
 
     @classmethod
     def is_repeatable(cls) -> bool:

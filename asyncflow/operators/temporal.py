@@ -9,10 +9,12 @@ from typing import Any
 
 from asyncflow.core.dates import to_utc
 from asyncflow.core.errors import ArgumentError
+from asyncflow.core.states import DagRunType
 from asyncflow.graph.arguments import convert
+from asyncflow.graph.timetables import DataInterval
 from asyncflow.operators.branch import BaseBranchOperator
 from asyncflow.operators.sensors import BuiltInSensor, PokeReturnValue
-from asyncflow.runtime.context import Context
+from asyncflow.runtime.context import Context, date_in
 from asyncflow.runtime.waiting import (
     BaseTrigger,
     TaskSuccessEvent,
@@ -108,7 +110,7 @@ class TimeDeltaSensor(_MomentSensor):
         self.delta = delta
 
     def moment(self, context: Context) -> datetime:
-        moment: datetime = context["data_interval_end"] + _as_delta(self.delta)
+        moment: datetime = date_in(context, "data_interval_end") + _as_delta(self.delta)
         return moment
 
     def poke(self, context: Context) -> Any:
@@ -161,7 +163,7 @@ class DayOfWeekSensor(BuiltInSensor):
         self.use_task_logical_date = use_task_logical_date
 
     def poke(self, context: Context) -> bool:
-        day = context["logical_date"] if self.use_task_logical_date else _now()
+        day = date_in(context) if self.use_task_logical_date else _now()
         return day.isoweekday() in self.week_day
 
 
@@ -184,7 +186,7 @@ class _BranchOnTime(BaseBranchOperator):
 
     def choose_branch(self, context: Context) -> Any:
         now = _now().astimezone(self.dag.timezone)
-        holds = self.holds_at(context["logical_date"] if self.use_task_logical_date else now)
+        holds = self.holds_at(date_in(context) if self.use_task_logical_date else now)
         return self.follow_task_ids_if_true if holds else self.follow_task_ids_if_false
 
 
@@ -233,4 +235,9 @@ class LatestOnlyOperator(BaseBranchOperator):
     """Skips what is below it in all but the latest scheduled run. A manual run always passes."""
 
     def choose_branch(self, context: Context) -> list[str]:
-        return sorted(self.downstream_task_ids)
+        run, following = context["dag_run"], None
+        if run.run_type is not DagRunType.MANUAL:
+            ends = (date_in(context, f"data_interval_{end}") for end in ("start", "end"))
+            following = self.dag.calendar.following(DataInterval(*ends))
+        is_latest = following is None or _now() <= following.data_interval.end
+        return sorted(self.downstream_task_ids) if is_latest else []

@@ -8,6 +8,7 @@ from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
 
 if TYPE_CHECKING:
+    from asyncflow.core.events import AssetUpdate
     from asyncflow.core.outcomes import Outcome
     from asyncflow.core.states import DagRunState, TaskInstanceState
     from asyncflow.graph.task import Task
@@ -110,6 +111,9 @@ class Backend(Protocol):
     def resource(self, name: str) -> Any: ...
 
     def outcomes(self, task_id: str) -> list[Outcome[Any]]: ...
+
+    def asset_updates(self, keys: Collection[str]) -> list[AssetUpdate]:
+        """All that are known by any of these keys, the oldest first."""
 
     def emit(self, data: Any) -> None: ...
 

@@ -9,6 +9,7 @@ from asyncflow.core import dates
 from asyncflow.core.errors import AsyncflowError
 from asyncflow.core.values import isolate
 from asyncflow.graph.dag import DAG
+from asyncflow.runtime.assets import InletEvents, OutletEvents, TriggeringEvents
 from asyncflow.runtime.backend import Backend, current_try
 from asyncflow.runtime.connections import ConnectionAccessor
 from asyncflow.runtime.run_info import DagRun, RunInfo
@@ -30,7 +31,9 @@ class Context(MutableMapping[str, Any]):
     @property
     def getters(self) -> Mapping[str, _Getter]:
         if self._getters is None:
-            self._getters = keys_of(self.backend.run.dag)
+            run = self.backend.run
+            keys = keys_of(run.dag)
+            self._getters = keys if run.has_dates else {k: keys[k] for k in keys if k not in _DATES}
         return self._getters
 
     def __getitem__(self, key: str) -> Any:
@@ -74,6 +77,11 @@ def keys_of(dag: DAG) -> Mapping[str, _Getter]:
     return {**keys, **dag.dialect.extra_context} if dag.dialect.extra_context else keys
 
 
+def date_in(context: Mapping[str, Any], key: str = "logical_date") -> Any:
+    """For a run that has no dates, the moment when it became due."""
+    return context.get(key) or context["dag_run"].run_after
+
+
 def get_current_context() -> Context:
     """The context of the task that is running this code."""
     if (backend := current_try.get()) is None:
@@ -102,7 +110,9 @@ KEYS: dict[str, _Getter] = {
     "task": lambda c: c.backend.task,
     "ti": lambda c: TaskInstance(c.backend),
     "task_instance": lambda c: c["ti"],
-    "task_instance_key_str": lambda c: f"{c['ti'].dag_id}__{c['ti'].task_id}__{c['ds_nodash']}",
+    "task_instance_key_str": lambda c: "__".join(
+        [c["ti"].dag_id, c["ti"].task_id, c.get("ds_nodash", c["run_id"])]
+    ),
     "params": lambda c: c.backend.task.declared_params().resolve(c.backend.run.conf),
     "templates_dict": lambda c: getattr(c.backend.task, "templates_dict", None),
     "logical_date": lambda c: c.backend.run.logical_date,
@@ -118,13 +128,14 @@ KEYS: dict[str, _Getter] = {
     "conn": lambda c: ConnectionAccessor(),
     "inlets": lambda c: list(c.backend.task.inlets),
     "outlets": lambda c: list(c.backend.task.outlets),
-    "inlet_events": lambda c: {},
-    "outlet_events": lambda c: {},
-    "triggering_asset_events": lambda c: {},
+    "inlet_events": lambda c: InletEvents(c.backend),
+    "outlet_events": lambda c: OutletEvents(c.backend.task.outlets),
+    "triggering_asset_events": lambda c: TriggeringEvents(c.backend),
     "partition_key": lambda c: None,
     "partition_date": lambda c: None,
     "map_index_template": lambda c: c.backend.task.map_index_template,
     "expanded_ti_count": lambda c: len(c.backend.mapped_items() or ()) or None,
     "task_reschedule_count": lambda c: c.backend.pauses,
 }
+_DATES = {"logical_date", "data_interval_start", "data_interval_end", *dates.FORMATS}
 _KEYS_WITH_INPUT = KEYS | {"input": lambda c: isolate(c.backend.run.input)}

@@ -1,4 +1,4 @@
-"""What a task emits, as its run's events carry it."""
+"""What a task says of its work, as events carry it."""
 
 import json
 from collections.abc import Iterable
@@ -8,16 +8,12 @@ from asyncflow.core.errors import UnserializableValue
 from asyncflow.core.values import to_json_data
 from asyncflow.runtime.secrets import mask_data
 
-LARGEST_PROGRESS = 1_000_000
+LARGEST = 1_000_000
 
 
-def as_progress(data: Any, secrets: Iterable[str]) -> Any:
-    """JSON data without secrets, so that it is the same from a store and is fit for a client."""
-    if data is None:
-        raise UnserializableValue("ti.emit() needs something other than None.")
+def as_json_data(data: Any, secrets: Iterable[str]) -> Any:
+    """Without secrets. So it is the same from a store, and is fit for a client."""
     text = json.dumps(to_json_data(data), ensure_ascii=False).encode("utf-8", "replace")
-    if len(text) > LARGEST_PROGRESS:
-        raise UnserializableValue(
-            f"ti.emit() takes up to {LARGEST_PROGRESS:,} bytes at a time, not {len(text):,}."
-        )
+    if len(text) > LARGEST:
+        raise UnserializableValue(f"An event carries up to {LARGEST:,} bytes, not {len(text):,}.")
     return mask_data(json.loads(text), secrets)

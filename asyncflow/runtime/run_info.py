@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from asyncflow.core.dates import to_utc
-from asyncflow.core.states import DagRunState
+from asyncflow.core.events import AssetUpdate
+from asyncflow.core.states import DagRunState, DagRunType
 from asyncflow.core.values import isolate
 from asyncflow.runtime.secrets import secrets_in
 
@@ -29,6 +30,11 @@ class RunInfo:
     resources: Mapping[str, Any] = {}
     """Those for this run alone. One that did not outlive its process is `LOST`."""
     deadline: float | None = None
+    run_type = DagRunType.MANUAL
+    due: float | None = None
+    """When its schedule made it due."""
+    updates: Sequence[AssetUpdate] = ()
+    """Those of the assets that made it due."""
 
     def __init__(
         self,
@@ -50,6 +56,11 @@ class RunInfo:
         if data_interval:
             self.data_interval = data_interval
 
+    @property
+    def has_dates(self) -> bool:
+        """If not, its logical date only orders it among the others, and its tasks see none."""
+        return self.run_type is not DagRunType.ASSET_TRIGGERED
+
     @cached_property
     def logical_date(self) -> DateTime:
         return to_utc(self.logical_time)
@@ -65,18 +76,14 @@ class RunInfo:
         given = [self.conf, dict(self.dag.params), self.input, self.resources]
         return secrets_in(given) + secrets_in(texts, sensitive=True)
 
-    def add_resources(self, resources: Mapping[str, Any]) -> None:
-        """Those that it has stay as they are."""
+    def add_resources(self, resources: Mapping[str, Any], *, replace: bool = False) -> None:
         kept = {name: value for name, value in self.resources.items() if value is not LOST}
-        self.resources = {**self.resources, **resources, **kept}
+        self.resources = {**self.resources, **resources, **({} if replace else kept)}
         vars(self).pop("secrets", None)
 
 
 class DagRun:
     """`context["dag_run"]`. Its `conf` is the try's own copy."""
-
-    run_type = "manual"
-    external_trigger = True
 
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
@@ -85,16 +92,20 @@ class DagRun:
         self.dag_id = run.dag_id
         self.run_id = run.run_id
         self.conf = isolate(run.conf)
-        self.logical_date = self.execution_date = self.run_after = run.logical_date
+        self.run_type = run.run_type
+        self.external_trigger = run.run_type is DagRunType.MANUAL
+        self.is_backfill = run.run_type is DagRunType.BACKFILL_JOB
+        self.logical_date = self.execution_date = run.logical_date if run.has_dates else None
+        self.run_after = to_utc(run.due) or run.logical_date
         self.start_date = self.queued_at = to_utc(run.created)
 
     @property
-    def data_interval_start(self) -> DateTime:
-        return self._backend.run.data_interval.start
+    def data_interval_start(self) -> DateTime | None:
+        return self.logical_date and self._backend.run.data_interval.start
 
     @property
-    def data_interval_end(self) -> DateTime:
-        return self._backend.run.data_interval.end
+    def data_interval_end(self) -> DateTime | None:
+        return self.logical_date and self._backend.run.data_interval.end
 
     @property
     def end_date(self) -> DateTime | None:

@@ -33,6 +33,8 @@ def secrets_in(value: Any, sensitive: bool = False) -> list[str]:
         return [s for k, v in value.items() for s in secrets_in(v, sensitive or is_sensitive(k))]
     if isinstance(value, list | tuple | set):
         return [secret for item in value for secret in secrets_in(item, sensitive)]
+    if hasattr(type(value), "get_secret_value"):  # Pydantic's SecretStr.
+        return secrets_in(value.get_secret_value(), True)
     if names := record_fields(value):
         return secrets_in({name: getattr(value, name) for name in names}, sensitive)
     if not sensitive or not isinstance(value, str):

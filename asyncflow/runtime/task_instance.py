@@ -137,8 +137,8 @@ class TaskInstance:
         return self.task.queue
 
     @property
-    def logical_date(self) -> DateTime:
-        return self._backend.run.logical_date
+    def logical_date(self) -> DateTime | None:
+        return self._backend.run.logical_date if self._backend.run.has_dates else None
 
     execution_date = logical_date
 

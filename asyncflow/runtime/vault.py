@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 
 from asyncflow.runtime.backend import current_try
@@ -14,6 +14,9 @@ CONNECTION_PREFIX = "AIRFLOW_CONN_"
 
 class Vault:
     """Holds each as text: a Variable's value, and a Connection's URI or JSON."""
+
+    on_change: Callable[[], None] | None = None
+    """Called on the loop once a Variable that was set is stored."""
 
     def __init__(
         self,

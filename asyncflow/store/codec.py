@@ -11,9 +11,11 @@ import re
 import sys
 from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Callable
+from contextvars import ContextVar
 from datetime import date, datetime, time, timedelta, timezone, tzinfo
 from decimal import Decimal
 from enum import Enum
+from functools import partial
 from io import BytesIO
 from pathlib import PosixPath, PurePosixPath
 from types import SimpleNamespace
@@ -157,6 +159,7 @@ _FORMS: dict[str, _Form] = {
 # Python 3.13 has these in a submodule. Their tags stay as they are.
 _TAGS: dict[type, str] = {PosixPath: "pathlib:PosixPath", PurePosixPath: "pathlib:PurePosixPath"}
 _FORMS |= {tag: _FORMS.pop(name_of(kind)) for kind, tag in _TAGS.items()}
+_may_hold_secrets = ContextVar("asyncflow.sealing", default=False)
 _classes_met: WeakValueDictionary[str, type] = WeakValueDictionary()
 
 
@@ -174,11 +177,15 @@ def register_type(
     _FORMS[tag] = _Form(to_data, from_data)
 
 
-def encode(value: Any) -> bytes:
+def encode(value: Any, *, will_be_sealed: bool = False) -> bytes:
+    token = _may_hold_secrets.set(True) if will_be_sealed else None
     try:
         data = msgpack.encode(_packed(value))
     except RecursionError:
         raise UnserializableValue("A value that contains itself cannot be stored.") from None
+    finally:
+        if token:
+            _may_hold_secrets.reset(token)
     if len(data) > LARGEST_VALUE:
         raise UnserializableValue(
             f"The value takes {len(data):,} bytes, and a store keeps up to {LARGEST_VALUE:,}. "
@@ -201,7 +208,7 @@ def _packed(value: Any) -> Any:
         return {key: _packed(item) for key, item in value.items()}
     tag = _TAGS.get(kind) or name_of(kind)
     form = _FORMS.get(tag) or _form_of_class(kind)
-    if form is None:
+    if form is None or (hasattr(kind, "get_secret_value") and not _may_hold_secrets.get()):
         raise _refusal(value)
     _classes_met[tag] = kind
     return msgpack.Ext(_TAGGED, msgpack.encode([tag, _packed(form.to_data(value))]))
@@ -219,6 +226,8 @@ def _refusal(value: Any) -> UnserializableValue:
 
 
 def _form_of_class(kind: Any) -> _Form | None:
+    if hasattr(kind, "get_secret_value"):
+        return _Form(kind.get_secret_value, kind)
     if issubclass(kind, Enum):
         return _Form(lambda member: member.value, kind)
     if issubclass(kind, tuple) and hasattr(kind, "_fields"):
@@ -307,13 +316,18 @@ def _model(kind: Any, data: Any) -> Any:
     return model
 
 
+def decode_as_encoded(data: bytes) -> Any:
+    """With the very classes that it has just been encoded from, though their file was reloaded."""
+    return msgpack.decode(data, ext_hook=partial(_unpacked, find=_classes_met.get))
+
+
 def decode(data: bytes) -> Any:
     return msgpack.decode(data, ext_hook=_unpacked)
 
 
-def _unpacked(code: int, data: memoryview) -> Any:
-    tag, plain = msgpack.decode(data, ext_hook=_unpacked)
-    form = _FORMS.get(tag) or ((kind := loaded_class(tag)) and _form_of_class(kind))
+def _unpacked(code: int, data: memoryview, find: Callable[[str], type | None] | None = None) -> Any:
+    tag, plain = msgpack.decode(data, ext_hook=partial(_unpacked, find=find) if find else _unpacked)
+    form = _FORMS.get(tag) or ((kind := (find or loaded_class)(tag)) and _form_of_class(kind))
     if not form:
         raise UndecodableValue(f"its class `{tag}` is not imported, or not registered")
     try:

@@ -12,6 +12,7 @@ class RunRow(NamedTuple):
     id: int
     dag_id: str
     run_id: str
+    run_type: str
     state: str
     reason: str
     owner: str | None
@@ -46,6 +47,9 @@ class Inputs(NamedTuple):
     """Encoded apart, so that the rest can be read where its class is not imported."""
     resources: list[str] = []
     """The names of the run's own."""
+    due: float | None = None
+    updates: bytes | None = None
+    """JSON: the assets' updates that made it due."""
 
 
 class TryRow(NamedTuple):

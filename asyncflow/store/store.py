@@ -22,6 +22,12 @@ from asyncflow.store.rows import RunRow, TryRow, check_key
 from asyncflow.store.sealing import Seal
 
 Kind = Literal["variable", "connection", "pool"]
+# Never one that a DAG has yet to use, nor an asset's latest, from which ids go on.
+_PRUNE_UPDATES = (
+    "DELETE FROM asset_updates WHERE time < ? "
+    "AND id < (SELECT max(id) FROM asset_updates AS same WHERE same.key = asset_updates.key) "
+    "AND NOT EXISTS (SELECT 1 FROM schedules WHERE last_update < id AND about IS NOT NULL)"
+)
 _RUNS = "SELECT *, (SELECT coalesce(max(number), 0) FROM events WHERE run = runs.id) FROM runs"
 
 
@@ -190,9 +196,11 @@ class Store:
                     ).rowcount:
                         for table in ("tries", "events", "signals", "logs", "requests"):
                             db.execute(f"DELETE FROM {table} WHERE run = ?", (run,))
-        if ids and not dry_run:
+        if not dry_run:
             with self.own_connection() as db:
                 db.execute("DELETE FROM graphs WHERE hash NOT IN (SELECT graph FROM runs)")
+                if dag_id is None:
+                    db.execute(_PRUNE_UPDATES, args[:1])
         return len(ids)
 
     def pack(self, value: list[Any], *, is_secret: bool) -> bytes:

@@ -75,13 +75,16 @@ def put_graph(db: Connection, hash: str, data: bytes) -> None:
         db.execute("INSERT INTO graphs VALUES (?, ?)", (hash, data))
 
 
-def add_run(db: Connection, run: RunInfo, owner: str, graph: str, inputs: bytes) -> int | None:
+def add_run(
+    db: Connection, run: RunInfo, owner: str | None, graph: str, inputs: bytes
+) -> int | None:
     """Returns its id, or `None` if the DAG has a run of that name."""
+    times = run.logical_time, run.created, run.deadline
     cursor = db.execute(
-        "INSERT INTO runs (dag_id, run_id, logical_time, created, deadline, owner, graph, inputs, "
-        "state, reason, version) VALUES (?, ?, ?, ?, ?, ?, ?, ?, 'queued', '', 0) "
-        "ON CONFLICT DO NOTHING",
-        (run.dag_id, run.run_id, run.logical_time, run.created, run.deadline, owner, graph, inputs),
+        "INSERT INTO runs (dag_id, run_id, run_type, logical_time, created, deadline, owner, "
+        "graph, inputs, state, reason, version) "
+        "VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, 'queued', '', 0) ON CONFLICT DO NOTHING",
+        (run.dag_id, run.run_id, run.run_type, *times, owner, graph, inputs),
     )
     return cursor.lastrowid if cursor.rowcount else None
 
@@ -105,7 +108,11 @@ def add_owner(db: Connection, owner: str) -> None:
 def drop_owner(db: Connection, owner: str) -> None:
     """Its slots are free, and its runs are for others to take."""
     db.execute("UPDATE runs SET owner = NULL, version = version + 1 WHERE owner = ?", (owner,))
-    db.execute("DELETE FROM leases WHERE owner = ?", (owner,))
+    now = time.time()
+    db.execute(
+        "UPDATE leases SET expires = ? + linger, waiting_since = NULL WHERE owner = ?", (now, owner)
+    )
+    db.execute("DELETE FROM leases WHERE expires <= ?", (now,))
     db.execute("DELETE FROM owners WHERE id = ?", (owner,))
 
 
@@ -140,10 +147,14 @@ class Lease(NamedTuple):
     others_wait: bool
 
 
-def lease(db: Connection, name: str, owner: str, size: int, keep: int, want: int) -> Lease:
+def lease(
+    db: Connection, name: str, owner: str, size: int, keep: int, want: int, linger: float
+) -> Lease:
     """Hold `keep` slots of a limit, and up to `want` if nobody has waited for them longer."""
     rows = db.execute(
-        "SELECT owner, slots, waiting_since FROM leases WHERE name = ?", (name,)
+        "SELECT owner, slots, waiting_since FROM leases "
+        "WHERE name = ? AND (expires IS NULL OR expires > ?)",
+        (name, time.time()),
     ).fetchall()
     had, since = next(((slots, since) for who, slots, since in rows if who == owner), (0, None))
     free = size - sum(slots for who, slots, _ in rows if who != owner)
@@ -156,5 +167,8 @@ def lease(db: Connection, name: str, owner: str, size: int, keep: int, want: int
     if (slots, now_since) != (had, since):
         db.execute("DELETE FROM leases WHERE name = ? AND owner = ?", (name, owner))
         if slots or now_since is not None:
-            db.execute("INSERT INTO leases VALUES (?, ?, ?, ?)", (name, owner, slots, now_since))
+            db.execute(
+                "INSERT INTO leases VALUES (?, ?, ?, ?, ?, NULL)",
+                (name, owner, slots, now_since, linger),
+            )
     return Lease(slots, bool(waits))

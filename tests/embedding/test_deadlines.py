@@ -80,7 +80,9 @@ async def test_a_total_timeout_does_not_wait_for_a_thread():
 @pytest.mark.parametrize("kind", ["run", "task"])
 async def test_a_deadline_stands_across_a_restart(kind, store, monkeypatch):
     with DAG("kept") as dag:
-        wait_for_signal("never", total_timeout=3600 if kind == "task" else None)
+        task.sensor(
+            lambda: False, task_id="never", total_timeout=3600 if kind == "task" else None
+        )()
     async with Engine(store=store) as engine:
         run = await engine.start(dag, run_id="r", timeout=3600 if kind == "run" else None)
         await until(run, "never", "up_for_reschedule")

@@ -4,6 +4,7 @@ import asyncio
 import json
 from dataclasses import dataclass, field
 from datetime import date
+from uuid import UUID, uuid4
 
 import pydantic
 import pytest
@@ -213,3 +214,20 @@ def test_the_command_takes_an_input(tmp_path):
     other = command(*words, '{"left": 1, "right": 3}')
     assert (other.returncode, "different input" in other.stderr) == (2, True)
     assert command("runs", "show", "typed").returncode == 0
+
+
+class Ticket(pydantic.BaseModel, extra="allow"):
+    key: pydantic.SecretStr
+    id: UUID = pydantic.Field(default_factory=uuid4)
+
+
+async def test_a_model_with_a_secret_a_fresh_id_and_extra_fields(store):
+    with DAG("ticket", input=Ticket) as built:
+        task(lambda input: print(input.key.get_secret_value()), task_id="use")()
+    async with Engine(store=store) as engine:
+        run = await engine.run(built, run_id="r", input={"key": "k-123", "x": 1})
+        assert await engine.run(built, run_id="r", input={"key": "k-123", "x": 1}) == run
+        with pytest.raises(RunConflict):
+            await engine.run(built, run_id="r", input={"key": "k-123", "x": 2})
+    assert run.get_task_instance("use").log == "***"
+    assert b"k-123" not in store.read_bytes()

@@ -222,3 +222,11 @@ async def test_a_run_deep_in_the_history_is_as_it_was():
         await run.clear()
         assert (await run.wait()).states["no"] == "skipped"
         assert (run.result("go"), run.get_task_instance("yes").try_number) == (1, 2)
+
+
+async def test_a_rate_outlasts_the_engine_that_used_it_up(store):
+    with DAG("quota") as dag:
+        task(dict, task_id="call", limit=Limit(rate=1, per=3600))()
+    assert (await run_once(dag, store=store)).state == "success"
+    async with Engine(store=store) as engine:
+        assert (await engine.run(dag, timeout=0.2)).get_task_instance("call").try_number == 0

@@ -137,3 +137,9 @@ def test_what_cannot_work_is_refused():
             keep(1).outcomes()
         with pytest.raises(DefinitionError, match="a share such as 0.05"):
             keep.override(max_failures=1.5).expand(value=[1])
+
+
+async def test_a_reducer_of_nothing_gets_an_empty_list():
+    with DAG("nothing") as dag:
+        keep(invert.expand(n=[]).outcomes())
+    assert (await run_once(dag)).result("keep") == []

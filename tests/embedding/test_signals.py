@@ -106,3 +106,14 @@ async def test_in_groups(any_store):
             await engine.signal(dag, "r", "each.checked", index, map_index=index)
         await run.wait()
     assert (run.result("payment.paid"), run.result("each.checked")) == (1, [0, 1])
+
+
+async def test_a_signal_that_was_accepted_beats_a_total_timeout_that_passes_later(store):
+    with DAG("tight") as dag:
+        wait_for_signal("paid", total_timeout=1e-6)
+    async with Engine(store=store) as engine:
+        await engine.enqueue(dag, run_id="r")
+        assert await engine.signal(dag, "r", "paid", 1)
+        assert (await engine.run(dag, run_id="r")).result("paid") == 1
+        with pytest.raises(AsyncflowError, match="map_index"):
+            await engine.signal(dag, "r", "paid", map_index=-5)

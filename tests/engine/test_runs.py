@@ -264,15 +264,6 @@ async def test_an_engine_works_only_while_open():
         await engine.start(dag)
 
 
-async def test_depends_on_past_is_refused_once_it_could_matter(engine):
-    with DAG("past") as dag:
-        task(lambda params: 1 / params["by"], task_id="only", depends_on_past=True)()
-    states = [(await engine.run(dag, conf={"by": by})).state for by in (1, 0)]
-    assert states == ["success", "failed"]
-    with pytest.raises(DefinitionError, match="depends_on_past"):
-        await engine.run(dag)
-
-
 def test_the_blocking_forms(capsys):
     @task(retries=1, retry_delay=3600)
     def greet(ti, params):

@@ -136,7 +136,9 @@ async def test_a_subdag_runs_in_parallel_under_one_slot_and_retries_only_what_fa
 
     with airflow.DAG("outer.inner") as inner:
         meets.expand(name=["good", "flaky"]) >> EmptyOperator(task_id="after")
-    with airflow.DAG("outer", max_active_tasks=1, schedule="@monthly") as outer:
+    with airflow.DAG(
+        "outer", max_active_tasks=1, schedule="@monthly", start_date=datetime(2024, 1, 1)
+    ) as outer:
         SubDagOperator(task_id="inner", subdag=inner, retries=1)
     run = await run_once(outer, delays=False)
     assert run.state == "success"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection
+from itertools import takewhile
 from typing import TYPE_CHECKING, Any
 
 from asyncflow.core.states import FINISHED, RUNNING
@@ -19,8 +20,12 @@ if TYPE_CHECKING:
 
     from asyncflow.engine.host import Host
 
+COUNT_UNFINISHED = "SELECT count(*) FROM runs WHERE dag_id = ? AND ended IS NULL"
+
 
 class Archive(Registry):
+    _keeps_last = False
+
     def __init__(self, host: Host, store: Store) -> None:
         super().__init__(host, history=0)  # Another process may change a run once it has ended.
         self._store = store
@@ -43,6 +48,23 @@ class Archive(Registry):
             yield from (row.run_id for row in rows)
             logical_time = rows[-1].logical_time
 
+    def previous(self, info: RunInfo, *, any_type: bool) -> tuple[float, str] | None:
+        where = "dag_id = ? AND logical_time < ? AND (? OR run_type != 'manual')"
+        order = "ORDER BY logical_time DESC LIMIT 1"
+        rows = self._store.runs(f"{where} {order}", info.dag_id, info.logical_time, any_type)
+        return (rows[0].logical_time, rows[0].run_id) if rows else None
+
+    def is_overtaken(self, info: RunInfo) -> bool:
+        where = "dag_id = ? AND ended IS NULL AND state = 'running' AND logical_time > ? LIMIT 1"
+        return bool(self._store.runs(where, info.dag_id, info.logical_time))
+
+    def count_unfinished(self, dag_id: str) -> int:
+        return int(self._store.query(COUNT_UNFINISHED, dag_id)[0][0])
+
+    def failures_in_a_row(self, dag_id: str, most: int) -> list[float]:
+        latest = self._store.runs("dag_id = ? ORDER BY id DESC LIMIT ?", dag_id, most)
+        return [row.ended or 0 for row in takewhile(lambda row: row.state == "failed", latest)]
+
     def success_before(self, info: RunInfo) -> RunInfo | None:
         where = "dag_id = ? AND logical_time < ? AND state = 'success'"
         for row in self._store.runs(
@@ -57,6 +79,9 @@ class Archive(Registry):
         if task_id is None:
             return {row.state}
         rows, size = self._instances(row.id, task_id)
+        if not rows and size == 1:
+            tasks = self._store.shape_of(dag_id, run_id).tasks
+            return {None for task in tasks if task.task_id == task_id}
         states: set[str | None] = {
             each.state for each in rows if each.state in FINISHED or size == 1
         }

@@ -4,6 +4,10 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from msgspec import json
+
+from asyncflow.core.events import AssetUpdate
+from asyncflow.core.states import DagRunType
 from asyncflow.core.values import Undecodable
 from asyncflow.graph.timetables import DataInterval
 from asyncflow.runtime.run_info import LOST, RunInfo
@@ -19,12 +23,13 @@ if TYPE_CHECKING:
 def pack_inputs(store: Store, info: RunInfo) -> bytes:
     """It leaves in `info` the values as a resumed run would see them."""
     interval = list(info.data_interval) if info.has_own_interval else None
-    input = None if info.input is None else codec.encode(info.input)
-    inputs = Inputs(info.conf, interval, input, list(info.resources))
+    input = None if info.input is None else codec.encode(info.input, will_be_sealed=True)
+    updates = json.encode(info.updates) if info.updates else None
+    inputs = Inputs(info.conf, interval, input, list(info.resources), info.due, updates)
     is_secret = bool(secrets_in([info.conf, info.input]))
     data = store.pack(list(inputs), is_secret=is_secret)
     info.conf = store.unpack(data)[0] if info.conf else {}
-    info.input = input and codec.decode(input)
+    info.input = input and codec.decode_as_encoded(input)
     return data
 
 
@@ -40,4 +45,6 @@ def info_of(dag: DAG, row: RunRow, inputs: Inputs | Undecodable) -> RunInfo:
     info.logical_time, info.ended, info.deadline = row.logical_time, row.ended, row.deadline
     info.input = known.input and codec.decode_or_mark(known.input)
     info.resources = dict.fromkeys(known.resources, LOST)
+    info.run_type, info.due = DagRunType(row.run_type), known.due
+    info.updates = json.decode(known.updates, type=list[AssetUpdate]) if known.updates else ()
     return info

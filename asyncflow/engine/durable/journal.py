@@ -93,7 +93,7 @@ class Journal:
             raise UnserializableValue(
                 f"A store keeps up to {_MOST_FOR_A_TRY:,} bytes of XComs for a try."
             )
-        return data, value if type(value) in ATOMS else codec.decode(data)
+        return data, value if type(value) in ATOMS else codec.decode_as_encoded(data)
 
     def committed(self) -> asyncio.Future[None]:
         """Resolved once all so far is on disk, however long the store is out of order."""

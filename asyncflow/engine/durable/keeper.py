@@ -8,7 +8,7 @@ a `Run` goes on working when its run is adopted.
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Coroutine, Mapping
+from collections.abc import Callable, Coroutine, Mapping
 from functools import partial
 from sqlite3 import Connection
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -17,6 +17,7 @@ from weakref import WeakValueDictionary
 from asyncflow.core.errors import RunNotFound
 from asyncflow.core.states import DagRunState
 from asyncflow.engine.durable import restoring
+from asyncflow.engine.durable.assets import StoredAssetLog
 from asyncflow.engine.durable.inputs import info_of, pack_inputs
 from asyncflow.engine.durable.journal import Journal
 from asyncflow.engine.durable.lookout import Lookout
@@ -38,6 +39,7 @@ if TYPE_CHECKING:
     from asyncflow.engine.host import Host
 
 T = TypeVar("T")
+Claim = Callable[[Connection], bool]
 
 
 class Keeper:
@@ -47,6 +49,7 @@ class Keeper:
         self.lookout = Lookout(self, resumes)
         self.requests = Requests(self)
         self.signals = StoredSignals(self)
+        self.assets = StoredAssetLog(self)
         self.journal = Journal(store, self.lookout.on_change)
         self.owner = self.journal.writer.owner
         self._flows: WeakValueDictionary[int, Flow] = WeakValueDictionary()
@@ -80,15 +83,28 @@ class Keeper:
     def update(self, key: int, **columns: Any) -> None:
         self.journal.write(partial(writes.update_run, run=key, **columns))
 
-    async def create(self, info: RunInfo, program: Program) -> Flow | None:
-        """Returns once the run is on disk, or `None` if its id is taken."""
+    def _insertion(
+        self, info: RunInfo, owner: str | None, claim: Claim | None
+    ) -> Callable[[Connection], int | None]:
+        graph, inputs = snapshot_of(info.dag), pack_inputs(self.store, info)
+
+        def insert(db: Connection) -> int | None:
+            if claim and not claim(db):
+                return None
+            writes.put_graph(db, *graph)
+            return writes.add_run(db, info, owner, graph.hash, inputs)
+
+        return insert
+
+    async def enqueue(self, info: RunInfo) -> bool:
+        key = await self.journal.call(self._insertion(info, None, None))
+        self.lookout.on_change()
+        return key is not None
+
+    async def create(self, info: RunInfo, program: Program, claim: Claim | None) -> Flow | None:
+        """Returns once the run is on disk, or `None` if its id is taken or `claim` fails."""
         try:
-            graph, inputs = snapshot_of(info.dag), pack_inputs(self.store, info)
-
-            def insert(db: Connection) -> int | None:
-                writes.put_graph(db, *graph)
-                return writes.add_run(db, info, self.owner, graph.hash, inputs)
-
+            insert = self._insertion(info, self.owner, claim)
             async with self.lock(info.dag_id, info.run_id):
                 if (key := await self.journal.call(insert)) is None:
                     return None

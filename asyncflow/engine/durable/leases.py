@@ -63,7 +63,9 @@ class Ask(NamedTuple):
     want: int
 
     def make(self, db: sqlite3.Connection) -> writes.Lease:
-        return writes.lease(db, self.limit.key, self.owner, self.size, self.keep, self.want)
+        return writes.lease(
+            db, self.limit.key, self.owner, self.size, self.keep, self.want, self.limit.linger
+        )
 
 
 class Leases:

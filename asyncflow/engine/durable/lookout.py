@@ -37,6 +37,10 @@ class Lookout:
         dags = self._host.dags
         return dags[dag_id] if self._resumes and dag_id in dags else None
 
+    def on_new_dags(self) -> None:
+        self._unrunnable.clear()
+        self.on_change()
+
     def on_change(self) -> None:
         self.changed.set()
         self.changed = asyncio.Event()
@@ -61,12 +65,14 @@ class Lookout:
         host.limits.adopt_stored_pools(keeper.store.pool_sizes())
         host.watchlist.look_in(keeper.store)
         keeper.signals.look_for_new()
+        keeper.assets.look_for_new()
         keeper.requests.serve()
+        host.store_changes.notify(None)
         if self._resumes and host.dags:
             is_alive = cache(keeper.store.is_alive)
             for key, dag_id, run_id, owner in sorted(keeper.store.query(_UNFINISHED, keeper.owner)):
                 if not is_alive(owner) and (dag := self.own_dag(dag_id)):
-                    await self._find(key, dag_id, run_id, dag)
+                    await self._find(key, dag_id, run_id, await host.freshest(dag))
         for flow in list(keeper.mirrors.values()):
             await self._find(flow.key, flow.info.dag_id, flow.info.run_id, flow.claimant)
 

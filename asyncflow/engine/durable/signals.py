@@ -8,13 +8,13 @@ from __future__ import annotations
 
 from functools import partial
 from sqlite3 import Connection
+from time import time
 from typing import TYPE_CHECKING, Any
 
 from asyncflow.core.errors import RunNotFound
 from asyncflow.core.states import FINISHED
-from asyncflow.core.values import Undecodable
 from asyncflow.engine.signals import Signals, addressee, require_index, too_late
-from asyncflow.runtime.secrets import secrets_in
+from asyncflow.store import codec
 
 if TYPE_CHECKING:
     from asyncflow.engine.durable.keeper import Keeper
@@ -42,7 +42,7 @@ class StoredSignals(Signals):
         tasks = store.shape_of(dag_id, run_id).tasks
         waiters = {t.task_id: t.mapped_over is not None for t in tasks if "takes_signal" in t.flags}
         task_id = addressee(dag_id, waiters, name, index)
-        data = store.pack([value], is_secret=bool(secrets_in(value)))
+        data = codec.encode(value)
 
         async def keep() -> str | int:
             add = partial(_add, dag_id=dag_id, run_id=run_id, key=(task_id, index), data=data)
@@ -64,8 +64,7 @@ class StoredSignals(Signals):
         if is_last_call and (journal := attempt.flow.bus.journal):
             journal.write(partial(_give_up, key=key, try_number=attempt.number))
             await journal.committed()
-        found = [self._store.unpack(data) for (data,) in self._store.query(_VALUE, *key)]
-        return [each if type(each) is Undecodable else each[0] for each in found]
+        return [codec.decode_or_mark(data) for (data,) in self._store.query(_VALUE, *key)]
 
     def look_for_new(self) -> None:
         for number, *address in self._store.query(_NEW, self._last_seen):
@@ -76,7 +75,9 @@ class StoredSignals(Signals):
 def _add(db: Connection, dag_id: str, run_id: str, key: tuple[str, int], data: bytes) -> str | int:
     """What became of it, or the number of the task's instances if its index is past them."""
     where = "dag_id = ? AND run_id = ?"
-    run = db.execute(f"SELECT id, ended FROM runs WHERE {where}", (dag_id, run_id)).fetchone()
+    run = db.execute(
+        f"SELECT id, coalesce(ended, deadline) FROM runs WHERE {where}", (dag_id, run_id)
+    ).fetchone()
     if run is None:
         return "no run"
     at = (run[0], *key)
@@ -89,7 +90,11 @@ def _add(db: Connection, dag_id: str, run_id: str, key: tuple[str, int], data: b
     if whole[2] and key[1] >= whole[2]:
         return int(whole[2])
     gave_up = db.execute(f"SELECT 1 FROM signals WHERE {_AT_KEY} AND gave_up > ?", (*at, own[1]))
-    if gave_up.fetchone() or run[1] is not None or FINISHED & {whole[0], own[0]}:
+    if (
+        gave_up.fetchone()
+        or (run[1] is not None and run[1] <= time())
+        or FINISHED & {whole[0], own[0]}
+    ):
         return "too late"
     db.execute(f"DELETE FROM signals WHERE {_AT_KEY}", at)
     db.execute(

@@ -59,6 +59,8 @@ class StoredVault(Vault):
         def forget(_: object) -> None:
             if self._unwritten.get(key) is pending:
                 del self._unwritten[key]
+            if self.on_change:
+                self.on_change()
 
         def submit() -> None:
             journal.write(write)

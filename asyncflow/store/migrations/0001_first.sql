@@ -9,6 +9,7 @@ CREATE TABLE runs (
     id INTEGER PRIMARY KEY AUTOINCREMENT,
     dag_id TEXT NOT NULL,
     run_id TEXT NOT NULL,
+    run_type TEXT NOT NULL,
     state TEXT NOT NULL,
     reason TEXT NOT NULL,
     owner TEXT,  -- the engine that alone may write it, if any
@@ -25,7 +26,7 @@ CREATE TABLE runs (
 );
 CREATE INDEX runs_of_dag ON runs (dag_id, id);
 CREATE INDEX runs_by_date ON runs (dag_id, logical_time);
-CREATE INDEX runs_unfinished ON runs (owner) WHERE ended IS NULL;
+CREATE INDEX runs_unfinished ON runs (dag_id) WHERE ended IS NULL;
 CREATE INDEX runs_owned ON runs (owner) WHERE owner IS NOT NULL;
 
 -- A row for each try. The row with the highest number also holds the instance's own state, so
@@ -63,7 +64,7 @@ CREATE TABLE signals (
     run INTEGER NOT NULL,
     task_id TEXT NOT NULL,
     map_index INTEGER NOT NULL,
-    value BLOB,  -- encoded, and sealed if it holds a secret
+    value BLOB,  -- encoded
     gave_up INTEGER,  -- the number of the try that last timed out
     UNIQUE (run, task_id, map_index)
 );
@@ -80,6 +81,33 @@ CREATE TABLE logs (
 );
 CREATE INDEX logs_of_try ON logs (run, task_id, map_index, number, id);
 
+-- How far each DAG's schedule has got. See Bookmark in scheduler/bookmarks.py.
+CREATE TABLE schedules (
+    dag_id TEXT PRIMARY KEY,
+    turn INTEGER NOT NULL,  -- with each change it becomes the highest in the table
+    is_paused BOOLEAN NOT NULL,
+    paused_at DOUBLE PRECISION,
+    unpaused_at DOUBLE PRECISION,
+    last_start DOUBLE PRECISION,
+    last_end DOUBLE PRECISION,
+    last_update INTEGER,
+    about BLOB  -- JSON: see About there
+);
+CREATE INDEX schedules_by_turn ON schedules (turn);
+
+-- Those that have begun and not finished.
+CREATE TABLE backfills (name TEXT PRIMARY KEY, began DOUBLE PRECISION NOT NULL);
+
+-- A row for each key of each update.
+CREATE TABLE asset_updates (
+    id INTEGER NOT NULL,
+    key TEXT NOT NULL,
+    time DOUBLE PRECISION NOT NULL,
+    data BLOB NOT NULL,  -- JSON: see AssetUpdate in core/events.py
+    PRIMARY KEY (id, key)
+);
+CREATE INDEX asset_updates_by_key ON asset_updates (key, id);
+
 CREATE TABLE owners (id TEXT PRIMARY KEY);
 
 -- The slots of a shared limit that an engine may use.
@@ -88,6 +116,8 @@ CREATE TABLE leases (
     owner TEXT NOT NULL,
     slots INTEGER NOT NULL,
     waiting_since DOUBLE PRECISION,
+    linger DOUBLE PRECISION NOT NULL,  -- for a rate: how long its slots outlast their owner
+    expires DOUBLE PRECISION,
     PRIMARY KEY (name, owner)
 );
 

@@ -1,0 +1,137 @@
+"""`asyncflow backfill`: a DAG's runs for a range of dates."""
+
+from __future__ import annotations
+
+import sys
+from collections import Counter
+from collections.abc import Callable, Coroutine
+from enum import StrEnum
+from itertools import takewhile
+from time import time
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+import asyncflow
+from asyncflow.cli import documents, options, streams
+from asyncflow.cli.finding import load_dag, store_path
+from asyncflow.core.errors import AsyncflowError
+
+if TYPE_CHECKING:
+    from asyncflow import Engine, Run
+
+
+class Rerun(StrEnum):
+    NONE = "none"
+    FAILED = "failed"
+    ALL = "all"
+
+
+def backfill(
+    file: options.File,
+    first: Annotated[str, typer.Option("--from", metavar="ISO", help="The first logical date.")],
+    last: Annotated[str, typer.Option("--to", metavar="ISO", help="The last. In UTC by default.")],
+    dag_id: options.DagIdInFile = None,
+    rerun: Annotated[
+        Rerun, typer.Option(help="Which of the runs that exist run again.")
+    ] = Rerun.NONE,
+    max_active_runs: Annotated[int | None, typer.Option(min=1, max=10_000, metavar="N")] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only list the dates.")] = False,
+    as_json: options.AsJson = False,
+    no_delays: options.NoDelays = False,
+    pool: options.Pools = None,
+    airflow_version: options.AirflowVersion = None,
+    store: options.StorePath = None,
+) -> None:
+    """Make the runs that a DAG's schedule has in a range. After a stop, repeat it to go on."""
+    from asyncflow.scheduler.backfill import runs_between
+
+    out = streams.reserve_stdout() if as_json else None
+    dates: Any = options.parse_date(first, "--from"), options.parse_date(last, "--to")
+    if None in dates:
+        raise AsyncflowError("--from and --to each need a date.")
+    dags, dag = load_dag(file, dag_id, airflow_version, store_path(store))
+    if dry_run:
+        return documents.show_dates(runs_between(dag, *dates), "It has no runs in that range.", out)
+    now = time()
+    total = sum(
+        1
+        for _ in takewhile(lambda run: run.run_after.timestamp() <= now, runs_between(dag, *dates))
+    )
+    if not total:
+        raise AsyncflowError(
+            f"The schedule of `{dag.dag_id}` has no run in that range that is due."
+        )
+    engine = asyncflow.Engine(
+        dags=dags,
+        store=store_path(store),
+        resume=False,
+        pools=options.parse_pools(pool),
+        delays=not no_delays,
+    )
+    tally = _Tally(dag.dag_id, total)
+
+    async def work() -> None:
+        await asyncflow.backfill(
+            engine,
+            dag,
+            *dates,
+            rerun=rerun.value,
+            max_active_runs=max_active_runs,
+            on_end=tally.add,
+        )
+        await engine.join()
+
+    with tally.progress:
+        _run_until_stopped(engine, work)
+    left = total - tally.states.total()
+    if out:
+        streams.write_json(
+            out,
+            {"dag_id": dag.dag_id, "states": tally.states, "left": left, "failed": tally.failed},
+        )
+    else:
+        counts = ", ".join(f"{count:,} {state}" for state, count in sorted(tally.states.items()))
+        print(f"{dag.dag_id}: {counts or 'none ended'}")
+        if left > 0:
+            print(f"{left:,} are left. Repeat the command to go on.")
+    raise typer.Exit(0 if tally.states["success"] >= total else 1)
+
+
+class _Tally:
+    def __init__(self, dag_id: str, total: int) -> None:
+        from rich.console import Console
+        from rich.progress import MofNCompleteColumn, Progress
+
+        self.states: Counter[str] = Counter()
+        self.failed: list[str] = []
+        columns = *Progress.get_default_columns(), MofNCompleteColumn()
+        self.progress = Progress(
+            *columns,
+            console=Console(file=sys.stderr),
+            disable=not sys.stderr.isatty(),
+            redirect_stdout=False,
+            redirect_stderr=False,
+        )
+        self._bar = self.progress.add_task(dag_id, total=total)
+
+    def add(self, run: Run) -> None:
+        self.states[run.state] += 1
+        self.progress.advance(self._bar)
+        if run.state != "success":
+            self.failed.append(run.run_id)
+            self.progress.console.out(f"{run.run_id}: {run.state} ({run.reason})", highlight=False)
+
+
+def _run_until_stopped(engine: Engine, work: Callable[[], Coroutine[Any, Any, None]]) -> None:
+    """A signal leaves the unfinished runs to be resumed."""
+    from asyncflow.cli.running import first_of, store_lost
+    from asyncflow.cli.signals import stop_requests
+    from asyncflow.engine.blocking import run_in_new_loop
+
+    async def main() -> None:
+        with stop_requests() as requests:
+            async with engine:
+                await first_of(work(), requests.get(), store_lost(engine, requests))
+
+    run_in_new_loop(main())

@@ -1,0 +1,160 @@
+"""`asyncflow dags`: the DAGs that `serve` has, and their schedules."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+import asyncflow
+from asyncflow.cli import documents, options, streams, tables
+from asyncflow.cli.finding import existing_store, load_dag, with_engine
+from asyncflow.core.errors import DagNotFound
+from asyncflow.core.wording import did_you_mean
+
+if TYPE_CHECKING:
+    from asyncflow import DAG, DagRunInfo, Engine, Run, Store
+    from asyncflow.scheduler.bookmarks import About, Bookmark
+
+app = options.group("List, pause and trigger the DAGs that are served.")
+FileOption = Annotated[
+    Path | None, typer.Option("--file", metavar="FILE", help="Default: where `serve` found it.")
+]
+
+
+def _served(store: Store) -> dict[str, tuple[Bookmark, About]]:
+    from asyncflow.scheduler.stored import described_in
+
+    return described_in(store)
+
+
+def _entry(store: Store, dag_id: str) -> tuple[Bookmark, About]:
+    if dag_id not in (served := _served(store)):
+        hint = did_you_mean(dag_id, served) or " `asyncflow serve FOLDER` makes DAGs known."
+        raise DagNotFound(f"No DAG `{dag_id}` is served on {store.path}.{hint}")
+    return served[dag_id]
+
+
+def _load(store: Store, dag_id: str, file: Path | None, version: int | None) -> DAG:
+    if file is None:
+        about = _entry(store, dag_id)[1]
+        file, version = Path(about.file), version or options.version_of(about.dialect)
+    return load_dag(file, dag_id, version, store.path)[1]
+
+
+@app.command("list")
+def list_dags(
+    path: Annotated[
+        Path | None, typer.Argument(metavar="[FOLDER]", help="Default: those that are served.")
+    ] = None,
+    as_json: options.AsJson = False,
+    airflow_version: options.AirflowVersion = None,
+    store: options.StorePath = None,
+) -> None:
+    """Each DAG's dialect, schedule and next run."""
+    from asyncflow.scheduler.bookmarks import Bookmark
+    from asyncflow.scheduler.schedule import about
+
+    out = streams.reserve_stdout() if as_json else None
+    with existing_store(store) as stored:
+        found = served = _served(stored)
+    if path:
+        dags, found = (
+            asyncflow.load_dags(path, airflow_version=airflow_version, store=stored.path),
+            {},
+        )
+        for error in dags.errors.values():
+            streams.complain("warning", error)
+        for name, dag in sorted(dags.items()):
+            is_paused = dag.is_paused_upon_creation is not False
+            mark = served[name][0] if name in served else Bookmark(name, is_paused=is_paused)
+            next_run = None if dag.schedule_refusal else dag.next_dagrun_info(mark.last_interval)
+            found[name] = mark, about(dag, next_run, dag.schedule_refusal)
+    rows: list[dict[str, Any]] = [
+        {
+            "dag_id": name,
+            "dialect": facts.dialect,
+            "schedule": facts.schedule,
+            "paused": bool(mark.is_paused),
+            "next_run": tables.iso(facts.next_run),
+            "problem": facts.problem,
+            "file": facts.file,
+        }
+        for name, (mark, facts) in found.items()
+    ]
+    if out:
+        return streams.write_json(out, rows)
+    columns = ["dag_id", "dialect", "schedule", "paused", "next_run", "problem"]
+    return tables.show_table(rows, columns, "There are no DAGs. Name a folder, or serve one.")
+
+
+@app.command("next")
+def next_runs(
+    dag_id: options.DagId,
+    count: Annotated[int, typer.Option("--count", "-n", min=1, max=100_000, metavar="N")] = 5,
+    file: FileOption = None,
+    as_json: options.AsJson = False,
+    airflow_version: options.AirflowVersion = None,
+    store: options.StorePath = None,
+) -> None:
+    """The next runs that a DAG's schedule will make, if it is not paused."""
+    out = streams.reserve_stdout() if as_json else None
+    with existing_store(store) as stored:
+        dag, entry = _load(stored, dag_id, file, airflow_version), _served(stored).get(dag_id)
+    runs: list[DagRunInfo] = []
+    run = dag.next_dagrun_info(entry[0].last_interval if entry else None)
+    while run and len(runs) < count:
+        runs.append(run)
+        run = dag.calendar.after(run.data_interval, catchup=True)
+    documents.show_dates(runs, "Its schedule has no more runs.", out)
+
+
+def _set_paused(
+    context: typer.Context,
+    dag_id: options.DagId,
+    as_json: options.AsJson = False,
+    store: options.StorePath = None,
+) -> None:
+    from asyncflow.scheduler.scheduler import set_paused
+
+    is_paused = context.info_name == "pause"
+    with existing_store(store) as stored:
+        _entry(stored, dag_id)
+    with_engine(store, lambda engine: set_paused(engine, dag_id, is_paused))
+    text = f"`{dag_id}` is {'paused' if is_paused else 'active'}."
+    tables.say(text, {"dag_id": dag_id, "paused": is_paused}, as_json)
+
+
+app.command("pause", help="Have a DAG's schedule make no runs. Manual runs still run.")(_set_paused)
+app.command("unpause", help="Have a DAG's schedule make its runs.")(_set_paused)
+
+
+@app.command()
+def trigger(
+    dag_id: options.DagId,
+    input: options.Input = None,
+    conf: options.Conf = None,
+    logical_date: options.LogicalDate = None,
+    run_id: Annotated[str | None, typer.Option(metavar="ID")] = None,
+    file: FileOption = None,
+    as_json: options.AsJson = False,
+    airflow_version: options.AirflowVersion = None,
+    store: options.StorePath = None,
+) -> None:
+    """Store a run for `serve` to make, and do not wait for it."""
+    out = streams.reserve_stdout() if as_json else None
+    fields, values = options.parse_object(input, "--input"), options.parse_object(conf, "--conf")
+    date = options.parse_date(logical_date)
+    with existing_store(store) as stored:
+        dag = _load(stored, dag_id, file, airflow_version)
+
+    async def enqueue(engine: Engine) -> Run:
+        return await engine.enqueue(
+            dag, input=fields, conf=values, run_id=run_id, logical_date=date
+        )
+
+    run = with_engine(store, enqueue)
+    if out:
+        return streams.write_json(out, {"dag_id": dag_id, "run_id": run.run_id, "state": run.state})
+    return print(f"{dag_id} {run.run_id}: {run.state}")

@@ -1,0 +1,70 @@
+"""`asyncflow serve`: the scheduler as a daemon."""
+
+import asyncio
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import asyncflow
+from asyncflow.cli import options
+from asyncflow.cli.finding import store_path
+
+
+def serve(
+    folder: Annotated[Path, typer.Argument(metavar="FOLDER", help="Of DAG files, or one file.")],
+    unpause: Annotated[
+        bool, typer.Option("--unpause", help="Start the schedules of DAGs that are new.")
+    ] = False,
+    grace_period: Annotated[
+        float, typer.Option(min=0, metavar="SECONDS", help="For running tries, once it is stopped.")
+    ] = 20,
+    load_timeout: Annotated[
+        float, typer.Option(metavar="SECONDS", help="For a file to load.")
+    ] = 30,
+    pool: options.Pools = None,
+    airflow_version: options.AirflowVersion = None,
+    store: options.StorePath = None,
+) -> None:
+    """Schedule a folder's DAGs, reload them as they change, and resume their runs."""
+    from asyncflow.cli.lines import LineDisplay
+    from asyncflow.cli.running import first_of, store_lost
+    from asyncflow.cli.signals import stop_requests
+    from asyncflow.engine.blocking import run_in_new_loop
+    from asyncflow.engine.subscribers import logger
+
+    path, pools = store_path(store), options.parse_pools(pool)
+    engine = asyncflow.Engine(store=path, pools=pools, grace_period=grace_period)
+    scheduler = asyncflow.Scheduler(engine)
+    dags = asyncflow.DagFolder(
+        scheduler,
+        folder,
+        airflow_version=airflow_version,
+        unpause=unpause,
+        load_timeout=load_timeout,
+    )
+    display = LineDisplay(sys.stdout)
+
+    async def work(stop: asyncio.Event) -> None:
+        engine.subscribe(lambda event: display.on_event(None, event))
+        async with engine, scheduler, dags:
+            logger.info(
+                "Serving %d DAGs of %s, with the store %s.", len(scheduler.dags), folder, path
+            )
+            await first_of(stop.wait(), store_lost(engine, asyncio.Queue()))
+            logger.info(
+                "Stopping. Running tries have %g s, or until the next signal.", grace_period
+            )
+
+    async def obey(requests: asyncio.Queue[None], stop: asyncio.Event) -> None:
+        await requests.get()
+        stop.set()
+        await requests.get()
+
+    async def main() -> None:
+        with stop_requests() as requests:
+            stop = asyncio.Event()
+            await first_of(work(stop), obey(requests, stop))
+
+    run_in_new_loop(main())

@@ -1,0 +1,151 @@
+"""Assets' updates as a task sees them: those that it reads, and those that it makes."""
+
+from __future__ import annotations
+
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
+from datetime import datetime
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, Any
+
+from asyncflow.core.dates import to_utc
+from asyncflow.core.events import AssetUpdate
+from asyncflow.graph.assets import Asset, AssetAlias, BaseAsset, Metadata
+from asyncflow.graph.outputs import RETURN_KEY
+from asyncflow.runtime.log import task_logger
+from asyncflow.runtime.progress import as_json_data
+
+if TYPE_CHECKING:
+    from asyncflow.runtime.backend import Backend
+
+
+def _asset(key: BaseAsset | str) -> Any:
+    return Asset.ref(name=key) if isinstance(key, str) else key
+
+
+class AssetEvent:
+    def __init__(self, backend: Backend, update: AssetUpdate) -> None:
+        self._backend = backend
+        self.id = update.id
+        self.asset = self.dataset = Asset(update.name, update.uri)
+        self.name, self.uri, self.timestamp = update.name, update.uri, to_utc(update.time)
+        self.extra = as_json_data(update.extra, ())
+        self.source_aliases = [AssetAlias(name) for name in update.aliases]
+        dag_id, run_id, task_id, index = update.source or (None, None, None, -1)
+        self.source_dag_id, self.source_run_id = dag_id, run_id
+        self.source_task_id, self.source_map_index = task_id, index
+        self.source_dag_run = self.source_task_instance = None
+        if update.source:
+            date, start, end = (to_utc(at) for at in update.source_dates or [None] * 3)
+            ids = {"dag_id": dag_id, "run_id": run_id, "logical_date": date, "execution_date": date}
+            self.source_dag_run = SimpleNamespace(
+                **ids, data_interval_start=start, data_interval_end=end
+            )
+            self.source_task_instance = SimpleNamespace(
+                **ids, task_id=task_id, map_index=index, xcom_pull=self._pull
+            )
+
+    def _pull(self, key: str = RETURN_KEY, default: Any = None) -> Any:
+        source, index = (self.source_dag_id, self.source_run_id), self.source_map_index
+        values = self._backend.xcom_pull(self.source_task_id, key, *source, indexes=[index])
+        return values.get(index, default)
+
+    def __repr__(self) -> str:
+        return f"<AssetEvent {self.uri} at {self.timestamp.isoformat()}>"
+
+
+class TriggeringEvents(dict[Any, list[AssetEvent]]):
+    """By asset, or with `by_uri` as Airflow 2 has them. Either form of key finds them."""
+
+    def __init__(self, backend: Backend, by_uri: bool = False) -> None:
+        self._updates = backend.run.updates
+        self._events = [AssetEvent(backend, update) for update in self._updates]
+        for event in self._events:
+            for key in [event.uri] if by_uri else [event.asset, *event.source_aliases]:
+                self.setdefault(key, []).append(event)
+
+    def __missing__(self, key: BaseAsset | str) -> list[AssetEvent]:
+        pairs = zip(self._events, self._updates, strict=True)
+        return [event for event, update in pairs if _asset(key).holds(update.keys)]
+
+
+class PastEvents(list[AssetEvent]):
+    """An asset's updates, the oldest first."""
+
+    def after(self, moment: datetime | str) -> PastEvents:
+        return PastEvents(event for event in self if event.timestamp >= to_utc(moment))
+
+    def before(self, moment: datetime | str) -> PastEvents:
+        return PastEvents(event for event in self if event.timestamp <= to_utc(moment))
+
+    def ascending(self, ascending: bool = True) -> PastEvents:
+        return PastEvents(sorted(self, key=lambda event: event.id, reverse=not ascending))
+
+    def limit(self, limit: int) -> PastEvents:
+        return PastEvents(self[:limit])
+
+
+class InletEvents(Mapping[Any, PastEvents]):
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
+        self._inlets = [each for each in backend.task.inlets if isinstance(each, BaseAsset)]
+
+    def __getitem__(self, key: BaseAsset | str | int) -> PastEvents:
+        asset = self._inlets[key] if isinstance(key, int) else _asset(key)
+        updates = self._backend.asset_updates(asset.keys)
+        return PastEvents(AssetEvent(self._backend, update) for update in updates)
+
+    def __iter__(self) -> Iterator[BaseAsset]:
+        return iter(self._inlets)
+
+    def __len__(self) -> int:
+        return len(self._inlets)
+
+    def __repr__(self) -> str:
+        return f"<the events of {self._inlets}>"
+
+
+class OutletEvent:
+    def __init__(self) -> None:
+        self.extra: dict[str, Any] = {}
+        self.added: dict[Asset, Mapping[str, Any]] = {}
+
+    def add(self, asset: Asset | str, extra: Mapping[str, Any] | None = None) -> None:
+        """For an alias: update this asset under its name."""
+        self.added[_asset(asset)] = extra or {}
+
+
+class OutletEvents(dict[BaseAsset | str, OutletEvent]):
+    def __init__(self, outlets: Iterable[Any]) -> None:
+        assets = (each for each in outlets if isinstance(each, Asset | AssetAlias))
+        super().__init__((asset, OutletEvent()) for asset in assets)
+
+    def __missing__(self, key: BaseAsset | str) -> OutletEvent:
+        """As in Airflow, what is said of an asset that is no outlet has no effect."""
+        keys = _asset(key).keys | (AssetAlias(key).keys if isinstance(key, str) else set())
+        return next(
+            (event for each, event in self.items() if _asset(each).holds(keys)), OutletEvent()
+        )
+
+    def drain(self, yielding: Generator[Any, None, Any]) -> Any:
+        """Take the `Metadata` that a task's function yields, and give what it returns."""
+        while True:
+            try:
+                item = next(yielding)
+            except StopIteration as end:
+                return end.value
+            if not isinstance(item, Metadata):
+                task_logger.warning(
+                    "A yielded %s is no Metadata, and is ignored.", type(item).__name__
+                )
+                continue
+            self[item.asset].extra.update(item.extra)
+            if item.alias:
+                self[item.alias].add(item.asset, item.extra)
+
+    def made(self) -> Iterator[tuple[Asset, Mapping[str, Any], Sequence[str]]]:
+        """Each asset that the task has updated, with its extra and its aliases."""
+        for outlet, event in self.items():
+            if isinstance(outlet, Asset):
+                yield outlet, event.extra, ()
+            elif isinstance(outlet, AssetAlias):
+                yield from ((asset, extra, [outlet.name]) for asset, extra in event.added.items())

@@ -1,0 +1,1 @@
+"""Decides when runs start: by timetables, by assets' updates, and for a backfill."""

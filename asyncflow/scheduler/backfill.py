@@ -1,0 +1,124 @@
+"""Making a DAG's runs for a range of the past."""
+
+from __future__ import annotations
+
+import asyncio
+from collections import Counter
+from collections.abc import Callable, Iterator
+from datetime import datetime
+from sqlite3 import Connection
+from time import time
+from typing import Literal
+
+from asyncflow.core.dates import to_utc
+from asyncflow.core.errors import ArgumentError, RunConflict
+from asyncflow.core.states import DagRunState, DagRunType
+from asyncflow.engine.engine import Engine
+from asyncflow.engine.run import Run
+from asyncflow.engine.starting import RunRequest, create
+from asyncflow.graph.arguments import at_least, convert, optional
+from asyncflow.graph.dag import DAG
+from asyncflow.graph.timetables import DagRunInfo
+from asyncflow.scheduler.schedule import CATCHING_UP_AT_ONCE
+
+Rerun = Literal["none", "failed", "all"]
+
+
+def runs_between(dag: DAG, first: datetime | str, last: datetime | str) -> Iterator[DagRunInfo]:
+    """Those that its schedule has with a logical date in this closed range."""
+    first, last = convert("first", first, to_utc), convert("last", last, to_utc)
+    if first > last:
+        raise ArgumentError(f"The range is empty, as {first} is after {last}.")
+    if dag.timetable.active_runs_limit:
+        raise ArgumentError(f"`{dag.dag_id}` runs continuously, so it has no dates to fill.")
+    return dag.calendar.between(first, last)
+
+
+async def backfill(
+    engine: Engine,
+    dag: DAG,
+    first: datetime | str,
+    last: datetime | str,
+    *,
+    rerun: Rerun = "none",
+    max_active_runs: int | None = None,
+    on_end: Callable[[Run], object] | None = None,
+) -> Counter[DagRunState]:
+    """See that each date in the range that is due has an ended run. Returns how they ended.
+
+    A date that has a run keeps it, and `rerun` says which of those run again. After a stop, the
+    same call goes on from where it was. `on_end` is called with each date's run.
+    """
+    if rerun not in ("none", "failed", "all"):
+        raise ArgumentError(f'`rerun` is "none", "failed" or "all", not {rerun!r}.')
+    width = convert("max_active_runs", max_active_runs, optional(at_least(1)))
+    host, dates = engine._host, runs_between(dag, first, last)
+    host.require_open()
+    name = f"{dag.dag_id} {to_utc(first)} {to_utc(last)} {rerun}"
+    began = await _begin(engine, name)
+    states: Counter[DagRunState] = Counter()
+    in_order = asyncio.Lock()  # A run may wait for the one before it, so that must stand first.
+
+    async def work() -> None:
+        while True:
+            async with in_order:
+                date = next(dates, None)
+                if date is None or date.run_after.timestamp() > host.clock.now():
+                    return
+                run = await _run_for(engine, dag, date, rerun, began)
+            states[(await run.wait()).state] += 1
+            if on_end:
+                on_end(run)
+
+    count = width or dag.max_active_runs or CATCHING_UP_AT_ONCE
+    workers = [asyncio.ensure_future(work()) for _ in range(count)]
+    try:
+        await asyncio.gather(*workers)
+    finally:
+        for worker in workers:
+            worker.cancel()
+    if host.keeper:
+        await host.keeper.journal.call(lambda db: db.execute(_FINISH, (name,)).rowcount)
+    return states
+
+
+_BEGIN = (
+    "INSERT INTO backfills VALUES (?, ?) ON CONFLICT (name) DO UPDATE SET began = backfills.began "
+    "RETURNING began"
+)
+_FINISH = "DELETE FROM backfills WHERE name = ?"
+
+
+async def _begin(engine: Engine, name: str) -> float:
+    """When it first began. A run that has ended since then is not run again."""
+    now, keeper = time(), engine._host.keeper
+    if keeper is None:
+        return now
+    return float(
+        await keeper.journal.call(lambda db: db.execute(_BEGIN, (name, now)).fetchall()[0][0])
+    )
+
+
+async def _run_for(engine: Engine, dag: DAG, date: DagRunInfo, rerun: Rerun, began: float) -> Run:
+    host = engine._host
+    request = RunRequest.for_date(dag, DagRunType.BACKFILL_JOB, date)
+    logical_time, wanted = date.logical_date.timestamp(), request.run_id or ""
+
+    def is_free(db: Connection) -> bool:
+        taken = "SELECT 1 FROM runs WHERE dag_id = ? AND logical_time = ?"
+        return not db.execute(taken, (dag.dag_id, logical_time)).fetchone()
+
+    while not (run_id := host.runs.run_id_at(dag.dag_id, logical_time)):
+        if host.runs.info_of(dag, wanted):
+            raise RunConflict(
+                f"The run {wanted} of `{dag.dag_id}` exists, with another logical date."
+            )
+        if flow := await create(host, request, is_free):
+            return Run(flow)
+    run = await engine.start(dag, run_id=run_id)
+    if (run._flow.info.ended or began) < began:
+        if rerun == "all":
+            await run.clear()
+        elif rerun == "failed" and run.state is DagRunState.FAILED:
+            await run.retry()
+    return run

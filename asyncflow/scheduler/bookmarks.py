@@ -1,0 +1,95 @@
+"""How far each DAG's schedule has got. A run is made in the same step that moves its bookmark."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from time import time
+from typing import TYPE_CHECKING, NamedTuple
+
+from msgspec import Struct
+
+from asyncflow.engine.starting import RunRequest, create
+from asyncflow.graph.timetables import DataInterval
+
+if TYPE_CHECKING:
+    from asyncflow.engine.host import Host
+
+
+class Bookmark(NamedTuple):
+    dag_id: str
+    turn: int = 0
+    """It changes with every other field, so that of two schedulers only one can move on from it."""
+    is_paused: bool = False
+    paused_at: float | None = None
+    """`None` if it is paused only because it is new."""
+    unpaused_at: float | None = None
+    last_start: float | None = None
+    last_end: float | None = None
+    last_update: int | None = None
+    """The id of the latest update of an asset that it has used, if it waits for any."""
+
+    @property
+    def last_interval(self) -> DataInterval | None:
+        return (
+            None
+            if self.last_start is None
+            else DataInterval.of(self.last_start, self.last_end or 0)
+        )
+
+    def paused(self, is_paused: bool) -> Bookmark:
+        if is_paused:
+            return self._replace(
+                is_paused=True, paused_at=(self.is_paused and self.paused_at) or time()
+            )
+        return self._replace(is_paused=False, unpaused_at=time()) if self.is_paused else self
+
+    def was_paused_at(self, moment: float) -> bool:
+        return self.unpaused_at is not None and (self.paused_at or 0) <= moment < self.unpaused_at
+
+
+class About(Struct, frozen=True):
+    """What a scheduler last said of a DAG, for those who have not loaded it."""
+
+    file: str
+    dialect: str
+    schedule: str
+    next_run: float | None = None
+    problem: str | None = None
+
+
+class Bookmarks:
+    """In memory."""
+
+    def __init__(self, host: Host) -> None:
+        self._host = host
+        self._marks: dict[str, Bookmark] = {}
+
+    def read(self, dag_id: str) -> Bookmark | None:
+        return self._marks.get(dag_id)
+
+    async def move(self, moves: Mapping[str, tuple[Bookmark | None, Bookmark]]) -> bool:
+        """Each from the old one to the new. False if any was no more the old one."""
+        self._marks |= {dag_id: new for dag_id, (_, new) in moves.items()}
+        return True
+
+    async def make_run(self, request: RunRequest, mark: Bookmark, most: int | None) -> None:
+        """Unless `most` are unfinished, or another has been quicker. A date has one run at most."""
+        runs, date = self._host.runs, request.logical_date
+        is_taken = runs.get(mark.dag_id, request.run_id or "") or (
+            not request.updates and runs.run_id_at(mark.dag_id, date.timestamp())  # type: ignore[union-attr]
+        )
+        if not is_taken:
+            await create(self._host, request)
+        self._marks[mark.dag_id] = mark
+
+    def describe(self, dag_id: str, about: About | None) -> None:
+        """Only a store has readers for this."""
+
+    def moved_elsewhere(self) -> list[str]:
+        return []
+
+    async def set_paused(self, dag_id: str, is_paused: bool) -> None:
+        while (mark := self.read(dag_id)) and not await self.move(
+            {dag_id: (mark, mark.paused(is_paused))}
+        ):
+            pass

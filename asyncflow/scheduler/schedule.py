@@ -1,0 +1,194 @@
+"""One DAG's schedule: a coroutine that sleeps until a run is due, and then makes it."""
+
+from __future__ import annotations
+
+import asyncio
+import secrets
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from asyncflow.core.dates import to_utc
+from asyncflow.core.errors import AsyncflowError
+from asyncflow.core.events import AssetUpdate
+from asyncflow.core.states import DagRunType
+from asyncflow.core.wording import describe
+from asyncflow.engine.starting import RunRequest
+from asyncflow.engine.subscribers import logger
+from asyncflow.graph.dag import DAG
+from asyncflow.graph.timetables import DagRunInfo, DataInterval
+from asyncflow.runtime.secrets import mask
+from asyncflow.scheduler.bookmarks import About, Bookmark, Bookmarks
+
+if TYPE_CHECKING:
+    from asyncflow.engine.host import Host
+
+CATCHING_UP_AT_ONCE = 16
+"""For a DAG that sets no `max_active_runs`."""
+_AFTER_A_PROBLEM = 10.0
+_TIMER_SLACK = 0.2
+"""Linux may end a long sleep up to a tenth of a second late, so the last stretch is a short one."""
+
+
+def about(dag: DAG, next_run: DagRunInfo | None = None, problem: str | None = None) -> About:
+    due = next_run and next_run.run_after.timestamp()
+    return About(dag.fileloc, dag.dialect.name, str(dag.timetable.summary), due, problem)
+
+
+class Schedule:
+    def __init__(self, host: Host, bookmarks: Bookmarks, dag: DAG) -> None:
+        self._host = host
+        self._bookmarks = bookmarks
+        self.dag = dag
+        self.next_run: DagRunInfo | None = None
+        self.problem = dag.schedule_refusal
+        self.updates: list[AssetUpdate] = []
+        """Those of its assets that no run has used, as far as it knows."""
+        self.is_held_up = False
+        """A run is due, and waits for an earlier one to end."""
+        self.is_asleep = asyncio.Event()
+        self._planned_from: tuple[Bookmark, DAG] | None = None
+        self._alarm: asyncio.Future[None] = host.loop.create_future()
+        self._described: About | None = None
+
+    @property
+    def minds_ends(self) -> bool:
+        return self.is_held_up or bool(self.dag.max_consecutive_failed_dag_runs)
+
+    def wake(self) -> None:
+        self.is_asleep.clear()
+        if not self._alarm.done():
+            self._alarm.set_result(None)
+
+    async def live(self) -> None:
+        while True:
+            self._alarm = self._host.loop.create_future()
+            try:
+                seconds = await self._step()
+                self.problem = self.dag.schedule_refusal
+            except (Exception, SystemExit) as error:
+                self._complain(error)
+                seconds = _AFTER_A_PROBLEM
+            if seconds == 0:
+                await asyncio.sleep(0)
+                continue
+            if self._described != (now := about(self.dag, self.next_run, self.problem)):
+                self._bookmarks.describe(self.dag.dag_id, now)
+                self._described = now
+            if not self._alarm.done():
+                self.is_asleep.set()
+            await (self._alarm if seconds is None else self._host.clock.sleep(seconds, self._alarm))
+            self.is_asleep.clear()
+
+    def _complain(self, error: BaseException) -> None:
+        problem = mask(str(error) if isinstance(error, AsyncflowError) else describe(error))
+        if problem != self.problem:
+            logger.error("No run of `%s` can be scheduled: %s", self.dag.dag_id, problem)
+        self.problem = problem
+
+    async def _step(self) -> float | None:
+        """Make one run if one is due. Returns how long to sleep, or `None` for until woken."""
+        dag, self.is_held_up = self.dag, False
+        mark = self._bookmarks.read(dag.dag_id)
+        assert mark
+        if mark.is_paused or dag.schedule_refusal:
+            self.next_run = self._planned_from = None
+            return None
+        if self._has_failed_too_often(mark):
+            return await self._pause(mark)
+        now = self._host.clock.now()
+        run, updates = self._plan(mark, now), self._updates_due(mark)
+        left = run.run_after.timestamp() - now if run else None
+        if not updates and (left is None or left > 0):
+            return left and (left - _TIMER_SLACK if left > 1 else left)
+        most = self._most_active()
+        if most and self._host.runs.count_unfinished(dag.dag_id) >= most:
+            self.is_held_up = True
+            return None
+        await self._host.freshest(dag)
+        if self.dag is not dag or self._bookmarks.read(dag.dag_id) != mark:
+            return 0
+        if run and left is not None and left <= 0:
+            return await self._make_timed_run(run, mark, most, now)
+        moved = mark._replace(last_update=updates[-1].id)
+        await self._bookmarks.make_run(self._request_for(updates), moved, most)
+        return 0
+
+    def _plan(self, mark: Bookmark, now: float) -> DagRunInfo | None:
+        """A run that was planned ahead stays due, though a timetable asked later might skip it."""
+        old_mark, old_dag = self._planned_from or (None, None)
+        is_due = self.next_run and self.next_run.run_after.timestamp() <= now
+        is_current = old_mark and (old_mark.last_start, old_mark.last_end) == (
+            mark.last_start,
+            mark.last_end,
+        )
+        if not (is_current and (old_dag is self.dag or (is_due and self._is_alike(old_dag)))):
+            self.next_run = self.dag.calendar.after(mark.last_interval, now=now)
+        self._planned_from = mark, self.dag
+        return self.next_run
+
+    def _is_alike(self, other: DAG | None) -> bool:
+        return other is not None and about(other) == about(self.dag)
+
+    async def _make_timed_run(
+        self, run: DagRunInfo, mark: Bookmark, most: int | None, now: float
+    ) -> float | None:
+        dag, calendar = self.dag, self.dag.calendar
+        following = calendar.after(run.data_interval, catchup=True, now=now)
+        if following and following.run_after.timestamp() <= now:
+            if not dag.catchup or dag.timetable.active_runs_limit:
+                latest = calendar.after(mark.last_interval, now=now)
+                run = latest if latest and latest.run_after.timestamp() <= now else run
+            elif self._host.runs.count_unfinished(dag.dag_id) >= (
+                most := most or CATCHING_UP_AT_ONCE
+            ):
+                self.is_held_up = True
+                return None
+        start, end = (moment.timestamp() for moment in run.data_interval)
+        request = RunRequest.for_date(dag, DagRunType.SCHEDULED, run)
+        await self._bookmarks.make_run(request, mark._replace(last_start=start, last_end=end), most)
+        return 0
+
+    def _most_active(self) -> int | None:
+        limits = self.dag.max_active_runs, self.dag.timetable.active_runs_limit
+        return min(filter(None, limits), default=None)
+
+    def _updates_due(self, mark: Bookmark) -> list[AssetUpdate]:
+        """As in Airflow, an update during a pause starts no run, but is handed to the next."""
+        if (condition := self.dag.timetable.asset_condition) is None or not self.updates:
+            return []
+        self.updates = [each for each in self.updates if each.id > (mark.last_update or 0)]
+        keys = {
+            key for each in self.updates if not mark.was_paused_at(each.time) for key in each.keys
+        }
+        return list(self.updates) if condition.holds(keys) else []
+
+    def _request_for(self, updates: Sequence[AssetUpdate]) -> RunRequest:
+        now = self._host.unique_time()
+        date, interval = to_utc(now), None
+        run_type = DagRunType.ASSET_TRIGGERED
+        run_id = f"{run_type.generate_run_id(date)}_{secrets.token_hex(4)}"
+        if self.dag.dialect.runs_go_by_logical_date:
+            run_type = DagRunType.DATASET_TRIGGERED
+            run_id = run_type.generate_run_id(date)
+            times = [at for each in updates for at in (each.source_dates or [0, each.time])[1:]]
+            interval = DataInterval.of(min(times), max(times))
+        return RunRequest(
+            self.dag,
+            run_id=run_id,
+            logical_date=date,
+            data_interval=interval or DataInterval.exact(date),
+            run_type=run_type,
+            due=now,
+            updates=updates,
+        )
+
+    def _has_failed_too_often(self, mark: Bookmark) -> bool:
+        most = self.dag.max_consecutive_failed_dag_runs
+        ends = self._host.runs.failures_in_a_row(self.dag.dag_id, most) if most else []
+        return bool(ends) and len(ends) == most and max(ends) > (mark.unpaused_at or 0)
+
+    async def _pause(self, mark: Bookmark) -> float:
+        if await self._bookmarks.move({mark.dag_id: (mark, mark.paused(True))}):
+            count = self.dag.max_consecutive_failed_dag_runs
+            logger.warning("`%s` is paused, as its last %d runs have failed.", mark.dag_id, count)
+        return 0

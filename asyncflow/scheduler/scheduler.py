@@ -1,0 +1,261 @@
+"""The scheduler: it keeps each DAG's schedule going, and wakes it for whatever concerns it."""
+
+from __future__ import annotations
+
+import asyncio
+from collections import ChainMap
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import ExitStack
+from typing import TYPE_CHECKING, NamedTuple, Self
+
+from asyncflow.core.errors import DagNotFound, DefinitionError, EngineClosed
+from asyncflow.core.events import AssetUpdate
+from asyncflow.core.wording import did_you_mean
+from asyncflow.engine.engine import Engine
+from asyncflow.graph.assets import Asset, AssetWatcher
+from asyncflow.graph.dag import DAG
+from asyncflow.graph.timetables import DagRunInfo
+from asyncflow.scheduler.bookmarks import Bookmark, Bookmarks
+from asyncflow.scheduler.schedule import Schedule
+from asyncflow.scheduler.watchers import watch
+
+if TYPE_CHECKING:
+    from asyncflow.engine.host import Host
+
+_CLOCK_CHECK = 5.0
+"""Seconds between looks at whether the wall clock has been set, or the machine has slept."""
+_A_JUMP = 0.05
+_AT_ONCE = 16
+
+
+class ScheduleStatus(NamedTuple):
+    dag: DAG
+    is_paused: bool
+    next_run: DagRunInfo | None
+    problem: str | None
+    """Why it makes no runs, though it should."""
+
+
+def bookmarks_of(host: Host) -> Bookmarks:
+    if host.keeper is None:
+        return Bookmarks(host)
+    from asyncflow.scheduler.stored import StoredBookmarks
+
+    return StoredBookmarks(host.keeper)
+
+
+async def set_paused(engine: Engine, dag_id: str, is_paused: bool) -> None:
+    """For a DAG that a scheduler in some other process has."""
+    await bookmarks_of(engine._host).set_paused(dag_id, is_paused)
+
+
+class Scheduler:
+    """Starts an engine's runs when they are due. Use it as `async with Scheduler(engine)`.
+
+    dags: those to schedule, by default the engine's. The engine gets to know them too.
+    """
+
+    def __init__(
+        self, engine: Engine, dags: Mapping[str, DAG] | Iterable[DAG] | None = None
+    ) -> None:
+        self.engine = engine
+        self._host = engine._host
+        given = self._host.dags if dags is None else dags
+        self._first = list(given.values() if isinstance(given, Mapping) else given)
+        self._dags: dict[str, DAG] = {}
+        self._schedules: dict[str, Schedule] = {}
+        self._lives: dict[str, asyncio.Task[None]] = {}
+        self._consumers: dict[str, set[Schedule]] = {}
+        """By the keys of the assets that they wait for."""
+        self._watchers: dict[tuple[str, str], asyncio.Task[None]] = {}
+        self._exits: ExitStack | None = None
+
+    async def __aenter__(self) -> Self:
+        host = self._host
+        host.require_open()
+        for dag in self._first:
+            if dag.schedule_refusal:
+                raise DefinitionError(dag.schedule_refusal, dag.location)
+        self._bookmarks = bookmarks_of(host)
+        host.dags = ChainMap(self._dags, host.dags)  # type: ignore[arg-type]
+        exits = self._exits = ExitStack()
+        exits.callback(host.retirements.add(self._on_retirement))
+        exits.callback(host.store_changes.add(self._on_store_change))
+        exits.callback(host.assets.listeners.add(self._on_update))
+        exits.callback(host.in_background(self._watch_the_clock()).cancel)
+        try:
+            await self.add(self._first)
+        except BaseException:
+            await self.__aexit__()
+            raise
+        return self
+
+    async def __aexit__(self, *error: object) -> None:
+        """Its runs go on, for as long as the engine is open."""
+        if self._exits:
+            self._exits.close()
+        self._exits = None
+        for task in (*self._lives.values(), *self._watchers.values()):
+            task.cancel()
+
+    def _require_open(self) -> None:
+        if self._exits is None:
+            raise EngineClosed("A scheduler works only inside its `async with` block.")
+
+    async def add(self, dags: Iterable[DAG], *, paused: bool = False) -> None:
+        """Schedule these, in place of any with the same ids. A running run keeps its own DAG.
+
+        `paused` is for those that are new, or have been paused ever since, and do not say.
+        """
+        self._require_open()
+        dags = [dag for dag in dags if dag.parent_dag is None]
+        await self._enrol(dags, paused)
+        self._require_open()
+        for count, dag in enumerate(dags, 1):
+            self._dags[dag.dag_id] = dag
+            self._adopt(dag)
+            if not count % _AT_ONCE:
+                await asyncio.sleep(0)
+        self._tend_watchers()
+        if keeper := self._host.keeper:
+            keeper.lookout.on_new_dags()
+
+    async def _enrol(self, dags: list[DAG], paused: bool) -> None:
+        def wanted(dag: DAG, old: Bookmark | None) -> Bookmark:
+            mark = old or Bookmark(dag.dag_id, is_paused=True)
+            said = dag.is_paused_upon_creation
+            if mark.is_paused and mark.paused_at is None and not (paused if said is None else said):
+                mark = mark.paused(False) if old else mark._replace(is_paused=False)
+            if dag.timetable.asset_condition is None:
+                return mark._replace(last_update=None)
+            is_new = mark.last_update is None
+            return mark._replace(last_update=self._host.assets.last_id) if is_new else mark
+
+        while True:
+            olds = ((dag, self._bookmarks.read(dag.dag_id)) for dag in dags)
+            moves = {
+                dag.dag_id: (old, new) for dag, old in olds if (new := wanted(dag, old)) != old
+            }
+            if not moves or await self._bookmarks.move(moves):
+                return
+
+    def _adopt(self, dag: DAG) -> None:
+        if schedule := self._schedules.get(dag.dag_id):
+            self._listen(schedule, set.discard)
+            schedule.dag = dag
+            schedule.wake()
+        else:
+            schedule = self._schedules[dag.dag_id] = Schedule(self._host, self._bookmarks, dag)
+            self._lives[dag.dag_id] = self._host.in_background(schedule.live())
+        self._listen(schedule, set.add)
+        if (condition := dag.timetable.asset_condition) and (
+            mark := self._bookmarks.read(dag.dag_id)
+        ):
+            log = self._host.assets
+            past = log.since(condition.keys, mark.last_update or 0)
+            schedule.updates = [update for update in past if update.id <= log.last_id]
+
+    def _listen(
+        self, schedule: Schedule, change: Callable[[set[Schedule], Schedule], None]
+    ) -> None:
+        condition = schedule.dag.timetable.asset_condition
+        for key in condition.keys if condition else ():
+            change(self._consumers.setdefault(key, set()), schedule)
+
+    def remove(self, dag_id: str) -> None:
+        """Make no more of its runs. Should it come back, it goes on from where it was."""
+        self._require_open()
+        if schedule := self._schedules.pop(dag_id, None):
+            self._listen(schedule, set.discard)
+            self._lives.pop(dag_id).cancel()
+            schedule.is_asleep.set()
+            del self._dags[dag_id]
+            self._tend_watchers()
+        self._bookmarks.describe(dag_id, None)
+
+    async def pause(self, dag_id: str) -> None:
+        """Its schedule makes no runs until `unpause`. Other runs of it start and go on as ever."""
+        await self._set_paused(dag_id, True)
+
+    async def unpause(self, dag_id: str) -> None:
+        await self._set_paused(dag_id, False)
+
+    async def _set_paused(self, dag_id: str, is_paused: bool) -> None:
+        schedule = self._schedule_of(dag_id)
+        await self._bookmarks.set_paused(dag_id, is_paused)
+        schedule.wake()
+        self._tend_watchers()
+
+    @property
+    def dags(self) -> Mapping[str, DAG]:
+        return self._dags
+
+    def status(self, dag_id: str) -> ScheduleStatus:
+        schedule, mark = self._schedule_of(dag_id), self._bookmarks.read(dag_id)
+        is_paused = bool(mark and mark.is_paused)
+        return ScheduleStatus(schedule.dag, is_paused, schedule.next_run, schedule.problem)
+
+    def _schedule_of(self, dag_id: str) -> Schedule:
+        self._require_open()
+        if dag_id not in self._schedules:
+            hint = did_you_mean(dag_id, self._schedules)
+            raise DagNotFound(f"The scheduler has no DAG `{dag_id}`.{hint}")
+        return self._schedules[dag_id]
+
+    async def join(self) -> None:
+        """Wait until no run is due or active here, as after a catch-up."""
+        self._wake(self._schedules.values())
+        while True:
+            await self.engine.join()
+            if self._host.keeper:
+                await self._host.keeper.journal.settled()
+            awake = [each for each in self._schedules.values() if not each.is_asleep.is_set()]
+            if not awake and not self._host.runs.active:
+                return
+            for schedule in awake:
+                await schedule.is_asleep.wait()
+
+    def _wake(self, schedules: Iterable[Schedule | None]) -> None:
+        for schedule in filter(None, schedules):
+            schedule.wake()
+
+    def _on_retirement(self, dag_id: str) -> None:
+        schedule = self._schedules.get(dag_id)
+        if schedule and schedule.minds_ends:
+            schedule.wake()
+
+    def _on_store_change(self, _: None) -> None:
+        moved = [self._schedules.get(dag_id) for dag_id in self._bookmarks.moved_elsewhere()]
+        self._wake([*moved, *(each for each in self._schedules.values() if each.is_held_up)])
+        if any(each and each.dag.timetable.asset_condition for each in moved):
+            self._tend_watchers()
+
+    def _on_update(self, update: AssetUpdate) -> None:
+        for schedule in {each for key in update.keys for each in self._consumers.get(key, ())}:
+            schedule.updates.append(update)
+            schedule.wake()
+
+    def _tend_watchers(self) -> None:
+        wanted: dict[tuple[str, str], tuple[Asset, AssetWatcher]] = {}
+        for schedule in set().union(*self._consumers.values()):
+            dag = schedule.dag
+            condition = dag.timetable.asset_condition
+            leaves = condition.leaves() if condition else ()
+            for asset in (leaf for leaf in leaves if isinstance(leaf, Asset)):
+                for watcher in asset.watchers:
+                    if not (self.status(dag.dag_id).is_paused or dag.schedule_refusal):
+                        wanted[asset.uri, watcher.name] = asset, watcher
+        for key in self._watchers.keys() - wanted.keys():
+            self._watchers.pop(key).cancel()
+        for key in wanted.keys() - self._watchers.keys():
+            self._watchers[key] = self._host.in_background(watch(self.engine, *wanted[key]))
+
+    async def _watch_the_clock(self) -> None:
+        """Timers go by elapsed time, so after a jump of the wall clock they are all set anew."""
+        host = self._host
+        offset = host.clock.now() - host.elapsed()
+        while True:
+            await asyncio.sleep(_CLOCK_CHECK)
+            if abs((now := host.clock.now() - host.elapsed()) - offset) > _A_JUMP:
+                offset = now
+                self._wake(self._schedules.values())

@@ -1,0 +1,196 @@
+"""A folder that changes, and the commands."""
+
+import asyncio
+import json
+import signal
+from contextlib import asynccontextmanager
+
+import pytest
+
+from asyncflow import DagFolder, Engine, Scheduler, Setting, Store
+from tests.support import COMMAND, command, write
+
+
+def dag_text(dag_id, description='"v1"', head="", options=""):
+    return (
+        f"from asyncflow import DAG, Variable, task\n{head}\n"
+        f'with DAG("{dag_id}", {description}, {options}):\n'
+        '    task(lambda dag: dag.description, task_id="say")()\n'
+    )
+
+
+async def eventually(holds):
+    """A file system gives a test no event to wait for."""
+    while not holds():
+        await asyncio.sleep(0.01)
+
+
+@pytest.fixture
+def folder(tmp_path):
+    (tmp_path / "dags").mkdir()
+    return tmp_path / "dags"
+
+
+@asynccontextmanager
+async def serving(folder, store=None, **options):
+    async with (
+        Engine(store=store) as engine,
+        Scheduler(engine) as scheduler,
+        DagFolder(scheduler, folder, **options) as files,
+    ):
+        yield scheduler, files
+
+
+def says(scheduler, dag_id, text):
+    return eventually(lambda: getattr(scheduler.dags.get(dag_id), "description", None) == text)
+
+
+async def test_a_file_is_reloaded_with_whatever_it_read(folder, store):
+    write(folder / "served_lib" / "words.py", 'WORD = "v1"')
+    for name in ("one", "two"):
+        write(folder / f"{name}.py", dag_text(name, "WORD", "from served_lib.words import WORD"))
+    write(folder / "var.py", dag_text("var", 'Variable.get("word")'))
+    async with serving(folder, store) as (scheduler, files):
+        assert "`word` does not exist" in str(files.errors[str(folder / "var.py")])
+        write(folder / "served_lib" / "words.py", 'WORD = "v2"')
+        await says(scheduler, "one", "v2"), await says(scheduler, "two", "v2")
+        for word in ("first", "second"):
+            Store(store).put("variable", {"word": Setting(word)})
+            await says(scheduler, "var", word)
+        write(folder / "one.py", dag_text("renamed"))
+        await says(scheduler, "renamed", "v1")
+        write(folder / ".airflowignore", "two.py")
+        (folder / "var.py").unlink()
+        await eventually(lambda: list(scheduler.dags) == ["renamed"])
+        assert not files.errors
+
+
+async def test_a_file_that_is_old_is_reloaded_before_a_run(folder, monkeypatch):
+    write(folder / "env.py", dag_text("env", 'os.environ["WORD"]', "import os"))
+    monkeypatch.setenv("WORD", "v1")
+    for max_age, expected in [(3600, "v1"), (0, "v2")]:
+        async with serving(folder, max_age=max_age) as (scheduler, _):
+            with monkeypatch.context() as later:
+                later.setenv("WORD", "v2")
+                assert (await scheduler.engine.run(scheduler.dags["env"])).result("say") == expected
+
+
+async def test_a_bad_file_is_reported_and_stops_nothing_else(folder):
+    heads = {"broken": "1 / 0", "exits": "raise SystemExit(3)", "spins": "while True: pass"}
+    for name, head in heads.items():
+        write(folder / f"{name}.py", dag_text(name, head=head))
+    write(folder / "z_good.py", dag_text("good"))
+    write(folder / "z_twin.py", dag_text("good", '"v2"'))
+    async with serving(folder, load_timeout=0.5) as (scheduler, files):
+        await eventually(lambda: len(files.errors) == 4)
+        await says(scheduler, "good", "v1")
+        errors = [
+            str(files.errors[path]).removeprefix(f"{folder}/") for path in sorted(files.errors)
+        ]
+        assert errors[:3] == [
+            "broken.py:2: ZeroDivisionError: division by zero",
+            "exits.py:2: SystemExit: 3",
+            "spins.py:2: It was still loading after 0.5 s.",
+        ]
+        assert "used twice" in errors[3]
+        write(folder / "spins.py", dag_text("spins"))
+        await says(scheduler, "spins", "v1")
+
+
+async def test_a_new_dag_is_paused_unless_it_or_the_caller_says_otherwise(folder, store, caplog):
+    said = {"silent": None, "eager": False, "shy": True, "chosen": None}
+    for name, value in said.items():
+        options = f'schedule="@yearly", is_paused_upon_creation={value}'
+        write(folder / f"{name}.py", dag_text(name, options=options))
+    for unpause, active in [(False, ["eager"]), (True, ["silent", "eager"])]:
+        async with serving(folder, store, unpause=unpause) as (scheduler, _):
+            assert [name for name in said if not scheduler.status(name).is_paused] == active
+            await scheduler.pause("chosen")
+    assert "Paused: `silent`" in caplog.text
+
+
+DAILY = """
+    import os
+    from datetime import datetime
+    from airflow import DAG
+    from airflow.operators.python import PythonOperator
+
+    def work(ds):
+        with open(os.path.join(os.path.dirname(__file__), "ledger"), "a") as ledger:
+            print(ds[-2:], file=ledger)
+        assert ds[-2:] != os.environ.get("BAD_DAY")
+        if ds[-2:] == os.environ.get("LAST_DAY"):
+            os.kill(os.getpid(), 15)
+
+    dates = {"start_date": datetime(2024, 1, 1), "end_date": datetime(2024, 1, 5)}
+    with DAG("daily", schedule_interval="@daily", max_active_runs=1, **dates):
+        PythonOperator(task_id="work", python_callable=work)
+"""
+
+
+def answer(*words, **env):
+    return json.loads(command(*words, "--json", **env).stdout)
+
+
+def ledger(folder):
+    days = (folder / "ledger").read_text().split()
+    (folder / "ledger").write_text("")
+    return days
+
+
+def test_serve_and_the_commands_beside_it(folder, spawn):
+    write(folder / "daily.py", DAILY)
+    write(
+        folder / "unclear.py",
+        DAILY.replace("schedule_interval", "schedule").replace('"daily"', '"unclear"'),
+    )
+    assert [row["paused"] for row in answer("dags", "list", folder)] == [True, True]
+    assert command("dags", "unpause", "daily").returncode == 2
+    server = spawn([*COMMAND, "serve", folder])
+    ended = (
+        event["run_id"]
+        for event in map(json.loads, server.stdout)
+        if (event["event"], event["state"]) == ("run", "success")
+    )
+    while len(rows := answer("dags", "list")) < 2:
+        assert server.poll() is None
+    assert (rows[0]["dialect"], rows[0]["schedule"]) == ("airflow 2", "0 0 * * *")
+    assert "--airflow-version" in rows[1]["problem"]
+    assert answer("dags", "next", "daily", "-n", 2)[1]["run_after"] == "2024-01-03T00:00:00+00:00"
+    answer("dags", "trigger", "daily", "--run-id", "mine", "--logical-date", "2024-01-02")
+    assert next(ended) == "mine"
+    assert answer("dags", "unpause", "daily") == {"dag_id": "daily", "paused": False}
+    assert [next(ended)[:21] for _ in range(4)] == [f"scheduled__2024-01-0{d}" for d in "1345"]
+    server.send_signal(signal.SIGTERM)
+    assert server.wait() == 0
+    assert ledger(folder) == ["02", "01", "03", "04", "05"]
+
+
+def test_backfill(folder):
+    words = (
+        "backfill",
+        write(folder / "daily.py", DAILY),
+        "daily",
+        "--from",
+        "2024-01-02",
+        "--to",
+        "2024-02-01",
+    )
+    assert answer(*words, "--dry-run")[0] == {
+        "logical_date": "2024-01-02T00:00:00+00:00",
+        "data_interval_start": "2024-01-02T00:00:00+00:00",
+        "data_interval_end": "2024-01-03T00:00:00+00:00",
+        "run_after": "2024-01-03T00:00:00+00:00",
+    }
+    first = answer(*words, BAD_DAY="03")
+    assert (first["failed"], ledger(folder)) == (
+        ["backfill__2024-01-03T00:00:00+00:00"],
+        ["02", "03", "04", "05"],
+    )
+    assert (command(*words).returncode, ledger(folder)) == (1, [])
+    assert (command(*words, "--rerun", "failed").returncode, ledger(folder)) == (0, ["03"])
+    assert answer(*words, "--rerun", "all", LAST_DAY="03")["left"] > 0
+    assert answer(*words, "--rerun", "all")["states"] == {"success": 4}
+    assert ledger(folder) == ["02", "03", "04", "05"]
+    empty = command(*words[:3], "--from", "2024-02-01", "--to", "2024-01-01")
+    assert (empty.returncode, "is after" in empty.stderr) == (2, True)
