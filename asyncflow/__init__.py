@@ -15,7 +15,7 @@ _HOMES = {
     "core.errors": """AirflowException AirflowFailException AirflowSkipException AirflowTaskTimeout
         AsyncflowError DagLoadError DagWarning DefinitionError EngineClosed FellBehind NoResult
         AirflowSensorTimeout ParamValidationError RunNotFound StoreError InputError QueueFull
-        RunConflict SignalTooLate""",
+        RunConflict SignalTooLate BackfillStuck""",
     "core.events": "Event",
     "core.outcomes": "Outcome",
     "core.rules": "TriggerRule",

@@ -7,6 +7,7 @@ from asyncflow.core.errors import AirflowSensorTimeout as AirflowSensorTimeout
 from asyncflow.core.errors import AirflowSkipException as AirflowSkipException
 from asyncflow.core.errors import AirflowTaskTimeout as AirflowTaskTimeout
 from asyncflow.core.errors import AsyncflowError as AsyncflowError
+from asyncflow.core.errors import BackfillStuck as BackfillStuck
 from asyncflow.core.errors import DagLoadError as DagLoadError
 from asyncflow.core.errors import DagWarning as DagWarning
 from asyncflow.core.errors import DefinitionError as DefinitionError

@@ -6,7 +6,7 @@ import platform
 from collections.abc import Awaitable, Callable
 from statistics import median
 from time import perf_counter
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from asyncflow import DAG, Engine, task
 from benchmarks import floor
@@ -45,10 +45,10 @@ async def yields(name: str) -> None:
     body(name)
 
 
-def build_dag(workload: Workload) -> DAG:
+def build_dag(workload: Workload, kind: Any = no_op) -> DAG:
     with DAG("benchmark") as dag:
         for name, upstreams in workload.graph.items():
-            output = (yields if name in workload.yielding else no_op).override(task_id=name)(name)
+            output = (yields if name in workload.yielding else kind).override(task_id=name)(name)
             output.set_upstream([dag.get_task(upstream) for upstream in upstreams])
     return dag
 

@@ -8,10 +8,12 @@ import resource
 import subprocess
 import sys
 import threading
-from statistics import median
+from statistics import median, quantiles
 from time import perf_counter, process_time
 
 from asyncflow import DAG, Engine, Run, task
+from benchmarks.overhead import Workload, build_dag
+from benchmarks.workloads import STAMPS, fan, run_number
 
 
 @task
@@ -91,22 +93,84 @@ async def mapped_over_mapped() -> str:
     async def microseconds_an_instance(count: int) -> float:
         with DAG("chained") as dag:
             total(add_one.expand(number=add_one.expand(number=numbers(count))))
-        async with Engine() as engine:
-            start = perf_counter()
-            run = await engine.run(dag)
-            elapsed = perf_counter() - start
-        require(run.result("total") == sum(range(2, count + 2)), run)
-        return elapsed / (2 * count) * 1e6
+        return await timed(dag, sum(range(2, count + 2))) / (2 * count) * 1e6
 
     small = median([await microseconds_an_instance(10_000) for _ in range(5)])
-    large = median([await microseconds_an_instance(100_000) for _ in range(3)])
+    large = await microseconds_an_instance(100_000)
     return (
         f"| Mapped over mapped, 10,000 and 100,000 items | {small:.0f} and {large:.0f} µs an "
         f"instance, a ratio of {large / small:.2f} |"
     )
 
 
-CASES = {case.__name__: case for case in (sleepers, sensors, mapped_over_mapped)}
+async def timed(dag: DAG, expected: int) -> float:
+    async with Engine() as engine:
+        start = perf_counter()
+        run = await engine.run(dag)
+        elapsed = perf_counter() - start
+    require(run.result("total") == expected, run)
+    return elapsed
+
+
+async def million() -> str:
+    async def microseconds_a_task(count: int) -> float:
+        with DAG("wide") as dag:
+            total(add_one.expand(number=numbers(count)))
+        return await timed(dag, sum(range(1, count + 1))) / count * 1e6
+
+    small = median([await microseconds_a_task(10_000) for _ in range(5)])
+    large = await microseconds_a_task(1_000_000)
+    return (
+        f"| 1,000,000 mapped tasks | {peak_mb()}; {large:.1f} µs a task against {small:.1f} µs at "
+        f"10,000, a ratio of {large / small:.2f} |"
+    )
+
+
+async def stalls(mapped: bool = False) -> str:
+    """How late a ticker that sleeps 1 ms at a time wakes, in a DAG's first run and its second."""
+
+    async def delays_in(width: int) -> list[float]:
+        delays: list[float] = []
+
+        async def tick() -> None:
+            while True:
+                start = perf_counter()
+                await asyncio.sleep(0.001)
+                delays.append((perf_counter() - start - 0.001) * 1000)
+
+        if mapped:
+            with DAG("mapped") as dag:
+                total(add_one.expand(number=numbers(width)))
+        else:
+            dag = build_dag(Workload("", fan(width)))
+        run_number.set(0)
+        async with Engine() as engine:
+            ticker = asyncio.create_task(tick())
+            for _ in range(2):
+                await asyncio.sleep(0.005)
+                run = await engine.run(dag)
+                require(run.size == width + 2 and len(STAMPS) == run.size * (not mapped), run)
+                STAMPS.clear()
+            await asyncio.sleep(0.005)
+            ticker.cancel()
+        return delays
+
+    narrow, wide = await delays_in(10_000), await delays_in(100_000)
+    return (
+        f"| The host's loop in a {'mapped ' * mapped}fan | Longest stall {max(narrow):.0f} ms at "
+        f"10,000; p99 {quantiles(wide, n=100)[98]:.1f} ms and longest "
+        f"{max(wide):.0f} ms at 100,000 |"
+    )
+
+
+async def mapped_stalls() -> str:
+    return await stalls(mapped=True)
+
+
+CASES = {
+    case.__name__: case
+    for case in (sleepers, sensors, mapped_over_mapped, million, stalls, mapped_stalls)
+}
 
 if __name__ == "__main__":
     if len(sys.argv) > 1:

@@ -9,8 +9,10 @@ import typer
 import asyncflow
 from asyncflow.cli import dags, options, runs, settings, streams, tasks
 from asyncflow.cli.backfill import backfill
+from asyncflow.cli.bench import bench
 from asyncflow.cli.finding import load_dag, store_path
 from asyncflow.cli.logs import logs
+from asyncflow.cli.profile import profile
 from asyncflow.cli.serve import serve
 from asyncflow.core.errors import AsyncflowError
 
@@ -108,7 +110,9 @@ def graph(
 
 app.command()(serve)
 app.command()(backfill)
+app.command()(bench)
 app.command()(logs)
+runs.app.command()(profile)
 app.command()(runs.signal)
 app.add_typer(dags.app, name="dags")
 app.add_typer(runs.app, name="runs")

@@ -15,7 +15,7 @@ import typer
 import asyncflow
 from asyncflow.cli import documents, options, streams
 from asyncflow.cli.finding import load_dag, store_path
-from asyncflow.core.errors import AsyncflowError
+from asyncflow.core.errors import AsyncflowError, BackfillStuck
 
 if TYPE_CHECKING:
     from asyncflow import Engine, Run
@@ -82,8 +82,11 @@ def backfill(
         )
         await engine.join()
 
-    with tally.progress:
-        _run_until_stopped(engine, work)
+    try:
+        with tally.progress:
+            _run_until_stopped(engine, work)
+    except BackfillStuck as error:
+        streams.complain("error", f"{error} Here that is --rerun failed.")
     left = total - tally.states.total()
     if out:
         streams.write_json(
@@ -94,7 +97,7 @@ def backfill(
         counts = ", ".join(f"{count:,} {state}" for state, count in sorted(tally.states.items()))
         print(f"{dag.dag_id}: {counts or 'none ended'}")
         if left > 0:
-            print(f"{left:,} are left. Repeat the command to go on.")
+            print(f"{left:,} are left. The same range goes on from here.")
     raise typer.Exit(0 if tally.states["success"] >= total else 1)
 
 

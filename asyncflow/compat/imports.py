@@ -1,10 +1,11 @@
-"""Loading a DAG file as if in a new process, and noting what it depended on."""
+"""Loading a DAG file again and again in one process, and noting what it depended on."""
 
 from __future__ import annotations
 
 import asyncio
 import ctypes
 import importlib
+import os
 import site
 import sys
 import sysconfig
@@ -22,8 +23,47 @@ from asyncflow.graph.source import is_ours
 from asyncflow.runtime.vault import Vault
 
 _INSTALLED = (*sysconfig.get_paths().values(), *site.getsitepackages(), site.getusersitepackages())
-_project_modules: dict[str, Path] = {}
-"""Those that DAG files have imported, and that are no installed package's."""
+
+
+class ProjectModules:
+    """The modules that are the project's own. All its DAGs and tasks share one copy of each."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = f"{folder}{os.sep}"
+        self._hosts = set(sys.modules)
+        self.imported_by_loads: set[str] = set()
+        self.variables: dict[str, str | None] = {}
+        """Those that were read by a load which imported any."""
+        self.forgotten_at = monotonic()
+
+    def find(self) -> dict[str, Path]:
+        found = {}
+        for name in set(sys.modules) - self._hosts:
+            file = getattr(sys.modules.get(name), "__dict__", {}).get("__file__")
+            if (
+                not isinstance(file, str)
+                or not file.endswith(".py")
+                or name.startswith("dag_file_")
+            ):
+                continue
+            is_near = file.startswith(self._folder) or name in self.imported_by_loads
+            if is_near and not (file.startswith(_INSTALLED) or is_ours(file)):
+                found[name] = Path(file)
+        return found
+
+    def forget(self) -> set[str]:
+        """They will be imported anew. Returns the names of their packages."""
+        modules = self.find()
+        for name, file in modules.items():
+            sys.modules.pop(name, None)
+            package, _, attribute = name.rpartition(".")
+            getattr(sys.modules.get(package), "__dict__", {}).pop(attribute, None)
+            # A thread that hung while importing it still holds its lock.
+            importlib._bootstrap._module_locks.pop(name, None)  # type: ignore[attr-defined]
+            with suppress(OSError):  # Bytecode can miss an edit that was made within a second.
+                Path(cache_from_source(str(file))).unlink()
+        self.variables, self.forgotten_at = {}, monotonic()
+        return {name.partition(".")[0] for name in modules}
 
 
 class _NotingVault(Vault):
@@ -57,7 +97,8 @@ class Load:
         self.dags: list[DAG] = []
         self.error: DagLoadError | None = None
         self.has_hung = False
-        self.modules: set[Path] = set()
+        self.new_modules: set[str] = set()
+        self._modules_before = set(sys.modules)
         self._vault = _NotingVault(vault)
         self._loop = asyncio.get_running_loop()
         self.ended: asyncio.Future[None] = self._loop.create_future()
@@ -73,21 +114,20 @@ class Load:
     def _load(self, folder: Path, airflow_version: int | None) -> None:
         dags, error = [], None
         with suppress(_GivenUp, RuntimeError):  # The second if the loop has closed.
-            _forget_project_modules()
-            before = set(sys.modules)
+            importlib.invalidate_caches()
             try:
                 dags = load_file(self.file, folder, airflow_version, self._vault)
             except DagLoadError as raised:
                 error = raised
             except BaseException as raised:
                 error = DagLoadError(describe(raised), Location(str(self.file)))
-            found = _project_modules_among(set(sys.modules) - before)
-            _project_modules.update(found)
-            self._loop.call_soon_threadsafe(self._end, dags, error, set(found.values()))
+            self._loop.call_soon_threadsafe(self._end, dags, error)
 
-    def _end(self, dags: list[DAG], error: DagLoadError | None, modules: set[Path]) -> None:
+    def _end(self, dags: list[DAG], error: DagLoadError | None) -> None:
         if not self.ended.done():
-            self.dags, self.error, self.modules = dags, error, modules
+            self.dags, self.error = dags, error
+            self.new_modules = set(sys.modules) - self._modules_before
+            self._modules_before = set()
             self.ended.set_result(None)
 
     def give_up(self, seconds: float) -> None:
@@ -97,7 +137,7 @@ class Load:
             line = frame.f_lineno if frame.f_code.co_filename == str(self.file) else None
             frame = frame.f_back
         message = f"It was still loading after {seconds:g} s."
-        self._end([], DagLoadError(message, Location(str(self.file), line)), set())
+        self._end([], DagLoadError(message, Location(str(self.file), line)))
         self.has_hung = True
         ident = ctypes.c_ulong(self._thread.ident or 0)
         ctypes.pythonapi.PyThreadState_SetAsyncExc(ident, ctypes.py_object(_GivenUp))
@@ -105,27 +145,3 @@ class Load:
 
 class _GivenUp(BaseException):
     pass
-
-
-def _project_modules_among(names: set[str]) -> dict[str, Path]:
-    files = {name: getattr(sys.modules.get(name), "__dict__", {}).get("__file__") for name in names}
-    return {
-        name: Path(file)
-        for name, file in files.items()
-        if isinstance(file, str)
-        and file.endswith(".py")
-        and not (file.startswith(_INSTALLED) or is_ours(file) or name.startswith("dag_file_"))
-    }
-
-
-def _forget_project_modules() -> None:
-    for name, file in list(_project_modules.items()):
-        if getattr(getattr(sys.modules.get(name), "__spec__", None), "_initializing", False):
-            continue  # A slow file is in the middle of importing it.
-        _project_modules.pop(name, None)
-        sys.modules.pop(name, None)
-        package, _, attribute = name.rpartition(".")
-        getattr(sys.modules.get(package), "__dict__", {}).pop(attribute, None)
-        with suppress(OSError):  # Bytecode can miss an edit that was made within a second.
-            Path(cache_from_source(str(file))).unlink()
-    importlib.invalidate_caches()

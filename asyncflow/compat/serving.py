@@ -5,13 +5,15 @@ from __future__ import annotations
 import asyncio
 import os
 from collections.abc import Coroutine, Iterable
+from functools import cache
 from pathlib import Path
 from time import monotonic
 from typing import Any, Self
 
 from asyncflow.compat import finder
 from asyncflow.compat.folders import dag_files, make_importable
-from asyncflow.compat.imports import Load
+from asyncflow.compat.imports import Load, ProjectModules
+from asyncflow.compat.watching import changes_in
 from asyncflow.core.errors import DagLoadError, Location
 from asyncflow.core.wording import listing
 from asyncflow.engine.subscribers import logger
@@ -43,7 +45,7 @@ class DagFolder:
         max_age: float = 30,
     ) -> None:
         self._scheduler, self._host = scheduler, scheduler.engine._host
-        self._source = Path(os.path.realpath(path))
+        self._source = Path(os.path.abspath(path))
         if not self._source.exists():
             raise DagLoadError("There is no such file or folder.", Location(os.fspath(path)))
         self._folder = self._source if self._source.is_dir() else self._source.parent
@@ -64,6 +66,7 @@ class DagFolder:
     async def __aenter__(self) -> Self:
         finder.install()
         make_importable(self._folder)
+        self._modules = ProjectModules(self._folder)
         is_watching = asyncio.Event()
         watching = self._watching = self._host.in_background(self._watch(is_watching))
         watching.add_done_callback(lambda _: is_watching.set())
@@ -72,7 +75,7 @@ class DagFolder:
             watching.result()
         self._unsubscribe = self._host.store_changes.add(self._on_store_change)
         self._host.refresh = self._refresh
-        await self._scan(())
+        await self._scan(set())
         async with self._one_at_a_time:  # Each file has now loaded, or has had its head start.
             pass
         self._start(self._forget_those_gone())
@@ -92,54 +95,59 @@ class DagFolder:
         return task
 
     async def _watch(self, is_watching: asyncio.Event) -> None:
-        from watchfiles import awatch
-
-        def matters(change: object, path: str) -> bool:
-            return "__pycache__" not in path and Path(path).suffix in ("", ".py")
-
-        options: Any = {"stop_event": self._stop, "rust_timeout": 250, "yield_on_timeout": True}
-        async for changes in awatch(self._folder, watch_filter=matters, **options):
+        async for changed in changes_in(self._folder, self._stop):
+            if is_watching.is_set():
+                await self._scan(changed)
             is_watching.set()
-            if changes:
-                await self._scan([Path(path) for _, path in changes])
 
-    async def _scan(self, changed: Iterable[Path]) -> None:
+    async def _scan(self, changed: set[Path]) -> None:
         """A change may be that of a whole folder, a link or an ignore file, so all is compared."""
         texts, old = await self._host.in_thread(self._read_files), self._texts
-        self._texts, paths = texts, set(changed)
+        self._texts = texts
         for file in old.keys() - texts.keys():
-            self._drop(file, keeping=())
             self.errors.pop(str(file), None)
             self._loads.pop(file, None)
+            self._drop(file, keeping=())
+        if any(changed & {file, *file.parents} for file in self._modules.find().values()):
+            self._renew_modules()
+        may_mend = any(path.suffix for path in changed - texts.keys())
         for file, text in texts.items():
-            load = self._loads.get(file)
-            modules = [
-                path
-                for module in (load.modules if load else ())
-                for path in (module, *module.parents)
-            ]
-            may_be_mended = (
-                load and load.error and not load.has_hung and any(p.suffix for p in paths)
-            )
-            if text != old.get(file) or paths.intersection(modules) or may_be_mended:
+            if text != old.get(file) or (may_mend and str(file) in self.errors):
                 self._reload(file)
         await asyncio.sleep(0)
+
+    def _renew_modules(self) -> None:
+        """A file that does not name any of them is loaded again only before a run."""
+        names = [name.encode() for name in self._modules.forget()]
+        for file, text in self._texts.items():
+            if any(name in text for name in names):
+                self._reload(file)
 
     def _read_files(self) -> dict[Path, bytes]:
         files = dag_files(self._folder)
         return {file: text for file, text in files if self._source in (file, self._folder)}
 
     def _on_store_change(self, _: None) -> None:
-        loads = [load for load in self._loads.values() if load.variables]
-        now = {key: self._host.vault.get_variable(key) for load in loads for key in load.variables}
-        for load in loads:
-            if load.file not in self._loading and not load.variables.items() <= now.items():
+        value_of = cache(self._host.vault.get_variable)
+
+        def has_changed(variables: dict[str, str | None]) -> bool:
+            return any(value_of(key) != text for key, text in variables.items())
+
+        if has_changed(self._modules.variables):
+            self._renew_modules()
+        for load in list(self._loads.values()):
+            if load.file not in self._loading and has_changed(load.variables):
                 self._reload(load.file)
 
     async def _refresh(self, dag_id: str) -> None:
-        file = self._file_of.get(dag_id)
-        if file and (
-            file in self._loading or monotonic() - self._loads[file].began > self._max_age
+        if (file := self._file_of.get(dag_id)) is None:
+            return
+        too_old = monotonic() - self._max_age
+        is_quiet = not (self._host.runs.active or self._loading)
+        if is_quiet and self._modules.forgotten_at < too_old:
+            self._modules.forget()
+        if file in self._loading or self._loads[file].began < max(
+            too_old, self._modules.forgotten_at
         ):
             await asyncio.wait([self._loading.get(file) or self._reload(file)])
 
@@ -174,6 +182,9 @@ class DagFolder:
         if file not in self._texts:
             return None
         self._loads[file] = load
+        self._modules.imported_by_loads |= load.new_modules
+        if load.variables and load.new_modules & self._modules.find().keys():
+            self._modules.variables |= load.variables
         try:
             dags = self._own_dags(load)
             fresh = [dag for dag in dags if dag.dag_id not in self._file_of]
@@ -231,6 +242,9 @@ class DagFolder:
         ):
             del self._file_of[dag_id]
             self._scheduler.remove(dag_id)
+            for other in self._loads.values():  # It may have had the DAG too, or have clashed.
+                if other.file != file and any(dag.dag_id == dag_id for dag in other.dags):
+                    self._reload(other.file)
 
     def _introduce(self, dags: list[DAG]) -> None:
         for dag in dags:

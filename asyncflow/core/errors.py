@@ -10,6 +10,7 @@ AsyncflowError (also named AirflowException)
     DagLoadError, TemplateError, UnsafeCommand, UnserializableValue
     InputError, RunConflict, QueueFull            why a run is refused
     MappingError, DagRunAlreadyExists, NoResult, EngineClosed, FellBehind, SignalTooLate
+    BackfillStuck
     StoreError, StoreDamaged, StoredError, UndecodableValue
 AirflowTaskTimeout, AirflowTaskTerminated         not `Exception`s, so that `except Exception`
                                                   in a task cannot hold it up
@@ -121,6 +122,10 @@ class RunConflict(AsyncflowError):
 
 class QueueFull(AsyncflowError):
     """The engine has `max_queued_runs` runs that wait for room, and takes no more for now."""
+
+
+class BackfillStuck(AsyncflowError):
+    """One of its runs waits for a task that has failed in an earlier run."""
 
 
 class SignalTooLate(AsyncflowError):

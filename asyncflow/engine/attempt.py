@@ -30,7 +30,6 @@ from asyncflow.engine.timeouts import Stopwatch
 from asyncflow.executors.local import overrides, perform_blocking, perform_on_loop, run_callbacks
 from asyncflow.runtime.backend import current_try
 from asyncflow.runtime.context import Context
-from asyncflow.runtime.orphans import end_marked
 from asyncflow.runtime.process import OUTPUT_WAIT, TERMINATE_WAIT
 from asyncflow.runtime.rendering import Renderer
 from asyncflow.runtime.secrets import mask
@@ -91,7 +90,7 @@ class Attempt(Services):
         self.number = instance.try_number
         self.state: TaskInstanceState = RUNNING
         self.reason = ""
-        self.pauses = 0
+        self.pauses = self.lag = 0
         self.xcoms = {}
         self.leftovers = self.skips = self.claim = self.open_claim = ()
         self.error = self.ended = self.deadline = self.interruption = self.log = self.label = None
@@ -116,6 +115,7 @@ class Attempt(Services):
                 await self._go_on()
             elif journal:
                 await journal.committed()
+                self.lag = time() - self.started
             if self.turn:
                 turn, self.turn = self.turn, None
                 turn.begin()
@@ -170,6 +170,8 @@ class Attempt(Services):
 
     async def end_orphans(self) -> None:
         if self.process_mark in self.flow.orphans:
+            from asyncflow.runtime.orphans import end_marked
+
             await self.in_thread(partial(end_marked, self.process_mark), chore=True)
 
     def time_left(self) -> float | None:

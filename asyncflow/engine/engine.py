@@ -25,8 +25,8 @@ from asyncflow.graph.assets import Asset
 from asyncflow.graph.dag import DAG
 from asyncflow.runtime import capture
 from asyncflow.runtime.calls import is_async
-from asyncflow.runtime.connections import mask_environment
 from asyncflow.runtime.progress import as_json_data
+from asyncflow.runtime.variables import mask_environment
 from asyncflow.runtime.vault import PROCESS_VAULT, Vault
 
 if TYPE_CHECKING:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Collection, Coroutine, Iterable, Iterator
 from contextvars import copy_context
-from functools import partial
+from functools import cached_property, partial
 from time import time
 from typing import TYPE_CHECKING, Any
 
@@ -106,6 +106,7 @@ class Flow:
         """Nodes, so a mapped task counts once."""
         self.pushers: dict[str, list[Instance]] = {}
         """Who pushed each XCom key, in order, in a dialect whose pulls may search all tasks."""
+        vars(self).pop("stuck", None)
         self._past_waits: dict[str, PastWait] = {}
         self.stopper: Stopper | None = None
         self.is_ending = False
@@ -140,9 +141,8 @@ class Flow:
         self.save()
 
     def save(self) -> None:
-        if self.bus.journal and self.host.keeper:
-            self.bus.journal.note_events(self)
-            self.host.keeper.save_run(self)
+        if self.bus.journal:
+            self.bus.journal.note_run(self)
 
     def begin(self) -> None:
         info = self.info
@@ -199,6 +199,15 @@ class Flow:
             wait = self._past_waits[task.task_id] = PastWait(self, task)
             self._deadlines += (wait,)
         return self._past_waits[task.task_id]
+
+    @cached_property
+    def stuck(self) -> asyncio.Future[str]:
+        """Resolved, with the reason, if it cannot go on until someone mends an earlier run."""
+        return self.loop.create_future()
+
+    def note_stuck(self, reason: str) -> None:
+        if not self.stuck.done():
+            self.stuck.set_result(reason)
 
     def _skip_tasks_out_of_date(self) -> None:
         date = self.info.logical_date

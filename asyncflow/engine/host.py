@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import threading
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping
+from functools import partial
 from time import time_ns
 from typing import TYPE_CHECKING, Any, TypeVar
 from weakref import WeakValueDictionary
@@ -37,6 +38,7 @@ if TYPE_CHECKING:
     from asyncflow.engine.operations import Request
 
 T = TypeVar("T")
+_LARGE = 300
 
 
 class Host:
@@ -82,6 +84,7 @@ class Host:
         self.watchlist = Watchlist(self)
         self.background: dict[asyncio.Task[Any], str | None] = {}
         """Tasks beside the instances' own. Those that run a user's code have a description."""
+        self._compiling: dict[DAG, asyncio.Task[None]] = {}
         self.lock = threading.Lock()
         self._last_microsecond = 0
 
@@ -173,6 +176,25 @@ class Host:
         """No two runs share a microsecond, so no two share a generated id."""
         self._last_microsecond = max(time_ns() // 1000, self._last_microsecond + 1)
         return self._last_microsecond / 1e6
+
+    async def compile_if_large(self, dag: DAG) -> None:
+        """In a thread, as that takes some microseconds a task and the loop must keep its turn."""
+        if len(dag.task_dict) > _LARGE and not Program.is_ready(dag):
+            if (compiling := self._compiling.get(dag)) is None:
+                compiling = self.in_background(self.in_thread(partial(self._compile, dag)))
+                compiling.add_done_callback(
+                    lambda _: self._compiling.pop(dag).cancelled() or compiling.exception()
+                )
+                self._compiling[dag] = compiling
+            await asyncio.shield(compiling)
+            self.require_open()
+
+    def _compile(self, dag: DAG) -> None:
+        if self.keeper:
+            from asyncflow.store.graphs import snapshot_of
+
+            snapshot_of(dag)
+        Program.of(dag.plan)
 
     def program_of(self, dag: DAG) -> Program:
         return Program.of(dag.plan)

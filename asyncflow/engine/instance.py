@@ -22,7 +22,6 @@ from asyncflow.core.wording import describe
 from asyncflow.engine import slots
 from asyncflow.engine.attempt import INTERRUPTED, STRAGGLER_WAIT, Attempt
 from asyncflow.engine.deadlines import TaskDeadline
-from asyncflow.engine.keyed import Turn
 from asyncflow.engine.reasons import explain
 from asyncflow.engine.retries import retry_delay
 from asyncflow.engine.subscribers import logger
@@ -178,6 +177,8 @@ class Instance:
     async def _await_own_limits(self, attempt: Attempt) -> None:
         """Its key's turn comes first, so that one slow key holds nothing that others need."""
         if limit := self.step.task._bounds.limit:
+            from asyncflow.engine.keyed import Turn
+
             attempt.turn = Turn(attempt, limit)
             attempt.open_claim = await self.await_slots(attempt.turn.claim)
         claim = await self.await_slots(self.flow.limits.while_open(self.step))

@@ -14,7 +14,6 @@ from typing import TYPE_CHECKING, Any
 
 from asyncflow.core import rules
 from asyncflow.core.errors import AirflowTaskTerminated, MappingError, UndecodableValue
-from asyncflow.core.outcomes import Outcome
 from asyncflow.core.rules import BIT, UNFINISHED, Role, Tally, Verdict, decide, tally_of
 from asyncflow.core.states import (
     FAILED,
@@ -35,6 +34,7 @@ from asyncflow.graph.inputs import RunInput
 from asyncflow.graph.outputs import RETURN_KEY, Outcomes
 
 if TYPE_CHECKING:
+    from asyncflow.core.outcomes import Outcome
     from asyncflow.engine.flow import Flow
     from asyncflow.engine.program import Step
     from asyncflow.graph.plan import Node
@@ -269,19 +269,21 @@ class Fan(Instance):
             listener.hear(role, for_reducers if is_reducer else bit)
 
     def outcomes(self) -> list[Outcome[Any]]:
-        return [self._outcome_at(index) for index in range(len(self.items or ()))]
+        from asyncflow.core.outcomes import Outcome
 
-    def _outcome_at(self, index: int) -> Outcome[Any]:
+        return [Outcome(index, *self._outcome_at(index)) for index in range(len(self.items or ()))]
+
+    def _outcome_at(self, index: int) -> tuple[Any, TaskInstanceState | None, Any, str | None]:
         member, given = self.members.get(index), None
         with suppress(Exception):  # Then the instance has failed for the same reason.
             given = (self.items or ())[index]
         if isinstance(self.node.expansion, ProductExpansion) and given and len(given) == 1:
             (given,) = given.values()
         if member is None or member.event is None:
-            return Outcome(index, given, None, None, None)
+            return given, None, None, None
         value = copy_for_use(member.xcoms.get(RETURN_KEY)) if member.state is SUCCESS else None
         error = member.event.reason if member.state in FAILURES else None
-        return Outcome(index, given, member.state, value, error)
+        return given, member.state, value, error
 
     def end_if_waiting(self, reason: str, state: TaskInstanceState | None = None) -> None:
         if self.items is None:

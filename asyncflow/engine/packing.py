@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Callable
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
 from asyncflow.core.states import SUCCESS
@@ -17,6 +18,8 @@ if TYPE_CHECKING:
     from asyncflow.engine.flow import Flow
     from asyncflow.engine.host import Host
     from asyncflow.engine.instance import Instance
+
+_KEPT = attrgetter("started", "xcoms", "skips", "log", "lag")
 
 
 class Packed:
@@ -30,7 +33,7 @@ class Packed:
         self._fields: list[Any] = []
         for instance in flow.instances:
             last = instance.attempt
-            kept = (last.started, last.xcoms, last.skips, last.log) if last else (None,) * 4
+            kept = _KEPT(last) if last else (None,) * 5
             self._fields += (instance.event, *kept)
 
     @staticmethod
@@ -50,13 +53,13 @@ class Packed:
         flow = Flow(host, self.info, self.program)
         flow.signals, flow.started, self.info.ended = self._signals or {}, self._started, ended
         for position, instance in enumerate(flow.instances):
-            event, started, *kept = self._fields[5 * position : 5 * position + 5]
+            event, started, *kept = self._fields[6 * position : 6 * position + 6]
             instance.event, instance.state = event, event.state
             instance.try_number = event.try_number
             if started:
                 last = instance.attempt = Attempt(instance)
                 last.state, last.started, last.ended = SUCCESS, started, event.time
-                last.xcoms, last.skips, last.log = kept
+                last.xcoms, last.skips, last.log, last.lag = kept
                 last.close()
         flow.replay()
         last_event: Any = self._events[-1]

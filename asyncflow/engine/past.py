@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 from typing import TYPE_CHECKING
 
-from asyncflow.core.states import QUEUED, SKIPPED, SUCCESS
+from asyncflow.core.states import FAILED, QUEUED, SKIPPED, SUCCESS
 from asyncflow.core.wording import listing
 
 if TYPE_CHECKING:
@@ -22,6 +22,7 @@ class PastWait:
         below = sorted(task.downstream_task_ids) if task.wait_for_downstream else []
         self._task_ids = [task.task_id, *below]
         self._reason = ""
+        self._flow = flow
         self._watching = self._host.in_background(self._watch()) if self._look() else None
 
     def _look(self) -> tuple[float, str] | None:
@@ -31,6 +32,8 @@ class PastWait:
             states = {name: runs.states(info.dag_id, previous[1], name) for name in self._task_ids}
             if pending := [name for name, found in states.items() if found - {SUCCESS, SKIPPED}]:
                 self._reason = f"waiting for {listing(pending)} to succeed in the run {previous[1]}"
+                if runs.states(info.dag_id, previous[1], None) & {FAILED, SUCCESS}:
+                    self._flow.note_stuck(f"{info.run_id} is {self._reason}, which has ended")
                 return previous
         return None
 

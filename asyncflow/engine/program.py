@@ -8,8 +8,10 @@ from asyncflow.core.errors import DefinitionError
 from asyncflow.core.states import FAILED, SKIPPED, SUCCESS, UP_FOR_RETRY
 from asyncflow.executors.local import Recipe
 from asyncflow.graph.assets import BaseAsset
+from asyncflow.graph.dag import DAG
 from asyncflow.graph.options import converted
 from asyncflow.graph.plan import Node, Plan
+from asyncflow.graph.sharing import sharing_the_gil
 from asyncflow.operators.base import BaseOperator
 
 _CALLBACKS = {
@@ -78,11 +80,17 @@ class Program:
         self.dated = [step.task for step in steps if step.task.start_date or step.task.end_date]
 
     @classmethod
+    def is_ready(cls, dag: DAG) -> bool:
+        return "plan" in vars(dag) and cls in dag.plan.derived
+
+    @classmethod
     def of(cls, plan: Plan) -> Program:
         if cls not in plan.derived:
-            steps = [Step(node) for node in plan.nodes]
+            steps = [Step(node) for node in sharing_the_gil(plan.nodes)]
             resources = {
-                name: step.task for step in steps for name in step.task.required_resources()
+                name: step.task
+                for step in sharing_the_gil(steps)
+                for name in step.task.required_resources()
             }
             plan.derived[cls] = cls(plan, steps, resources)
         program: Program = plan.derived[cls]

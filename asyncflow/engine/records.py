@@ -32,6 +32,8 @@ class TryRecord:
         self.reason = attempt.reason
         self.started = attempt.started
         self.ended = attempt.ended
+        self.engine_time = attempt.lag
+        """How many of its seconds were the engine's."""
         self.error = attempt.error
 
     @property

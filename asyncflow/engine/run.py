@@ -32,6 +32,7 @@ if TYPE_CHECKING:
 
     from asyncflow.engine.flow import Flow
     from asyncflow.engine.instance import Instance
+    from asyncflow.engine.profiling import Profile
     from asyncflow.graph.dag import DAG
 
 
@@ -144,6 +145,12 @@ class Run:
                 entry.text for entry in flow.host.keeper.store.whole_log(flow.callback_log_source)
             )
         return TryRecord(flow.callback).log if flow.callback else ""
+
+    def profile(self) -> Profile:
+        """Where its time has gone so far."""
+        from asyncflow.engine.profiling import Profile
+
+        return Profile(self._flow)
 
     def family(self) -> list[Run]:
         """Itself, its children, and theirs."""

@@ -68,6 +68,7 @@ async def start(host: Host, request: RunRequest) -> tuple[Flow, bool]:
     _check_id(run_id)
     if host.refresh:
         dag = request.dag = await host.freshest(dag)
+    await host.compile_if_large(dag)
     while True:  # Another process may take the id, or prune its run, between two steps.
         if run_id and (known := host.runs.info_of(dag, run_id)):
             _refuse_if_different(request, known)
@@ -84,6 +85,7 @@ async def start(host: Host, request: RunRequest) -> tuple[Flow, bool]:
 
 async def create(host: Host, request: RunRequest, claim: Claim | None = None) -> Flow | None:
     """`None` if a store has its id already, or if `claim`, in the same commit, says no."""
+    await host.compile_if_large(request.dag)
     info, program = prepare(host, request)
     if host.keeper is None:
         flow = Flow(host, info, program)

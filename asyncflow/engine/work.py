@@ -5,8 +5,10 @@ from __future__ import annotations
 import asyncio
 import threading
 from collections.abc import Callable, Coroutine
+from contextlib import suppress
 from functools import partial
 from queue import SimpleQueue
+from time import perf_counter
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from asyncflow.core.errors import AsyncflowError
@@ -35,12 +37,14 @@ def unwrap(task: asyncio.Task[Outcome]) -> Any:
 
 
 class Work:
-    __slots__ = ("flow", "holds_thread", "interruption", "leftovers")
+    __slots__ = ("flow", "holds_thread", "interruption", "lag", "leftovers")
 
     flow: Flow
     holds_thread: bool
     interruption: BaseException | None
     """Why the try was stopped from outside, if it was."""
+    lag: float
+    """Seconds of the try that went on the store, and on getting to a thread and back."""
     leftovers: tuple[asyncio.Future[Any], ...]
     """What is running now, apart from what the instance's own coroutine awaits directly."""
 
@@ -67,7 +71,7 @@ class Work:
         if full := slots.take(claim):
             await flow.lobby.wait_for(claim, full)
         try:
-            job = flow.host.threads.submit(function)
+            began, job = perf_counter(), flow.host.threads.submit(function)
             try:
                 await job.finished
             except asyncio.CancelledError:
@@ -77,8 +81,19 @@ class Work:
                 raise
         finally:
             slots.release(claim)
+        self.lag += perf_counter() - began - job.seconds
         result: T = job.result()
         return result
+
+    def clean_up_later(self, function: Callable[[], object]) -> None:
+        async def later() -> None:
+            try:
+                await asyncio.sleep(0)  # By then a downstream has begun.
+            finally:
+                with suppress(OSError):
+                    function()
+
+        self.flow.host.in_background(later(), "A clean-up")
 
     def on_loop(self, coroutine: Coroutine[Any, Any, T]) -> T:
         if threading.get_ident() == self.flow.host.loop_thread:

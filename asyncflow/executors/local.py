@@ -57,8 +57,9 @@ class Recipe:
         """Called with the operator and `context=`."""
         self.begins = True
         """False for a sensor's later pokes, whose operator is already prepared."""
+        has_templates = task.needs_rendering()
         self.renders = (
-            task.needs_rendering()
+            has_templates
             or overrides(task, "render_template_fields")
             or overrides(task, "prepare_template")
         )
@@ -69,7 +70,7 @@ class Recipe:
             or overrides(task, "pre_execute")
             or overrides(task, "post_execute")
         )
-        shared = None if self.has_hooks or task._own_params else task.shared_method()
+        shared = None if self.has_hooks or task._own_params else task.shared_method(has_templates)
         self.is_bare = shared is not None
         """The try makes and renders a copy of the operator only if its code asks to see one."""
         self.method = shared or self.method
@@ -99,7 +100,7 @@ async def perform_on_loop(recipe: Recipe, backend: Backend) -> None:
 
 def perform_blocking(recipe: Recipe, backend: Backend) -> None:
     """All the steps share one thread, so a hook can open what `execute` uses."""
-    task = _prepare(recipe, backend)
+    task = recipe.task if recipe.is_bare else _prepare(recipe, backend)
     if recipe.has_hooks and recipe.begins:
         for step in _steps_before(task, backend):
             call_blocking(step)

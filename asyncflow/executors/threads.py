@@ -7,19 +7,21 @@ from collections.abc import Callable
 from contextlib import suppress
 from contextvars import copy_context
 from queue import SimpleQueue
+from time import perf_counter
 from typing import Any
 
 
 class Job:
     """One call. `finished` is resolved when its thread is done with it."""
 
-    __slots__ = ("context", "done", "error", "finished", "function", "value")
+    __slots__ = ("context", "done", "error", "finished", "function", "seconds", "value")
 
     def __init__(self, function: Callable[[], Any], finished: asyncio.Future[None]) -> None:
         self.function = function
         self.context = copy_context()
         self.finished = finished
         self.done = False
+        self.seconds = 0.0
         self.value: Any = None
         self.error: BaseException | None = None
 
@@ -56,10 +58,12 @@ class ThreadPool:
 
     def _work(self) -> None:
         while job := self._jobs.get():
+            began = perf_counter()
             try:
                 job.value = job.context.run(job.function)
             except BaseException as error:
                 job.error = error
+            job.seconds = perf_counter() - began
             self._finished.append(job)
             del job  # An idle thread must not keep a run alive.
             # One wake-up of the loop serves all the jobs that finish before it is heard.

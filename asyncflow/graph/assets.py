@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
-from urllib.parse import parse_qsl, urlencode, urlsplit
 from weakref import WeakValueDictionary
 
 from asyncflow.core.errors import ArgumentError
@@ -89,6 +88,8 @@ class Asset(BaseAsset):
 
 def _normal(uri: str) -> str:
     """As in Airflow: without a password, a fragment or a final slash, and with a sorted query."""
+    from urllib.parse import parse_qsl, urlencode, urlsplit
+
     parts = urlsplit(uri)
     if parts.scheme == "airflow":
         raise ArgumentError("The scheme `airflow` is reserved, so no asset can have it.")

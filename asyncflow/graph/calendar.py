@@ -53,7 +53,7 @@ class Calendar:
     def _ask(self, last: DataInterval | None, bounds: TimeRestriction) -> DagRunInfo | None:
         timetable = self._dag.timetable
         answer = timetable.next_dagrun_info(last_automated_data_interval=last, restriction=bounds)
-        if answer is None:
+        if answer is None or not 1000 < answer.run_after.year < 8999:  # See `Cron`.
             return None
         interval = DataInterval.of(*answer.data_interval or [answer.run_after] * 2)
         if last and interval.start <= last.start and interval.end <= last.end:

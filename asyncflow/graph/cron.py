@@ -17,6 +17,7 @@ PRESETS = {
     "@yearly": "0 0 1 1 *",
 }
 _DAY = timedelta(days=1)
+_NEVER = datetime(9000, 1, 1)
 _NOTHING = timedelta()
 _INSTANT = timedelta(microseconds=1)
 
@@ -28,7 +29,9 @@ class Cron:
         self.expression = PRESETS.get(expression, expression)
         self.timezone = timezone
         try:
-            self._ticks = croniter(self.expression)
+            self._ticks = croniter(
+                self.expression, datetime(1970, 1, 1), max_years_between_matches=130
+            )
             self._ticks.get_next()
         except CroniterError as error:
             raise ValueError(f"it is no cron expression or preset ({error}).") from None
@@ -54,7 +57,10 @@ class Cron:
         ticks.set_current(wall + near + timedelta(seconds=way < 0), force=True)
         found: list[datetime] = []
         while True:
-            tick: datetime = ticks.get_next(datetime) if way > 0 else ticks.get_prev(datetime)
+            try:
+                tick: datetime = ticks.get_next(datetime) if way > 0 else ticks.get_prev(datetime)
+            except ValueError:  # Its field of years has run out.
+                tick = _NEVER if way > 0 else _NEVER.replace(year=1000)
             found += [at for at in self._instants(tick) if (at - moment) * way > _NOTHING]
             best = (min if way > 0 else max)(found, default=None)
             if best and (tick.replace(tzinfo=UTC) - far - best) * way >= _NOTHING:

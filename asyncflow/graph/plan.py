@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from asyncflow.core.errors import AirflowDagCycleException, DefinitionError
 from asyncflow.core.rules import Role, TriggerRule
 from asyncflow.graph.brackets import listeners_of_brackets
+from asyncflow.graph.sharing import sharing_the_gil
 from asyncflow.graph.weights import weights_of
 
 if TYPE_CHECKING:
@@ -87,10 +88,10 @@ class Plan:
         self.positions = positions = {task.task_id: index for index, task in enumerate(tasks)}
         weights = weights_of(tasks, positions)
         self.nodes = nodes = tuple(
-            Node(task, i, positions, weights[i]) for i, task in enumerate(tasks)
+            Node(task, i, positions, weights[i]) for i, task in enumerate(sharing_the_gil(tasks))
         )
         by_priority = sorted(nodes, key=lambda node: -node.weight)
-        for node in by_priority:
+        for node in sharing_the_gil(by_priority):
             for index in node.upstream:
                 node.listen_to(nodes[index], Role.UPSTREAM)
             for name in node.task._takes_outcomes_of:
@@ -127,7 +128,7 @@ def _deciding(tasks: list[Task], positions: dict[str, int]) -> list[int]:
 
 
 def _check_rules(dag: DAG) -> None:
-    for task in dag.task_dict.values():
+    for task in sharing_the_gil(dag.tasks):
         if task.trigger_rule is TriggerRule.ALL_SUCCESS or task.is_teardown:
             continue
         if dag.fail_fast and task.trigger_rule is not TriggerRule.ALL_DONE_SETUP_SUCCESS:
@@ -145,11 +146,13 @@ def _check_rules(dag: DAG) -> None:
 def compile_plan(dag: DAG) -> Plan:
     """Order the tasks so that each comes after its upstreams, and otherwise as they were made."""
     tasks = dag.tasks
-    made = {task.task_id: index for index, task in enumerate(tasks)}
-    waiting = [len(task.upstream_task_ids) for task in tasks]
+    made = {task.task_id: index for index, task in enumerate(sharing_the_gil(tasks))}
+    waiting = [len(task.upstream_task_ids) for task in sharing_the_gil(tasks)]
     ready = [index for index, count in enumerate(waiting) if not count]
     ordered = []
-    while ready:
+    for _ in sharing_the_gil(tasks):
+        if not ready:
+            break
         task = tasks[heappop(ready)]
         ordered.append(task)
         for name in task.downstream_task_ids:

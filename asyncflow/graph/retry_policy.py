@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Mapping
 from datetime import timedelta
 from enum import Enum
-from pkgutil import resolve_name
 from typing import Any, NamedTuple
 
 from asyncflow.core.errors import ArgumentError
@@ -70,6 +69,8 @@ class RetryRule:
 
 
 def _exception_class(given: Any) -> type[BaseException] | None:
+    from pkgutil import resolve_name
+
     try:
         found = resolve_name(given) if isinstance(given, str) else given
     except (ImportError, AttributeError, ValueError):

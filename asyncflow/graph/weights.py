@@ -6,6 +6,8 @@ from collections import defaultdict
 from enum import StrEnum
 from typing import TYPE_CHECKING
 
+from asyncflow.graph.sharing import sharing_the_gil
+
 if TYPE_CHECKING:
     from asyncflow.graph.task import Task
 
@@ -38,7 +40,7 @@ def _sums(tasks: list[Task], positions: dict[str, int], upstream: bool) -> list[
     having_weight: defaultdict[int, int] = defaultdict(int)
     reached = [0] * len(tasks)
     sums = [0] * len(tasks)
-    for index in range(len(tasks)) if upstream else reversed(range(len(tasks))):
+    for index in sharing_the_gil(range(len(tasks))[:: 1 if upstream else -1]):
         weight = tasks[index].priority_weight
         nearest = [positions[name] for name in tasks[index].get_direct_relative_ids(upstream)]
         if exact:

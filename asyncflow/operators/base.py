@@ -35,7 +35,7 @@ class BaseOperator(Task, LoggingMixin):
     uses_subprocess: ClassVar[bool] = False
     """Each try takes one of the engine's subprocess slots."""
     stateless: ClassVar[bool] = False
-    """Running on the loop never changes `self`, so a try needs no copy. It is not inherited."""
+    """Running never changes `self`, so a try needs no copy. It is not inherited."""
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -101,9 +101,9 @@ class BaseOperator(Task, LoggingMixin):
         """The method to await on the loop, or `None` if `execute` needs a thread."""
         return type(self).execute if is_async(self.execute) else None
 
-    def shared_method(self) -> Callable[..., Any] | None:
-        """A form of the loop method that all tries can call on this one operator, unrendered."""
-        return self.loop_method() if self.stateless and not self.needs_rendering() else None
+    def shared_method(self, has_templates: bool) -> Callable[..., Any] | None:
+        """A form of its method that all tries can call on this one operator, unrendered."""
+        return self.loop_method() if self.stateless and not has_templates else None
 
     def named_arguments(self, context: Context) -> Mapping[str, Any]:
         """What the key of its `Limit` may ask for, the first argument first."""

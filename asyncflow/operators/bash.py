@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import AsyncIterator, Callable, Container, Iterable, Mapping, Sequence
 from contextlib import ExitStack, asynccontextmanager
+from functools import partial
 from typing import Any
 
 from asyncflow.core.errors import AirflowSkipException, AsyncflowError, UnsafeCommand
@@ -16,7 +17,7 @@ from asyncflow.runtime.calls import call, do_chore
 from asyncflow.runtime.commands import render_command
 from asyncflow.runtime.context import Context
 from asyncflow.runtime.orphans import MARK_VARIABLE
-from asyncflow.runtime.process import run_process
+from asyncflow.runtime.process import environment, path_of, run_process
 from asyncflow.runtime.rendering import Renderer
 
 LONGEST_RESULT = 16_000_000
@@ -74,7 +75,7 @@ class RunsBash(BaseOperator):
             self.bash_command = render_command(lambda: renderer.render(self.bash_command), context)
 
     def get_env(self, context: Context) -> dict[str, str]:
-        env = dict(os.environ) if self.env is None or self.append_env else {}
+        env = environment() if self.env is None or self.append_env else {}
         env |= {name: str(value) for name, value in (self.env or {}).items()}
         ti = context.get("ti")
         facts = {
@@ -90,7 +91,6 @@ class RunsBash(BaseOperator):
 
     async def run_command(self, context: Context) -> tuple[int, str]:
         """Return the exit code, and the last line of stdout and stderr together."""
-        import shutil
         import tempfile
 
         command = self.bash_command
@@ -104,7 +104,6 @@ class RunsBash(BaseOperator):
                 backend.write_log("stdout", text)
 
         mark = {MARK_VARIABLE: backend.process_mark} if backend and backend.is_stored else {}
-        self.log.info("Running: %s", command)
         async with _working_folder(self.cwd) as folder:
             with ExitStack() as files:
                 arguments = ["-c", command]
@@ -115,10 +114,11 @@ class RunsBash(BaseOperator):
                     file.write(script)
                     arguments = [file.name]
                 code = await run_process(
-                    [shutil.which("bash") or "bash", *arguments],
+                    [path_of("bash", os.environ.get("PATH")), *arguments],
                     env=self.get_env(context) | mark,
                     cwd=folder,
                     encoding=self.output_encoding,
+                    on_start=lambda: self.log.info("Running: %s", command),
                     on_output=on_output,
                 )
         if last_line.was_cut:
@@ -141,10 +141,14 @@ async def _working_folder(given: str | os.PathLike[str] | None) -> AsyncIterator
     try:
         yield folder
     finally:
-        try:
-            os.rmdir(folder)
-        except OSError:  # It has files, which may be many.
-            await do_chore(lambda: shutil.rmtree(folder, ignore_errors=True))
+        if (backend := current_try.get()) and _is_empty(folder):
+            backend.clean_up_later(partial(os.rmdir, folder))  # The next task need not wait.
+        else:
+            await do_chore(partial(shutil.rmtree, folder, ignore_errors=True))
+
+
+def _is_empty(folder: str) -> bool:
+    return os.path.isdir(folder) and not os.listdir(folder)
 
 
 class BashOperator(RunsBash, BaseAsyncOperator):

@@ -8,7 +8,7 @@ import typing
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Generic, ParamSpec, TypeVar, overload
 
-from asyncflow.core.errors import ArgumentError, AsyncflowError
+from asyncflow.core.errors import ArgumentError
 from asyncflow.core.rules import TriggerRule
 from asyncflow.core.wording import did_you_mean
 from asyncflow.graph.arguments import unknown_argument
@@ -16,16 +16,13 @@ from asyncflow.graph.expansion import Expansion, KeywordsExpansion, ProductExpan
 from asyncflow.graph.group_decorator import GroupFactory
 from asyncflow.graph.outputs import XComArg
 from asyncflow.graph.task import group_for, merged_defaults
-from asyncflow.operators.bash import BashOperator
 from asyncflow.operators.python import (
     BranchPythonOperator,
     CallsFunction,
     PythonOperator,
     ShortCircuitOperator,
 )
-from asyncflow.operators.sensors import PythonSensor
-from asyncflow.runtime.calls import call
-from asyncflow.runtime.context import KEYS, Context, keys_of
+from asyncflow.runtime.context import KEYS, keys_of
 from asyncflow.runtime.rendering import Renderer
 from asyncflow.runtime.signatures import signature_of
 
@@ -58,27 +55,6 @@ class _BranchTask(DecoratedOperator, BranchPythonOperator):
 
 class _ShortCircuitTask(DecoratedOperator, ShortCircuitOperator):
     custom_operator_name = "@task.short_circuit"
-
-
-class _SensorTask(DecoratedOperator, PythonSensor):
-    custom_operator_name = "@task.sensor"
-
-
-class _BashTask(DecoratedOperator, BashOperator):
-    custom_operator_name = "@task.bash"
-    template_fields: Sequence[str] = (*CallsFunction.template_fields, "env", "cwd")
-
-    def __init__(self, **kwargs: Any) -> None:
-        super().__init__(bash_command=None, **kwargs)
-
-    async def aexecute(self, context: Context) -> Any:
-        command = await call(self.python_callable, *self.op_args, **self.determine_kwargs(context))
-        if not isinstance(command, str) or not command.strip():
-            raise AsyncflowError(f"A @task.bash function must return a command, not {command!r}.")
-        self.bash_command = command
-        if self.dag_dialect.task_arguments_are_templates:
-            self.render_command(context)
-        return await super().aexecute(context)
 
 
 def _refuse_formatted_placeholders(arguments: Iterable[Any], options: Mapping[str, Any]) -> None:
@@ -250,13 +226,23 @@ class TaskDecorators(TaskDecorator):
         self.python = TaskDecorator(_PythonTask, **defaults)
         self.branch = TaskDecorator(_BranchTask, **defaults)
         self.short_circuit = TaskDecorator(_ShortCircuitTask, **defaults)
-        self.bash = TaskDecorator(_BashTask, **defaults)
-        self.sensor = TaskDecorator(_SensorTask, **defaults)
+
+    @property
+    def bash(self) -> TaskDecorator:
+        from asyncflow.operators.decorated import _BashTask
+
+        return TaskDecorator(_BashTask, **self._defaults)
+
+    @property
+    def sensor(self) -> TaskDecorator:
+        from asyncflow.operators.decorated import _SensorTask
+
+        return TaskDecorator(_SensorTask, **self._defaults)
 
     if not typing.TYPE_CHECKING:
 
         def __getattr__(self, name: str) -> Any:
-            hint = did_you_mean(name, vars(self))
+            hint = did_you_mean(name, dir(self))
             raise AttributeError(f"asyncflow has no decorator `@task.{name}`.{hint}")
 
 

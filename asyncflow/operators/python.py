@@ -107,10 +107,12 @@ class PythonOperator(CallsFunction, BaseAsyncOperator):
     async def aexecute(self, context: Context) -> Any:
         return await self._call(context)
 
-    def shared_method(self) -> Callable[..., Any] | None:
-        if not self.stateless or not self.is_async or self.templates_dict is not None:
+    def shared_method(self, has_templates: bool) -> Callable[..., Any] | None:
+        is_patched = vars(self).keys() & {"execute", "execute_callable"}
+        is_plain = self.templates_dict is None and not (is_patched or self._signature.is_generator)
+        if not (self.stateless and is_plain):
             return None
-        if self.needs_rendering():
+        if has_templates:
             return PythonOperator._render_and_call
         may_clash = self.op_args and self.dag_dialect.context_names_are_reserved
         is_filled = not may_clash and self._signature.is_filled_by(self.op_args, self.op_kwargs)

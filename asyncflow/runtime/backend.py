@@ -135,6 +135,9 @@ class Backend(Protocol):
         A `chore` is brief work of our own, which does not queue behind users' tasks.
         """
 
+    def clean_up_later(self, function: Callable[[], object]) -> None:
+        """On the loop: call a brief function soon, and before the engine has closed."""
+
     def on_loop(self, coroutine: Coroutine[Any, Any, T]) -> T:
         """From one of the engine's threads, run a coroutine on the loop and wait for it."""
 

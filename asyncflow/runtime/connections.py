@@ -3,15 +3,12 @@
 from __future__ import annotations
 
 import json
-import os
-from contextlib import suppress
 from typing import Any
 from urllib.parse import parse_qsl, quote, unquote, urlencode, urlsplit
 
 from asyncflow.core.errors import AirflowNotFoundException, AsyncflowError
 from asyncflow.runtime.secrets import mask_secret
-from asyncflow.runtime.variables import mask_variable
-from asyncflow.runtime.vault import CONNECTION_PREFIX, VARIABLE_PREFIX, current_vault
+from asyncflow.runtime.vault import CONNECTION_PREFIX, current_vault
 
 _WHOLE_EXTRA = "__extra__"  # A query key that holds all of `extra`, when it is not flat text.
 
@@ -140,13 +137,3 @@ class ConnectionAccessor:
 
     def __repr__(self) -> str:
         return "<Connections>"
-
-
-def mask_environment() -> None:
-    """Commands inherit the environment, so they can print secrets that no task has asked for."""
-    for name, text in os.environ.items():
-        if name.startswith(CONNECTION_PREFIX):
-            with suppress(AsyncflowError):
-                Connection.parse(name, text)
-        elif name.startswith(VARIABLE_PREFIX):
-            mask_variable(name, text)

@@ -11,7 +11,6 @@ from asyncflow.core.values import isolate
 from asyncflow.graph.dag import DAG
 from asyncflow.runtime.assets import InletEvents, OutletEvents, TriggeringEvents
 from asyncflow.runtime.backend import Backend, current_try
-from asyncflow.runtime.connections import ConnectionAccessor
 from asyncflow.runtime.run_info import DagRun, RunInfo
 from asyncflow.runtime.secrets import redact
 from asyncflow.runtime.task_instance import TaskInstance
@@ -95,6 +94,12 @@ def _macros(context: Context) -> Any:
     return Macros()
 
 
+def _connections(context: Context) -> Any:
+    from asyncflow.runtime.connections import ConnectionAccessor
+
+    return ConnectionAccessor()
+
+
 def _formatted(format: Callable[[Any], str]) -> _Getter:
     return lambda context: format(context.backend.run.logical_date)
 
@@ -125,7 +130,7 @@ KEYS: dict[str, _Getter] = {
     "prev_end_date_success": of_previous_success(lambda run: dates.to_utc(run.ended)),
     "macros": _macros,
     "var": lambda c: {"value": VariableAccessor(False), "json": VariableAccessor(True)},
-    "conn": lambda c: ConnectionAccessor(),
+    "conn": _connections,
     "inlets": lambda c: list(c.backend.task.inlets),
     "outlets": lambda c: list(c.backend.task.outlets),
     "inlet_events": lambda c: InletEvents(c.backend),

@@ -8,6 +8,7 @@ import subprocess
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from functools import lru_cache
 
 TERMINATE_WAIT = 2.0
 """Seconds from SIGTERM to SIGKILL."""
@@ -16,12 +17,30 @@ OUTPUT_WAIT = 1.0
 _CHUNK = 65_536
 
 
+def environment() -> dict[str, str]:
+    """A copy of `os.environ`. Decoding that anew for each command would add a tenth to its cost."""
+    return _decoded(tuple(os.environ._data.items())).copy()  # type: ignore[attr-defined]
+
+
+@lru_cache(maxsize=1)
+def _decoded(pairs: tuple[tuple[bytes, bytes], ...]) -> dict[str, str]:
+    return {os.fsdecode(name): os.fsdecode(value) for name, value in pairs}
+
+
+@lru_cache(maxsize=8)
+def path_of(program: str, search_path: str | None) -> str:
+    import shutil
+
+    return shutil.which(program, path=search_path) or program
+
+
 async def run_process(
     arguments: Sequence[str],
     *,
     env: Mapping[str, str],
     cwd: str,
     encoding: str,
+    on_start: Callable[[], None],
     on_output: Callable[[str], None],
 ) -> int:
     """Return the exit code. If this is cancelled, the whole group is gone before it raises."""
@@ -30,6 +49,7 @@ async def run_process(
         arguments, env, cwd, lambda data: on_output(decoder.decode(data, not data))
     )
     try:
+        on_start()
         await asyncio.wait([group.exited])
         if not group.output_ended.done():
             await asyncio.wait([group.output_ended], timeout=OUTPUT_WAIT)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -18,7 +19,7 @@ from asyncflow.runtime.secrets import mask
 
 _LONGEST_SHOWN = 4096
 # Jinja also drops one final newline and turns CRLF into LF.
-_MARKS = ("{{", "{%", "{#", "\r")
+_MARK = re.compile("{[{%#]|\r")
 
 
 def _is_native(task: Task) -> bool:
@@ -29,7 +30,7 @@ def _is_native(task: Task) -> bool:
 
 def _is_template(text: str, task: Task) -> bool:
     return (
-        any(mark in text for mark in _MARKS)
+        _MARK.search(text) is not None
         or text.endswith(("\n", *task.template_ext))
         or _is_native(task)
         or (task.has_dag() and bool(task.dag.jinja_environment_kwargs))

@@ -1,13 +1,14 @@
 """Variables: named settings that DAG files, tasks and templates can read."""
 
 import json
+import os
 from contextlib import suppress
 from typing import Any
 
 from asyncflow.core.errors import AirflowNotFoundException, AsyncflowError
 from asyncflow.graph.params import NOTSET
 from asyncflow.runtime.secrets import mask_secret
-from asyncflow.runtime.vault import VARIABLE_PREFIX, current_vault
+from asyncflow.runtime.vault import CONNECTION_PREFIX, VARIABLE_PREFIX, current_vault
 
 
 class VariableNotFound(AirflowNotFoundException, KeyError):
@@ -19,6 +20,18 @@ def mask_variable(key: str, text: str) -> None:
     if text.lstrip().startswith(("{", "[")):
         with suppress(ValueError):
             mask_secret(json.loads(text), key)
+
+
+def mask_environment() -> None:
+    """Commands inherit the environment, so they can print secrets that no task has asked for."""
+    for name, text in os.environ.items():
+        if name.startswith(CONNECTION_PREFIX):
+            from asyncflow.runtime.connections import Connection
+
+            with suppress(AsyncflowError):
+                Connection.parse(name, text)
+        elif name.startswith(VARIABLE_PREFIX):
+            mask_variable(name, text)
 
 
 class Variable:

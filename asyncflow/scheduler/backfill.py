@@ -11,7 +11,7 @@ from time import time
 from typing import Literal
 
 from asyncflow.core.dates import to_utc
-from asyncflow.core.errors import ArgumentError, RunConflict
+from asyncflow.core.errors import ArgumentError, BackfillStuck, RunConflict
 from asyncflow.core.states import DagRunState, DagRunType
 from asyncflow.engine.engine import Engine
 from asyncflow.engine.run import Run
@@ -47,7 +47,8 @@ async def backfill(
     """See that each date in the range that is due has an ended run. Returns how they ended.
 
     A date that has a run keeps it, and `rerun` says which of those run again. After a stop, the
-    same call goes on from where it was. `on_end` is called with each date's run.
+    same call goes on from where it was. `on_end` is called with each date's run. It raises
+    `BackfillStuck` rather than wait for ever, and leaves the runs that wait as they are.
     """
     if rerun not in ("none", "failed", "all"):
         raise ArgumentError(f'`rerun` is "none", "failed" or "all", not {rerun!r}.')
@@ -66,7 +67,7 @@ async def backfill(
                 if date is None or date.run_after.timestamp() > host.clock.now():
                     return
                 run = await _run_for(engine, dag, date, rerun, began)
-            states[(await run.wait()).state] += 1
+            states[await _end_of(run)] += 1
             if on_end:
                 on_end(run)
 
@@ -97,6 +98,17 @@ async def _begin(engine: Engine, name: str) -> float:
     return float(
         await keeper.journal.call(lambda db: db.execute(_BEGIN, (name, now)).fetchall()[0][0])
     )
+
+
+async def _end_of(run: Run) -> DagRunState:
+    ending, stuck = asyncio.ensure_future(run.wait()), run._flow.stuck
+    try:
+        await asyncio.wait([ending, stuck], return_when=asyncio.FIRST_COMPLETED)  # type: ignore[type-var]
+        if not ending.done():
+            raise BackfillStuck(f"{stuck.result()}. Rerun what has failed, or mark that task.")
+        return ending.result().state
+    finally:
+        ending.cancel()
 
 
 async def _run_for(engine: Engine, dag: DAG, date: DagRunInfo, rerun: Rerun, began: float) -> Run:

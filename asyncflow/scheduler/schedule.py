@@ -68,12 +68,12 @@ class Schedule:
             except (Exception, SystemExit) as error:
                 self._complain(error)
                 seconds = _AFTER_A_PROBLEM
-            if seconds == 0:
-                await asyncio.sleep(0)
-                continue
             if self._described != (now := about(self.dag, self.next_run, self.problem)):
                 self._bookmarks.describe(self.dag.dag_id, now)
                 self._described = now
+            if seconds == 0:
+                await asyncio.sleep(0)
+                continue
             if not self._alarm.done():
                 self.is_asleep.set()
             await (self._alarm if seconds is None else self._host.clock.sleep(seconds, self._alarm))

@@ -15,6 +15,7 @@ from asyncflow.graph.expansion import Expansion, ProductExpansion
 from asyncflow.graph.group import TaskGroup
 from asyncflow.graph.outputs import XComArg
 from asyncflow.graph.plan import Node
+from asyncflow.graph.sharing import sharing_the_gil
 from asyncflow.operators.base import BaseOperator
 from asyncflow.runtime.rendering import shown_values, templated_values
 from asyncflow.store.rows import storable
@@ -74,7 +75,7 @@ def snapshot_of(dag: DAG) -> Snapshot:
             dag.dag_id,
             storable(dag.fileloc),
             dag.dialect.name,
-            [_task_shape(node) for node in plan.nodes],
+            [_task_shape(node) for node in sharing_the_gil(plan.nodes)],
             [
                 GroupShape(name, g.parent_group.group_id if g.parent_group else None, g.tooltip)
                 for name, g in dag.task_group_dict.items()

@@ -67,6 +67,7 @@ class TryRow(NamedTuple):
     outcome: str | None
     started: float | None
     ended: float | None
+    lag: float | None
     detail: bytes | None
     xcoms: bytes | None
 

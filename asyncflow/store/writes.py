@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from functools import cache
 from itertools import chain
 from sqlite3 import Connection
 from typing import Any, NamedTuple
+
+from msgspec import Struct
+from msgspec.structs import astuple
 
 from asyncflow.runtime.run_info import RunInfo
 from asyncflow.store.rows import TryRow
@@ -26,6 +29,11 @@ _TRIES = (
 )
 _LOGS = "INSERT INTO logs (run, task_id, map_index, number, time, level, text) VALUES %s"
 _EVENTS = "INSERT INTO events VALUES %s"
+_RUNS = (
+    "UPDATE runs SET state = column2, reason = column3, started = column4, ended = column5, "
+    "deadline = column6, stop = column7 FROM (VALUES %s) AS changed WHERE id = column1"
+)
+_RELEASE = "UPDATE runs SET version = version + 1, owner = NULL WHERE id IN (VALUES %s)"
 _TOUCH = "UPDATE runs SET version = version + 1 WHERE id IN (VALUES %s)"
 
 
@@ -46,16 +54,22 @@ def _in_bulk(db: Connection, sql: str, rows: Sequence[Sequence[Any]]) -> None:
         start += count
 
 
-def put_changes(
-    db: Connection,
-    tries: Sequence[Sequence[Any]],
-    events: Sequence[Sequence[Any]],
-    silent_runs: Collection[int],
-) -> None:
-    """`silent_runs` have changed without an event."""
-    _in_bulk(db, _TRIES, tries)
-    _in_bulk(db, _EVENTS, events)
-    _in_bulk(db, _TOUCH, [(run,) for run in silent_runs])
+class Changes(Struct):
+    """What has happened to runs since the last commit, as rows."""
+
+    tries: list[tuple[Any, ...]]
+    events: list[tuple[int, int, bytes]] = []
+    runs: list[tuple[Any, ...]] = []
+    silent: list[tuple[int]] = []
+    """The runs that have changed without an event."""
+    released: list[tuple[int]] = []
+
+    def write(self, db: Connection) -> None:
+        for sql, rows in zip(
+            (_TRIES, _EVENTS, _RUNS, _TOUCH, _RELEASE), astuple(self), strict=True
+        ):
+            if rows:
+                _in_bulk(db, sql, rows)
 
 
 def add_logs(db: Connection, rows: Sequence[Sequence[Any]]) -> None:

@@ -353,3 +353,10 @@ def test_five_schedulers_on_one_store_make_one_run_a_tick(store, spawn):
     ticks = [line for worker in workers for line in worker.stdout]
     assert [worker.wait() for worker in workers] == [0] * 5
     assert len(ticks) == len(set(ticks)) == 40
+
+
+def test_a_cron_expression_may_run_out_of_years(wall):
+    options = {"schedule": "0 0 1 1 * 0 2020", "start_date": JANUARY.replace(year=2019)}
+    dag = DAG("years", catchup=True, **options)
+    run = dag.next_dagrun_info()
+    assert (run.logical_date.year, dag.next_dagrun_info(run.data_interval)) == (2020, None)

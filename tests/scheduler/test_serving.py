@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import shutil
 import signal
 from contextlib import asynccontextmanager
 
@@ -194,3 +195,74 @@ def test_backfill(folder):
     assert ledger(folder) == ["02", "03", "04", "05"]
     empty = command(*words[:3], "--from", "2024-02-01", "--to", "2024-01-01")
     assert (empty.returncode, "is after" in empty.stderr) == (2, True)
+
+
+def test_a_backfill_stops_at_a_failure_that_later_runs_wait_for(folder):
+    file = write(folder / "daily.py", DAILY.replace("=work)", "=work, depends_on_past=True)"))
+    words = "backfill", file, "--from", "2024-01-01", "--to", "2024-01-04"
+    stuck = command(*words, BAD_DAY="02")
+    assert (stuck.returncode, ledger(folder)) == (1, ["01", "02"])
+    assert "waiting for `work` to succeed in the run backfill__2024-01-02" in stuck.stderr
+    assert (command(*words, "--rerun", "failed").returncode, ledger(folder)) == (
+        0,
+        ["02", "03", "04"],
+    )
+
+
+async def test_tasks_see_one_copy_of_a_module_and_its_latest_text(folder):
+    write(folder / "served_rows.py", "class Row: pass")
+    write(folder / "served_lazy.py", "WORD = 1")
+    write(
+        folder / "a.py",
+        """
+        import pickle
+        from asyncflow import DAG, task
+        from served_rows import Row
+
+        with DAG("a"):
+            @task
+            def say():
+                import served_lazy
+                return pickle.dumps(Row()) and served_lazy.WORD
+            say()
+    """,
+    )
+    write(folder / "b.py", dag_text("b"))
+    async with serving(folder) as (scheduler, _):
+        first = scheduler.dags["a"]
+        assert (await scheduler.engine.run(first)).result("say") == 1
+        write(folder / "served_lazy.py", "WORD = 2")
+        await eventually(lambda: scheduler.dags["a"] is not first)
+        assert (await scheduler.engine.run(scheduler.dags["a"])).result("say") == 2
+
+
+async def test_a_dag_outlives_a_file_that_only_imported_it(folder):
+    write(folder / "a_user.py", dag_text("user", head="import z_served_maker"))
+    write(folder / "z_served_maker.py", dag_text("made"))
+    async with serving(folder) as (scheduler, _):
+        (folder / "a_user.py").unlink()
+        await eventually(lambda: list(scheduler.dags) == ["made"])
+
+
+async def test_the_folder_may_be_replaced(tmp_path):
+    link = tmp_path / "current"
+    for version in ("v1", "v2"):
+        write(tmp_path / version / "d.py", dag_text("d", f'"{version}"'))
+    link.symlink_to("v1")
+    async with serving(link) as (scheduler, _):
+        (tmp_path / "next").symlink_to("v2")
+        (tmp_path / "next").replace(link)
+        await says(scheduler, "d", "v2")
+        shutil.rmtree(tmp_path / "v2")
+        await eventually(lambda: not scheduler.dags)
+        write(tmp_path / "v2" / "d.py", dag_text("d", '"v3"'))
+        await says(scheduler, "d", "v3")
+
+
+async def test_a_module_that_hung_can_be_mended(folder):
+    write(folder / "served_slow.py", "import threading; threading.Event().wait()")
+    write(folder / "d.py", dag_text("d", head="import served_slow"))
+    async with serving(folder, load_timeout=0.3) as (scheduler, files):
+        await eventually(lambda: files.errors)
+        write(folder / "served_slow.py", "")
+        await says(scheduler, "d", "v1")

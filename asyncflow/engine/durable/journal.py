@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from asyncflow.core.errors import StoreError, UnserializableValue
 from asyncflow.core.values import ATOMS
 from asyncflow.engine.durable.leases import Leases
-from asyncflow.engine.durable.saving import row_of
+from asyncflow.engine.durable.saving import row_of, row_of_run
 from asyncflow.engine.pacer import AT_ONCE
 from asyncflow.engine.subscribers import logger
 from asyncflow.store import codec, writes
@@ -52,6 +52,8 @@ class Journal:
         self._context = Context()
         self._changed: dict[Instance | Attempt, Instance] = {}
         self._eventful: set[Flow] = set()
+        self._runs: dict[Flow, tuple[Any, ...]] = {}
+        self._released_runs: list[tuple[int]] = []
         self._onlookers: set[asyncio.Future[None]] = set()
         self._writes: list[Work] = [partial(writes.add_owner, owner=self.writer.owner)]
         self._calls: list[_Call] = []
@@ -67,6 +69,15 @@ class Journal:
     def note_events(self, flow: Flow) -> None:
         self._eventful.add(flow)
         self.schedule()
+
+    def note_run(self, flow: Flow) -> None:
+        self._runs[flow] = row_of_run(flow)
+        self.note_events(flow)
+
+    def note_release(self, flow: Flow) -> None:
+        """The run is to have no owner."""
+        self._released_runs.append((flow.key,))
+        self.note_events(flow)
 
     def write(self, work: Work) -> None:
         """In order with the instances' changes, and again after a failure until it is kept."""
@@ -139,19 +150,19 @@ class Journal:
 
     def gather(self) -> None:
         if self._changed or self._eventful:
-            tries = [row_of(instance, key) for key, instance in self._changed.items()]
-            events: list[tuple[int, int, bytes]] = []
-            silent = []
+            changes = writes.Changes(
+                [row_of(instance, key) for key, instance in self._changed.items()],
+                runs=list(self._runs.values()),
+                released=self._released_runs,
+            )
             for flow in self._eventful.union([each.flow for each in self._changed.values()]):
                 bus = flow.bus
                 if bus.saved == len(bus.history):
-                    silent.append(flow.key)
-                events += event_rows(flow.key, bus.history[bus.saved :])
+                    changes.silent.append((flow.key,))
+                changes.events += event_rows(flow.key, bus.history[bus.saved :])
                 bus.saved = len(bus.history)
-            self._changed, self._eventful = {}, set()
-            self._writes.append(
-                partial(writes.put_changes, tries=tries, events=events, silent_runs=silent)
-            )
+            self._changed, self._eventful, self._runs, self._released_runs = {}, set(), {}, []
+            self._writes.append(changes.write)
         if self.log_rows:
             lines = [self.log_rows.popleft() for _ in range(len(self.log_rows))]
             self._writes.append(partial(writes.add_logs, rows=lines))

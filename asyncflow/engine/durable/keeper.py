@@ -32,7 +32,7 @@ from asyncflow.graph.dag import DAG
 from asyncflow.runtime.run_info import RunInfo
 from asyncflow.store import writes
 from asyncflow.store.graphs import outline_of, snapshot_of
-from asyncflow.store.rows import RunRow, storable
+from asyncflow.store.rows import RunRow
 from asyncflow.store.store import Store
 
 if TYPE_CHECKING:
@@ -125,23 +125,10 @@ class Keeper:
         if not self.host.is_open:
             flow.suspend()
 
-    def save_run(self, flow: Flow) -> None:
-        stop, bus = flow.stopper and flow.stopper.how, flow.bus
-        reason = flow.halted if flow.halted and not bus.run_has_ended else bus.run_reason
-        self.update(
-            flow.key,
-            state=bus.run_state,
-            reason=storable(reason),
-            started=flow.started,
-            ended=flow.info.ended,
-            stop=stop.name if stop else None,
-            deadline=flow.info.deadline,
-        )
-
     async def give_up(self, flow: Flow) -> None:
         """Leave the run to whoever wants it, with all that it did on disk."""
         flow.bus.journal = None
-        self.update(flow.key, owner=None)
+        self.journal.note_release(flow)
         if flow.info.ended is None:
             self.mirrors[flow.key] = flow
         await self.journal.committed()

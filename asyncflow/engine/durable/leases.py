@@ -34,7 +34,7 @@ class LeasedSlots(Slots):
         """What it holds and wants, as the store last heard."""
 
     def is_full(self, room: int) -> bool:
-        return self.was_denied or self.leased - self.free + room > self.size
+        return self.was_denied or self.leased - self.free + self.demand + room > self.size
 
     def resize(self, name: str, size: int) -> None:
         self.name = name

@@ -164,6 +164,7 @@ def _apply(instance: Instance, row: TryRow, xcoms: dict[str, Any]) -> None:
     attempt = instance.attempt = Attempt(instance)
     attempt.state = TaskInstanceState(row.outcome or RUNNING)
     attempt.started, attempt.ended, attempt.xcoms = row.started, row.ended, xcoms
+    attempt.lag = row.lag or 0
     attempt.is_restored, attempt.is_over = True, row.ended is not None
     attempt.reason, attempt.rendered, attempt.label = detail.reason, detail.rendered, detail.label
     attempt.skips, attempt.retry_delay, attempt.wait = (

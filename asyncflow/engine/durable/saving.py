@@ -18,9 +18,10 @@ from asyncflow.store.rows import TryDetail, storable
 
 if TYPE_CHECKING:
     from asyncflow.engine.attempt import Attempt
+    from asyncflow.engine.flow import Flow
     from asyncflow.engine.instance import Instance
 
-_NO_TRY = (None,) * 5
+_NO_TRY = (None,) * 6
 _LONGEST_TRACEBACK = 100_000
 
 
@@ -44,6 +45,14 @@ def row_of(instance: Instance, key: Instance | Attempt) -> tuple[Any, ...]:
     )
 
 
+def row_of_run(flow: Flow) -> tuple[Any, ...]:
+    """In the order that `writes.Changes` takes."""
+    stop, bus, info = flow.stopper and flow.stopper.how, flow.bus, flow.info
+    reason = storable(flow.halted if flow.halted and not bus.run_has_ended else bus.run_reason)
+    times = flow.started, info.ended, info.deadline
+    return flow.key, bus.run_state, reason, *times, stop.name if stop else None
+
+
 def _of_try(attempt: Attempt) -> tuple[Any, ...]:
     encoded, detail = attempt.unsaved, None
     xcoms = None if encoded is None else msgpack.encode(dict(encoded))
@@ -62,7 +71,7 @@ def _of_try(attempt: Attempt) -> tuple[Any, ...]:
         detail = msgpack.encode(_detail(attempt))
     if attempt.is_over:
         attempt.unsaved = None
-    return attempt.state, attempt.started, attempt.ended, detail, xcoms
+    return attempt.state, attempt.started, attempt.ended, attempt.lag, detail, xcoms
 
 
 def _detail(attempt: Attempt) -> TryDetail:

@@ -46,6 +46,7 @@ CREATE TABLE tries (
     outcome TEXT,
     started DOUBLE PRECISION,
     ended DOUBLE PRECISION,
+    lag DOUBLE PRECISION,  -- how much of that time was the engine's
     detail BLOB,  -- MessagePack: see TryDetail in store/rows.py
     xcoms BLOB,  -- MessagePack: each key's encoded value
     PRIMARY KEY (run, task_id, map_index, number)

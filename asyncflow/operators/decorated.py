@@ -1,0 +1,35 @@
+"""The operators behind `@task.sensor` and `@task.bash`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from asyncflow.core.errors import AsyncflowError
+from asyncflow.operators.bash import BashOperator
+from asyncflow.operators.decorators import DecoratedOperator
+from asyncflow.operators.python import CallsFunction
+from asyncflow.operators.sensors import PythonSensor
+from asyncflow.runtime.calls import call
+from asyncflow.runtime.context import Context
+
+
+class _SensorTask(DecoratedOperator, PythonSensor):
+    custom_operator_name = "@task.sensor"
+
+
+class _BashTask(DecoratedOperator, BashOperator):
+    custom_operator_name = "@task.bash"
+    template_fields: Sequence[str] = (*CallsFunction.template_fields, "env", "cwd")
+
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(bash_command=None, **kwargs)
+
+    async def aexecute(self, context: Context) -> Any:
+        command = await call(self.python_callable, *self.op_args, **self.determine_kwargs(context))
+        if not isinstance(command, str) or not command.strip():
+            raise AsyncflowError(f"A @task.bash function must return a command, not {command!r}.")
+        self.bash_command = command
+        if self.dag_dialect.task_arguments_are_templates:
+            self.render_command(context)
+        return await super().aexecute(context)
