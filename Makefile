@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.installed
 
-.PHONY: demo test lint format bench
+.PHONY: demo test lint format bench bench-long
 
 demo: $(READY)
 	$(BIN)/asyncflow graph dags/trigger_rules.py
@@ -23,15 +23,11 @@ format: $(READY)
 	$(BIN)/ruff check --fix .
 
 bench: $(READY)
-	$(BIN)/python -m benchmarks.overhead
-	@echo
-	$(BIN)/python -m benchmarks.scale
-	@echo
-	$(BIN)/python -m benchmarks.durable
-	@echo
-	$(BIN)/python -m benchmarks.service
-	@echo
-	$(BIN)/python -m benchmarks.schedules
+	@for name in overhead kinds durable scale; do $(BIN)/python -m benchmarks.$$name || exit; echo; done
+
+bench-long: $(READY)
+	@$(BIN)/python -m benchmarks.scale million
+	@for name in opening service schedules; do echo; $(BIN)/python -m benchmarks.$$name || exit; done
 
 $(READY): pyproject.toml
 	$(PYTHON) -m venv $(VENV)

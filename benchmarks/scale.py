@@ -177,5 +177,5 @@ if __name__ == "__main__":
         print(asyncio.run(CASES[sys.argv[1]]()))
     else:
         print("| Work | Result |\n| --- | --- |", flush=True)
-        for name in CASES:
+        for name in (name for name in CASES if name != "million"):  # That takes half a minute.
             subprocess.run([sys.executable, "-m", __spec__.name, name], check=True)

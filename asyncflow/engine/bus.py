@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from asyncflow.core.events import Event
 from asyncflow.core.rules import BIT
-from asyncflow.core.states import MOVES, RUNNING, DagRunState, TaskInstanceState
+from asyncflow.core.states import ENDED_RUN, MOVES, RUNNING, DagRunState, TaskInstanceState
 
 if TYPE_CHECKING:
     from asyncflow.engine.durable.journal import Journal
@@ -93,11 +93,22 @@ class Bus:
     def _add(
         self, task_id: str | None, index: int, try_number: int, state: Any, reason: str, data: Any
     ) -> None:
-        source, number = (self._dag_id, self._run_id, task_id, index), len(self.history) + 1
-        self.history.append(
-            event := Event(*source, try_number, state, reason, time(), number, data)
+        number = len(self.history) + 1
+        event = Event(
+            self._dag_id,
+            self._run_id,
+            task_id,
+            index,
+            try_number,
+            state,
+            reason,
+            time(),
+            number,
+            data,
         )
-        self._announce(event)
+        self.history.append(event)
+        if self._readers or self._outside.callbacks:
+            self._announce(event)
 
     def catch_up(self, events: list[Event], state: DagRunState, reason: str) -> None:
         """Take the history that the store has."""
@@ -112,7 +123,7 @@ class Bus:
 
     @property
     def run_has_ended(self) -> bool:
-        return self.run_state in (DagRunState.SUCCESS, DagRunState.FAILED)
+        return self.run_state in ENDED_RUN
 
     def _wake_readers(self) -> None:
         while self._readers:

@@ -5,19 +5,20 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Collection, Coroutine, Iterable, Iterator
 from contextvars import copy_context
-from functools import cached_property, partial
+from functools import partial
 from time import time
 from typing import TYPE_CHECKING, Any
 
 from asyncflow.core import rules
 from asyncflow.core.errors import EngineClosed
 from asyncflow.core.rules import BIT
-from asyncflow.core.states import DagRunState, DagRunType, TaskInstanceState
+from asyncflow.core.states import ENDED_RUN, DagRunState, DagRunType, TaskInstanceState
 from asyncflow.core.wording import listing
 from asyncflow.engine import slots
 from asyncflow.engine.bus import Bus
 from asyncflow.engine.dag_callbacks import call_back
 from asyncflow.engine.instance import Instance
+from asyncflow.engine.latch import Latch
 from asyncflow.engine.limits import RunLimits
 from asyncflow.engine.mapping import Fan
 from asyncflow.engine.pacer import Pacer
@@ -36,25 +37,50 @@ if TYPE_CHECKING:
 
 
 class Flow:
+    __slots__ = (
+        "__weakref__",
+        "_admission",
+        "_claim",
+        "_deadlines",
+        "_past_waits",
+        "_stuck",
+        "bus",
+        "callback",
+        "children",
+        "claimant",
+        "context",
+        "coroutines",
+        "cut_off",
+        "dialect",
+        "ended",
+        "ending",
+        "explained",
+        "graph",
+        "host",
+        "info",
+        "instances",
+        "is_ending",
+        "is_passive",
+        "is_queued",
+        "is_suspended",
+        "key",
+        "limits",
+        "lobby",
+        "loop",
+        "orphans",
+        "pacer",
+        "plan",
+        "program",
+        "pushers",
+        "ready_since",
+        "signals",
+        "started",
+        "stopper",
+        "stragglers",
+        "unfinished",
+        "version",
+    )
     updates_assets = True
-
-    # What follows is for a stored run.
-    key = 0
-    version = -1
-    graph = ""
-    claimant: DAG | None = None
-    """The DAG under which this engine adopts the run, should it have no owner."""
-
-    orphans: Collection[str] = ()
-    """The marks of the commands that were still running when it was adopted."""
-
-    ending: asyncio.Task[None] | None = None
-    """Calls its DAG's callback, and gives the run up."""
-    callback: Attempt | None = None
-    """What its DAG's callback ran as."""
-    explained: tuple[object, str] = None, ""
-    ready_since: dict[tuple[str, int], float] | None = None
-    """When the `total_timeout`s began that were running as it was resumed."""
 
     def __init__(self, host: Host, info: RunInfo, program: Program) -> None:
         self.host = host
@@ -73,8 +99,22 @@ class Flow:
         self.signals: dict[tuple[str, int], Any] = {}
         """Those that it has been sent, by task and map index, unless a store has them."""
         self.coroutines = 0
-        self.ended = asyncio.Event()
+        self.ended = Latch()
         """Set when there is no more to wait for here: it has ended, or is held or suspended."""
+        self.ending: asyncio.Task[None] | None = None
+        """Calls its DAG's callback, and gives the run up."""
+        self.callback: Attempt | None = None
+        """What its DAG's callback ran as."""
+        self.explained: tuple[object, str] = None, ""
+
+        # What follows is for a stored run.
+        self.key, self.version, self.graph = 0, -1, ""
+        self.claimant: DAG | None = None
+        """The DAG under which this engine adopts the run, should it have no owner."""
+        self.orphans: Collection[str] = ()
+        """The marks of the commands that were still running when it was adopted."""
+        self.ready_since: dict[tuple[str, int], float] | None = None
+        """When the `total_timeout`s began that were running as it was resumed."""
         self.reset(info, program)
 
     def reset(self, info: RunInfo, program: Program, *, is_passive: bool = False) -> None:
@@ -106,7 +146,7 @@ class Flow:
         """Nodes, so a mapped task counts once."""
         self.pushers: dict[str, list[Instance]] = {}
         """Who pushed each XCom key, in order, in a dialect whose pulls may search all tasks."""
-        vars(self).pop("stuck", None)
+        self._stuck: asyncio.Future[str] | None = None
         self._past_waits: dict[str, PastWait] = {}
         self.stopper: Stopper | None = None
         self.is_ending = False
@@ -135,10 +175,11 @@ class Flow:
 
     def publish(self, state: DagRunState, reason: str = "") -> None:
         self.bus.publish_run(state, reason)
-        if self.bus.run_has_ended:
+        if state in ENDED_RUN:
             self.info.ended = self.bus.history[-1].time
             self.info.deadline = None  # It does not hold for a run that is cleared later.
-        self.save()
+        if self.bus.journal:
+            self.save()
 
     def save(self) -> None:
         if self.bus.journal:
@@ -147,13 +188,12 @@ class Flow:
     def begin(self) -> None:
         info = self.info
         self.host.runs.add(self)
-        self._count_as_queued(True)
         if info.deadline:
             self._stop_at(info.deadline, info.deadline - info.created, Stop.CANCEL)
-        if not self.is_ending:
-            self.host.gate.admit(self)
-        if self.is_queued and self.bus.run_has_ended and not self.is_ending:
-            self.publish(DagRunState.QUEUED, "it was cleared")
+        if not (self.is_ending or self.host.gate.admit(self)):
+            self._count_as_queued(True)
+            if self.bus.run_has_ended:
+                self.publish(DagRunState.QUEUED, "it was cleared")
 
     def _count_as_queued(self, is_queued: bool) -> None:
         self.lobby.count(is_queued - self.is_queued)
@@ -171,7 +211,8 @@ class Flow:
         # Later runs may be waiting for this one, and must not keep it out.
         goes_first = self.program.looks_back and self.host.runs.is_overtaken(self.info)
         claim = () if goes_first else self.limits.of_run()
-        if full := slots.take(claim):
+        if claim and (full := slots.take(claim)):
+            self._count_as_queued(True)
             if full.is_full(1) or self.bus.run_state is not DagRunState.QUEUED:
                 self.publish(DagRunState.QUEUED, f"waiting for room in {full.name}")
             self._admission = self.host.in_background(self._await_admission(claim))
@@ -185,7 +226,8 @@ class Flow:
         self._start(claim)
 
     def _start(self, claim: slots.Claim) -> None:
-        self._count_as_queued(False)
+        if self.is_queued:
+            self._count_as_queued(False)
         self._claim, self.started = claim, self.started or time()
         self.publish(DagRunState.RUNNING)
         if timeout := self.info.dag.dagrun_timeout:
@@ -200,10 +242,11 @@ class Flow:
             self._deadlines += (wait,)
         return self._past_waits[task.task_id]
 
-    @cached_property
+    @property
     def stuck(self) -> asyncio.Future[str]:
         """Resolved, with the reason, if it cannot go on until someone mends an earlier run."""
-        return self.loop.create_future()
+        self._stuck = self._stuck or self.loop.create_future()
+        return self._stuck
 
     def note_stuck(self, reason: str) -> None:
         if not self.stuck.done():
@@ -217,7 +260,7 @@ class Flow:
                 self.instance_of(task.task_id).skip(reason, -1)
 
     def judge_openers(self) -> None:
-        if self.info.run_type is DagRunType.SCHEDULED:
+        if self.program.dated and self.info.run_type is DagRunType.SCHEDULED:
             self._skip_tasks_out_of_date()
         for index in self.plan.mapped:
             fan: Any = self.instances[index]
@@ -350,8 +393,9 @@ class Flow:
             self.host.gate.withdraw(self)
             self._count_as_queued(False)
         callbacks = None if self.unfinished else self._conclude()
-        slots.release(self._claim)
-        self._claim = ()
+        if self._claim:
+            slots.release(self._claim)
+            self._claim = ()
         if self.is_passive:
             return
         if self.bus.journal or callbacks:

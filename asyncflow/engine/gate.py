@@ -32,14 +32,16 @@ class Gate:
                 "Try again later, or raise Engine(max_queued_runs=...)."
             )
 
-    def admit(self, flow: Flow) -> None:
+    def admit(self, flow: Flow) -> bool:
+        """False if it must wait for a later pass of the loop."""
         if not self._room:
             self._line[flow] = None
-            return
+            return False
         if self._room == AT_ONCE:
             asyncio.get_running_loop().call_soon(self._next_pass, context=self._context)
         self._room -= 1
         flow.seek_room()
+        return True
 
     def withdraw(self, flow: Flow) -> None:
         self._line.pop(flow, None)

@@ -177,17 +177,20 @@ class Host:
         self._last_microsecond = max(time_ns() // 1000, self._last_microsecond + 1)
         return self._last_microsecond / 1e6
 
-    async def compile_if_large(self, dag: DAG) -> None:
+    @staticmethod
+    def is_slow_to_compile(dag: DAG) -> bool:
+        return len(dag.task_dict) > _LARGE and not Program.is_ready(dag)
+
+    async def compile(self, dag: DAG) -> None:
         """In a thread, as that takes some microseconds a task and the loop must keep its turn."""
-        if len(dag.task_dict) > _LARGE and not Program.is_ready(dag):
-            if (compiling := self._compiling.get(dag)) is None:
-                compiling = self.in_background(self.in_thread(partial(self._compile, dag)))
-                compiling.add_done_callback(
-                    lambda _: self._compiling.pop(dag).cancelled() or compiling.exception()
-                )
-                self._compiling[dag] = compiling
-            await asyncio.shield(compiling)
-            self.require_open()
+        if (compiling := self._compiling.get(dag)) is None:
+            compiling = self.in_background(self.in_thread(partial(self._compile, dag)))
+            compiling.add_done_callback(
+                lambda _: self._compiling.pop(dag).cancelled() or compiling.exception()
+            )
+            self._compiling[dag] = compiling
+        await asyncio.shield(compiling)
+        self.require_open()
 
     def _compile(self, dag: DAG) -> None:
         if self.keeper:

@@ -108,9 +108,8 @@ class RunLimits:
         return self._claims.setdefault(None, ((Slots(f"max_active_tasks ({size})", size), 1),))
 
     def of_run(self) -> Claim:
-        return self._limits.shared(
-            ("runs", self._dag.dag_id), "max_active_runs", self._dag.max_active_runs
-        )
+        dag_id, size = self._dag.dag_id, self._dag.max_active_runs
+        return self._limits.shared(("runs", dag_id), "max_active_runs", size) if size else ()
 
     def while_running(self, step: Step) -> Claim:
         """What a try holds only while its code runs."""

@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from asyncflow.engine.instance import Instance
 
 AT_ONCE = 64
+_NO_BACKLOG: deque[Instance] = deque()  # Most runs never have one.
 
 
 class Pacer:
@@ -22,7 +23,7 @@ class Pacer:
     def __init__(self) -> None:
         self._room = 0
         self._is_open = False
-        self._backlog: deque[Instance] = deque()
+        self._backlog: deque[Instance] = _NO_BACKLOG
 
     def open(self) -> None:
         self._is_open, self._room = True, AT_ONCE
@@ -34,6 +35,7 @@ class Pacer:
 
     def admit(self, instance: Instance) -> None:
         if not self._room:
+            self._backlog = self._backlog or deque()
             self._backlog.append(instance)
         elif instance.proceed():
             self._room -= 1

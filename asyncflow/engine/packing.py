@@ -7,10 +7,9 @@ runs a second would stop the host for tens of milliseconds, again and again.
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable
-from operator import attrgetter
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
+from asyncflow.core.errors import AsyncflowError
 from asyncflow.core.states import SUCCESS
 from asyncflow.engine.attempt import Attempt
 
@@ -19,32 +18,29 @@ if TYPE_CHECKING:
     from asyncflow.engine.host import Host
     from asyncflow.engine.instance import Instance
 
-_KEPT = attrgetter("started", "xcoms", "skips", "log", "lag")
-
 
 class Packed:
     """A run in which nothing is mapped, and no task has had more than one try or has failed."""
 
     __slots__ = ("_events", "_fields", "_signals", "_started", "info", "program")
 
-    def __init__(self, flow: Flow) -> None:
+    def __init__(self, flow: Flow, fields: list[Any]) -> None:
         self.info, self.program, self._started = flow.info, flow.program, flow.started
-        self._events, self._signals = flow.bus.history, flow.signals or None
-        self._fields: list[Any] = []
-        for instance in flow.instances:
-            last = instance.attempt
-            kept = _KEPT(last) if last else (None,) * 5
-            self._fields += (instance.event, *kept)
+        self._events, self._signals, self._fields = flow.bus.history, flow.signals or None, fields
 
-    @staticmethod
-    def can_hold(flow: Flow) -> bool:
+    @classmethod
+    def of(cls, flow: Flow) -> Packed | None:
         if flow.plan.mapped or flow.stopper or flow.cut_off or flow.children or flow.callback:
-            return False
-        return all(
-            not (last := each.attempt)
-            or (last.state is each.state is SUCCESS and last.number == 1 and last.label is None)
-            for each in flow.instances
-        )
+            return None
+        fields: list[Any] = []
+        for each in flow.instances:
+            if (last := each.attempt) is None:
+                fields += (each.event, None, None, None, None, None)
+            elif last.state is each.state is SUCCESS and last.number == 1 and last.label is None:
+                fields += (each.event, last.started, last.xcoms, last.skips, last.log, last.lag)
+            else:
+                return None
+        return cls(flow, fields)
 
     def unpack(self, host: Host) -> Flow:
         from asyncflow.engine.flow import Flow
@@ -69,15 +65,34 @@ class Packed:
         return flow
 
 
-def free_unless_held(take: Callable[[], Flow]) -> Flow | None:
-    """`take` hands over the engine's last reference. If there is another, it gets the run back."""
-    flow = take()
-    tasks = flow.instances
-    everyone = [*tasks, *(each for index in flow.plan.mapped for each in tasks[index].made())]
-    # Code that a task left running may still have its try, and gets a run without instances.
-    husk = object.__new__(type(flow))
-    husk.__dict__ = vars(flow) | {"instances": [], "pushers": {}, "explained": (None, "")}
-    _point(everyone, husk)
+class _Husk:
+    """What stands for a freed run, as code that a task left running may still have its try."""
+
+    __slots__ = ("bus", "host", "info", "lobby")
+    instances, key, callback = (), 0, None
+
+    def __init__(self, flow: Flow) -> None:
+        self.host, self.info, self.bus, self.lobby = flow.host, flow.info, flow.bus, flow.lobby
+
+    @property
+    def loop(self) -> Any:
+        return self.host.loop
+
+    @property
+    def dialect(self) -> Any:
+        return self.info.dag.dialect
+
+    def __getattr__(self, name: str) -> NoReturn:
+        raise AsyncflowError(f"The run {self.info.run_id} has ended, and this try with it.")
+
+
+def free_unless_held(last_reference: list[Flow]) -> Flow | None:
+    """The list hands over the engine's reference. If there is another, it gets the run back."""
+    flow = last_reference.pop()
+    everyone = flow.instances
+    if flow.plan.mapped:
+        everyone = [*everyone, *(each for task in everyone for each in task.made())]
+    _point(everyone, _Husk(flow))
     survivor = weakref.ref(flow)
     del flow
     if held := survivor():
@@ -88,7 +103,7 @@ def free_unless_held(take: Callable[[], Flow]) -> Flow | None:
     return held
 
 
-def _point(instances: list[Instance], flow: Flow) -> None:
+def _point(instances: list[Instance], flow: Any) -> None:
     for instance in instances:
         instance.flow, attempt = flow, instance.attempt
         while attempt:

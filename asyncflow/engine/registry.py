@@ -6,12 +6,11 @@ import threading
 from bisect import bisect_left, insort
 from collections import OrderedDict, deque
 from collections.abc import Collection, Iterator
-from functools import partial
 from itertools import takewhile
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
-from asyncflow.core.states import DagRunState, DagRunType
+from asyncflow.core.states import DagRunType
 from asyncflow.engine.packing import Packed, free_unless_held
 
 if TYPE_CHECKING:
@@ -38,8 +37,15 @@ class _RunsOfDag:
         """The latest that the history has dropped, if the DAG's next run may ask about it."""
 
     def forget_success(self, info: RunInfo) -> None:
-        start = bisect_left(self.successes, info.logical_time, key=_logical_time)
+        is_first = self.successes[0] is info
+        start = 0 if is_first else bisect_left(self.successes, info.logical_time, key=_logical_time)
         del self.successes[self.successes.index(info, start)]
+
+    def note_success(self, info: RunInfo) -> None:
+        if self.successes and self.successes[-1].logical_time > info.logical_time:
+            insort(self.successes, info, key=_logical_time)
+        else:
+            self.successes.append(info)
 
 
 class Registry:
@@ -72,10 +78,11 @@ class Registry:
     def retire(self, flow: Flow) -> None:
         del self.active[flow]
         info = flow.info
-        self._dags[info.dag_id].active.remove(flow)
-        self._ended[info] = flow.bus.run_state is DagRunState.SUCCESS
-        if self._ended[info]:
-            insort(self._dags[info.dag_id].successes, info, key=_logical_time)
+        runs = self._dags[info.dag_id]
+        runs.active.remove(flow)
+        succeeded = self._ended[info] = flow.bus.run_state == "success"
+        if succeeded:
+            runs.note_success(info)
         if len(self._ended) > self._history:
             self._forget(*self._ended.popitem(last=False))
         if self._history > _UNPACKED:
@@ -84,17 +91,10 @@ class Registry:
                 self._pack(self._dags[older.dag_id].by_id, older.run_id)
 
     def _pack(self, by_id: dict[str, Any], run_id: str) -> None:
-        if type(by_id[run_id]) is Packed or not Packed.can_hold(by_id[run_id]):
-            return
-
-        def swap() -> Flow:
-            flow: Flow = by_id[run_id]
-            by_id[run_id] = Packed(flow)
-            return flow
-
-        with self._lock:
-            if held := free_unless_held(swap):
-                by_id[run_id] = held
+        if type(by_id[run_id]) is not Packed and (packed := Packed.of(by_id[run_id])):
+            with self._lock:
+                reference, by_id[run_id] = [by_id[run_id]], packed
+                by_id[run_id] = free_unless_held(reference) or packed
 
     def _forget(self, info: RunInfo, succeeded: bool) -> None:
         runs = self._dags[info.dag_id]
@@ -105,7 +105,7 @@ class Registry:
             if runs.kept[0].logical_time < info.logical_time:
                 runs.kept, (info, succeeded) = (info, succeeded), runs.kept
         if self._history and type(runs.by_id[info.run_id]) is not Packed:
-            free_unless_held(partial(runs.by_id.pop, info.run_id))  # type: ignore[arg-type]
+            free_unless_held([runs.by_id.pop(info.run_id)])  # type: ignore[list-item]
         else:
             del runs.by_id[info.run_id]
         if runs.by_time.get(info.logical_time) == info.run_id:

@@ -65,10 +65,10 @@ async def start(host: Host, request: RunRequest) -> tuple[Flow, bool]:
     if not isinstance(dag, DAG):
         hint = " A @dag function must be called." if callable(dag) else ""
         raise ArgumentError(f"Only a DAG can be run, not {dag!r}.{hint}")
-    _check_id(run_id)
+    if run_id is not None:
+        _check_id(run_id)
     if host.refresh:
         dag = request.dag = await host.freshest(dag)
-    await host.compile_if_large(dag)
     while True:  # Another process may take the id, or prune its run, between two steps.
         if run_id and (known := host.runs.info_of(dag, run_id)):
             _refuse_if_different(request, known)
@@ -84,8 +84,11 @@ async def start(host: Host, request: RunRequest) -> tuple[Flow, bool]:
 
 
 async def create(host: Host, request: RunRequest, claim: Claim | None = None) -> Flow | None:
-    """`None` if a store has its id already, or if `claim`, in the same commit, says no."""
-    await host.compile_if_large(request.dag)
+    """`None` if its id has been taken meanwhile, or if `claim`, in the same commit, says no."""
+    if host.is_slow_to_compile(request.dag):
+        await host.compile(request.dag)
+        if host.runs.get(request.dag.dag_id, request.run_id or ""):
+            return None
     info, program = prepare(host, request)
     if host.keeper is None:
         flow = Flow(host, info, program)
@@ -96,8 +99,8 @@ async def create(host: Host, request: RunRequest, claim: Claim | None = None) ->
     return await host.keeper.shielded(host.keeper.create(info, program, claim))
 
 
-def _check_id(run_id: str | None) -> None:
-    if run_id is not None and not (isinstance(run_id, str) and _RUN_ID.fullmatch(run_id)):
+def _check_id(run_id: str) -> None:
+    if not (isinstance(run_id, str) and _RUN_ID.fullmatch(run_id)):
         raise ArgumentError(f"The run id {run_id!r} does not match {_RUN_ID.pattern}.")
 
 
@@ -110,7 +113,8 @@ def prepare(host: Host, request: RunRequest) -> tuple[RunInfo, Program]:
 
 def describe(host: Host, request: RunRequest) -> RunInfo:
     dag, conf = request.dag, _conf_of(request)
-    _check_id(request.run_id)
+    if request.run_id is not None:
+        _check_id(request.run_id)
     if dag.params:
         dag.params.resolve(conf)
     created = host.unique_time()
