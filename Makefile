@@ -33,3 +33,7 @@ $(READY): pyproject.toml
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet --editable '.[dev]'
 	touch $@
+
+.PHONY: bench-peers
+bench-peers: $(READY)
+	$(BIN)/python -m benchmarks.peers

@@ -1,0 +1,41 @@
+"""Dagster: `execute_in_process` on one ephemeral instance."""
+
+import os
+
+import dagster as dg
+
+from benchmarks.peers.adapters.base import Adapter
+from benchmarks.peers.workloads import body
+
+QUIET = {"loggers": {"console": {"config": {"log_level": "ERROR"}}}}
+
+
+@dg.op(ins={"after": dg.In(dg.Nothing)}, out=dg.Out(dg.Nothing))
+def no_op(context):
+    body(context.run.tags["run"], context.op_handle.name)
+
+
+class Dagster(Adapter):
+    packages = ("dagster",)
+
+    async def start(self, cases):
+        os.environ["DAGSTER_DISABLE_TELEMETRY"] = "1"
+        settings = {"telemetry": {"enabled": False}}
+        self.instance = dg.DagsterInstance.ephemeral(os.getcwd(), settings=settings)
+
+    async def build(self, case):
+        @dg.job(resource_defs={"io_manager": dg.mem_io_manager})
+        def job():
+            outputs = {}
+            for name, upstreams in case.graph().items():
+                after = [outputs[upstream] for upstream in upstreams]
+                inputs = {"after": after if len(after) > 1 else after[0]} if after else {}
+                outputs[name] = no_op.alias(name)(**inputs)
+
+        def run(run_id):
+            job.execute_in_process(QUIET, self.instance, tags={"run": run_id})
+
+        return run
+
+
+create = Dagster
