@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.installed
 
-.PHONY: demo test lint format bench bench-long
+.PHONY: demo test lint format bench bench-long bench-peers
 
 demo: $(READY)
 	$(BIN)/asyncflow graph dags/trigger_rules.py
@@ -29,11 +29,10 @@ bench-long: $(READY)
 	@$(BIN)/python -m benchmarks.scale million
 	@for name in opening service schedules; do echo; $(BIN)/python -m benchmarks.$$name || exit; done
 
+bench-peers: $(READY)
+	$(BIN)/python -m benchmarks.peers
+
 $(READY): pyproject.toml
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet --editable '.[dev]'
 	touch $@
-
-.PHONY: bench-peers
-bench-peers: $(READY)
-	$(BIN)/python -m benchmarks.peers

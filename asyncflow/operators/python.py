@@ -55,6 +55,8 @@ class CallsFunction(BaseOperator):
     def is_field_constant(self, name: str) -> bool:
         if name == "op_kwargs" and type(self.op_kwargs) is dict:  # The function gets a new dict.
             return is_constant(tuple(self.op_kwargs.values()), self)
+        if name == "op_args" and type(self.op_args) is list:  # And only the list's items.
+            return is_constant(tuple(self.op_args), self)
         return super().is_field_constant(name)
 
     def required_resources(self) -> Collection[str]:
