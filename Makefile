@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.installed
 
-.PHONY: demo test lint format bench bench-long bench-peers
+.PHONY: demo test test-providers lint format bench bench-long bench-peers
 
 demo: $(READY)
 	$(BIN)/asyncflow graph dags/trigger_rules.py
@@ -11,6 +11,9 @@ demo: $(READY)
 
 test: $(READY)
 	$(BIN)/pytest -q
+
+test-providers: .providers/.installed
+	.providers/bin/pytest -q -o addopts= tests/providers
 
 lint: $(READY)
 	$(BIN)/ruff check .
@@ -35,4 +38,10 @@ bench-peers: $(READY)
 $(READY): pyproject.toml
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet --editable '.[dev]'
+	touch $@
+
+.providers/.installed: $(READY) tests/providers/providers.txt
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .providers
+	$(BIN)/uv pip install --quiet --python .providers --editable '.[dev]' 'moto[s3,server]'
+	UV_NO_PROGRESS=1 .providers/bin/asyncflow providers install $$(cat tests/providers/providers.txt)
 	touch $@

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 import asyncflow
-from asyncflow.cli import dags, options, runs, settings, streams, tasks
+from asyncflow.cli import dags, options, providers, runs, settings, streams, tasks
 from asyncflow.cli.backfill import backfill
 from asyncflow.cli.bench import bench
 from asyncflow.cli.finding import load_dag, store_path
@@ -115,6 +115,7 @@ app.command()(logs)
 runs.app.command()(profile)
 app.command()(runs.signal)
 app.add_typer(dags.app, name="dags")
+app.add_typer(providers.app, name="providers")
 app.add_typer(runs.app, name="runs")
 app.add_typer(tasks.app, name="tasks")
 app.add_typer(settings.variables, name="variables")

@@ -4,12 +4,18 @@ import os
 from collections.abc import Mapping
 from contextvars import ContextVar
 from datetime import datetime
-from typing import TYPE_CHECKING, Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from asyncflow.compat.dialects import AIRFLOW_2, AIRFLOW_3
+from asyncflow.compat.folders import latest_folder
+from asyncflow.core.dates import to_utc
 from asyncflow.core.dialect import Dialect
-from asyncflow.core.errors import ArgumentError, DefinitionError
+from asyncflow.core.errors import ArgumentError, AsyncflowError, DefinitionError
 from asyncflow.graph.dag import DAG
+from asyncflow.graph.timetables import DataInterval
+from asyncflow.runtime.dag_run import DagRun, find_runs
+from asyncflow.runtime.vault import PROCESS_VAULT
 
 if TYPE_CHECKING:
     from asyncflow.engine.run import Run
@@ -27,6 +33,7 @@ _RENAMED = {
     "concurrency": "max_active_tasks",
     "fail_stop": "fail_fast",
 }
+_UNSUPPORTED = ("deadline", "allowed_run_types")
 _WITHOUT_EFFECT = ("default_view", "orientation", "full_filepath", "sla_miss_callback")
 
 
@@ -54,6 +61,8 @@ class _AirflowDAG(DAG):
                     raise ArgumentError(f"A DAG takes `{new}` or `{old}`, not both.")
                 value = options.pop(old)
                 options[new] = options.get(new) or value
+        if not any(options.get(name) for name in _UNSUPPORTED):
+            options = {name: value for name, value in options.items() if name not in _UNSUPPORTED}
         for name in _WITHOUT_EFFECT:
             options.pop(name, None)
         try:
@@ -73,6 +82,66 @@ class _AirflowDAG(DAG):
         return self.schedule
 
     @property
+    def concurrency(self) -> int | None:
+        return self.max_active_tasks
+
+    @property
+    def is_subdag(self) -> bool:
+        return self.parent_dag is not None
+
+    @property
+    def filepath(self) -> str:
+        return os.path.relpath(self.fileloc, latest_folder() or self.folder)
+
+    relative_fileloc = filepath
+
+    def following_schedule(self, dttm: datetime) -> datetime | None:
+        run = self.calendar.following(DataInterval.of(dttm, dttm))
+        return run and run.logical_date
+
+    def previous_schedule(self, dttm: datetime) -> datetime | None:
+        return self.timetable.previous_date(to_utc(dttm))
+
+    def get_last_dagrun(
+        self, session: object = None, include_externally_triggered: bool = False
+    ) -> DagRun | None:
+        runs = reversed(find_runs([self.dag_id]))
+        return next(
+            (run for run in runs if include_externally_triggered or not run.external_trigger), None
+        )
+
+    def get_latest_execution_date(self, session: object = None) -> datetime | None:
+        run = self.get_last_dagrun(include_externally_triggered=True)
+        return run.logical_date if run else None
+
+    def get_active_runs(self) -> list[Any]:
+        return [run.logical_date for run in find_runs([self.dag_id]) if run.state == "running"]
+
+    def get_num_active_runs(self, **ignored: Any) -> int:
+        return len(self.get_active_runs())
+
+    def get_dagrun(
+        self, execution_date: datetime | None = None, run_id: str | None = None
+    ) -> DagRun | None:
+        runs = find_runs([self.dag_id])
+        return next(
+            (
+                r
+                for r in runs
+                if r.run_id == run_id or (execution_date and r.logical_date == execution_date)
+            ),
+            None,
+        )
+
+    def validate(self) -> None:
+        self.plan
+
+    check_cycle = validate
+
+    def create_dagrun(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise AsyncflowError("asyncflow has no `create_dagrun`. Use `dag.test()` or `trigger_dag`.")
+
+    @property
     def task(self) -> Any:
         """`@dag.task`, and its kin."""
         from asyncflow.operators.decorators import TaskDecorators
@@ -87,7 +156,21 @@ class _AirflowDAG(DAG):
         input: Any = None,
         execution_date: datetime | None = None,
         run_after: datetime | None = None,
+        conn_file_path: str | None = None,
+        variable_file_path: str | None = None,
+        use_executor: bool = False,
+        session: object = None,
     ) -> "Run":
+        from asyncflow.compat.exports import read_connections, read_variables
+
+        for name, setting in (
+            read_variables(Path(variable_file_path)).items() if variable_file_path else ()
+        ):
+            PROCESS_VAULT.set_variable(name, setting.value)
+        for name, setting in (
+            read_connections(Path(conn_file_path)).items() if conn_file_path else ()
+        ):
+            PROCESS_VAULT.set_connection(name, setting.value)
         return super().test(logical_date or execution_date or run_after, run_conf, input=input)
 
 

@@ -1,10 +1,10 @@
 """How Airflow 2.11 and 3.3 behave, as data."""
 
-import os
 from collections.abc import Callable
 from datetime import timedelta
 from typing import Any
 
+from asyncflow.compat.configuration import conf
 from asyncflow.compat.xcoms import as_airflow2_returns, as_airflow3_returns
 from asyncflow.core import dates
 from asyncflow.core.dialect import Dialect
@@ -14,16 +14,6 @@ from asyncflow.runtime.context import Context, of_previous_success
 
 AIRFLOW_VERSION = "3.3.2"
 """What `airflow.__version__` says."""
-
-
-class _Settings:
-    """`conf` in an Airflow 2 context. Only the environment sets anything."""
-
-    def get(self, section: str, key: str, fallback: Any = None) -> Any:
-        return os.environ.get(f"AIRFLOW__{section}__{key}".upper(), fallback)
-
-    def __repr__(self) -> str:
-        return "<settings>"
 
 
 def _day_keys(name: str, day: Callable[[Context], Any]) -> dict[str, Callable[[Context], Any]]:
@@ -58,7 +48,7 @@ _AIRFLOW_2_CONTEXT: dict[str, Callable[[Context], Any]] = {
     "prev_execution_date_success": of_previous_success(lambda run: run.logical_date),
     "triggering_dataset_events": lambda context: TriggeringEvents(context.backend, by_uri=True),
     "test_mode": lambda context: False,
-    "conf": lambda context: _Settings(),
+    "conf": lambda context: conf,
 }
 
 AIRFLOW_3 = Dialect(

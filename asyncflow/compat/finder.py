@@ -1,29 +1,68 @@
-"""The import finder that makes `airflow.*` modules out of a table."""
+"""The import finder that makes `airflow.*` modules out of tables, beside real providers' own."""
 
+import json
+import os
 import sys
 from collections.abc import Sequence
+from functools import cache
 from importlib import import_module
-from importlib.machinery import ModuleSpec
+from importlib.machinery import ModuleSpec, PathFinder
+from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from asyncflow.compat.paths import MODULES
+from asyncflow.compat.providers import FAMILIES, advice_on, provider_of
+from asyncflow.compat.tables import Names, merged
 from asyncflow.core.errors import AsyncflowError
 from asyncflow.core.wording import did_you_mean
 
-_PACKAGES = {name.rsplit(".", depth)[0] for name in MODULES for depth in range(name.count(".") + 1)}
+_NAMESPACES = {"airflow.providers", *(f"airflow.providers.{family}" for family in FAMILIES)}
+
+
+@cache
+def all_modules() -> dict[str, Names]:
+    """With the old names that Airflow 2.11 sends elsewhere, as recorded from it."""
+    moved = json.loads(Path(__file__).with_name("moved.json").read_bytes())
+    return merged(moved, MODULES)
+
+
+@cache
+def _packages() -> set[str]:
+    return {name.rsplit(".", n)[0] for name in all_modules() for n in range(name.count(".") + 1)}
+
+
+def _is_ours(module: str) -> bool:
+    """Old names within a provider exist only if that is installed. Our own e-mail needs none."""
+    provider = provider_of(module)
+    if module not in _packages() or provider in (None, "smtp"):
+        return module in _packages() or module in _NAMESPACES
+    parts = module.split(".")[2 : 3 + str(provider).count("-")]
+    return any(
+        os.path.isdir(os.path.join(folder, *parts))
+        for folder in _ProviderFolders("airflow.providers")
+    )
+
+
+def _look_up(module: str, name: str) -> Any:
+    if (target := all_modules().get(module, {}).get(name)) is None:
+        raise AttributeError(missing_name(module, name))
+    home, _, attribute = target.partition(":")
+    found = import_module(home if home.startswith("airflow.") else f"asyncflow.{home}")
+    return getattr(found, attribute or name)
 
 
 class AirflowModule(ModuleType):
     def __getattr__(self, name: str) -> Any:
-        names = MODULES.get(self.__name__, {})
+        names, child = all_modules().get(self.__name__, {}), f"{self.__name__}.{name}"
         if name == "__all__":
             return [name for name in names if not name.startswith("_")]
         if name in names:
-            home, _, attribute = names[name].partition(":")
-            value = getattr(import_module(f"asyncflow.{home}"), attribute or name)
-        elif f"{self.__name__}.{name}" in _PACKAGES:
-            value = import_module(f"{self.__name__}.{name}")
+            value = _look_up(self.__name__, name)
+        elif not name.startswith("_") and _FINDER.has(child, self.__path__):
+            value = import_module(child)
+        elif self.__name__.endswith(".macros") and not name.startswith("_"):
+            value = getattr(import_module("asyncflow.runtime.macros").Macros(), name)
         else:
             raise AttributeError(missing_name(self.__name__, name))
         vars(self)[name] = value
@@ -31,31 +70,78 @@ class AirflowModule(ModuleType):
 
     def __setattr__(self, name: str, value: Any) -> None:
         # Importing a submodule binds it here, and must not hide a function of the same name.
-        if not (isinstance(value, AirflowModule) and name in MODULES.get(self.__name__, {})):
+        if not (isinstance(value, AirflowModule) and name in all_modules().get(self.__name__, {})):
             super().__setattr__(name, value)
 
     def __dir__(self) -> list[str]:
-        return sorted(MODULES.get(self.__name__, {}))
+        return sorted(all_modules().get(self.__name__, {}))
 
 
 def missing_name(module: str, name: str) -> str:
-    hint = did_you_mean(name, MODULES.get(module, {}), cutoff=0.75)
+    if not name.startswith("_") and provider_of(f"{module}.{name}"):
+        return advice_on(f"{module}.{name}")
+    hint = did_you_mean(name, all_modules().get(module, {}), cutoff=0.75)
     return f"asyncflow does not provide `{module}.{name}`.{hint}"
 
 
+class _ProviderFolders(Sequence[str]):
+    """It follows `sys.path`, as a namespace package's own would."""
+
+    def __init__(self, package: str) -> None:
+        self._parts = package.split(".")
+
+    def __getitem__(self, index: Any) -> Any:
+        return list(self)[index]
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
+
+    def __iter__(self) -> Any:
+        folders = (os.path.join(entry, *self._parts) for entry in sys.path)
+        return filter(os.path.isdir, folders)
+
+
+class _WithOldNames:
+    """Loads a provider's real module, and gives it the names that it has dropped."""
+
+    def __init__(self, real: Any) -> None:
+        self._real = real
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._real, name)
+
+    def exec_module(self, module: ModuleType) -> None:
+        self._real.exec_module(module)
+        own, old_names = vars(module).get("__getattr__"), all_modules()[module.__name__]
+
+        def look_up(name: str) -> Any:
+            return own(name) if own and name not in old_names else _look_up(module.__name__, name)
+
+        vars(module)["__getattr__"] = look_up
+
+
 class _Finder:
+    def has(self, name: str, path: Sequence[str]) -> bool:
+        return _is_ours(name) or bool(path and PathFinder.find_spec(name, path))
+
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: object = None
     ) -> ModuleSpec | None:
-        if name in _PACKAGES:
-            return ModuleSpec(name, self, is_package=True)  # type: ignore[arg-type]
-        return None
+        if name.partition(".")[0] != "airflow" or not _is_ours(name):
+            return None
+        if provider_of(name) and (real := PathFinder.find_spec(name, path)):
+            if name in all_modules() and real.loader:
+                real.loader = _WithOldNames(real.loader)  # type: ignore[assignment]
+            return real
+        return ModuleSpec(name, self, is_package=True)  # type: ignore[arg-type]
 
     def create_module(self, spec: ModuleSpec) -> ModuleType:
         return AirflowModule(spec.name)
 
     def exec_module(self, module: ModuleType) -> None:
         """Its names are looked up on first use."""
+        if module.__name__ in _NAMESPACES:
+            module.__path__ = _ProviderFolders(module.__name__)  # type: ignore[assignment]
 
 
 _FINDER = _Finder()
@@ -69,6 +155,7 @@ def install() -> None:
         raise AsyncflowError(
             "Apache Airflow is already imported, so asyncflow cannot stand in for it."
         )
-    sys.modules.pop("airflow", None)  # An empty namespace package, made by a provider's files.
+    for name in ("airflow", *_NAMESPACES):  # Empty namespaces, made by a provider's files.
+        sys.modules.pop(name, None)
     sys.meta_path.insert(0, _FINDER)
     import_module("asyncflow.compat.old_spellings")

@@ -8,25 +8,66 @@ from contextlib import suppress
 from fnmatch import fnmatch
 from pathlib import Path
 
+from asyncflow.graph.source import is_ours
+
+_PLUGINS = "AIRFLOW__CORE__PLUGINS_FOLDER"
 _added_folders: set[str] = set()
+_latest: list[Path] = []
+
+
+def latest_folder() -> Path | None:
+    return _latest[0] if _latest else None
+
+
+def plugin_folders() -> list[Path]:
+    return [
+        folder
+        for folder in _latest[1:]
+        if folder.name == "plugins" or str(folder) == os.environ.get(_PLUGINS)
+    ]
 
 
 def make_importable(folder: Path) -> None:
-    """It goes after the installed packages, as in Airflow, but before earlier DAG folders."""
-    name = str(folder)
-    if name in sys.path and name not in _added_folders:
-        return
-    others = _added_folders - {name}
-    _added_folders.add(name)
-    sys.path[:] = [entry for entry in sys.path if entry != name]
-    sys.path.insert(
-        next((i for i, entry in enumerate(sys.path) if entry in others), len(sys.path)), name
+    """With the folders that Airflow would add for the project that it is a part of."""
+    dags = next(
+        (
+            each
+            for each in (folder / "dags", folder, *folder.parents)
+            if each.name == "dags" and each.is_dir()
+        ),
+        None,
     )
-    own = {entry.removesuffix(".py") for entry in os.listdir(folder)}
+    homes = [dags.parent] if dags else [folder]
+    homes += [Path(os.environ["AIRFLOW_HOME"]).expanduser()] if "AIRFLOW_HOME" in os.environ else []
+    others = [home / name for home in homes for name in ("config", "plugins")]
+    others += [
+        Path(os.environ[name])
+        for name in (_PLUGINS, "AIRFLOW__CORE__DAGS_FOLDER")
+        if name in os.environ
+    ]
+    # Many projects import `dags.x`, `plugins.x` or `include.x`, so their root comes last.
+    wanted = [folder, *([dags] if dags else ()), *others, *([dags.parent] if dags else ())]
+    _latest[:] = [dags or folder, *others]
+    _add([each for each in dict.fromkeys(wanted) if each.is_dir()])
+
+
+def _add(folders: list[Path]) -> None:
+    """They go after the installed packages, as in Airflow, but before earlier DAG folders."""
+    names = [name for name in map(str, folders) if name in _added_folders or name not in sys.path]
+    others = _added_folders.difference(names)
+    _added_folders.update(names)
+    sys.path[:] = [entry for entry in sys.path if entry not in names]
+    position = next((i for i, entry in enumerate(sys.path) if entry in others), len(sys.path))
+    sys.path[position:position] = names
+    own = {entry.removesuffix(".py") for name in names for entry in os.listdir(name)}
     for module_name, module in list(sys.modules.items()) if others else ():
         top = module_name.partition(".")[0]
         file = vars(module).get("__file__") if top in own else None
-        if file and any(file.startswith(os.path.join(other, top)) for other in others):
+        if (
+            file
+            and not is_ours(file)
+            and any(file.startswith(os.path.join(other, top)) for other in others)
+        ):
             del sys.modules[module_name]  # Or this folder would get the other's `common.py`.
 
 

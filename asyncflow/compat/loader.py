@@ -15,6 +15,7 @@ from asyncflow.compat import finder
 from asyncflow.compat.dags import chosen_version
 from asyncflow.compat.folders import dag_files, make_importable
 from asyncflow.compat.paths import MODULES
+from asyncflow.compat.providers import advice_on, provider_of
 from asyncflow.core.errors import (
     AsyncflowError,
     DagLoadError,
@@ -165,9 +166,11 @@ def _message(error: BaseException) -> str:
         return f"{type(error).__name__}: {error.msg}"
     if isinstance(error, ImportError) and (error.name or "").partition(".")[0] == "airflow":
         if isinstance(error, ModuleNotFoundError):
+            if provider_of(str(error.name)):
+                return advice_on(str(error.name))
             hint = did_you_mean(error.name, MODULES, cutoff=0.92)
             return f"asyncflow does not provide the module `{error.name}`.{hint}"
-        if "'" in error.msg:
+        if "'" in error.msg and not getattr(sys.modules.get(str(error.name)), "__file__", None):
             return finder.missing_name(str(error.name), error.msg.split("'")[1])
     return describe(error)
 

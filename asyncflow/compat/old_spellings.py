@@ -4,8 +4,10 @@ from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 from typing import Any, TypeVar
 
+from asyncflow.compat import plugins, providers
 from asyncflow.core import states
 from asyncflow.core.dates import to_utc
+from asyncflow.core.extensions import EXTENSIONS
 from asyncflow.graph.params import NOTSET
 from asyncflow.graph.task import ARGUMENT_ALIASES
 from asyncflow.operators.temporal import TimeDeltaSensor
@@ -14,6 +16,9 @@ from asyncflow.runtime import variables
 F = TypeVar("F", bound=Callable[..., Any])
 
 ARGUMENT_ALIASES.update(provide_context=None, task_concurrency="max_active_tis_per_dag")
+EXTENSIONS["macros"].append(plugins.macros_of)
+EXTENSIONS["decorators"].append(providers.task_decorator)
+EXTENSIONS["hooks"].append(providers.hook_for)
 
 
 def days_ago(
@@ -52,9 +57,18 @@ class Variable(variables.Variable):
     ) -> Any:
         return super().get(key, default_var if default is NOTSET else default, deserialize_json)
 
+    @classmethod
+    def update(
+        cls, key: str, value: Any, serialize_json: bool = False, session: object = None
+    ) -> None:
+        cls.get(key)
+        cls.set(key, value, serialize_json=serialize_json)
+
 
 class State:
     NONE = None
+    SCHEDULED, REMOVED, RESTARTING, SHUTDOWN = "scheduled", "removed", "restarting", "shutdown"
+    """No task of ours is ever in these."""
     QUEUED = states.QUEUED
     RUNNING = states.RUNNING
     UP_FOR_RETRY = states.UP_FOR_RETRY
@@ -65,6 +79,9 @@ class State:
     UPSTREAM_FAILED = states.UPSTREAM_FAILED
     SKIPPED = states.SKIPPED
 
+    task_states = tuple(states.MOVES)
+    dag_states = (QUEUED, RUNNING, SUCCESS, FAILED)
+    finished_dr_states = states.ENDED_RUN
     finished = states.FINISHED
     unfinished = frozenset(states.MOVES) - states.FINISHED
     failed_states = states.FAILURES

@@ -1,14 +1,8 @@
 """Which of our objects each `airflow.*` name is. Airflow 1.10's, 2's and 3's paths all answer."""
 
-Names = dict[str, str]
-"""Maps a name to the module of ours that has it, and to `:its_name_there` if that differs."""
-
-
-def _from(home: str, names: str = "", **renamed: str) -> Names:
-    return dict.fromkeys(names.split(), home) | {
-        new: f"{home}:{old}" for new, old in renamed.items()
-    }
-
+from asyncflow.compat import provider_paths, utility_paths
+from asyncflow.compat.tables import Names, merged
+from asyncflow.compat.tables import names_from as _from
 
 _DAG_2 = _from("compat.dags", DAG="Airflow2DAG", dag="airflow2_dag")
 _DAG_3 = _from("compat.dags", DAG="Airflow3DAG", dag="airflow3_dag")
@@ -40,8 +34,8 @@ _CONNECTION = _from("runtime.connections", "Connection")
 _VARIABLE = _from("compat.old_spellings", "Variable")
 _HOOK = _from("compat.hooks", "BaseHook")
 _NOTIFIER = _from("compat.notifiers", "BaseNotifier")
-_TASK_INSTANCE = _from("runtime.task_instance", "TaskInstance")
-_DAG_RUN = _from("runtime.run_info", "DagRun")
+_TASK_INSTANCE = _from("compat.models", "TaskInstance")
+_DAG_RUN = _from("compat.models", "DagRun")
 _RULE = _from("core.rules", "TriggerRule")
 _STATES = _from("core.states", "DagRunState TaskInstanceState")
 _MASK = _from("runtime.secrets", "mask_secret")
@@ -270,7 +264,7 @@ _OTHERS: dict[str, Names] = {
     "version": _from("compat.dialects", version="AIRFLOW_VERSION"),
 }
 
-MODULES: dict[str, Names] = {
+_AUTHORING: dict[str, Names] = {
     "airflow": {"DAG": _DAG_2["DAG"]}
     | _XCOM_ARG
     | _DATASET
@@ -280,3 +274,4 @@ MODULES: dict[str, Names] = {
     **{f"airflow.{path}": names for path, names in (_STANDARD | _OTHERS).items()},
     **{f"airflow.providers.standard.{path}": names for path, names in _STANDARD.items()},
 }
+MODULES = merged(_AUTHORING, utility_paths.MODULES, provider_paths.MODULES)

@@ -47,3 +47,15 @@ def make_naive(value: dt.datetime, timezone: dt.tzinfo | None = None) -> dt.date
 
 def coerce_datetime(value: dt.datetime | None, tz: Any = None) -> pendulum.DateTime | None:
     return None if value is None else pendulum.instance(value, tz=tz or utc)
+
+
+def utc_epoch() -> dt.datetime:
+    return datetime(1970, 1, 1)
+
+
+def parse_timezone(name: str | int) -> Any:
+    return pendulum.timezone(name)
+
+
+def from_timestamp(timestamp: float, tz: Any = utc) -> pendulum.DateTime:
+    return pendulum.from_timestamp(timestamp, tz)

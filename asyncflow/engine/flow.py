@@ -24,7 +24,7 @@ from asyncflow.engine.mapping import Fan
 from asyncflow.engine.pacer import Pacer
 from asyncflow.engine.past import PastWait
 from asyncflow.engine.stopping import Stop, Stopper
-from asyncflow.runtime.backend import current_try
+from asyncflow.runtime.backend import InstanceSummary, current_try
 
 if TYPE_CHECKING:
     from asyncflow.engine.attempt import Attempt
@@ -282,6 +282,15 @@ class Flow:
     def each(self, *, all: bool = False) -> Iterator[Instance]:
         for instance in self.instances:
             yield from instance.each(all=all)
+
+    def summaries(self) -> list[InstanceSummary]:
+        def summarise(each: Instance, last: Attempt | None) -> InstanceSummary:
+            times = (last.started, last.ended) if last else (None, None)
+            return InstanceSummary(
+                each.node.task_id, each.map_index, each.state, each.try_number, *times
+            )
+
+        return [summarise(each, each.attempt) for each in self.each()]
 
     def everyone(self) -> list[Instance]:
         """With the dormant ones."""

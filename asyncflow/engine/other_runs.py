@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from asyncflow.engine.services import Services
     from asyncflow.graph.dag import DAG
     from asyncflow.graph.timetables import DataInterval
+    from asyncflow.runtime.backend import InstanceSummary
     from asyncflow.runtime.run_info import RunInfo
 
 _LOOK_AGAIN = 1.0
@@ -29,6 +30,16 @@ class RunsOfHost:
 
     def dag(self, dag_id: str) -> DAG:
         return self._host.find_dag(dag_id)
+
+    def dags(self) -> Mapping[str, DAG]:
+        return {self._caller.run.dag_id: self._caller.run.dag, **self._host.dags}
+
+    def find(self, dag_ids: list[str]) -> list[RunInfo]:
+        runs = self._host.runs
+        return [info for name in dag_ids or runs.dag_ids() for info in runs.all_of(name)]
+
+    def summaries(self, dag_id: str, run_id: str) -> list[InstanceSummary]:
+        return self._host.runs.summaries(dag_id, run_id)
 
     def run_id_at(self, dag_id: str, logical_date: datetime) -> str | None:
         return self._host.runs.run_id_at(dag_id, logical_date.timestamp())

@@ -102,6 +102,7 @@ async def _until_triggered(attempt: Attempt, pause: TaskDeferred) -> None:
         None if pause.timeout is None else pause.timeout.total_seconds(),
     )
     limit = min((seconds for seconds in (left, own) if seconds is not None), default=None)
+    pause.trigger.task_instance = attempt.context["ti"]
     task = attempt.start_on_loop(_first_event(pause.trigger))
     if limit is None:
         await asyncio.wait([task])

@@ -22,6 +22,16 @@ _CALLBACKS = {
 }
 
 
+def _require_own_user(name: str | None) -> None:
+    if name:
+        from getpass import getuser
+
+        if name != getuser():
+            raise DefinitionError(
+                f"`run_as_user={name!r}` cannot be kept: tasks run as {getuser()}."
+            )
+
+
 class Step(Recipe):
     """A recipe, and what the engine does around it."""
 
@@ -47,6 +57,7 @@ class Step(Recipe):
             self.retries: int = converted("retries", task.retries)
             self.retry_delay: float = converted("retry_delay", task.retry_delay).total_seconds()
             timeout = converted("execution_timeout", task.execution_timeout)
+            _require_own_user(task.run_as_user)
         except DefinitionError as error:
             raise DefinitionError(error.message, task.dag.ids.locations[task.task_id]) from None
         self.timeout: float | None = timeout.total_seconds() if timeout else None

@@ -163,5 +163,15 @@ class InstanceRecord:
     def xcoms(self) -> dict[str, Any]:
         return isolate(self._instance.xcoms)
 
+    def xcom_pull(self, task_ids: str | None = None, key: str = RETURN_KEY) -> Any:
+        """For tests that were written for Airflow's `dag.test()`."""
+        indexes = None if task_ids else [self.map_index]
+        values = isolate(self._flow.pull(task_ids or self.task_id, key, indexes))
+        return (
+            next(iter(values.values()), None)
+            if indexes or -1 in values or not values
+            else [*values.values()]
+        )
+
     def __repr__(self) -> str:
         return f"<{self.name}: {self.state}>"

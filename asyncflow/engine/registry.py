@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from asyncflow.engine.flow import Flow
     from asyncflow.engine.host import Host
     from asyncflow.graph.dag import DAG
+    from asyncflow.runtime.backend import InstanceSummary
     from asyncflow.runtime.run_info import RunInfo
 
 _logical_time = attrgetter("logical_time")
@@ -148,6 +149,16 @@ class Registry:
     def of(self, dag_id: str) -> list[RunInfo]:
         runs = self._dags.get(dag_id)
         return [run.info for run in list(runs.by_id.values())] if runs else []
+
+    def all_of(self, dag_id: str) -> list[RunInfo]:
+        """With those that only a store has."""
+        return self.of(dag_id)
+
+    def dag_ids(self) -> list[str]:
+        return list(self._dags)
+
+    def summaries(self, dag_id: str, run_id: str) -> list[InstanceSummary]:
+        return flow.summaries() if (flow := self.get(dag_id, run_id)) else []
 
     def ids_before(self, dag_id: str, logical_time: float) -> Iterator[str]:
         """A DAG's runs with an earlier logical date, the latest first."""

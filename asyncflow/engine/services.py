@@ -195,13 +195,7 @@ class Services(Work):
         )
 
     def summaries(self) -> list[InstanceSummary]:
-        def summarise(each: Instance, last: Attempt | None) -> InstanceSummary:
-            times = (last.started, last.ended) if last else (None, None)
-            return InstanceSummary(
-                each.node.task_id, each.map_index, each.state, each.try_number, *times
-            )
-
-        return [summarise(each, each.attempt) for each in self.flow.each()]
+        return self.flow.summaries()
 
     def run_state(self) -> DagRunState:
         return self.flow.bus.run_state

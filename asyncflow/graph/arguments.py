@@ -95,14 +95,3 @@ def trigger_rule(value: str) -> TriggerRule:
         hint = did_you_mean(str(value).lower(), TriggerRule)
         rules = f" The rules are {', '.join(TriggerRule)}."
         raise ValueError(f"there is no such trigger rule.{hint or rules}") from None
-
-
-def unsupported(reason: str) -> Converter:
-    """For an argument that would change a result, were it ignored. It may only be left off."""
-
-    def refuse(value: Any) -> Any:
-        if value:
-            raise ValueError(reason)
-        return value
-
-    return refuse

@@ -92,6 +92,13 @@ class TaskGroup(Linkable):
 
     __getitem__ = get_child_by_label
 
+    @property
+    def node_id(self) -> str | None:
+        return self.group_id
+
+    def has_task(self, task: Task) -> bool:
+        return task in self.iter_tasks()
+
     def iter_tasks(self) -> Iterator[Task]:
         """Its tasks, and those of the groups within it."""
         pending = list(reversed(self.children.values()))

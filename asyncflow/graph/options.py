@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeAlias
 from asyncflow.core.dates import to_utc
 from asyncflow.core.rules import TriggerRule
 from asyncflow.graph import arguments
-from asyncflow.graph.arguments import at_least, optional, unsupported
+from asyncflow.graph.arguments import at_least, optional
 from asyncflow.graph.limit import Limit
 from asyncflow.graph.retry_policy import RetryPolicy
 from asyncflow.graph.weights import WeightRule
@@ -118,10 +118,17 @@ def _on_interrupt(choice: str) -> str:
     return choice
 
 
-def _local_executor(name: str | None) -> str | None:
+def _executor(name: str | None) -> str | None:
     if name is not None and not name.endswith(("LocalExecutor", "SequentialExecutor")):
-        raise ValueError("tasks run in the engine's own process.")
+        arguments.warn(
+            f"A task runs in the engine's own process, and not on the executor {name!r}."
+        )
     return name
+
+
+def _weight_rule(rule: Any) -> WeightRule:
+    """A plugin's strategy, or the path of one, only orders tasks that wait for a slot."""
+    return WeightRule(rule) if isinstance(rule, str) and "." not in rule else WeightRule.ABSOLUTE
 
 
 _CONVERTERS: dict[str, arguments.Converter] = {
@@ -142,11 +149,10 @@ _CONVERTERS: dict[str, arguments.Converter] = {
     "end_date": to_utc,
     "inlets": arguments.as_list,
     "outlets": arguments.as_list,
-    "executor": _local_executor,
-    "run_as_user": unsupported("tasks run as the engine's own user."),
+    "executor": _executor,
     "retry_policy": optional(_retry_policy),
     "on_interrupt": optional(_on_interrupt),
-    "weight_rule": WeightRule,
+    "weight_rule": _weight_rule,
     "limit": optional(_limit),
     "total_timeout": optional(arguments.positive_seconds),
     "max_failures": optional(_count_or_share),

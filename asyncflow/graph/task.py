@@ -261,6 +261,10 @@ class Task(TaskOptions, CanBracket):
         return self._dag.dialect if self._dag else ASYNCFLOW
 
     @property
+    def node_id(self) -> str:
+        return self.task_id
+
+    @property
     def task_type(self) -> str:
         return type(self).__name__
 

@@ -13,7 +13,7 @@ from asyncflow.runtime.calls import block_on, is_async
 from asyncflow.runtime.context import Context
 from asyncflow.runtime.log import LoggingMixin
 from asyncflow.runtime.rendering import Renderer, is_constant
-from asyncflow.runtime.waiting import TRIGGER_FAILED, BaseTrigger, TaskDeferred
+from asyncflow.runtime.waiting import TRIGGER_FAILED, BaseTrigger, StartTriggerArgs, TaskDeferred
 
 if TYPE_CHECKING:
     from asyncflow.operators.mapped import PartialOperator
@@ -32,6 +32,10 @@ class BaseOperator(Task, LoggingMixin):
     """
 
     show_return_value_in_logs = True
+    start_from_trigger = False
+    start_trigger_args: StartTriggerArgs | None = None
+    operator_extra_links: Collection[Any] = ()
+    shallow_copy_attrs: Collection[str] = ()
     uses_subprocess: ClassVar[bool] = False
     """Each try takes one of the engine's subprocess slots."""
     stateless: ClassVar[bool] = False
@@ -43,6 +47,16 @@ class BaseOperator(Task, LoggingMixin):
 
     def execute(self, context: Context) -> Any:
         """Do the work. What it returns becomes the task's result."""
+        if self.start_from_trigger and (start := self.start_trigger_args):
+            from pkgutil import resolve_name
+
+            trigger = resolve_name(start.trigger_cls)(**start.trigger_kwargs or {})
+            self.defer(
+                trigger=trigger,
+                method_name=start.next_method,
+                kwargs=start.next_kwargs,
+                timeout=start.timeout,
+            )
         raise NotImplementedError(f"{self.task_type} must define `execute(self, context)`.")
 
     def pre_execute(self, context: Context) -> Any:
@@ -129,8 +143,32 @@ class BaseOperator(Task, LoggingMixin):
     def render_fields(self, names: Iterable[str], context: Mapping[str, Any]) -> None:
         Renderer(self, context).render_fields(self, names)
 
+    def get_template_env(self, dag: object = None) -> Any:
+        return self.dag.get_template_env()
+
+    def resolve_template_files(self) -> None:
+        """They are read as the fields are rendered."""
+
+    def _do_render_template_fields(
+        self,
+        parent: Any,
+        template_fields: Iterable[str],
+        context: Mapping[str, Any],
+        jinja_env: object = None,
+        seen_oids: object = None,
+    ) -> None:
+        """Providers call this for objects within their fields."""
+        Renderer(self, context).render_fields(parent, template_fields)
+
+    def _render_nested_template_fields(self, *args: Any) -> None:
+        """Providers extend this, for objects that have no `template_fields` of their own."""
+
     def render_template(
-        self, content: Any, context: Mapping[str, Any], jinja_env: object = None
+        self,
+        content: Any,
+        context: Mapping[str, Any],
+        jinja_env: object = None,
+        seen_oids: object = None,
     ) -> Any:
         return Renderer(self, context).render(content)
 

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Generic, ParamSpec, TypeVar, overload
 
 from asyncflow.core.errors import ArgumentError
+from asyncflow.core.extensions import EXTENSIONS
 from asyncflow.core.rules import TriggerRule
 from asyncflow.core.wording import did_you_mean
 from asyncflow.graph.arguments import unknown_argument
@@ -242,6 +243,9 @@ class TaskDecorators(TaskDecorator):
     if not typing.TYPE_CHECKING:
 
         def __getattr__(self, name: str) -> Any:
+            for find in () if name.startswith("_") else EXTENSIONS["decorators"]:
+                if found := find(name):
+                    return functools.partial(found, **self._defaults)
             hint = did_you_mean(name, dir(self))
             raise AttributeError(f"asyncflow has no decorator `@task.{name}`.{hint}")
 

@@ -73,7 +73,7 @@ class CallsFunction(BaseOperator):
 
     def determine_kwargs(self, context: Mapping[str, Any]) -> dict[str, Any]:
         """The function's keyword arguments: `op_kwargs`, and the context keys that it names."""
-        return self._keywords(self.op_args, self.op_kwargs, context)
+        return self._keywords(self.op_args, self.op_kwargs, context or {})
 
     def _keywords(
         self, args: Sequence[Any], kwargs: Mapping[str, Any], context: Mapping[str, Any]

@@ -292,17 +292,20 @@ class FileSensor(BuiltInSensor):
 
     @property
     def path(self) -> str:
-        """`filepath` below the `path` in the Connection's extra. `fs_default` need not exist."""
-        try:
-            base = Connection.get(self.fs_conn_id).extra_dejson.get("path", "")
-        except AirflowNotFoundException:
-            if self.fs_conn_id != "fs_default":
-                raise
-            base = ""
-        return os.path.join(base, self.filepath)
+        return os.path.join(base_path_of(self.fs_conn_id), self.filepath)
 
     def poke(self, context: Context) -> bool:
         return _has_file(self.path, self.recursive)
+
+
+def base_path_of(conn_id: str) -> str:
+    """The `path` in the Connection's extra. `fs_default` need not exist."""
+    try:
+        return str(Connection.get(conn_id).extra_dejson.get("path", ""))
+    except AirflowNotFoundException:
+        if conn_id != "fs_default":
+            raise
+        return ""
 
 
 class FileTrigger(BaseTrigger):
@@ -316,11 +319,26 @@ class FileTrigger(BaseTrigger):
         self.poke_interval = poke_interval
 
     def serialize(self) -> tuple[str, dict[str, Any]]:
-        return f"{__name__}.FileTrigger", dict(vars(self))
+        return f"{__name__}.{type(self).__name__}", {
+            k: v for k, v in vars(self).items() if k != "task_instance"
+        }
 
     async def run(self) -> AsyncIterator[TriggerEvent]:
         while not await do_chore(lambda: _has_file(os.fspath(self.filepath), self.recursive)):
             await idle_for(self.poke_interval)
+        yield TriggerEvent(True)
+
+
+class FileDeleteTrigger(FileTrigger):
+    """Deletes the file as it fires, so that an asset's watcher fires once for each."""
+
+    def __init__(self, filepath: str, poke_interval: float = 5.0, **kwargs: Any) -> None:
+        super().__init__(filepath, poke_interval=poke_interval)
+
+    async def run(self) -> AsyncIterator[TriggerEvent]:
+        while not os.path.isfile(self.filepath):
+            await idle_for(self.poke_interval)
+        os.remove(self.filepath)
         yield TriggerEvent(True)
 
 

@@ -7,6 +7,7 @@ from typing import Any
 from urllib.parse import parse_qsl, quote, unquote, urlencode, urlsplit
 
 from asyncflow.core.errors import AirflowNotFoundException, AsyncflowError
+from asyncflow.core.extensions import EXTENSIONS
 from asyncflow.runtime.secrets import mask_secret
 from asyncflow.runtime.vault import CONNECTION_PREFIX, current_vault
 
@@ -14,6 +15,8 @@ _WHOLE_EXTRA = "__extra__"  # A query key that holds all of `extra`, when it is 
 
 
 class Connection:
+    conn_id: str | None = None
+
     def __init__(
         self,
         conn_id: str | None = None,
@@ -57,6 +60,34 @@ class Connection:
         return cls.parse(conn_id, text)
 
     get_connection_from_secrets = get
+
+    @classmethod
+    async def async_get(cls, conn_id: str) -> Connection:
+        return cls.get(conn_id)
+
+    @classmethod
+    def from_json(cls, value: str, conn_id: str = "") -> Connection:
+        return cls.parse(conn_id, value)
+
+    def get_hook(self, *, hook_params: dict[str, Any] | None = None) -> Any:
+        for find in EXTENSIONS["hooks"]:
+            return find(self.conn_type, self.conn_id, hook_params or {})
+        raise AsyncflowError("Hooks come from providers. Call asyncflow.compat.install() first.")
+
+    def get_password(self) -> str | None:
+        return self.password
+
+    def get_extra(self) -> str | None:
+        return self.extra
+
+    def set_extra(self, value: str | None) -> None:
+        self.extra = value
+
+    def get_extra_dejson(self, nested: bool = False) -> dict[str, Any]:
+        return self.extra_dejson
+
+    async def aextra_dejson(self) -> dict[str, Any]:
+        return self.extra_dejson
 
     @classmethod
     def parse(cls, conn_id: str, text: str) -> Connection:

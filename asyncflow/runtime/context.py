@@ -11,7 +11,8 @@ from asyncflow.core.values import isolate
 from asyncflow.graph.dag import DAG
 from asyncflow.runtime.assets import InletEvents, OutletEvents, TriggeringEvents
 from asyncflow.runtime.backend import Backend, current_try
-from asyncflow.runtime.run_info import DagRun, RunInfo
+from asyncflow.runtime.dag_run import DagRun
+from asyncflow.runtime.run_info import RunInfo
 from asyncflow.runtime.secrets import redact
 from asyncflow.runtime.task_instance import TaskInstance
 from asyncflow.runtime.variables import VariableAccessor
@@ -110,7 +111,7 @@ def of_previous_success(read: Callable[[RunInfo], Any]) -> _Getter:
 
 KEYS: dict[str, _Getter] = {
     "dag": lambda c: c.backend.run.dag,
-    "dag_run": lambda c: DagRun(c.backend),
+    "dag_run": lambda c: DagRun(c.backend, c.backend.run),
     "run_id": lambda c: c.backend.run.run_id,
     "task": lambda c: c.backend.task,
     "ti": lambda c: TaskInstance(c.backend),

@@ -13,12 +13,20 @@ if TYPE_CHECKING:
     from asyncflow.core.states import DagRunState
     from asyncflow.graph.dag import DAG
     from asyncflow.graph.timetables import DataInterval
+    from asyncflow.runtime.backend import InstanceSummary
     from asyncflow.runtime.run_info import RunInfo
 
 
 class OtherRuns(Protocol):
     def dag(self, dag_id: str) -> DAG:
         """Raises `DagNotFound`. It may load files, so it is for a thread."""
+
+    def dags(self) -> Mapping[str, DAG]: ...
+
+    def find(self, dag_ids: list[str]) -> list[RunInfo]:
+        """The known runs of these DAGs, or of all if there are none."""
+
+    def summaries(self, dag_id: str, run_id: str) -> list[InstanceSummary]: ...
 
     def run_id_at(self, dag_id: str, logical_date: datetime) -> str | None:
         """The id of the DAG's newest run with this logical date."""

@@ -111,6 +111,9 @@ class Renderer:
         if (fields := nested_template_fields(value)) and not isinstance(value, Task):
             value = copy.copy(value)
             self.render_fields(value, fields)
+        elif hasattr(value, "openapi_types"):  # Kubernetes's objects, whose operator knows theirs.
+            value = copy.copy(value)
+            self._task._render_nested_template_fields(value, self._context, None, set())  # type: ignore[attr-defined]
         return value
 
     def _render_text(self, text: str) -> Any:

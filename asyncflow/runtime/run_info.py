@@ -1,16 +1,15 @@
-"""The facts of a run that never change, and the `dag_run` that a task sees."""
+"""The facts of a run that never change."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from asyncflow.core.dates import to_utc
 from asyncflow.core.events import AssetUpdate
-from asyncflow.core.states import DagRunState, DagRunType
-from asyncflow.core.values import isolate
+from asyncflow.core.states import DagRunType
 from asyncflow.runtime.secrets import secrets_in
 
 if TYPE_CHECKING:
@@ -18,7 +17,6 @@ if TYPE_CHECKING:
 
     from asyncflow.graph.dag import DAG
     from asyncflow.graph.timetables import DataInterval
-    from asyncflow.runtime.backend import Backend, InstanceSummary
 
 LOST = object()
 
@@ -80,52 +78,3 @@ class RunInfo:
         kept = {name: value for name, value in self.resources.items() if value is not LOST}
         self.resources = {**self.resources, **resources, **({} if replace else kept)}
         vars(self).pop("secrets", None)
-
-
-class DagRun:
-    """`context["dag_run"]`. Its `conf` is the try's own copy."""
-
-    def __init__(self, backend: Backend) -> None:
-        self._backend = backend
-        run = backend.run
-        self.dag = run.dag
-        self.dag_id = run.dag_id
-        self.run_id = run.run_id
-        self.conf = isolate(run.conf)
-        self.run_type = run.run_type
-        self.external_trigger = run.run_type is DagRunType.MANUAL
-        self.is_backfill = run.run_type is DagRunType.BACKFILL_JOB
-        self.logical_date = self.execution_date = run.logical_date if run.has_dates else None
-        self.run_after = to_utc(run.due) or run.logical_date
-        self.start_date = self.queued_at = to_utc(run.created)
-
-    @property
-    def data_interval_start(self) -> DateTime | None:
-        return self.logical_date and self._backend.run.data_interval.start
-
-    @property
-    def data_interval_end(self) -> DateTime | None:
-        return self.logical_date and self._backend.run.data_interval.end
-
-    @property
-    def end_date(self) -> DateTime | None:
-        return to_utc(self._backend.run.ended)
-
-    @property
-    def state(self) -> DagRunState:
-        return self._backend.run_state()
-
-    def get_task_instances(
-        self, state: Iterable[str | None] | str | None = None
-    ) -> list[InstanceSummary]:
-        wanted = [state] if isinstance(state, str) else state
-        return [
-            each for each in self._backend.summaries() if wanted is None or each.state in wanted
-        ]
-
-    def get_task_instance(self, task_id: str, map_index: int = -1) -> InstanceSummary | None:
-        found = (each for each in self._backend.summaries() if each[:2] == (task_id, map_index))
-        return next(found, None)
-
-    def __repr__(self) -> str:
-        return f"<DagRun: {self.dag_id} {self.run_id} [{self.state}]>"

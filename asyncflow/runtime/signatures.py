@@ -47,7 +47,9 @@ class Signature:
 
     def is_filled_by(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
         """Whether these are exactly its arguments, so that it needs nothing from the context."""
-        if self.takes_any_keyword or not (isinstance(args, tuple | list) and isinstance(kwargs, dict)):
+        if self.takes_any_keyword or not (
+            isinstance(args, tuple | list) and isinstance(kwargs, dict)
+        ):
             return False
         given = [*self.positional[: len(args)], *kwargs]
         return len(given) == len(self.named) and set(given) == set(self.named)

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from asyncflow.core.dates import to_utc
 from asyncflow.core.errors import MappingError
 from asyncflow.core.states import TaskInstanceState
 from asyncflow.graph.outputs import RETURN_KEY
+from asyncflow.runtime.dag_run import log_url_of
 
 if TYPE_CHECKING:
     from pendulum import DateTime
@@ -17,7 +18,15 @@ if TYPE_CHECKING:
     from asyncflow.graph.task import Task
     from asyncflow.runtime.backend import Backend
     from asyncflow.runtime.context import Context
-    from asyncflow.runtime.run_info import DagRun
+    from asyncflow.runtime.dag_run import DagRun, OtherInstance
+
+
+class TaskInstanceKey(NamedTuple):
+    dag_id: str
+    task_id: str
+    run_id: str
+    try_number: int = 1
+    map_index: int = -1
 
 
 class TaskInstance:
@@ -29,7 +38,9 @@ class TaskInstance:
         self.map_index = backend.map_index
         self.try_number = backend.number
 
-    def xcom_push(self, key: str, value: Any) -> None:
+    def xcom_push(
+        self, key: str, value: Any, execution_date: object = None, session: object = None
+    ) -> None:
         """Leave a value for later tasks. A retry starts without the earlier try's values."""
         self._backend.xcom_push(key, value)
 
@@ -43,6 +54,7 @@ class TaskInstance:
         map_indexes: int | Iterable[int] | None = None,
         default: Any = None,
         run_id: str | None = None,
+        session: object = None,
     ) -> Any:
         """A copy of one task's value, or a list if several tasks or map indexes are meant."""
         dialect = self._backend.run.dag.dialect
@@ -163,18 +175,54 @@ class TaskInstance:
 
     @property
     def log_url(self) -> str:
-        """Names this try's log, for the alerts that quote it."""
-        return f"asyncflow:{self.dag_id}/{self.run_id}/{self.task_id}/{self.try_number}"
+        return log_url_of(self)
+
+    mark_success_url = log_url
+
+    @property
+    def key(self) -> TaskInstanceKey:
+        return TaskInstanceKey(
+            self.dag_id, self.task_id, self.run_id, self.try_number, self.map_index
+        )
+
+    @property
+    def prev_attempted_tries(self) -> int:
+        return self.try_number
+
+    def current_state(self, session: object = None) -> TaskInstanceState | None:
+        return self.state
+
+    def get_previous_dagrun(
+        self, state: str | None = None, session: object = None
+    ) -> DagRun | None:
+        return self.dag_run.get_previous_dagrun(state)
+
+    def get_previous_ti(
+        self, state: str | None = None, session: object = None
+    ) -> OtherInstance | None:
+        run = self.get_previous_dagrun(state)
+        return run.get_task_instance(self.task_id, map_index=self.map_index) if run else None
+
+    def get_task_states(
+        self, dag_id: str, task_ids: list[str], run_ids: list[str]
+    ) -> dict[str, Any]:
+        runs = self._backend.other_runs
+        return {
+            run_id: {
+                e.task_id: e.state for e in runs.summaries(dag_id, run_id) if e.task_id in task_ids
+            }
+            for run_id in run_ids
+        }
 
     @property
     def dag_run(self) -> DagRun:
         return self.get_dagrun()
 
-    def get_dagrun(self) -> DagRun:
+    def get_dagrun(self, session: object = None) -> DagRun:
         dag_run: DagRun = self._backend.context["dag_run"]
         return dag_run
 
-    def get_template_context(self) -> Context:
+    def get_template_context(self, session: object = None) -> Context:
         return self._backend.context
 
     def __repr__(self) -> str:

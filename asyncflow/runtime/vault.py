@@ -45,7 +45,11 @@ class Vault:
             self._fallback.delete_variable(key)
 
     def get_connection(self, conn_id: str) -> str | None:
-        return os.environ.get(CONNECTION_PREFIX + conn_id.upper(), self._connections.get(conn_id))
+        text = os.environ.get(CONNECTION_PREFIX + conn_id.upper(), self._connections.get(conn_id))
+        return self._fallback.get_connection(conn_id) if text is None and self._fallback else text
+
+    def set_connection(self, conn_id: str, text: str) -> None:
+        self._connections[conn_id] = text
 
 
 PROCESS_VAULT = Vault()

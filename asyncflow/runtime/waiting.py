@@ -9,8 +9,10 @@ from contextlib import AbstractContextManager, nullcontext
 from datetime import UTC, datetime, timedelta
 from typing import Any, ClassVar, Protocol, Self
 
+from msgspec import Struct
+
 from asyncflow.core.dates import to_utc
-from asyncflow.core.errors import AirflowSkipException, TryFinished
+from asyncflow.core.errors import AirflowSkipException, AsyncflowError, TryFinished
 from asyncflow.graph.arguments import duration
 from asyncflow.runtime.backend import current_try
 from asyncflow.runtime.log import LoggingMixin
@@ -141,8 +143,25 @@ class TaskSkippedEvent(TaskEndEvent):
     state, ending = "skipped", AirflowSkipException
 
 
+class TaskFailedEvent(TaskEndEvent):
+    state, ending = "failed", AsyncflowError
+
+
+class StartTriggerArgs(Struct):
+    """With `start_from_trigger`, what an operator that has no `execute` defers to."""
+
+    trigger_cls: str
+    next_method: str
+    trigger_kwargs: Mapping[str, Any] | None = None
+    next_kwargs: Mapping[str, Any] | None = None
+    timeout: timedelta | None = None
+
+
 class BaseTrigger(LoggingMixin):
     """What a deferred task waits for. `run` is an async generator on the engine's loop."""
+
+    task_instance: Any = None
+    trigger_id = None
 
     def __init__(self, **kwargs: Any) -> None:
         """Subclasses call this, as they do in Airflow."""

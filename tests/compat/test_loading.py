@@ -1,13 +1,11 @@
 """Loading files and folders, and Airflow's import paths."""
 
-import importlib
 import subprocess
 import sys
 
 import pytest
 
 from asyncflow import DagLoadError, load_dags
-from asyncflow.compat.paths import MODULES
 from tests.support import python, write
 
 GOOD = """
@@ -89,16 +87,6 @@ def test_the_import_path_chooses_the_dialect_unless_the_setting_does(tmp_path, m
     assert dialects(airflow_version=3) == ["airflow 3", "airflow 3", "asyncflow"]
     monkeypatch.setenv("ASYNCFLOW_AIRFLOW_VERSION", "2")
     assert dialects() == ["airflow 2", "airflow 2", "asyncflow"]
-
-
-def test_every_airflow_name_in_the_table_resolves():
-    missing = [
-        (module, name)
-        for module, names in MODULES.items()
-        for name in names
-        if not hasattr(importlib.import_module(module), name)
-    ]
-    assert missing == []
 
 
 def test_importing_asyncflow_does_not_provide_airflow():

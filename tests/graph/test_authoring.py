@@ -46,7 +46,6 @@ def empty(name, **options):
         (lambda: empty("a", retries=-1), "0 or more"),
         (lambda: empty("a", retry_delay="5m"), "timedelta"),
         (lambda: empty("a", on_failure_callback="page"), "function"),
-        (lambda: empty("a", run_as_user="root"), "run_as_user"),
         (lambda: EmptyOperator("a"), "keyword arguments"),
         (lambda: BashOperator(task_id="a", bash_comand="ls"), "Did you mean `bash_command`"),
         (lambda: BashOperator(task_id="a"), "needs `bash_command`"),

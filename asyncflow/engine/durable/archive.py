@@ -6,12 +6,14 @@ from collections.abc import Collection
 from itertools import takewhile
 from typing import TYPE_CHECKING, Any
 
-from asyncflow.core.states import FINISHED, RUNNING
+from asyncflow.core.states import FINISHED, RUNNING, TaskInstanceState
 from asyncflow.engine.durable.inputs import info_of, unpack_inputs
 from asyncflow.engine.durable.restoring import xcoms_of
 from asyncflow.engine.registry import Registry
 from asyncflow.graph.dag import DAG
+from asyncflow.runtime.backend import InstanceSummary
 from asyncflow.runtime.run_info import RunInfo
+from asyncflow.store.graphs import outline_of
 from asyncflow.store.rows import TryRow
 from asyncflow.store.store import Store
 
@@ -41,6 +43,34 @@ class Archive(Registry):
             "dag_id = ? AND logical_time = ? ORDER BY id DESC LIMIT 1", dag_id, logical_time
         )
         return rows[0].run_id if rows else None
+
+    def all_of(self, dag_id: str) -> list[RunInfo]:
+        if not (rows := self._store.runs("dag_id = ?", dag_id)):
+            return []
+        dag = self._host.dags.get(dag_id) or self._host.dags_run.get(dag_id)
+        dag = dag or outline_of(self._store.shape_of(dag_id, rows[-1].run_id))
+        return [info_of(dag, row, unpack_inputs(self._store, row)) for row in rows]
+
+    def dag_ids(self) -> list[str]:
+        return self._store.dag_ids()
+
+    def summaries(self, dag_id: str, run_id: str) -> list[InstanceSummary]:
+        if self.get(dag_id, run_id) or (row := self._store.find_run(dag_id, run_id)) is None:
+            return super().summaries(dag_id, run_id)
+        found = []
+        for name in (task.task_id for task in self._store.shape_of(dag_id, run_id).tasks):
+            found += [
+                InstanceSummary(
+                    name,
+                    r.map_index,
+                    TaskInstanceState(r.state) if r.state else None,
+                    r.number,
+                    r.started,
+                    r.ended,
+                )
+                for r in self._instances(row.id, name)[0]
+            ] or [InstanceSummary(name, -1, None, 0, None, None)]
+        return found
 
     def ids_before(self, dag_id: str, logical_time: float) -> Iterator[str]:
         where = "dag_id = ? AND logical_time < ? ORDER BY logical_time DESC, id DESC LIMIT 100"

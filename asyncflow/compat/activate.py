@@ -1,0 +1,11 @@
+"""Import this in a `conftest.py`, and a project's tests get asyncflow under Airflow's names."""
+
+from pathlib import Path
+
+from asyncflow.compat import install
+from asyncflow.compat.configuration import conf
+from asyncflow.compat.folders import make_importable
+
+install()
+if (_folder := Path(conf.get("core", "dags_folder"))).is_dir():
+    make_importable(_folder)

@@ -1,0 +1,144 @@
+"""Airflow's `conf`: the environment, then an `airflow.cfg`, then providers' defaults, then ours."""
+
+import json
+import os
+from configparser import ConfigParser
+from functools import lru_cache
+from typing import Any
+
+from asyncflow.compat import folders
+from asyncflow.compat.exceptions import AirflowConfigException
+from asyncflow.compat.providers import import_string, installed
+from asyncflow.graph.params import NOTSET
+
+AIRFLOW_HOME = os.path.expanduser(os.environ.get("AIRFLOW_HOME", "~/airflow"))
+_LOGS = os.path.join(AIRFLOW_HOME, "logs")
+_DEFAULTS = {
+    "api": {"base_url": "http://localhost:8080"},
+    "core": {
+        "dag_concurrency": "16",
+        "default_task_retries": "0",
+        "default_timezone": "utc",
+        "enable_xcom_pickling": "False",
+        "executor": "LocalExecutor",
+        "load_examples": "False",
+        "max_active_runs_per_dag": "16",
+        "max_active_tasks_per_dag": "16",
+        "max_map_length": "1000000",
+        "parallelism": "32",
+        "plugins_folder": os.path.join(AIRFLOW_HOME, "plugins"),
+        "unit_test_mode": "False",
+    },
+    "email": {"email_conn_id": "smtp_default", "ssl_context": "default"},
+    "logging": {"base_log_folder": _LOGS, "logging_level": "INFO", "remote_logging": "False"},
+    "operators": {
+        "default_deferrable": "False",
+        "default_owner": "airflow",
+        "default_queue": "default",
+    },
+    "scheduler": {"child_process_log_directory": os.path.join(_LOGS, "scheduler")},
+    "sensors": {"default_timeout": "604800"},
+    "webserver": {"base_url": "http://localhost:8080"},
+}
+_TRUTH = {"t": True, "true": True, "1": True, "f": False, "false": False, "0": False}
+
+
+@lru_cache(maxsize=1)
+def _file(path: str) -> ConfigParser:
+    parser = ConfigParser(interpolation=None, strict=False)
+    parser.read(path, "utf-8-sig")
+    return parser
+
+
+def _dags_folder() -> str:
+    """The one that was loaded last, or else the nearest."""
+    nearby = (
+        os.path.abspath("dags") if os.path.isdir("dags") else os.path.join(AIRFLOW_HOME, "dags")
+    )
+    return str(folders.latest_folder() or nearby)
+
+
+class Conf:
+    def _find(self, section: str, key: str) -> str | None:
+        text = os.environ.get(f"AIRFLOW__{section.replace('.', '_')}__{key}".upper())
+        path = os.environ.get("AIRFLOW_CONFIG") or os.path.join(AIRFLOW_HOME, "airflow.cfg")
+        if text is not None or (text := _file(path).get(section, key, fallback=None)) is not None:
+            return text
+        return _dags_folder() if (section, key) == ("core", "dags_folder") else None
+
+    def get(self, section: str, key: str, fallback: Any = NOTSET, **ignored: Any) -> Any:
+        section, key = section.lower(), key.lower()
+        if (text := self._find(section, key)) is not None:
+            return text
+        if key in _DEFAULTS.get(section, ()):
+            return _DEFAULTS[section][key]
+        for provider in installed().values():
+            option = provider.data.get("config", {}).get(section, {}).get("options", {}).get(key)
+            if option and (option.get("default") is not None or fallback is NOTSET):
+                return option.get("default")
+        if fallback is NOTSET:
+            name = f"AIRFLOW__{section}__{key}".upper()
+            raise AirflowConfigException(f"The setting [{section}] {key} has no value. Set {name}.")
+        return fallback
+
+    get_mandatory_value = get
+
+    def _as(self, convert: Any, section: str, key: str, options: dict[str, Any]) -> Any:
+        text = self.get(section, key, **options)
+        try:
+            return convert(text) if isinstance(text, str) else text
+        except (KeyError, ValueError):
+            problem = f"The setting [{section}] {key} cannot be {text!r}."
+            raise AirflowConfigException(problem) from None
+
+    def getboolean(self, section: str, key: str, **options: Any) -> Any:
+        return self._as(
+            lambda text: _TRUTH[text.partition("#")[0].strip().lower()], section, key, options
+        )
+
+    def getint(self, section: str, key: str, **options: Any) -> Any:
+        return self._as(int, section, key, options)
+
+    def getfloat(self, section: str, key: str, **options: Any) -> Any:
+        return self._as(float, section, key, options)
+
+    def getlist(self, section: str, key: str, delimiter: str = ",", **options: Any) -> Any:
+        return self._as(
+            lambda text: [*map(str.strip, text.split(delimiter))], section, key, options
+        )
+
+    def getjson(self, section: str, key: str, fallback: Any = None, **ignored: Any) -> Any:
+        return self._as(
+            lambda text: json.loads(text) if text else fallback,
+            section,
+            key,
+            {"fallback": fallback},
+        )
+
+    def getimport(self, section: str, key: str, **options: Any) -> Any:
+        return self._as(lambda text: import_string(text) if text else None, section, key, options)
+
+    def has_option(self, section: str, option: str) -> bool:
+        return self.get(section, option, None) is not None
+
+    def set(self, section: str, option: str, value: str) -> None:
+        os.environ[f"AIRFLOW__{section}__{option}".upper()] = value
+
+    def __repr__(self) -> str:
+        return "<settings>"
+
+
+conf = Conf()
+get, getboolean, getint, getfloat = conf.get, conf.getboolean, conf.getint, conf.getfloat
+DEFAULT_LOGGING_CONFIG: dict[str, Any] = {
+    "version": 1,
+    "disable_existing_loggers": False,
+    **{part: {} for part in ("formatters", "filters", "handlers", "loggers", "root")},
+}
+"""Projects extend it for Airflow. asyncflow never applies it."""
+
+
+def __getattr__(name: str) -> str:
+    if name not in ("DAGS_FOLDER", "PLUGINS_FOLDER"):
+        raise AttributeError(name)
+    return str(conf.get("core", name))

@@ -1,0 +1,97 @@
+"""Airflow's own database, which is not there. Its names import, and fail only when used."""
+
+import functools
+import inspect
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, NoReturn
+
+from asyncflow.core.errors import AirflowFailException
+
+TABLES = """Base BaseJob DagCode DagModel DagPickle DagTag ImportError Job Log Pool
+    RenderedTaskInstanceFields SerializedDagModel SlaMiss TaskFail TaskReschedule Trigger"""
+
+
+def refuse(what: str) -> NoReturn:
+    raise AirflowFailException(
+        f"{what} needs Airflow's database, which asyncflow does not have. In a task, use "
+        "DagRun.find, dag_run.get_task_instances, xcom_pull, Variable or BaseHook.get_connection. "
+        "Outside, use asyncflow.Store, or the commands runs, tasks, connections and pools."
+    )
+
+
+class Column:
+    """It may be put in a list or an expression while a file loads."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __call__(self, *args: Any, **kwargs: Any) -> NoReturn:
+        refuse(self._name)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return lambda *args, **kwargs: self
+
+    def _compare(self, other: object) -> Any:
+        return self
+
+    __lt__ = __le__ = __gt__ = __ge__ = __and__ = __or__ = _compare
+
+    def __repr__(self) -> str:
+        return self._name
+
+
+class Table(type):
+    def __getattr__(cls, name: str) -> Column:
+        if name.startswith("_") or name == "template_fields":
+            raise AttributeError(name)
+        return Column(f"{cls.__name__}.{name}")
+
+
+def _refusing(name: str) -> Callable[..., NoReturn]:
+    return lambda *args, **kwargs: refuse(name)
+
+
+globals().update({name: Table(name, (), {"__init__": _refusing(name)}) for name in TABLES.split()})
+clear_task_instances = _refusing("clear_task_instances")
+merge_conn = _refusing("merge_conn")
+engine = Column("settings.engine")
+
+
+class Session:
+    """Opening and closing one is harmless, so code that only hands it on works."""
+
+    def _pass(self, *args: object) -> None:
+        pass
+
+    close = commit = rollback = flush = __exit__ = _pass
+
+    def __enter__(self) -> "Session":
+        return self
+
+    def __getattr__(self, name: str) -> NoReturn:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        refuse(f"session.{name}")
+
+
+NEW_SESSION = None
+
+
+@contextmanager
+def create_session() -> Iterator[Session]:
+    yield Session()
+
+
+def provide_session(function: Callable[..., Any]) -> Callable[..., Any]:
+    names = list(inspect.signature(function).parameters)
+
+    @functools.wraps(function)
+    def with_session(*args: Any, **kwargs: Any) -> Any:
+        if kwargs.get("session") is None and "session" not in names[: len(args)]:
+            kwargs["session"] = Session()
+        return function(*args, **kwargs)
+
+    return with_session

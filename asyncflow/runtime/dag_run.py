@@ -1,0 +1,158 @@
+"""A run and its task instances as a task sees them: its own, or any other that its engine knows."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+from asyncflow.core.dates import to_utc
+from asyncflow.core.states import DagRunState, DagRunType
+from asyncflow.core.values import isolate
+from asyncflow.graph.outputs import RETURN_KEY
+from asyncflow.runtime.backend import current_try
+from asyncflow.runtime.other_runs import other_runs
+
+if TYPE_CHECKING:
+    from pendulum import DateTime
+
+    from asyncflow.graph.dag import DAG
+    from asyncflow.graph.task import Task
+    from asyncflow.runtime.backend import Backend, InstanceSummary
+    from asyncflow.runtime.run_info import RunInfo
+
+
+def find_runs(dag_ids: Iterable[str]) -> list[DagRun]:
+    """Those of these DAGs, or of all if there are none, in the order of their logical dates."""
+    infos = sorted(other_runs().find(list(dag_ids)), key=lambda info: info.logical_time)
+    backend: Any = current_try.get()
+    return [DagRun(backend, info) for info in infos]
+
+
+class DagRun:
+    """`context["dag_run"]`. Its `conf` is the try's own copy."""
+
+    note = triggering_user_name = None
+
+    def __init__(self, backend: Backend, run: RunInfo) -> None:
+        self._backend, self._run = backend, run
+        self._is_own = (run.dag_id, run.run_id) == (backend.run.dag_id, backend.run.run_id)
+        self.dag = run.dag
+        self.dag_id = run.dag_id
+        self.run_id = run.run_id
+        self.conf = isolate(run.conf)
+        self.run_type = run.run_type
+        self.external_trigger = run.run_type is DagRunType.MANUAL
+        self.is_backfill = run.run_type is DagRunType.BACKFILL_JOB
+        self.logical_date = self.execution_date = run.logical_date if run.has_dates else None
+        self.run_after = to_utc(run.due) or run.logical_date
+        self.start_date = self.queued_at = to_utc(run.created)
+
+    @property
+    def data_interval_start(self) -> DateTime | None:
+        return self.logical_date and self._run.data_interval.start
+
+    @property
+    def data_interval_end(self) -> DateTime | None:
+        return self.logical_date and self._run.data_interval.end
+
+    @property
+    def end_date(self) -> DateTime | None:
+        return to_utc(self._run.ended)
+
+    @property
+    def state(self) -> DagRunState | None:
+        if self._is_own:
+            return self._backend.run_state()
+        states = self._backend.other_runs.states(self.dag_id, self.run_id, None)
+        return next((DagRunState(state) for state in states if state), None)
+
+    def get_state(self) -> DagRunState | None:
+        return self.state
+
+    def get_dag(self) -> DAG:
+        return self.dag
+
+    def get_task_instances(
+        self, state: Iterable[str | None] | str | None = None, session: object = None
+    ) -> list[OtherInstance]:
+        wanted, backend = [state] if isinstance(state, str) else state, self._backend
+        found = (
+            backend.summaries()
+            if self._is_own
+            else backend.other_runs.summaries(self.dag_id, self.run_id)
+        )
+        return [
+            OtherInstance(self, each) for each in found if wanted is None or each.state in wanted
+        ]
+
+    def get_task_instance(
+        self, task_id: str, session: object = None, *, map_index: int = -1
+    ) -> OtherInstance | None:
+        found = self.get_task_instances()
+        return next(
+            (each for each in found if (each.task_id, each.map_index) == (task_id, map_index)), None
+        )
+
+    def get_previous_dagrun(
+        self, state: str | None = None, session: object = None
+    ) -> DagRun | None:
+        earlier = (
+            run
+            for run in find_runs([self.dag_id])[::-1]
+            if run._run.logical_time < self._run.logical_time
+        )
+        return next((run for run in earlier if state in (None, run.state)), None)
+
+    def __repr__(self) -> str:
+        return f"<DagRun: {self.dag_id} {self.run_id} [{self.state}]>"
+
+
+class OtherInstance:
+    """A task instance as it stood when it was asked for."""
+
+    def __init__(self, run: DagRun, summary: InstanceSummary) -> None:
+        self.dag_run, self.dag_id, self.run_id = run, run.dag_id, run.run_id
+        self.logical_date = self.execution_date = run.logical_date
+        self.task_id, self.map_index, self.state, self.try_number, *self._times = summary
+
+    @property
+    def start_date(self) -> DateTime | None:
+        return to_utc(self._times[0])
+
+    @property
+    def end_date(self) -> DateTime | None:
+        return to_utc(self._times[1])
+
+    @property
+    def duration(self) -> float | None:
+        started, ended = self._times
+        return ended - started if started and ended else None
+
+    @property
+    def task(self) -> Task:
+        return self.dag_run.dag.get_task(self.task_id)
+
+    @property
+    def operator(self) -> str:
+        return self.task.task_type
+
+    @property
+    def log_url(self) -> str:
+        return log_url_of(self)
+
+    def current_state(self, session: object = None) -> str | None:
+        return self.state
+
+    def xcom_pull(self, task_ids: Any = None, key: str = RETURN_KEY, **options: Any) -> Any:
+        ti = self.dag_run._backend.context["ti"]
+        return ti.xcom_pull(
+            task_ids or self.task_id, self.dag_id, key, run_id=self.run_id, **options
+        )
+
+    def __repr__(self) -> str:
+        return f"<TaskInstance: {self.dag_id}.{self.task_id} {self.run_id} [{self.state}]>"
+
+
+def log_url_of(ti: Any) -> str:
+    """Names a try's log, for the alerts that quote it."""
+    return f"asyncflow:{ti.dag_id}/{ti.run_id}/{ti.task_id}/{ti.try_number}"

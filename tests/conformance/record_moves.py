@@ -1,0 +1,14 @@
+"""Record where the installed Airflow 2 sends old names: record_moves.py > compat/moved.json"""
+
+import json
+from importlib import import_module
+
+PACKAGES = "hooks operators sensors contrib.hooks contrib.operators contrib.sensors"
+
+moves = {}
+for package in (f"airflow.{name}" for name in PACKAGES.split()):
+    for module, names in vars(import_module(package))["__deprecated_classes"].items():
+        moves[f"{package}.{module}"] = {
+            old: ":".join(new.rsplit(".", 1)) for old, new in names.items()
+        }
+print(json.dumps(moves, indent=0, sort_keys=True))
