@@ -235,6 +235,42 @@ class TaskDecorators(TaskDecorator):
         return TaskDecorator(_BashTask, **self._defaults)
 
     @property
+    def virtualenv(self) -> TaskDecorator:
+        from asyncflow.operators.isolated.operators import _VirtualenvTask
+
+        return TaskDecorator(_VirtualenvTask, **self._defaults)
+
+    @property
+    def external_python(self) -> TaskDecorator:
+        from asyncflow.operators.isolated.operators import _ExternalPythonTask
+
+        return TaskDecorator(_ExternalPythonTask, **self._defaults)
+
+    @property
+    def branch_virtualenv(self) -> TaskDecorator:
+        from asyncflow.operators.isolated.operators import _BranchVirtualenvTask
+
+        return TaskDecorator(_BranchVirtualenvTask, **self._defaults)
+
+    @property
+    def branch_external_python(self) -> TaskDecorator:
+        from asyncflow.operators.isolated.operators import _BranchExternalPythonTask
+
+        return TaskDecorator(_BranchExternalPythonTask, **self._defaults)
+
+    @property
+    def run_if(self) -> Callable[..., Callable[[TaskFactory[P, R]], TaskFactory[P, R]]]:
+        from asyncflow.operators.conditions import run_if
+
+        return run_if
+
+    @property
+    def skip_if(self) -> Callable[..., Callable[[TaskFactory[P, R]], TaskFactory[P, R]]]:
+        from asyncflow.operators.conditions import skip_if
+
+        return skip_if
+
+    @property
     def sensor(self) -> TaskDecorator:
         from asyncflow.operators.decorated import _SensorTask
 

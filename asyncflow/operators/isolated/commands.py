@@ -1,0 +1,53 @@
+"""Running a program for a try, with its output in the try's log."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import tempfile
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import asynccontextmanager
+from functools import partial
+from pathlib import Path
+
+from asyncflow.runtime.backend import current_try
+from asyncflow.runtime.calls import do_chore
+from asyncflow.runtime.orphans import MARK_VARIABLE
+from asyncflow.runtime.process import run_process
+
+_KEPT = 2000
+
+
+async def run_logged(arguments: Sequence[str | Path], env: Mapping[str, str]) -> tuple[int, str]:
+    """Return the exit code, and the end of the output."""
+    backend, tail = current_try.get(), ""
+
+    def on_output(text: str) -> None:
+        nonlocal tail
+        tail = (tail + text)[-_KEPT:]
+        if backend:
+            backend.write_log("stdout", text)
+
+    mark = {MARK_VARIABLE: backend.process_mark} if backend and backend.is_stored else {}
+    code = await run_process(
+        [os.fspath(each) for each in arguments],
+        env={**env, **mark},
+        cwd=os.curdir,
+        encoding="utf-8",
+        on_start=lambda: None,
+        on_output=on_output,
+    )
+    return code, tail
+
+
+def how_it_ended(code: int) -> str:
+    return f"exited with code {code}" if code >= 0 else f"was ended by signal {-code}"
+
+
+@asynccontextmanager
+async def scratch_folder() -> AsyncIterator[Path]:
+    folder = tempfile.mkdtemp(prefix="asyncflow-")
+    try:
+        yield Path(folder)
+    finally:
+        await do_chore(partial(shutil.rmtree, folder, ignore_errors=True))
