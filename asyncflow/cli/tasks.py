@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 import asyncflow
-from asyncflow.cli import documents, options, streams, tables
+from asyncflow.cli import documents, options, questions, streams, tables
 from asyncflow.cli.finding import (
     how_to_go_on,
     load_dag,
@@ -19,7 +19,9 @@ if TYPE_CHECKING:
     from asyncflow import Run
     from asyncflow.engine.records import InstanceRecord
 
-app = options.group("Clear, mark, explain and test single tasks.")
+app = options.group("Clear, mark, explain, answer and test single tasks.")
+app.command()(questions.questions)
+app.command()(questions.answer)
 
 
 class Mark(StrEnum):

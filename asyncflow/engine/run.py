@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Iterable, Mapping
 from time import time
 from typing import TYPE_CHECKING, Any, Self, overload
 
@@ -34,6 +34,7 @@ if TYPE_CHECKING:
     from asyncflow.engine.instance import Instance
     from asyncflow.engine.profiling import Profile
     from asyncflow.graph.dag import DAG
+    from asyncflow.runtime.questions import Question
 
 
 class Run:
@@ -248,6 +249,31 @@ class Run:
         flow = self._flow
         operations.instances_of(flow, task_id, map_index)
         await flow.host.operate(flow, operations.Mark(task_id, TaskInstanceState(state), map_index))
+
+    async def questions(self) -> list[Question]:
+        """What its human-in-the-loop tasks have asked, and nobody has answered yet."""
+        from asyncflow.engine import questions
+
+        await self.refresh()
+        return questions.pending(self._flow)
+
+    async def answer(
+        self,
+        task_id: str,
+        chosen_options: str | Iterable[str],
+        params_input: Mapping[str, Any] | None = None,
+        *,
+        map_index: int | None = None,
+        user: str | None = None,
+    ) -> None:
+        """Returns once the answer is stored. After `InvalidAnswer` the task goes on waiting.
+
+        Raises `SignalTooLate` if it has been answered, or has ended. `user` defaults to the login.
+        """
+        from asyncflow.engine import questions
+
+        await self.refresh()
+        await questions.answer(self._flow, task_id, map_index, chosen_options, params_input, user)
 
     async def resume(
         self, dag: DAG | None = None, *, resources: Mapping[str, Any] | None = None

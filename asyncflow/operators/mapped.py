@@ -80,6 +80,7 @@ class MappedOperator(BaseOperator):
         }
         self._instance_defaults = defaults
         self.ui_color = mapped_class.ui_color
+        self.takes_signal = mapped_class.takes_signal
         self.show_return_value_in_logs = fixed.get("show_return_value_in_logs", True)
 
     @property
