@@ -57,6 +57,12 @@ def _pendulum() -> Any:
     return pendulum
 
 
+def _storage_path(data: Any) -> Any:
+    from asyncflow.runtime.object_storage import ObjectStoragePath
+
+    return ObjectStoragePath.deserialize(data)
+
+
 def _zone_data(zone: tzinfo | None, moment: datetime | None = None) -> Any:
     if zone is None or type(zone).__module__ in ("datetime", "zoneinfo", "pendulum.tz.timezone"):
         return zone
@@ -134,6 +140,9 @@ _FORMS: dict[str, _Form] = {
     ),
     "collections:defaultdict": _Form(
         _defaultdict_data, lambda data: defaultdict(_FACTORIES.get(data[0]), data[1])
+    ),
+    "asyncflow.runtime.object_storage:ObjectStoragePath": _Form(
+        lambda path: path.serialize(), _storage_path
     ),
     "types:SimpleNamespace": _Form(vars, lambda data: SimpleNamespace(**data)),
     "datetime:date": _Form(_date_data, lambda data: date(*data)),
