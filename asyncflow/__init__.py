@@ -45,6 +45,9 @@ _HOMES = {
     "operators.decorators": "result setup task teardown",
     "operators.email": "EmailOperator",
     "operators.external_task": "ExternalTaskMarker ExternalTaskSensor",
+    "operators.hitl": "ApprovalOperator HITLBranchOperator HITLEntryOperator HITLOperator",
+    "operators.isolated.operators": """BranchExternalPythonOperator BranchPythonVirtualenvOperator
+        ExternalPythonOperator PythonVirtualenvOperator""",
     "operators.other_dags": "SubDagOperator TriggerDagRunOperator",
     "operators.python": "BranchPythonOperator PythonOperator ShortCircuitOperator",
     "operators.sensors": "BaseSensorOperator BashSensor FileSensor PokeReturnValue PythonSensor",
@@ -55,6 +58,8 @@ _HOMES = {
     "runtime.connections": "Connection",
     "runtime.context": "Context get_current_context",
     "runtime.mail": "send_email send_email_async",
+    "runtime.object_storage": "ObjectStoragePath",
+    "runtime.questions": "InvalidAnswer Question",
     "runtime.secrets": "mask_secret",
     "runtime.signatures": "Resource",
     "runtime.task_instance": "TaskInstance",

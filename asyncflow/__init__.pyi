@@ -79,6 +79,20 @@ from asyncflow.operators.decorators import teardown as teardown
 from asyncflow.operators.email import EmailOperator as EmailOperator
 from asyncflow.operators.external_task import ExternalTaskMarker as ExternalTaskMarker
 from asyncflow.operators.external_task import ExternalTaskSensor as ExternalTaskSensor
+from asyncflow.operators.hitl import ApprovalOperator as ApprovalOperator
+from asyncflow.operators.hitl import HITLBranchOperator as HITLBranchOperator
+from asyncflow.operators.hitl import HITLEntryOperator as HITLEntryOperator
+from asyncflow.operators.hitl import HITLOperator as HITLOperator
+from asyncflow.operators.isolated.operators import (
+    BranchExternalPythonOperator as BranchExternalPythonOperator,
+)
+from asyncflow.operators.isolated.operators import (
+    BranchPythonVirtualenvOperator as BranchPythonVirtualenvOperator,
+)
+from asyncflow.operators.isolated.operators import ExternalPythonOperator as ExternalPythonOperator
+from asyncflow.operators.isolated.operators import (
+    PythonVirtualenvOperator as PythonVirtualenvOperator,
+)
 from asyncflow.operators.other_dags import SubDagOperator as SubDagOperator
 from asyncflow.operators.other_dags import TriggerDagRunOperator as TriggerDagRunOperator
 from asyncflow.operators.python import BranchPythonOperator as BranchPythonOperator
@@ -106,6 +120,9 @@ from asyncflow.runtime.context import Context as Context
 from asyncflow.runtime.context import get_current_context as get_current_context
 from asyncflow.runtime.mail import send_email as send_email
 from asyncflow.runtime.mail import send_email_async as send_email_async
+from asyncflow.runtime.object_storage import ObjectStoragePath as ObjectStoragePath
+from asyncflow.runtime.questions import InvalidAnswer as InvalidAnswer
+from asyncflow.runtime.questions import Question as Question
 from asyncflow.runtime.secrets import mask_secret as mask_secret
 from asyncflow.runtime.signatures import Resource as Resource
 from asyncflow.runtime.task_instance import TaskInstance as TaskInstance

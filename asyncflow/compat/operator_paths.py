@@ -1,0 +1,43 @@
+"""More `airflow.*` names, as in `paths`: other Pythons, questions to people, and object storage."""
+
+
+def _from(home: str, names: str) -> dict[str, str]:
+    return dict.fromkeys(names.split(), home)
+
+
+_OTHER_PYTHON = _from(
+    "operators.isolated.operators",
+    """PythonVirtualenvOperator ExternalPythonOperator BranchPythonVirtualenvOperator
+    BranchExternalPythonOperator""",
+)
+_CAN_BUILD = _from("operators.isolated.environments", "is_venv_installed")
+_SMOOTH = _from("operators.smooth", "SmoothOperator")
+_HITL_ERRORS = _from("operators.hitl", "HITLRejectException HITLTimeoutError HITLTriggerEventError")
+_HITL = _from(
+    "operators.hitl",
+    "HITLOperator ApprovalOperator HITLBranchOperator HITLEntryOperator request_input",
+)
+_CONDITIONS = _from("operators.conditions", "run_if skip_if")
+_PATH = _from("runtime.object_storage", "ObjectStoragePath")
+_STORE = _from("runtime.filesystems", "ObjectStore attach")
+_FS = _from("runtime.filesystems", "get_fs has_fs")
+
+MODULES: dict[str, dict[str, str]] = {
+    "airflow.decorators.condition": _CONDITIONS,
+    "airflow.io": _FS | _STORE,
+    "airflow.io.path": _PATH,
+    "airflow.io.store": _STORE,
+    "airflow.operators.python": _OTHER_PYTHON | _CAN_BUILD,
+    "airflow.operators.python_operator": _OTHER_PYTHON,
+    "airflow.operators.smooth": _SMOOTH,
+    "airflow.providers.standard.exceptions": _HITL_ERRORS,
+    "airflow.providers.standard.operators.hitl": _HITL | _HITL_ERRORS,
+    "airflow.providers.standard.operators.python": _OTHER_PYTHON,
+    "airflow.providers.standard.operators.smooth": _SMOOTH,
+    "airflow.sdk": _PATH,
+    "airflow.sdk.definitions.decorators.condition": _CONDITIONS,
+    "airflow.sdk.io": _PATH | _FS | _STORE,
+    "airflow.sdk.io.fs": _FS,
+    "airflow.sdk.io.path": _PATH,
+    "airflow.sdk.io.store": _STORE,
+}
