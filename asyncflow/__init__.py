@@ -10,6 +10,7 @@ from typing import Any
 __version__ = "0.1.0"
 
 _HOMES = {
+    "compat.checking": "check_dags",
     "compat.loader": "Dags load_dags",
     "compat.serving": "DagFolder",
     "core.errors": """AirflowException AirflowFailException AirflowSkipException AirflowTaskTimeout

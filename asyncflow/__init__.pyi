@@ -1,3 +1,4 @@
+from asyncflow.compat.checking import check_dags as check_dags
 from asyncflow.compat.loader import Dags as Dags
 from asyncflow.compat.loader import load_dags as load_dags
 from asyncflow.compat.serving import DagFolder as DagFolder

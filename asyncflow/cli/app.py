@@ -10,6 +10,7 @@ import asyncflow
 from asyncflow.cli import dags, options, providers, runs, settings, streams, tasks
 from asyncflow.cli.backfill import backfill
 from asyncflow.cli.bench import bench
+from asyncflow.cli.check import check
 from asyncflow.cli.finding import load_dag, store_path
 from asyncflow.cli.logs import logs
 from asyncflow.cli.profile import profile
@@ -39,7 +40,7 @@ def _common(
 ) -> None:
     """Run workflows that are written in Airflow's way.
 
-    Exit codes: 0 success, 1 a failed or held run, 2 a wrong call or a file that does not load.
+    Exit codes: 0 success, 1 a failed run or check, 2 a wrong call or a file that does not load.
     """
 
 
@@ -108,6 +109,7 @@ def graph(
         print(draw[format](dag), file=out, flush=True)
 
 
+app.command()(check)
 app.command()(serve)
 app.command()(backfill)
 app.command()(bench)

@@ -37,17 +37,17 @@ def set_up() -> None:
         message: Any, category: type[Warning], filename: str, lineno: int, line: str | None = None
     ) -> str:
         if category is DagWarning:
-            return f"warning: {_shorten(f'{filename}:{lineno}: {message}')}\n"
+            return f"warning: {shorten(f'{filename}:{lineno}: {message}')}\n"
         return usual_format(message, category, filename, lineno, line)
 
     warnings.formatwarning = format_warning
 
 
 def complain(kind: str, problem: object) -> None:
-    print(f"{kind}: {_shorten(mask(str(problem)))}", file=sys.stderr)
+    print(f"{kind}: {shorten(mask(str(problem)))}", file=sys.stderr)
 
 
-def _shorten(text: str) -> str:
+def shorten(text: str) -> str:
     """Give paths from the working folder."""
     folder = os.getcwd()
     return text if folder == os.sep else text.replace(folder + os.sep, "")

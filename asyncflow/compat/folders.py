@@ -19,10 +19,15 @@ def latest_folder() -> Path | None:
     return _latest[0] if _latest else None
 
 
+def side_folders() -> list[Path]:
+    """Where the latest project keeps its plugins and its config."""
+    return _latest[1:]
+
+
 def plugin_folders() -> list[Path]:
     return [
         folder
-        for folder in _latest[1:]
+        for folder in side_folders()
         if folder.name == "plugins" or str(folder) == os.environ.get(_PLUGINS)
     ]
 
@@ -71,8 +76,7 @@ def _add(folders: list[Path]) -> None:
             del sys.modules[module_name]  # Or this folder would get the other's `common.py`.
 
 
-def dag_files(folder: Path) -> Iterator[tuple[Path, bytes]]:
-    """As in Airflow, a file that does not speak of DAGs is not run: it may be some other script."""
+def python_files(folder: Path) -> Iterator[Path]:
     ignored: list[Callable[[Path], bool]] = []
     for parent, folders, names in os.walk(folder):
         if ".airflowignore" in names:
@@ -83,13 +87,18 @@ def dag_files(folder: Path) -> Iterator[tuple[Path, bytes]]:
         for file in (
             Path(parent, name) for name in sorted(names) if name.endswith(".py") and name[0] != "."
         ):
-            if any(rule(file) for rule in ignored):
-                continue
-            text = b"airflow dag"  # If it cannot be read, loading it will say why.
-            with suppress(OSError):
-                text = file.read_bytes()
-            if b"dag" in text.lower() and re.search(b"airflow|asyncflow", text, re.IGNORECASE):
-                yield file, text
+            if not any(rule(file) for rule in ignored):
+                yield file
+
+
+def dag_files(folder: Path) -> Iterator[tuple[Path, bytes]]:
+    """As in Airflow, a file that does not speak of DAGs is not run: it may be some other script."""
+    for file in python_files(folder):
+        text = b"airflow dag"  # If it cannot be read, loading it will say why.
+        with suppress(OSError):
+            text = file.read_bytes()
+        if b"dag" in text.lower() and re.search(b"airflow|asyncflow", text, re.IGNORECASE):
+            yield file, text
 
 
 def _ignore_rule(folder: Path) -> Callable[[Path], bool]:

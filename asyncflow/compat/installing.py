@@ -17,7 +17,9 @@ from asyncflow.compat.dialects import AIRFLOW_VERSION
 from asyncflow.compat.providers import PREFIX
 from asyncflow.core.errors import ArgumentError
 
-_TAKEN_FOR_GRANTED = "attrs deprecated packaging python-slugify requests sqlalchemy tenacity"
+_TAKEN_FOR_GRANTED = (
+    "attrs deprecated packaging python-slugify requests sqlalchemy tabulate tenacity"
+)
 _PLACEHOLDERS = {
     "apache-airflow": (AIRFLOW_VERSION, _TAKEN_FOR_GRANTED.split()),
     f"{PREFIX}standard": ("1.22.1", []),

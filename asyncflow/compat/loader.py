@@ -150,14 +150,14 @@ def load_file(file: Path, folder: Path, airflow_version: int | None, vault: Vaul
             dag.plan  # Finds a cycle.
     except (Exception, SystemExit) as error:
         sys.modules.pop(module.__name__, None)
-        raise DagLoadError(mask(_message(error)), _location(error, file, folder)) from error
+        raise DagLoadError(mask(load_problem(error)), _location(error, file, folder)) from error
     finally:
         for token in tokens:
             token.var.reset(token)
     return list(dict.fromkeys(built))
 
 
-def _message(error: BaseException) -> str:
+def load_problem(error: BaseException) -> str:
     if isinstance(error, DefinitionError):
         return error.message
     if isinstance(error, AsyncflowError):

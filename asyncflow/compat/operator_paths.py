@@ -1,28 +1,27 @@
 """More `airflow.*` names, as in `paths`: other Pythons, questions to people, and object storage."""
 
+from asyncflow.compat.tables import Names, names_from
 
-def _from(home: str, names: str) -> dict[str, str]:
-    return dict.fromkeys(names.split(), home)
-
-
-_OTHER_PYTHON = _from(
+_OTHER_PYTHON = names_from(
     "operators.isolated.operators",
     """PythonVirtualenvOperator ExternalPythonOperator BranchPythonVirtualenvOperator
     BranchExternalPythonOperator""",
 )
-_CAN_BUILD = _from("operators.isolated.environments", "is_venv_installed")
-_SMOOTH = _from("operators.smooth", "SmoothOperator")
-_HITL_ERRORS = _from("operators.hitl", "HITLRejectException HITLTimeoutError HITLTriggerEventError")
-_HITL = _from(
+_CAN_BUILD = names_from("operators.isolated.environments", "is_venv_installed")
+_SMOOTH = names_from("operators.smooth", "SmoothOperator")
+_HITL_ERRORS = names_from(
+    "operators.hitl", "HITLRejectException HITLTimeoutError HITLTriggerEventError"
+)
+_HITL = names_from(
     "operators.hitl",
     "HITLOperator ApprovalOperator HITLBranchOperator HITLEntryOperator request_input",
 )
-_CONDITIONS = _from("operators.conditions", "run_if skip_if")
-_PATH = _from("runtime.object_storage", "ObjectStoragePath")
-_STORE = _from("runtime.filesystems", "ObjectStore attach")
-_FS = _from("runtime.filesystems", "get_fs has_fs")
+_CONDITIONS = names_from("operators.conditions", "run_if skip_if")
+_PATH = names_from("runtime.object_storage", "ObjectStoragePath")
+_STORE = names_from("runtime.filesystems", "ObjectStore attach")
+_FS = names_from("runtime.filesystems", "get_fs has_fs")
 
-MODULES: dict[str, dict[str, str]] = {
+MODULES: dict[str, Names] = {
     "airflow.decorators.condition": _CONDITIONS,
     "airflow.io": _FS | _STORE,
     "airflow.io.path": _PATH,

@@ -11,7 +11,14 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 from weakref import WeakSet
 
-from asyncflow.core.errors import ArgumentError, EngineClosed, RunConflict, RunNotFound, StoreError
+from asyncflow.core.errors import (
+    ArgumentError,
+    DefinitionError,
+    EngineClosed,
+    RunConflict,
+    RunNotFound,
+    StoreError,
+)
 from asyncflow.core.events import AssetUpdate, Event
 from asyncflow.engine.host import Host
 from asyncflow.engine.limits import Limits
@@ -23,6 +30,7 @@ from asyncflow.engine.subscribers import EventStream
 from asyncflow.graph.arguments import at_least, convert, pool_sizes, seconds
 from asyncflow.graph.assets import Asset
 from asyncflow.graph.dag import DAG
+from asyncflow.graph.scope import is_checking
 from asyncflow.runtime import capture
 from asyncflow.runtime.calls import is_async
 from asyncflow.runtime.progress import as_json_data
@@ -93,6 +101,10 @@ class Engine:
     async def __aenter__(self) -> Self:
         if self._was_opened:
             raise EngineClosed("An Engine opens only once. Make a new one.")
+        if is_checking.get():
+            raise DefinitionError(
+                'The file starts a run as it loads. Put that under `if __name__ == "__main__":`.'
+            )
         self._host.open()
         mask_environment()
         capture.install()

@@ -22,7 +22,7 @@ _CALLBACKS = {
 }
 
 
-def _require_own_user(name: str | None) -> None:
+def require_own_user(name: str | None) -> None:
     if name:
         from getpass import getuser
 
@@ -57,7 +57,7 @@ class Step(Recipe):
             self.retries: int = converted("retries", task.retries)
             self.retry_delay: float = converted("retry_delay", task.retry_delay).total_seconds()
             timeout = converted("execution_timeout", task.execution_timeout)
-            _require_own_user(task.run_as_user)
+            require_own_user(task.run_as_user)
         except DefinitionError as error:
             raise DefinitionError(error.message, task.dag.ids.locations[task.task_id]) from None
         self.timeout: float | None = timeout.total_seconds() if timeout else None

@@ -13,6 +13,8 @@ _open: ContextVar[tuple[TaskGroup, ...]] = ContextVar("asyncflow.groups", defaul
 
 built_dags: ContextVar[list[DAG] | None] = ContextVar("asyncflow.built_dags", default=None)
 """While a file loads, this collects the DAGs whose `with` blocks end."""
+is_checking: ContextVar[bool] = ContextVar("asyncflow.is_checking", default=False)
+"""While a file is only checked, it may start no run."""
 
 
 def enter(group: TaskGroup) -> None:

@@ -141,7 +141,7 @@ class BaseOperator(Task, LoggingMixin):
         """Called before the templates are rendered."""
 
     def render_fields(self, names: Iterable[str], context: Mapping[str, Any]) -> None:
-        Renderer(self, context).render_fields(self, names)
+        self._do_render_template_fields(self, names, context, None, set())
 
     def get_template_env(self, dag: object = None) -> Any:
         return self.dag.get_template_env()
@@ -157,7 +157,7 @@ class BaseOperator(Task, LoggingMixin):
         jinja_env: object = None,
         seen_oids: object = None,
     ) -> None:
-        """Providers call this for objects within their fields."""
+        """Providers extend this, and call it for objects within their fields."""
         Renderer(self, context).render_fields(parent, template_fields)
 
     def _render_nested_template_fields(self, *args: Any) -> None:

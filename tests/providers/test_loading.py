@@ -49,7 +49,8 @@ def test_dags_that_use_other_providers_load(tmp_path):
     assert dag.get_task("in_a_pod").upstream_task_ids == {"in_docker"}
     pod = dag.get_task("pod").copy_for_try({})
     pod.render_template_fields({"ds": "today"})
-    assert [each.env_vars[0].value for each in (pod, dag.get_task("pod"))] == ["today", "{{ ds }}"]
+    assert [(each.name, each.value) for each in pod.env_vars] == [("A", "today")]
+    assert dag.get_task("pod").env_vars == {"A": "{{ ds }}"}
 
 
 def test_the_script_for_a_container_runs(tmp_path):

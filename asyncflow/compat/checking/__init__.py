@@ -1,0 +1,75 @@
+"""What a move from Airflow would meet in a project, found without running a task."""
+
+import os
+import warnings
+from pathlib import Path
+from typing import NamedTuple
+
+from asyncflow.compat.checking.definitions import findings_in_dag
+from asyncflow.compat.checking.findings import Finding
+from asyncflow.compat.checking.sources import findings_in_source
+from asyncflow.compat.folders import dag_files, python_files, side_folders
+from asyncflow.compat.loader import load_dags
+from asyncflow.core.errors import DagLoadError, DagWarning, Location
+from asyncflow.graph import scope
+from asyncflow.graph.dag import DAG
+
+
+class Report(NamedTuple):
+    files: dict[str, bool]
+    """Whether each DAG file loads."""
+    dags: dict[str, DAG]
+    findings: list[Finding]
+
+    @property
+    def providers(self) -> list[str]:
+        """Those to install."""
+        return sorted({each.provider for each in self.findings if each.provider})
+
+    @property
+    def ok(self) -> bool:
+        return all(each.kind == "differs" for each in self.findings)
+
+
+def check_dags(
+    path: str | os.PathLike[str],
+    *,
+    airflow_version: int | None = None,
+    store: str | os.PathLike[str] | None = None,
+) -> Report:
+    """Loads as `load_dags` does, and reads the project's other modules without running them."""
+    source = Path(os.path.abspath(path))
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", DagWarning)
+        token = scope.is_checking.set(True)
+        try:
+            found = load_dags(path, airflow_version=airflow_version, store=store)
+            dags, errors = dict(found), found.errors
+        except DagLoadError as error:
+            if not source.exists():
+                raise
+            dags, errors = {}, {str(source): error}
+        finally:
+            scope.is_checking.reset(token)
+        findings = [
+            Finding("differs", Location(each.filename, each.lineno), str(each.message))
+            for each in caught
+            if each.category is DagWarning
+        ]
+        folders = [source, *side_folders()] if source.is_dir() else []
+        modules = [file for folder in folders for file in python_files(folder)]
+        for file in dict.fromkeys(modules if folders else [source]):
+            findings += findings_in_source(file)
+    explained = {each.location for each in findings if each.kind != "differs"}
+    findings += [
+        Finding("error", error.location, error.message)
+        for error in errors.values()
+        if error.location not in explained
+    ]
+    findings += [finding for dag in dags.values() for finding in findings_in_dag(dag)]
+    files = [str(file) for file, _ in dag_files(source)] if folders else [str(source)]
+    return Report(
+        {file: file not in errors for file in files},
+        dags,
+        sorted(dict.fromkeys(findings), key=lambda f: (f.location.file, f.location.line or 0)),
+    )

@@ -1,0 +1,59 @@
+"""Findings in a DAG that has loaded."""
+
+import re
+from collections.abc import Iterator
+from linecache import getlines
+
+from asyncflow.compat.checking.findings import Finding, Kind
+from asyncflow.core.errors import DefinitionError, Location
+from asyncflow.engine.program import require_own_user
+from asyncflow.graph.dag import DAG
+from asyncflow.graph.options import TaskOptions
+
+_WITHOUT_EFFECT = {
+    "sla": "No `sla` is watched, and no `sla_miss_callback` is called. Use `total_timeout`.",
+    "queue": "`queue` has no effect: every task runs in the engine's process.",
+    "executor_config": "`executor_config` has no effect: every task runs in the engine's process.",
+}
+_IN_COMMANDS: dict[str, tuple[Kind, str]] = {
+    r"(?:^|[;&|(\"'])\s*airflow +(?:dags|tasks|db|variables|connections|pools|backfill|clear)\b": (
+        "unsupported",
+        "The command `airflow` is not there. `asyncflow --help` lists its counterparts.",
+    ),
+    r"\{\{[^}]*\bdag_run\.conf\b(?![^}]*shell_code)": (
+        "differs",
+        "A conf value in a command stays text. If it is meant as code, add `| shell_code`.",
+    ),
+}
+
+
+def findings_in_dag(dag: DAG) -> Iterator[Finding]:
+    if dag.schedule_refusal:
+        yield Finding("error", dag.location, dag.schedule_refusal)
+    lines: dict[str, Location] = {}
+
+    def line_of(pattern: str) -> Location:
+        if pattern not in lines:
+            lines[pattern] = _first_mention(dag, pattern)
+        return lines[pattern]
+
+    for task in dag.tasks:
+        for name, message in _WITHOUT_EFFECT.items():
+            if (value := getattr(task, name)) and value != getattr(TaskOptions, name):
+                yield Finding("differs", line_of(rf"\b{name}['\"]?\s*[=:]"), message)
+        try:
+            require_own_user(task.run_as_user)
+        except DefinitionError as error:
+            yield Finding("unsupported", line_of("run_as_user"), error.message)
+        command = getattr(task, "bash_command", None)
+        for pattern, (kind, message) in _IN_COMMANDS.items() if isinstance(command, str) else ():
+            if re.search(pattern, str(command), re.MULTILINE):
+                yield Finding(kind, line_of(pattern), message)
+
+
+def _first_mention(dag: DAG, pattern: str) -> Location:
+    """A task does not keep where it was made, as a wide DAG would pay for that."""
+    for number, line in enumerate(getlines(dag.location.file), 1):
+        if re.search(pattern, line):
+            return Location(dag.location.file, number)
+    return dag.location

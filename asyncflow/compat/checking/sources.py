@@ -1,0 +1,109 @@
+"""Findings in a module's text, so also in the functions that only a task would call."""
+
+import ast
+from collections.abc import Iterator
+from importlib import import_module
+from pathlib import Path
+
+from asyncflow.compat import database, plugins, silent
+from asyncflow.compat.checking.findings import Finding, Kind
+from asyncflow.compat.loader import load_problem
+from asyncflow.compat.providers import PREFIX, installed, provider_of
+from asyncflow.core.errors import Location
+
+_POLICIES = {"policy", "dag_policy", "task_policy", "task_instance_mutation_hook"}
+_POLICIES |= {"pod_mutation_hook", "get_airflow_context_vars"}
+_SHARED = "Tasks share one process, so the others see this change too."
+_CALLS: dict[str, tuple[Kind, str]] = {
+    **dict.fromkeys(("os.chdir", "os.putenv", "os.environ.update"), ("differs", _SHARED)),
+    "signal.signal": ("unsupported", "A task runs in a thread, which cannot handle signals."),
+}
+_DATABASE = (
+    "`{}` is of Airflow's database, which asyncflow does not have: a query fails. Use DagRun.find, "
+    "dag_run.get_task_instances, xcom_pull, Variable, BaseHook.get_connection or asyncflow.Store."
+)
+
+
+def findings_in_source(file: Path) -> Iterator[Finding]:
+    try:
+        tree = ast.parse(file.read_bytes())
+    except (SyntaxError, ValueError, OSError, RecursionError):
+        return  # If a DAG file needs it, loading that says why.
+    for node, in_function, is_optional in _walk(tree):
+        at = Location(str(file), getattr(node, "lineno", None))
+        match node:
+            case ast.Import(names) if not is_optional:
+                for alias in names:
+                    yield from _of_import(alias.name, None, at)
+            case ast.ImportFrom(str(module), names, 0) if not is_optional:
+                for alias in names:
+                    yield from _of_import(module, None if alias.name == "*" else alias.name, at)
+            case ast.FunctionDef(name) if name in _POLICIES:
+                if file.stem == "airflow_local_settings":
+                    yield Finding("unsupported", at, f"The policy `{name}` is never applied.")
+            case ast.Call(ast.Attribute() as function) if in_function:
+                if known := _CALLS.get(_dotted(function)):
+                    yield Finding(known[0], at, known[1])
+            case ast.Subscript(target, _, ast.Store()) if in_function:
+                if _dotted(target) == "os.environ":
+                    yield Finding("differs", at, _SHARED)
+
+
+def _dotted(node: ast.expr) -> str:
+    parts: list[str] = []
+    while isinstance(node, ast.Attribute):
+        parts.insert(0, node.attr)
+        node = node.value
+    return ".".join([getattr(node, "id", "?"), *parts])
+
+
+def _walk(tree: ast.AST) -> Iterator[tuple[ast.AST, bool, bool]]:
+    """Each node, whether it is in a function, and whether an import there may well fail."""
+    stack = [(tree, False, False)]
+    while stack:
+        yield (entry := stack.pop())
+        node, in_function, is_optional = entry
+        in_function |= isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef)
+        if isinstance(node, ast.Try):
+            is_optional |= any(map(_catches_import_error, node.handlers))
+        elif isinstance(node, ast.If):
+            is_optional |= _dotted(node.test).endswith("TYPE_CHECKING")
+        stack += [(child, in_function, is_optional) for child in ast.iter_child_nodes(node)][::-1]
+
+
+def _catches_import_error(handler: ast.ExceptHandler) -> bool:
+    """A handler that is not about an import, such as that around a task's body, does not count."""
+    names = {getattr(each, "id", "") for each in ast.walk(handler.type)} if handler.type else set()
+    falls_back = any(isinstance(each, ast.Import | ast.ImportFrom) for each in handler.body)
+    return falls_back or bool(names & {"ImportError", "ModuleNotFoundError"})
+
+
+def _of_import(module: str, name: str | None, at: Location) -> Iterator[Finding]:
+    if module.partition(".")[0] != "airflow":
+        return
+    try:
+        value = _imported(module, name)
+    except Exception as error:
+        absent = error.name if isinstance(error, ModuleNotFoundError) else None
+        provider = provider_of(absent or "")
+        if provider and PREFIX + provider not in installed():
+            yield Finding("provider", at, f"It needs the provider `{provider}`.", provider)
+        else:
+            yield Finding("unsupported", at, load_problem(error))
+        return
+    if value is plugins.hookimpl:
+        yield Finding("unsupported", at, "Listeners are never called. Use `engine.events()`.")
+    elif value is plugins.PriorityWeightStrategy:
+        yield Finding("differs", at, "A task is weighed by its `priority_weight` alone.")
+    elif value is silent.Stats:
+        yield Finding("differs", at, "What `Stats` is given goes nowhere.")
+    elif getattr(value, "__module__", None) == database.__name__:
+        yield Finding("unsupported", at, _DATABASE.format(name))
+
+
+def _imported(module: str, name: str | None) -> object:
+    if name is None:
+        return import_module(module)
+    if provider_of(f"{module}.{name}") and not provider_of(module):
+        return import_module(f"{module}.{name}")
+    return getattr(__import__(module, fromlist=[name]), name)
