@@ -10,7 +10,7 @@ import pytest
 import asyncflow.compat
 from asyncflow import DagLoadError, DagWarning, DefinitionError, Engine, load_dags
 from asyncflow.compat.finder import all_modules
-from tests.support import command, run_once, write
+from tests.support import command, python, run_once, write
 
 asyncflow.compat.install()
 
@@ -184,3 +184,17 @@ async def test_another_executor_warns_and_another_user_is_refused_at_the_start()
         EmptyOperator(task_id="a", executor="KubernetesExecutor", run_as_user="someone_else")
     with pytest.raises(DefinitionError, match="run_as_user"):
         await run_once(dag)
+
+
+def test_beside_an_installed_airflow(tmp_path):
+    write(tmp_path / "airflow" / "__init__.py", "DAG = 'the real one'")
+    start = f"import sys; sys.path.insert(0, {str(tmp_path)!r}); import asyncflow.compat\n"
+    ours = python(start + "asyncflow.compat.install(); import airflow; print(airflow.DAG)").stdout
+    assert "asyncflow" in ours
+    late = python(
+        start + "import airflow\n"
+        "try: asyncflow.compat.install()\n"
+        "except Exception as error: print(error, airflow.DAG)"
+    )
+    assert "already imported" in late.stdout
+    assert "the real one" in late.stdout
