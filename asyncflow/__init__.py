@@ -22,6 +22,7 @@ _HOMES = {
     "core.rules": "TriggerRule",
     "core.states": "DagRunState DagRunType TaskInstanceState",
     "engine.blocking": "run",
+    "engine.tracing": "trace_runs",
     "engine.engine": "Engine",
     "engine.run": "Run",
     "graph.assets": "Asset AssetAlias AssetAll AssetAny AssetWatcher Metadata",
@@ -76,6 +77,8 @@ __all__ = sorted(_HOME_OF)
 
 
 def __getattr__(name: str) -> Any:
+    if name == "web":
+        return import_module("asyncflow.web")
     if name not in _HOME_OF:
         raise AttributeError(f"module 'asyncflow' has no attribute {name!r}", name=name)
     value = globals()[name] = getattr(import_module(f"asyncflow.{_HOME_OF[name]}"), name)

@@ -31,6 +31,7 @@ from asyncflow.core.states import TaskInstanceState as TaskInstanceState
 from asyncflow.engine.blocking import run as run
 from asyncflow.engine.engine import Engine as Engine
 from asyncflow.engine.run import Run as Run
+from asyncflow.engine.tracing import trace_runs as trace_runs
 from asyncflow.graph.assets import Asset as Asset
 from asyncflow.graph.assets import AssetAlias as AssetAlias
 from asyncflow.graph.assets import AssetAll as AssetAll

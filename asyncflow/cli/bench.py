@@ -10,8 +10,9 @@ from typing import Annotated
 
 import typer
 
-from asyncflow.cli import options, streams, tables
+from asyncflow.cli import options, streams
 from asyncflow.core.errors import AsyncflowError
+from asyncflow.core.wording import span
 
 _BAR = 40
 
@@ -73,11 +74,11 @@ def bench(
         hops = {"hop_p50_us": p50 * 1e6, "hop_p99_us": p99 * 1e6, "histogram": histogram}
         return streams.write_json(sys.stdout, given | hops | {"tasks_per_second": rate})
     print(f"{shape} of {size:,}, {kind} tasks, {store}, {repeat} times\n")
-    print(f"hop p50 {tables.span(p50)}, p99 {tables.span(p99)}; {rate:,.0f} tasks a second\n")
+    print(f"hop p50 {span(p50)}, p99 {span(p99)}; {rate:,.0f} tasks a second\n")
     most = max(count for _, count in bins)
     for bound, count in bins:
         bar = "█" * math.ceil(_BAR * count / most)
-        print(f"up to {tables.span(bound):>9}  {bar:<{_BAR}} {count:,}")
+        print(f"up to {span(bound):>9}  {bar:<{_BAR}} {count:,}")
     return None
 
 

@@ -10,6 +10,7 @@ import typer
 import asyncflow
 from asyncflow.cli import documents, options, streams, tables
 from asyncflow.cli.finding import existing_store, load_dag, with_engine
+from asyncflow.core.dates import iso
 from asyncflow.core.errors import DagNotFound
 from asyncflow.core.wording import did_you_mean
 
@@ -77,7 +78,7 @@ def list_dags(
             "dialect": facts.dialect,
             "schedule": facts.schedule,
             "paused": bool(mark.is_paused),
-            "next_run": tables.iso(facts.next_run),
+            "next_run": iso(facts.next_run),
             "problem": facts.problem,
             "file": facts.file,
         }

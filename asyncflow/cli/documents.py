@@ -6,7 +6,8 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, TextIO
 
 from asyncflow.cli.streams import write_json
-from asyncflow.cli.tables import iso, show_table
+from asyncflow.cli.tables import show_table
+from asyncflow.core.dates import iso
 from asyncflow.core.values import to_json_data
 
 if TYPE_CHECKING:

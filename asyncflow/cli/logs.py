@@ -8,6 +8,7 @@ import typer
 
 from asyncflow.cli import options, tables
 from asyncflow.cli.finding import existing_store, find_run, with_run
+from asyncflow.core.dates import iso
 from asyncflow.core.errors import AsyncflowError
 from asyncflow.core.states import FINISHED
 
@@ -38,7 +39,7 @@ def logs(
     index = -1 if map_index is None else map_index
 
     def show(record: "TryRecord", time: float, level: str, text: str) -> None:
-        line = {"try_number": record.number, "time": tables.iso(time), "level": level, "text": text}
+        line = {"try_number": record.number, "time": iso(time), "level": level, "text": text}
         tables.say(text, line, as_json)
         sys.stdout.flush()
 

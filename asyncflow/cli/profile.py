@@ -12,6 +12,7 @@ import typer
 from asyncflow.cli import options, streams, tables
 from asyncflow.cli.finding import with_run
 from asyncflow.core.errors import AsyncflowError
+from asyncflow.core.wording import span
 
 if TYPE_CHECKING:
     from asyncflow import Run
@@ -53,23 +54,13 @@ def profile(
             sys.stdout, head | {"critical_path": names, "tasks": [*rows.values()]}
         )
     critical = set(path)
-    shown = set(
-        sorted(found.instances, key=lambda line: (line not in critical, line.begin - line.end))[
-            :_MOST_ROWS
-        ]
-    )
     cells = [
         {"": "*" * (line in critical), "task": line.name, "state": line.state}
-        | {phase: tables.span(rows[line][phase]) for phase in PHASES}
-        for line in found.instances
-        if line in shown
+        | {phase: span(rows[line][phase]) for phase in PHASES}
+        for line in found.longest(_MOST_ROWS)
     ]
     tables.show_table(cells, ["", "task", "state", *PHASES], "No task has started.")
     if len(rows) > len(cells):
         print(f"{len(rows) - len(cells):,} shorter ones are left out. --json has them all.")
-    totals = ", ".join(
-        f"{p} {tables.span(sum(line.seconds(p) for line in path))}" for p in PHASES[1:]
-    )
-    return print(
-        f"\n{found.run_id} took {tables.span(duration)}. On its critical path (*): {totals}"
-    )
+    totals = ", ".join(f"{p} {span(sum(line.seconds(p) for line in path))}" for p in PHASES[1:])
+    return print(f"\n{found.run_id} took {span(duration)}. On its critical path (*): {totals}")

@@ -17,6 +17,7 @@ from asyncflow.cli.finding import (
     with_engine,
     with_run,
 )
+from asyncflow.core.dates import iso
 from asyncflow.core.states import DagRunState
 
 if TYPE_CHECKING:
@@ -46,9 +47,9 @@ def list_runs(
             "run_id": run.run_id,
             "state": run.state,
             "reason": run.reason,
-            "logical_date": tables.iso(run.logical_time),
-            "created": tables.iso(run.created),
-            "ended": tables.iso(run.ended),
+            "logical_date": iso(run.logical_time),
+            "created": iso(run.created),
+            "ended": iso(run.ended),
             "has_engine": run.is_owned,
         }
         for run in runs

@@ -1,15 +1,31 @@
 """`asyncflow serve`: the scheduler as a daemon."""
 
 import asyncio
+import os
 import sys
+from contextlib import AbstractAsyncContextManager, nullcontext
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 import asyncflow
-from asyncflow.cli import options
+from asyncflow.cli import options, streams
 from asyncflow.cli.finding import store_path
+from asyncflow.core.errors import AsyncflowError
+
+
+def _page(
+    engine: "asyncflow.Engine", host: str, port: int | None
+) -> AbstractAsyncContextManager[str | None]:
+    if not all(map(find_spec, ("fastapi", "uvicorn", "pygraphviz", "prometheus_client"))):
+        streams.complain("warning", "There is no web page, as the `web` extra is not installed.")
+        return nullcontext()
+    from asyncflow.web.server import serving
+
+    # Taken out, so that no task's command inherits it.
+    return serving(engine, host, port, os.environ.pop("ASYNCFLOW_TOKEN", None))
 
 
 def serve(
@@ -23,6 +39,13 @@ def serve(
     load_timeout: Annotated[
         float, typer.Option(metavar="SECONDS", help="For a file to load.")
     ] = 30,
+    web: Annotated[bool, typer.Option(help="Serve the page and the HTTP API.")] = True,
+    host: Annotated[str, typer.Option(metavar="ADDRESS")] = "127.0.0.1",
+    port: Annotated[
+        int | None,
+        typer.Option(min=0, max=65535, metavar="N", help="Default: 8080, or a free one."),
+    ] = None,
+    otel: Annotated[bool, typer.Option("--otel", help="Make OpenTelemetry spans.")] = False,
     pool: options.Pools = None,
     airflow_version: options.AirflowVersion = None,
     store: options.StorePath = None,
@@ -48,10 +71,17 @@ def serve(
 
     async def work(stop: asyncio.Event) -> None:
         engine.subscribe(lambda event: display.on_event(None, event))
-        async with engine, scheduler, dags:
+        if otel:
+            if not find_spec("opentelemetry"):
+                raise AsyncflowError("--otel needs the `otel` extra.")
+            asyncflow.trace_runs(engine)
+        page = _page(engine, host, port) if web else nullcontext()
+        async with page as link, engine, scheduler, dags:
             logger.info(
                 "Serving %d DAGs of %s, with the store %s.", len(scheduler.dags), folder, path
             )
+            if link:
+                logger.info("Sign in at %s", link)
             await first_of(stop.wait(), store_lost(engine, asyncio.Queue()))
             logger.info(
                 "Stopping. Running tries have %g s, or until the next signal.", grace_period

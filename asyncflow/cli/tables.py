@@ -2,20 +2,9 @@
 
 import sys
 from collections.abc import Mapping, Sequence
-from datetime import UTC, datetime
 from typing import Any
 
 from asyncflow.cli import streams
-
-
-def iso(seconds: float | None) -> str | None:
-    return None if seconds is None else datetime.fromtimestamp(seconds, UTC).isoformat()
-
-
-def span(seconds: float) -> str:
-    if seconds < 1e-3:
-        return f"{seconds * 1e6:.{1 if 0 < seconds < 1e-4 else 0}f} µs" if seconds else "-"
-    return f"{seconds * 1e3:.1f} ms" if seconds < 1 else f"{seconds:,.2f} s"
 
 
 def say(text: str, document: object, as_json: bool) -> None:

@@ -54,6 +54,7 @@ class DagFolder:
         self._max_age = max_age
         self.errors: dict[str, DagLoadError] = {}
         """By path, why files do not load."""
+        scheduler.load_errors = self.errors
         self._texts: dict[Path, bytes] = {}
         self._loads: dict[Path, Load] = {}
         self._file_of: dict[str, Path] = {}

@@ -50,3 +50,7 @@ def ts_nodash_with_tz(moment: datetime) -> str:
 
 FORMATS = {format.__name__: format for format in (ds, ds_nodash, ts, ts_nodash, ts_nodash_with_tz)}
 """Each is both a context key, for the logical date, and a template filter."""
+
+
+def iso(seconds: float | None) -> str | None:
+    return None if seconds is None else datetime.fromtimestamp(seconds, UTC).isoformat()

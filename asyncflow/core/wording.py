@@ -30,3 +30,9 @@ def describe(error: BaseException) -> str:
     except Exception:  # A user's exception may have a broken __str__.
         message = ""
     return f"{type(error).__name__}: {message}" if message else type(error).__name__
+
+
+def span(seconds: float) -> str:
+    if seconds < 1e-3:
+        return f"{seconds * 1e6:.{1 if 0 < seconds < 1e-4 else 0}f} µs" if seconds else "-"
+    return f"{seconds * 1e3:.1f} ms" if seconds < 1 else f"{seconds:,.2f} s"

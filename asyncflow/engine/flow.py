@@ -180,6 +180,8 @@ class Flow:
             self.info.deadline = None  # It does not hold for a run that is cleared later.
         if self.bus.journal:
             self.save()
+        if self.host.run_changes.callbacks and not self.is_passive:
+            self.host.run_changes.notify(self)
 
     def save(self) -> None:
         if self.bus.journal:
@@ -275,6 +277,10 @@ class Flow:
         self.coroutines += 1
         # Not `create_task`: under a host's eager task factory a long chain would recurse.
         return asyncio.Task(coroutine, loop=self.loop, name=name, context=self.context.copy())
+
+    @property
+    def run_state(self) -> str:
+        return self.bus.run_state
 
     def instance_of(self, task_id: str) -> Instance:
         return self.instances[self.plan.positions[task_id]]

@@ -74,6 +74,8 @@ class Host:
         self.dags_run: WeakValueDictionary[str, DAG] = WeakValueDictionary()
         self.events: Subscribers[Event] = Subscribers()
         self.output: Subscribers[TryOutput] = Subscribers()
+        self.run_changes: Subscribers[Flow] = Subscribers()
+        """They hear of a run's own states, and pay nothing for those of its tasks."""
         self.retirements: Subscribers[str] = Subscribers()
         """They hear a DAG's id when one of its runs has stopped being active here."""
         self.store_changes: Subscribers[None] = Subscribers()

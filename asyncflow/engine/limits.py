@@ -27,8 +27,8 @@ class Limits:
         self.process: Claim = (
             (Slots(f"the engine's {subprocesses} subprocesses", subprocesses), 1),
         )
-        self._own_pools = dict(pools)
-        self.pool_sizes = {TaskOptions.pool: UNLIMITED} | self._own_pools
+        self.own_pools = dict(pools)
+        self.pool_sizes = {TaskOptions.pool: UNLIMITED} | self.own_pools
         self._stored_pools: Mapping[str, int] = {}
         self._declared: set[str] = set()
         self._shared: dict[tuple[str, ...], Slots] = {}
@@ -40,12 +40,19 @@ class Limits:
     def adopt_stored_pools(self, sizes: Mapping[str, int]) -> None:
         """The engine's own sizes come first, then the store's, then a DAG's."""
         self._stored_pools = sizes
-        for pool in sizes.keys() - self._own_pools.keys():
-            self.pool_sizes[pool] = size = sizes[pool]
-            if ("pool", pool) in self._shared:
-                self.shared(
-                    ("pool", pool), f"the pool `{pool}`", sys.maxsize if size == UNLIMITED else size
-                )
+        for pool in sizes.keys() - self.own_pools.keys():
+            self.resize_pool(pool, sizes[pool])
+
+    def resize_pool(self, pool: str, size: int) -> None:
+        self.pool_sizes[pool] = size
+        if ("pool", pool) in self._shared:
+            self.shared(
+                ("pool", pool), f"the pool `{pool}`", sys.maxsize if size == UNLIMITED else size
+            )
+
+    def taken_in(self, pool: str) -> int:
+        slots = self._shared.get(("pool", pool))
+        return slots.size - slots.free if slots else 0
 
     def shared(self, key: tuple[str, ...], name: str, size: int | None, room: int = 1) -> Claim:
         """The limit that goes by `key`. It takes the size that the latest run gives it."""
@@ -69,7 +76,7 @@ class Limits:
         sizes = self.pool_sizes
         # A DAG never shrinks a pool, as a task that already waits for it might then never fit.
         for pool in dag.pools:
-            if pool in self._own_pools or pool in self._stored_pools:
+            if pool in self.own_pools or pool in self._stored_pools:
                 continue
             both = {dag.pools[pool], sizes[pool]} if pool in self._declared else {dag.pools[pool]}
             sizes[pool] = UNLIMITED if UNLIMITED in both else max(both)

@@ -42,6 +42,10 @@ class Packed:
                 return None
         return cls(flow, fields)
 
+    @property
+    def run_state(self) -> str:
+        return str(self._events[-1].state)
+
     def unpack(self, host: Host) -> Flow:
         from asyncflow.engine.flow import Flow
 

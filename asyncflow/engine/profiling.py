@@ -109,6 +109,15 @@ class Profile:
             line = line.held_by
         return path[::-1]
 
+    def longest(self, most: int) -> list[Timeline]:
+        """The critical path and then those that took longest, in the order of `instances`."""
+        critical = set(self.critical_path)
+        ranked = sorted(
+            self.instances, key=lambda line: (line not in critical, line.begin - line.end)
+        )
+        shown = set(ranked[:most])
+        return [line for line in self.instances if line in shown]
+
     def trace(self) -> dict[str, Any]:
         """In Chrome's trace event format, which Perfetto opens. Lane 0 has the critical path."""
         critical = set(self.critical_path)

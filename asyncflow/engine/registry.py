@@ -6,9 +6,9 @@ import threading
 from bisect import bisect_left, insort
 from collections import OrderedDict, deque
 from collections.abc import Collection, Iterator
-from itertools import takewhile
+from itertools import islice, takewhile
 from operator import attrgetter
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from asyncflow.core.states import DagRunType
 from asyncflow.engine.packing import Packed, free_unless_held
@@ -25,6 +25,15 @@ _logical_time = attrgetter("logical_time")
 
 _UNPACKED = 32
 """How many of the latest ended runs stay as they are, as their callers are still looking."""
+
+
+class Listed(NamedTuple):
+    run_id: str
+    run_type: str
+    state: str
+    logical_time: float
+    created: float
+    ended: float | None
 
 
 class _RunsOfDag:
@@ -149,6 +158,23 @@ class Registry:
     def of(self, dag_id: str) -> list[RunInfo]:
         runs = self._dags.get(dag_id)
         return [run.info for run in list(runs.by_id.values())] if runs else []
+
+    def newest(self, dag_id: str, state: str | None, offset: int, limit: int) -> list[Listed]:
+        runs = self._dags.get(dag_id)
+        last_first = reversed(list(runs.by_id.values())) if runs else ()
+        listed = (
+            Listed(
+                info.run_id,
+                info.run_type,
+                each.run_state,
+                info.logical_time,
+                info.created,
+                info.ended,
+            )
+            for each in last_first
+            if (info := each.info) and state in (None, each.run_state)
+        )
+        return list(islice(listed, offset, offset + limit))
 
     def all_of(self, dag_id: str) -> list[RunInfo]:
         """With those that only a store has."""

@@ -11,11 +11,14 @@ if TYPE_CHECKING:
     from asyncflow.engine.mapping import Fan, Member
 
 
+def allowed_failures(max_failures: int | float | None, size: int) -> int | None:
+    return int(max_failures * size + 1e-9) if isinstance(max_failures, float) else max_failures
+
+
 class Tolerance:
     def __init__(self, fan: Fan, size: int) -> None:
         self._fan = fan
-        allowed = fan.node.task._bounds.max_failures
-        self._allowed = int(allowed * size + 1e-9) if isinstance(allowed, float) else allowed
+        self._allowed = allowed_failures(fan.node.task._bounds.max_failures, size)
         self._failures = 0
         self._must_stop = False
         above: Any = (fan.flow.instances[index] for index in fan.node.upstream)

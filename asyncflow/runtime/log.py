@@ -24,7 +24,7 @@ class TryLog:
         self._secrets = secrets
         self._on_entry = on_entry
         self._entries: deque[LogEntry] = deque()
-        self._size = 0
+        self._size = self._count = 0
         self._dropped_lines = 0
         self._unfinished = dict.fromkeys(STREAMS, "")
         self._lock = threading.RLock()
@@ -49,12 +49,18 @@ class TryLog:
     def _add(self, level: str, text: str) -> None:
         entry = LogEntry(time.time(), level, mask(text, self._secrets)[-KEPT_CHARACTERS:])
         self._entries.append(entry)
+        self._count += 1
         self._size += len(entry.text) + _ENTRY_COST
         while self._size > KEPT_CHARACTERS and len(self._entries) > 1:
             oldest = self._entries.popleft().text
             self._size -= len(oldest) + _ENTRY_COST
             self._dropped_lines += oldest.count("\n") + 1
         self._on_entry(entry)
+
+    def numbered(self) -> list[tuple[int, LogEntry]]:
+        """Those that are kept, each with its place among all, from 1."""
+        with self._lock:
+            return list(enumerate(self._entries, self._count - len(self._entries) + 1))
 
     def entries(self) -> list[LogEntry]:
         with self._lock:

@@ -48,6 +48,10 @@ class Vault:
         text = os.environ.get(CONNECTION_PREFIX + conn_id.upper(), self._connections.get(conn_id))
         return self._fallback.get_connection(conn_id) if text is None and self._fallback else text
 
+    def given(self, kind: str) -> dict[str, str]:
+        """The Variables or Connections that it holds in memory. They come before a store's."""
+        return self._variables if kind == "variable" else self._connections
+
     def set_connection(self, conn_id: str, text: str) -> None:
         self._connections[conn_id] = text
 

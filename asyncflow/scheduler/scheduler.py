@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack
 from typing import TYPE_CHECKING, NamedTuple, Self
 
-from asyncflow.core.errors import DagNotFound, DefinitionError, EngineClosed
+from asyncflow.core.errors import DagLoadError, DagNotFound, DefinitionError, EngineClosed
 from asyncflow.core.events import AssetUpdate
 from asyncflow.core.wording import did_you_mean
 from asyncflow.engine.engine import Engine
@@ -26,6 +26,13 @@ _CLOCK_CHECK = 5.0
 """Seconds between looks at whether the wall clock has been set, or the machine has slept."""
 _A_JUMP = 0.05
 _AT_ONCE = 16
+
+
+_open: dict[Host, Scheduler] = {}
+
+
+def scheduler_of(engine: Engine) -> Scheduler | None:
+    return _open.get(engine._host)
 
 
 class ScheduleStatus(NamedTuple):
@@ -69,6 +76,8 @@ class Scheduler:
         """By the keys of the assets that they wait for."""
         self._watchers: dict[tuple[str, str], asyncio.Task[None]] = {}
         self._exits: ExitStack | None = None
+        self.load_errors: Mapping[str, DagLoadError] = {}
+        """By path, why files of the folder that it serves do not load."""
 
     async def __aenter__(self) -> Self:
         host = self._host
@@ -79,6 +88,8 @@ class Scheduler:
         self._bookmarks = bookmarks_of(host)
         host.dags = ChainMap(self._dags, host.dags)  # type: ignore[arg-type]
         exits = self._exits = ExitStack()
+        _open[host] = self
+        exits.callback(_open.pop, host, None)
         exits.callback(host.retirements.add(self._on_retirement))
         exits.callback(host.store_changes.add(self._on_store_change))
         exits.callback(host.assets.listeners.add(self._on_update))

@@ -165,6 +165,16 @@ class Store:
         )
         return list({row.map_index: row for row in map(TryRow._make, rows)}.values())
 
+    def count_states(self, run: int) -> list[tuple[str, str | None, int | None, int]]:
+        """By task and state, how many instances. A mapped task's own row gives its size."""
+        same = "run = t.run AND task_id = t.task_id AND map_index = t.map_index"
+        sql = (
+            "SELECT task_id, state, size, count(*) FROM tries t WHERE run = ? AND NOT EXISTS "
+            f"(SELECT 1 FROM tries WHERE {same} AND number > t.number) GROUP BY 1, 2, 3"
+        )
+        with self.own_connection("DEFERRED") as db:
+            return db.execute(sql, (run,)).fetchall()
+
     def log(
         self, source: Sequence[object], after: int = 0, limit: int = 1000
     ) -> list[tuple[int, LogEntry]]:
@@ -177,6 +187,17 @@ class Store:
             limit,
         )
         return [(position, LogEntry(*entry)) for position, *entry in rows]
+
+    def log_backwards(
+        self, source: Sequence[object], before: int
+    ) -> Iterator[tuple[int, LogEntry]]:
+        sql = (
+            "SELECT id, time, level, text FROM logs WHERE run = ? AND task_id = ? "
+            "AND map_index = ? AND number = ? AND id < ? ORDER BY id DESC LIMIT 16"
+        )
+        while rows := self.query(sql, *source, before):
+            yield from ((position, LogEntry(*entry)) for position, *entry in rows)
+            before = rows[-1][0]
 
     def whole_log(self, source: Sequence[object]) -> list[LogEntry]:
         return [entry for _, entry in self.log(source, limit=2**62)]

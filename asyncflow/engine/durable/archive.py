@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from asyncflow.core.states import FINISHED, RUNNING, TaskInstanceState
 from asyncflow.engine.durable.inputs import info_of, unpack_inputs
 from asyncflow.engine.durable.restoring import xcoms_of
-from asyncflow.engine.registry import Registry
+from asyncflow.engine.registry import Listed, Registry
 from asyncflow.graph.dag import DAG
 from asyncflow.runtime.backend import InstanceSummary
 from asyncflow.runtime.run_info import RunInfo
@@ -50,6 +50,13 @@ class Archive(Registry):
         dag = self._host.dags.get(dag_id) or self._host.dags_run.get(dag_id)
         dag = dag or outline_of(self._store.shape_of(dag_id, rows[-1].run_id))
         return [info_of(dag, row, unpack_inputs(self._store, row)) for row in rows]
+
+    def newest(self, dag_id: str, state: str | None, offset: int, limit: int) -> list[Listed]:
+        sql = (
+            f"SELECT {', '.join(Listed._fields)} FROM runs WHERE dag_id = ? "
+            "AND state = coalesce(?, state) ORDER BY id DESC LIMIT ? OFFSET ?"
+        )
+        return [Listed(*row) for row in self._store.query(sql, dag_id, state, limit, offset)]
 
     def dag_ids(self) -> list[str]:
         return self._store.dag_ids()

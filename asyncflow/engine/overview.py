@@ -1,0 +1,118 @@
+"""Looking at runs of any size: counts and pages, with no record made for each instance."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from itertools import islice, repeat
+from operator import attrgetter
+from typing import NamedTuple
+
+from asyncflow.core.events import LogEntry
+from asyncflow.core.states import FAILED, FINISHED, RUNNING, SKIPPED, SUCCESS, UPSTREAM_FAILED
+from asyncflow.engine.instance import Instance
+from asyncflow.engine.mapping import Fan
+from asyncflow.engine.operations import task_named
+from asyncflow.engine.records import InstanceRecord, TryRecord
+from asyncflow.engine.run import Run
+from asyncflow.engine.tolerance import allowed_failures
+from asyncflow.store.graphs import Shape
+from asyncflow.store.store import Store
+
+WAITING = "waiting"
+"""The name of the state `None`."""
+_PAGE_CHARACTERS, _PAGE_ENTRIES = 100_000, 1000
+_state = attrgetter("state")
+
+
+class Standing(NamedTuple):
+    state: str
+    try_number: int
+    counts: dict[str, int] | None
+    """For a mapped task that has expanded: its instances, by state."""
+
+
+def standing_of(task: Instance) -> Standing:
+    if not (isinstance(task, Fan) and task.items is not None):
+        return Standing(task.state or WAITING, task.try_number, None)
+    counts = Counter(map(_state, task.members.values()))
+    counts[None] += len(task.items) - len(task.members)
+    named = {state or WAITING: count for state, count in counts.items() if count}
+    return Standing(task.summary() or WAITING, 0, named)
+
+
+def standings(run: Run) -> dict[str, Standing]:
+    return {task.node.task_id: standing_of(task) for task in run._flow.instances}
+
+
+def stored_states(store: Store, key: int, shape: Shape) -> dict[str, str]:
+    """Each task's state, without restoring the run. It blocks, so it is for a thread."""
+    counts: dict[str, Counter[str | None]] = defaultdict(Counter)
+    sizes: dict[str, int] = {}
+    for task_id, state, size, count in store.count_states(key):
+        if size:
+            sizes[task_id] = size
+        else:
+            counts[task_id][state] += count
+    return {
+        task.task_id: _summary(counts[task.task_id], sizes.get(task.task_id), task.max_failures)
+        for task in shape.tasks
+    }
+
+
+def _summary(counts: Counter[str | None], size: int | None, max_failures: float | None) -> str:
+    if size is None:
+        return next(iter(counts), None) or WAITING
+    if sum(counts[state] for state in FINISHED) < size:
+        return RUNNING if any(counts) else WAITING
+    if 0 < counts[FAILED] + counts[UPSTREAM_FAILED] <= (allowed_failures(max_failures, size) or 0):
+        return SUCCESS
+    return next(state for state in (FAILED, UPSTREAM_FAILED, SUCCESS, SKIPPED) if counts[state])
+
+
+def instances(
+    run: Run, task_id: str | None, state: str | None, offset: int, limit: int
+) -> list[InstanceRecord]:
+    def places(task: Instance) -> Iterator[tuple[Instance, int]]:
+        if not (isinstance(task, Fan) and task.items is not None):
+            return iter([(task, -1)] if state in (None, task.state or WAITING) else ())
+        members = task.members
+        indexes = (
+            index
+            for index in range(len(task.items))
+            if state is None or state == ((index in members and members[index].state) or WAITING)
+        )
+        return zip(repeat(task), indexes)
+
+    tasks = run._flow.instances if task_id is None else [task_named(run._flow, task_id)]
+    found = (place for task in tasks for place in places(task))
+    return [InstanceRecord(task.at(index)) for task, index in islice(found, offset, offset + limit)]
+
+
+class LogPage(NamedTuple):
+    entries: list[LogEntry]
+    first: int
+    """The place of the first of them, to give as `before`."""
+    last: int
+    has_earlier: bool
+
+
+def log_page(record: TryRecord, *, before: int | None = None, after: int = 0) -> LogPage:
+    """The end of what lies between two places in a try's log."""
+    attempt, before = record._attempt, before or 2**62
+    if attempt.flow.key and (keeper := attempt.flow.host.keeper):
+        backwards = keeper.store.log_backwards(attempt.log_source, before)
+    else:
+        kept = attempt.log.numbered() if attempt.log else []
+        backwards = (each for each in reversed(kept) if each[0] < before)
+    found: list[tuple[int, LogEntry]] = []
+    size, has_earlier = 0, False
+    for place, entry in backwards:
+        if place <= after or (
+            has_earlier := size > _PAGE_CHARACTERS or len(found) == _PAGE_ENTRIES
+        ):
+            break
+        found.append((place, entry))
+        size += len(entry.text)
+    first, last = (found[-1][0], found[0][0]) if found else (after, after)
+    return LogPage([entry for _, entry in reversed(found)], first, last, has_earlier)

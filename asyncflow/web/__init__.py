@@ -1,0 +1,5 @@
+"""The web page and the HTTP API, as one ASGI application. They need the `web` extra."""
+
+from asyncflow.web.app import create_app
+
+__all__ = ["create_app"]

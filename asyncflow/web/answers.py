@@ -1,0 +1,125 @@
+"""The three forms of an answer: JSON, a page, and a stream of events."""
+
+import asyncio
+import json
+from collections.abc import AsyncIterator
+from dataclasses import asdict
+from datetime import UTC, datetime
+from functools import cache, partial
+from typing import Any
+from urllib.parse import quote, urlencode
+
+import jinja2
+from fastapi import Request, Response
+from fastapi.responses import StreamingResponse
+from markdown_it import MarkdownIt
+from markupsafe import Markup
+
+from asyncflow.core.wording import span
+
+SYMBOLS = {
+    "success": "✓",
+    "failed": "✕",
+    "upstream_failed": "!",
+    "running": "●",
+    "up_for_retry": "↻",
+    "up_for_reschedule": "◔",
+    "deferred": "◔",
+    "queued": "○",
+    "held": "‖",
+    "waiting": "·",
+    "skipped": "»",
+}
+_HEARTBEAT = 15
+
+
+def as_json(content: Any) -> str:
+    """In ASCII, as a task's text may not be valid Unicode."""
+    return json.dumps(content, default=asdict, separators=(",", ":"))
+
+
+class Json(Response):
+    media_type = "application/json"
+
+    def render(self, content: Any) -> bytes:
+        return as_json(content).encode()
+
+
+def prefix_of(request: Request) -> str:
+    return quote(request.scope.get("root_path", "").rstrip("/"))
+
+
+def _url(prefix: str, *parts: str, **query: Any) -> str:
+    given = urlencode({name: value for name, value in query.items() if value is not None})
+    return "/".join([prefix, *(quote(part, safe="") for part in parts or [""])]) + (
+        given and f"?{given}"
+    )
+
+
+def _when(moment: datetime | None) -> str:
+    return f"{moment.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC" if moment else ""
+
+
+def _markdown(text: str) -> Markup:
+    from inspect import cleandoc
+
+    # Without HTML, and without images, which would tell another site who is looking.
+    return Markup(MarkdownIt("js-default").disable("image").render(cleandoc(text)))
+
+
+@cache
+def templates() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("asyncflow.web"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.globals["SYMBOLS"] = SYMBOLS
+    environment.filters.update(
+        span=span,
+        markdown=_markdown,
+        when=lambda text: _when(text and datetime.fromisoformat(text)),
+        number="{:,}".format,
+        json=partial(json.dumps, ensure_ascii=False, default=str),
+    )
+    return environment
+
+
+def page(request: Request, name: str, status: int = 200, /, **values: Any) -> Response:
+    text = (
+        templates()
+        .get_template(name)
+        .render(values, url=partial(_url, prefix_of(request)), request=request, status=status)
+    )
+    return Response(text.encode("utf-8", "backslashreplace"), status, media_type="text/html")
+
+
+def event(data: str, id: object = None, name: str | None = None) -> str:
+    fields = {"event": name, "id": id, "data": data}
+    return "".join(f"{key}: {value}\n" for key, value in fields.items() if value is not None) + "\n"
+
+
+def stream(events: AsyncIterator[str], lifetime: float | None = None) -> StreamingResponse:
+    """Nothing is made for a reader that has stalled. After its `lifetime` a browser reconnects."""
+
+    async def with_heartbeat() -> AsyncIterator[str]:
+        loop = asyncio.get_running_loop()
+        deadline = loop.time() + (lifetime or float("inf"))
+        coming = asyncio.ensure_future(anext(events, None))
+        try:
+            yield "retry: 500\n\n"
+            while (left := deadline - loop.time()) > 0:
+                if not (await asyncio.wait([coming], timeout=min(left, _HEARTBEAT)))[0]:
+                    yield ":\n\n"
+                elif (text := coming.result()) is None:
+                    return
+                else:
+                    yield text
+                    coming = asyncio.ensure_future(anext(events, None))
+        finally:
+            coming.cancel()
+
+    headers = {"x-accel-buffering": "no"}
+    return StreamingResponse(with_heartbeat(), media_type="text/event-stream", headers=headers)

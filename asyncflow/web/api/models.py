@@ -1,0 +1,158 @@
+"""What the API answers with. The pages are rendered from the same."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from time import time
+from typing import Annotated, Any, Generic, TypeVar
+
+from fastapi import Depends, Query
+from pydantic import BaseModel, ConfigDict
+
+from asyncflow.core.dates import iso
+from asyncflow.core.values import to_json_data
+from asyncflow.engine.records import InstanceRecord, TryRecord
+from asyncflow.engine.registry import Listed
+from asyncflow.engine.run import Run
+from asyncflow.runtime.secrets import mask_data
+from asyncflow.web.site import Site
+
+T = TypeVar("T")
+
+
+class Body(BaseModel):
+    """A misspelt field is refused, as ignoring `dry_run` would do the real thing."""
+
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+
+@dataclass
+class Page(Generic[T]):
+    items: list[T]
+    next_offset: int | None
+
+
+@dataclass
+class Window:
+    offset: int = 0
+    limit: int = 50
+
+    @property
+    def reach(self) -> int:
+        """One more than is shown, which tells whether there is a next page."""
+        return self.limit + 1
+
+    def page(self, found: list[T]) -> Page[T]:
+        return Page(found[: self.limit], self.offset + self.limit if found[self.limit :] else None)
+
+    def within(self, whole: list[T]) -> Page[T]:
+        return self.page(whole[self.offset : self.offset + self.reach])
+
+
+async def _window(
+    offset: Annotated[int, Query(ge=0, le=10**9)] = 0,
+    limit: Annotated[int, Query(ge=1, le=1000)] = 50,
+) -> Window:
+    return Window(offset, limit)
+
+
+TheWindow = Annotated[Window, Depends(_window)]
+
+
+def shown(value: Any, run: Run) -> Any:
+    return mask_data(to_json_data(value), run._flow.info.secrets)
+
+
+@dataclass
+class RunLine:
+    run_id: str
+    run_type: str
+    state: str
+    logical_date: str | None
+    created: str | None
+    duration: float
+
+    @classmethod
+    def of(cls, run: Listed) -> RunLine:
+        duration = (run.ended or time()) - run.created
+        return cls(*run[:3], iso(run.logical_time), iso(run.created), duration)
+
+
+@dataclass
+class RunDetail(RunLine):
+    dag_id: str
+    reason: str
+    conf: dict[str, Any]
+    results: dict[str, Any] | None
+    """Once it has ended: of the tasks marked `@result`, or else of the leaves, that succeeded."""
+
+    @classmethod
+    def of_run(cls, run: Run, *, results: bool = False) -> RunDetail:
+        info, values = run._flow.info, None
+        if results and info.ended:
+            tasks, states = run.dag.tasks, run.states
+            chosen = [task for task in tasks if task.returns_dag_result] or run.dag.leaves
+            names = [task.task_id for task in chosen if states[task.task_id] == "success"]
+            values = {name: shown(run.result(name), run) for name in names}
+        dates = iso(info.logical_time), iso(info.created)
+        head = run.run_id, run.run_type, run.state, *dates, run.duration
+        return cls(*head, run.dag_id, run.reason, shown(info.conf, run), values)
+
+
+@dataclass
+class DagLine:
+    dag_id: str
+    has_code: bool
+    """False if only its runs are stored here."""
+    description: str | None = None
+    owner: str = ""
+    tags: tuple[str, ...] = ()
+    schedule: str | None = None
+    is_paused: bool | None = None
+    """Null unless a scheduler has it."""
+    next_run: str | None = None
+    problem: str | None = None
+
+    @classmethod
+    def of(cls, site: Site, dag_id: str) -> DagLine:
+        if (dag := site.code_of(dag_id)) is None:
+            return cls(dag_id, False)
+        schedule = str(dag.timetable.summary) if dag.has_schedule else None
+        line = cls(dag_id, True, dag.description, dag.owner, tuple(map(str, dag.tags)), schedule)
+        if scheduler := site.scheduler_for(dag_id):
+            _, line.is_paused, coming, line.problem = scheduler.status(dag_id)
+            line.next_run = iso(coming.run_after.timestamp()) if coming else None
+        return line
+
+
+@dataclass
+class InstanceLine:
+    task_id: str
+    map_index: int
+    name: str
+    state: str | None
+    try_number: int
+    reason: str
+    duration: float | None
+
+    @classmethod
+    def of(cls, record: InstanceRecord) -> InstanceLine:
+        return cls(*(getattr(record, name) for name in InstanceLine.__annotations__))
+
+
+@dataclass
+class TryLine:
+    number: int
+    state: str
+    reason: str
+    started: str | None
+    ended: str | None
+    traceback: str | None
+    rendered_fields: dict[str, str]
+
+    @classmethod
+    def of(cls, each: TryRecord) -> TryLine:
+        times = iso(each.started), iso(each.ended)
+        return cls(
+            each.number, each.state, each.reason, *times, each.traceback, each.rendered_fields
+        )

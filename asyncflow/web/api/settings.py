@@ -1,0 +1,125 @@
+"""Pools, Variables and Connections. A Variable's value and a Connection's secrets go in only."""
+
+import os
+from dataclasses import dataclass
+from functools import partial
+from typing import Annotated, Any, Literal
+
+from fastapi import APIRouter, HTTPException, Path
+from pydantic import Field
+
+from asyncflow.compat.exports import connection
+from asyncflow.core.errors import AsyncflowError
+from asyncflow.engine.host import Host
+from asyncflow.runtime.connections import Connection
+from asyncflow.runtime.vault import CONNECTION_PREFIX, VARIABLE_PREFIX
+from asyncflow.store.store import Kind, Setting
+from asyncflow.web.answers import Json
+from asyncflow.web.api.models import Body, Page, TheWindow
+from asyncflow.web.site import TheSite
+
+router = APIRouter(tags=["settings"])
+Name = Annotated[str, Path(pattern=r"\S", max_length=250)]
+KINDS: dict[str, Kind] = {"pools": "pool", "variables": "variable", "connections": "connection"}
+_PREFIXES = {"variable": VARIABLE_PREFIX, "connection": CONNECTION_PREFIX}
+
+
+@dataclass
+class SettingLine:
+    name: str
+    is_stored: bool
+    description: str | None = None
+    slots: int | None = None
+    taken: int | None = None
+    conn_type: str | None = None
+
+
+def _in_memory(host: Host, kind: Kind) -> dict[str, Any]:
+    return host.limits.own_pools if kind == "pool" else host.vault.given(kind)
+
+
+def lines_of(host: Host, kind: Kind) -> list[SettingLine]:
+    stored, own = host.keeper.store.names(kind) if host.keeper else {}, _in_memory(host, kind)
+    names = {*stored, *own, *(host.limits.pool_sizes if kind == "pool" else ())}
+    lines = [SettingLine(n, n in stored and n not in own, stored.get(n)) for n in sorted(names)]
+    for line in lines:
+        if kind == "pool":
+            line.slots = host.limits.pool_sizes.get(line.name)
+            line.taken = host.limits.taken_in(line.name)
+        elif kind == "connection":
+            line.conn_type = _type_of(host, line.name)
+    return lines
+
+
+def _type_of(host: Host, name: str) -> str | None:
+    try:
+        return Connection.parse(name, host.vault.get_connection(name) or "").conn_type
+    except AsyncflowError:  # It must still be listed, so that it can be replaced.
+        return None
+
+
+async def _put(host: Host, kind: Kind, name: str, setting: Setting | None) -> Json:
+    own = _in_memory(host, kind)
+    if setting and kind in _PREFIXES and (key := _PREFIXES[kind] + name.upper()) in os.environ:
+        raise HTTPException(409, f"The environment's {key} would still come first.")
+    if keeper := host.keeper:
+        if name in own:
+            raise HTTPException(
+                409, f"The engine was given the {kind} `{name}`, which comes first."
+            )
+        if setting is None and name not in keeper.store.names(kind):
+            raise HTTPException(404, f"The store has no {kind} `{name}`.")
+        await host.in_thread(partial(keeper.store.put, kind, {name: setting}))
+        await keeper.lookout.look()
+    elif setting:
+        own[name] = int(setting.value) if kind == "pool" else setting.value
+        if kind == "pool":
+            host.limits.resize_pool(name, own[name])
+    elif own.pop(name, None) is None:
+        raise HTTPException(404, f"The engine has no {kind} `{name}`.")
+    return Json({"name": name})
+
+
+class Described(Body):
+    description: str | None = None
+
+
+class Pool(Described):
+    slots: Annotated[int, Field(ge=-1, le=10**9, description="-1 is no limit.")]
+
+
+class Variable(Described):
+    value: str
+
+
+class ConnectionBody(Described):
+    value: Annotated[str | dict[str, Any], Field(description="A URI, or the fields.")]
+
+
+@router.put("/settings/pools/{name:path}")
+async def set_pool(site: TheSite, name: Name, body: Pool) -> Json:
+    return await _put(site.host, "pool", name, Setting(str(body.slots), body.description))
+
+
+@router.put("/settings/variables/{name:path}")
+async def set_variable(site: TheSite, name: Name, body: Variable) -> Json:
+    return await _put(site.host, "variable", name, Setting(body.value, body.description))
+
+
+@router.put("/settings/connections/{name:path}")
+async def set_connection(site: TheSite, name: Name, body: ConnectionBody) -> Json:
+    text, description = connection(name, body.value)
+    return await _put(site.host, "connection", name, Setting(text, body.description or description))
+
+
+Kinds = Literal["pools", "variables", "connections"]
+
+
+@router.get("/settings/{kinds}", response_model=Page[SettingLine])
+async def list_settings(site: TheSite, kinds: Kinds, window: TheWindow) -> Json:
+    return Json(window.within(lines_of(site.host, KINDS[kinds])))
+
+
+@router.delete("/settings/{kinds}/{name:path}")
+async def delete_setting(site: TheSite, kinds: Kinds, name: Name) -> Json:
+    return await _put(site.host, KINDS[kinds], name, None)

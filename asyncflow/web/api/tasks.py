@@ -1,0 +1,121 @@
+"""A run's task instances, their tries and their logs."""
+
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Depends, Header, HTTPException, Query, Response
+from fastapi.responses import StreamingResponse
+
+from asyncflow.core.dates import iso
+from asyncflow.core.events import LogEntry
+from asyncflow.engine import overview
+from asyncflow.engine.records import TryRecord
+from asyncflow.store.rows import storable
+from asyncflow.web.answers import Json, as_json, event, stream
+from asyncflow.web.api.models import InstanceLine, Page, TheWindow, TryLine, shown
+from asyncflow.web.api.runs import RUN
+from asyncflow.web.site import TheRun, TheSite
+
+router = APIRouter(tags=["tasks"], prefix=f"{RUN}/tasks")
+Place = Annotated[int | None, Query(ge=0, le=2**62)]
+
+
+@router.get("", response_model=Page[InstanceLine])
+async def list_instances(
+    run: TheRun, window: TheWindow, task_id: str | None = None, state: str | None = None
+) -> Json:
+    """Each after its upstreams. `state=waiting` finds those whose state is null."""
+    found = overview.instances(run, task_id, state, window.offset, window.reach)
+    return Json(window.page([*map(InstanceLine.of, found)]))
+
+
+@dataclass
+class InstanceDetail(InstanceLine):
+    tries: list[TryLine]
+    xcoms: dict[str, Any]
+
+
+@router.get("/{task_id}", response_model=InstanceDetail)
+async def get_instance(run: TheRun, task_id: str, map_index: int = -1) -> Json:
+    record = run.get_task_instance(task_id, map_index)
+    tries, xcoms = [*map(TryLine.of, record.tries)], shown(record.xcoms, run)
+    return Json(InstanceDetail(**vars(InstanceLine.of(record)), tries=tries, xcoms=xcoms))
+
+
+async def _try(
+    run: TheRun, task_id: str, map_index: int = -1, try_number: int | None = None
+) -> TryRecord:
+    tries = run.get_task_instance(task_id, map_index).tries
+    for record in reversed(tries):
+        if try_number in (None, record.number):
+            if journal := run._flow.bus.journal:
+                await journal.committed()
+            return record
+    raise HTTPException(404, f"`{task_id}` has had no try {try_number or 1}.")
+
+
+TheTry = Annotated[TryRecord, Depends(_try)]
+
+
+@dataclass
+class LogLine:
+    time: str | None
+    level: str
+    text: str
+
+
+@dataclass
+class Log:
+    entries: list[LogLine]
+    before: int | None
+    """Give it as `before` for the entries before these. Null if there are none."""
+    after: int
+
+    @classmethod
+    def of(cls, found: overview.LogPage) -> "Log":
+        lines = [LogLine(iso(each.time), each.level, each.text) for each in found.entries]
+        return cls(lines, found.first if found.has_earlier else None, found.last)
+
+
+@router.get("/{task_id}/log", response_model=Log)
+async def get_log(record: TheTry, before: Place = None) -> Json:
+    """The end of the log of a try, by default the latest."""
+    return Json(Log.of(overview.log_page(record, before=before)))
+
+
+@router.get("/{task_id}/log/events", response_class=Response)
+async def stream_log(
+    site: TheSite, record: TheTry, after: Place = None, last_event_id: Annotated[int, Header()] = 0
+) -> Response:
+    """The same as server-sent events, until `end`. One with a `before` has skipped entries."""
+
+    async def events() -> AsyncIterator[str]:
+        async for found in site.feeds.log(record, last_event_id or after or 0):
+            yield event(as_json(Log.of(found)), found.last)
+        yield event("{}", name="end")
+
+    return stream(events())
+
+
+@router.get("/{task_id}/log/text", response_class=Response)
+async def download_log(site: TheSite, record: TheTry) -> Response:
+    """All of it so far, as plain text."""
+
+    def as_text(entries: list[LogEntry]) -> str:
+        return storable("".join(f"{entry.text}\n" for entry in entries))
+
+    async def pieces() -> AsyncIterator[str]:
+        if keeper := site.host.keeper:
+            source, position = record._attempt.log_source, 0
+            while found := await site.host.in_thread(
+                partial(keeper.store.log, source, position, 32)
+            ):
+                position = found[-1][0]
+                yield as_text([entry for _, entry in found])
+        else:
+            yield as_text(record.output)
+        yield storable(f"{record.outcome}\n") if record.outcome else ""
+
+    return StreamingResponse(pieces(), media_type="text/plain")

@@ -1,0 +1,70 @@
+"""Putting the application together, and saying what went wrong."""
+
+from pathlib import Path
+
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.staticfiles import StaticFiles
+from starlette.exceptions import HTTPException
+
+import asyncflow
+from asyncflow.core import errors
+from asyncflow.engine.engine import Engine
+from asyncflow.runtime.secrets import mask
+from asyncflow.web import live, metrics, pages, sign_in
+from asyncflow.web.answers import Json, page
+from asyncflow.web.api import dags, runs, settings, tasks
+from asyncflow.web.guard import Guard, Hook, Token, wants_page
+from asyncflow.web.site import Site
+
+_STATUSES = {
+    errors.AirflowNotFoundException: 404,
+    errors.RunConflict: 409,
+    errors.SignalTooLate: 409,
+    errors.QueueFull: 429,
+    errors.EngineClosed: 503,
+    errors.StoreError: 503,
+}
+
+
+def create_app(
+    engine: Engine,
+    *,
+    token: str | None = None,
+    authenticate: Hook | None = None,
+    max_request_bytes: int = 10_000_000,
+) -> FastAPI:
+    """Serve it on the engine's own event loop. The engine may be opened later.
+
+    token: signs people in, and is the `Authorization: Bearer` of programs.
+    authenticate: gets each request, and returns true or the user's name to let it in.
+    """
+    if token is None and authenticate is None:
+        raise errors.ArgumentError("The web app needs a `token` or an `authenticate` function.")
+    app = FastAPI(title="asyncflow", version=asyncflow.__version__, docs_url=None, redoc_url=None)
+    app.state.site, app.state.token = Site(engine), None if token is None else Token(token)
+    app.state.metrics = metrics.Metrics(engine)
+    app.add_middleware(Guard, app.state.token, authenticate, max_request_bytes)
+    for part in (dags, runs, tasks, settings):
+        app.include_router(part.router, prefix="/api")
+    app.include_router(metrics.router)
+    for part in (pages, live, sign_in):
+        app.include_router(part.router, include_in_schema=False)
+    app.mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))
+    for kind in (errors.AsyncflowError, HTTPException, RequestValidationError):
+        app.add_exception_handler(kind, _explain)
+    return app
+
+
+async def _explain(request: Request, error: Exception) -> Response:
+    if isinstance(error, HTTPException):
+        status, message = error.status_code, error.detail
+    elif isinstance(error, RequestValidationError):  # Without the input, which may be a secret.
+        problems = (f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors()[:5])
+        status, message = 422, "; ".join(problems)
+    else:
+        status = next((code for kind, code in _STATUSES.items() if isinstance(error, kind)), 422)
+        message = mask(getattr(error, "message", str(error)))
+    if wants_page(request):
+        return page(request, "error.html", status, message=message)
+    return Json({"detail": message}, status)

@@ -1,0 +1,177 @@
+"""What open pages are told as things change. The cost follows time, not the number of events."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import AsyncIterator, Callable, Iterable
+from contextlib import ExitStack, suppress
+from itertools import islice
+from time import perf_counter, time
+from typing import Any, NamedTuple
+
+from asyncflow.core.errors import AsyncflowError
+from asyncflow.engine import overview
+from asyncflow.engine.flow import Flow
+from asyncflow.engine.host import Host
+from asyncflow.engine.records import TryRecord
+from asyncflow.engine.run import Run
+from asyncflow.engine.services import TryOutput
+from asyncflow.engine.subscribers import Subscribers
+from asyncflow.web.answers import as_json
+
+_SHORTEST_PAUSE = 0.1
+_PAUSE_PER_WORK = 30
+
+
+async def _news(flows: Iterable[Flow], sources: Iterable[Subscribers[Any]], *others: Any) -> None:
+    """Until a run has an event, a source has something to say, or one of `others` has ended."""
+    told = asyncio.Event()
+    awaited = (told.wait(), *(flow.bus.changed() for flow in flows), *others)
+    waits = [asyncio.Task(each, loop=asyncio.get_running_loop()) for each in awaited]
+    with ExitStack() as exits:
+        for source in sources:
+            exits.callback(source.add(lambda _: told.set()))
+        for wait in waits:
+            exits.callback(wait.cancel)
+        await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
+
+
+def _mark(flow: Flow) -> tuple[int, str]:
+    return len(flow.bus.history), flow.run_state
+
+
+class Frame(NamedTuple):
+    """A run at one moment. All pages share it, and one that has missed a frame gets the whole."""
+
+    number: int
+    run: dict[str, Any]
+    tasks: dict[str, overview.Standing]
+    changes: str
+
+    def whole(self) -> str:
+        return as_json({"run": self.run, "tasks": self.tasks})
+
+    @classmethod
+    def of(cls, run: Run, last: Frame | None = None) -> Frame:
+        head = {"state": run.state, "reason": run.reason, "duration": run.duration}
+        tasks = overview.standings(run)
+        if last is None:
+            return cls(0, head, tasks, "")
+        changed = {name: now for name, now in tasks.items() if last.tasks.get(name) != now}
+        return cls(last.number + 1, head, tasks, as_json({"run": head, "tasks": changed}))
+
+
+class _RunFeed:
+    def __init__(self, host: Host, run: Run) -> None:
+        self.frame, self._seen = Frame.of(run), _mark(run._flow)
+        self.readers = 0
+        self.renewed = asyncio.Event()
+        self.task = host.in_background(self._follow(host, run))
+        self.task.add_done_callback(lambda _: self.renewed.set())
+
+    async def _follow(self, host: Host, run: Run) -> None:
+        with suppress(AsyncflowError):  # It has been pruned, or the engine has closed.
+            while True:
+                while _mark(run._flow) == self._seen:
+                    await _news(
+                        [run._flow],
+                        [host.store_changes],
+                        _unless(lambda: _mark(run._flow) == self._seen),
+                    )
+                    await run.refresh()
+                began = perf_counter()
+                self.frame, self._seen = Frame.of(run, self.frame), _mark(run._flow)
+                self.renewed.set()
+                self.renewed = asyncio.Event()
+                await asyncio.sleep(
+                    max(_SHORTEST_PAUSE, (perf_counter() - began) * _PAUSE_PER_WORK)
+                )
+                await run.refresh()
+
+
+async def _unless(is_unchanged: Callable[[], bool]) -> None:
+    """Ends at once if something changed while the listeners were starting."""
+    if is_unchanged():
+        await asyncio.Future()
+
+
+class Feeds:
+    def __init__(self, host: Host) -> None:
+        self._host = host
+        self._of_runs: dict[Run, _RunFeed] = {}
+        self._version = int(time() * 1000)  # So that a page notices a restart.
+        self._changes: Subscribers[None] = Subscribers()
+        for source in (host.run_changes, host.store_changes):
+            source.add(self.note_change)
+
+    def note_change(self, _: object = None) -> None:
+        self._version += 1
+        if self._changes.callbacks:
+            self._changes.notify(None)
+
+    async def frames(self, run: Run) -> AsyncIterator[str]:
+        feed = self._of_runs.get(run)
+        if feed is None or feed.task.done():
+            feed = self._of_runs[run] = _RunFeed(self._host, run)
+        feed.readers += 1
+        try:
+            sent = -2
+            while not feed.task.done():
+                if (frame := feed.frame).number == sent:
+                    await feed.renewed.wait()
+                else:
+                    yield frame.changes if frame.number == sent + 1 else frame.whole()
+                    sent = frame.number
+        finally:
+            feed.readers -= 1
+            if not feed.readers:
+                feed.task.cancel()
+                if self._of_runs.get(run) is feed:
+                    del self._of_runs[run]
+
+    def _active(self, dag_id: str | None) -> list[Flow]:
+        newest_first = reversed(self._host.runs.active) if dag_id else iter(())
+        return list(islice((flow for flow in newest_first if flow.info.dag_id == dag_id), 25))
+
+    def version(self, dag_id: str | None = None) -> str:
+        """It changes with any run's state, and with the states of this DAG's tasks."""
+        return f"{self._version}-{sum(len(flow.bus.history) for flow in self._active(dag_id))}"
+
+    async def versions(self, dag_id: str | None, known: str) -> AsyncIterator[str]:
+        def is_known() -> bool:
+            return self.version(dag_id) == known
+
+        while self._host.is_open:
+            if is_known():
+                await _news(self._active(dag_id), [self._changes], _unless(is_known))
+            else:
+                yield (known := self.version(dag_id))
+            await asyncio.sleep(5 * _SHORTEST_PAUSE)
+
+    async def log(self, record: TryRecord, after: int) -> AsyncIterator[overview.LogPage]:
+        """Until the try has ended. A log that outruns its reader skips to its end."""
+        host, flow, number = self._host, record._attempt.flow, record.number
+        task_id, index = record._attempt.task_id, record._attempt.map_index
+        wanted, written = (flow.info.dag_id, flow.info.run_id, task_id, index), asyncio.Event()
+
+        def on_output(output: TryOutput) -> None:
+            if output[:4] == wanted and not written.is_set():
+                host.loop.call_soon_threadsafe(written.set)
+
+        with ExitStack() as exits:
+            exits.callback(host.output.add(on_output))
+            while host.is_open:
+                written.clear()
+                seen = _mark(flow)
+                tries = Run(flow).get_task_instance(task_id, index).tries
+                record = next((each for each in tries if each.number == number), record)
+                if journal := flow.bus.journal:
+                    await asyncio.shield(journal.committed())
+                if (found := overview.log_page(record, after=after)).entries:
+                    yield found
+                    after = found.last
+                if record.ended:
+                    return
+                unmoved = _unless(lambda seen=seen: _mark(flow) == seen)  # type: ignore[misc]
+                await _news([flow], [self._changes], written.wait(), unmoved)
+                await asyncio.sleep(2 * _SHORTEST_PAUSE)

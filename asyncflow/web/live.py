@@ -1,0 +1,28 @@
+"""The streams that keep an open page up to date."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Header, Response
+
+from asyncflow.web.answers import event, stream
+from asyncflow.web.site import TheRun, TheSite
+
+router = APIRouter(prefix="/live")
+LIFETIME = 30
+"""Seconds. So a sign-in is checked again, and an open page does not keep a server from stopping."""
+
+
+@router.get("/run")
+async def frames(site: TheSite, run: TheRun) -> Response:
+    return stream((event(frame) async for frame in site.feeds.frames(run)), LIFETIME)
+
+
+@router.get("/changes")
+async def changes(
+    site: TheSite,
+    known: str = "",
+    dag_id: str | None = None,
+    last_event_id: Annotated[str, Header()] = "",
+) -> Response:
+    versions = site.feeds.versions(dag_id, last_event_id or known)
+    return stream((event(version, version) async for version in versions), LIFETIME)

@@ -1,0 +1,186 @@
+"""The pages. All that a page shows is in its address, so that a link can be shared."""
+
+import tokenize
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Depends, HTTPException, Query, Request, Response
+from markupsafe import Markup
+from pygments import highlight
+from pygments.formatters import HtmlFormatter
+from pygments.lexers import PythonLexer
+
+from asyncflow.engine import overview
+from asyncflow.engine.operations import task_named
+from asyncflow.engine.profiling import PHASES
+from asyncflow.engine.run import Run
+from asyncflow.runtime.secrets import mask
+from asyncflow.web import forms, layout, panel
+from asyncflow.web.answers import page, templates
+from asyncflow.web.api.dags import find_dags
+from asyncflow.web.api.models import DagLine, InstanceLine, RunDetail, RunLine, TheWindow, Window
+from asyncflow.web.api.settings import KINDS, lines_of
+from asyncflow.web.feeds import Frame
+from asyncflow.web.site import Site, TheSite
+
+router = APIRouter()
+_RUNS_IN_GRID, _TASKS_IN_GRID, _ROWS_IN_TIMELINE = 25, 200, 200
+
+
+@router.get("/")
+async def dag_list(
+    request: Request, site: TheSite, window: TheWindow, search: str = ""
+) -> Response:
+    dags, newest = find_dags(site, search, window), site.host.runs.newest
+    recent = {
+        each.dag_id: [*map(RunLine.of, newest(each.dag_id, None, 0, 8))] for each in dags.items
+    }
+    values = {"dags": dags, "recent": recent, "errors": site.load_errors(), "search": search}
+    return page(request, "dags.html", 200, **values, window=window, version=site.feeds.version())
+
+
+@router.get("/settings")
+async def settings(request: Request, site: TheSite) -> Response:
+    lines = {name: lines_of(site.host, kind) for name, kind in KINDS.items()}
+    return page(request, "settings.html", lines=lines, has_store=bool(site.host.keeper))
+
+
+@dataclass
+class View:
+    """One of the pages of a DAG, and the run that it is about: by default the latest."""
+
+    request: Request
+    site: Site
+    dag_id: str
+    run_id: str | None
+
+    async def run(self) -> Run | None:
+        return await self.site.run(self.dag_id, self.run_id) if self.run_id else None
+
+    def render(self, tab: str, run: Run | None = None, **values: Any) -> Response:
+        site, dag_id = self.site, self.dag_id
+        return page(
+            self.request,
+            f"{tab}.html",
+            tab=tab,
+            dag=DagLine.of(site, dag_id),
+            run_id=self.run_id,
+            run=run and RunDetail.of_run(run),
+            runs=[*map(RunLine.of, site.host.runs.newest(dag_id, None, 0, _RUNS_IN_GRID))],
+            version=site.feeds.version(dag_id),
+            **values,
+        )
+
+
+async def _view(request: Request, site: TheSite, dag_id: str, run: str | None = None) -> View:
+    site.require(dag_id)
+    latest = (each.run_id for each in site.host.runs.newest(dag_id, None, 0, 1))
+    return View(request, site, dag_id, run or next(latest, None))
+
+
+TheView = Annotated[View, Depends(_view)]
+
+
+@router.get("/dags/{dag_id}")
+async def graph(view: TheView, flip: Annotated[list[str] | None, Query()] = None) -> Response:
+    """`flip` names the groups that are folded or opened, against how they are at first."""
+    site, run = view.site, await view.run()
+    key, shape = await site.shape(run or site.runnable(view.dag_id))
+    folded = frozenset(layout.folded_at_first(shape).symmetric_difference(flip or ()))
+
+    def draw() -> str:
+        picture = layout.lay_out(shape, folded)
+        return templates().get_template("graph.svg").render(picture=picture) if picture else ""
+
+    drawing = await site.drawings.get((key, folded), partial(site.host.in_thread, draw))
+    frame = Frame.of(run).whole() if run else None
+    return view.render("graph", run, drawing=Markup(drawing), frame=frame, flipped=bool(flip))
+
+
+@router.get("/dags/{dag_id}/panel")
+async def task_panel(
+    view: TheView,
+    window: TheWindow,
+    task: str,
+    index: int = -1,
+    state: str | None = None,
+    try_number: Annotated[int | None, Query(alias="try")] = None,
+) -> Response:
+    run = await view.run()
+    values = panel.about_task(view.site, view.dag_id, task, run)
+    standing = None
+    if run:
+        standing = overview.standing_of(task_named(run._flow, task))
+        if standing.counts and index < 0:
+            values |= panel.about_mapped(run, task, state, window)
+        else:
+            record = run.get_task_instance(task, index)
+            standing = overview.standing_of(record._instance)
+            values |= {"name": record.name} | await panel.about_instance(run, record, try_number)
+    ids = {"dag_id": view.dag_id, "run_id": view.run_id, "index": index, "state": state}
+    return page(view.request, "panel.html", 200, **values, **ids, standing=standing, window=window)
+
+
+@router.get("/dags/{dag_id}/grid")
+async def grid(view: TheView, window: TheWindow, row: Annotated[int, Query(ge=0)] = 0) -> Response:
+    site, window = view.site, Window(window.offset, _RUNS_IN_GRID)
+    found = site.host.runs.newest(view.dag_id, None, window.offset, window.reach)
+    runs = window.page([*map(RunLine.of, found)])
+    states = {each.run_id: await site.task_states(view.dag_id, each.run_id) for each in runs.items}
+    names = list({name: None for column in states.values() for name in column})
+    rows = Window(row, _TASKS_IN_GRID)
+    return view.render(
+        "grid", columns=runs, states=states, names=rows.within(names), window=window, rows=rows
+    )
+
+
+@router.get("/dags/{dag_id}/timeline")
+async def timeline(view: TheView) -> Response:
+    def measure(run: Run) -> dict[str, Any]:
+        profile = run.profile()
+        lines, critical = profile.longest(_ROWS_IN_TIMELINE), set(profile.critical_path)
+        return {"profile": profile, "lines": lines, "critical": critical, "phases": PHASES[1:]}
+
+    run = await view.run()
+    return view.render(
+        "timeline", run, **await view.site.host.in_thread(partial(measure, run)) if run else {}
+    )
+
+
+@router.get("/dags/{dag_id}/tasks")
+async def task_list(view: TheView, window: TheWindow, state: str | None = None) -> Response:
+    run = await view.run()
+    found = overview.instances(run, None, state or None, window.offset, window.reach) if run else []
+    instances = window.page([*map(InstanceLine.of, found)])
+    return view.render("tasks", run, instances=instances, window=window, state=state or None)
+
+
+@router.get("/dags/{dag_id}/source")
+async def source(view: TheView) -> Response:
+    dag = view.site.runnable(view.dag_id)
+
+    def coloured() -> Markup:
+        try:
+            with tokenize.open(dag.fileloc) as file:
+                text = mask(file.read())
+        except (OSError, SyntaxError, ValueError) as error:
+            raise HTTPException(
+                404, f"The source of `{dag.dag_id}` cannot be read: {error}"
+            ) from None
+        return Markup(highlight(text, PythonLexer(stripnl=False), HtmlFormatter(linenos="inline")))
+
+    code = await view.site.host.in_thread(coloured)
+    return view.render("source", code=code, file=Path(dag.fileloc).name, doc_md=dag.doc_md)
+
+
+@router.get("/dags/{dag_id}/trigger")
+async def trigger(view: TheView) -> Response:
+    dag = view.site.runnable(view.dag_id)
+    return view.render("trigger", params=forms.of_params(dag), inputs=forms.of_input(dag))
+
+
+@router.get("/dags/{dag_id}/backfill")
+async def backfill(view: TheView) -> Response:
+    return view.render("backfill", latest=view.site.backfills.latest.get(view.dag_id))

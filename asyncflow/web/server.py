@@ -1,0 +1,60 @@
+"""Serving the application from `asyncflow serve`."""
+
+import asyncio
+import secrets
+import socket
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
+from urllib.parse import urlencode
+
+import uvicorn
+
+from asyncflow.core.errors import AsyncflowError
+from asyncflow.engine.engine import Engine
+from asyncflow.web.app import create_app
+
+USUAL_PORT = 8080
+_A_DAY = 86_400
+
+
+class _Server(uvicorn.Server):
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        yield  # They are the command's, which stops the engine in stages.
+
+
+def _listen(host: str, port: int | None) -> socket.socket:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    if port is None:  # Several daemons may share a machine.
+        with suppress(OSError):
+            return socket.create_server((host, USUAL_PORT), family=family)
+    try:
+        return socket.create_server((host, port or 0), family=family)
+    except OSError as error:
+        raise AsyncflowError(f"The page cannot listen on {host}:{port or 0}: {error}.") from None
+
+
+@asynccontextmanager
+async def serving(
+    engine: Engine, host: str, port: int | None, token: str | None
+) -> AsyncIterator[str]:
+    """Gives the link that signs in. A token that was given is not in it, as links get logged."""
+    made = secrets.token_urlsafe(24)
+    app = create_app(engine, token=made if token is None else token)
+    key = made if token is None else app.state.token.ticket(_A_DAY)
+    config = uvicorn.Config(
+        app, log_config=None, log_level="warning", access_log=False, lifespan="off", ws="none"
+    )
+    server = _Server(config)
+    with _listen(host, port) as listener:
+        task = asyncio.ensure_future(server.serve([listener]))
+        try:
+            name = f"[{host}]" if ":" in host else host
+            yield f"http://{name}:{listener.getsockname()[1]}/sign-in?{urlencode({'token': key})}"
+        finally:
+            server.should_exit = True
+            for connection in list(
+                server.server_state.connections
+            ):  # A stream never ends by itself.
+                connection.transport.abort()
+            await asyncio.wait([task], timeout=2)

@@ -1,0 +1,124 @@
+"""What the page and the API know of an engine, with or without a store."""
+
+from __future__ import annotations
+
+from collections import OrderedDict
+from collections.abc import Awaitable, Callable, Hashable, Iterable, Mapping
+from functools import partial
+from typing import Annotated, Any, Generic, TypeVar
+
+from fastapi import Depends, Request
+
+from asyncflow.core.errors import DagLoadError, DagNotFound
+from asyncflow.core.wording import did_you_mean
+from asyncflow.engine import overview
+from asyncflow.engine.engine import Engine
+from asyncflow.engine.run import Run
+from asyncflow.graph.dag import DAG
+from asyncflow.scheduler.scheduler import Scheduler, scheduler_of
+from asyncflow.store.graphs import Shape, read_shape, snapshot_of
+from asyncflow.web.backfills import Backfills
+from asyncflow.web.feeds import Feeds
+
+T = TypeVar("T")
+
+
+class Recent(Generic[T]):
+    """The values that were asked for last."""
+
+    def __init__(self, size: int) -> None:
+        self._size = size
+        self._values: OrderedDict[Hashable, T] = OrderedDict()
+
+    def keep(self, key: Hashable, value: T) -> T:
+        self._values[key] = value
+        self._values.move_to_end(key)
+        if len(self._values) > self._size:
+            self._values.popitem(last=False)
+        return value
+
+    async def get(self, key: Hashable, make: Callable[[], Awaitable[T]]) -> T:
+        return self.keep(key, self._values[key] if key in self._values else await make())
+
+
+class Site:
+    def __init__(self, engine: Engine) -> None:
+        self.engine, self.host = engine, engine._host
+        self.feeds, self.backfills = Feeds(self.host), Backfills(engine)
+        self.drawings: Recent[str] = Recent(32)
+        self._runs: Recent[Run] = Recent(4)
+        """Held, so that a stored run is not read anew for each of a page's requests."""
+        self._shapes: Recent[Shape] = Recent(32)
+        self._columns: Recent[dict[str, str]] = Recent(200)
+
+    def scheduler_for(self, dag_id: str) -> Scheduler | None:
+        scheduler = scheduler_of(self.engine)
+        return scheduler if scheduler and dag_id in scheduler.dags else None
+
+    def dag_ids(self) -> list[str]:
+        return sorted({*self.host.dags, *self.host.dags_run, *self.host.runs.dag_ids()})
+
+    def code_of(self, dag_id: str) -> DAG | None:
+        """`None` for a DAG of which only runs are stored."""
+        host = self.host
+        is_here = dag_id in host.dags or dag_id in host.dags_run or host.runs.of(dag_id)
+        return host.find_dag(dag_id) if is_here else None
+
+    def require(self, dag_id: str) -> DAG | None:
+        if (dag := self.code_of(dag_id)) is None and not self.host.runs.newest(dag_id, None, 0, 1):
+            raise DagNotFound(f"There is no DAG `{dag_id}`.{did_you_mean(dag_id, self.dag_ids())}")
+        return dag
+
+    def runnable(self, dag_id: str) -> DAG:
+        if (dag := self.require(dag_id)) is None:
+            raise DagNotFound(f"This engine has the runs of `{dag_id}`, but not its code.")
+        return dag
+
+    def load_errors(self) -> list[DagLoadError]:
+        scheduler = scheduler_of(self.engine)
+        sources: Iterable[Mapping[str, Any]] = getattr(self.host.dags, "maps", [self.host.dags])
+        errors = [getattr(dags, "errors", {}) for dags in sources]
+        errors += [scheduler.load_errors] if scheduler else []
+        return [error for each in errors for error in each.values()]
+
+    async def run(self, dag_id: str, run_id: str) -> Run:
+        return self._runs.keep((dag_id, run_id), await self.engine.get_run(dag_id, run_id))
+
+    async def shape(self, of: Run | DAG) -> tuple[str, Shape]:
+        """With its hash. That of a stored run is as the DAG was then."""
+        in_thread = self.host.in_thread
+        if isinstance(of, Run) and of._flow.is_passive:
+            key = of._flow.graph
+            return key, await self._stored_shape(key, of.dag_id, of.run_id)
+        key, data = await in_thread(partial(snapshot_of, of.dag if isinstance(of, Run) else of))
+        return key, await self._shapes.get(key, partial(in_thread, partial(read_shape, data)))
+
+    async def _stored_shape(self, key: str, dag_id: str, run_id: str) -> Shape:
+        read = partial(self.engine.store.shape_of, dag_id, run_id)
+        return await self._shapes.get(key, partial(self.host.in_thread, read))
+
+    async def task_states(self, dag_id: str, run_id: str) -> dict[str, str]:
+        if flow := self.host.runs.get(dag_id, run_id):
+            return {name: state or overview.WAITING for name, state in Run(flow).states.items()}
+        store = self.host.keeper.store if self.host.keeper else None
+        if store is None or (row := store.find_run(dag_id, run_id)) is None:
+            return {}
+        shape = await self._stored_shape(row.graph, dag_id, run_id)
+        count = partial(overview.stored_states, store, row.id, shape)
+        return await self._columns.get((row.id, row.stamp), partial(self.host.in_thread, count))
+
+
+async def _site(request: Request) -> Site:
+    site: Site = request.app.state.site
+    site.host.require_open()
+    return site
+
+
+TheSite = Annotated[Site, Depends(_site)]
+
+
+async def _run(site: TheSite, dag_id: str, run_id: str) -> Run:
+    return await site.run(dag_id, run_id)
+
+
+TheRun = Annotated[Run, Depends(_run)]

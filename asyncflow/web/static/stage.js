@@ -1,0 +1,57 @@
+// The graph's page: its nodes, and the panel beside them.
+
+import { follow } from "./live.js";
+import { panel } from "./panel.js";
+import { paintGroup, paintTask } from "./states.js";
+import { viewport } from "./viewport.js";
+
+/** Returns the function that paints the tasks that have changed. */
+export function openStage(stage) {
+  const canvas = stage.querySelector("#canvas");
+  const nodes = new Map([...stage.querySelectorAll("[data-task]")].map((n) => [n.dataset.task, n]));
+  const folded = [...stage.querySelectorAll("[data-tasks]")].map((n) => [n, JSON.parse(n.dataset.tasks)]);
+  const standings = new Map();
+  let reveal;
+  const aside = panel(stage, (task) => {
+    const before = stage.querySelector(".selected");
+    before?.classList.remove("selected");
+    nodes.get(task)?.classList.add("selected");
+    if (!task) before?.focus();
+    else if (nodes.has(task)) reveal?.(nodes.get(task));
+  });
+  if (canvas.querySelector("svg")) reveal = viewport(canvas);
+  aside.load();
+
+  function activate(target) {
+    const { task, group } = target.closest("[data-task], [data-group]")?.dataset ?? {};
+    if (task) aside.open(new URLSearchParams({ task }));
+    if (!group) return;
+    const query = new URLSearchParams(location.search);
+    if (query.has("flip", group)) query.delete("flip", group);
+    else query.append("flip", group);
+    if (stage.dataset.run) query.set("run", stage.dataset.run);
+    location.search = query;
+  }
+  canvas.addEventListener("click", (event) => activate(event.target));
+  canvas.addEventListener("keydown", (event) => ["Enter", " "].includes(event.key) && activate(event.target));
+
+  function paint(tasks, isFirst) {
+    for (const [task, standing] of Object.entries(tasks)) {
+      if (JSON.stringify(standings.get(task)) === JSON.stringify(standing)) continue;
+      standings.set(task, standing);
+      if (nodes.has(task)) paintTask(nodes.get(task), standing);
+      if (!isFirst) aside.noteChange(task);
+    }
+    for (const [node, names] of folded) {
+      paintGroup(node, names.map((name) => standings.get(name)?.[0] ?? "waiting"));
+    }
+  }
+  if (stage.dataset.frame) paint(JSON.parse(stage.dataset.frame).tasks, true);
+  if (stage.dataset.firstRun) {
+    follow(stage.dataset.firstRun, async () => {
+      const runs = stage.dataset.panel.replace(/\/dags\/([^/]+)\/panel$/, "/api/dags/$1/runs");
+      if ((await (await fetch(runs)).json()).items?.length) location.reload();
+    });
+  }
+  return paint;
+}

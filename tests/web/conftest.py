@@ -1,0 +1,52 @@
+from contextlib import AsyncExitStack
+from types import SimpleNamespace
+
+import httpx
+import pytest
+from fastapi import FastAPI
+
+import asyncflow
+from asyncflow import Engine, Scheduler
+from tests.web.hosting import TOKEN, chromium, hosted
+
+
+@pytest.fixture(params=["in memory, mounted", "stored, at the root"])
+async def serve(request, tmp_path):
+    """Serves DAGs. Gives the engine, the app, its address, and a client that has the token."""
+    async with AsyncExitStack() as exits:
+
+        async def serve(*dags, web=None, **options):
+            prefix = "/flows" if "mounted" in request.param else ""
+            store = None if prefix else tmp_path / "state.db"
+            engine = Engine(dags=dags, store=store, delays=False, grace_period=0, **options)
+            app = outer = asyncflow.web.create_app(engine, **web or {"token": TOKEN})
+            if prefix:
+                outer = FastAPI()
+                outer.mount(prefix, app)
+            await exits.enter_async_context(engine)
+            await exits.enter_async_context(Scheduler(engine))
+            url = await exits.enter_async_context(hosted(outer)) + prefix
+            clients = [
+                await exits.enter_async_context(
+                    httpx.AsyncClient(base_url=url, headers=headers, trust_env=False, timeout=30)
+                )
+                for headers in ({"authorization": f"Bearer {TOKEN}"}, {})
+            ]
+            return SimpleNamespace(
+                engine=engine, app=app, url=url, api=clients[0], stranger=clients[1], store=store
+            )
+
+        yield serve
+
+
+@pytest.fixture
+async def page():
+    async with chromium() as browser:
+        page, errors = await browser.new_page(), []
+        page.on("pageerror", lambda error: errors.append(error))
+        page.on("response", lambda answer: answer.status >= 500 and errors.append(answer.url))
+        page.on(
+            "console", lambda line: "Content Security" in line.text and errors.append(line.text)
+        )
+        yield page
+        assert errors == []

@@ -1,0 +1,39 @@
+"""A real server for an app, and a real browser."""
+
+import asyncio
+import shutil
+import socket
+from contextlib import asynccontextmanager
+
+import uvicorn
+from playwright.async_api import async_playwright
+
+TOKEN = "open-sesame"
+_OFFLINE = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
+
+
+@asynccontextmanager
+async def hosted(app):
+    config = uvicorn.Config(app, log_config=None, lifespan="off", ws="none")
+    server = uvicorn.Server(config)
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        task = asyncio.create_task(server.serve([listener]))
+        try:
+            yield f"http://127.0.0.1:{listener.getsockname()[1]}"
+        finally:
+            server.should_exit = True
+            for connection in list(server.server_state.connections):
+                connection.transport.abort()
+            await task
+
+
+@asynccontextmanager
+async def chromium():
+    program = shutil.which("chromium")
+    assert program, "This needs chromium on PATH."
+    async with async_playwright() as playwright:
+        browser = await playwright.chromium.launch(executable_path=program, args=_OFFLINE)
+        try:
+            yield browser
+        finally:
+            await browser.close()

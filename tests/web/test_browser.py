@@ -1,0 +1,255 @@
+import asyncio
+import re
+from dataclasses import dataclass
+from datetime import datetime
+
+from fastapi.responses import HTMLResponse
+from playwright.async_api import expect
+
+from asyncflow import (
+    DAG,
+    ApprovalOperator,
+    EmptyOperator,
+    Label,
+    Param,
+    TaskGroup,
+    TriggerDagRunOperator,
+    Variable,
+    task,
+    wait_for_signal,
+)
+from tests.web.hosting import TOKEN, hosted
+
+expect.set_options(timeout=20_000)
+
+
+@dataclass
+class Order:
+    item: str
+    count: int = 1
+
+
+async def sign_in(page, site, path="/"):
+    await page.goto(site.url + path)
+    await page.get_by_label("Token").fill(TOKEN)
+    await page.get_by_role("button", name="Sign in").click()
+    await page.wait_for_url(lambda url: "sign-in" not in url)
+
+
+def node(page, task_id):
+    return page.locator(f'[data-task="{task_id}"]')
+
+
+def becomes(page, task_id, state):
+    return expect(node(page, task_id)).to_have_attribute("data-state", state)
+
+
+def press(within, name):
+    return within.get_by_role("button", name=name, exact=True).click()
+
+
+async def test_from_signing_in_to_a_mended_run(serve, page):
+    go_on, is_mended = asyncio.Event(), []
+    params = {"size": Param("small", enum=["small", "big"]), "n": Param(1, type="integer")}
+    with DAG("parcel", params=params | {"city": "", "left": [1]}) as dag:
+
+        @task.branch
+        async def route(params):
+            print("첫 줄")
+            await go_on.wait()
+            print("second line")
+            return params["size"]
+
+        @task
+        def big(params):
+            assert is_mended
+            return params["n"] + 1
+
+        route() >> [EmptyOperator(task_id="small"), large := big()]
+        large >> EmptyOperator(task_id="end")
+
+    site = await serve(dag)
+    await sign_in(page, site)
+    await page.get_by_role("link", name="Trigger parcel").click()
+    await page.wait_for_url(re.compile("trigger"))
+    await page.get_by_label("size").select_option("big")
+    await page.get_by_label("n", exact=True).fill(str(2**53 + 1))
+    await page.get_by_label("city").fill("부산")
+    await press(page, "Start the run")
+    await becomes(page, "route", "running")
+    await becomes(page, "small", "waiting")
+    await node(page, "route").click()
+    await expect(page.get_by_role("log")).to_contain_text("첫 줄")
+    go_on.set()
+    await becomes(page, "small", "skipped")
+    await expect(page.get_by_role("log")).to_contain_text("second line")
+
+    await becomes(page, "big", "failed")
+    await node(page, "big").click()
+    await expect(page.get_by_role("log")).to_contain_text("AssertionError")
+    is_mended.append(True)
+    await press(page.locator("#panel"), "Clear")
+    await expect(page.locator("dialog li")).to_have_text(["big", "end"])
+    await press(page.locator("dialog"), "Clear")
+    await becomes(page, "end", "success")
+    await expect(page.locator("#run-state")).to_contain_text("success")
+    await expect(page.locator("#xcoms")).to_contain_text(str(2**53 + 2))
+
+    await page.reload()  # The address alone gives the same view.
+    await page.get_by_role("link", name="Try 1").click()
+    await expect(page.get_by_role("log")).to_contain_text("AssertionError")
+    (listed,) = (await site.api.get("/api/dags/parcel/runs")).json()["items"]
+    run = await site.engine.get_run(dag, listed["run_id"])
+    assert run.conf == {"size": "big", "n": 2**53 + 1, "city": "부산"}
+
+
+async def test_an_approval_a_signal_and_the_way_into_a_triggered_run(serve, page):
+    with DAG("child") as child:
+        EmptyOperator(task_id="inner")
+    with DAG("release") as dag:
+        (
+            ApprovalOperator(task_id="ask", subject="Ship it?", params={"percent": 10})
+            >> wait_for_signal("paid")
+            >> TriggerDagRunOperator(task_id="go", trigger_dag_id="child")
+        )
+    site = await serve(dag, child)
+    run = await site.engine.start(dag)
+    await sign_in(page, site, "/dags/release?task=ask")
+    await page.get_by_label("percent").fill("50")
+    await page.get_by_label("Approve").check()
+    await press(page, "Answer")
+    await becomes(page, "ask", "success")
+    await node(page, "paid").press("Enter")
+    await page.get_by_label("Value").fill("{oops")
+    await press(page, "Send signal")
+    await expect(page.get_by_role("alert")).to_contain_text("not JSON")
+    await page.get_by_label("Value").fill('{"won": 9}')
+    await press(page, "Send signal")
+    await becomes(page, "go", "success")
+    await node(page, "go").click()
+    await page.get_by_role("link", name="Open the run of child").click()
+    await becomes(page, "inner", "success")
+    assert (run.result("ask")["params_input"], run.result("paid")) == ({"percent": 50}, {"won": 9})
+
+
+async def test_groups_fold_and_a_mapped_task_has_counts(serve, page):
+    @task
+    def invert(n):
+        return 1 / n
+
+    with DAG("nested") as dag, TaskGroup("outer", tooltip="All of it"), TaskGroup("inner"):
+        invert.expand(n=list(range(60)))
+    site = await serve(dag)
+    await site.engine.run(dag)
+    await sign_in(page, site, "/dags/nested")
+    mapped = node(page, "outer.inner.invert")
+    await expect(mapped).to_contain_text("✓ 59  ✕ 1")
+    await expect(page.locator(".group title")).to_have_text("All of it")
+    await mapped.click()
+    await page.get_by_role("link", name="Next").click()
+    await page.get_by_role("link", name="invert[59]").click()
+    await expect(page.locator("#xcoms")).to_contain_text("0.0169")
+    await page.keyboard.press("Escape")
+    await expect(page.locator("#panel")).to_be_hidden()
+    before = await page.locator("#world").get_attribute("transform")
+    await page.keyboard.press("+")
+    await expect(page.locator("#world")).not_to_have_attribute("transform", before)
+    await page.locator('[data-group="outer.inner"]').click()
+    await expect(page.locator('.node[data-group="outer.inner"]')).to_have_attribute(
+        "data-state", "failed"
+    )
+    await expect(mapped).to_have_count(0)
+
+
+async def test_text_stays_text_on_every_page(serve, page):
+    evil = '</text></svg></title></pre></textarea>"><img id=evil src=x>\\N'
+    with DAG("evil", evil, tags=[evil], doc_md=evil, params={evil: Param(evil, evil)}) as dag:
+
+        @task(doc_md=f"{evil} [a](javascript:alert(1))", owner=evil, map_index_template=evil)
+        def say(text, ti):
+            print(text, "\udcff")
+            ti.xcom_push(text, text)
+            raise ValueError(text + "\udcff")
+
+        with TaskGroup("g", tooltip=evil):
+            first = EmptyOperator(task_id="first")
+        first >> Label(evil) >> say.expand(text=[evil])
+    site = await serve(dag)
+    await site.engine.run(dag, conf={"more": evil})
+    await sign_in(page, site)
+    views = ["/grid", "/timeline", "/tasks", "/source", "/trigger", "?task=say&index=0"]
+    for path in ["/", *(f"/dags/evil{view}" for view in views)]:
+        assert (await page.goto(site.url + path)).status == 200
+        if "?" in path:
+            await expect(page.get_by_role("log").locator(".lines")).to_contain_text(evil)
+        await expect(page.locator("main")).to_contain_text("<img id=evil")
+        await expect(page.locator("#evil, [href^=javascript]")).to_have_count(0)
+
+
+async def test_the_list_and_the_grid_are_live_and_a_schedule_pauses_and_backfills(serve, page):
+    with DAG(
+        "daily", schedule="@daily", start_date=datetime(2024, 1, 1), is_paused_upon_creation=True
+    ) as dag:
+        EmptyOperator(task_id="a")
+    with DAG("later", schedule="@daily", start_date=datetime(2999, 1, 1), tags=["판매"]) as later:
+        EmptyOperator(task_id="a")
+    site = await serve(dag, later)
+    await sign_in(page, site)
+    await site.engine.run(later, run_id="first")
+    await expect(page.get_by_role("link", name="first: success")).to_be_visible()
+    await page.get_by_role("link", name="판매").click()
+    await page.wait_for_url(re.compile("search"))
+    await expect(page.locator("a.name")).to_have_text(["later"])
+    await page.get_by_role("switch").click()
+    await expect(page.get_by_role("switch")).not_to_be_checked()
+    assert (await site.api.get("/api/dags/later")).json()["is_paused"] is True
+
+    await page.goto(f"{site.url}/dags/daily/backfill")
+    await page.get_by_label("First").fill("2024-01-01T00:00")
+    await page.get_by_label("Last").fill("2024-01-03T00:00")
+    await press(page.locator("main"), "Backfill")
+    await expect(page.locator("dialog h2")).to_have_text("The range has 3 runs")
+    async with page.expect_event("load"):
+        await press(page.locator("dialog"), "Backfill")
+    await expect(page.locator("#region")).to_contain_text("3 of 3 runs have ended")
+    await page.get_by_role("link", name="Grid").click()
+    await site.engine.run(dag)
+    await expect(page.get_by_role("link", name=re.compile("^a: success"))).to_have_count(4)
+
+
+async def test_a_typed_input_and_settings(serve, page):
+    with DAG("order", input=Order) as dag:
+
+        @task
+        def price(order):
+            return order.item, order.count, Variable.get("shop/rate")
+
+        price(dag.input)
+    site = await serve(dag)
+    await sign_in(page, site, "/settings")
+    form = page.locator("#variables")
+    await form.get_by_label("Name").fill("shop/rate")
+    await form.get_by_label("Value").fill("twelve")
+    async with page.expect_event("load"):
+        await press(form, "Set")
+    await expect(form.locator(".name")).to_have_text("shop/rate")
+    assert "twelve" not in await page.content()
+    await page.goto(f"{site.url}/dags/order/trigger")
+    await page.get_by_label("Item").fill("tea")
+    await press(page, "Start the run")
+    await becomes(page, "price", "success")
+    await node(page, "price").click()
+    await expect(page.locator("#xcoms")).to_contain_text("('tea', 1, 'twelve')")
+
+
+async def test_a_page_of_another_origin_changes_nothing(serve, page):
+    with DAG("target") as dag:
+        EmptyOperator(task_id="a")
+    site = await serve(dag)
+    await sign_in(page, site)
+    form = f'<form method="post" action="{site.url}/api/dags/target/runs"><button>Go</button>'
+    async with hosted(HTMLResponse(form)) as elsewhere:  # Another port gets the same cookies.
+        await page.goto(elsewhere)
+        await press(page, "Go")
+        await expect(page.locator("body")).to_contain_text("another origin")
+    assert (await site.api.get("/api/dags/target/runs")).json()["items"] == []
