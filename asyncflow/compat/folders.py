@@ -3,11 +3,11 @@
 import os
 import re
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
-from fnmatch import fnmatch
 from pathlib import Path
 
+from asyncflow.compat.ignoring import Rule, is_ignored, rules_in
 from asyncflow.graph.source import is_ours
 
 _PLUGINS = "AIRFLOW__CORE__PLUGINS_FOLDER"
@@ -76,45 +76,50 @@ def _add(folders: list[Path]) -> None:
             del sys.modules[module_name]  # Or this folder would get the other's `common.py`.
 
 
-def python_files(folder: Path) -> Iterator[Path]:
-    ignored: list[Callable[[Path], bool]] = []
-    for parent, folders, names in os.walk(folder):
+def _walk(folder: Path, airflow_version: int | None) -> Iterator[Path]:
+    """Links to folders are followed, and a file that two paths lead to comes once."""
+    rules: list[Rule] = []
+    seen: set[Path] = set()
+    above = {folder: [folder.resolve()]}
+    for top, folders, names in os.walk(folder, followlinks=True):
+        parent = Path(top)
+        way = above.pop(parent)
         if ".airflowignore" in names:
-            ignored.append(_ignore_rule(Path(parent)))
-        folders[:] = sorted(
-            n for n in folders if n[0] != "." and not Path(parent, n, "pyvenv.cfg").exists()
-        )
-        for file in (
-            Path(parent, name) for name in sorted(names) if name.endswith(".py") and name[0] != "."
-        ):
-            if not any(rule(file) for rule in ignored):
-                yield file
+            rules += rules_in(parent, folder, airflow_version)
+        for name in folders:
+            child = parent / name
+            if name[0] == "." or os.path.exists(child / "pyvenv.cfg") or is_ignored(child, rules):
+                continue
+            real = child.resolve()
+            if not any(each.is_relative_to(real) for each in way):
+                above[child] = [*way, real]
+        folders[:] = sorted(name for name in folders if parent / name in above)
+        for name in sorted(n for n in names if n.endswith((".py", ".zip")) and n[0] != "."):
+            if way[-1] / name not in seen and not is_ignored(parent / name, rules):
+                seen.add(way[-1] / name)
+                yield parent / name
 
 
-def dag_files(folder: Path) -> Iterator[tuple[Path, bytes]]:
+def python_files(folder: Path) -> Iterator[Path]:
+    return (file for file in _walk(folder, None) if file.suffix == ".py")
+
+
+def dag_files(folder: Path, airflow_version: int | None = None) -> Iterator[tuple[Path, bytes]]:
     """As in Airflow, a file that does not speak of DAGs is not run: it may be some other script."""
-    for file in python_files(folder):
+    for file in _walk(folder, airflow_version):
         text = b"airflow dag"  # If it cannot be read, loading it will say why.
         with suppress(OSError):
-            text = file.read_bytes()
+            text = _code_in_zip(file) if file.suffix == ".zip" else file.read_bytes()
         if b"dag" in text.lower() and re.search(b"airflow|asyncflow", text, re.IGNORECASE):
             yield file, text
 
 
-def _ignore_rule(folder: Path) -> Callable[[Path], bool]:
-    """Airflow 2 reads each line as a regular expression, and 3 as a glob. Either match ignores."""
-    lines = (folder / ".airflowignore").read_text("utf-8-sig").splitlines()
-    patterns = list(filter(None, (line.partition("#")[0].strip() for line in lines)))
+def _code_in_zip(file: Path) -> bytes:
+    """Airflow looks for DAGs only at its top."""
+    import zipfile
+    import zlib
 
-    def matches(pattern: str, path: Path) -> bool:
-        parts = (*path.parts, path.as_posix(), *(parent.as_posix() for parent in path.parents[:-1]))
-        if any(fnmatch(part, pattern.strip("/").removeprefix("**/")) for part in parts):
-            return True
-        try:
-            return bool(re.search(pattern, path.as_posix()))
-        except re.error:
-            return False
-
-    return lambda file: (
-        file.is_relative_to(folder) and any(matches(p, file.relative_to(folder)) for p in patterns)
-    )
+    with suppress(zipfile.BadZipFile, zlib.error, RuntimeError), zipfile.ZipFile(file) as archive:
+        names = (name for name in archive.namelist() if name.endswith(".py") and "/" not in name)
+        return b"\n".join(map(archive.read, names))
+    return b""

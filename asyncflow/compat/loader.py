@@ -4,6 +4,7 @@ import os
 import sys
 import threading
 import traceback
+import warnings
 import zlib
 from contextlib import suppress
 from contextvars import Token
@@ -14,12 +15,13 @@ from typing import Any
 from asyncflow.compat import finder
 from asyncflow.compat.dags import chosen_version
 from asyncflow.compat.folders import dag_files, make_importable
-from asyncflow.compat.paths import MODULES
 from asyncflow.compat.providers import advice_on, provider_of
+from asyncflow.core.dialect import ASYNCFLOW
 from asyncflow.core.errors import (
     AsyncflowError,
     DagLoadError,
     DagNotFound,
+    DagWarning,
     DefinitionError,
     Location,
 )
@@ -56,7 +58,8 @@ class Dags(dict[str, DAG]):
 
     def load_folder(self, until: str | None = None) -> None:
         """With `until`, the files that mention that id come first, and it stops at that DAG."""
-        files = {file: text for file, text in dag_files(self._folder) if file not in self._loaded}
+        found = dag_files(self._folder, self._airflow_version)
+        files = {file: text for file, text in found if file not in self._loaded}
         for file in sorted(files, key=lambda file: (until or "").encode() not in files[file]):
             if until in self:
                 return
@@ -133,6 +136,8 @@ def load_dags(
 
 
 def load_file(file: Path, folder: Path, airflow_version: int | None, vault: Vault) -> list[DAG]:
+    if file.suffix == ".zip":
+        raise DagLoadError("DAGs are not loaded from a .zip. Unpack it.", Location(str(file)))
     module = ModuleType(f"dag_file_{zlib.crc32(bytes(file)):08x}_{file.stem.replace('.', '_')}")
     module.__file__ = str(file)
     sys.modules[module.__name__] = module  # Dataclasses and type hints look it up.
@@ -146,6 +151,7 @@ def load_file(file: Path, folder: Path, airflow_version: int | None, vault: Vaul
         # Not through importlib, whose bytecode cache can miss an edit made within a second.
         exec(compile(file.read_bytes(), file, "exec", dont_inherit=True), vars(module))
         built += [value for value in vars(module).values() if isinstance(value, DAG)]
+        built = _one_for_each_id(built)
         for dag in built:
             dag.plan  # Finds a cycle.
     except (Exception, SystemExit) as error:
@@ -154,7 +160,22 @@ def load_file(file: Path, folder: Path, airflow_version: int | None, vault: Vaul
     finally:
         for token in tokens:
             token.var.reset(token)
-    return list(dict.fromkeys(built))
+    return built
+
+
+def _one_for_each_id(built: list[DAG]) -> list[DAG]:
+    """Airflow keeps any one of a file's namesakes. Here it is the last that has tasks."""
+    kept: dict[object, DAG] = {}
+    for dag in reversed(built):
+        key = dag if dag.dialect is ASYNCFLOW else (dag.dag_id, dag.location.file)
+        if key not in kept or (dag.task_dict and not kept[key].task_dict):
+            kept[key] = dag
+    chosen = set(kept.values())
+    for dag in dict.fromkeys(each for each in built if each not in chosen):
+        other = kept[dag.dag_id, dag.location.file]
+        message = f"The DAG `{dag.dag_id}` is built twice. The one at {other.location} is kept."
+        warnings.warn_explicit(message, DagWarning, dag.location.file, dag.location.line or 0)
+    return [dag for dag in dict.fromkeys(built) if dag in chosen]
 
 
 def load_problem(error: BaseException) -> str:
@@ -168,7 +189,7 @@ def load_problem(error: BaseException) -> str:
         if isinstance(error, ModuleNotFoundError):
             if provider_of(str(error.name)):
                 return advice_on(str(error.name))
-            hint = did_you_mean(error.name, MODULES, cutoff=0.92)
+            hint = did_you_mean(error.name, finder.all_modules(), cutoff=0.92)
             return f"asyncflow does not provide the module `{error.name}`.{hint}"
         if "'" in error.msg and not getattr(sys.modules.get(str(error.name)), "__file__", None):
             return finder.missing_name(str(error.name), error.msg.split("'")[1])

@@ -125,7 +125,7 @@ class DagFolder:
                 self._reload(file)
 
     def _read_files(self) -> dict[Path, bytes]:
-        files = dag_files(self._folder)
+        files = dag_files(self._folder, self._airflow_version)
         return {file: text for file, text in files if self._source in (file, self._folder)}
 
     def _on_store_change(self, _: None) -> None:

@@ -26,7 +26,7 @@ with DAG("{}", "설명", schedule=None):
         ("from airflow.operators.bash import BashOperater", 1, "Did you mean `BashOperator`"),
         ("from airflow.models import Variable\nVariable.get('nope')", 2, "AIRFLOW_VAR_NOPE"),
         (GOOD.format("a") + "    EmptyOperator(task_id='only')", 5, "used twice"),
-        (GOOD.format("a") + "with DAG('a'): pass", 5, "DAG id `a` is used twice"),
+        ("from asyncflow import DAG\na = DAG('a')\nb = DAG('a')", 3, "DAG id `a` is used twice"),
         (GOOD.format("a") + "    t = EmptyOperator(task_id='t')\n    t >> t", 6, "cycle: t >> t"),
     ],
 )
