@@ -1,19 +1,23 @@
 """`DAG` and `dag` as each Airflow has them. The import path decides how a DAG behaves."""
 
+import logging
 import os
 from collections.abc import Mapping
 from contextvars import ContextVar
-from datetime import datetime
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
+from asyncflow.compat import leniency
 from asyncflow.compat.dialects import AIRFLOW_2, AIRFLOW_3
 from asyncflow.compat.folders import latest_folder
 from asyncflow.core.dates import to_utc
 from asyncflow.core.dialect import Dialect
 from asyncflow.core.errors import ArgumentError, AsyncflowError, DefinitionError
+from asyncflow.graph.arguments import at_least, convert, optional, warn
 from asyncflow.graph.dag import DAG
-from asyncflow.graph.timetables import DataInterval
+from asyncflow.graph.edges import L, as_linkables
+from asyncflow.graph.timetables import DataInterval, Timetable
 from asyncflow.runtime.dag_run import DagRun, find_runs
 from asyncflow.runtime.vault import PROCESS_VAULT
 
@@ -30,11 +34,11 @@ _HOW_TO_CHOOSE = (
 _RENAMED = {
     "schedule_interval": "schedule",
     "timetable": "schedule",
-    "concurrency": "max_active_tasks",
     "fail_stop": "fail_fast",
 }
 _UNSUPPORTED = ("deadline", "allowed_run_types")
 _WITHOUT_EFFECT = ("default_view", "orientation", "full_filepath", "sla_miss_callback")
+_ONLY_IN_2 = ("concurrency", "fail_stop", "default_view", "orientation", "full_filepath")
 
 
 def _chosen_dialect() -> Dialect | None:
@@ -45,16 +49,21 @@ def _chosen_dialect() -> Dialect | None:
 
 
 class _AirflowDAG(DAG):
+    log = logging.getLogger("airflow.models.dag.DAG")
+
     def __init__(
         self, dag_id: str, description: str | None = None, *rest: Any, **options: Any
     ) -> None:
         is_spelt_as_2 = rest or options.keys() & {"schedule_interval", "timetable"}
         is_certain = _chosen_dialect() or self.dialect is AIRFLOW_3 or is_spelt_as_2
+        may_be_3 = not is_certain and options.keys().isdisjoint(_ONLY_IN_2)
         self.dialect = _chosen_dialect() or self.dialect
         if len(rest) > 1:
             raise ArgumentError("After its schedule, a DAG takes keyword arguments only.")
         if rest:
             options["schedule"] = rest[0]
+        if concurrency := options.pop("concurrency", None):  # Given both, Airflow takes this.
+            options["max_active_tasks"] = concurrency
         for old, new in _RENAMED.items():
             if old in options:
                 if options.get(new) and options[old]:
@@ -65,25 +74,100 @@ class _AirflowDAG(DAG):
             options = {name: value for name, value in options.items() if name not in _UNSUPPORTED}
         for name in _WITHOUT_EFFECT:
             options.pop(name, None)
+        for name in options.keys() & {"on_success_callback", "on_failure_callback"}:
+            options[name] = leniency.callbacks(options[name])
+        for name in options.keys() & {"max_active_runs", "max_active_tasks"}:
+            options[name] = leniency.dag_limit(name, options[name])
         try:
             super().__init__(dag_id, description, **options)
         except DefinitionError as error:
-            if not is_certain and error.message.endswith("needs a start_date."):
-                error.message += f" If it is for Airflow 3, say so with {_HOW_TO_CHOOSE.format(3)}."
-            raise
+            if not (may_be_3 and error.message.endswith("needs a start_date.")):
+                raise
+            self.dialect, is_certain = AIRFLOW_3, True  # Only that one would load the file.
+            super().__init__(dag_id, description, **options)
+        if zone := "UTC" if self.timezone is UTC else getattr(self.timezone, "key", None):
+            import pendulum
+
+            self.timezone = pendulum.timezone(zone)  # Files use its `name` and `convert`.
         if not is_certain and self.has_schedule:
             self.schedule_refusal = (
                 f"`{dag_id}` could be for Airflow 2 or 3, which schedule it differently. "
                 f"Say which, with {_HOW_TO_CHOOSE.format(2)}."
             )
 
+    def _timetable_for(self, schedule: Any) -> Timetable:
+        try:
+            return super()._timetable_for(schedule)
+        except ValueError:
+            from croniter import croniter
+
+            if not (isinstance(schedule, str) and croniter.is_valid(schedule)):
+                raise
+        warn(f"The date of the schedule {schedule!r} never comes, so no run is scheduled.")
+        return super()._timetable_for(None)
+
+    @classmethod
+    def decorator(cls, dag_id: Any = None, description: str | None = None, **options: Any) -> Any:
+        return super().decorator(
+            dag_id, **options | ({"description": description} if description else {})
+        )
+
+    def __rshift__(self, other: L) -> L:
+        """In Airflow 1.10, `dag >> task` puts the task in the DAG."""
+        self.add_tasks(task for each in as_linkables(other) for task in each.roots)
+        return other
+
+    __lshift__ = __rshift__
+
     @property
     def schedule_interval(self) -> Any:
         return self.schedule
 
+    @schedule_interval.setter
+    def schedule_interval(self, schedule: Any) -> None:
+        self.timetable = convert("schedule_interval", schedule, self._timetable_for)
+        self.schedule, self.schedule_refusal = schedule, None  # The spelling is Airflow 2's.
+
     @property
     def concurrency(self) -> int | None:
         return self.max_active_tasks
+
+    @concurrency.setter
+    def concurrency(self, limit: int | None) -> None:
+        limit = convert("concurrency", limit, optional(at_least(1)))
+        self.max_active_tasks = limit or self.dialect.max_active_tasks
+
+    @property
+    def input(self) -> Any:
+        """Airflow has no such name, so a subclass may use it for something else."""
+        return vars(self)["input"] if "input" in vars(self) else super().input
+
+    @input.setter
+    def input(self, value: Any) -> None:
+        vars(self)["input"] = value
+
+    @property
+    def full_filepath(self) -> str:
+        return self.fileloc
+
+    @full_filepath.setter
+    def full_filepath(self, path: str) -> None:
+        self.fileloc = path
+
+    @property
+    def task_count(self) -> int:
+        return len(self.task_dict)
+
+    @property
+    def subdags(self) -> list[DAG]:
+        found: list[DAG] = [self]
+        for dag in found:
+            inner = (getattr(task, "subdag", None) for task in dag.tasks)
+            found += [each for each in inner if isinstance(each, DAG) and each not in found]
+        return found[1:]
+
+    def cli(self) -> NoReturn:
+        raise AsyncflowError("asyncflow has no `dag.cli()`. Use `asyncflow run` or `dag.test()`.")
 
     @property
     def is_subdag(self) -> bool:

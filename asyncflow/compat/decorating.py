@@ -75,7 +75,7 @@ def task_decorator_factory(
 
 def get_unique_task_id(task_id: str, dag: Any = None, task_group: Any = None) -> str:
     group = group_for({"dag": dag, "task_group": task_group})
-    return group.dag.ids.unused(group.prefix, task_id) if group else task_id
+    return group.dag.ids.unused(group.id_prefix, task_id) if group else task_id
 
 
 def determine_kwargs(

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from datetime import timedelta
 from typing import Any
 
+from asyncflow.compat import leniency
 from asyncflow.compat.configuration import conf
 from asyncflow.compat.xcoms import as_airflow2_returns, as_airflow3_returns
 from asyncflow.core import dates
@@ -51,12 +52,18 @@ _AIRFLOW_2_CONTEXT: dict[str, Callable[[Context], Any]] = {
     "conf": lambda context: conf,
 }
 
+_RETRY_DELAY = timedelta(seconds=300)
+
 AIRFLOW_3 = Dialect(
     name="airflow 3",
-    retry_delay=timedelta(seconds=300),
+    retry_delay=_RETRY_DELAY,
     max_active_tasks=16,
     max_active_runs=16,
     bounds_are_inherited=False,
+    lenient_values=leniency.TASK_VALUES
+    | {"retry_delay": lambda delay: _RETRY_DELAY if delay is None else delay},
+    former_arguments=leniency.FORMER_ARGUMENTS,
+    unreached_states=leniency.UNREACHED_STATES,
     store_value=as_airflow3_returns,
     task_arguments_are_templates=True,
     context_names_are_reserved=True,
@@ -73,6 +80,7 @@ AIRFLOW_2 = AIRFLOW_3._replace(
     runs_go_by_logical_date=True,
     backoff_is_flag=True,
     empty_groups_pass_edges=False,
+    unprefixed_group_ids_are_free=True,
     store_value=as_airflow2_returns,
     pull_searches_all_tasks=True,
     pull_drops_gaps=True,

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 from typing import Any, TypeVar
 
-from asyncflow.compat import plugins, providers
+from asyncflow.compat import leniency, plugins, providers
 from asyncflow.core import states
 from asyncflow.core.dates import to_utc
 from asyncflow.core.extensions import EXTENSIONS
@@ -19,6 +19,8 @@ ARGUMENT_ALIASES.update(provide_context=None, task_concurrency="max_active_tis_p
 EXTENSIONS["macros"].append(plugins.macros_of)
 EXTENSIONS["decorators"].append(providers.task_decorator)
 EXTENSIONS["hooks"].append(providers.hook_for)
+for _state in leniency.UNREACHED_STATES:  # Not as members, which would need moves of their own.
+    setattr(states.TaskInstanceState, _state.upper(), _state)
 
 
 def days_ago(

@@ -32,6 +32,14 @@ class Dialect(NamedTuple):
     """`total_timeout` and `max_failures` in `default_args` are ours."""
     empty_groups_pass_edges: bool = True
     """`a >> group >> b` links `a` to `b` if the group has no tasks."""
+    unprefixed_group_ids_are_free: bool = False
+    """The id of a group that gives its tasks no prefix may be any text."""
+    lenient_values: Mapping[str, Callable[[Any], Any]] = {}
+    """By task argument, what mends its value before that is checked."""
+    former_arguments: Mapping[str, str] = {}
+    """The present names of operators' arguments, by their old ones."""
+    unreached_states: frozenset[str] = frozenset()
+    """Task states that a sensor may name, though no task is ever in them."""
 
     store_value: Callable[[Any], Any] = isolate
     """Turns what a task pushes into what others will pull, or refuses it."""

@@ -107,9 +107,7 @@ class DAG:
         self.start_date: datetime | None = convert("start_date", start_date, to_utc)
         self.end_date: datetime | None = convert("end_date", end_date, to_utc)
         self.schedule = self.dialect.default_schedule if schedule is NOTSET else schedule
-        self.timetable: Timetable = convert(
-            "schedule", self.schedule, lambda s: create_timetable(s, self.timezone, self.dialect)
-        )
+        self.timetable: Timetable = convert("schedule", self.schedule, self._timetable_for)
         self.catchup = self.dialect.default_catchup if catchup is None else catchup
         if schedule is not NOTSET and self.timetable.can_be_scheduled and not first_date:
             self._refuse_if_start_is_needed()
@@ -156,6 +154,9 @@ class DAG:
         """The templates that outputs and params have turned into, in f-strings."""
         self._positions: dict[str, int] = {}
 
+    def _timetable_for(self, schedule: Any) -> Timetable:
+        return create_timetable(schedule, self.timezone, self.dialect)
+
     def _refuse_if_start_is_needed(self) -> None:
         if self.dialect.schedules_need_start_date or self.catchup:
             why = (
@@ -178,7 +179,7 @@ class DAG:
         if self.auto_register and (built := scope.built_dags.get()) is not None:
             built.append(self)
 
-    def add_task(self, task: Task, group: TaskGroup | None = None) -> None:
+    def add_task(self, task: Task) -> None:
         if task._dag is self:
             return
         if task._dag is not None:
@@ -186,7 +187,7 @@ class DAG:
                 f"The task `{task.task_id}` belongs to the DAG `{task.dag_id}`, so it cannot be "
                 f"used in `{self.dag_id}`."
             )
-        group = group or scope.current_group(self) or self.task_group
+        group = task.task_group or scope.current_group(self) or self.task_group
         task_id = check_id("task id", group.child_id(task.task_id))
         self.ids.claim(task_id)
         self._positions[task_id] = len(self._positions)

@@ -104,6 +104,7 @@ def as_linkables(ends: Linkables) -> list[Linkable]:
 
 
 def _connect(above: list[Linkable], below: list[Linkable], label: str | None) -> None:
+    homeless: list[tuple[Task, Task]] = []  # Another of these edges may bring them into a DAG.
     for upper in above:
         # Found once: an edge drawn inside a group would change what its leaves are.
         sources = () if isinstance(upper, Label) else upper._exits()
@@ -116,7 +117,12 @@ def _connect(above: list[Linkable], below: list[Linkable], label: str | None) ->
                 lower._note_upstream(sources)
                 for target in lower.roots:
                     for source in sources:
-                        source._add_edge(target, label)
+                        if source._dag or target._dag:
+                            source._add_edge(target, label)
+                        else:
+                            homeless.append((source, target))
+    for source, target in homeless:
+        source._add_edge(target, label)
 
 
 def chain(*tasks: Linkables) -> None:

@@ -60,14 +60,18 @@ class TaskGroup(Linkable):
         if group_id is None and dag is not None:
             self.dag = dag
             return
-        name = check_id("group id", group_id)
         parent = parent_group or scope.current_group(dag)
+        is_free = parent and parent.dag.dialect.unprefixed_group_ids_are_free
+        if is_free and not prefix_group_id and group_id and isinstance(group_id, str):
+            name = group_id
+        else:
+            name = check_id("group id", group_id)
         if parent is None:
             raise DefinitionError(f"The group `{name}` must be inside a DAG, or be given `dag=`.")
         self.dag, self.parent_group, self.mapped_group = parent.dag, parent, parent.mapped_group
         if add_suffix_on_collision:
-            name = self.dag.ids.unused(parent.prefix, name)
-        self.group_id = parent.prefix + name
+            name = self.dag.ids.unused(parent.id_prefix, name)
+        self.group_id = parent.id_prefix + name
         self.label = group_display_name or name
         self.default_args = parent.default_args | self.default_args
         self.dag.ids.claim(self.group_id)
@@ -78,11 +82,11 @@ class TaskGroup(Linkable):
         return self.group_id is None
 
     @property
-    def prefix(self) -> str:
+    def id_prefix(self) -> str:
         return f"{self.group_id}." if self.prefix_group_id and self.group_id else ""
 
     def child_id(self, label: str) -> str:
-        return self.prefix + label
+        return self.id_prefix + label
 
     def get_child_by_label(self, label: str) -> Task | TaskGroup:
         name = self.child_id(label)
@@ -134,6 +138,26 @@ class TaskGroup(Linkable):
                     found[above] = None
                     pending.append(above)
         return [task for task in found if not task.is_teardown]
+
+    def get_roots(self) -> Iterator[Task]:
+        return iter(self.roots)
+
+    def get_leaves(self) -> Iterator[Task]:
+        return iter(self.leaves)
+
+    @property
+    def dag_id(self) -> str:
+        return self.dag.dag_id
+
+    @property
+    def upstream_task_ids(self) -> set[str]:
+        above = {name for task in self.roots for name in task.upstream_task_ids}
+        return above - {task.task_id for task in self}
+
+    @property
+    def downstream_task_ids(self) -> set[str]:
+        below = {name for task in self.leaves for name in task.downstream_task_ids}
+        return below - {task.task_id for task in self}
 
     def _exits(self) -> Sequence[Task]:
         """An edge from an empty group leaves from whatever is above the group."""

@@ -17,6 +17,22 @@ from asyncflow.graph.weights import WeightRule
 Callbacks: TypeAlias = Callable[..., Any] | Sequence[Callable[..., Any]] | None
 
 
+class _EmptyUntilUsed:
+    """An empty list or dict that the author may fill, made only for a task that is asked for it."""
+
+    def __init__(self, kind: type, default: Any) -> None:
+        self._kind, self._default = kind, default
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, task: Any, owner: type | None = None) -> Any:
+        # Once there is a plan it is the engine that asks, and each try would have to copy it.
+        if task is None or (task._dag and "plan" in vars(task._dag)):
+            return self._default
+        return vars(task).setdefault(self._name, self._kind())
+
+
 class TaskOptions:
     """The defaults are class attributes, so a task holds, and a copy costs, only what was given."""
 
@@ -64,8 +80,8 @@ class TaskOptions:
     ignore_first_depends_on_past: bool = True
     wait_for_past_depends_before_skipping: bool = False
 
-    inlets: Sequence[Any] = ()
-    outlets: Sequence[Any] = ()
+    inlets: Any = _EmptyUntilUsed(list, ())
+    outlets: Any = _EmptyUntilUsed(list, ())
 
     executor: str | None = None
     run_as_user: str | None = None
@@ -79,7 +95,7 @@ class TaskOptions:
     doc_yaml: str | None = None
     doc_rst: str | None = None
     queue: str = "default"
-    executor_config: Mapping[str, Any] | None = None
+    executor_config: Any = _EmptyUntilUsed(dict, None)
     resources: Mapping[str, Any] | None = None
     sla: timedelta | None = None
     logger_name: str | None = None

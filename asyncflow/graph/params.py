@@ -44,6 +44,10 @@ class Param:
             raise ParamValidationError(f"{subject} {problem}", self._location)
         return value
 
+    def dump(self) -> dict[str, Any]:
+        value = None if self.value is NOTSET else self.value
+        return {"value": value, "description": self.description, "schema": self.schema}
+
     def _problem(self, value: Any) -> str | None:
         if value is NOTSET:
             return "has no default, so the run's conf must give it."
@@ -73,6 +77,9 @@ class ParamsDict(MutableMapping[str, Any]):
     def merge(self, params: Mapping[str, Any]) -> None:
         for name, value in (params._params if isinstance(params, ParamsDict) else params).items():
             self[name] = value
+
+    def dump(self) -> dict[str, Any]:
+        return dict(self)
 
     def get_param(self, key: str) -> Param:
         return self._params[key]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable, Mapping, MutableMapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, MutableMapping, Sequence
 from types import MethodType
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -62,6 +62,16 @@ def _inherited_bounds(defaults: Mapping[str, Any], dialect: Dialect) -> dict[str
     }
 
 
+def _rename_former(task: Task, names: list[str], given: dict[str, Any]) -> None:
+    """Give their present names to the arguments that one `__init__` names."""
+    home = task._stands_for or group_for(given)
+    for old, new in home.dag.dialect.former_arguments.items() if home else ():
+        if new in names and old not in names:
+            value = given.pop(old, None if new in given else task._defaults.get(old))
+            if value is not None and value is not False:
+                given[new] = value
+
+
 def _with_default_args(init: _Init) -> _Init:
     """Make one class's `__init__` take the arguments that it names from `default_args`."""
     parameters = list(inspect.signature(init).parameters.values())[1:]
@@ -75,6 +85,7 @@ def _with_default_args(init: _Init) -> _Init:
             raise ArgumentError(f"{type(self).__name__} takes keyword arguments only.")
         if outermost := "_defaults" not in vars(self):
             vars(self)["_defaults"] = merged_defaults(kwargs)
+        _rename_former(self, names, kwargs)
         if defaults := self._defaults:
             kwargs = {
                 n: defaults[n] for n in names if n in defaults and n not in _PLACEMENT
@@ -149,12 +160,17 @@ class Task(TaskOptions, CanBracket):
             self._own_params = ParamsDict(self._defaults.get("params"))
             self._own_params.merge(params or {})
         inherited = {name: value for name, value in self._defaults.items() if name in _OPTIONS}
+        if dag is None and hasattr(self._defaults.get("dag"), "task_dict"):
+            dag = self._defaults["dag"]
         group = task_group or scope.current_group(dag)
+        dialect = group.dag.dialect if group else (self._stands_for or self).dag_dialect
         if self._defaults and group:
-            inherited |= _inherited_bounds(self._defaults, group.dag.dialect)
+            inherited |= _inherited_bounds(self._defaults, dialect)
         for given, value in (inherited | options).items():
-            if (name := ARGUMENT_ALIASES.get(given, given)) in _OPTIONS:
-                vars(self)[name] = converted(name, value)
+            name = ARGUMENT_ALIASES.get(given, dialect.former_arguments.get(given, given))
+            if name in _OPTIONS:
+                mend = dialect.lenient_values.get(name)
+                vars(self)[name] = converted(name, mend(value) if mend else value)
             elif name in Bounds._fields:
                 self._bounds = self._bounds._replace(**{given: converted(given, value)})
             elif name is not None:
@@ -164,7 +180,8 @@ class Task(TaskOptions, CanBracket):
             vars(self).update({name: vars(self._stands_for)[name] for name in _IDENTITY})
             vars(self).setdefault("retry_delay", self._stands_for.retry_delay)
         elif group:
-            group.dag.add_task(self, group)
+            vars(self)["task_group"] = group  # Not as an argument, which overrides do not take.
+            group.dag.add_task(self)
 
     @classmethod
     def argument_names(cls) -> set[str]:
@@ -275,7 +292,7 @@ class Task(TaskOptions, CanBracket):
     @property
     def label(self) -> str:
         """Its name for a picture of the graph, in which the group is drawn around it."""
-        prefix = self.task_group.prefix if self.task_group else ""
+        prefix = self.task_group.id_prefix if self.task_group else ""
         return self.task_display_name or self.task_id.removeprefix(prefix)
 
     def declared_params(self) -> ParamsDict:
@@ -295,6 +312,12 @@ class Task(TaskOptions, CanBracket):
     @params.setter
     def params(self, params: Mapping[str, Any] | None) -> None:
         self._own_params = ParamsDict(params)
+
+    def add_inlets(self, inlets: Iterable[Any]) -> None:
+        self.inlets = [*self.inlets, *inlets]
+
+    def add_outlets(self, outlets: Iterable[Any]) -> None:
+        self.outlets = [*self.outlets, *outlets]
 
     @property
     def output(self) -> XComArg:

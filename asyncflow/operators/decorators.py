@@ -137,7 +137,7 @@ class TaskFactory(Generic[P, R]):
     def _task_options(self) -> dict[str, Any]:
         options = {"task_id": self._name} | self.options
         if group := group_for(options):
-            options["task_id"] = group.dag.ids.unused(group.prefix, options["task_id"])
+            options["task_id"] = group.dag.ids.unused(group.id_prefix, options["task_id"])
         if options.get("multiple_outputs") is None:
             options.pop("multiple_outputs", None)
             if self._returns_mapping:

@@ -28,12 +28,12 @@ from asyncflow.runtime.signatures import signature_of
 class ExternalTaskSensor(BuiltInSensor):
     """Waits for tasks, a group or a whole run of another DAG. The other run's events wake it."""
 
-    template_fields: Sequence[str] = (
+    template_fields: Sequence[str] = [  # A list, since subclasses add lists to it.
         "external_dag_id",
         "external_task_id",
         "external_task_ids",
         "external_task_group_id",
-    )
+    ]
 
     def __init__(
         self,
@@ -59,7 +59,7 @@ class ExternalTaskSensor(BuiltInSensor):
             )
         if execution_delta is not None and execution_date_fn is not None:
             raise ArgumentError("Give execution_delta or execution_date_fn, not both.")
-        kind = _task_state if targets else DagRunState
+        kind = self._task_state if targets else DagRunState
         self.allowed_states = state_list("allowed_states", allowed_states or ["success"], kind)
         self.skipped_states = state_list("skipped_states", skipped_states, kind)
         self.failed_states = state_list("failed_states", failed_states, kind)
@@ -75,6 +75,10 @@ class ExternalTaskSensor(BuiltInSensor):
         self.execution_delta = execution_delta
         self.execution_date_fn = execution_date_fn
         self.check_existence = check_existence
+
+    def _task_state(self, state: str | None) -> Any:
+        is_as_given = state is None or state in self.dag_dialect.unreached_states
+        return state if is_as_given else TaskInstanceState(str(state))
 
     def _dates(self, context: Context) -> list[datetime]:
         date = date_in(context)
@@ -134,12 +138,10 @@ class ExternalTaskSensor(BuiltInSensor):
         return super().interval_after(pokes, context) if needs_timer else self.timeout
 
 
-def _task_state(state: str | None) -> Any:
-    return None if state is None else TaskInstanceState(state)
-
-
 class ExternalTaskMarker(EmptyOperator):
     """Notes that a task of another DAG depends on this one. Running it does nothing."""
+
+    template_fields: Sequence[str] = ["external_dag_id", "external_task_id"]
 
     def __init__(
         self,

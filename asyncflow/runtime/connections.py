@@ -45,8 +45,7 @@ class Connection:
             self.conn_type = {"postgresql": "postgres"}.get(
                 self.conn_type, self.conn_type.replace("-", "_")
             )
-        if self.password:
-            mask_secret([self.password, quote(self.password, safe="")])
+        self.set_password(self.password)
         mask_secret(self.extra_dejson)
 
     @classmethod
@@ -73,6 +72,11 @@ class Connection:
         for find in EXTENSIONS["hooks"]:
             return find(self.conn_type, self.conn_id, hook_params or {})
         raise AsyncflowError("Hooks come from providers. Call asyncflow.compat.install() first.")
+
+    def set_password(self, value: str | None) -> None:
+        self.password = value
+        if value:
+            mask_secret([value, quote(value, safe="")])
 
     def get_password(self) -> str | None:
         return self.password

@@ -72,6 +72,7 @@ def test_first_runs(row, monkeypatch):
     assert (run and fields(run)) == row["run"]
 
 
-def test_an_airflow_2_schedule_needs_a_start_date():
-    with pytest.raises(DefinitionError, match="needs a start_date. If it is for Airflow 3"):
+def test_an_airflow_2_schedule_needs_a_start_date(monkeypatch):
+    monkeypatch.setenv("ASYNCFLOW_AIRFLOW_VERSION", "2")
+    with pytest.raises(DefinitionError, match="needs a start_date"):
         dag_of({"airflow": "2", "schedule": "@daily", "timezone": "UTC"}, False)
