@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from configparser import ConfigParser
 from functools import lru_cache
 from typing import Any
@@ -21,6 +22,7 @@ _DEFAULTS = {
         "default_timezone": "utc",
         "enable_xcom_pickling": "False",
         "executor": "LocalExecutor",
+        "fernet_key": "",
         "load_examples": "False",
         "max_active_runs_per_dag": "16",
         "max_active_tasks_per_dag": "16",
@@ -29,7 +31,13 @@ _DEFAULTS = {
         "plugins_folder": os.path.join(AIRFLOW_HOME, "plugins"),
         "unit_test_mode": "False",
     },
-    "email": {"email_conn_id": "smtp_default", "ssl_context": "default"},
+    "database": {"sql_alchemy_conn": "asyncflow_has_no_airflow_database://"},  # Fails by name.
+    "email": {
+        "email_backend": "airflow.utils.email.send_email_smtp",
+        "email_conn_id": "smtp_default",
+        "ssl_context": "default",
+    },
+    "kubernetes_executor": {"namespace": "default"},
     "logging": {"base_log_folder": _LOGS, "logging_level": "INFO", "remote_logging": "False"},
     "operators": {
         "default_deferrable": "False",
@@ -38,8 +46,27 @@ _DEFAULTS = {
     },
     "scheduler": {"child_process_log_directory": os.path.join(_LOGS, "scheduler")},
     "sensors": {"default_timeout": "604800"},
+    "smtp": {
+        "smtp_host": "localhost",
+        "smtp_mail_from": "airflow@example.com",
+        "smtp_port": "25",
+        "smtp_retry_limit": "5",
+        "smtp_ssl": "False",
+        "smtp_starttls": "True",
+        "smtp_timeout": "30",
+    },
     "webserver": {"base_url": "http://localhost:8080"},
 }
+_MOVED = {
+    ("core", "sql_alchemy_conn"): "database",
+    ("kubernetes", "namespace"): "kubernetes_executor",
+    **{
+        ("core", key): "logging"
+        for key in (*_DEFAULTS["logging"], "remote_base_log_folder", "remote_log_conn_id")
+    },
+}
+"""The section in which an option now is."""
+_SENSITIVE = re.compile("password|secret|token|_key$|_conn$|_kwargs$|broker_url|result_backend")
 _TRUTH = {"t": True, "true": True, "1": True, "f": False, "false": False, "0": False}
 
 
@@ -48,6 +75,14 @@ def _file(path: str) -> ConfigParser:
     parser = ConfigParser(interpolation=None, strict=False)
     parser.read(path, "utf-8-sig")
     return parser
+
+
+def _cfg() -> ConfigParser:
+    return _file(os.environ.get("AIRFLOW_CONFIG") or os.path.join(AIRFLOW_HOME, "airflow.cfg"))
+
+
+def get_airflow_home() -> str:
+    return os.path.expanduser(os.environ.get("AIRFLOW_HOME", "~/airflow"))
 
 
 def _dags_folder() -> str:
@@ -61,8 +96,7 @@ def _dags_folder() -> str:
 class Conf:
     def _find(self, section: str, key: str) -> str | None:
         text = os.environ.get(f"AIRFLOW__{section.replace('.', '_')}__{key}".upper())
-        path = os.environ.get("AIRFLOW_CONFIG") or os.path.join(AIRFLOW_HOME, "airflow.cfg")
-        if text is not None or (text := _file(path).get(section, key, fallback=None)) is not None:
+        if text is not None or (text := _cfg().get(section, key, fallback=None)) is not None:
             return text
         return _dags_folder() if (section, key) == ("core", "dags_folder") else None
 
@@ -70,6 +104,11 @@ class Conf:
         section, key = section.lower(), key.lower()
         if (text := self._find(section, key)) is not None:
             return text
+        if moved_to := _MOVED.get((section, key)):
+            return self.get(moved_to, key, fallback)
+        for (old_section, old_key), moved_to in _MOVED.items():
+            if (moved_to, old_key) == (section, key) and (text := self._find(old_section, key)):
+                return text
         if key in _DEFAULTS.get(section, ()):
             return _DEFAULTS[section][key]
         for provider in installed().values():
@@ -118,6 +157,27 @@ class Conf:
     def getimport(self, section: str, key: str, **options: Any) -> Any:
         return self._as(lambda text: import_string(text) if text else None, section, key, options)
 
+    def as_dict(self, display_sensitive: bool = False) -> dict[str, dict[str, Any]]:
+        """Without providers' defaults."""
+        options = [("core", "dags_folder")]
+        for source in (_DEFAULTS, _cfg()):
+            options += [(section, key) for section in source for key in source[section]]
+        for name in os.environ:
+            if len(parts := name.lower().split("__", 2)) == 3 and parts[0] == "airflow":
+                options.append((parts[1], parts[2]))
+        whole: dict[str, dict[str, Any]] = {}
+        for section, key in options:
+            is_hidden = not display_sensitive and _SENSITIVE.search(key)
+            value = "< hidden >" if is_hidden else self.get(section, key, None)
+            whole.setdefault(section, {})[key] = value
+        return whole
+
+    def getsection(self, section: str) -> dict[str, Any] | None:
+        return self.as_dict(display_sensitive=True).get(section)
+
+    def has_section(self, section: str) -> bool:
+        return section in self.as_dict()
+
     def has_option(self, section: str, option: str) -> bool:
         return self.get(section, option, None) is not None
 
@@ -139,6 +199,6 @@ DEFAULT_LOGGING_CONFIG: dict[str, Any] = {
 
 
 def __getattr__(name: str) -> str:
-    if name not in ("DAGS_FOLDER", "PLUGINS_FOLDER"):
+    if name not in ("DAGS_FOLDER", "PLUGINS_FOLDER", "SQL_ALCHEMY_CONN"):
         raise AttributeError(name)
     return str(conf.get("core", name))

@@ -11,6 +11,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from asyncflow.compat import stray_paths
 from asyncflow.compat.paths import MODULES
 from asyncflow.compat.providers import FAMILIES, advice_on, provider_of
 from asyncflow.compat.tables import Names, merged
@@ -24,7 +25,7 @@ _NAMESPACES = {"airflow.providers", *(f"airflow.providers.{family}" for family i
 def all_modules() -> dict[str, Names]:
     """With the old names that Airflow 2.11 sends elsewhere, as recorded from it."""
     moved = json.loads(Path(__file__).with_name("moved.json").read_bytes())
-    return merged(moved, MODULES)
+    return merged(moved, stray_paths.MODULES, MODULES)
 
 
 @cache
@@ -47,6 +48,10 @@ def _is_ours(module: str) -> bool:
 def _look_up(module: str, name: str) -> Any:
     if (target := all_modules().get(module, {}).get(name)) is None:
         raise AttributeError(missing_name(module, name))
+    return _fetch(target, name)
+
+
+def _fetch(target: str, name: str) -> Any:
     home, _, attribute = target.partition(":")
     found = import_module(home if home.startswith("airflow.") else f"asyncflow.{home}")
     return getattr(found, attribute or name)
@@ -63,6 +68,8 @@ class AirflowModule(ModuleType):
             value = import_module(child)
         elif self.__name__.endswith(".macros") and not name.startswith("_"):
             value = getattr(import_module("asyncflow.runtime.macros").Macros(), name)
+        elif names and name in stray_paths.EVERYWHERE and not provider_of(self.__name__):
+            value = _fetch(stray_paths.EVERYWHERE[name], name)
         else:
             raise AttributeError(missing_name(self.__name__, name))
         vars(self)[name] = value

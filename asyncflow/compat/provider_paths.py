@@ -27,6 +27,32 @@ MODULES = under_airflow(
             """S3CreateBucketOperator S3DeleteBucketOperator S3CopyObjectOperator
             S3DeleteObjectsOperator S3ListOperator""",
         ),
+        "providers.amazon.aws.operators.athena": _from(
+            f"{_AWS}.operators.athena", AWSAthenaOperator="AthenaOperator"
+        ),
+        "providers.amazon.aws.operators.batch": _from(
+            f"{_AWS}.operators.batch", AwsBatchOperator="BatchOperator"
+        ),
+        "providers.amazon.aws.operators.glue": _from(
+            f"{_AWS}.operators.glue", AwsGlueJobOperator="GlueJobOperator"
+        ),
+        "providers.amazon.aws.operators.glue_crawler": _from(
+            f"{_AWS}.operators.glue_crawler", AwsGlueCrawlerOperator="GlueCrawlerOperator"
+        ),
+        "providers.amazon.aws.sensors.glue": _from(
+            f"{_AWS}.sensors.glue", AwsGlueJobSensor="GlueJobSensor"
+        ),
+        "providers.amazon.aws.operators.emr_add_steps "
+        "providers.amazon.aws.operators.emr_create_job_flow "
+        "providers.amazon.aws.operators.emr_modify_cluster "
+        "providers.amazon.aws.operators.emr_terminate_job_flow": _from(
+            f"{_AWS}.operators.emr",
+            """EmrAddStepsOperator EmrCreateJobFlowOperator EmrModifyClusterOperator
+            EmrTerminateJobFlowOperator""",
+        ),
+        "providers.amazon.aws.sensors.emr_job_flow providers.amazon.aws.sensors.emr_step": _from(
+            f"{_AWS}.sensors.emr", "EmrJobFlowSensor EmrStepSensor"
+        ),
         "providers.amazon.aws.sensors.s3_key": _from(f"{_AWS}.sensors.s3", "S3KeySensor"),
         "providers.amazon.aws.operators.sagemaker_endpoint "
         "providers.amazon.aws.operators.sagemaker_training": _from(
