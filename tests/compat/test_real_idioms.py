@@ -1,0 +1,141 @@
+"""What people's files do, and Airflow lets pass."""
+
+import zipfile
+
+import pytest
+
+from asyncflow import DagLoadError, load_dags
+from asyncflow.core.errors import DagWarning
+from tests.support import write
+
+HEAD = """
+from datetime import datetime, timedelta
+from airflow import DAG
+from airflow.configuration import conf
+from airflow.decorators import dag as dag_decorator
+from airflow.operators import BashOperator, DummyOperator, ExternalTaskSensor
+from airflow.sensors.weekday import DayOfWeekSensor
+from airflow.utils.state import TaskInstanceState
+from airflow.utils.task_group import TaskGroup
+def D(**k): return DAG("d", start_date=datetime(2024, 1, 1), **k)
+def B(task_id="b", **k): return BashOperator(task_id=task_id, bash_command="true", **k)
+"""
+A_DAG = "from airflow import DAG\ndag = DAG({!r})"
+
+
+def load(tmp_path, source, **options):
+    return load_dags(write(tmp_path / "file.py", HEAD + source), **options)
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "d = DAG('d', schedule='@daily')\n"
+        "assert (d.dialect.name, d.schedule_refusal, d.catchup) == ('airflow 3', None, False)",
+        "assert B(dag=D(default_args={'on_failure_callback': ''})).on_failure_callback is None",
+        "assert [B(dag=D(), retries=n).retries for n in (1.0, True, -1)] == [1, 1, 0]",
+        "b = B(dag=D(), priority_weight=None, retry_delay=None)\n"
+        "assert (b.priority_weight, b.retry_delay.seconds) == (1, 300)",
+        "b = B(dag=D(), skip_exit_code=3, xcom_push=False)\n"
+        "assert (b.skip_on_exit_code, b.do_xcom_push) == ([3], False)",
+        "assert B(dag=D(default_args={'skip_exit_code': 3})).skip_on_exit_code == [3]",
+        "s = DayOfWeekSensor(task_id='s', dag=D(), week_day='Monday', use_task_execution_day=1)\n"
+        "assert s.use_task_logical_date",
+        "ExternalTaskSensor(task_id='s', dag=D(), external_dag_id='x', external_task_id='y',\n"
+        "    failed_states=[TaskInstanceState.REMOVED, 'shutdown'])\n"
+        "ExternalTaskSensor.template_fields + ['x']",
+        "assert D(concurrency=4, max_active_tasks=2).max_active_tasks == 4",
+        "d = D(); d >> B('a') >> B(); assert d.task_count == 2",
+        "d = D(); B('a') >> [B('c'), B(dag=d)]; assert d.task_count == 3",
+        "d = D(); B(default_args={'dag': d}); assert d.task_ids == ['b']",
+        "with D(), TaskGroup('My Group', prefix_group_id=False): assert B().task_id == 'b'",
+        "assert dag_decorator('d', 'words')(lambda: None)().description == 'words'",
+        "d = D(); a, b = B('a', dag=d), B(dag=d)\n"
+        "a.outlets.append(1); a.add_outlets([2]); a.executor_config['k'] = 1\n"
+        "assert (a.outlets, a.executor_config, b.outlets) == ([1, 2], {'k': 1}, [])",
+        "d = D(); d.schedule_interval, d.concurrency = '0 5 * * *', 3\n"
+        "assert (d.next_dagrun_info().logical_date.hour, d.max_active_tasks) == (5, 3)",
+        "d = D(); assert (d.timezone.name, d.subdags, d.full_filepath) == ('UTC', [], __file__)",
+        "with D():\n    with TaskGroup('g') as g: b = B()\n    B('a') >> g\n"
+        "assert ([*g.get_roots()], g.upstream_task_ids, g.dag_id) == ([b], {'a'}, 'd')",
+        "with D(), TaskGroup('g') as g: g.prefix = 's3/'; assert B().task_id == 'g.b'",
+        "class Own(DAG):\n    def add_task(self, task): self.input = 1; super().add_task(task)\n"
+        "with Own('d') as d, TaskGroup('g'): assert (B().task_id, d.input) == ('g.b', 1)",
+        "from airflow.utils.dates import timedelta as t, timezone, date_range\n"
+        "assert len(date_range(timezone.datetime(2024, 1, 1), num=-3, delta=t(1))) == 3",
+        "from airflow.models.baseoperator import TriggerRule; from airflow.settings import json",
+        "from airflow.decorators.task_group import task_group as a\n"
+        "from airflow.decorators import task_group as b; assert a is b",
+        "from airflow.models.dag import DagContext\n"
+        "with D() as d: assert DagContext.get_current_dag() is d",
+        "assert conf.get('core', 'base_log_folder') in conf.as_dict()['logging'].values()",
+    ],
+)
+def test_what_airflow_accepts_loads(tmp_path, source):
+    load(tmp_path, source)
+
+
+@pytest.mark.parametrize(
+    ("source", "message"),
+    [
+        ("assert B(dag=D(), on_retry_callback=['x', print]).on_retry_callback == [print]", "never"),
+        ("assert D(on_failure_callback='x').on_failure_callback is None", "never called"),
+        ("assert D(max_active_runs=-1).max_active_runs == 16", "default limit"),
+        ("assert not D(schedule='0 0 30 2 *').has_schedule", "never comes"),
+    ],
+)
+def test_what_cannot_be_meant_warns(tmp_path, source, message):
+    with pytest.warns(DagWarning, match=message):
+        load(tmp_path, source)
+
+
+@pytest.mark.parametrize(
+    ("source", "message"),
+    [
+        ("DAG('d', schedule='@daily', catchup=True)", "needs a start_date"),
+        ("from airflow.api.common.delete_dag import delete_dag; delete_dag('d')", "database"),
+        ("from airflow.hooks.subprocess import SubprocessHook; SubprocessHook()", "BashOperator"),
+        ("from asyncflow import DAG; B(dag=D(), retries=-1)", "whole number"),
+        ("from asyncflow import DAG; B(dag=D(), skip_exit_code=1)", "no argument"),
+        ("from asyncflow import DAG; D(on_failure_callback='')", "give a function"),
+    ],
+)
+def test_what_is_still_refused(tmp_path, source, message):
+    with pytest.raises(DagLoadError, match=message):
+        load(tmp_path, source)
+
+
+def test_of_one_files_namesakes_the_last_with_tasks_is_kept(tmp_path):
+    with pytest.warns(DagWarning, match="built twice"):
+        dags = load(tmp_path, "with D(): B('a')\nwith D(): B('b')\nempty = D()")
+    assert dags["d"].task_ids == ["b"]
+
+
+@pytest.mark.parametrize(
+    ("lines", "version", "kept"),
+    [
+        ("test_*", None, "latest_prices old"),
+        ("test_*", 3, "latest_prices old"),
+        ("test_*", 2, "old"),
+        ("^test_.*", None, "latest_prices old"),
+        ("*.py\n!test_a.py", None, "test_a"),
+        ("sub/*\n!sub/old.py\n/*.py", 3, "old"),
+    ],
+)
+def test_airflowignore(tmp_path, lines, version, kept):
+    for name in ("latest_prices", "test_a", "sub/old"):
+        write(tmp_path / f"{name}.py", A_DAG.format(name.rpartition("/")[2]))
+    write(tmp_path / ".airflowignore", lines)
+    assert list(load_dags(tmp_path, airflow_version=version)) == kept.split()
+
+
+def test_links_are_followed_once_and_a_zip_is_reported(tmp_path):
+    write(tmp_path / "elsewhere" / "a.py", A_DAG.format("a"))
+    (folder := tmp_path / "dags").mkdir()
+    for link, target in {"one": "../elsewhere", "two": "one", "up": "..", "one/b": folder}.items():
+        (folder / link).symlink_to(target)
+    for name, member in {"packed.zip": "z.py", "data.zip": "z.csv"}.items():
+        with zipfile.ZipFile(folder / name, "w") as archive:
+            archive.writestr(member, A_DAG.format("z"))
+    dags = load_dags(folder)
+    assert (list(dags), list(dags.errors)) == (["a"], [str(folder / "packed.zip")])
