@@ -1,10 +1,11 @@
 """How fast large things open in Chromium, and what open pages cost: python -m benchmarks.pages
 
-The server is a process of its own.
+The browser has one core and the server the others, as they would be on different machines.
 """
 
 import asyncio
 import multiprocessing
+import os
 import socket
 import tempfile
 from contextlib import AsyncExitStack
@@ -33,7 +34,8 @@ def talk() -> None:
         print(f"{'x' * 99}\n" * 1000, end="")
 
 
-def serve(address: Connection, store: str | None) -> None:
+def serve(address: Connection, store: str | None, cores: list[int]) -> None:
+    os.sched_setaffinity(0, cores)
     with DAG("wide") as wide:
         middle = [EmptyOperator(task_id=f"t{number}") for number in range(998)]
         EmptyOperator(task_id="first") >> middle >> EmptyOperator(task_id="last")
@@ -122,12 +124,14 @@ async def measure(url: str, where: str) -> None:
 
 
 def main() -> None:
+    own, *others = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, [own])
     print("| Work | Result |\n| --- | --- |")
     with tempfile.TemporaryDirectory(dir=".", prefix=".bench-") as folder:
         for where, store in (("in memory", None), ("with a store", f"{folder}/state.db")):
             ours, theirs = multiprocessing.Pipe()
             server = multiprocessing.get_context("spawn").Process(
-                target=serve, args=(theirs, store)
+                target=serve, args=(theirs, store, others)
             )
             server.start()
             try:

@@ -100,8 +100,8 @@ def _walk(folder: Path, airflow_version: int | None) -> Iterator[Path]:
                 yield parent / name
 
 
-def python_files(folder: Path) -> Iterator[Path]:
-    return (file for file in _walk(folder, None) if file.suffix == ".py")
+def python_files(folder: Path, airflow_version: int | None) -> Iterator[Path]:
+    return (file for file in _walk(folder, airflow_version) if file.suffix == ".py")
 
 
 def dag_files(folder: Path, airflow_version: int | None = None) -> Iterator[tuple[Path, bytes]]:

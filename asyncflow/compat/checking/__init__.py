@@ -57,7 +57,7 @@ def check_dags(
             if each.category is DagWarning
         ]
         folders = [source, *side_folders()] if source.is_dir() else []
-        modules = [file for folder in folders for file in python_files(folder)]
+        modules = [file for folder in folders for file in python_files(folder, airflow_version)]
         for file in dict.fromkeys(modules if folders else [source]):
             findings += findings_in_source(file)
     explained = {each.location for each in findings if each.kind != "differs"}
@@ -67,7 +67,9 @@ def check_dags(
         if error.location not in explained
     ]
     findings += [finding for dag in dags.values() for finding in findings_in_dag(dag)]
-    files = [str(file) for file, _ in dag_files(source)] if folders else [str(source)]
+    files = (
+        [str(file) for file, _ in dag_files(source, airflow_version)] if folders else [str(source)]
+    )
     return Report(
         {file: file not in errors for file in files},
         dags,
