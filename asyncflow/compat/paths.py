@@ -1,6 +1,6 @@
 """Which of our objects each `airflow.*` name is. Airflow 1.10's, 2's and 3's paths all answer."""
 
-from asyncflow.compat import operator_paths, provider_paths, utility_paths
+from asyncflow.compat import operator_paths, partition_paths, provider_paths, utility_paths
 from asyncflow.compat.tables import Names, merged
 from asyncflow.compat.tables import names_from as _from
 
@@ -274,4 +274,10 @@ _AUTHORING: dict[str, Names] = {
     **{f"airflow.{path}": names for path, names in (_STANDARD | _OTHERS).items()},
     **{f"airflow.providers.standard.{path}": names for path, names in _STANDARD.items()},
 }
-MODULES = merged(_AUTHORING, operator_paths.MODULES, utility_paths.MODULES, provider_paths.MODULES)
+MODULES = merged(
+    _AUTHORING,
+    operator_paths.MODULES,
+    partition_paths.MODULES,
+    utility_paths.MODULES,
+    provider_paths.MODULES,
+)

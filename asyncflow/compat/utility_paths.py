@@ -94,7 +94,7 @@ _MODULES = {
     "plugins_manager sdk.plugins_manager": _from("compat.plugins", "AirflowPlugin"),
     "providers.standard.exceptions": _from("compat.exceptions", exceptions.SENSOR_ERRORS),
     "providers.standard.triggers.file triggers.file": _from(
-        "operators.sensors", "FileDeleteTrigger"
+        "operators.sensors", "DirectoryFileDeleteTrigger FileDeleteTrigger"
     ),
     "providers.standard.utils.python_virtualenv utils.python_virtualenv": _from(
         "compat.decorating", "write_python_script"
@@ -123,7 +123,9 @@ _MODULES = {
     "sdk.definitions.context utils.context": _from("compat.decorating", "context_merge") | _PARSING,
     "sdk.definitions.template": _from("graph.placeholders", "literal"),
     "sdk.definitions.variable": _from("compat.old_spellings", "Variable"),
+    "sdk sdk.execution_time.context": _from("runtime.state", "NEVER_EXPIRE"),
     "sdk.execution_time.context": _VARIABLES,
+    "sdk.execution_time.timeout utils.timeout": _from("compat.timeouts", "timeout"),
     "sdk.execution_time.task_runner": _from("compat.models", RuntimeTaskInstance="TaskInstance"),
     "sdk.observability.stats stats": _from("compat.silent", "Stats"),
     "sdk.timezone utils.timezone": _from(
@@ -146,6 +148,7 @@ _MODULES = {
     "utils.dates": _from("graph.cron", cron_presets="PRESETS"),
     "utils.db": _SESSIONS | _from("compat.database", "merge_conn"),
     "utils.deprecation_tools": _from("compat.helpers", "add_deprecated_classes"),
+    "utils.email": _from("runtime.mail", "build_mime_message"),
     "utils.hashlib_wrapper": _from("compat.helpers", "md5"),
     "utils.helpers": _from(
         "compat.helpers",

@@ -1,6 +1,6 @@
 """What the bus carries."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec import Struct
 
@@ -36,6 +36,13 @@ class LogEntry(Struct, frozen=True, gc=False):
     text: str
 
 
+class Partition(NamedTuple):
+    """The part of some data that a run or an update is about, such as one hour or one region."""
+
+    key: str
+    time: float | None = None
+
+
 class AssetUpdate(Struct, frozen=True, omit_defaults=True):
     """That an asset has changed, and which task instance changed it, if any."""
 
@@ -50,6 +57,7 @@ class AssetUpdate(Struct, frozen=True, omit_defaults=True):
     """That run's logical date and data interval."""
     id: int = 0
     """Its place among all updates."""
+    partition: Partition | None = None
 
     @property
     def keys(self) -> set[str]:

@@ -62,6 +62,7 @@ def updates_by(attempt: Attempt) -> list[AssetUpdate]:
             list(aliases),
             source,
             (run.logical_time, start, end) if run.has_dates else None,
+            partition=partition,
         )
-        for asset, extra, aliases in attempt.context["outlet_events"].made()
+        for asset, extra, aliases, partition in attempt.context["outlet_events"].made(run.partition)
     ]

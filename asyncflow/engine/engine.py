@@ -19,7 +19,7 @@ from asyncflow.core.errors import (
     RunNotFound,
     StoreError,
 )
-from asyncflow.core.events import AssetUpdate, Event
+from asyncflow.core.events import AssetUpdate, Event, Partition
 from asyncflow.engine.host import Host
 from asyncflow.engine.limits import Limits
 from asyncflow.engine.run import Run
@@ -32,6 +32,7 @@ from asyncflow.graph.assets import Asset
 from asyncflow.graph.dag import DAG
 from asyncflow.graph.scope import is_checking
 from asyncflow.runtime import capture
+from asyncflow.runtime.assets import checked_partition_key
 from asyncflow.runtime.calls import is_async
 from asyncflow.runtime.progress import as_json_data
 from asyncflow.runtime.variables import mask_environment
@@ -226,7 +227,11 @@ class Engine:
         return await self._host.signals.send(_id_of(dag), run_id, name, map_index, value)
 
     async def update_asset(
-        self, asset: Asset | str, extra: Mapping[str, Any] | None = None
+        self,
+        asset: Asset | str,
+        extra: Mapping[str, Any] | None = None,
+        *,
+        partition_key: str | None = None,
     ) -> None:
         """Say that an asset has changed, as a task with that outlet would. It is stored first."""
         host = self._host
@@ -235,7 +240,9 @@ class Engine:
             raise ArgumentError(f"Give an asset, or its name or URI, not {asset!r}.")
         asset = Asset.ref(name=asset) if isinstance(asset, str) else asset
         details = as_json_data(convert("extra", extra or {}, dict), ())
-        await host.assets.announce(AssetUpdate(asset.name, asset.uri, host.unique_time(), details))
+        part = None if partition_key is None else Partition(checked_partition_key(partition_key))
+        update = AssetUpdate(asset.name, asset.uri, host.unique_time(), details, partition=part)
+        await host.assets.announce(update)
 
     async def enqueue(
         self,

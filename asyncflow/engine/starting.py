@@ -21,7 +21,7 @@ from asyncflow.graph.inputs import validated
 from asyncflow.runtime.run_info import RunInfo
 
 if TYPE_CHECKING:
-    from asyncflow.core.events import AssetUpdate
+    from asyncflow.core.events import AssetUpdate, Partition
     from asyncflow.engine.durable.keeper import Claim
     from asyncflow.engine.host import Host
     from asyncflow.engine.program import Program
@@ -44,6 +44,7 @@ class RunRequest(Struct):
     run_type: DagRunType = DagRunType.MANUAL
     due: float | None = None
     updates: Sequence[AssetUpdate] = ()
+    partition: Partition | None = None
 
     @classmethod
     def for_date(cls, dag: DAG, run_type: DagRunType, run: DagRunInfo) -> RunRequest:
@@ -55,6 +56,7 @@ class RunRequest(Struct):
             may_be_refused=False,
             run_type=run_type,
             due=run.run_after.timestamp(),
+            partition=dag.timetable.partition_at(run.run_after),
         )
 
 
@@ -128,6 +130,7 @@ def describe(host: Host, request: RunRequest) -> RunInfo:
         info.deadline = created + convert("timeout", request.timeout, positive_seconds)
     if request.run_type is not DagRunType.MANUAL:
         info.run_type, info.due, info.updates = request.run_type, request.due, request.updates
+        info.partition = request.partition
     return info
 
 

@@ -16,6 +16,8 @@ from asyncflow.graph.timetables import DagRunInfo, DataInterval, TimeRestriction
 if TYPE_CHECKING:
     from pendulum import DateTime
 
+    from asyncflow.core.events import Partition
+
 
 class _Irregular(Timetable):
     periodic = False
@@ -109,6 +111,9 @@ class AssetOrTimeSchedule(Timetable):
 
     def generate_run_id(self, **arguments: Any) -> str:
         return self.timetable.generate_run_id(**arguments)
+
+    def partition_at(self, run_after: datetime) -> Partition | None:
+        return self.timetable.partition_at(run_after)
 
     def shortcut(self, start: DateTime, target: DateTime) -> DateTime:
         return self.timetable.shortcut(start, target)

@@ -13,6 +13,7 @@ from asyncflow.core.states import DagRunType
 if TYPE_CHECKING:
     from pendulum import DateTime
 
+    from asyncflow.core.events import Partition
     from asyncflow.graph.assets import BaseAsset
 
 asked_at: ContextVar[float | None] = ContextVar("asyncflow.asked_at", default=None)
@@ -90,6 +91,10 @@ class Timetable:
     def generate_run_id(self, *, run_type: DagRunType, **dates: Any) -> str:
         """It gets `data_interval`, and `logical_date` or `run_after` as the dialect has it."""
         return run_type.generate_run_id(dates.get("logical_date") or dates["run_after"])
+
+    def partition_at(self, run_after: datetime) -> Partition | None:
+        """That of the run which is due then, if its runs have partitions."""
+        return None
 
     def shortcut(self, start: DateTime, target: DateTime) -> DateTime:
         """A start nearer to `target` from which catching up gives the same runs from there on."""

@@ -342,6 +342,22 @@ class FileDeleteTrigger(FileTrigger):
         yield TriggerEvent(True)
 
 
+class DirectoryFileDeleteTrigger(FileDeleteTrigger):
+    """The same, but its event says which file it was."""
+
+    def __init__(self, *, directory: str, filename: str, poke_interval: float = 5.0) -> None:
+        super().__init__(os.path.join(directory, filename), poke_interval)
+        self.directory, self.filename = directory, filename
+
+    def serialize(self) -> tuple[str, dict[str, Any]]:
+        path, known = super().serialize()
+        return path, {name: known[name] for name in ("directory", "filename", "poke_interval")}
+
+    async def run(self) -> AsyncIterator[TriggerEvent]:
+        async for _ in super().run():
+            yield TriggerEvent({"filepath": self.filepath})
+
+
 def _has_file(pattern: str, recursive: bool) -> bool:
     matches = glob.iglob(pattern, recursive=recursive)
     return any(

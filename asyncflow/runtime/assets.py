@@ -8,7 +8,8 @@ from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
 from asyncflow.core.dates import to_utc
-from asyncflow.core.events import AssetUpdate
+from asyncflow.core.errors import ArgumentError
+from asyncflow.core.events import AssetUpdate, Partition
 from asyncflow.graph.assets import Asset, AssetAlias, BaseAsset, Metadata
 from asyncflow.graph.outputs import RETURN_KEY
 from asyncflow.runtime.log import task_logger
@@ -29,6 +30,7 @@ class AssetEvent:
         self.asset = self.dataset = Asset(update.name, update.uri)
         self.name, self.uri, self.timestamp = update.name, update.uri, to_utc(update.time)
         self.extra = as_json_data(update.extra, ())
+        self.partition_key = update.partition and update.partition.key
         self.source_aliases = [AssetAlias(name) for name in update.aliases]
         dag_id, run_id, task_id, index = update.source or (None, None, None, -1)
         self.source_dag_id, self.source_run_id = dag_id, run_id
@@ -104,8 +106,16 @@ class InletEvents(Mapping[Any, PastEvents]):
         return f"<the events of {self._inlets}>"
 
 
+def checked_partition_key(key: object) -> str:
+    if not (isinstance(key, str) and key.strip() and len(key) <= 250):
+        raise ArgumentError(f"A partition's key is text of 1 to 250 characters, not {key!r}.")
+    return key
+
+
 class OutletEvent:
-    def __init__(self) -> None:
+    def __init__(self, is_alias: bool = False) -> None:
+        self._is_alias = is_alias
+        self.partition_keys: set[str] = set()
         self.extra: dict[str, Any] = {}
         self.added: dict[Asset, Mapping[str, Any]] = {}
 
@@ -113,11 +123,19 @@ class OutletEvent:
         """For an alias: update this asset under its name."""
         self.added[_asset(asset)] = extra or {}
 
+    def add_partitions(self, keys: str | Iterable[str]) -> None:
+        """Make an update for each of these, in place of one for the run's own partition."""
+        if self._is_alias:
+            raise ArgumentError("`add_partitions` is for an asset, not for an alias.")
+        self.partition_keys.update(
+            map(checked_partition_key, [keys] if isinstance(keys, str) else keys)
+        )
+
 
 class OutletEvents(dict[BaseAsset | str, OutletEvent]):
     def __init__(self, outlets: Iterable[Any]) -> None:
         assets = (each for each in outlets if isinstance(each, Asset | AssetAlias))
-        super().__init__((asset, OutletEvent()) for asset in assets)
+        super().__init__((asset, OutletEvent(isinstance(asset, AssetAlias))) for asset in assets)
 
     def __missing__(self, key: BaseAsset | str) -> OutletEvent:
         """As in Airflow, what is said of an asset that is no outlet has no effect."""
@@ -142,10 +160,17 @@ class OutletEvents(dict[BaseAsset | str, OutletEvent]):
             if item.alias:
                 self[item.alias].add(item.asset, item.extra)
 
-    def made(self) -> Iterator[tuple[Asset, Mapping[str, Any], Sequence[str]]]:
-        """Each asset that the task has updated, with its extra and its aliases."""
+    def made(
+        self, own: Partition | None
+    ) -> Iterator[tuple[Asset, Mapping[str, Any], Sequence[str], Partition | None]]:
+        """Each asset that the task has updated, with its extra, its aliases and its partition."""
         for outlet, event in self.items():
             if isinstance(outlet, Asset):
-                yield outlet, event.extra, ()
+                for key in sorted(event.partition_keys):
+                    yield outlet, event.extra, (), own if own and key == own.key else Partition(key)
+                if not event.partition_keys:
+                    yield outlet, event.extra, (), own
             elif isinstance(outlet, AssetAlias):
-                yield from ((asset, extra, [outlet.name]) for asset, extra in event.added.items())
+                yield from (
+                    (asset, extra, [outlet.name], own) for asset, extra in event.added.items()
+                )

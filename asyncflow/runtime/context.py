@@ -14,6 +14,7 @@ from asyncflow.runtime.backend import Backend, current_try
 from asyncflow.runtime.dag_run import DagRun
 from asyncflow.runtime.run_info import RunInfo
 from asyncflow.runtime.secrets import redact
+from asyncflow.runtime.state import AssetStates, task_state
 from asyncflow.runtime.task_instance import TaskInstance
 from asyncflow.runtime.variables import VariableAccessor
 
@@ -137,8 +138,10 @@ KEYS: dict[str, _Getter] = {
     "inlet_events": lambda c: InletEvents(c.backend),
     "outlet_events": lambda c: OutletEvents(c.backend.task.outlets),
     "triggering_asset_events": lambda c: TriggeringEvents(c.backend),
-    "partition_key": lambda c: None,
-    "partition_date": lambda c: None,
+    "partition_key": lambda c: c["dag_run"].partition_key,
+    "partition_date": lambda c: c["dag_run"].partition_date,
+    "task_state_store": lambda c: task_state(c.backend),
+    "asset_state_store": lambda c: AssetStates(c.backend),
     "map_index_template": lambda c: c.backend.task.map_index_template,
     "expanded_ti_count": lambda c: len(c.backend.mapped_items() or ()) or None,
     "task_reschedule_count": lambda c: c.backend.pauses,

@@ -45,6 +45,8 @@ class DagRun:
         self.is_backfill = run.run_type is DagRunType.BACKFILL_JOB
         self.logical_date = self.execution_date = run.logical_date if run.has_dates else None
         self.run_after = to_utc(run.due) or run.logical_date
+        self.partition_key = run.partition.key if run.partition else None
+        self.partition_date = to_utc(run.partition.time) if run.partition else None
         self.start_date = self.queued_at = to_utc(run.created)
 
     @property

@@ -158,7 +158,8 @@ def _compose(
     message = MIMEMultipart(subtype)
     message["Subject"] = _header_text(subject)
     message["Date"] = formatdate(localtime=True)
-    message["Message-ID"] = make_msgid(domain=people["From"][0][1].rpartition("@")[2])
+    sender = people["From"][0][1] if people["From"] else "localhost"
+    message["Message-ID"] = make_msgid(domain=sender.rpartition("@")[2])
     for name, pairs in people.items():
         if pairs:
             message[name] = ", ".join(map(formataddr, pairs))
@@ -180,6 +181,26 @@ def _compose(
             part["Content-ID"] = f"<{filename}>"
         message.attach(part)
     return message
+
+
+def build_mime_message(
+    mail_from: str | None,
+    to: Addresses,
+    subject: str,
+    html_content: str,
+    files: Iterable[str | os.PathLike[str]] | None = None,
+    cc: Addresses = None,
+    bcc: Addresses = None,
+    mime_subtype: str = "mixed",
+    mime_charset: str = "utf-8",
+    custom_headers: Mapping[str, Any] | None = None,
+) -> tuple[Message, list[str]]:
+    """The message, and all who are to get it."""
+    people = {"From": _addresses(mail_from), "To": _addresses(to), "Cc": _addresses(cc)}
+    recipients = [address for _, address in (*people["To"], *people["Cc"], *_addresses(bcc))]
+    paths = [files] if isinstance(files, str) else files or ()
+    parts = (subject, html_content, people, paths, mime_subtype, mime_charset, custom_headers or {})
+    return _compose(*parts), recipients
 
 
 async def send_email_async(

@@ -8,9 +8,10 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from asyncflow.core.dates import to_utc
-from asyncflow.core.events import AssetUpdate
+from asyncflow.core.events import AssetUpdate, Partition
 from asyncflow.core.states import DagRunType
 from asyncflow.runtime.secrets import secrets_in
+from asyncflow.runtime.state import Shelf
 
 if TYPE_CHECKING:
     from pendulum import DateTime
@@ -33,6 +34,7 @@ class RunInfo:
     """When its schedule made it due."""
     updates: Sequence[AssetUpdate] = ()
     """Those of the assets that made it due."""
+    partition: Partition | None = None
 
     def __init__(
         self,
@@ -57,7 +59,13 @@ class RunInfo:
     @property
     def has_dates(self) -> bool:
         """If not, its logical date only orders it among the others, and its tasks see none."""
-        return self.run_type is not DagRunType.ASSET_TRIGGERED
+        return self.run_type is not DagRunType.ASSET_TRIGGERED and not self.partition
+
+    @property
+    def shelf(self) -> Shelf:
+        """Its tasks' state, if it has no store. Two threads that ask at once get the same."""
+        shelf: Shelf = vars(self).setdefault("_shelf", Shelf())
+        return shelf
 
     @cached_property
     def logical_date(self) -> DateTime:

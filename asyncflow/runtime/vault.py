@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 
 from asyncflow.runtime.backend import current_try
+from asyncflow.runtime.state import Shelf
 
 VARIABLE_PREFIX = "AIRFLOW_VAR_"
 CONNECTION_PREFIX = "AIRFLOW_CONN_"
@@ -27,6 +28,8 @@ class Vault:
         self._variables = dict(variables or {})
         self._connections = dict(connections or {})
         self._fallback = fallback
+        self.shelf = Shelf()
+        """Holds the state of assets, and with a store that of tasks."""
 
     def get_variable(self, key: str) -> str | None:
         text = os.environ.get(VARIABLE_PREFIX + key.upper())

@@ -72,8 +72,8 @@ class Bookmarks:
         self._marks |= {dag_id: new for dag_id, (_, new) in moves.items()}
         return True
 
-    async def make_run(self, request: RunRequest, mark: Bookmark, most: int | None) -> None:
-        """Unless `most` are unfinished, or another has been quicker. A date has one run at most."""
+    async def make_run(self, request: RunRequest, mark: Bookmark, most: int | None) -> bool:
+        """False if `most` are unfinished, or another was quicker. A date has one run at most."""
         runs, date = self._host.runs, request.logical_date
         is_taken = runs.get(mark.dag_id, request.run_id or "") or (
             not request.updates and runs.run_id_at(mark.dag_id, date.timestamp())  # type: ignore[union-attr]
@@ -81,6 +81,7 @@ class Bookmarks:
         if not is_taken:
             await create(self._host, request)
         self._marks[mark.dag_id] = mark
+        return not is_taken
 
     def describe(self, dag_id: str, about: About | None) -> None:
         """Only a store has readers for this."""

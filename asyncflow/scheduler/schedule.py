@@ -15,9 +15,11 @@ from asyncflow.core.wording import describe
 from asyncflow.engine.starting import RunRequest
 from asyncflow.engine.subscribers import logger
 from asyncflow.graph.dag import DAG
+from asyncflow.graph.partitions import PartitionedAssetTimetable
 from asyncflow.graph.timetables import DagRunInfo, DataInterval
 from asyncflow.runtime.secrets import mask
 from asyncflow.scheduler.bookmarks import About, Bookmark, Bookmarks
+from asyncflow.scheduler.partitions import DuePartition, Partitions
 
 if TYPE_CHECKING:
     from asyncflow.engine.host import Host
@@ -43,6 +45,7 @@ class Schedule:
         self.problem = dag.schedule_refusal
         self.updates: list[AssetUpdate] = []
         """Those of its assets that no run has used, as far as it knows."""
+        self._partitions: Partitions | None = None
         self.is_held_up = False
         """A run is due, and waits for an earlier one to end."""
         self.is_asleep = asyncio.Event()
@@ -53,6 +56,17 @@ class Schedule:
     @property
     def minds_ends(self) -> bool:
         return self.is_held_up or bool(self.dag.max_consecutive_failed_dag_runs)
+
+    def recall_updates(self) -> None:
+        """For its DAG as that now is. A partition may still lack updates from long ago."""
+        dag, log, self._partitions = self.dag, self._host.assets, None
+        if (condition := dag.timetable.asset_condition) and (
+            mark := self._bookmarks.read(dag.dag_id)
+        ):
+            if isinstance(dag.timetable, PartitionedAssetTimetable):
+                self._partitions = Partitions(dag.dag_id, dag.timetable)
+            past = log.since(condition.keys, 0 if self._partitions else mark.last_update or 0)
+            self.updates = [update for update in past if update.id <= log.last_id]
 
     def wake(self) -> None:
         self.is_asleep.clear()
@@ -96,7 +110,8 @@ class Schedule:
         if self._has_failed_too_often(mark):
             return await self._pause(mark)
         now = self._host.clock.now()
-        run, updates = self._plan(mark, now), self._updates_due(mark)
+        run, due = self._plan(mark, now), self._partition_due(mark)
+        updates = due.updates if due else self._updates_due(mark)
         left = run.run_after.timestamp() - now if run else None
         if not updates and (left is None or left > 0):
             return left and (left - _TIMER_SLACK if left > 1 else left)
@@ -109,6 +124,8 @@ class Schedule:
             return 0
         if run and left is not None and left <= 0:
             return await self._make_timed_run(run, mark, most, now)
+        if due:
+            return await self._make_partition_run(due, mark, most)
         moved = mark._replace(last_update=updates[-1].id)
         await self._bookmarks.make_run(self._request_for(updates), moved, most)
         return 0
@@ -148,6 +165,34 @@ class Schedule:
         await self._bookmarks.make_run(request, mark._replace(last_start=start, last_end=end), most)
         return 0
 
+    def _partition_due(self, mark: Bookmark) -> DuePartition | None:
+        if not self._partitions:
+            return None
+        used, due = mark.last_update or 0, self._partitions.due
+        for each in self.updates:
+            self._partitions.hear(each, is_new=each.id > used and not mark.was_paused_at(each.time))
+        self.updates = []
+        while due and (
+            due[0].updates[-1].id <= used or self._host.runs.info_of(self.dag, due[0].run_id)
+        ):
+            due.popleft()
+        return due[0] if due else None
+
+    async def _make_partition_run(
+        self, due: DuePartition, mark: Bookmark, most: int | None
+    ) -> float:
+        """One update may complete several. The bookmark passes it with the last of their runs."""
+        if not self._partitions or not (queue := self._partitions.due) or queue[0] is not due:
+            return 0  # The DAG was added anew.
+        cause = due.updates[-1].id
+        is_last = len(queue) == 1 or queue[1].updates[-1].id != cause
+        request = self._request_for(due.updates)
+        request.run_id, request.partition = due.run_id, due.partition
+        moved = mark._replace(last_update=cause) if is_last else mark
+        if await self._bookmarks.make_run(request, moved, most):
+            queue.popleft()
+        return 0
+
     def _most_active(self) -> int | None:
         limits = self.dag.max_active_runs, self.dag.timetable.active_runs_limit
         return min(filter(None, limits), default=None)
@@ -156,7 +201,8 @@ class Schedule:
         """As in Airflow, an update during a pause starts no run, but is handed to the next."""
         if (condition := self.dag.timetable.asset_condition) is None or not self.updates:
             return []
-        self.updates = [each for each in self.updates if each.id > (mark.last_update or 0)]
+        used = mark.last_update or 0  # A partition's update is for partitioned DAGs alone.
+        self.updates = [each for each in self.updates if each.id > used and not each.partition]
         keys = {
             key for each in self.updates if not mark.was_paused_at(each.time) for key in each.keys
         }

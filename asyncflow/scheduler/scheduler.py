@@ -159,12 +159,7 @@ class Scheduler:
             schedule = self._schedules[dag.dag_id] = Schedule(self._host, self._bookmarks, dag)
             self._lives[dag.dag_id] = self._host.in_background(schedule.live())
         self._listen(schedule, set.add)
-        if (condition := dag.timetable.asset_condition) and (
-            mark := self._bookmarks.read(dag.dag_id)
-        ):
-            log = self._host.assets
-            past = log.since(condition.keys, mark.last_update or 0)
-            schedule.updates = [update for update in past if update.id <= log.last_id]
+        schedule.recall_updates()
 
     def _listen(
         self, schedule: Schedule, change: Callable[[set[Schedule], Schedule], None]

@@ -45,7 +45,7 @@ class StoredBookmarks(Bookmarks):
         moved = await self._keeper.journal.call(lambda db: [_move(db, *m) for m in moves.values()])
         return all(moved)
 
-    async def make_run(self, request: RunRequest, mark: Bookmark, most: int | None) -> None:
+    async def make_run(self, request: RunRequest, mark: Bookmark, most: int | None) -> bool:
         date = request.logical_date.timestamp()  # type: ignore[union-attr]
 
         def has_run(db: Connection, column: str, value: object) -> bool:
@@ -61,7 +61,7 @@ class StoredBookmarks(Bookmarks):
                 return not has_run(db, "run_id", request.run_id) and _move(db, mark, mark)
             return _move(db, mark, mark) and not has_run(db, "logical_time", date)
 
-        await create(self._host, request, claim)
+        return await create(self._host, request, claim) is not None
 
     def describe(self, dag_id: str, about: About | None) -> None:
         self._keeper.journal.write(

@@ -50,6 +50,7 @@ class Inputs(NamedTuple):
     due: float | None = None
     updates: bytes | None = None
     """JSON: the assets' updates that made it due."""
+    partition: list[Any] | None = None
 
 
 class TryRow(NamedTuple):

@@ -21,7 +21,7 @@ from asyncflow.store.graphs import Shape, read_shape
 from asyncflow.store.rows import RunRow, TryRow, check_key
 from asyncflow.store.sealing import Seal
 
-Kind = Literal["variable", "connection", "pool"]
+Kind = Literal["variable", "connection", "pool", "state"]
 # Never one that a DAG has yet to use, nor an asset's latest, from which ids go on.
 _PRUNE_UPDATES = (
     "DELETE FROM asset_updates WHERE time < ? "

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from msgspec import json
 
-from asyncflow.core.events import AssetUpdate
+from asyncflow.core.events import AssetUpdate, Partition
 from asyncflow.core.states import DagRunType
 from asyncflow.core.values import Undecodable
 from asyncflow.graph.timetables import DataInterval
@@ -25,7 +25,8 @@ def pack_inputs(store: Store, info: RunInfo) -> bytes:
     interval = list(info.data_interval) if info.has_own_interval else None
     input = None if info.input is None else codec.encode(info.input, will_be_sealed=True)
     updates = json.encode(info.updates) if info.updates else None
-    inputs = Inputs(info.conf, interval, input, list(info.resources), info.due, updates)
+    partition = list(info.partition) if info.partition else None
+    inputs = Inputs(info.conf, interval, input, list(info.resources), info.due, updates, partition)
     is_secret = bool(secrets_in([info.conf, info.input]))
     data = store.pack(list(inputs), is_secret=is_secret)
     info.conf = store.unpack(data)[0] if info.conf else {}
@@ -47,4 +48,5 @@ def info_of(dag: DAG, row: RunRow, inputs: Inputs | Undecodable) -> RunInfo:
     info.resources = dict.fromkeys(known.resources, LOST)
     info.run_type, info.due = DagRunType(row.run_type), known.due
     info.updates = json.decode(known.updates, type=list[AssetUpdate]) if known.updates else ()
+    info.partition = Partition(*known.partition) if known.partition else None
     return info

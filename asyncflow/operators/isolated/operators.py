@@ -30,6 +30,7 @@ from asyncflow.runtime.variables import Variable
 _LIVE_KEYS = frozenset(
     {"conf", "conn", "dag", "macros", "task", "task_instance", "ti", "var"}
     | {"inlet_events", "outlet_events", "triggering_asset_events", "triggering_dataset_events"}
+    | {"asset_state_store", "task_state_store"}
 )
 """Context keys whose values work only beside the engine."""
 _ON_REQUEST = frozenset({"inlets", "outlets", "input"})

@@ -1,0 +1,115 @@
+"""JSON values that a task instance keeps across its tries, or an asset across runs."""
+
+from __future__ import annotations
+
+import json
+import time
+from collections.abc import Collection
+from datetime import timedelta
+from typing import TYPE_CHECKING, Any
+
+from asyncflow.core.errors import ArgumentError
+from asyncflow.graph.assets import Asset
+
+if TYPE_CHECKING:
+    from asyncflow.runtime.backend import Backend
+
+NEVER_EXPIRE = timedelta.max
+_TASK_RETENTION = timedelta(days=30)
+
+
+class Shelf:
+    """Texts by name, in memory."""
+
+    def __init__(self) -> None:
+        self._texts: dict[str, str] = {}
+
+    def get(self, name: str) -> str | None:
+        return self._texts.get(name)
+
+    def put(self, name: str, text: str | None, expiry: float | None = None) -> None:
+        """`None` deletes. After its `expiry` a text need not be kept."""
+        if text is None:
+            self._texts.pop(name, None)
+        else:
+            self._texts[name] = text
+
+    def names(self, prefix: str) -> Collection[str]:
+        return [name for name in list(self._texts) if name.startswith(prefix)]
+
+
+class StateStore:
+    """No method waits, so the async ones are the same as the others."""
+
+    def __init__(self, shelf: Shelf, *scope: object, retention: timedelta = NEVER_EXPIRE) -> None:
+        self._shelf, self._prefix, self._retention = shelf, json.dumps(scope), retention
+
+    def get(self, key: str, default: Any = None) -> Any:
+        if (text := self._shelf.get(self._prefix + key)) is None:
+            return default
+        value, expiry = json.loads(text)
+        return default if expiry and expiry <= time.time() else value
+
+    def set(self, key: str, value: Any, *, retention: timedelta | None = None) -> None:
+        if value is None:
+            raise ArgumentError(f"The state `{key}` cannot be None. Use `delete`.")
+        retention = self._retention if retention is None else retention
+        expiry = None if retention == NEVER_EXPIRE else time.time() + retention.total_seconds()
+        self._shelf.put(self._prefix + key, json.dumps([value, expiry]), expiry)
+
+    def delete(self, key: str) -> None:
+        self._shelf.put(self._prefix + key, None)
+
+    def clear(self) -> None:
+        for name in self._shelf.names(self._prefix):
+            self._shelf.put(name, None)
+
+    async def aget(self, key: str, default: Any = None) -> Any:
+        return self.get(key, default)
+
+    async def aset(self, key: str, value: Any, *, retention: timedelta | None = None) -> None:
+        self.set(key, value, retention=retention)
+
+    async def adelete(self, key: str) -> None:
+        self.delete(key)
+
+    async def aclear(self) -> None:
+        self.clear()
+
+    def __repr__(self) -> str:
+        return f"<the state of {self._prefix}>"
+
+
+def task_state(backend: Backend) -> StateStore:
+    """Without a store it goes when its run does. A later run of the same id has its own."""
+    run = backend.run
+    shelf = backend.vault.shelf if backend.is_stored else run.shelf
+    scope = run.dag_id, run.run_id, run.created, backend.task_id, backend.map_index
+    return StateStore(shelf, "task", *scope, retention=_TASK_RETENTION)
+
+
+class AssetStates:
+    """By inlet or outlet. For a task that has just one, it is also that one's state."""
+
+    def __init__(self, backend: Backend) -> None:
+        self._shelf = backend.vault.shelf
+        own = (*backend.task.inlets, *backend.task.outlets)
+        self._assets = {each for each in own if isinstance(each, Asset)}
+
+    def __getitem__(self, asset: Asset) -> StateStore:
+        if asset not in self._assets:
+            raise KeyError(f"{asset!r} is neither an inlet nor an outlet of this task.")
+        return StateStore(self._shelf, "asset", asset.name, asset.uri)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or not hasattr(StateStore, name):
+            raise AttributeError(name)
+        if len(self._assets) != 1:
+            raise ArgumentError(
+                f"This task has {len(self._assets)} assets, so say which: "
+                f"`asset_state_store[asset].{name}`."
+            )
+        return getattr(self[next(iter(self._assets))], name)
+
+    def __repr__(self) -> str:
+        return f"<the state of {sorted(asset.name for asset in self._assets)}>"
