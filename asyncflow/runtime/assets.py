@@ -55,7 +55,19 @@ class AssetEvent:
         return f"<AssetEvent {self.uri} at {self.timestamp.isoformat()}>"
 
 
-class TriggeringEvents(dict[Any, list[AssetEvent]]):
+class _ByName:
+    """For templates, which cannot make an asset to look up."""
+
+    __getitem__: Any
+
+    def for_asset(self, *, name: str = "", uri: str = "") -> Any:
+        return self[Asset(name, uri) if name and uri else Asset.ref(name=name, uri=uri)]
+
+    def for_asset_alias(self, *, name: str) -> Any:
+        return self[AssetAlias(name)]
+
+
+class TriggeringEvents(_ByName, dict[Any, list[AssetEvent]]):
     """By asset, or with `by_uri` as Airflow 2 has them. Either form of key finds them."""
 
     def __init__(self, backend: Backend, by_uri: bool = False) -> None:
@@ -86,7 +98,7 @@ class PastEvents(list[AssetEvent]):
         return PastEvents(self[:limit])
 
 
-class InletEvents(Mapping[Any, PastEvents]):
+class InletEvents(_ByName, Mapping[Any, PastEvents]):
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
         self._inlets = [each for each in backend.task.inlets if isinstance(each, BaseAsset)]
@@ -132,7 +144,7 @@ class OutletEvent:
         )
 
 
-class OutletEvents(dict[BaseAsset | str, OutletEvent]):
+class OutletEvents(_ByName, dict[BaseAsset | str, OutletEvent]):
     def __init__(self, outlets: Iterable[Any]) -> None:
         assets = (each for each in outlets if isinstance(each, Asset | AssetAlias))
         super().__init__((asset, OutletEvent(isinstance(asset, AssetAlias))) for asset in assets)

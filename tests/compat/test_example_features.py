@@ -178,3 +178,16 @@ def test_build_mime_message(sender):
     message, recipients = build(sender, "a@example.com", "Hi", "<p>", bcc=["b@example.com"])
     assert recipients == ["a@example.com", "b@example.com"]
     assert (message["From"], message["To"], message["Bcc"]) == (sender, "a@example.com", None)
+
+
+async def test_events_are_found_by_name_or_uri():
+    @task(inlets=[north], outlets=[north])
+    def again(inlet_events, outlet_events):
+        outlet_events.for_asset(name="north").extra["rows"] = 3
+        assert inlet_events.for_asset_alias(name="unknown") == []
+        return [event.extra for event in inlet_events.for_asset(uri="s3://rain/north")]
+
+    with DAG("reading") as dag:
+        again()
+    async with Engine() as engine:
+        assert [(await engine.run(dag)).result("again") for _ in "12"] == [[], [{"rows": 3}]]
