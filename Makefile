@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.installed
 
-.PHONY: demo test test-providers lint format bench bench-long bench-peers
+.PHONY: demo test test-providers lint format bench bench-long bench-peers compare-airflow
 
 demo: $(READY)
 	$(BIN)/asyncflow graph dags/trigger_rules.py
@@ -14,6 +14,9 @@ test: $(READY)
 
 test-providers: .providers/.installed
 	.providers/bin/pytest -q -o addopts= tests/providers
+
+compare-airflow: $(READY)
+	$(BIN)/python -m tests.airflow_examples
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -1,0 +1,53 @@
+"""Records asyncflow's results for the examples that Airflow's recording names."""
+
+import sys
+from importlib import import_module
+from importlib.util import module_from_spec, spec_from_file_location
+from pathlib import Path
+from typing import Any
+
+from asyncflow import DAG, Engine, Run, load_dags
+from asyncflow.compat import install
+from asyncflow.engine.blocking import run_to_end
+from tests.airflow_examples import recording
+
+
+def make_importable(examples: Path) -> None:
+    """Some import their neighbours as `airflow.example_dags.*`. Nothing else of Airflow is seen."""
+    install()
+    spec = spec_from_file_location("airflow.example_dags", examples / "__init__.py")
+    sys.modules[spec.name] = import_module("airflow").example_dags = module_from_spec(spec)
+
+
+def is_mapped(task: Any) -> bool:
+    return task.is_mapped or task.mapped_group is not None
+
+
+def main(folder: Path, reference: Path, major: int) -> None:
+    theirs = recording.read(reference / "shapes.json")
+    make_importable(Path(theirs["sources"][0]))
+    bags = [load_dags(source, airflow_version=major) for source in theirs["sources"]]
+    found = [dag for bag in bags for dag in bag.values()]
+    for dag in found:
+        found += [task.subdag for task in dag.tasks if getattr(task, "subdag", None)]
+    dags = {dag.dag_id: dag for dag in found}
+    shapes = {
+        "dags": {dag_id: recording.shape(dag, is_mapped) for dag_id, dag in dags.items()},
+        "errors": {
+            Path(file).name: error.message for bag in bags for file, error in bag.errors.items()
+        },
+    }
+    recording.write(folder / "shapes.json", shapes)
+
+    def run(dag: DAG) -> Run:
+        conf = recording.CONFS.get(dag.dag_id)
+        ended = run_to_end(Engine(dags=dags), dag, conf=conf, logical_date=recording.LOGICAL_DATE)
+        for each in ended.get_task_instances():
+            print(each.name, each.state, each.reason)
+        return ended
+
+    recording.record_runs(folder, dags, dags.keys() & theirs["dags"], run)
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]), Path(sys.argv[2]), int(sys.argv[3]))
