@@ -5,6 +5,7 @@ import sqlite3
 import subprocess
 import sys
 from contextlib import closing
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -79,6 +80,8 @@ def main(folder: Path) -> None:
 
     def run(dag: Any) -> Any:
         copy_database(home / "fresh.db", home / "airflow.db")
+        if not IS_3:  # A manual run has this mark, which `LatestOnlyOperator` reads.
+            dag.create_dagrun = partial(dag.create_dagrun, external_trigger=True)
         date = {"logical_date" if IS_3 else "execution_date": recording.LOGICAL_DATE}
         return dag.test(run_conf=recording.CONFS.get(dag.dag_id), **date)
 
