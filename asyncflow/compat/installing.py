@@ -18,7 +18,7 @@ from asyncflow.compat.providers import PREFIX
 from asyncflow.core.errors import ArgumentError
 
 _TAKEN_FOR_GRANTED = (
-    "attrs deprecated packaging python-slugify requests sqlalchemy tabulate tenacity"
+    "attrs deprecated packaging python-slugify pytz requests sqlalchemy tabulate tenacity"
 )
 _PLACEHOLDERS = {
     "apache-airflow": (AIRFLOW_VERSION, _TAKEN_FOR_GRANTED.split()),

@@ -41,6 +41,9 @@ class Dialect(NamedTuple):
     unreached_states: frozenset[str] = frozenset()
     """Task states that a sensor may name, though no task is ever in them."""
 
+    groups_take_positional_id: bool = True
+    """`@task_group("name")` names the group. Otherwise only `group_id=` does."""
+
     store_value: Callable[[Any], Any] = isolate
     """Turns what a task pushes into what others will pull, or refuses it."""
     task_arguments_are_templates: bool = False

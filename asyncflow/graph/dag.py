@@ -181,7 +181,11 @@ class DAG:
 
     def add_task(self, task: Task) -> None:
         if task._dag is self:
-            return
+            if task.task_id in self.task_dict:
+                return
+            raise DefinitionError(
+                f"The task `{task.task_id}` was renamed after it joined the DAG. Build a new one."
+            )
         if task._dag is not None:
             raise DefinitionError(
                 f"The task `{task.task_id}` belongs to the DAG `{task.dag_id}`, so it cannot be "

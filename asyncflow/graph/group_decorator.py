@@ -8,8 +8,12 @@ from collections.abc import Callable, Mapping
 from typing import Any, overload
 
 from asyncflow.core.errors import DefinitionError
+from asyncflow.graph import scope
+from asyncflow.graph.arguments import warn
 from asyncflow.graph.expansion import Expansion, KeywordsExpansion, ProductExpansion
 from asyncflow.graph.group import TaskGroup
+
+_POSITIONAL_ID = "positional id"
 
 
 class GroupFactory:
@@ -55,7 +59,16 @@ class GroupFactory:
 
     def _build(self, expansion: Expansion | None, args: Any, kwargs: dict[str, Any]) -> Any:
         defaults = {"group_id": self.function.__name__, "tooltip": self.function.__doc__ or ""}
-        with TaskGroup(**{**defaults, "add_suffix_on_collision": True, **self.options}) as group:
+        options = dict(self.options)
+        if positional_id := options.pop(_POSITIONAL_ID, None):
+            outer = scope.current_group(options.get("dag"))
+            if outer is None or outer.dag.dialect.groups_take_positional_id:
+                defaults["group_id"] = positional_id
+            else:
+                warn(
+                    f"As in Airflow, {positional_id!r} is ignored. Write group_id={positional_id!r}."
+                )
+        with TaskGroup(**{**defaults, "add_suffix_on_collision": True, **options}) as group:
             if expansion:
                 if group.mapped_group:
                     raise DefinitionError(
@@ -72,11 +85,12 @@ class GroupFactory:
 def task_group(function: Callable[..., Any], /) -> GroupFactory: ...
 @overload
 def task_group(
-    group_id: str | None = None, **options: Any
+    first: str | None = None, /, **options: Any
 ) -> Callable[[Callable[..., Any]], GroupFactory]: ...
-def task_group(group_id: Any = None, **options: Any) -> Any:
+def task_group(first: Any = None, /, **options: Any) -> Any:
     """Make a function into a task group. It takes the arguments of `TaskGroup`."""
-    if callable(group_id):
-        return GroupFactory(group_id, options)
-    named = {"group_id": group_id} if group_id else {}
+    if callable(first):
+        return GroupFactory(first, options)
+    options = {name: value for name, value in options.items() if value or name != "group_id"}
+    named = {_POSITIONAL_ID: first} if first else {}
     return lambda function: GroupFactory(function, named | options)

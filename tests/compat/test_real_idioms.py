@@ -139,3 +139,20 @@ def test_links_are_followed_once_and_a_zip_is_reported(tmp_path):
             archive.writestr(member, A_DAG.format("z"))
     dags = load_dags(folder)
     assert (list(dags), list(dags.errors)) == (["a"], [str(folder / "packed.zip")])
+
+
+def test_a_group_s_positional_id_is_ignored_as_in_airflow(tmp_path):
+    source = (
+        "from airflow.decorators import task_group\n"
+        "with D(): task_group('name')(lambda: B()).override(group_id='given')()\n"
+    )
+    plain = "def g(): B()\nwith D(): task_group('name')(g)()"
+    with pytest.warns(DagWarning, match="group_id='name'"):
+        assert load(tmp_path, source)["d"].task_ids == ["given.b"]
+        assert load(tmp_path, source.splitlines(True)[0] + plain)["d"].task_ids == ["g.b"]
+
+
+def test_a_renamed_copy_is_refused_and_not_dropped(tmp_path):
+    source = "import copy\nd = D(); c = copy.copy(B(dag=d)); c.task_id = 'c'; d.add_task(c)"
+    with pytest.raises(DagLoadError, match="renamed"):
+        load(tmp_path, source)

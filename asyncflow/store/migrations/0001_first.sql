@@ -130,7 +130,7 @@ CREATE TABLE requests (
 );
 
 CREATE TABLE settings (
-    kind TEXT NOT NULL,  -- variable, connection or pool
+    kind TEXT NOT NULL,  -- variable, connection, pool or state
     name TEXT NOT NULL,
     value TEXT NOT NULL,  -- a Fernet token, but for a pool's size
     description TEXT,
