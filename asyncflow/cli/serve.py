@@ -4,7 +4,6 @@ import asyncio
 import os
 import sys
 from contextlib import AbstractAsyncContextManager, nullcontext
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated
 
@@ -13,17 +12,18 @@ import typer
 import asyncflow
 from asyncflow.cli import options, streams
 from asyncflow.cli.finding import store_path
-from asyncflow.core.errors import AsyncflowError
+from asyncflow.core.errors import MissingExtra, needing_extra
 
 
 def _page(
     engine: "asyncflow.Engine", host: str, port: int | None
 ) -> AbstractAsyncContextManager[str | None]:
-    if not all(map(find_spec, ("fastapi", "uvicorn", "pygraphviz", "prometheus_client"))):
-        streams.complain("warning", "There is no web page, as the `web` extra is not installed.")
+    try:
+        with needing_extra("web"):
+            from asyncflow.web.server import serving
+    except MissingExtra as error:
+        streams.complain("warning", f"There is no web page. {error}")
         return nullcontext()
-    from asyncflow.web.server import serving
-
     # Taken out, so that no task's command inherits it.
     return serving(engine, host, port, os.environ.pop("ASYNCFLOW_TOKEN", None))
 
@@ -72,8 +72,6 @@ def serve(
     async def work(stop: asyncio.Event) -> None:
         engine.subscribe(lambda event: display.on_event(None, event))
         if otel:
-            if not find_spec("opentelemetry"):
-                raise AsyncflowError("--otel needs the `otel` extra.")
             asyncflow.trace_runs(engine)
         page = _page(engine, host, port) if web else nullcontext()
         async with page as link, engine, scheduler, dags:

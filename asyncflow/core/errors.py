@@ -16,6 +16,8 @@ AirflowTaskTimeout, AirflowTaskTerminated         not `Exception`s, so that `exc
                                                   in a task cannot hold it up
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 
@@ -206,3 +208,15 @@ class TryFinished(BaseException):
 
 class DagWarning(UserWarning):
     """A DAG loads, but is unlikely to do what its author meant."""
+
+
+class MissingExtra(AsyncflowError, ImportError):
+    """An optional part of asyncflow is not installed."""
+
+
+@contextmanager
+def needing_extra(name: str) -> Iterator[None]:
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise MissingExtra(f"The `{name}` extra is not installed: {error}.") from error

@@ -65,9 +65,7 @@ class GroupFactory:
             if outer is None or outer.dag.dialect.groups_take_positional_id:
                 defaults["group_id"] = positional_id
             else:
-                warn(
-                    f"As in Airflow, {positional_id!r} is ignored. Write group_id={positional_id!r}."
-                )
+                warn(f"As in Airflow, that id is ignored. Write group_id={positional_id!r}.")
         with TaskGroup(**{**defaults, "add_suffix_on_collision": True, **options}) as group:
             if expansion:
                 if group.mapped_group:
