@@ -66,7 +66,7 @@ class Host:
         self.delays = delays
         self.clock = Clock()
         self.sends_alerts = True
-        self.is_open = False
+        self.is_open = self.has_page = False
         self.runs = Registry(self, history)
         self.gate = Gate(max_queued_runs)
         self.signals = Signals(self)

@@ -31,6 +31,7 @@ class Limits:
         self.pool_sizes = {TaskOptions.pool: UNLIMITED} | self.own_pools
         self._stored_pools: Mapping[str, int] = {}
         self._declared: set[str] = set()
+        self.dropped_pools: dict[str, int] = {}
         self._shared: dict[tuple[str, ...], Slots] = {}
         self._keyed: WeakValueDictionary[tuple[str, ...], Slots] = WeakValueDictionary()
         self.make_shared: Callable[[tuple[str, ...], str, int], Slots] = lambda key, name, size: (
@@ -39,6 +40,8 @@ class Limits:
 
     def adopt_stored_pools(self, sizes: Mapping[str, int]) -> None:
         """The engine's own sizes come first, then the store's, then a DAG's."""
+        for pool in self._stored_pools.keys() - sizes.keys() - self.own_pools.keys():
+            self.drop_pool(pool)
         self._stored_pools = sizes
         for pool in sizes.keys() - self.own_pools.keys():
             self.resize_pool(pool, sizes[pool])
@@ -49,6 +52,14 @@ class Limits:
             self.shared(
                 ("pool", pool), f"the pool `{pool}`", sys.maxsize if size == UNLIMITED else size
             )
+
+    def drop_pool(self, pool: str) -> None:
+        """The runs that have begun keep its last size."""
+        self._declared.discard(pool)
+        if pool == TaskOptions.pool:
+            self.resize_pool(pool, UNLIMITED)
+        else:
+            self.dropped_pools[pool] = self.pool_sizes.pop(pool)
 
     def taken_in(self, pool: str) -> int:
         slots = self._shared.get(("pool", pool))
@@ -122,7 +133,7 @@ class RunLimits:
         """What a try holds only while its code runs."""
         if (claim := self._claims.get(step.needs)) is None:
             limits, (uses_subprocess, pool, room) = self._limits, step.needs
-            size = limits.pool_sizes[pool]
+            size = (limits.pool_sizes if pool in limits.pool_sizes else limits.dropped_pools)[pool]
             claim = (
                 limits.shared(("pool", pool), f"the pool `{pool}`", size, room)
                 + self._active_tasks()

@@ -35,9 +35,17 @@ class Packed:
         fields: list[Any] = []
         for each in flow.instances:
             if (last := each.attempt) is None:
-                fields += (each.event, None, None, None, None, None)
+                fields += (each.event, None, None, None, None, None, None)
             elif last.state is each.state is SUCCESS and last.number == 1 and last.label is None:
-                fields += (each.event, last.started, last.xcoms, last.skips, last.log, last.lag)
+                fields += (
+                    each.event,
+                    last.started,
+                    last.xcoms,
+                    last.skips,
+                    last.log,
+                    last.lag,
+                    last.rendered,
+                )
             else:
                 return None
         return cls(flow, fields)
@@ -53,13 +61,13 @@ class Packed:
         flow = Flow(host, self.info, self.program)
         flow.signals, flow.started, self.info.ended = self._signals or {}, self._started, ended
         for position, instance in enumerate(flow.instances):
-            event, started, *kept = self._fields[6 * position : 6 * position + 6]
+            event, started, *kept = self._fields[7 * position : 7 * position + 7]
             instance.event, instance.state = event, event.state
             instance.try_number = event.try_number
             if started:
                 last = instance.attempt = Attempt(instance)
                 last.state, last.started, last.ended = SUCCESS, started, event.time
-                last.xcoms, last.skips, last.log, last.lag = kept
+                last.xcoms, last.skips, last.log, last.lag, last.rendered = kept
                 last.close()
         flow.replay()
         last_event: Any = self._events[-1]

@@ -62,7 +62,7 @@ class TryRecord:
 
     @property
     def rendered_fields(self) -> dict[str, str]:
-        """With a store, the templated fields as text, with secrets masked."""
+        """With a store or a web page, the templated fields as text, with secrets masked."""
         attempt = self._attempt
         task = attempt.step.task
         written = getattr(task, "recorded_fields", None) or shown_values(templated_values(task))

@@ -158,6 +158,10 @@ class Services(Work):
             return self.flow.callback_log_source
         return self.flow.key, self.task_id, self.map_index, self.number
 
+    @property
+    def keeps_rendered(self) -> bool:
+        return self.is_stored or self.flow.host.has_page
+
     def keep_rendered(self, values: Mapping[str, Any]) -> None:
         self.rendered = shown_values(values)
 

@@ -143,7 +143,7 @@ def _prepare(recipe: Recipe, backend: Backend) -> BaseOperator:
         backend.context["params"]  # A task whose own Param rejects the conf fails, used or not.
     if recipe.renders and recipe.begins:
         task.render_template_fields(backend.context)
-        if backend.is_stored:
+        if backend.keeps_rendered:
             backend.keep_rendered(templated_values(task))
     return task
 

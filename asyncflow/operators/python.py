@@ -132,7 +132,7 @@ class PythonOperator(CallsFunction, BaseAsyncOperator):
         render = self.argument_renderer(context).render
         args = render(isolate(self.op_args)) if self.op_args else ()
         kwargs = render(isolate(self.op_kwargs)) if self.op_kwargs else {}
-        if (backend := current_try.get()) and backend.is_stored:
+        if (backend := current_try.get()) and backend.keeps_rendered:
             backend.keep_rendered({"op_args": args, "op_kwargs": kwargs})
         return self.python_callable(*args, **self._keywords(args, kwargs, context))
 

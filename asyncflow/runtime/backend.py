@@ -45,6 +45,10 @@ class Backend(Protocol):
         """Whether its run is kept in a store."""
 
     @property
+    def keeps_rendered(self) -> bool:
+        """Whether a store or a web page will show its rendered fields."""
+
+    @property
     def task_id(self) -> str: ...
 
     @property

@@ -256,6 +256,12 @@ class Store:
         rows = self.query("SELECT value FROM settings WHERE kind != 'pool' LIMIT 1")
         return rows[0][0] if rows else None
 
+    def sealed_secrets(self) -> list[tuple[str, str, str]]:
+        """The kind, name and encrypted value of each Variable and Connection."""
+        return self.query(
+            "SELECT kind, name, value FROM settings WHERE kind IN ('variable', 'connection')"
+        )
+
     def names(self, kind: Kind) -> dict[str, str | None]:
         """Each with its description."""
         return dict(

@@ -21,7 +21,9 @@ class Field(NamedTuple):
     kind: str
     """`string`, `number`, `boolean`, `choice` or `json`."""
     text: str
-    """Its default as the control holds it. A secret's is left out, and still counts."""
+    """Its default as the control holds it."""
+    is_hidden: bool
+    """Its default is a secret, which is left out and still counts."""
     is_required: bool
     schema: Mapping[str, Any]
 
@@ -33,6 +35,7 @@ def field_for(name: str, schema: Mapping[str, Any], default: Any, description: s
     kind = "choice" if "enum" in schema else {"integer": "number"}.get(kind, kind)
     kind = kind if kind in ("choice", *_KINDS.values()) else "json"
     value = None if default is NOTSET else to_json_data(default)
+    kind = "string" if value is None and not schema else kind
     text = (
         value
         if kind == "string" and isinstance(value, str)
@@ -41,9 +44,18 @@ def field_for(name: str, schema: Mapping[str, Any], default: Any, description: s
     is_secret = kind != "boolean" and (
         is_sensitive(name) or mask(text) != text or redact(value) != value
     )
-    about = description or schema.get("description") or schema.get("description_md") or ""
+    about = description or schema.get("description") or ""
     text = "" if value is None or is_secret else text
-    return Field(name, schema.get("title") or name, about, kind, text, default is NOTSET, schema)
+    return Field(
+        name,
+        schema.get("title") or name,
+        about,
+        kind,
+        text,
+        is_secret and value is not None,
+        default is NOTSET,
+        schema,
+    )
 
 
 def of_params(dag: DAG) -> list[Field]:

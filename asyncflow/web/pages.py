@@ -49,7 +49,9 @@ async def settings(request: Request, site: TheSite) -> Response:
 
 @dataclass
 class View:
-    """One of the pages of a DAG, and the run that it is about: by default the latest."""
+    """One of the pages of a DAG, and the run that it is about: by default the latest, and
+    with an empty `run` none.
+    """
 
     request: Request
     site: Site
@@ -77,7 +79,7 @@ class View:
 async def _view(request: Request, site: TheSite, dag_id: str, run: str | None = None) -> View:
     site.require(dag_id)
     latest = (each.run_id for each in site.host.runs.newest(dag_id, None, 0, 1))
-    return View(request, site, dag_id, run or next(latest, None))
+    return View(request, site, dag_id, next(latest, None) if run is None else run or None)
 
 
 TheView = Annotated[View, Depends(_view)]
@@ -96,7 +98,10 @@ async def graph(view: TheView, flip: Annotated[list[str] | None, Query()] = None
 
     drawing = await site.drawings.get((key, folded), partial(site.host.in_thread, draw))
     frame = Frame.of(run).whole() if run else None
-    return view.render("graph", run, drawing=Markup(drawing), frame=frame, flipped=bool(flip))
+    now = site.code_of(view.dag_id)
+    has_changed = bool(run and now and (await site.shape(now))[0] != key)
+    values = {"frame": frame, "flipped": bool(flip), "has_changed": has_changed}
+    return view.render("graph", run, drawing=Markup(drawing), is_empty=not shape.tasks, **values)
 
 
 @router.get("/dags/{dag_id}/panel")
@@ -160,6 +165,7 @@ async def task_list(view: TheView, window: TheWindow, state: str | None = None) 
 @router.get("/dags/{dag_id}/source")
 async def source(view: TheView) -> Response:
     dag = view.site.runnable(view.dag_id)
+    view.site.learn_secrets(dag.dag_id)
 
     def coloured() -> Markup:
         try:

@@ -4,23 +4,28 @@ from __future__ import annotations
 
 from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Hashable, Iterable, Mapping
+from contextlib import suppress
 from functools import partial
 from typing import Annotated, Any, Generic, TypeVar
 
 from fastapi import Depends, Request
 
-from asyncflow.core.errors import DagLoadError, DagNotFound
+from asyncflow.core.errors import AsyncflowError, DagLoadError, DagNotFound
 from asyncflow.core.wording import did_you_mean
 from asyncflow.engine import overview
 from asyncflow.engine.engine import Engine
 from asyncflow.engine.run import Run
 from asyncflow.graph.dag import DAG
+from asyncflow.runtime.connections import Connection
+from asyncflow.runtime.secrets import mask_secret
+from asyncflow.runtime.variables import mask_variable
 from asyncflow.scheduler.scheduler import Scheduler, scheduler_of
 from asyncflow.store.graphs import Shape, read_shape, snapshot_of
 from asyncflow.web.backfills import Backfills
 from asyncflow.web.feeds import Feeds
 
 T = TypeVar("T")
+_SECRET_KINDS = ("variable", "connection")
 
 
 class Recent(Generic[T]):
@@ -44,6 +49,8 @@ class Recent(Generic[T]):
 class Site:
     def __init__(self, engine: Engine) -> None:
         self.engine, self.host = engine, engine._host
+        self.host.has_page = True
+        self._masked: set[tuple[str, str, str]] = set()
         self.feeds, self.backfills = Feeds(self.host), Backfills(engine)
         self.drawings: Recent[str] = Recent(32)
         self._runs: Recent[Run] = Recent(4)
@@ -81,7 +88,23 @@ class Site:
         errors += [scheduler.load_errors] if scheduler else []
         return [error for each in errors for error in each.values()]
 
+    def learn_secrets(self, dag_id: str) -> None:
+        """A run of an earlier process may hold secrets that no task of this one has read."""
+        vault, keeper = self.host.vault, self.host.keeper
+        known = {(kind, *each) for kind in _SECRET_KINDS for each in vault.given(kind).items()}
+        known.update(keeper.store.sealed_secrets() if keeper else ())
+        for kind, name, _ in known - self._masked:
+            with suppress(AsyncflowError):  # Then no task can read it either.
+                if kind == "variable":
+                    mask_variable(name, vault.get_variable(name) or "")
+                else:
+                    Connection.parse(name, vault.get_connection(name) or "")
+        self._masked = known
+        if dag := self.code_of(dag_id):
+            mask_secret(dict(dag.params))
+
     async def run(self, dag_id: str, run_id: str) -> Run:
+        self.learn_secrets(dag_id)
         return self._runs.keep((dag_id, run_id), await self.engine.get_run(dag_id, run_id))
 
     async def shape(self, of: Run | DAG) -> tuple[str, Shape]:

@@ -23,7 +23,7 @@ from asyncflow import (
     trace_runs,
     wait_for_signal,
 )
-from tests.support import until, write
+from tests.support import python, until, write
 
 with DAG("sums", params={"n": Param(2, type="integer")}) as sums:
 
@@ -66,6 +66,7 @@ async def test_start_and_wait_in_one_call_and_page_through(serve):
     assert [each["name"] for each in found] == ["invert[1]", "invert[2]"]
     failed = (await api.get(f"{run}/tasks/invert?map_index=0")).json()
     assert "ZeroDivisionError" in failed["tries"][0]["traceback"]
+    assert failed["tries"][0]["rendered_fields"]["op_kwargs"] == "{'n': 0}"
     assert (await api.get("/dags/sums/grid")).text.count('title="invert: success"') == 3
     metrics = (await api.get("/metrics")).text
     assert 'asyncflow_runs_total{dag_id="sums",state="success"} 3.0' in metrics
@@ -82,6 +83,7 @@ async def test_bad_requests_name_their_cause(serve):
         ("sums/runs", {"run_id": "a/b"}, 422, "run id"),
         ("sums/runs", {"run_id": "r", "conf": {"n": 9}}, 409, "different conf"),
         ("sums/runs/r/clear", {"dryrun": True}, 422, "dryrun"),
+        ("sums/runs/r/retry", {"dry_run": True}, 422, "dry_run"),
         ("sums/runs/r/mark", {"task_id": "cuont", "state": "failed"}, 404, "`count`"),
         ("sums/runs/gone/cancel", {}, 404, "gone"),
     ]:
@@ -157,6 +159,35 @@ async def test_secrets_go_in_and_never_come_back(serve):
     assert answers[-1].json()["items"][0]["conn_type"] == "postgres"
     await api.delete("/api/settings/variables/api_key")
     assert (await api.get("/api/settings/variables")).json()["items"] == []
+    await api.delete("/api/settings/pools/db")
+    assert "has no size" in (await api.post("/api/dags/reads/runs")).json()["detail"]
+
+
+@pytest.mark.parametrize("serve", ["stored"], indirect=True)
+async def test_a_secret_that_only_an_earlier_process_read_is_masked(serve):
+    site = await serve()
+    script = f"""
+        import asyncio
+        from asyncflow import *
+
+        @task
+        def read(ti):
+            ti.xcom_push("password", "pushed-777")
+            return Connection.get("db").get_uri()
+
+        with DAG("earlier") as dag:
+            read()
+
+        async def main():
+            async with Engine(store={str(site.store)!r}) as engine:
+                engine.store.put("connection", {{"db": Setting("postgres://u:stored-777@h/db")}})
+                await engine.run(dag, run_id="r")
+
+        asyncio.run(main())
+    """
+    await asyncio.to_thread(python, script)
+    xcoms = (await site.api.get("/api/dags/earlier/runs/r/tasks/read")).json()["xcoms"]
+    assert xcoms == {"password": "***", "return_value": "postgres://u:***@h/db"}
 
 
 @pytest.mark.parametrize(("size", "words"), [(400, 'data-task="t399"'), (5001, "Too large")])

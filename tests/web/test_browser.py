@@ -129,6 +129,9 @@ async def test_an_approval_a_signal_and_the_way_into_a_triggered_run(serve, page
     await node(page, "go").click()
     await page.get_by_role("link", name="Open the run of child").click()
     await becomes(page, "inner", "success")
+    await site.engine.run(child, run_id="newer")
+    await page.get_by_role("link", name="Open the newer run").click()
+    await expect(page.locator(".menu summary")).to_have_text("newer")
     assert (run.result("ask")["params_input"], run.result("paid")) == ({"percent": 50}, {"won": 9})
 
 

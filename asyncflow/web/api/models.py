@@ -14,7 +14,7 @@ from asyncflow.core.values import to_json_data
 from asyncflow.engine.records import InstanceRecord, TryRecord
 from asyncflow.engine.registry import Listed
 from asyncflow.engine.run import Run
-from asyncflow.runtime.secrets import mask_data
+from asyncflow.runtime.secrets import mask_data, redact
 from asyncflow.web.site import Site
 
 T = TypeVar("T")
@@ -96,7 +96,7 @@ class RunDetail(RunLine):
             values = {name: shown(run.result(name), run) for name in names}
         dates = iso(info.logical_time), iso(info.created)
         head = run.run_id, run.run_type, run.state, *dates, run.duration
-        return cls(*head, run.dag_id, run.reason, shown(info.conf, run), values)
+        return cls(*head, run.dag_id, run.reason, redact(shown(info.conf, run)), values)
 
 
 @dataclass

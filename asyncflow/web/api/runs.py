@@ -11,7 +11,7 @@ from typing import Annotated, Any, Literal
 from fastapi import APIRouter, Header, Query, Request, Response
 from msgspec import structs
 
-from asyncflow.core.errors import FellBehind
+from asyncflow.core.errors import ArgumentError, FellBehind
 from asyncflow.core.events import Event
 from asyncflow.core.states import DagRunState
 from asyncflow.engine.records import InstanceRecord
@@ -64,6 +64,9 @@ async def start_run(
     request: Request, site: TheSite, dag_id: str, body: Start | None = None, wait: Wait = 0
 ) -> Json:
     """The status is 200 if the run has ended, well or badly, and otherwise 202."""
+    if body and body.run_id in (".", ".."):
+        raise ArgumentError(f"No URL can name the run id {body.run_id!r}.")
+    site.learn_secrets(dag_id)
     with _callers_trace(request):
         run = await site.engine.start(site.runnable(dag_id), **dict(body or Start()))
     answer = await get_run(run, wait)
@@ -116,13 +119,13 @@ async def stream_all_events(site: TheSite) -> Response:
 
 
 @router.post(f"{RUN}/cancel", response_model=RunDetail)
-async def cancel_run(run: TheRun) -> Json:
+async def cancel_run(run: TheRun, body: Body | None = None) -> Json:
     """It answers after the run's clean-ups and teardowns."""
     return Json(RunDetail.of_run(await run.cancel()))
 
 
 @router.post(f"{RUN}/resume", response_model=RunDetail)
-async def resume_run(run: TheRun) -> Json:
+async def resume_run(run: TheRun, body: Body | None = None) -> Json:
     """Have a stored run go on in this engine, even if it is held."""
     return Json(RunDetail.of_run(await run.resume()))
 
@@ -139,7 +142,7 @@ class Cleared:
 
 
 @router.post(f"{RUN}/retry", response_model=Cleared)
-async def retry_run(run: TheRun) -> Json:
+async def retry_run(run: TheRun, body: Body | None = None) -> Json:
     """Clear what failed, and what that kept from running."""
     return Json(Cleared.of(await run.retry()))
 

@@ -77,6 +77,8 @@ async def _put(host: Host, kind: Kind, name: str, setting: Setting | None) -> Js
             host.limits.resize_pool(name, own[name])
     elif own.pop(name, None) is None:
         raise HTTPException(404, f"The engine has no {kind} `{name}`.")
+    elif kind == "pool":
+        host.limits.drop_pool(name)
     return Json({"name": name})
 
 

@@ -3,15 +3,17 @@
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from functools import partial
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Depends, Header, HTTPException, Query, Response
 from fastapi.responses import StreamingResponse
 
 from asyncflow.core.dates import iso
 from asyncflow.core.events import LogEntry
+from asyncflow.core.states import TaskInstanceState
 from asyncflow.engine import overview
 from asyncflow.engine.records import TryRecord
+from asyncflow.runtime.secrets import redact
 from asyncflow.store.rows import storable
 from asyncflow.web.answers import Json, as_json, event, stream
 from asyncflow.web.api.models import InstanceLine, Page, TheWindow, TryLine, shown
@@ -24,7 +26,10 @@ Place = Annotated[int | None, Query(ge=0, le=2**62)]
 
 @router.get("", response_model=Page[InstanceLine])
 async def list_instances(
-    run: TheRun, window: TheWindow, task_id: str | None = None, state: str | None = None
+    run: TheRun,
+    window: TheWindow,
+    task_id: str | None = None,
+    state: TaskInstanceState | Literal["waiting"] | None = None,
 ) -> Json:
     """Each after its upstreams. `state=waiting` finds those whose state is null."""
     found = overview.instances(run, task_id, state, window.offset, window.reach)
@@ -40,7 +45,7 @@ class InstanceDetail(InstanceLine):
 @router.get("/{task_id}", response_model=InstanceDetail)
 async def get_instance(run: TheRun, task_id: str, map_index: int = -1) -> Json:
     record = run.get_task_instance(task_id, map_index)
-    tries, xcoms = [*map(TryLine.of, record.tries)], shown(record.xcoms, run)
+    tries, xcoms = [*map(TryLine.of, record.tries)], redact(shown(record.xcoms, run))
     return Json(InstanceDetail(**vars(InstanceLine.of(record)), tries=tries, xcoms=xcoms))
 
 

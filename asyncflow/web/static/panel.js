@@ -13,8 +13,9 @@ export function panel(stage, onSelect) {
   async function fill() {
     const turn = ++latest;
     const query = new URLSearchParams(location.search);
-    if (stage.dataset.run) query.set("run", stage.dataset.run);
+    query.set("run", stage.dataset.run);
     const answer = selected() && (await fetch(`${stage.dataset.panel}?${query}`));
+    if (answer?.status === 401) location.reload(); // Which leads to signing in.
     const text = answer ? await answer.text() : "";
     if (turn !== latest || text === shown) return;
     shown = text;
@@ -33,7 +34,7 @@ export function panel(stage, onSelect) {
     for (const group of new URLSearchParams(location.search).getAll("flip")) {
       if (!query.has("flip", group)) query.append("flip", group);
     }
-    if (stage.dataset.run) query.set("run", stage.dataset.run);
+    query.set("run", stage.dataset.run);
     history.pushState(null, "", `?${query}`);
     await load();
     if (!aside.hidden) aside.focus({ preventScroll: true });
@@ -55,5 +56,5 @@ export function panel(stage, onSelect) {
     const isFree = selected() && !document.querySelector("dialog[open]");
     if (event.key === "Escape" && isFree) open(new URLSearchParams());
   });
-  return { open, load, noteChange: (task) => task === selected() && refresh() };
+  return { open, load, refresh, selected };
 }

@@ -1,6 +1,6 @@
 // The graph's page: its nodes, and the panel beside them.
 
-import { follow } from "./live.js";
+import { follow, paced } from "./live.js";
 import { panel } from "./panel.js";
 import { paintGroup, paintTask } from "./states.js";
 import { viewport } from "./viewport.js";
@@ -29,29 +29,35 @@ export function openStage(stage) {
     const query = new URLSearchParams(location.search);
     if (query.has("flip", group)) query.delete("flip", group);
     else query.append("flip", group);
-    if (stage.dataset.run) query.set("run", stage.dataset.run);
+    query.set("run", stage.dataset.run);
     location.search = query;
   }
   canvas.addEventListener("click", (event) => activate(event.target));
   canvas.addEventListener("keydown", (event) => ["Enter", " "].includes(event.key) && activate(event.target));
 
+  async function lookForNewerRun() {
+    const [newest] = (await (await fetch(stage.dataset.runs)).json()).items;
+    if (!newest || newest.run_id === stage.dataset.latest) return;
+    if (stage.dataset.latest) stage.querySelector("#newer")?.removeAttribute("hidden");
+    else location.replace(location.pathname);
+  }
+
   function paint(tasks, isFirst) {
+    const changed = new Set();
     for (const [task, standing] of Object.entries(tasks)) {
       if (JSON.stringify(standings.get(task)) === JSON.stringify(standing)) continue;
       standings.set(task, standing);
       if (nodes.has(task)) paintTask(nodes.get(task), standing);
-      if (!isFirst) aside.noteChange(task);
+      changed.add(task);
     }
+    // Why a task waits changes with the others.
+    const waits = ["waiting", "queued"].includes(standings.get(aside.selected())?.[0]);
+    if (!isFirst && (changed.has(aside.selected()) || (waits && changed.size))) aside.refresh();
     for (const [node, names] of folded) {
       paintGroup(node, names.map((name) => standings.get(name)?.[0] ?? "waiting"));
     }
   }
   if (stage.dataset.frame) paint(JSON.parse(stage.dataset.frame).tasks, true);
-  if (stage.dataset.firstRun) {
-    follow(stage.dataset.firstRun, async () => {
-      const runs = stage.dataset.panel.replace(/\/dags\/([^/]+)\/panel$/, "/api/dags/$1/runs");
-      if ((await (await fetch(runs)).json()).items?.length) location.reload();
-    });
-  }
+  follow(stage.dataset.changes, paced(lookForNewerRun));
   return paint;
 }
