@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import datetime
 from itertools import islice, takewhile
@@ -31,8 +32,8 @@ class Backfill:
 class Backfills:
     """The latest of each DAG."""
 
-    def __init__(self, engine: Engine) -> None:
-        self._engine = engine
+    def __init__(self, engine: Engine, on_change: Callable[[], None]) -> None:
+        self._engine, self._on_change = engine, on_change
         self.latest: dict[str, Backfill] = {}
         self._tasks: dict[str, asyncio.Task[None]] = {}
 
@@ -66,9 +67,11 @@ class Backfills:
     async def _fill(self, dag: DAG, plan: Backfill, rerun: Rerun) -> None:
         def count(run: Run) -> None:
             plan.ended[run.state] = plan.ended.get(run.state, 0) + 1
+            self._on_change()
 
         try:
             await backfill(self._engine, dag, plan.first, plan.last, rerun=rerun, on_end=count)
         except Exception as error:
             plan.reason = mask(str(error))
         plan.state = "success" if plan.ended.get("success") == plan.total else "failed"
+        self._on_change()

@@ -51,7 +51,8 @@ class Site:
         self.engine, self.host = engine, engine._host
         self.host.has_page = True
         self._masked: set[tuple[str, str, str]] = set()
-        self.feeds, self.backfills = Feeds(self.host), Backfills(engine)
+        self.feeds = Feeds(self.host)
+        self.backfills = Backfills(engine, self.feeds.note_change)
         self.drawings: Recent[str] = Recent(32)
         self._runs: Recent[Run] = Recent(4)
         """Held, so that a stored run is not read anew for each of a page's requests."""
