@@ -20,7 +20,8 @@ from asyncflow import DAG, EmptyOperator, Engine, task, wait_for_signal
 from asyncflow.web import create_app
 from tests.web.hosting import TOKEN, chromium, hosted
 
-PAGES, REPETITIONS = 20, 3
+PAGES = 20
+REPETITIONS = {"in memory": 5, "with a store": 3}
 
 
 @task
@@ -101,20 +102,16 @@ async def measure(url: str, where: str) -> None:
 
         for work, dag_id, query, ready in [
             ("a DAG of 1,000 tasks", "wide", "", "[data-task=first][data-state=success]"),
-            ("a run of 100,000 instances", "mapped", "?task=step", "#panel td"),
-            ("a log of 100 MB", "talks", "?task=talk", "#log .lines div"),
+            ("a run of 100,000 instances", "mapped", "", "[data-task=step] :text('100,000')"),
+            ("a log of 100 MB", "talks", "task=talk", "#log .lines div"),
         ]:
             await run(api, dag_id, "first")
-            if where == "with a store":  # So that the server no longer holds it.
-                for other in range(4):
-                    await run(api, "wide", f"after_{dag_id}{other}")
-                    await api.get(f"/api/dags/wide/runs/after_{dag_id}{other}")
-            page, seconds = await open_page(f"/dags/{dag_id}{query}", ready)
+            page, seconds = await open_page(f"/dags/{dag_id}?{query}", ready)
             await page.close()
             print(f"| Opening {work}, {where} | {seconds:.2f} s |", flush=True)
         times = [
             [await run(api, "mapped", f"{n}{bool(each)}", each) for each in (None, watch)]
-            for n in range(REPETITIONS)
+            for n in range(REPETITIONS[where])
         ]
     alone, watched = map(median, zip(*times, strict=True))
     print(

@@ -45,8 +45,8 @@ def standings(run: Run) -> dict[str, Standing]:
     return {task.node.task_id: standing_of(task) for task in run._flow.instances}
 
 
-def stored_states(store: Store, key: int, shape: Shape) -> dict[str, str]:
-    """Each task's state, without restoring the run. It blocks, so it is for a thread."""
+def stored_standings(store: Store, key: int, shape: Shape) -> dict[str, Standing]:
+    """But for try numbers, and without restoring the run. It blocks, so it is for a thread."""
     counts: dict[str, Counter[str | None]] = defaultdict(Counter)
     sizes: dict[str, int] = {}
     for task_id, state, size, count in store.count_states(key):
@@ -54,10 +54,12 @@ def stored_states(store: Store, key: int, shape: Shape) -> dict[str, str]:
             sizes[task_id] = size
         else:
             counts[task_id][state] += count
-    return {
-        task.task_id: _summary(counts[task.task_id], sizes.get(task.task_id), task.max_failures)
-        for task in shape.tasks
-    }
+    found = {}
+    for task in shape.tasks:
+        tally, size = counts[task.task_id], sizes.get(task.task_id)
+        named = {state or WAITING: count for state, count in tally.items()} if size else None
+        found[task.task_id] = Standing(_summary(tally, size, task.max_failures), 0, named)
+    return found
 
 
 def _summary(counts: Counter[str | None], size: int | None, max_failures: float | None) -> str:

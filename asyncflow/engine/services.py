@@ -42,6 +42,10 @@ if TYPE_CHECKING:
     from asyncflow.runtime.waiting import Clock
 
 
+_SHOWN_INDEXES = 1000
+"""Past this, keeping rendered fields for a page alone would slow a wide fan by half."""
+
+
 class TryOutput(NamedTuple):
     """A log entry, and the try that wrote it."""
 
@@ -160,7 +164,7 @@ class Services(Work):
 
     @property
     def keeps_rendered(self) -> bool:
-        return self.is_stored or self.flow.host.has_page
+        return self.is_stored or (self.flow.host.has_page and self.map_index < _SHOWN_INDEXES)
 
     def keep_rendered(self, values: Mapping[str, Any]) -> None:
         self.rendered = shown_values(values)

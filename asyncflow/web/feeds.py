@@ -20,7 +20,7 @@ from asyncflow.engine.subscribers import Subscribers
 from asyncflow.web.answers import as_json
 
 _SHORTEST_PAUSE = 0.1
-_PAUSE_PER_WORK = 30
+_PAUSE_PER_WORK, _PAUSE_PER_READER = 50, 0.02
 
 
 async def _news(flows: Iterable[Flow], sources: Iterable[Subscribers[Any]], *others: Any) -> None:
@@ -83,9 +83,8 @@ class _RunFeed:
                 self.frame, self._seen = Frame.of(run, self.frame), _mark(run._flow)
                 self.renewed.set()
                 self.renewed = asyncio.Event()
-                await asyncio.sleep(
-                    max(_SHORTEST_PAUSE, (perf_counter() - began) * _PAUSE_PER_WORK)
-                )
+                work = (perf_counter() - began) * _PAUSE_PER_WORK
+                await asyncio.sleep(max(_SHORTEST_PAUSE, work + self.readers * _PAUSE_PER_READER))
                 await run.refresh()
 
 

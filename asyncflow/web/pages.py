@@ -18,11 +18,10 @@ from asyncflow.engine.profiling import PHASES
 from asyncflow.engine.run import Run
 from asyncflow.runtime.secrets import mask
 from asyncflow.web import forms, layout, panel
-from asyncflow.web.answers import page, templates
+from asyncflow.web.answers import as_json, page, templates
 from asyncflow.web.api.dags import find_dags
 from asyncflow.web.api.models import DagLine, InstanceLine, RunDetail, RunLine, TheWindow, Window
 from asyncflow.web.api.settings import KINDS, lines_of
-from asyncflow.web.feeds import Frame
 from asyncflow.web.site import Site, TheSite
 
 router = APIRouter()
@@ -61,7 +60,7 @@ class View:
     async def run(self) -> Run | None:
         return await self.site.run(self.dag_id, self.run_id) if self.run_id else None
 
-    def render(self, tab: str, run: Run | None = None, **values: Any) -> Response:
+    def render(self, tab: str, run: Run | RunDetail | None = None, **values: Any) -> Response:
         site, dag_id = self.site, self.dag_id
         return page(
             self.request,
@@ -69,7 +68,7 @@ class View:
             tab=tab,
             dag=DagLine.of(site, dag_id),
             run_id=self.run_id,
-            run=run and RunDetail.of_run(run),
+            run=RunDetail.of_run(run) if isinstance(run, Run) else run,
             runs=[*map(RunLine.of, site.host.runs.newest(dag_id, None, 0, _RUNS_IN_GRID))],
             version=site.feeds.version(dag_id),
             **values,
@@ -88,8 +87,14 @@ TheView = Annotated[View, Depends(_view)]
 @router.get("/dags/{dag_id}")
 async def graph(view: TheView, flip: Annotated[list[str] | None, Query()] = None) -> Response:
     """`flip` names the groups that are folded or opened, against how they are at first."""
-    site, run = view.site, await view.run()
-    key, shape = await site.shape(run or site.runnable(view.dag_id))
+    site = view.site
+    head: RunDetail | None
+    if view.run_id and (row := site.slow_to_restore(view.dag_id, view.run_id)):
+        key, head, (shape, tasks) = row.graph, RunDetail.of_row(row), await site.glance(row)
+    else:
+        run = await view.run()
+        key, shape = await site.shape(run or site.runnable(view.dag_id))
+        head, tasks = RunDetail.of_run(run) if run else None, overview.standings(run) if run else {}
     folded = frozenset(layout.folded_at_first(shape).symmetric_difference(flip or ()))
 
     def draw() -> str:
@@ -97,11 +102,10 @@ async def graph(view: TheView, flip: Annotated[list[str] | None, Query()] = None
         return templates().get_template("graph.svg").render(picture=picture) if picture else ""
 
     drawing = await site.drawings.get((key, folded), partial(site.host.in_thread, draw))
-    frame = Frame.of(run).whole() if run else None
     now = site.code_of(view.dag_id)
-    has_changed = bool(run and now and (await site.shape(now))[0] != key)
-    values = {"frame": frame, "flipped": bool(flip), "has_changed": has_changed}
-    return view.render("graph", run, drawing=Markup(drawing), is_empty=not shape.tasks, **values)
+    has_changed = bool(head and now and (await site.shape(now))[0] != key)
+    values = {"standings": as_json(tasks), "flipped": bool(flip), "has_changed": has_changed}
+    return view.render("graph", head, drawing=Markup(drawing), is_empty=not shape.tasks, **values)
 
 
 @router.get("/dags/{dag_id}/panel")

@@ -21,10 +21,12 @@ from asyncflow.runtime.secrets import mask_secret
 from asyncflow.runtime.variables import mask_variable
 from asyncflow.scheduler.scheduler import Scheduler, scheduler_of
 from asyncflow.store.graphs import Shape, read_shape, snapshot_of
+from asyncflow.store.rows import RunRow
 from asyncflow.web.backfills import Backfills
 from asyncflow.web.feeds import Feeds
 
 T = TypeVar("T")
+_MANY_EVENTS = 10_000
 _SECRET_KINDS = ("variable", "connection")
 
 
@@ -57,7 +59,7 @@ class Site:
         self._runs: Recent[Run] = Recent(4)
         """Held, so that a stored run is not read anew for each of a page's requests."""
         self._shapes: Recent[Shape] = Recent(32)
-        self._columns: Recent[dict[str, str]] = Recent(200)
+        self._columns: Recent[dict[str, overview.Standing]] = Recent(200)
 
     def scheduler_for(self, dag_id: str) -> Scheduler | None:
         scheduler = scheduler_of(self.engine)
@@ -124,12 +126,25 @@ class Site:
     async def task_states(self, dag_id: str, run_id: str) -> dict[str, str]:
         if flow := self.host.runs.get(dag_id, run_id):
             return {name: state or overview.WAITING for name, state in Run(flow).states.items()}
-        store = self.host.keeper.store if self.host.keeper else None
-        if store is None or (row := store.find_run(dag_id, run_id)) is None:
+        if (row := self._row(dag_id, run_id)) is None:
             return {}
-        shape = await self._stored_shape(row.graph, dag_id, run_id)
-        count = partial(overview.stored_states, store, row.id, shape)
-        return await self._columns.get((row.id, row.stamp), partial(self.host.in_thread, count))
+        return {name: each.state for name, each in (await self.glance(row))[1].items()}
+
+    def _row(self, dag_id: str, run_id: str) -> RunRow | None:
+        return self.host.keeper.store.find_run(dag_id, run_id) if self.host.keeper else None
+
+    def slow_to_restore(self, dag_id: str, run_id: str) -> RunRow | None:
+        row = self._row(dag_id, run_id)
+        return row if row and row.ended and row.events > _MANY_EVENTS else None
+
+    async def glance(self, row: RunRow) -> tuple[Shape, dict[str, overview.Standing]]:
+        """A stored run's graph and states, as the store counts them."""
+        shape = await self._stored_shape(row.graph, row.dag_id, row.run_id)
+        count = partial(
+            self.host.in_thread,
+            partial(overview.stored_standings, self.engine.store, row.id, shape),
+        )
+        return shape, await self._columns.get((row.id, row.stamp), count)
 
 
 async def _site(request: Request) -> Site:

@@ -1,4 +1,5 @@
 import asyncio
+import html
 import json
 import re
 import signal
@@ -188,6 +189,22 @@ async def test_a_secret_that_only_an_earlier_process_read_is_masked(serve):
     await asyncio.to_thread(python, script)
     xcoms = (await site.api.get("/api/dags/earlier/runs/r/tasks/read")).json()["xcoms"]
     assert xcoms == {"password": "***", "return_value": "postgres://u:***@h/db"}
+
+
+async def test_a_wide_run_s_page_has_its_counts(serve):
+    with DAG("wide") as dag:
+
+        @task(max_failures=1)
+        async def invert(n):
+            return 1 / n
+
+        invert.expand(n=list(range(5001)))
+    site = await serve(dag)
+    await site.engine.run(dag)
+    text = html.unescape(
+        re.search('data-standings="(.*?)"', (await site.api.get("/dags/wide")).text)[1]
+    )
+    assert json.loads(text) == {"invert": ["success", 0, {"success": 5000, "failed": 1}]}
 
 
 @pytest.mark.parametrize(("size", "words"), [(400, 'data-task="t399"'), (5001, "Too large")])

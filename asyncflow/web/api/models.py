@@ -15,6 +15,7 @@ from asyncflow.engine.records import InstanceRecord, TryRecord
 from asyncflow.engine.registry import Listed
 from asyncflow.engine.run import Run
 from asyncflow.runtime.secrets import mask_data, redact
+from asyncflow.store.rows import RunRow
 from asyncflow.web.site import Site
 
 T = TypeVar("T")
@@ -85,6 +86,13 @@ class RunDetail(RunLine):
     conf: dict[str, Any]
     results: dict[str, Any] | None
     """Once it has ended: of the tasks marked `@result`, or else of the leaves, that succeeded."""
+
+    @classmethod
+    def of_row(cls, row: RunRow) -> RunDetail:
+        """Without its conf and results."""
+        line = RunLine.of(Listed(*(getattr(row, name) for name in Listed._fields)))
+        reason = row.reason if row.state == "failed" else ""
+        return cls(**vars(line), dag_id=row.dag_id, reason=reason, conf={}, results=None)
 
     @classmethod
     def of_run(cls, run: Run, *, results: bool = False) -> RunDetail:

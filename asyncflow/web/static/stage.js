@@ -57,7 +57,7 @@ export function openStage(stage) {
       paintGroup(node, names.map((name) => standings.get(name)?.[0] ?? "waiting"));
     }
   }
-  if (stage.dataset.frame) paint(JSON.parse(stage.dataset.frame).tasks, true);
+  if (stage.dataset.run) paint(JSON.parse(stage.dataset.standings), true);
   follow(stage.dataset.changes, paced(lookForNewerRun));
   return paint;
 }
