@@ -63,7 +63,7 @@ async def run(api: httpx.AsyncClient, dag_id: str, run_id: str, watch: Any = Non
         start = perf_counter()
         if dag_id == "mapped":
             await api.post(f"{path}/{run_id}/signals", json={"name": "go"})
-        while (state := await state_of(api, dag_id)) == "running":
+        while (state := await state_of(api, dag_id)) in ("queued", "running"):
             await asyncio.sleep(0.05)
         if state != "success":
             raise RuntimeError(f"{dag_id} is {state}")
