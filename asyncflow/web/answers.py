@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator
 from dataclasses import asdict
 from datetime import UTC, datetime
 from functools import cache, partial
+from inspect import cleandoc
 from typing import Any
 from urllib.parse import quote, urlencode
 
@@ -56,13 +57,11 @@ def _url(prefix: str, *parts: str, **query: Any) -> str:
     )
 
 
-def _when(moment: datetime | None) -> str:
-    return f"{moment.astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC" if moment else ""
+def _when(iso: str | None) -> str:
+    return f"{datetime.fromisoformat(iso).astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC" if iso else ""
 
 
 def _markdown(text: str) -> Markup:
-    from inspect import cleandoc
-
     # Without HTML, and without images, which would tell another site who is looking.
     return Markup(MarkdownIt("js-default").disable("image").render(cleandoc(text)))
 
@@ -80,7 +79,7 @@ def templates() -> jinja2.Environment:
     environment.filters.update(
         span=span,
         markdown=_markdown,
-        when=lambda text: _when(text and datetime.fromisoformat(text)),
+        when=_when,
         number="{:,}".format,
         json=partial(json.dumps, ensure_ascii=False, default=str),
     )

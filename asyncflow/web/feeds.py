@@ -53,7 +53,7 @@ class Frame(NamedTuple):
 
     @classmethod
     def of(cls, run: Run, last: Frame | None = None) -> Frame:
-        head = {"state": run.state, "reason": run.reason, "duration": run.duration}
+        head = {"state": run.state, "reason": run.reason}
         tasks = overview.standings(run)
         if last is None:
             return cls(0, head, tasks, "")
