@@ -10,7 +10,7 @@ demo: $(READY)
 	$(BIN)/asyncflow run dags/trigger_rules.py --memory
 
 test: $(READY)
-	$(BIN)/pytest -q
+	$(BIN)/pytest -q -n 3
 
 test-providers: .providers/.installed
 	.providers/bin/pytest -q -o addopts= tests/providers
@@ -33,7 +33,7 @@ bench: $(READY)
 
 bench-long: $(READY)
 	@$(BIN)/python -m benchmarks.scale million
-	@for name in opening service schedules pages; do echo; $(BIN)/python -m benchmarks.$$name || exit; done
+	@for name in opening service schedules pages workers; do echo; $(BIN)/python -m benchmarks.$$name || exit; done
 
 bench-peers: $(READY)
 	$(BIN)/python -m benchmarks.peers

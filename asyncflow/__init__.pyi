@@ -22,6 +22,7 @@ from asyncflow.core.errors import RunConflict as RunConflict
 from asyncflow.core.errors import RunNotFound as RunNotFound
 from asyncflow.core.errors import SignalTooLate as SignalTooLate
 from asyncflow.core.errors import StoreError as StoreError
+from asyncflow.core.errors import WorkerDied as WorkerDied
 from asyncflow.core.events import Event as Event
 from asyncflow.core.outcomes import Outcome as Outcome
 from asyncflow.core.rules import TriggerRule as TriggerRule

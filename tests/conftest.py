@@ -1,9 +1,16 @@
+import os
+import secrets
+import subprocess
 import sys
+import textwrap
 
+import psycopg
 import pytest
 
-from asyncflow import Engine, compat
-from tests.support import LOOPS
+from asyncflow import Engine, Store, compat
+from benchmarks.cluster import scratch_cluster
+from benchmarks.postgres import scratch_server
+from tests.support import LOOPS, ROOT
 
 compat.install()
 
@@ -14,6 +21,69 @@ async def engine():
         yield engine
 
 
+@pytest.fixture(scope="session")
+def postgres_server(tmp_path_factory):
+    with scratch_server(tmp_path_factory.mktemp("postgres")) as server:
+        yield server
+
+
+@pytest.fixture
+def database(postgres_server):
+    """The URL of an empty one."""
+    name = f"test_{secrets.token_hex(4)}"
+    with psycopg.connect(postgres_server.url, autocommit=True) as db:
+        db.execute(f"CREATE DATABASE {name}")
+    return postgres_server.url.removesuffix("postgres") + name
+
+
+@pytest.fixture
+def store_file(tmp_path):
+    return tmp_path / "state.db"
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def store(request):
+    return request.getfixturevalue("database" if request.param == "postgres" else "store_file")
+
+
+@pytest.fixture
+def default_store(store, own_home, monkeypatch):
+    monkeypatch.setenv("ASYNCFLOW_STORE", str(store))
+    Store(store).close()
+
+
+@pytest.fixture(params=["memory", "sqlite", "postgres"])
+def any_store(request):
+    name = {"sqlite": "store_file", "postgres": "database"}.get(request.param)
+    return name and request.getfixturevalue(name)
+
+
+@pytest.fixture(scope="session")
+def cluster(tmp_path_factory):
+    with scratch_cluster(tmp_path_factory.mktemp("dask"), PYTHONPATH=str(ROOT)) as cluster:
+        cluster.add_worker("--resources", "GPU=1 reports=1", threads=8)
+        yield cluster
+
+
+@pytest.fixture
+def spawn(tmp_path):
+    """Starts a Python script or a command, whose stdin and stdout are pipes."""
+    started = []
+
+    def start(script, *arguments):
+        words = (
+            [sys.executable, "-c", textwrap.dedent(script)] if isinstance(script, str) else script
+        )
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+        started.append(subprocess.Popen([*words, *map(str, arguments)], cwd=tmp_path, **pipes))
+        return started[-1]
+
+    yield start
+    for process in started:
+        with process:
+            process.kill()
+
+
 @pytest.fixture(params=LOOPS)
 def loop_factory(request):
     return LOOPS[request.param]
@@ -22,9 +92,9 @@ def loop_factory(request):
 @pytest.fixture(autouse=True)
 def own_home(monkeypatch, tmp_path_factory):
     """The command stores its runs there."""
+    for name in [name for name in os.environ if name.startswith("ASYNCFLOW_")]:
+        monkeypatch.delenv(name)
     monkeypatch.setenv("ASYNCFLOW_HOME", str(tmp_path_factory.mktemp("home")))
-    monkeypatch.delenv("ASYNCFLOW_SECRET_KEY", raising=False)
-    monkeypatch.delenv("ASYNCFLOW_KEY_FILE", raising=False)
 
 
 @pytest.fixture(autouse=True)

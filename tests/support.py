@@ -6,8 +6,10 @@ import selectors
 import subprocess
 import sys
 import textwrap
+import time
 from pathlib import Path
 
+import psycopg
 import uvloop
 
 from asyncflow import DAG, Engine
@@ -104,6 +106,24 @@ def python(script):
     return subprocess.run(
         [sys.executable, "-c", textwrap.dedent(script)], capture_output=True, text=True, timeout=100
     )
+
+
+def wait_until(is_so, seconds=90):
+    """For what another process does, which sends no event."""
+    deadline = time.monotonic() + seconds
+    while not is_so():
+        assert time.monotonic() < deadline, "it never came to pass"
+        time.sleep(0.02)
+
+
+def stored_bytes(store):
+    """All that someone who could read the store would see."""
+    if isinstance(store, Path):
+        files = store.parent.glob(f"{store.name}*")
+        return b"".join(file.read_bytes() for file in files if file.is_file())
+    with psycopg.connect(store) as db:
+        tables = db.execute("SELECT tablename FROM pg_tables WHERE schemaname = 'asyncflow'")
+        return repr([db.execute(f"TABLE asyncflow.{n}").fetchall() for (n,) in tables]).encode()
 
 
 def is_alive(pid):

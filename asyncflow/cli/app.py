@@ -1,5 +1,6 @@
 """The command, and its two subcommands that need only a DAG file."""
 
+import os
 import sys
 from enum import StrEnum
 from typing import Annotated
@@ -11,7 +12,9 @@ from asyncflow.cli import dags, options, providers, runs, settings, streams, tas
 from asyncflow.cli.backfill import backfill
 from asyncflow.cli.bench import bench
 from asyncflow.cli.check import check
-from asyncflow.cli.finding import load_dag, store_path
+from asyncflow.cli.copying import copy_store
+from asyncflow.cli.engines import EngineOptions, runs_tasks
+from asyncflow.cli.finding import load_dag, store_location
 from asyncflow.cli.logs import logs
 from asyncflow.cli.profile import profile
 from asyncflow.cli.serve import serve
@@ -45,6 +48,7 @@ def _common(
 
 
 @app.command()
+@runs_tasks
 def run(
     file: options.File,
     dag_id: options.DagIdInFile = None,
@@ -59,24 +63,25 @@ def run(
     ] = None,
     as_json: options.AsJson = False,
     no_delays: options.NoDelays = False,
-    pool: options.Pools = None,
     logs: options.ShowLogs = False,
     airflow_version: options.AirflowVersion = None,
-    store: options.StorePath = None,
+    store: options.StoreAt = None,
     memory: Annotated[bool, typer.Option("--memory", help="Use no store.")] = False,
+    *,
+    engine_options: EngineOptions,
 ) -> None:
     """Run a DAG once, and wait for the runs that it starts."""
     from asyncflow.cli.running import run_and_report
 
-    if memory and store:
+    if memory and store and store != os.environ.get("ASYNCFLOW_STORE"):
         raise AsyncflowError("Give --store or --memory, not both.")
     document = streams.reserve_stdout() if as_json else None
     fields, values = options.parse_object(input, "--input"), options.parse_object(conf, "--conf")
-    date, pools = options.parse_date(logical_date), options.parse_pools(pool)
-    path = None if memory else store_path(store)
+    date = options.parse_date(logical_date)
+    path = None if memory else store_location(store)
     found, dag = load_dag(file, dag_id, airflow_version, path)
     engine = asyncflow.Engine(
-        dags=found, store=path, resume=False, pools=pools, delays=not no_delays
+        dags=found, store=path, resume=False, delays=not no_delays, **engine_options
     )
     run_and_report(
         engine,
@@ -95,13 +100,13 @@ def graph(
     format: Annotated[GraphFormat, typer.Option("--format", "-f")] = GraphFormat.TEXT,
     as_json: options.AsJson = False,
     airflow_version: options.AirflowVersion = None,
-    store: options.StorePath = None,
+    store: options.StoreAt = None,
 ) -> None:
     """Print a DAG: for the terminal, as Mermaid, or as Graphviz's DOT."""
     from asyncflow.graph import drawing
 
     out = streams.reserve_stdout()
-    _, dag = load_dag(file, dag_id, airflow_version, store_path(store))
+    _, dag = load_dag(file, dag_id, airflow_version, store_location(store))
     if as_json:
         streams.write_json(out, drawing.to_data(dag))
     else:
@@ -113,6 +118,7 @@ app.command()(check)
 app.command()(serve)
 app.command()(backfill)
 app.command()(bench)
+app.command()(copy_store)
 app.command()(logs)
 runs.app.command()(profile)
 app.command()(runs.signal)

@@ -14,7 +14,8 @@ import typer
 
 import asyncflow
 from asyncflow.cli import documents, options, streams
-from asyncflow.cli.finding import load_dag, store_path
+from asyncflow.cli.engines import EngineOptions, runs_tasks
+from asyncflow.cli.finding import load_dag, store_location
 from asyncflow.core.errors import AsyncflowError, BackfillStuck
 
 if TYPE_CHECKING:
@@ -27,6 +28,7 @@ class Rerun(StrEnum):
     ALL = "all"
 
 
+@runs_tasks
 def backfill(
     file: options.File,
     first: Annotated[str, typer.Option("--from", metavar="ISO", help="The first logical date.")],
@@ -39,9 +41,10 @@ def backfill(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only list the dates.")] = False,
     as_json: options.AsJson = False,
     no_delays: options.NoDelays = False,
-    pool: options.Pools = None,
     airflow_version: options.AirflowVersion = None,
-    store: options.StorePath = None,
+    store: options.StoreAt = None,
+    *,
+    engine_options: EngineOptions,
 ) -> None:
     """Make the runs that a DAG's schedule has in a range. After a stop, repeat it to go on."""
     from asyncflow.scheduler.backfill import runs_between
@@ -50,7 +53,7 @@ def backfill(
     dates: Any = options.parse_date(first, "--from"), options.parse_date(last, "--to")
     if None in dates:
         raise AsyncflowError("--from and --to each need a date.")
-    dags, dag = load_dag(file, dag_id, airflow_version, store_path(store))
+    dags, dag = load_dag(file, dag_id, airflow_version, store_location(store))
     if dry_run:
         return documents.show_dates(runs_between(dag, *dates), "It has no runs in that range.", out)
     now = time()
@@ -64,10 +67,10 @@ def backfill(
         )
     engine = asyncflow.Engine(
         dags=dags,
-        store=store_path(store),
+        store=store_location(store),
         resume=False,
-        pools=options.parse_pools(pool),
         delays=not no_delays,
+        **engine_options,
     )
     tally = _Tally(dag.dag_id, total)
 

@@ -9,7 +9,7 @@ import typer
 
 import asyncflow
 from asyncflow.cli import options, streams
-from asyncflow.cli.finding import store_path
+from asyncflow.cli.finding import if_it_exists, store_location
 
 if TYPE_CHECKING:
     from asyncflow.compat.checking import Report
@@ -19,13 +19,11 @@ def check(
     path: Annotated[Path, typer.Argument(metavar="PATH", help="A DAG file, or a folder of them.")],
     as_json: options.AsJson = False,
     airflow_version: options.AirflowVersion = None,
-    store: options.StorePath = None,
+    store: options.StoreAt = None,
 ) -> None:
     """Say which files load, what to install, and what will differ from Airflow. No task runs."""
-    out, state = streams.reserve_stdout(), store_path(store)
-    report = asyncflow.check_dags(
-        path, airflow_version=airflow_version, store=state if state.exists() else None
-    )
+    out, state = streams.reserve_stdout(), store_location(store)
+    report = asyncflow.check_dags(path, airflow_version=airflow_version, store=if_it_exists(state))
     if as_json:
         streams.write_json(out, _as_data(report))
     else:

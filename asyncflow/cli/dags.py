@@ -33,7 +33,7 @@ def _served(store: Store) -> dict[str, tuple[Bookmark, About]]:
 def _entry(store: Store, dag_id: str) -> tuple[Bookmark, About]:
     if dag_id not in (served := _served(store)):
         hint = did_you_mean(dag_id, served) or " `asyncflow serve FOLDER` makes DAGs known."
-        raise DagNotFound(f"No DAG `{dag_id}` is served on {store.path}.{hint}")
+        raise DagNotFound(f"No DAG `{dag_id}` is served on {store}.{hint}")
     return served[dag_id]
 
 
@@ -41,7 +41,7 @@ def _load(store: Store, dag_id: str, file: Path | None, version: int | None) -> 
     if file is None:
         about = _entry(store, dag_id)[1]
         file, version = Path(about.file), version or options.version_of(about.dialect)
-    return load_dag(file, dag_id, version, store.path)[1]
+    return load_dag(file, dag_id, version, store.location)[1]
 
 
 @app.command("list")
@@ -51,7 +51,7 @@ def list_dags(
     ] = None,
     as_json: options.AsJson = False,
     airflow_version: options.AirflowVersion = None,
-    store: options.StorePath = None,
+    store: options.StoreAt = None,
 ) -> None:
     """Each DAG's dialect, schedule and next run."""
     from asyncflow.scheduler.bookmarks import Bookmark
@@ -62,7 +62,7 @@ def list_dags(
         found = served = _served(stored)
     if path:
         dags, found = (
-            asyncflow.load_dags(path, airflow_version=airflow_version, store=stored.path),
+            asyncflow.load_dags(path, airflow_version=airflow_version, store=stored.location),
             {},
         )
         for error in dags.errors.values():
@@ -97,7 +97,7 @@ def next_runs(
     file: FileOption = None,
     as_json: options.AsJson = False,
     airflow_version: options.AirflowVersion = None,
-    store: options.StorePath = None,
+    store: options.StoreAt = None,
 ) -> None:
     """The next runs that a DAG's schedule will make, if it is not paused."""
     out = streams.reserve_stdout() if as_json else None
@@ -115,7 +115,7 @@ def _set_paused(
     context: typer.Context,
     dag_id: options.DagId,
     as_json: options.AsJson = False,
-    store: options.StorePath = None,
+    store: options.StoreAt = None,
 ) -> None:
     from asyncflow.scheduler.scheduler import set_paused
 
@@ -141,7 +141,7 @@ def trigger(
     file: FileOption = None,
     as_json: options.AsJson = False,
     airflow_version: options.AirflowVersion = None,
-    store: options.StorePath = None,
+    store: options.StoreAt = None,
 ) -> None:
     """Store a run for `serve` to make, and do not wait for it."""
     out = streams.reserve_stdout() if as_json else None

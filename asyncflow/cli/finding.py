@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import shlex
 from collections.abc import Awaitable, Callable
 from pathlib import Path
@@ -18,27 +17,33 @@ if TYPE_CHECKING:
     from asyncflow.store.store import RunSummary
 
 T = TypeVar("T")
+Location = str | Path
 
 
-def store_path(given: Path | None) -> Path:
-    return (
-        given or Path(os.environ.get("ASYNCFLOW_HOME") or "~/.asyncflow").expanduser() / "state.db"
-    )
+def store_location(given: Location | None) -> Location:
+    if given:
+        return given
+    from asyncflow.store.database import home
+
+    return home() / "state.db"
 
 
-def existing_store(given: Path | None) -> Store:
+def if_it_exists(store: Location | None) -> Location | None:
+    is_there = store and ("://" in str(store) or Path(store).expanduser().exists())
+    return store if is_there else None
+
+
+def existing_store(given: Location | None) -> Store:
     """A mistyped path must not look like an empty store."""
-    if given and not given.exists():
+    if given and not if_it_exists(given):
         raise StoreError(f"There is no store {given}.")
-    return asyncflow.Store(store_path(given))
+    return asyncflow.Store(store_location(given))
 
 
 def load_dag(
-    file: Path, dag_id: str | None, airflow_version: int | None, store: Path | None
+    file: Path, dag_id: str | None, airflow_version: int | None, store: Location | None
 ) -> tuple[Dags, DAG]:
-    dags = asyncflow.load_dags(
-        file, airflow_version=airflow_version, store=store if store and store.exists() else None
-    )
+    dags = asyncflow.load_dags(file, airflow_version=airflow_version, store=if_it_exists(store))
     for error in dags.errors.values():
         streams.complain("warning", error)
     choices = [dag_id] if dag_id else [name for name, dag in dags.items() if dag.parent_dag is None]
@@ -60,12 +65,10 @@ def find_run(store: Store, dag_id: str, run_id: str | None) -> RunSummary:
         raise RunNotFound(
             f"`{dag_id}` has no run {run_id}. `asyncflow runs list {dag_id}` shows its runs."
         )
-    raise RunNotFound(
-        f"{store.path} has no run of `{dag_id}`.{did_you_mean(dag_id, store.dag_ids())}"
-    )
+    raise RunNotFound(f"{store} has no run of `{dag_id}`.{did_you_mean(dag_id, store.dag_ids())}")
 
 
-def how_to_go_on(path: Path | None, run: Run) -> str:
+def how_to_go_on(path: Location | None, run: Run) -> str:
     with existing_store(path) as store:
         summary = find_run(store, run.dag_id, run.run_id)
     if summary.ended or summary.is_owned:
@@ -76,13 +79,13 @@ def how_to_go_on(path: Path | None, run: Run) -> str:
         "resume",
         run.dag_id,
         run.run_id,
-        *(["--store", str(path)] if path else []),
+        *(["--store", str(store)] if path else []),
     ]
     return f"\nNo engine has the run. Go on with: {shlex.join(words)}"
 
 
 def with_run(
-    path: Path | None, dag_id: str, run_id: str | None, action: Callable[[Run], Awaitable[T]]
+    path: Location | None, dag_id: str, run_id: str | None, action: Callable[[Run], Awaitable[T]]
 ) -> T:
     with existing_store(path) as store:
         summary = find_run(store, dag_id, run_id)
@@ -93,12 +96,12 @@ def with_run(
     return with_engine(path, act)
 
 
-def with_engine(path: Path | None, action: Callable[[Engine], Awaitable[T]]) -> T:
+def with_engine(path: Location | None, action: Callable[[Engine], Awaitable[T]]) -> T:
     """Do something to a store, in an engine that runs nothing."""
     from asyncflow.engine.blocking import run_in_new_loop
 
     async def main() -> T:
-        async with asyncflow.Engine(store=existing_store(path).path) as engine:
+        async with asyncflow.Engine(store=existing_store(path).location, resume=False) as engine:
             return await action(engine)
 
     try:

@@ -33,7 +33,7 @@ def logs(
     as_json: Annotated[
         bool, typer.Option("--json", help="Print a JSON line for each entry.")
     ] = False,
-    store: options.StorePath = None,
+    store: options.StoreAt = None,
 ) -> None:
     """Print what a try said."""
     index = -1 if map_index is None else map_index

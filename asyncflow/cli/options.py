@@ -29,9 +29,14 @@ AirflowVersion = Annotated[
     int | None,
     typer.Option(min=2, max=3, help="Behave as this Airflow, whatever the file imports."),
 ]
-StorePath = Annotated[
-    Path | None,
-    typer.Option("--store", metavar="PATH", help="Default: state.db in ASYNCFLOW_HOME."),
+StoreAt = Annotated[
+    str | None,
+    typer.Option(
+        "--store",
+        metavar="PATH|URL",
+        envvar="ASYNCFLOW_STORE",
+        help="Default: state.db in ASYNCFLOW_HOME.",
+    ),
 ]
 Conf = Annotated[str | None, typer.Option(metavar="JSON", help="The run's conf, an object.")]
 Input = Annotated[
@@ -41,9 +46,6 @@ LogicalDate = Annotated[
     str | None, typer.Option(metavar="ISO", help="In UTC unless it has an offset. Default: now.")
 ]
 NoDelays = Annotated[bool, typer.Option("--no-delays", help="Retry without waiting.")]
-Pools = Annotated[
-    list[str] | None, typer.Option("--pool", metavar="NAME=SLOTS", help="A pool's size.")
-]
 ShowLogs = Annotated[bool, typer.Option("--logs", help="On a terminal, show tasks' output too.")]
 
 
@@ -70,13 +72,6 @@ def parse_object(text: str | None, name: str) -> dict[str, Any] | None:
     if not isinstance(value := parse_json(text, name), dict):
         raise AsyncflowError(f'{name} must be a JSON object, such as \'{{"city": "Busan"}}\'.')
     return value
-
-
-def parse_pools(texts: list[str] | None) -> dict[str, int]:
-    try:
-        return {name: int(size) for name, size in (text.rsplit("=", 1) for text in texts or ())}
-    except ValueError:
-        raise AsyncflowError("--pool takes a name and a number, such as database=4.") from None
 
 
 def version_of(dialect: str) -> int | None:

@@ -28,7 +28,7 @@ def profile(
         Path | None, typer.Option(metavar="FILE", help="Write a trace that Perfetto opens.")
     ] = None,
     as_json: options.AsJson = False,
-    store: options.StorePath = None,
+    store: options.StoreAt = None,
 ) -> None:
     """A run's critical path, and each task's time for upstreams, slots, the engine and code."""
     from asyncflow.engine.profiling import PHASES

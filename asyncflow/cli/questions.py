@@ -38,7 +38,7 @@ def questions(
         str | None, typer.Option(metavar="ID", help="Default: all unfinished runs.")
     ] = None,
     as_json: options.AsJson = False,
-    store: options.StorePath = None,
+    store: options.StoreAt = None,
 ) -> None:
     """The questions that wait for an answer."""
     with existing_store(store) as opened:
@@ -74,7 +74,7 @@ def answer(
     run_id: options.RunIdOption = None,
     map_index: options.MapIndex = None,
     as_json: options.AsJson = False,
-    store: options.StorePath = None,
+    store: options.StoreAt = None,
 ) -> None:
     """Answer a task's question."""
     values = options.parse_object(params, "--params")

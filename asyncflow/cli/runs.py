@@ -9,6 +9,7 @@ import typer
 
 import asyncflow
 from asyncflow.cli import documents, options, streams, tables
+from asyncflow.cli.engines import EngineOptions, runs_tasks
 from asyncflow.cli.finding import (
     existing_store,
     find_run,
@@ -36,7 +37,7 @@ def list_runs(
     state: Annotated[DagRunState | None, typer.Option()] = None,
     limit: Annotated[int, typer.Option(min=1, max=10**9, metavar="N")] = 20,
     as_json: options.AsJson = False,
-    store: options.StorePath = None,
+    store: options.StoreAt = None,
 ) -> None:
     """The latest runs, the newest first."""
     with existing_store(store) as stored:
@@ -71,7 +72,7 @@ def show(
         bool, typer.Option("--xcoms", help="With the values, which are not masked.")
     ] = False,
     as_json: options.AsJson = False,
-    store: options.StorePath = None,
+    store: options.StoreAt = None,
 ) -> None:
     """A run's task instances. With --json, also their tries and rendered fields."""
 
@@ -105,6 +106,7 @@ def _headline(document: dict[str, Any]) -> str:
     )
 
 
+@runs_tasks
 def _go_on(
     context: typer.Context,
     dag_id: options.DagId,
@@ -112,9 +114,10 @@ def _go_on(
     file: MovedFile = None,
     as_json: options.AsJson = False,
     no_delays: options.NoDelays = False,
-    pool: options.Pools = None,
     logs: options.ShowLogs = False,
-    store: options.StorePath = None,
+    store: options.StoreAt = None,
+    *,
+    engine_options: EngineOptions,
 ) -> None:
     from asyncflow.cli.running import run_and_report
 
@@ -123,13 +126,13 @@ def _go_on(
         run_id = find_run(stored, dag_id, run_id).run_id
         shape = stored.shape_of(dag_id, run_id)
     version = options.version_of(shape.dialect)
-    dags, dag = load_dag(file or Path(shape.file), dag_id, version, stored.path)
+    dags, dag = load_dag(file or Path(shape.file), dag_id, version, stored.location)
     engine = asyncflow.Engine(
         dags=dags,
-        store=stored.path,
+        store=stored.location,
         resume=False,
-        pools=options.parse_pools(pool),
         delays=not no_delays,
+        **engine_options,
     )
 
     async def begin() -> "Run":
@@ -154,7 +157,7 @@ def cancel(
     dag_id: options.DagId,
     run_id: options.RunId = None,
     as_json: options.AsJson = False,
-    store: options.StorePath = None,
+    store: options.StoreAt = None,
 ) -> None:
     """Fail a run's running tasks and skip the rest, in whichever process it is."""
 
@@ -174,7 +177,7 @@ def signal(
     ] = "null",
     map_index: options.MapIndex = None,
     as_json: options.AsJson = False,
-    store: options.StorePath = None,
+    store: options.StoreAt = None,
 ) -> None:
     """Send a signal to a stored run's wait_for_signal task."""
     data = options.parse_json(value, "The value")
@@ -197,7 +200,7 @@ def prune(
     dag_id: AnyDagId = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only count them.")] = False,
     as_json: options.AsJson = False,
-    store: options.StorePath = None,
+    store: options.StoreAt = None,
 ) -> None:
     """Delete ended runs, with their values and logs."""
     with existing_store(store) as stored:

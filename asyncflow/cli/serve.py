@@ -11,7 +11,8 @@ import typer
 
 import asyncflow
 from asyncflow.cli import options, streams
-from asyncflow.cli.finding import store_path
+from asyncflow.cli.engines import EngineOptions, runs_tasks
+from asyncflow.cli.finding import store_location
 from asyncflow.core.errors import MissingExtra, needing_extra
 
 
@@ -28,6 +29,7 @@ def _page(
     return serving(engine, host, port, os.environ.pop("ASYNCFLOW_TOKEN", None))
 
 
+@runs_tasks
 def serve(
     folder: Annotated[Path, typer.Argument(metavar="FOLDER", help="Of DAG files, or one file.")],
     unpause: Annotated[
@@ -46,9 +48,10 @@ def serve(
         typer.Option(min=0, max=65535, metavar="N", help="Default: 8080, or a free one."),
     ] = None,
     otel: Annotated[bool, typer.Option("--otel", help="Make OpenTelemetry spans.")] = False,
-    pool: options.Pools = None,
     airflow_version: options.AirflowVersion = None,
-    store: options.StorePath = None,
+    store: options.StoreAt = None,
+    *,
+    engine_options: EngineOptions,
 ) -> None:
     """Schedule a folder's DAGs, reload them as they change, and resume their runs."""
     from asyncflow.cli.lines import LineDisplay
@@ -57,8 +60,9 @@ def serve(
     from asyncflow.engine.blocking import run_in_new_loop
     from asyncflow.engine.subscribers import logger
 
-    path, pools = store_path(store), options.parse_pools(pool)
-    engine = asyncflow.Engine(store=path, pools=pools, grace_period=grace_period)
+    engine = asyncflow.Engine(
+        store=store_location(store), grace_period=grace_period, **engine_options
+    )
     scheduler = asyncflow.Scheduler(engine)
     dags = asyncflow.DagFolder(
         scheduler,
@@ -76,7 +80,10 @@ def serve(
         page = _page(engine, host, port) if web else nullcontext()
         async with page as link, engine, scheduler, dags:
             logger.info(
-                "Serving %d DAGs of %s, with the store %s.", len(scheduler.dags), folder, path
+                "Serving %d DAGs of %s, with the store %s.",
+                len(scheduler.dags),
+                folder,
+                engine.store,
             )
             if link:
                 logger.info("Sign in at %s", link)

@@ -9,7 +9,7 @@ import typer
 
 import asyncflow
 from asyncflow.cli import options, tables
-from asyncflow.cli.finding import existing_store, store_path
+from asyncflow.cli.finding import existing_store, store_location
 from asyncflow.core.errors import AsyncflowError
 from asyncflow.core.wording import did_you_mean
 
@@ -26,19 +26,21 @@ _NUMBERS_MAY_BE_NEGATIVE = {"ignore_unknown_options": True}
 
 def _require(store: "asyncflow.Store", kind: "Kind", name: str) -> None:
     if name not in (names := store.names(kind)):
-        raise AsyncflowError(f"{store.path} has no {kind} `{name}`.{did_you_mean(name, names)}")
+        raise AsyncflowError(f"{store} has no {kind} `{name}`.{did_you_mean(name, names)}")
 
 
-def _get(kind: "Kind", name: str, path: Path | None) -> str:
+def _get(kind: "Kind", name: str, path: str | Path | None) -> str:
     with existing_store(path) as store:
         _require(store, kind, name)
         return store.get(kind, name) or ""
 
 
-def _put(kind: "Kind", name: str, setting: "Setting", path: Path | None, as_json: bool) -> None:
+def _put(
+    kind: "Kind", name: str, setting: "Setting", path: str | Path | None, as_json: bool
+) -> None:
     if not name.strip():
         raise AsyncflowError(f"A {kind} needs a name.")
-    with asyncflow.Store(store_path(path)) as store:
+    with asyncflow.Store(store_location(path)) as store:
         store.put(kind, {name: setting})
     tables.say(f"Set the {kind} {name}.", {"set": [name]}, as_json)
 
@@ -50,7 +52,7 @@ def _given(text: str) -> str:
 
 def _add_common_commands(app: typer.Typer, kind: "Kind") -> None:
     @app.command("list", help="List them, without their secrets.")
-    def list_all(as_json: options.AsJson = False, store: options.StorePath = None) -> None:
+    def list_all(as_json: options.AsJson = False, store: options.StoreAt = None) -> None:
         with existing_store(store) as stored:
             sizes = stored.pool_sizes()
             rows = [
@@ -64,9 +66,7 @@ def _add_common_commands(app: typer.Typer, kind: "Kind") -> None:
         tables.answer(rows, list(rows[0]) if rows else [], f"There are no {kind}s.", as_json)
 
     @app.command(help="Delete one.")
-    def delete(
-        name: Name, as_json: options.AsJson = False, store: options.StorePath = None
-    ) -> None:
+    def delete(name: Name, as_json: options.AsJson = False, store: options.StoreAt = None) -> None:
         with existing_store(store) as stored:
             _require(stored, kind, name)
             stored.put(kind, {name: None})
@@ -81,7 +81,7 @@ def _add_common_commands(app: typer.Typer, kind: "Kind") -> None:
             bool, typer.Option("--overwrite/--keep", help="For the names that exist.")
         ] = kind != "connection",
         as_json: options.AsJson = False,
-        store: options.StorePath = None,
+        store: options.StoreAt = None,
     ) -> None:
         from asyncflow.compat import exports
 
@@ -91,7 +91,7 @@ def _add_common_commands(app: typer.Typer, kind: "Kind") -> None:
             "pool": exports.read_pools,
         }
         found = read[kind](file)
-        with asyncflow.Store(store_path(store)) as stored:
+        with asyncflow.Store(store_location(store)) as stored:
             kept = [] if overwrite else [name for name in stored.names(kind) if name in found]
             for name in kept:
                 del found[name]
@@ -110,7 +110,7 @@ _add_common_commands(pools, "pool")
 
 @variables.command("get")
 def get_variable(
-    name: Name, as_json: options.AsJson = False, store: options.StorePath = None
+    name: Name, as_json: options.AsJson = False, store: options.StoreAt = None
 ) -> None:
     """Print a Variable's value, even if it is a secret."""
     value = _get("variable", name, store)
@@ -123,7 +123,7 @@ def set_variable(
     value: Annotated[str, typer.Argument(metavar="VALUE", help="With -, it is read from stdin.")],
     description: Description = None,
     as_json: options.AsJson = False,
-    store: options.StorePath = None,
+    store: options.StoreAt = None,
 ) -> None:
     """Set a Variable. Put -- before a value that begins with a dash."""
     _put("variable", name, asyncflow.Setting(_given(value), description), store, as_json)
@@ -134,7 +134,7 @@ def get_connection(
     name: Name,
     show_secrets: Annotated[bool, typer.Option("--show-secrets")] = False,
     as_json: options.AsJson = False,
-    store: options.StorePath = None,
+    store: options.StoreAt = None,
 ) -> None:
     """Print a Connection's fields."""
     from asyncflow.runtime.secrets import redact
@@ -155,7 +155,7 @@ def set_connection(
     ],
     description: Description = None,
     as_json: options.AsJson = False,
-    store: options.StorePath = None,
+    store: options.StoreAt = None,
 ) -> None:
     """Set a Connection."""
     from asyncflow.compat.exports import connection
@@ -178,7 +178,7 @@ def set_pool(
     ],
     description: Description = None,
     as_json: options.AsJson = False,
-    store: options.StorePath = None,
+    store: options.StoreAt = None,
 ) -> None:
     """Set a pool's size, for all the processes on the store."""
     _put("pool", name, asyncflow.Setting(str(slots), description), store, as_json)

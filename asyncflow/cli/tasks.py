@@ -8,10 +8,11 @@ import typer
 
 import asyncflow
 from asyncflow.cli import documents, options, questions, streams, tables
+from asyncflow.cli.engines import EngineOptions, runs_tasks
 from asyncflow.cli.finding import (
     how_to_go_on,
     load_dag,
-    store_path,
+    store_location,
     with_run,
 )
 
@@ -53,7 +54,7 @@ def clear(
     ] = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only list them.")] = False,
     as_json: options.AsJson = False,
-    store: options.StorePath = None,
+    store: options.StoreAt = None,
 ) -> None:
     """Have tasks run again. One that is running is stopped first."""
 
@@ -84,7 +85,7 @@ def mark(
     run_id: options.RunIdOption = None,
     map_index: options.MapIndex = None,
     as_json: options.AsJson = False,
-    store: options.StorePath = None,
+    store: options.StoreAt = None,
 ) -> None:
     """End a task without running it. What its failure had stopped waits again."""
 
@@ -103,7 +104,7 @@ def why(
     run_id: options.RunIdOption = None,
     map_index: options.MapIndex = None,
     as_json: options.AsJson = False,
-    store: options.StorePath = None,
+    store: options.StoreAt = None,
 ) -> None:
     """Why a task waits, was skipped or failed."""
 
@@ -123,6 +124,7 @@ def why(
 
 
 @app.command()
+@runs_tasks
 def test(
     file: options.File,
     task_id: options.TaskId,
@@ -137,9 +139,10 @@ def test(
     conf: options.Conf = None,
     logical_date: options.LogicalDate = None,
     as_json: options.AsJson = False,
-    pool: options.Pools = None,
     airflow_version: options.AirflowVersion = None,
-    store: options.StorePath = None,
+    store: options.StoreAt = None,
+    *,
+    engine_options: EngineOptions,
 ) -> None:
     """Make one try of one task, whatever its upstreams. No run is stored."""
     from asyncflow.engine.blocking import run_in_new_loop
@@ -147,9 +150,9 @@ def test(
     out = streams.reserve_stdout() if as_json else sys.stdout
     fields, values = options.parse_object(input, "--input"), options.parse_object(conf, "--conf")
     date = options.parse_date(logical_date)
-    dags, dag = load_dag(file, dag_id, airflow_version, store_path(store))
+    dags, dag = load_dag(file, dag_id, airflow_version, store_location(store))
     engine = asyncflow.Engine(
-        dags=dags, store=store_path(store), resume=False, pools=options.parse_pools(pool)
+        dags=dags, store=store_location(store), resume=False, **engine_options
     )
 
     async def main() -> "Run":

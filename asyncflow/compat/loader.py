@@ -13,7 +13,7 @@ from types import ModuleType
 from typing import Any
 
 from asyncflow.compat import finder
-from asyncflow.compat.dags import chosen_version
+from asyncflow.compat.dags import VERSION_SETTING, chosen_version
 from asyncflow.compat.folders import dag_files, make_importable
 from asyncflow.compat.providers import advice_on, provider_of
 from asyncflow.core.dialect import ASYNCFLOW
@@ -28,6 +28,7 @@ from asyncflow.core.errors import (
 from asyncflow.core.wording import describe, did_you_mean, listing
 from asyncflow.graph import scope
 from asyncflow.graph.dag import DAG
+from asyncflow.graph.source import DagFile
 from asyncflow.runtime.secrets import mask
 from asyncflow.runtime.tracebacks import is_users
 from asyncflow.runtime.vault import PROCESS_VAULT, Vault, outside_tasks
@@ -135,7 +136,9 @@ def load_dags(
     return dags
 
 
-def load_file(file: Path, folder: Path, airflow_version: int | None, vault: Vault) -> list[DAG]:
+def load_file(
+    file: Path, folder: Path, airflow_version: int | None, vault: Vault, text: bytes | None = None
+) -> list[DAG]:
     if file.suffix == ".zip":
         raise DagLoadError("DAGs are not loaded from a .zip. Unpack it.", Location(str(file)))
     module = ModuleType(f"dag_file_{zlib.crc32(bytes(file)):08x}_{file.stem.replace('.', '_')}")
@@ -149,11 +152,15 @@ def load_file(file: Path, folder: Path, airflow_version: int | None, vault: Vaul
     ]
     try:
         # Not through importlib, whose bytecode cache can miss an edit made within a second.
-        exec(compile(file.read_bytes(), file, "exec", dont_inherit=True), vars(module))
+        text = file.read_bytes() if text is None else text
+        exec(compile(text, file, "exec", dont_inherit=True), vars(module))
         built += [value for value in vars(module).values() if isinstance(value, DAG)]
         built = _one_for_each_id(built)
+        version = airflow_version or {"2": 2, "3": 3}.get(os.environ.get(VERSION_SETTING, ""))
         for dag in built:
-            dag.plan  # Finds a cycle.
+            dag.file = DagFile(file, folder, text, module.__name__, version)
+            # Compiling finds a cycle. The mark goes with the plan, should the DAG be changed.
+            dag.plan.derived[DagFile] = True
     except (Exception, SystemExit) as error:
         sys.modules.pop(module.__name__, None)
         raise DagLoadError(mask(load_problem(error)), _location(error, file, folder)) from error

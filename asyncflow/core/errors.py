@@ -10,8 +10,8 @@ AsyncflowError (also named AirflowException)
     DagLoadError, TemplateError, UnsafeCommand, UnserializableValue
     InputError, RunConflict, QueueFull            why a run is refused
     MappingError, DagRunAlreadyExists, NoResult, EngineClosed, FellBehind, SignalTooLate
-    BackfillStuck
-    StoreError, StoreDamaged, StoredError, UndecodableValue
+    BackfillStuck, WorkerDied
+    StoreError, StoreDamaged, LeaseLost, StoredError, UndecodableValue
 AirflowTaskTimeout, AirflowTaskTerminated         not `Exception`s, so that `except Exception`
                                                   in a task cannot hold it up
 """
@@ -130,6 +130,10 @@ class BackfillStuck(AsyncflowError):
     """One of its runs waits for a task that has failed in an earlier run."""
 
 
+class WorkerDied(AsyncflowError):
+    """The process in which a try ran has ended before the try did."""
+
+
 class SignalTooLate(AsyncflowError):
     """The task that waited for a signal has ended without it."""
 
@@ -168,6 +172,10 @@ class StoreError(AsyncflowError):
 
 class StoreDamaged(StoreError):
     """Unlike a full disk or a lock, this will not pass."""
+
+
+class LeaseLost(StoreError):
+    """The engine was taken for dead, and its runs have gone to others."""
 
 
 class StoredError(AsyncflowError):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import copy
 from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from functools import partial
 from time import time
 from typing import TYPE_CHECKING, Any
@@ -98,7 +98,7 @@ class Attempt(Services):
         self._context = Context(self)
         self.holds_thread = self.is_over = self.is_paused = self.is_restored = False
         self.unsaved = self.rendered = self.returned = self.wait = self.log_saver = None
-        self.turn = self.updates = None
+        self.turn = self.updates = self.remote = None
 
     def begin(self) -> None:
         instance = self.instance
@@ -125,6 +125,8 @@ class Attempt(Services):
                 try:
                     if step.timeout is not None:
                         await Stopwatch(self, self.time_left() or 0).run()
+                    elif self.remote:
+                        await self.remote.perform()
                     elif step.on_loop:
                         await perform_on_loop(step, self)
                     else:
@@ -162,11 +164,23 @@ class Attempt(Services):
         if self.interruption:
             raise self.interruption
         if self.wait is None:
-            self.instance.forgiven += self.step.reruns
-            self.retry_delay = 0
+            self.count_as_interrupted()
             self.interruption = AirflowTaskTerminated(INTERRUPTED)
             raise self.interruption
         await sit_out_the_rest(self, self.wait)
+
+    def count_as_interrupted(self) -> None:
+        self.instance.forgiven += self.step.reruns
+        self.retry_delay = 0
+
+    async def await_place(self) -> None:
+        """Its slots, and a worker if it needs one."""
+        self.claim = await self.instance.await_slots(self.flow.limits.while_running(self.step))
+        if self.step.executor:
+            from asyncflow.engine.remote import Remote
+
+            self.remote = self.remote or Remote(self)
+            await self.remote.hire()
 
     async def end_orphans(self) -> None:
         if self.process_mark in self.flow.orphans:
@@ -186,6 +200,8 @@ class Attempt(Services):
     def start_afresh(self, step: Step) -> None:
         self.step = step
         self._task = self._context = None
+        if self.remote:
+            self.remote.carried = None
 
     def interrupt(self, cause: BaseException) -> None:
         """From now on nothing that the try returns or pushes counts."""
@@ -195,10 +211,12 @@ class Attempt(Services):
         self.xcoms = dict(self.xcoms)  # A push that is under way in a thread lands in the old one.
         self.unsaved = self.unsaved and dict(self.unsaved)
         self.cancel_leftovers()
-        if self._task and overrides(self._task, "on_kill"):  # type: ignore[arg-type]
-            twin = self._twin()
+        # A worker calls its own `on_kill`, but a try that has paused has no worker.
+        task: Any = (self.is_paused and self.step.task) if self.remote else self._task
+        if task and overrides(task, "on_kill"):
+            twin = self.twin
             twin.holds_thread = True  # Every thread may be waiting for just this call.
-            self.start_on_loop(twin.call_back(self._task.on_kill))  # type: ignore[attr-defined]
+            self.start_on_loop(twin.call_back(twin.task.on_kill))  # type: ignore[attr-defined]
 
     def _judge(self, error: BaseException) -> None:
         task = asyncio.current_task()
@@ -229,7 +247,10 @@ class Attempt(Services):
 
     def _is_soft_timeout(self, error: BaseException) -> bool:
         """As in Airflow, a sensor's `soft_fail` covers a timeout within a poke, and no other."""
-        flags = (getattr(self._task, name, False) for name in ("soft_fail", "never_fail"))
+        flags = (
+            getattr(self._task or self.step.task, name, False)
+            for name in ("soft_fail", "never_fail")
+        )
         return isinstance(error, AirflowTaskTimeout) and not self.is_paused and any(flags)
 
     def _gather_updates(self) -> None:
@@ -256,6 +277,8 @@ class Attempt(Services):
 
     def release_slots(self) -> None:
         claim, self.claim, self.open_claim = self.claim + self.open_claim, (), ()
+        if self.remote:
+            self.remote.release()
         if self.leftovers:
             self.flow.host.in_background(self._release_later(claim))
         else:
@@ -276,9 +299,12 @@ class Attempt(Services):
     async def wind_up(self) -> None:
         """Once the try's end is published: its callbacks, and the clean-up of what was stopped."""
         step = self.step
-        caller = self._twin() if self.interruption or self.is_over else self
+        caller = self.twin if self.interruption or self.is_over else self
         is_heard = not self.instance.is_detached
         if is_heard and (name := step.callbacks.get(self.state)):
+            if self.remote:  # For a callback that is a method of the operator.
+                with suppress(Exception):
+                    self._task = caller.task
             if self.error is not None:
                 caller.context["exception"] = self.error
             await caller.call_back(getattr(self._task or step.task, name), caller.context)
@@ -289,7 +315,8 @@ class Attempt(Services):
 
             await caller.call_back(send_alert, self)
         if self.interruption:
-            killing = step.task.operator_class.uses_subprocess * (TERMINATE_WAIT + OUTPUT_WAIT)
+            has_process = bool(self.remote) or step.task.operator_class.uses_subprocess
+            killing = has_process * (TERMINATE_WAIT + OUTPUT_WAIT)
             await self.await_leftovers(CLEANUP_WAIT + killing, threads=False)
 
     async def call_back(self, callbacks: Any, *args: Any) -> None:
@@ -299,7 +326,8 @@ class Attempt(Services):
         if self.log:
             self.flush_log()
 
-    def _twin(self) -> Attempt:
+    @property
+    def twin(self) -> Attempt:
         """For a stopped try's callbacks, which may use the engine though its code may not."""
         self.open_log()
         twin = copy.copy(self)
@@ -314,4 +342,4 @@ class Attempt(Services):
     def close(self) -> None:
         self.is_over = True
         if not self.interruption:
-            self._context = self._task = None
+            self._context = self._task = self.remote = None

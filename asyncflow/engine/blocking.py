@@ -53,6 +53,7 @@ def test(
             print(f"[{event.task_id or event.dag_id}] {event.state}{reason}")
 
     engine = Engine(delays=False)
+    engine._host.executors.default = None  # So that a debugger reaches every task.
     engine.subscribe_to_output(show_output)
     engine.subscribe(show_end)
     ended = run_to_end(engine, dag, input=input, conf=conf, logical_date=logical_date)

@@ -143,9 +143,12 @@ class Bus:
                 if self.run_has_ended or self.is_closed or self.run_state is DagRunState.HELD:
                     return
                 await self.changed()
-            events = self.history[after : after + _READ_WITHOUT_PAUSE]
+            history = self.history
+            events = history[after : after + _READ_WITHOUT_PAUSE]
             if self.settled:  # Or a crash could give these numbers to other events.
                 await self.settled()
+                if self.history is not history:
+                    continue
             for event in events:
                 yield event
             after += len(events)

@@ -20,6 +20,7 @@ from asyncflow.core.errors import (
     StoreError,
 )
 from asyncflow.core.events import AssetUpdate, Event, Partition
+from asyncflow.engine.executors import Executors, listening_address
 from asyncflow.engine.host import Host
 from asyncflow.engine.limits import Limits
 from asyncflow.engine.run import Run
@@ -27,9 +28,17 @@ from asyncflow.engine.services import TryOutput
 from asyncflow.engine.shutdown import shut_down
 from asyncflow.engine.starting import RunRequest, describe, prepare, start
 from asyncflow.engine.subscribers import EventStream
-from asyncflow.graph.arguments import at_least, convert, pool_sizes, seconds
+from asyncflow.graph.arguments import (
+    at_least,
+    convert,
+    optional,
+    pool_sizes,
+    positive_seconds,
+    seconds,
+)
 from asyncflow.graph.assets import Asset
 from asyncflow.graph.dag import DAG
+from asyncflow.graph.options import executor_name
 from asyncflow.graph.scope import is_checking
 from asyncflow.runtime import capture
 from asyncflow.runtime.assets import checked_partition_key
@@ -47,12 +56,17 @@ class Engine:
     """Runs DAGs on the caller's event loop. Use it as `async with Engine() as engine`.
 
     dags: the DAGs that tasks may start or look at by id, as a list or a mapping.
-    store: the path of a SQLite file, in which runs outlast the process.
+    store: the path of a SQLite file, or a postgresql:// URL, in which runs outlast the process.
     resume: whether the stored, unfinished runs of `dags` go on here.
+    lease: seconds of silence after which it is taken for dead, on PostgreSQL and on Dask.
     resources: objects for parameters whose default is `Resource()`, by name.
     variables, connections: by name, beside those in the environment. A Connection is a URI, or
         a dict of its fields.
     threads, subprocesses: how many `def` tasks, and how many commands, run at once.
+    executor: "local", "process" or "dask", for the tasks and DAGs that name none.
+    processes: how many worker processes there are at most. By default, one for each core.
+    dask: a Dask scheduler's address, or an asynchronous client.
+    dask_listen: where Dask's workers call this engine, as HOST or HOST:PORT.
     pools: the number of slots in each pool, by name.
     max_queued_runs: how many runs may wait for room before new ones get `QueueFull`.
     history: how many ended runs are remembered.
@@ -67,11 +81,16 @@ class Engine:
         dags: Mapping[str, DAG] | Iterable[DAG] = (),
         store: str | os.PathLike[str] | None = None,
         resume: bool = True,
+        lease: float = 30.0,
         resources: Mapping[str, Any] | None = None,
         variables: Mapping[str, Any] | None = None,
         connections: Mapping[str, str | Mapping[str, Any]] | None = None,
         threads: int = 32,
         subprocesses: int = 32,
+        executor: str = "local",
+        processes: int | None = None,
+        dask: Any = None,
+        dask_listen: str | None = None,
         pools: Mapping[str, int] | None = None,
         max_queued_runs: int = 10_000,
         history: int = 1000,
@@ -80,7 +99,9 @@ class Engine:
         delays: bool = True,
     ) -> None:
         self._store_path, self._resumes = store, resume
+        self._lease = convert("lease", lease, positive_seconds)
         self._settings = _as_text(variables), _as_text(connections)
+        processes = convert("processes", processes, optional(at_least(1))) or os.cpu_count() or 1
         self._host = Host(
             dags=dags if isinstance(dags, Mapping) else {dag.dag_id: dag for dag in dags},
             resources=resources or {},
@@ -88,7 +109,15 @@ class Engine:
             limits=Limits(
                 convert("threads", threads, at_least(1)),
                 convert("subprocesses", subprocesses, at_least(1)),
+                processes,
                 convert("pools", pools or {}, pool_sizes),
+            ),
+            executors=Executors(
+                convert("executor", executor, executor_name),
+                processes,
+                dask,
+                convert("dask_listen", dask_listen, optional(listening_address)),
+                self._lease,
             ),
             history=convert("history", history, at_least(0)),
             max_queued_runs=convert("max_queued_runs", max_queued_runs, at_least(1)),
@@ -126,7 +155,10 @@ class Engine:
 
         host = self._host
         store = await host.in_thread(partial(Store, path))
-        host.runs, host.keeper = Archive(host, store), Keeper(host, store, self._resumes)
+        if store.database.is_shared and self._resumes:
+            await host.in_thread(store.require_key)
+        host.runs = Archive(host, store)
+        host.keeper = Keeper(host, store, self._resumes, self._lease)
         host.vault = StoredVault(store, *self._settings, host.keeper.journal)
         host.vault.on_change = partial(host.store_changes.notify, None)
         host.signals, host.assets = host.keeper.signals, host.keeper.assets

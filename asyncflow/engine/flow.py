@@ -373,6 +373,27 @@ class Flow:
             instance.suspend(interrupt)
         self.end_if_done()
 
+    def abandon(self) -> None:
+        """Its engine may have been taken for dead. What it is now, only the store can say."""
+        self.is_ending = True
+        self.suspend(interrupt=True)
+        for instance in self.everyone():
+            instance.detach()
+            instance.let_go()
+        self._stand_down()
+        if ending := self.ending:
+            self.ending = None
+            ending.cancel()
+        if self.bus.journal:
+            self.bus.journal.note_release(self)
+            self.bus.journal.gather()
+        self.bus.journal, self.version, self.info.ended = None, -1, None
+        self.bus.catch_up([], DagRunState.RUNNING, "")
+        self.ended.clear()
+        if self in self.host.runs.active:
+            self.host.runs.retire(self)
+            self.host.retirements.notify(self.info.dag_id)
+
     def suspend_instance(self, instance: Instance) -> None:
         if self.bus.journal:
             self.bus.journal.gather()
@@ -400,17 +421,8 @@ class Flow:
         if self.coroutines or self.is_ending or (self.unfinished and not self.is_suspended):
             return
         self.is_ending = True
-        for pending in (*self._deadlines, self.stopper, self._admission):
-            if pending:
-                pending.cancel()
-        self._deadlines = ()
-        if self.is_queued:
-            self.host.gate.withdraw(self)
-            self._count_as_queued(False)
         callbacks = None if self.unfinished else self._conclude()
-        if self._claim:
-            slots.release(self._claim)
-            self._claim = ()
+        self._stand_down()
         if self.is_passive:
             return
         if self.bus.journal or callbacks:
@@ -420,6 +432,18 @@ class Flow:
             )
         else:
             self.retire()
+
+    def _stand_down(self) -> None:
+        for pending in (*self._deadlines, self.stopper, self._admission):
+            if pending:
+                pending.cancel()
+        self._deadlines = ()
+        if self.is_queued:
+            self.host.gate.withdraw(self)
+            self._count_as_queued(False)
+        if self._claim:
+            slots.release(self._claim)
+            self._claim = ()
 
     def _conclude(self) -> Any:
         """Publish how the run has ended, and return the DAG's callbacks for that."""
@@ -445,8 +469,9 @@ class Flow:
             if self.bus.journal and self.host.keeper:
                 await self.host.keeper.give_up(self)
         finally:
-            self.ending = None
-            self.retire()
+            if self.ending is asyncio.current_task():  # Or else it has been abandoned.
+                self.ending = None
+                self.retire()
 
     def retire(self) -> None:
         if self in self.host.runs.active:

@@ -18,6 +18,7 @@ from asyncflow.core.errors import (
 from asyncflow.core.events import Event, LogEntry
 from asyncflow.core.wording import did_you_mean
 from asyncflow.engine.assets import AssetLog
+from asyncflow.engine.executors import Executors
 from asyncflow.engine.flow import Flow
 from asyncflow.engine.gate import Gate
 from asyncflow.engine.limits import Limits
@@ -53,6 +54,7 @@ class Host:
         resources: Mapping[str, Any],
         vault: Vault,
         limits: Limits,
+        executors: Executors,
         history: int,
         max_queued_runs: int,
         cleanup_timeout: float,
@@ -62,6 +64,7 @@ class Host:
         self.resources = checked_resources(resources)
         self.vault = vault
         self.limits = limits
+        self.executors = executors
         self.cleanup_timeout = cleanup_timeout
         self.delays = delays
         self.clock = Clock()
@@ -179,9 +182,8 @@ class Host:
         self._last_microsecond = max(time_ns() // 1000, self._last_microsecond + 1)
         return self._last_microsecond / 1e6
 
-    @staticmethod
-    def is_slow_to_compile(dag: DAG) -> bool:
-        return len(dag.task_dict) > _LARGE and not Program.is_ready(dag)
+    def is_slow_to_compile(self, dag: DAG) -> bool:
+        return len(dag.task_dict) > _LARGE and not Program.is_ready(dag, self.executors.default)
 
     async def compile(self, dag: DAG) -> None:
         """In a thread, as that takes some microseconds a task and the loop must keep its turn."""
@@ -199,12 +201,14 @@ class Host:
             from asyncflow.store.graphs import snapshot_of
 
             snapshot_of(dag)
-        Program.of(dag.plan)
+        Program.of(dag.plan, self.executors.default)
 
     def program_of(self, dag: DAG) -> Program:
-        return Program.of(dag.plan)
+        return Program.of(dag.plan, self.executors.default)
 
     def check_needs(self, dag: DAG, program: Program, own_resources: Iterable[str]) -> None:
         self.limits.check_pools(dag, program)
+        if program.on_dask:
+            self.executors.require_dask(program.on_dask)
         if program.resources:
             require_resources(dag, program, {*self.resources, *own_resources})

@@ -126,7 +126,9 @@ class Instance:
                 if step.has_own_limits:
                     await self._await_own_limits(attempt)
                 if not attempt.is_restored:
-                    if claim := flow.limits.while_running(step):
+                    if step.executor:
+                        await attempt.await_place()
+                    elif claim := flow.limits.while_running(step):
                         attempt.claim = await self.await_slots(claim)
                     attempt.begin()
                     flow.bus.publish(self, RUNNING, verdict.reason)

@@ -17,16 +17,25 @@ if TYPE_CHECKING:
     from asyncflow.graph.dag import DAG
 
 UNLIMITED = -1
+ON_DASK = 5000
+
+
+def _one_of(size: int, what: str) -> Claim:
+    return ((Slots(f"the engine's {size} {what}", size), 1),)
 
 
 class Limits:
     """Those that all runs share."""
 
-    def __init__(self, threads: int, subprocesses: int, pools: Mapping[str, int]) -> None:
-        self.thread: Claim = ((Slots(f"the engine's {threads} threads", threads), 1),)
-        self.process: Claim = (
-            (Slots(f"the engine's {subprocesses} subprocesses", subprocesses), 1),
-        )
+    def __init__(
+        self, threads: int, subprocesses: int, processes: int, pools: Mapping[str, int]
+    ) -> None:
+        self.thread = _one_of(threads, "threads")
+        self._places: dict[tuple[str, ...], Claim] = {
+            ("",): (),
+            ("subprocess",): _one_of(subprocesses, "subprocesses"),
+            ("process",): _one_of(processes, "worker processes"),
+        }
         self.own_pools = dict(pools)
         self.pool_sizes = {TaskOptions.pool: UNLIMITED} | self.own_pools
         self._stored_pools: Mapping[str, int] = {}
@@ -37,6 +46,12 @@ class Limits:
         self.make_shared: Callable[[tuple[str, ...], str, int], Slots] = lambda key, name, size: (
             Slots(name, size)
         )
+
+    def of_place(self, place: tuple[str, ...]) -> Claim:
+        """On Dask each set of resources has its own, so that a scarce one holds up no other."""
+        if place not in self._places:
+            self._places[place] = _one_of(ON_DASK, "places on Dask")
+        return self._places[place]
 
     def adopt_stored_pools(self, sizes: Mapping[str, int]) -> None:
         """The engine's own sizes come first, then the store's, then a DAG's."""
@@ -132,13 +147,13 @@ class RunLimits:
     def while_running(self, step: Step) -> Claim:
         """What a try holds only while its code runs."""
         if (claim := self._claims.get(step.needs)) is None:
-            limits, (uses_subprocess, pool, room) = self._limits, step.needs
+            limits, (place, pool, room) = self._limits, step.needs
             size = (limits.pool_sizes if pool in limits.pool_sizes else limits.dropped_pools)[pool]
             claim = (
                 limits.shared(("pool", pool), f"the pool `{pool}`", size, room)
                 + self._active_tasks()
             )
-            claim = self._claims[step.needs] = limits.process + claim if uses_subprocess else claim
+            claim = self._claims[step.needs] = limits.of_place(place) + claim
         return claim if step.on_loop else self._limits.thread + claim
 
     def while_open(self, step: Step) -> Claim:

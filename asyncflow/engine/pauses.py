@@ -11,9 +11,6 @@ from asyncflow.core.states import DEFERRED, RUNNING, UP_FOR_RESCHEDULE
 from asyncflow.core.values import isolate
 from asyncflow.core.wording import describe
 from asyncflow.engine import slots
-from asyncflow.operators.base import BaseOperator
-from asyncflow.runtime.calls import is_async
-from asyncflow.runtime.context import Context
 from asyncflow.runtime.waiting import (
     TRIGGER_FAILED,
     BaseTrigger,
@@ -49,7 +46,7 @@ async def sit_out(attempt: Attempt, pause: Pause) -> None:
         await _until_next_poke(attempt, pause)
     elif isinstance(pause, TaskDeferred):
         await _until_triggered(attempt, pause)
-    attempt.claim = await instance.await_slots(flow.limits.while_running(attempt.step))
+    await attempt.await_place()
     attempt.is_paused = False
     if instance.state is DEFERRED:
         attempt.wait = None
@@ -68,9 +65,7 @@ async def sit_out_the_rest(attempt: Attempt, wait: Wait) -> None:
     if wait.afresh:
         attempt.forget_xcoms()
         attempt.timed_from = None
-    attempt.claim = await attempt.instance.await_slots(
-        attempt.flow.limits.while_running(attempt.step)
-    )
+    await attempt.await_place()
     attempt.is_paused = False
     return None
 
@@ -126,12 +121,11 @@ async def _until_triggered(attempt: Attempt, pause: TaskDeferred) -> None:
         kwargs["error"] = TaskDeferralError(f"Its trigger failed with {describe(outcome[1])}")
         kwargs["error"].__cause__ = outcome[1]
 
-    def resume(task: BaseOperator, context: Context) -> Any:
-        return task.resume_execution(name, kwargs, context)
-
-    on_loop = is_async(getattr(attempt.task, name, None))
+    step = attempt.step
     attempt.start_afresh(
-        attempt.step.changed(method=resume, on_loop=on_loop, begins=True, is_bare=False)
+        step.changed(resumes=(name, kwargs), begins=True)
+        if step.executor
+        else step.resumed(name, kwargs, attempt.task)
     )
 
 

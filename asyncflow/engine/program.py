@@ -3,17 +3,23 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
 from asyncflow.core.errors import DefinitionError
 from asyncflow.core.states import FAILED, SKIPPED, SUCCESS, UP_FOR_RETRY
 from asyncflow.executors.local import Recipe
 from asyncflow.graph.assets import BaseAsset
 from asyncflow.graph.dag import DAG
-from asyncflow.graph.options import converted
+from asyncflow.graph.options import EXECUTORS, TaskOptions, converted
 from asyncflow.graph.plan import Node, Plan
 from asyncflow.graph.sharing import sharing_the_gil
 from asyncflow.operators.base import BaseOperator
 
+if TYPE_CHECKING:
+    from asyncflow.engine.remote import Shipment
+
+_NONE: Mapping[str, float] = {}
 _CALLBACKS = {
     SUCCESS: "on_success_callback",
     FAILED: "on_failure_callback",
@@ -37,6 +43,8 @@ class Step(Recipe):
 
     __slots__ = (
         "callbacks",
+        "dask_resources",
+        "executor",
         "has_own_limits",
         "looks_back",
         "needs",
@@ -49,7 +57,7 @@ class Step(Recipe):
         "winds_up",
     )
 
-    def __init__(self, node: Node) -> None:
+    def __init__(self, node: Node, default_executor: str | None) -> None:
         task: BaseOperator = node.task  # type: ignore[assignment]
         super().__init__(task, node.feeds_mapping)
         # These may have been assigned since the task was built, and so not have been checked.
@@ -58,6 +66,9 @@ class Step(Recipe):
             self.retry_delay: float = converted("retry_delay", task.retry_delay).total_seconds()
             timeout = converted("execution_timeout", task.execution_timeout)
             require_own_user(task.run_as_user)
+            self.executor = default_executor and self._executor_of(task, default_executor)
+            """Empty for the engine's own process."""
+            self.dask_resources = _dask_resources(task) if self.executor == "dask" else _NONE
         except DefinitionError as error:
             raise DefinitionError(error.message, task.dag.ids.locations[task.task_id]) from None
         self.timeout: float | None = timeout.total_seconds() if timeout else None
@@ -73,10 +84,30 @@ class Step(Recipe):
         self.winds_up = bool(self.callbacks or task.email)
         self.looks_back = task.depends_on_past or task.wait_for_downstream
         self.updates_assets = any(isinstance(each, BaseAsset) for each in task.outlets)
-        self.needs = (task.operator_class.uses_subprocess, task.pool, task.pool_slots)
+        self.on_loop |= bool(self.executor)  # All that the engine does is wait for the worker.
+        place = self.executor or ("subprocess" if task.operator_class.uses_subprocess else "")
+        self.needs = ((place, *self.dask_resources), task.pool, task.pool_slots)
         self.has_own_limits = bool(
             task.max_active_tis_per_dag or task.max_active_tis_per_dagrun or task._bounds.limit
         )
+
+    def _executor_of(self, task: BaseOperator, default: str) -> str:
+        if task.operator_class.stays_in_engine and not self.has_hooks:
+            return ""
+        name = task.executor if task.executor in EXECUTORS else task.dag.executor or default
+        return "" if name == "local" else name
+
+
+def _dask_resources(task: BaseOperator) -> Mapping[str, float]:
+    config = task.executor_config
+    wanted = config.get("resources", {}) if isinstance(config, Mapping) else {}
+    if not isinstance(wanted, Mapping) or not all(
+        isinstance(name, str) and isinstance(amount, int | float) for name, amount in wanted.items()
+    ):
+        raise DefinitionError(
+            f'On Dask, the "resources" of an executor_config are like {{"GPU": 1}}, not {wanted!r}.'
+        )
+    return {**({} if task.queue in (None, TaskOptions.queue) else {task.queue: 1}), **wanted}
 
 
 class Program:
@@ -87,22 +118,24 @@ class Program:
         """For each resource that is needed, a task that needs it."""
         self.pools = {step.needs[1:]: step.task for step in reversed(steps)}
         """The same for each pool and number of slots."""
+        self.on_dask = next((step.task for step in steps if step.executor == "dask"), None)
+        self.shipment: Shipment | None = None
         self.looks_back = any(step.looks_back for step in steps)
         self.dated = [step.task for step in steps if step.task.start_date or step.task.end_date]
 
     @classmethod
-    def is_ready(cls, dag: DAG) -> bool:
-        return "plan" in vars(dag) and cls in dag.plan.derived
+    def is_ready(cls, dag: DAG, default_executor: str | None) -> bool:
+        return "plan" in vars(dag) and (cls, default_executor) in dag.plan.derived
 
     @classmethod
-    def of(cls, plan: Plan) -> Program:
-        if cls not in plan.derived:
-            steps = [Step(node) for node in sharing_the_gil(plan.nodes)]
+    def of(cls, plan: Plan, default_executor: str | None) -> Program:
+        if (key := (cls, default_executor)) not in plan.derived:
+            steps = [Step(node, default_executor) for node in sharing_the_gil(plan.nodes)]
             resources = {
                 name: step.task
                 for step in sharing_the_gil(steps)
                 for name in step.task.required_resources()
             }
-            plan.derived[cls] = cls(plan, steps, resources)
-        program: Program = plan.derived[cls]
+            plan.derived[key] = cls(plan, steps, resources)
+        program: Program = plan.derived[key]
         return program

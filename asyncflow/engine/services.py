@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager, suppress
+from contextlib import AbstractAsyncContextManager
 from functools import partial
 from itertools import chain
 from time import monotonic, time
@@ -21,6 +21,7 @@ from asyncflow.core.values import ATOMS, copy_for_use
 from asyncflow.engine.other_runs import RunsOfHost
 from asyncflow.engine.resources import loss_of
 from asyncflow.engine.work import Work
+from asyncflow.executors.local import render_for_show
 from asyncflow.graph.task import Task
 from asyncflow.operators.mapped import MappedOperator
 from asyncflow.runtime.backend import InstanceSummary
@@ -36,8 +37,10 @@ if TYPE_CHECKING:
     from asyncflow.engine.attempt import Attempt
     from asyncflow.engine.durable.logs import LogSaver, Source
     from asyncflow.engine.instance import Instance
+    from asyncflow.engine.remote import Remote
     from asyncflow.engine.watches import Watch
     from asyncflow.runtime.run_info import RunInfo
+    from asyncflow.runtime.state import Shelf
     from asyncflow.runtime.vault import Vault
     from asyncflow.runtime.waiting import Clock
 
@@ -70,6 +73,7 @@ class Services(Work):
         "number",
         "pauses",
         "previous",
+        "remote",
         "rendered",
         "skips",
         "started",
@@ -95,6 +99,7 @@ class Services(Work):
     unsaved: dict[str, bytes] | None
     """Its XComs, encoded, until the store has them for good."""
     rendered: dict[str, str] | None
+    remote: Remote | None
     log: TryLog | None
     log_saver: LogSaver | None
     _task: Task | None
@@ -128,9 +133,10 @@ class Services(Work):
                 # What its callbacks get, should its operator fail to be built.
                 self._task = Task.copy_for_try(definition, self.context)
             self._task = definition.copy_for_try(self.context)
-            if (step := self.instance.step).is_bare and step.renders:
-                with suppress(Exception):  # The try itself has met the same error.
-                    self._task.render_template_fields(self.context)  # type: ignore[attr-defined]
+            if self.remote and (attributes := self.remote.attributes()):
+                vars(self._task).update(attributes)
+            elif self.remote or self.instance.step.is_bare:
+                render_for_show(self.instance.step, self._task, self.context)
         return self._task
 
     @property
@@ -149,11 +155,17 @@ class Services(Work):
         return self.flow.host.vault
 
     @property
+    def task_shelf(self) -> Shelf:
+        return self.vault.shelf if self.is_stored else self.run.shelf
+
+    @property
     def is_stored(self) -> bool:
         return self.flow.bus.journal is not None
 
     @property
     def process_mark(self) -> str:
+        if not (self.flow.key or self.remote):
+            return ""
         return f"{self.flow.key}/{self.task_id}/{self.map_index}/{self.started!r}"
 
     @property

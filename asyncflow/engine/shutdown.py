@@ -12,7 +12,7 @@ _REASON = "interrupted, as the engine was closed"
 
 
 async def shut_down(host: Host, grace_period: float) -> None:
-    if not (host.runs.active or host.background or host.keeper):
+    if not (host.runs.active or host.background or host.keeper or host.executors.are_in_use):
         return
     if host.keeper and isinstance(host.keeper.journal.error, StoreDamaged):
         grace_period = host.cleanup_timeout = min(host.cleanup_timeout, 0.5)
@@ -28,8 +28,11 @@ async def shut_down(host: Host, grace_period: float) -> None:
             try:
                 await _interrupt(host)
             finally:
-                if host.keeper:
-                    await host.keeper.close()
+                try:
+                    await host.executors.close()
+                finally:
+                    if host.keeper:
+                        await host.keeper.close()
 
 
 async def _runs_end(host: Host, timeout: float) -> None:

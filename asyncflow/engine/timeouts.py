@@ -62,7 +62,9 @@ class Stopwatch:
             self._is_over = True
 
     async def _on_loop(self) -> None:
-        await _Stepped(self, perform_on_loop(self._attempt.step, self._attempt))
+        attempt = self._attempt
+        remote = attempt.remote
+        await _Stepped(self, remote.perform() if remote else perform_on_loop(attempt.step, attempt))
 
     def before_step(self) -> None:
         attempt = self._attempt

@@ -21,7 +21,7 @@ T = TypeVar("T")
 Outcome = tuple[Any, BaseException | None]
 
 
-async def _caught(coroutine: Coroutine[Any, Any, Any]) -> Outcome:
+async def caught(coroutine: Coroutine[Any, Any, Any]) -> Outcome:
     """A `SystemExit` that left an asyncio task would stop the host's loop."""
     try:
         return await coroutine, None
@@ -56,7 +56,7 @@ class Work:
         future.add_done_callback(forget)
 
     def start_on_loop(self, coroutine: Coroutine[Any, Any, Any]) -> asyncio.Task[Outcome]:
-        task = self.flow.host.in_background(_caught(coroutine), self.describe())
+        task = self.flow.host.in_background(caught(coroutine), self.describe())
         task.add_done_callback(lambda _: coroutine.close())  # In case it never began.
         self._keep(task)
         return task

@@ -1,1 +1,1 @@
-"""Where a try runs: on the loop, or in one of the engine's threads."""
+"""Where a try runs: on the loop, in a thread, in a worker process, or in one on a Dask cluster."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import partial
 from typing import Any, Self
 
@@ -11,9 +12,10 @@ from asyncflow.core.errors import AsyncflowError, MappingError
 from asyncflow.core.wording import describe
 from asyncflow.graph.arguments import as_list
 from asyncflow.graph.outputs import RETURN_KEY, is_mappable
+from asyncflow.graph.task import Task
 from asyncflow.operators.base import BaseOperator
 from asyncflow.runtime.backend import Backend
-from asyncflow.runtime.calls import call, call_blocking
+from asyncflow.runtime.calls import call, call_blocking, is_async
 from asyncflow.runtime.context import Context
 from asyncflow.runtime.log import abbreviated, task_logger
 from asyncflow.runtime.rendering import templated_values
@@ -45,6 +47,7 @@ class Recipe:
         "method",
         "on_loop",
         "renders",
+        "resumes",
         "task",
     )
 
@@ -57,6 +60,8 @@ class Recipe:
         """Called with the operator and `context=`."""
         self.begins = True
         """False for a sensor's later pokes, whose operator is already prepared."""
+        self.resumes: tuple[str, dict[str, Any]] | None = None
+        """After a deferral, the name of the method to go on with, and its arguments."""
         has_templates = task.needs_rendering()
         self.renders = (
             has_templates
@@ -80,6 +85,20 @@ class Recipe:
         for name, value in fields.items():
             setattr(twin, name, value)
         return twin
+
+    def resumed(self, name: str, kwargs: dict[str, Any], operator: Task) -> Self:
+        def resume(task: BaseOperator, context: Context) -> Any:
+            return task.resume_execution(name, kwargs, context)
+
+        on_loop = is_async(getattr(operator, name, None))
+        return self.changed(method=resume, on_loop=on_loop, begins=True, is_bare=False)
+
+
+def render_for_show(recipe: Recipe, task: Task, context: Context) -> None:
+    """For a copy that the try did not run on, but that its code or a callback asks to see."""
+    if recipe.renders:
+        with suppress(Exception):  # The try itself has met the same error.
+            task.render_template_fields(context)  # type: ignore[attr-defined]
 
 
 async def perform_on_loop(recipe: Recipe, backend: Backend) -> None:

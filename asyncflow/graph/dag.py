@@ -19,12 +19,12 @@ from asyncflow.graph.calendar import Calendar
 from asyncflow.graph.group import TaskGroup
 from asyncflow.graph.ids import Namespace, check_id
 from asyncflow.graph.inputs import RunInput, input_model
-from asyncflow.graph.options import Callbacks
+from asyncflow.graph.options import Callbacks, executor_name
 from asyncflow.graph.outputs import RETURN_KEY, XComArg
 from asyncflow.graph.params import NOTSET, DagParam, ParamsDict
 from asyncflow.graph.plan import Plan, compile_plan
 from asyncflow.graph.schedules import create_timetable
-from asyncflow.graph.source import caller
+from asyncflow.graph.source import DagFile, caller
 from asyncflow.graph.task import TASK_OPTIONS, Task
 from asyncflow.graph.timetables import DagRunInfo, DataInterval, Timetable
 
@@ -48,6 +48,8 @@ class DAG:
     dialect: Dialect = ASYNCFLOW
     parent_dag: DAG | None = None
     """The DAG of which it is a SubDAG."""
+    file: DagFile | None = None
+    """The one that was loaded to build it."""
     schedule_refusal: str | None = None
     """Why no scheduler may take it, if so."""
 
@@ -66,6 +68,7 @@ class DAG:
         max_active_tasks: int | None = None,
         max_active_runs: int | None = None,
         pools: Mapping[str, int] | None = None,
+        executor: str | None = None,
         max_consecutive_failed_dag_runs: int = 0,
         dagrun_timeout: timedelta | float | None = None,
         fail_fast: bool = False,
@@ -125,6 +128,7 @@ class DAG:
         )
         self.pools: dict[str, int] = convert("pools", pools or {}, arguments.pool_sizes)
         """Sizes for the pools that it uses, where the engine has none of its own."""
+        self.executor: str | None = convert("executor", executor, optional(executor_name))
         self.dagrun_timeout: timedelta | None = convert(
             "dagrun_timeout", dagrun_timeout, optional(arguments.duration)
         )
@@ -379,3 +383,10 @@ class DAG:
 
 
 dag = DAG.decorator
+
+
+def with_subdags(dags: Iterable[DAG]) -> list[DAG]:
+    found = list(dags)
+    for each in found:
+        found += [child for task in each.tasks if (child := getattr(task, "subdag", None))]
+    return found

@@ -8,12 +8,14 @@ from typing import Any, NamedTuple, TypeAlias
 
 from asyncflow.core.dates import to_utc
 from asyncflow.core.rules import TriggerRule
+from asyncflow.core.wording import did_you_mean, listing
 from asyncflow.graph import arguments
 from asyncflow.graph.arguments import at_least, optional
 from asyncflow.graph.limit import Limit
 from asyncflow.graph.retry_policy import RetryPolicy
 from asyncflow.graph.weights import WeightRule
 
+EXECUTORS = ("local", "process", "dask")
 Callbacks: TypeAlias = Callable[..., Any] | Sequence[Callable[..., Any]] | None
 
 
@@ -84,6 +86,8 @@ class TaskOptions:
     outlets: Any = _EmptyUntilUsed(list, ())
 
     executor: str | None = None
+    queue: str = "default"
+    executor_config: Any = _EmptyUntilUsed(dict, None)
     run_as_user: str | None = None
 
     # These describe a task, and change nothing in how it runs.
@@ -94,8 +98,6 @@ class TaskOptions:
     doc_json: str | None = None
     doc_yaml: str | None = None
     doc_rst: str | None = None
-    queue: str = "default"
-    executor_config: Any = _EmptyUntilUsed(dict, None)
     resources: Mapping[str, Any] | None = None
     sla: timedelta | None = None
     logger_name: str | None = None
@@ -134,10 +136,18 @@ def _on_interrupt(choice: str) -> str:
     return choice
 
 
-def _executor(name: str | None) -> str | None:
-    if name is not None and not name.endswith(("LocalExecutor", "SequentialExecutor")):
+def executor_name(name: str) -> str:
+    if name not in EXECUTORS:
+        raise ValueError(f"give {listing(EXECUTORS)}.".replace(" and ", " or "))
+    return name
+
+
+def _executor(name: str) -> str:
+    """Airflow's own executors are not here, and its files may give them any alias."""
+    if name not in EXECUTORS and not name.endswith(("LocalExecutor", "SequentialExecutor")):
         arguments.warn(
-            f"A task runs in the engine's own process, and not on the executor {name!r}."
+            f"There is no executor {name!r}, so the task runs where its DAG's others do."
+            f"{did_you_mean(name, EXECUTORS)}"
         )
     return name
 
@@ -165,7 +175,7 @@ _CONVERTERS: dict[str, arguments.Converter] = {
     "end_date": to_utc,
     "inlets": arguments.as_list,
     "outlets": arguments.as_list,
-    "executor": _executor,
+    "executor": optional(_executor),
     "retry_policy": optional(_retry_policy),
     "on_interrupt": optional(_on_interrupt),
     "weight_rule": _weight_rule,

@@ -1,12 +1,24 @@
-"""Finding the user's own code on the stack, so that messages can point at it."""
+"""Where the user's own code is: for messages that point at it, and for workers."""
 
 import os
 import sys
+from pathlib import Path
 from types import FrameType
+from typing import NamedTuple
 
 from asyncflow.core.errors import Location
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+
+
+class DagFile(NamedTuple):
+    """A file as it was when it built a DAG, so that a worker can build the same."""
+
+    path: Path
+    folder: Path
+    text: bytes
+    module: str
+    airflow_version: int | None
 
 
 def is_ours(filename: str) -> bool:

@@ -38,12 +38,16 @@ class BaseOperator(Task, LoggingMixin):
     shallow_copy_attrs: Collection[str] = ()
     uses_subprocess: ClassVar[bool] = False
     """Each try takes one of the engine's subprocess slots."""
+    stays_in_engine: ClassVar[bool] = False
+    """It only talks to the engine, and needs no worker. A subclass that does work has its own."""
     stateless: ClassVar[bool] = False
     """Running never changes `self`, so a try needs no copy. It is not inherited."""
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
         cls.stateless = vars(cls).get("stateless", False)
+        if vars(cls).keys() & {"execute", "aexecute", "poke"}:
+            cls.stays_in_engine = vars(cls).get("stays_in_engine", False)
 
     def execute(self, context: Context) -> Any:
         """Do the work. What it returns becomes the task's result."""
@@ -213,6 +217,7 @@ class EmptyOperator(BaseAsyncOperator):
     """Does nothing. It gives edges a place to meet."""
 
     ui_color = "#e8f7e4"
+    stays_in_engine = True
     stateless = True
 
     @classmethod

@@ -16,7 +16,7 @@ from asyncflow.runtime.backend import current_try
 from asyncflow.runtime.calls import call, do_chore
 from asyncflow.runtime.commands import render_command
 from asyncflow.runtime.context import Context
-from asyncflow.runtime.orphans import MARK_VARIABLE
+from asyncflow.runtime.orphans import mark_of
 from asyncflow.runtime.process import environment, path_of, run_process
 from asyncflow.runtime.rendering import Renderer
 
@@ -103,7 +103,6 @@ class RunsBash(BaseOperator):
             if backend:
                 backend.write_log("stdout", text)
 
-        mark = {MARK_VARIABLE: backend.process_mark} if backend and backend.is_stored else {}
         async with _working_folder(self.cwd) as folder:
             with ExitStack() as files:
                 arguments = ["-c", command]
@@ -115,7 +114,7 @@ class RunsBash(BaseOperator):
                     arguments = [file.name]
                 code = await run_process(
                     [path_of("bash", os.environ.get("PATH")), *arguments],
-                    env=self.get_env(context) | mark,
+                    env=self.get_env(context) | mark_of(backend),
                     cwd=folder,
                     encoding=self.output_encoding,
                     on_start=lambda: self.log.info("Running: %s", command),

@@ -174,6 +174,8 @@ class SkippedStatePropagationOptions(Enum):
 class SubDagOperator(_WaitsForRun, SkipMixin, BaseSensorOperator):
     """Runs a DAG as one task. It holds no slot meanwhile, so it cannot starve its own child."""
 
+    stays_in_engine = True
+
     def __init__(
         self,
         *,

@@ -18,7 +18,7 @@ from asyncflow.runtime.waiting import PokeAgain
 class SignalOperator(BaseAsyncOperator):
     custom_operator_name = "wait_for_signal"
     ui_color = "#e6f1f2"
-    takes_signal = True
+    takes_signal = stays_in_engine = True
 
     def __init__(
         self, *, timeout: timedelta | float | None = None, soft_fail: bool = False, **kwargs: Any

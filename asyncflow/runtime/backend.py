@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from asyncflow.runtime.context import Context
     from asyncflow.runtime.other_runs import OtherRuns
     from asyncflow.runtime.run_info import RunInfo
+    from asyncflow.runtime.state import Shelf
     from asyncflow.runtime.vault import Vault
     from asyncflow.runtime.waiting import Clock
 
@@ -68,6 +69,10 @@ class Backend(Protocol):
     def vault(self) -> Vault: ...
 
     @property
+    def task_shelf(self) -> Shelf:
+        """Where its state is kept."""
+
+    @property
     def clock(self) -> Clock: ...
 
     @property
@@ -104,7 +109,7 @@ class Backend(Protocol):
 
     @property
     def process_mark(self) -> str:
-        """What its commands are known by, should they outlive the engine."""
+        """What its commands are known by, should they outlive its process. It may be empty."""
 
     def mapped_items(self) -> Sequence[Any] | None:
         """What the try's task, or its group, is mapped over."""

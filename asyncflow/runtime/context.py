@@ -60,6 +60,14 @@ class Context(MutableMapping[str, Any]):
     def __len__(self) -> int:
         return len(self.getters.keys() | self._values.keys())
 
+    def additions(self) -> dict[str, Any]:
+        """What the task may have put into it."""
+        return {
+            key: value
+            for key, value in self._values.items()
+            if key in ("params", "outlet_events") or key not in self.getters
+        }
+
     def copy(self) -> dict[str, Any]:
         return dict(self)
 

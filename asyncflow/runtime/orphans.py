@@ -6,20 +6,26 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+from asyncflow.runtime.backend import Backend
 from asyncflow.runtime.process import TERMINATE_WAIT
 
 MARK_VARIABLE = "ASYNCFLOW_TRY"
 _PREFIX = f"{MARK_VARIABLE}=".encode()
 
 
+def mark_of(backend: Backend | None) -> dict[str, str]:
+    return {MARK_VARIABLE: mark} if backend and (mark := backend.process_mark) else {}
+
+
+def is_running(pid: int) -> bool:
+    """Without /proc none can be seen."""
+    with suppress(OSError):
+        return Path(f"/proc/{pid}/stat").read_bytes().rpartition(b") ")[2][:1] not in b"ZX"
+    return False
+
+
 def _processes() -> list[int]:
-    """Those that have not ended. Without /proc none can be seen."""
-    living = []
-    for status in Path("/proc").glob("[0-9]*/stat"):
-        with suppress(OSError):
-            if status.read_bytes().rpartition(b") ")[2][:1] not in b"ZX":
-                living.append(int(status.parent.name))
-    return living
+    return [pid for folder in Path("/proc").glob("[0-9]*") if is_running(pid := int(folder.name))]
 
 
 def marked_processes() -> dict[int, str]:
@@ -40,14 +46,14 @@ def _in_sessions(sessions: set[int]) -> list[int]:
     return members
 
 
-def end_marked(mark: str) -> None:
+def end_marked(mark: str, *, at_once: bool = False) -> None:
     """End their whole sessions, as a child may have dropped its environment. It blocks."""
     sessions = set()
     for pid, found in marked_processes().items():
         with suppress(OSError):
             sessions |= {os.getsid(pid)} if found == mark else set()
     sessions.discard(os.getsid(0))
-    for number in (signal.SIGTERM, signal.SIGKILL):
+    for number in (signal.SIGTERM, signal.SIGKILL)[at_once:]:
         deadline, told = time.monotonic() + TERMINATE_WAIT, set[int]()
         while (left := _in_sessions(sessions)) and time.monotonic() < deadline:
             for pid in set(left) - told:

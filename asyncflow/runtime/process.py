@@ -61,6 +61,41 @@ async def run_process(
     return group.leader.wait()
 
 
+def watch_exit(process: subprocess.Popen[bytes]) -> asyncio.Future[None]:
+    loop = asyncio.get_running_loop()
+    exited: asyncio.Future[None] = loop.create_future()
+
+    def on_exit() -> None:
+        loop.remove_reader(pidfd)
+        os.close(pidfd)
+        exited.set_result(None)
+
+    def wait_in_thread() -> None:
+        process.wait()
+        with suppress(RuntimeError):  # The loop has closed.
+            loop.call_soon_threadsafe(exited.set_result, None)
+
+    try:
+        pidfd = os.pidfd_open(process.pid)
+    except (AttributeError, OSError):  # Only Linux has them.
+        threading.Thread(target=wait_in_thread, daemon=True).start()
+    else:
+        loop.add_reader(pidfd, on_exit)
+    return exited
+
+
+def signal_session(leader: int, number: int) -> None:
+    """Call it before the leader is reaped, so that its id cannot have gone to another group."""
+    with suppress(ProcessLookupError, PermissionError):
+        os.killpg(leader, number)
+    # A program such as `timeout` makes a group of its own, but stays in the leader's session.
+    entries = os.listdir("/proc") if os.path.isdir("/proc") else ()
+    for pid in map(int, filter(str.isdecimal, entries)):
+        with suppress(OSError):
+            if os.getsid(pid) == leader != os.getpgid(pid):
+                os.kill(pid, number)
+
+
 class _ProcessGroup:
     def __init__(
         self,
@@ -71,7 +106,6 @@ class _ProcessGroup:
     ) -> None:
         self._loop = asyncio.get_running_loop()
         self._on_data = on_data
-        self.exited: asyncio.Future[None] = self._loop.create_future()
         self.output_ended: asyncio.Future[None] = self._loop.create_future()
         self._pipe, child_end = os.pipe()
         try:
@@ -90,26 +124,7 @@ class _ProcessGroup:
         finally:
             os.close(child_end)
         self._loop.add_reader(self._pipe, self._read)
-        self._watch_for_exit()
-
-    def _watch_for_exit(self) -> None:
-        try:
-            pidfd = os.pidfd_open(self.leader.pid)
-        except (AttributeError, OSError):  # Only Linux has them.
-            threading.Thread(target=self._wait_in_thread, daemon=True).start()
-            return
-
-        def on_exit() -> None:
-            self._loop.remove_reader(pidfd)
-            os.close(pidfd)
-            self.exited.set_result(None)
-
-        self._loop.add_reader(pidfd, on_exit)
-
-    def _wait_in_thread(self) -> None:
-        self.leader.wait()
-        with suppress(RuntimeError):  # The loop has closed.
-            self._loop.call_soon_threadsafe(self.exited.set_result, None)
+        self.exited = watch_exit(self.leader)
 
     def _read(self) -> None:
         data = os.read(self._pipe, _CHUNK)
@@ -121,25 +136,13 @@ class _ProcessGroup:
     async def terminate(self) -> None:
         """The pipe closes when the last process that holds it ends, which stands for the group."""
         try:
-            self._signal(signal.SIGTERM)
+            signal_session(self.leader.pid, signal.SIGTERM)
             await asyncio.wait([self.exited, self.output_ended], timeout=TERMINATE_WAIT)
         finally:
-            self._signal(signal.SIGKILL)
+            signal_session(self.leader.pid, signal.SIGKILL)
             self.exited.add_done_callback(lambda _: self.leader.poll())
         await asyncio.wait([self.exited, self.output_ended], timeout=OUTPUT_WAIT)
         self.leader.poll()
-
-    def _signal(self, number: int) -> None:
-        # The leader is not reaped before this, so its id cannot have gone to another group.
-        with suppress(ProcessLookupError, PermissionError):
-            os.killpg(self.leader.pid, number)
-        # A program such as `timeout` makes a group of its own, but stays in the leader's session.
-        for pid in map(
-            int, filter(str.isdecimal, os.listdir("/proc") if os.path.isdir("/proc") else ())
-        ):
-            with suppress(OSError):
-                if os.getsid(pid) == self.leader.pid != os.getpgid(pid):
-                    os.kill(pid, number)
 
     def close(self) -> None:
         self._loop.remove_reader(self._pipe)

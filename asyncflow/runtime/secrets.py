@@ -16,8 +16,12 @@ _SENSITIVE = re.compile(
     re.IGNORECASE,
 )
 
+Known = tuple[tuple[str, frozenset[str]], ...]
+"""Secrets, each with the name of its source and the forms in which it may be written."""
+
 # For the whole process, as a secret that is read while a file loads ends up in its tasks.
-_known: tuple[str, ...] = ()
+_known: Known = ()
+_texts: tuple[str, ...] = ()
 _by_source: dict[str, deque[frozenset[str]]] = {}
 _VERSIONS = 8  # Of a token that is renewed again and again, only the latest are kept.
 _lock = threading.Lock()
@@ -45,21 +49,28 @@ def secrets_in(value: Any, sensitive: bool = False) -> list[str]:
 
 def mask_secret(secret: Any, name: str | None = None) -> None:
     """Hide `secret` in every log from now on. If a `name` is given, only if it is a secret's."""
-    global _known
     sensitive = is_sensitive(name) if name else not isinstance(secret, Mapping)
-    forms = frozenset(secrets_in(secret, sensitive))
-    if forms and forms not in _by_source.get(name or "", ()):
-        with _lock:
-            _by_source.setdefault(name or "", deque(maxlen=_VERSIONS if name else None)).append(
-                forms
-            )
-            _known = tuple(
-                {text for versions in _by_source.values() for each in versions for text in each}
-            )
+    if forms := frozenset(secrets_in(secret, sensitive)):
+        learn([(name or "", forms)])
+
+
+def learn(secrets: Iterable[tuple[str, frozenset[str]]]) -> None:
+    global _known, _texts
+    for name, forms in secrets:
+        if forms not in _by_source.get(name, ()):
+            with _lock:
+                _by_source.setdefault(name, deque(maxlen=_VERSIONS if name else None)).append(forms)
+                _known = tuple((key, each) for key, kept in _by_source.items() for each in kept)
+                _texts = tuple({text for _, each in _known for text in each})
+
+
+def known() -> Known:
+    """The same object, until another secret is learnt."""
+    return _known
 
 
 def mask(text: str, more: Iterable[str] = ()) -> str:
-    for secret in sorted((s for s in (*_known, *more) if s in text), key=len, reverse=True):
+    for secret in sorted((s for s in (*_texts, *more) if s in text), key=len, reverse=True):
         text = text.replace(secret, MASK)
     return text
 
@@ -71,10 +82,6 @@ def mask_data(data: Any, more: Iterable[str] = ()) -> Any:
     if isinstance(data, list):
         return [mask_data(item, more) for item in data]
     return mask(data, more) if isinstance(data, str) else data
-
-
-def knows_secrets() -> bool:
-    return bool(_known)
 
 
 def redact(value: Any) -> Any:

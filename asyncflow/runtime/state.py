@@ -83,9 +83,8 @@ class StateStore:
 def task_state(backend: Backend) -> StateStore:
     """Without a store it goes when its run does. A later run of the same id has its own."""
     run = backend.run
-    shelf = backend.vault.shelf if backend.is_stored else run.shelf
     scope = run.dag_id, run.run_id, run.created, backend.task_id, backend.map_index
-    return StateStore(shelf, "task", *scope, retention=_TASK_RETENTION)
+    return StateStore(backend.task_shelf, "task", *scope, retention=_TASK_RETENTION)
 
 
 class AssetStates:

@@ -7,6 +7,8 @@ from traceback import TracebackException
 from asyncflow.core.errors import StoredError
 from asyncflow.graph.source import is_ours
 
+FORMATTED = "_traceback_in_worker"
+"""The attribute that holds it, as text, for an error that was raised in another process."""
 _MACHINERY = (os.path.dirname(asyncio.__file__) + os.sep, "<frozen importlib")
 
 
@@ -15,6 +17,8 @@ def is_users(filename: str) -> bool:
 
 
 def format_error(error: BaseException) -> str:
+    if text := vars(error).get(FORMATTED):
+        return str(text)
     if isinstance(error, StoredError):
         return error.traceback
     report = TracebackException.from_exception(error)

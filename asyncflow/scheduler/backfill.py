@@ -6,9 +6,8 @@ import asyncio
 from collections import Counter
 from collections.abc import Callable, Iterator
 from datetime import datetime
-from sqlite3 import Connection
 from time import time
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from asyncflow.core.dates import to_utc
 from asyncflow.core.errors import ArgumentError, BackfillStuck, RunConflict
@@ -20,6 +19,9 @@ from asyncflow.graph.arguments import at_least, convert, optional
 from asyncflow.graph.dag import DAG
 from asyncflow.graph.timetables import DagRunInfo
 from asyncflow.scheduler.schedule import CATCHING_UP_AT_ONCE
+
+if TYPE_CHECKING:
+    from asyncflow.store.database import Connection
 
 Rerun = Literal["none", "failed", "all"]
 

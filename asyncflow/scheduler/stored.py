@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from functools import partial
-from sqlite3 import Connection
 from typing import TYPE_CHECKING
 
 from msgspec import json
@@ -12,6 +11,7 @@ from msgspec import json
 from asyncflow.engine.durable.archive import COUNT_UNFINISHED
 from asyncflow.engine.starting import RunRequest, create
 from asyncflow.scheduler.bookmarks import About, Bookmark, Bookmarks
+from asyncflow.store.database import Connection
 
 if TYPE_CHECKING:
     from asyncflow.engine.durable.keeper import Keeper

@@ -7,6 +7,8 @@ from msgspec import Struct, msgpack
 from asyncflow.core.errors import StoreError, UnserializableValue
 from asyncflow.core.states import DagRunState
 
+_LONGEST_NAME = 2000
+
 
 class RunRow(NamedTuple):
     id: int
@@ -110,6 +112,13 @@ def unpack(data: bytes, kind: Any) -> Any:
 def check_key(key: object) -> None:
     if not isinstance(key, str) or storable(key) != key:
         raise UnserializableValue(f"With a store, a key must be Unicode text, not {key!a}.")
+
+
+def check_name(name: str) -> None:
+    """A setting's. It goes into an index, whose entries PostgreSQL limits."""
+    check_key(name)
+    if len(name.encode()) > _LONGEST_NAME:
+        raise UnserializableValue(f"A store keeps names of up to {_LONGEST_NAME:,} bytes.")
 
 
 def storable(text: str) -> str:

@@ -19,12 +19,25 @@ KEY_FILE_SETTING = "ASYNCFLOW_KEY_FILE"
 
 
 class Seal:
-    def __init__(self, store_path: Path, sample: Callable[[], str | None]) -> None:
+    def __init__(self, key_file: Path, sample: Callable[[], str | None]) -> None:
         self._sample = sample
         """Gives a secret that is already stored, if there is one."""
         self._is_checked = False
         self._key = os.environ.get(KEY_SETTING)
-        self._key_file = Path(os.environ.get(KEY_FILE_SETTING) or f"{store_path}.key")
+        self._key_file = Path(os.environ.get(KEY_FILE_SETTING) or key_file)
+
+    @property
+    def key_file(self) -> Path | None:
+        return None if self._key else self._key_file
+
+    @property
+    def has_key(self) -> bool:
+        return bool(self._key) or self._key_file.exists()
+
+    def copy_key_file(self, path: Path) -> None:
+        """For a copy of the store. A key that the environment names serves that as it is."""
+        if not (self._key or os.environ.get(KEY_FILE_SETTING)):
+            _create_key_file(path, self._key_file.read_bytes())
 
     @cached_property
     def _fernet(self) -> Fernet:
@@ -48,8 +61,10 @@ class Seal:
         if not self._is_checked:  # Secrets under two keys could never all be read.
             if token := self._sample():
                 self.open(token)
-            elif not self._key and not self._key_file.exists():
-                self._create_key_file()
+            elif not self.has_key:
+                from cryptography.fernet import Fernet
+
+                _create_key_file(self._key_file, Fernet.generate_key() + b"\n")
             self._is_checked = True
         return self._fernet.encrypt(data)
 
@@ -63,20 +78,20 @@ class Seal:
                 f"The key in {self._source} is not the one that this secret was stored with."
             ) from None
 
-    def _create_key_file(self) -> None:
-        """It appears whole or not at all, and of two processes that race, one key is kept."""
-        import tempfile
 
-        from cryptography.fernet import Fernet
+def _create_key_file(path: Path, key: bytes) -> None:
+    """It appears whole or not at all, and of two processes that race, one key is kept."""
+    import tempfile
 
-        with tempfile.NamedTemporaryFile(dir=self._key_file.parent) as draft:
-            draft.write(Fernet.generate_key() + b"\n")
-            draft.flush()
-            os.fsync(draft.fileno())
-            with suppress(FileExistsError):
-                os.link(draft.name, self._key_file)
-        folder = os.open(self._key_file.parent, os.O_RDONLY)
-        try:
-            os.fsync(folder)
-        finally:
-            os.close(folder)
+    path.parent.mkdir(0o700, parents=True, exist_ok=True)
+    with tempfile.NamedTemporaryFile(dir=path.parent) as draft:
+        draft.write(key)
+        draft.flush()
+        os.fsync(draft.fileno())
+        with suppress(FileExistsError):
+            os.link(draft.name, path)
+    folder = os.open(path.parent, os.O_RDONLY)
+    try:
+        os.fsync(folder)
+    finally:
+        os.close(folder)

@@ -3,31 +3,24 @@
 from __future__ import annotations
 
 import os
-import sqlite3
-import threading
 import time
+import weakref
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
 from datetime import timedelta
-from pathlib import Path
+from functools import partial
 from typing import Any, Literal, NamedTuple, Self
 
 from asyncflow.core.errors import ArgumentError, RunNotFound, StoreError
 from asyncflow.core.events import Event, LogEntry
 from asyncflow.core.values import Undecodable
-from asyncflow.store import codec, owners, sqlite, writes
+from asyncflow.store import codec, writes
+from asyncflow.store.database import Connection, is_postgres, open_database
 from asyncflow.store.events import read_events
 from asyncflow.store.graphs import Shape, read_shape
-from asyncflow.store.rows import RunRow, TryRow, check_key
+from asyncflow.store.rows import RunRow, TryRow, check_name
 from asyncflow.store.sealing import Seal
 
 Kind = Literal["variable", "connection", "pool", "state"]
-# Never one that a DAG has yet to use, nor an asset's latest, from which ids go on.
-_PRUNE_UPDATES = (
-    "DELETE FROM asset_updates WHERE time < ? "
-    "AND id < (SELECT max(id) FROM asset_updates AS same WHERE same.key = asset_updates.key) "
-    "AND NOT EXISTS (SELECT 1 FROM schedules WHERE last_update < id AND about IS NOT NULL)"
-)
 _RUNS = "SELECT *, (SELECT coalesce(max(number), 0) FROM events WHERE run = runs.id) FROM runs"
 
 
@@ -53,14 +46,15 @@ class RunSummary(NamedTuple):
 class Store:
     """Its methods block briefly. Reads never wait for a write."""
 
-    def __init__(self, path: str | os.PathLike[str]) -> None:
-        if "://" in os.fspath(path) or os.fspath(path) in ("", ":memory:"):
-            raise ArgumentError("A store is the path of a SQLite file. For none, leave it out.")
-        self.path = Path(path).expanduser().resolve()
-        self.seal = Seal(self.path, self._any_secret)
-        self._lock = threading.RLock()
-        self._reader: sqlite3.Connection | None = None
-        sqlite.prepare(self.path)
+    def __init__(self, location: str | os.PathLike[str]) -> None:
+        self.database = open_database(location)
+        self.location = self.database.location
+        """Its path, or its URL with any password. `str(store)` has none."""
+        weakref.finalize(self, self.database.close)
+        self.seal = Seal(self.database.key_file, self._any_secret)
+
+    def __str__(self) -> str:
+        return self.database.name
 
     def __enter__(self) -> Self:
         return self
@@ -70,29 +64,10 @@ class Store:
 
     def close(self) -> None:
         """A later read opens it again, so that logs can be read once the engine has closed."""
-        with self._lock:
-            if self._reader:
-                self._reader.close()
-            self._reader = None
-
-    def __del__(self) -> None:
-        if reader := vars(self).get("_reader"):
-            reader.close()
+        self.database.close()
 
     def query(self, sql: str, *args: object) -> list[Any]:
-        with self._lock, sqlite.explained(self.path):
-            self._reader = self._reader or sqlite.connect(self.path)
-            return self._reader.execute(sql, args).fetchall()
-
-    @contextmanager
-    def own_connection(self, kind: str = "IMMEDIATE") -> Iterator[sqlite3.Connection]:
-        """One transaction, for a write or for a long read."""
-        with (
-            sqlite.explained(self.path),
-            closing(sqlite.connect(self.path)) as db,
-            sqlite.transaction(db, kind),
-        ):
-            yield db
+        return self.database.query(sql, args)
 
     def runs(self, where: str, *args: object) -> list[RunRow]:
         return [RunRow(*row) for row in self.query(f"{_RUNS} WHERE {where}", *args)]
@@ -140,11 +115,12 @@ class Store:
         raise RunNotFound(f"The DAG `{dag_id}` has no run {run_id}.")
 
     def is_alive(self, owner: str | None) -> bool:
-        return owners.is_alive(self.path, owner)
+        return self.database.is_alive(owner)
 
     def load(self, run: int) -> tuple[RunRow, bytes, list[TryRow], list[Event]] | None:
         """A run, its graph, its tries and its events, as of one moment."""
-        with self.own_connection("DEFERRED") as db:
+
+        def read(db: Connection) -> tuple[Any, ...] | None:
             if (found := db.execute(f"{_RUNS} WHERE id = ?", (run,)).fetchone()) is None:
                 return None
             row = RunRow(*found)
@@ -153,8 +129,13 @@ class Store:
                 "SELECT * FROM tries WHERE run = ? ORDER BY task_id, map_index, number", (run,)
             )
             batches = db.execute("SELECT data FROM events WHERE run = ? ORDER BY number", (run,))
-            events = read_events(row.dag_id, row.run_id, (data for (data,) in batches))
-            return row, graph, [TryRow(*each) for each in tries], events
+            return row, graph, tries.fetchall(), batches.fetchall()
+
+        if (found := self.database.read(read)) is None:
+            return None
+        row, graph, tries, batches = found
+        events = read_events(row.dag_id, row.run_id, (data for (data,) in batches))
+        return row, graph, [TryRow(*each) for each in tries], events
 
     def instances(self, run: int, task_id: str) -> list[TryRow]:
         """The latest row of each of a task's instances, and first that of a mapped task itself."""
@@ -172,8 +153,7 @@ class Store:
             "SELECT task_id, state, size, count(*) FROM tries t WHERE run = ? AND NOT EXISTS "
             f"(SELECT 1 FROM tries WHERE {same} AND number > t.number) GROUP BY 1, 2, 3"
         )
-        with self.own_connection("DEFERRED") as db:
-            return db.execute(sql, (run,)).fetchall()
+        return self.database.read(lambda db: db.execute(sql, (run,)).fetchall())
 
     def log(
         self, source: Sequence[object], after: int = 0, limit: int = 1000
@@ -206,22 +186,13 @@ class Store:
         self, older_than: timedelta, dag_id: str | None = None, *, dry_run: bool = False
     ) -> int:
         """Delete the runs that ended longer ago than this, with their logs. Returns how many."""
-        where = "ended < ? AND owner IS NULL AND (? IS NULL OR dag_id = ?)"
-        args = (time.time() - older_than.total_seconds(), dag_id, dag_id)
-        ids = [run for (run,) in self.query(f"SELECT id FROM runs WHERE {where}", *args)]
-        for start in () if dry_run else range(0, len(ids), 100):  # Engines get their turns between.
-            with self.own_connection() as db:
-                for run in ids[start : start + 100]:
-                    if db.execute(
-                        f"DELETE FROM runs WHERE id = ? AND {where}", (run, *args)
-                    ).rowcount:
-                        for table in ("tries", "events", "signals", "logs", "requests"):
-                            db.execute(f"DELETE FROM {table} WHERE run = ?", (run,))
+        before = time.time() - older_than.total_seconds()
+        ids = self.query(f"SELECT id FROM runs WHERE {writes.PRUNABLE}", before, dag_id)
         if not dry_run:
-            with self.own_connection() as db:
-                db.execute("DELETE FROM graphs WHERE hash NOT IN (SELECT graph FROM runs)")
-                if dag_id is None:
-                    db.execute(_PRUNE_UPDATES, args[:1])
+            for start in range(0, len(ids), 100):  # Engines get their turns between.
+                runs = [run for (run,) in ids[start : start + 100]]
+                self.database.write(partial(writes.prune, runs=runs, before=before))
+            self.database.write(partial(writes.sweep, before=None if dag_id else before))
         return len(ids)
 
     def pack(self, value: list[Any], *, is_secret: bool) -> bytes:
@@ -284,8 +255,27 @@ class Store:
     def put(self, kind: Kind, settings: Mapping[str, Setting | None]) -> None:
         """All of them or none. `None` deletes."""
         for name in settings:
-            check_key(name)
+            check_name(name)
         sealed = {name: self.sealed(kind, setting) for name, setting in settings.items()}
-        with self.own_connection() as db:
+
+        def put_all(db: Connection) -> None:
             for name, setting in sealed.items():
                 writes.put_setting(db, kind, name, setting)
+
+        self.database.write(put_all)
+
+    def require_key(self) -> None:
+        """Of several machines, none may seal what the others could not open."""
+        if self._any_secret() is None:
+            sample = self.seal.close(b"").decode()
+            self.database.write(lambda db: writes.put_key_sample(db, sample))
+        self.seal.open(self._any_secret() or "")
+
+    def copy_to(self, url: str) -> dict[str, int]:
+        """Into an empty PostgreSQL store, with its key. Returns each table's number of rows."""
+        if self.database.is_shared or not is_postgres(url):
+            raise ArgumentError("A store is copied from a SQLite file to a postgresql:// URL.")
+        with Store(url) as target:
+            from asyncflow.store.postgres.copying import copy_store
+
+            return copy_store(self, target, target.database)  # type: ignore[arg-type]

@@ -1,49 +1,61 @@
-"""The thread that commits an engine's writes, and watches for those of other processes."""
+"""The thread that commits an engine's writes."""
 
 from __future__ import annotations
 
 import asyncio
-import sqlite3
+import os
+import secrets
 import threading
 from collections.abc import Callable
-from contextlib import closing, suppress
+from contextlib import suppress
 from contextvars import Context
 from queue import Empty, SimpleQueue
-from time import monotonic
-from typing import Any
+from typing import Any, Protocol
 
-from asyncflow.core.errors import StoreDamaged, StoreError
-from asyncflow.store import owners, sqlite, writes
-from asyncflow.store.store import Store
+from asyncflow.core.errors import StoreError
+from asyncflow.store.database import Connection
 
 POLL = 0.02
-"""Seconds between looks at whether another process has written."""
+"""Seconds within which an engine hears that another process has written."""
 ROLL_CALL = 0.25
 """Seconds between checks that the other engines are alive."""
-_DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 
-Work = Callable[[sqlite3.Connection], Any]
+Work = Callable[[Connection], Any]
 Done = Callable[[Any, StoreError | None], None]
 
 
-class Writer:
-    """`on_change` and each `done` are called on the loop."""
+class Listener(Protocol):
+    """It is called on the loop."""
 
-    def __init__(self, store: Store, on_change: Callable[[], None]) -> None:
-        self._store = store
+    def on_change(self) -> None:
+        """Another process has written."""
+
+    def on_trouble(self, error: StoreError | None) -> None:
+        """The database is out of reach, or is back."""
+
+    def on_doubt(self) -> None:
+        """The engine may have been taken for dead. A commit will tell."""
+
+    def on_lapse(self) -> None:
+        """Its lease has run out, so others may take its runs at any moment."""
+
+
+def new_owner() -> str:
+    return f"{os.getpid()}-{secrets.token_hex(6)}"
+
+
+class Writer:
+    """Each `done` is called on the loop."""
+
+    def __init__(self, listener: Listener, owner: str) -> None:
+        self.owner = owner
+        self._listener = listener
         self._loop = asyncio.get_running_loop()
         self._context = Context()
-        self._on_change = on_change
         self._queue: SimpleQueue[tuple[Work, Done] | None] = SimpleQueue()
-        self._version: object = None
-        self._next_poll = self._next_roll_call = 0.0
         self.keep_calling = False
         """Call `on_change` at every look, as something waits that time alone may settle."""
         self.stopped: asyncio.Future[None] = self._loop.create_future()
-        with sqlite.explained(store.path):
-            self._db = sqlite.connect(store.path)
-            self._presence = owners.Presence(store.path)
-        self.owner = self._presence.id
         threading.Thread(target=self._serve, name="asyncflow-store", daemon=True).start()
 
     def submit(self, work: Work, done: Done) -> None:
@@ -53,52 +65,30 @@ class Writer:
         self._queue.put(None)
 
     def _serve(self) -> None:
-        with closing(self._db), closing(self._presence):
+        try:
             while True:
-                if monotonic() >= self._next_poll:
-                    self._look_around()
                 try:
-                    job = self._queue.get(timeout=POLL)
+                    job = self._queue.get(timeout=self._between_commits())
                 except Empty:
                     continue
                 if job is None:
                     break
                 self._tell(job[1], *self._commit(job[0]))
+        finally:
+            self._leave()
         self._tell(self.stopped.set_result, None)
-
-    def _commit(self, work: Work) -> tuple[Any, StoreError | None]:
-        try:
-            with sqlite.transaction(self._db):
-                return work(self._db), None
-        except Exception as error:
-            problem = StoreError(f"The store {self._store.path} cannot be written: {error}.")
-            if getattr(error, "sqlite_errorcode", 0) & 0xFF in _DAMAGE:
-                problem = StoreDamaged(f"The store {self._store.path} is damaged: {error}.")
-            problem.__cause__ = error
-            return None, problem
-
-    def _look_around(self) -> None:
-        self._next_poll = monotonic() + POLL
-        changed = self.keep_calling
-        with suppress(sqlite3.Error, OSError):  # The next commit will report it.
-            (version,) = self._db.execute("PRAGMA data_version").fetchone()
-            changed |= version != self._version
-            self._version = version
-            if monotonic() >= self._next_roll_call:
-                self._next_roll_call = monotonic() + ROLL_CALL
-                changed |= self._bury_the_dead()
-        if changed:
-            self._tell(self._on_change)
-
-    def _bury_the_dead(self) -> bool:
-        known = self._db.execute("SELECT id FROM owners").fetchall()
-        dead = [owner for (owner,) in known if not self._store.is_alive(owner)]
-        for owner in dead:
-            with sqlite.transaction(self._db):
-                writes.drop_owner(self._db, owner)
-            owners.forget(self._store.path, owner)
-        return bool(dead)
 
     def _tell(self, callback: Callable[..., Any], *args: Any) -> None:
         with suppress(RuntimeError):  # The loop has closed.
             self._loop.call_soon_threadsafe(callback, *args, context=self._context)
+
+    def _commit(self, work: Work) -> tuple[Any, StoreError | None]:
+        """After an error, none of it has been kept."""
+        raise NotImplementedError
+
+    def _between_commits(self) -> float | None:
+        """Returns the seconds after which it is to be called again."""
+        raise NotImplementedError
+
+    def _leave(self) -> None:
+        raise NotImplementedError

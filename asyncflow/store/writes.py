@@ -6,15 +6,16 @@ import time
 from collections.abc import Sequence
 from functools import cache
 from itertools import chain
-from sqlite3 import Connection
 from typing import Any, NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import astuple
 
 from asyncflow.runtime.run_info import RunInfo
+from asyncflow.store.database import Connection
 from asyncflow.store.rows import TryRow
 
+PRUNABLE = "ended < ? AND owner IS NULL AND dag_id = coalesce(?, dag_id)"
 _MOST_ROWS = 512
 _KEPT_IF_NULL = ("detail", "xcoms")
 _TRY_UPDATES = ", ".join(
@@ -30,11 +31,13 @@ _TRIES = (
 _LOGS = "INSERT INTO logs (run, task_id, map_index, number, time, level, text) VALUES %s"
 _EVENTS = "INSERT INTO events VALUES %s"
 _RUNS = (
-    "UPDATE runs SET state = column2, reason = column3, started = column4, ended = column5, "
-    "deadline = column6, stop = column7 FROM (VALUES %s) AS changed WHERE id = column1"
+    "UPDATE runs SET state = column2, reason = column3, "
+    "started = CAST(column4 AS DOUBLE PRECISION), ended = CAST(column5 AS DOUBLE PRECISION), "
+    "deadline = CAST(column6 AS DOUBLE PRECISION), stop = column7 "
+    "FROM (VALUES %s) AS changed WHERE id = CAST(column1 AS BIGINT)"
 )
-_RELEASE = "UPDATE runs SET version = version + 1, owner = NULL WHERE id IN (VALUES %s)"
-_TOUCH = "UPDATE runs SET version = version + 1 WHERE id IN (VALUES %s)"
+_RELEASE = "UPDATE runs SET version = version + 1, owner = NULL WHERE id IN (%s)"
+_TOUCH = "UPDATE runs SET version = version + 1 WHERE id IN (%s)"
 
 
 @cache
@@ -97,10 +100,10 @@ def add_run(
     cursor = db.execute(
         "INSERT INTO runs (dag_id, run_id, run_type, logical_time, created, deadline, owner, "
         "graph, inputs, state, reason, version) "
-        "VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, 'queued', '', 0) ON CONFLICT DO NOTHING",
+        "VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, 'queued', '', 0) ON CONFLICT DO NOTHING RETURNING id",
         (run.dag_id, run.run_id, run.run_type, *times, owner, graph, inputs),
     )
-    return cursor.lastrowid if cursor.rowcount else None
+    return next((key for (key,) in cursor.fetchall()), None)
 
 
 def update_run(db: Connection, run: int, **columns: object) -> None:
@@ -110,13 +113,14 @@ def update_run(db: Connection, run: int, **columns: object) -> None:
     )
 
 
+def release_run(db: Connection, run: int, owner: str) -> None:
+    sql = "UPDATE runs SET version = version + 1, owner = NULL WHERE id = ? AND owner = ?"
+    db.execute(sql, (run, owner))
+
+
 def take_run(db: Connection, run: int, owner: str, from_owner: str | None) -> bool:
     sql = "UPDATE runs SET owner = ? WHERE id = ? AND (owner IS NULL OR owner = ?)"
     return bool(db.execute(sql, (owner, run, from_owner)).rowcount)
-
-
-def add_owner(db: Connection, owner: str) -> None:
-    db.execute("INSERT INTO owners VALUES (?) ON CONFLICT DO NOTHING", (owner,))
 
 
 def drop_owner(db: Connection, owner: str) -> None:
@@ -131,10 +135,8 @@ def drop_owner(db: Connection, owner: str) -> None:
 
 
 def add_request(db: Connection, run: int, request: bytes) -> int:
-    return (
-        db.execute("INSERT INTO requests (run, request) VALUES (?, ?)", (run, request)).lastrowid
-        or 0
-    )
+    sql = "INSERT INTO requests (run, request) VALUES (?, ?) RETURNING id"
+    return int(db.execute(sql, (run, request)).fetchall()[0][0])
 
 
 def drop_request(db: Connection, request: int) -> bool:
@@ -153,6 +155,30 @@ def put_setting(
     db.execute(
         f"INSERT INTO settings VALUES (?, ?, ?, ?) ON CONFLICT (kind, name) DO UPDATE SET {keep}",
         (kind, name, *setting),
+    )
+
+
+def put_key_sample(db: Connection, token: str) -> None:
+    db.execute("INSERT INTO settings VALUES ('key', '', ?, NULL) ON CONFLICT DO NOTHING", (token,))
+
+
+def prune(db: Connection, runs: Sequence[int], before: float) -> None:
+    for run in runs:  # It may have been cleared since it was chosen.
+        if db.execute(
+            f"DELETE FROM runs WHERE id = ? AND {PRUNABLE}", (run, before, None)
+        ).rowcount:
+            for table in ("tries", "events", "signals", "logs", "requests"):
+                db.execute(f"DELETE FROM {table} WHERE run = ?", (run,))
+
+
+def sweep(db: Connection, before: float | None) -> None:
+    """Of assets' updates, never one that a DAG has yet to use, nor a latest: ids go on from it."""
+    db.execute("DELETE FROM graphs WHERE hash NOT IN (SELECT graph FROM runs)")
+    db.execute(
+        "DELETE FROM asset_updates WHERE time < ? "
+        "AND id < (SELECT max(id) FROM asset_updates AS same WHERE same.key = asset_updates.key) "
+        "AND NOT EXISTS (SELECT 1 FROM schedules WHERE last_update < id AND about IS NOT NULL)",
+        (before,),
     )
 
 

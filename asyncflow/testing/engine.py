@@ -11,14 +11,14 @@ from asyncflow.engine.blocking import run_to_end
 from asyncflow.engine.engine import Engine
 from asyncflow.engine.program import Program, Step
 from asyncflow.engine.run import Run
-from asyncflow.graph.dag import DAG
+from asyncflow.graph.dag import DAG, with_subdags
 from asyncflow.operators.base import BaseOperator
 from asyncflow.runtime.context import Context
 from asyncflow.testing.clock import SkippingClock
 
 
 class FastEngine(Engine):
-    """Skips retry delays and sensors' waits, and sends no alert.
+    """Skips retry delays and sensors' waits, sends no alert, and runs every task in this process.
 
     `replace` maps a task's id to the value that it returns, or the exception that it raises, in
     place of running. The other options are those of `Engine`.
@@ -30,14 +30,15 @@ class FastEngine(Engine):
         host = self._host
         host.clock = SkippingClock(host)
         host.sends_alerts = False
+        host.executors.default = None
         host.program_of = self._program_of  # type: ignore[method-assign]
 
     def _program_of(self, dag: DAG) -> Program:
-        real, replaced = Program.of(dag.plan), self._replacements
+        real, replaced = Program.of(dag.plan, None), self._replacements
         # A typo would let the real task run.
         others = [*self._host.dags.values(), *(flow.info.dag for flow in self._host.runs.active)]
         for name in replaced.keys() - {
-            task_id for each in _with_subdags([dag, *others]) for task_id in each.task_dict
+            task_id for each in with_subdags([dag, *others]) for task_id in each.task_dict
         }:
             raise TaskNotFound(
                 f"There is no task `{name}` to replace.{did_you_mean(name, dag.task_dict)}"
@@ -50,12 +51,6 @@ class FastEngine(Engine):
         return Program(
             real.plan, steps, {name: task for task in tasks for name in task.required_resources()}
         )
-
-
-def _with_subdags(dags: list[DAG]) -> list[DAG]:
-    for dag in dags:
-        dags += [child for task in dag.tasks if (child := getattr(task, "subdag", None))]
-    return dags
 
 
 def _stand_in(step: Step, outcome: Any) -> Step:

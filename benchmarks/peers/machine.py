@@ -7,7 +7,8 @@ import sqlite3
 import subprocess
 from pathlib import Path
 
-from benchmarks.peers import CHECKOUT, postgres
+from benchmarks import postgres
+from benchmarks.peers import CHECKOUT
 
 
 def describe() -> dict:

@@ -7,7 +7,8 @@ import tempfile
 from contextlib import ExitStack
 from pathlib import Path
 
-from benchmarks.peers import CHECKOUT, machine, postgres
+from benchmarks import postgres
+from benchmarks.peers import CHECKOUT, machine
 from benchmarks.peers.contenders import Contender
 from benchmarks.peers.processes import process_tree
 
@@ -51,7 +52,7 @@ def _run_worker(contender: Contender, python: Path, seconds: float, report: Path
     environment |= {"HOME": str(folder), "PYTHONPATH": str(CHECKOUT), "DO_NOT_TRACK": "1"}
     with ExitStack() as stack:
         if contender.needs_postgres:
-            environment["POSTGRES_URL"] = stack.enter_context(postgres.scratch_server(folder))
+            environment["POSTGRES_URL"] = stack.enter_context(postgres.scratch_server(folder)).url
         output = stack.enter_context(log.open("w"))
         worker = process_tree(command, cwd=folder, env=environment, stdout=output, stderr=output)
         return stack.enter_context(worker).wait(TIMEOUT)

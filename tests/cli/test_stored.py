@@ -54,7 +54,7 @@ def tries(document):
     return [each["try_number"] for each in document["tasks"]]
 
 
-def test_a_failed_run_is_explained_mended_and_retried(file):
+def test_a_failed_run_is_explained_mended_and_retried(file, default_store):
     run_id = answer("run", file, code=1)["run_id"]
     assert [(run["run_id"], run["state"]) for run in answer("runs", "list")] == [(run_id, "failed")]
     assert run_id in command("runs", "list", "etl", "--state", "failed").stdout
@@ -73,7 +73,7 @@ def test_a_failed_run_is_explained_mended_and_retried(file):
     assert "no run of `etl`" in refusal("runs", "show", "etl")
 
 
-def test_marking_and_cancelling_need_no_file(file):
+def test_marking_and_cancelling_need_no_file(file, default_store):
     answer("run", file, code=1)
     file.unlink()
     assert [each["state"] for each in answer("tasks", "mark", "etl", "divide", "success")] == [
@@ -86,7 +86,7 @@ def test_marking_and_cancelling_need_no_file(file):
     assert "Did you mean `load`" in refusal("tasks", "why", "etl", "laod")
 
 
-def test_resuming_after_a_rename_holds_the_run_until_it_is_asked_for_again(file):
+def test_resuming_after_a_rename_holds_the_run_until_it_is_asked_for_again(file, default_store):
     answer("run", file, code=1)
     answer("tasks", "clear", "etl", "divide")
     assert "No engine has the run" in command("runs", "show", "etl").stdout
@@ -106,7 +106,7 @@ def test_a_damaged_store_ends_the_command(file, tmp_path):
     assert "is damaged" in refusal("run", file, "--store", store)
 
 
-def test_one_task_is_tested_alone_and_nothing_is_stored(file):
+def test_one_task_is_tested_alone_and_nothing_is_stored(file, default_store):
     answer("run", file, "--run-id", "r", code=1)
     assert answer("tasks", "test", file, "extract")[0]["xcom"] == {"return_value": [1, 2]}
     assert "ZeroDivisionError" in command("tasks", "test", file, "divide", "--run-id", "r").stdout

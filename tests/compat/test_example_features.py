@@ -9,9 +9,9 @@ import pytest
 from asyncflow import DAG, Asset, Engine, Scheduler, task
 from asyncflow.compat.finder import _look_up
 from asyncflow.core.errors import AirflowTaskTimeout, ArgumentError
-from tests.scheduler.conftest import any_store, store, wall
+from tests.scheduler.conftest import wall
 
-__all__ = ["any_store", "store", "wall"]
+__all__ = ["wall"]
 
 north, south = (Asset(name, f"s3://rain/{name}") for name in ("north", "south"))
 

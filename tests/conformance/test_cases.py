@@ -24,14 +24,28 @@ def test_command():
     assert {case.stem: found for case, found in zip(CASES, problems, strict=True) if found} == {}
 
 
+@pytest.fixture(params=["memory", "process", "dask", "postgres"])
+def options(request):
+    match request.param:
+        case "process":
+            return {"executor": "process"}
+        case "dask":
+            return {"executor": "dask", "dask": request.getfixturevalue("cluster").address}
+        case "postgres":
+            return {"store": request.getfixturevalue("database")}
+    return {}
+
+
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.stem)
-async def test_api(case, tmp_path, monkeypatch):
+async def test_api(case, options, request, tmp_path, monkeypatch):
+    if "dask" in options:  # Some cases share a temporary file between tasks and callbacks.
+        tmp_path = request.getfixturevalue("cluster").folder
     expected = json.loads((HERE / "expected" / f"{case.stem}.json").read_text("utf-8"))
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     with mock.patch.dict(os.environ, TMPDIR=str(tmp_path)):
         dags = load_dags(case)
         dag = dags[case.stem]
-        async with Engine(dags=dags, delays=False) as engine:
+        async with Engine(dags=dags, delays=False, **options) as engine:
             run = await engine.run(
                 dag, conf=expected["conf"], logical_date=expected["logical_date"]
             )

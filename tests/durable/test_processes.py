@@ -30,7 +30,7 @@ WORKER = """
         work.expand(number=list(range(6)))
 
     async def main():
-        async with Engine(dags=[dag], store="state.db") as engine:
+        async with Engine(dags=[dag], store=sys.argv[1]) as engine:
             names = [*"abcd", f"own{os.getpid()}"]
             runs = await asyncio.gather(*(engine.run(dag, run_id=name) for name in names))
             print(*{run.state for run in runs}, engine.store_error)
@@ -41,8 +41,8 @@ WORKER = """
 """
 
 
-def test_five_workers_share_runs_and_pools(tmp_path, spawn):
-    workers = [spawn(WORKER) for _ in range(5)]
+def test_five_workers_share_runs_and_pools(tmp_path, store, spawn):
+    workers = [spawn(WORKER, store) for _ in range(5)]
     assert [worker.stdout.readline() for worker in workers] == ["ready\n"] * 5
     for worker in workers:
         worker.stdin.close()
@@ -170,7 +170,9 @@ async def test_a_stored_pool_can_grow_while_tasks_wait_for_it(store):
         assert (await run.wait()).state == "success"
 
 
-def test_logs_are_followed_through_retries_and_a_command_cancels_another(tmp_path, spawn):
+def test_logs_are_followed_through_retries_and_a_command_cancels_another(
+    tmp_path, default_store, spawn
+):
     file = write(
         tmp_path / "talks.py",
         f"""

@@ -327,7 +327,9 @@ async def test_cancelling_a_run_that_no_engine_has_runs_its_teardown(store):
     assert (run.state, run.states["wait"], calls) == ("failed", "failed", ["down"])
 
 
-def test_a_dead_engines_command_is_gone_before_its_retry_and_its_slot_is_free(tmp_path, spawn):
+def test_a_dead_engines_command_is_gone_before_its_retry_and_its_slot_is_free(
+    tmp_path, default_store, spawn
+):
     file = write(
         tmp_path / "sleepy.py",
         f"""

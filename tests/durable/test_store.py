@@ -35,8 +35,9 @@ from asyncflow import (
     register_type,
     task,
 )
-from tests.support import command, python, run_once, run_task, until
+from tests.support import command, python, run_once, run_task, stored_bytes, until
 
+only_sqlite = pytest.mark.parametrize("store", ["sqlite"], indirect=True)
 FIXTURES = Path(__file__).with_name("fixtures")
 Pair = namedtuple("Pair", "left right")
 
@@ -65,11 +66,6 @@ class Derived:
 
 class Private(pydantic.BaseModel):
     _count: int = 0
-
-
-class Money:
-    def __init__(self, cents):
-        self.cents = cents
 
 
 async def read_back(store, run):
@@ -118,11 +114,15 @@ async def test_values_keep_their_types(store):
 
 
 async def test_an_unknown_type_fails_its_task_until_it_is_registered(store):
+    class Money:
+        def __init__(self, cents):
+            self.cents = cents
+
     def build():
         task(lambda: [Money(5)], task_id="make")()
 
-    assert "type `Money`" in (await run_task(build, store=store)).reason
-    register_type(Money, lambda money: money.cents, Money)
+    assert ".Money`" in (await run_task(build, store=store)).reason
+    register_type(Money, lambda money: money.cents, Money, name=f"money {id(Money)}")
     assert (await run_task(build, store=store)).xcoms["return_value"][0].cents == 5
 
 
@@ -239,8 +239,8 @@ async def test_secrets_are_nowhere_in_the_files_or_in_what_a_later_process_shows
         BashOperator(task_id="template", bash_command="{{ {}[var.value.api_token].x }}")
     run = await run_once(dag, {"password": "hunter-conf"}, store=store)
     assert run.get_task_instance("leak").reason == "ValueError: ['***', '***', '***', '***']"
-    files = [file for file in store.parent.rglob("*") if file.is_file()]
-    assert not [file for file in files if b"hunter" in file.read_bytes()]
+    assert b"hunter" not in stored_bytes(store)
+    files = [file for file in Store(store).seal.key_file.parent.rglob("*") if file.is_file()]
     assert {stat.S_IMODE(file.stat().st_mode) for file in files} == {0o600}
     shown = command("runs", "show", "leaks", "--json", "--store", store).stdout
     assert "echo *** ***" in shown and "hunter" not in shown
@@ -258,8 +258,8 @@ async def test_a_returned_secret_is_masked_in_the_log_that_a_later_process_shows
 
 def test_secrets_need_their_own_key(store, monkeypatch):
     Store(store).put("variable", {"token": Setting("abc")})
-    key = Path(f"{store}.key").read_text()
-    Path(f"{store}.key").unlink()
+    key = (key_file := Store(store).seal.key_file).read_text()
+    key_file.unlink()
     with pytest.raises(StoreError, match="is missing"):
         Store(store).get("variable", "token")
     with pytest.raises(StoreError, match="is missing"):
@@ -279,6 +279,7 @@ def test_secrets_need_their_own_key(store, monkeypatch):
         ("PRAGMA user_version = 999", "newer asyncflow"),
     ],
 )
+@only_sqlite
 async def test_what_is_not_a_store_of_ours_is_refused_untouched(store, sql, message):
     if sql is None:
         store.write_text("notes\n" * 100)
@@ -293,6 +294,7 @@ async def test_what_is_not_a_store_of_ours_is_refused_untouched(store, sql, mess
     assert store.read_bytes() == before
 
 
+@only_sqlite
 async def test_a_store_whose_creation_was_cut_off_opens(store):
     python(f"""
         import os, sqlite3
@@ -304,8 +306,11 @@ async def test_a_store_whose_creation_was_cut_off_opens(store):
     assert (await run_once(DAG("empty"), store=store)).state == "success"
 
 
-async def test_a_store_of_format_1_opens_whole(tmp_path):
+@pytest.mark.parametrize("is_copied", [False, True], ids=["in place", "copied to postgres"])
+async def test_a_store_of_format_1_opens_whole(tmp_path, request, is_copied):
     store = shutil.copytree(FIXTURES / "format-1", tmp_path / "copy") / "state.db"
+    if is_copied:
+        Store(store).copy_to(store := request.getfixturevalue("database"))
     dags = load_dags(FIXTURES / "format_1.py", store=store)
     async with Engine(store=store) as engine:
         assert [(run.run_id, run.state) for run in engine.store.list_runs()] == [
@@ -341,6 +346,7 @@ async def test_a_store_of_format_1_opens_whole(tmp_path):
         ) == ("success", (1, 2), 1)
 
 
+@only_sqlite
 async def test_a_locked_store_stops_new_tries_until_it_is_free(store, caplog):
     calls, gate, reported = [], asyncio.Event(), asyncio.Event()
     with DAG("locked") as dag:
@@ -370,6 +376,7 @@ async def test_a_locked_store_stops_new_tries_until_it_is_free(store, caplog):
     assert (await read_back(store, run)).states == run.states
 
 
+@only_sqlite
 def test_a_full_disk_stops_new_tries_until_there_is_room(store):
     done = python(f"""
         import asyncio, logging, resource

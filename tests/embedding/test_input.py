@@ -22,7 +22,7 @@ from asyncflow import (
     task,
     wait_for_signal,
 )
-from tests.support import command, until, write
+from tests.support import command, stored_bytes, until, write
 
 
 @dataclass
@@ -163,7 +163,7 @@ async def test_a_run_s_own_resource_is_neither_stored_nor_logged(store):
         await run.wait()
     log = run.get_task_instance("use").log
     assert log.startswith("*** ***") and "ValueError: *** was refused" in log
-    kept = b"".join(path.read_bytes() for path in store.parent.glob("state.db*") if path.is_file())
+    kept = stored_bytes(store)
     assert b"tk-123" not in kept and b"pw-456" not in kept
 
 
@@ -230,4 +230,4 @@ async def test_a_model_with_a_secret_a_fresh_id_and_extra_fields(store):
         with pytest.raises(RunConflict):
             await engine.run(built, run_id="r", input={"key": "k-123", "x": 2})
     assert run.get_task_instance("use").log == "***"
-    assert b"k-123" not in store.read_bytes()
+    assert b"k-123" not in stored_bytes(store)

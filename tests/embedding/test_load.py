@@ -7,7 +7,7 @@ from collections import defaultdict
 import pytest
 
 from asyncflow import DAG, BaseOperator, Engine, Limit, QueueFull, load_dags, task, wait_for_signal
-from tests.support import now, run_once, until, virtually, write
+from tests.support import now, run_once, stored_bytes, until, virtually, write
 
 
 async def test_past_the_bound_a_run_is_refused_and_not_stored(any_store):
@@ -136,7 +136,7 @@ async def test_a_limit_holds_across_the_engines_on_a_store_which_never_sees_its_
         work.expand(n=list(range(10)))
     async with Engine(store=store) as one, Engine(store=store) as other:
         await asyncio.gather(one.run(dag), other.run(dag))
-        assert b"key-123" not in store.with_name("state.db-wal").read_bytes()
+        assert b"key-123" not in stored_bytes(store)
     assert (len(most), max(most)) == (20, 2)
 
 

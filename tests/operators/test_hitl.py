@@ -20,10 +20,9 @@ from asyncflow import (
 from tests.support import command, run_once, run_task
 
 
-@pytest.fixture(params=["memory", "store"])
-async def engine(request, tmp_path):
-    store = tmp_path / "state.db" if request.param == "store" else None
-    async with Engine(store=store, delays=False) as engine:
+@pytest.fixture
+async def engine(any_store):
+    async with Engine(store=any_store, delays=False) as engine:
         yield engine
 
 

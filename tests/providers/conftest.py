@@ -8,7 +8,6 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 import asyncflow.compat
-from benchmarks.peers.postgres import scratch_server
 
 os.environ |= {
     "AWS_EC2_METADATA_DISABLED": "true",
@@ -25,9 +24,8 @@ def pytest_collection_modifyitems(items):
 
 
 @pytest.fixture(scope="session")
-def postgres(tmp_path_factory):
-    with scratch_server(tmp_path_factory.mktemp("postgres")) as url:
-        yield url
+def postgres(postgres_server):
+    return postgres_server.url
 
 
 @pytest.fixture

@@ -3,10 +3,6 @@ from datetime import UTC, datetime
 
 import pytest
 
-from tests.embedding.conftest import any_store, spawn, store
-
-__all__ = ["any_store", "spawn", "store"]
-
 
 class WallClock:
     """It stands still until it is set."""

@@ -10,14 +10,15 @@ from asyncflow import Engine, Scheduler
 from tests.web.hosting import TOKEN, chromium, hosted
 
 
-@pytest.fixture(params=["in memory, mounted", "stored, at the root"])
+@pytest.fixture(params=["in memory, mounted", "stored, at the root", "postgres, at the root"])
 async def serve(request, tmp_path):
     """Serves DAGs. Gives the engine, the app, its address, and a client that has the token."""
+    store = None if "memory" in request.param else tmp_path / "state.db"
+    store = request.getfixturevalue("database") if "postgres" in request.param else store
     async with AsyncExitStack() as exits:
 
         async def serve(*dags, web=None, **options):
             prefix = "/flows" if "mounted" in request.param else ""
-            store = None if prefix else tmp_path / "state.db"
             engine = Engine(dags=dags, store=store, delays=False, grace_period=0, **options)
             app = outer = asyncflow.web.create_app(engine, **web or {"token": TOKEN})
             if prefix:

@@ -12,8 +12,8 @@ from asyncflow.graph.options import TaskOptions
 
 _WITHOUT_EFFECT = {
     "sla": "No `sla` is watched, and no `sla_miss_callback` is called. Use `total_timeout`.",
-    "queue": "`queue` has no effect: every task runs in the engine's process.",
-    "executor_config": "`executor_config` has no effect: every task runs in the engine's process.",
+    "queue": "`queue` has an effect only on Dask, where it names a worker resource.",
+    "executor_config": "Of an `executor_config`, only `resources` has an effect, and only on Dask.",
 }
 _IN_COMMANDS: dict[str, tuple[Kind, str]] = {
     r"(?:^|[;&|(\"'])\s*airflow +(?:dags|tasks|db|variables|connections|pools|backfill|clear)\b": (

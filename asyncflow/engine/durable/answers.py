@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from sqlite3 import Connection
 from typing import Any
 
 from asyncflow.runtime.questions import Question
 from asyncflow.store import codec
+from asyncflow.store.database import Connection
 from asyncflow.store.store import Store
 
 _AT_KEY = "run = ? AND task_id = ? AND map_index = ?"

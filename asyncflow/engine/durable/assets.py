@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 from functools import partial
-from sqlite3 import Connection
 from typing import TYPE_CHECKING
 
 from msgspec import json
@@ -12,6 +11,7 @@ from msgspec.structs import replace
 
 from asyncflow.core.events import AssetUpdate
 from asyncflow.engine.assets import AssetLog, in_order
+from asyncflow.store.database import Connection
 
 if TYPE_CHECKING:
     from asyncflow.engine.durable.keeper import Keeper

@@ -7,7 +7,6 @@ A commit holds whole passes of the loop, so events that are published together a
 from __future__ import annotations
 
 import asyncio
-import sqlite3
 from collections import deque
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -15,17 +14,18 @@ from contextvars import Context
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from asyncflow.core.errors import StoreError, UnserializableValue
+from asyncflow.core.errors import LeaseLost, StoreError, UnserializableValue
 from asyncflow.core.values import ATOMS
 from asyncflow.engine.durable.leases import Leases
 from asyncflow.engine.durable.saving import row_of, row_of_run
 from asyncflow.engine.pacer import AT_ONCE
 from asyncflow.engine.subscribers import logger
 from asyncflow.store import codec, writes
+from asyncflow.store.database import Connection
 from asyncflow.store.events import event_rows
 from asyncflow.store.rows import check_key
 from asyncflow.store.store import Store
-from asyncflow.store.writer import Work, Writer
+from asyncflow.store.writer import Work
 
 if TYPE_CHECKING:
     from asyncflow.engine.attempt import Attempt
@@ -39,9 +39,15 @@ _Call = tuple[Work, asyncio.Future[Any]]
 
 
 class Journal:
-    def __init__(self, store: Store, on_change: Callable[[], None]) -> None:
+    def __init__(
+        self, store: Store, lease: float, on_change: Callable[[], None], let_go: Callable[[], None]
+    ) -> None:
         self.store = store
-        self.writer = Writer(store, on_change)
+        self.on_change, self._let_go = on_change, let_go
+        self.term = 0
+        """Grows each time that the engine must let go of its runs, for want of a lease."""
+        self._has_lapsed = False
+        self.writer = store.database.writer(self, lease)
         self.leases = Leases(self)
         self.error: StoreError | None = None
         """Why the store cannot be written, while that lasts."""
@@ -55,7 +61,7 @@ class Journal:
         self._runs: dict[Flow, tuple[Any, ...]] = {}
         self._released_runs: list[tuple[int]] = []
         self._onlookers: set[asyncio.Future[None]] = set()
-        self._writes: list[Work] = [partial(writes.add_owner, owner=self.writer.owner)]
+        self._writes: list[Work] = []
         self._calls: list[_Call] = []
         self._waiters: list[asyncio.Future[None]] = []
         self._released: deque[asyncio.Future[None]] = deque()
@@ -121,8 +127,10 @@ class Journal:
             waiter.add_done_callback(self._onlookers.discard)
             await waiter
 
-    async def call(self, work: Callable[[sqlite3.Connection], T]) -> T:
+    async def call(self, work: Callable[[Connection], T]) -> T:
         """Run it once in the next commit. Raises `StoreError` if that fails."""
+        if self._has_lapsed and self.error:
+            raise StoreError(str(self.error))
         self._calls.append((work, answer := self._loop.create_future()))
         self.schedule()
         result: T = await answer
@@ -179,26 +187,29 @@ class Journal:
             self._release(waiters)
             return
 
-        def commit(db: sqlite3.Connection) -> tuple[list[Any], list[writes.Lease]]:
+        def commit(db: Connection) -> tuple[list[Any], list[writes.Lease]]:
             for write in work:
                 write(db)
             return [call(db) for call, _ in calls], [ask.make(db) for ask in asks]
 
         def done(results: Any, error: StoreError | None) -> None:
+            if isinstance(error, LeaseLost):
+                return self._start_over(calls, waiters)
             for position, (_, answer) in enumerate(calls):
                 if not answer.done():
                     answer.set_exception(error) if error else answer.set_result(
                         results[0][position]
                     )
-            self._report(error)
+            self.on_trouble(error)
             if error:
                 self._writes[:0], self._waiters[:0], self._is_due = work, waiters, True
                 self._loop.call_later(RETRY_WAIT, self._go_on, context=self._context)
-                return
+                return None
             self.log_backlog = max(self.log_backlog - backlog, 0)
             self.leases.grant(asks, results[1])
             self._release(waiters)
-            self._go_on()
+            self._has_lapsed = False
+            return self._go_on()
 
         self._is_writing = True
         self.writer.submit(commit, done)
@@ -208,11 +219,45 @@ class Journal:
         if self._is_due:
             self._loop.call_soon(self._flush, context=self._context)
 
-    def _report(self, error: StoreError | None) -> None:
+    def on_doubt(self) -> None:
+        self.write(lambda db: None)
+
+    def on_lapse(self) -> None:
+        """What has happened so far is still committed, unless others have taken its runs."""
+        logger.error(
+            "The engine could not renew its lease on %s, so it stops its tries.", self.store
+        )
+        self._has_lapsed = True
+        self._end_term()
+        self.on_doubt()
+        if self.error:
+            calls, self._calls = self._calls, []
+            for _, answer in calls:
+                if not answer.done():
+                    answer.set_exception(StoreError(str(self.error)))
+
+    def _end_term(self) -> None:
+        self.term += 1
+        self._let_go()
+        self.committed().add_done_callback(lambda _: self.on_change())
+
+    def _start_over(self, calls: list[_Call], waiters: list[asyncio.Future[None]]) -> None:
+        """It was taken for dead. All that it has not committed is dropped, as by a crash."""
+        logger.error("The engine lost its lease on %s. Others may have its runs.", self.store)
+        self._end_term()
+        self.gather()
+        self._writes, self.log_backlog = [], 0
+        self.leases.forfeit()
+        self._calls[:0], self._waiters[:0] = calls, waiters
+        self.on_doubt()
+        self._go_on()
+
+    def on_trouble(self, error: StoreError | None) -> None:
         if error and not self.error:
             logger.error("%s No new try starts, and results wait in memory.", error)
         elif self.error and not error:
-            logger.warning("The store %s can be written again.", self.store.path)
+            logger.warning("The store %s can be written again.", self.store)
+            self._loop.call_soon(self.on_change, context=self._context)
         self.error = error
 
     def _release(self, waiters: list[asyncio.Future[None]]) -> None:

@@ -10,7 +10,6 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Callable, Coroutine, Mapping
 from functools import partial
-from sqlite3 import Connection
 from typing import TYPE_CHECKING, Any, TypeVar
 from weakref import WeakValueDictionary
 
@@ -31,6 +30,7 @@ from asyncflow.engine.subscribers import logger
 from asyncflow.graph.dag import DAG
 from asyncflow.runtime.run_info import RunInfo
 from asyncflow.store import writes
+from asyncflow.store.database import Connection
 from asyncflow.store.graphs import outline_of, snapshot_of
 from asyncflow.store.rows import RunRow
 from asyncflow.store.store import Store
@@ -43,18 +43,20 @@ Claim = Callable[[Connection], bool]
 
 
 class Keeper:
-    def __init__(self, host: Host, store: Store, resumes: bool) -> None:
+    def __init__(self, host: Host, store: Store, resumes: bool, lease: float) -> None:
         self.host = host
         self.store = store
         self.lookout = Lookout(self, resumes)
         self.requests = Requests(self)
         self.signals = StoredSignals(self)
         self.assets = StoredAssetLog(self)
-        self.journal = Journal(store, self.lookout.on_change)
+        self.journal = Journal(store, lease, self.lookout.on_change, self._let_go)
         self.owner = self.journal.writer.owner
         self._flows: WeakValueDictionary[int, Flow] = WeakValueDictionary()
         self.mirrors: WeakValueDictionary[int, Flow] = WeakValueDictionary()
         """Those of unfinished runs, which are kept up to date."""
+        self._owned: set[Flow] = set()
+        """Until it is on disk that they have been given up."""
         self._locks: WeakValueDictionary[object, asyncio.Lock] = WeakValueDictionary()
 
     async def open(self) -> None:
@@ -119,6 +121,14 @@ class Keeper:
     def own(self, flow: Flow) -> None:
         flow.bus.journal, flow.bus.settled = self.journal, self.journal.settled
         self.mirrors.pop(flow.key, None)
+        self._owned.add(flow)
+
+    def _let_go(self) -> None:
+        """Each becomes a mirror, and is adopted again like any run whose engine has crashed."""
+        while self._owned:
+            flow = self._owned.pop()
+            flow.abandon()
+            self.mirrors[flow.key] = flow
 
     def _begin(self, flow: Flow) -> None:
         flow.begin()
@@ -127,11 +137,17 @@ class Keeper:
 
     async def give_up(self, flow: Flow) -> None:
         """Leave the run to whoever wants it, with all that it did on disk."""
+        if flow not in self._owned:
+            return
         flow.bus.journal = None
         self.journal.note_release(flow)
         if flow.info.ended is None:
             self.mirrors[flow.key] = flow
-        await self.journal.committed()
+        try:
+            await self.journal.committed()
+        finally:
+            if not flow.bus.journal:
+                self._owned.discard(flow)
 
     async def find(
         self,
@@ -146,6 +162,8 @@ class Keeper:
         """
         if flow := self.host.runs.get(dag_id, run_id):
             return flow
+        if self.journal.error and self.store.database.is_shared:  # Off the loop, it may wait.
+            await self.host.in_thread(partial(self.store.find_run, dag_id, run_id))
         if self.store.find_run(dag_id, run_id) is None:
             return None
         async with self.lock(dag_id, run_id):
@@ -167,8 +185,26 @@ class Keeper:
     async def take(self, row: RunRow) -> bool:
         if self.store.is_alive(row.owner):
             return False
-        take = partial(writes.take_run, run=row.id, owner=self.owner, from_owner=row.owner)
+
+        def take(db: Connection) -> bool:
+            is_free = row.owner is None or self.store.database.oust(db, row.owner)
+            return is_free and writes.take_run(db, row.id, self.owner, row.owner)
+
         return await self.journal.call(take)
+
+    async def read_own(self, key: int) -> Saved | None:
+        """A run that has just been taken. `None` if the lease has been lost since."""
+        term, saved = self.journal.term, None
+        try:
+            found = await self.read(key)
+            saved = found if (term, found.row.owner) == (self.journal.term, self.owner) else None
+        finally:
+            if saved is None:
+                self._release(key)
+        return saved
+
+    def _release(self, key: int) -> None:
+        self.journal.write(partial(writes.release_run, run=key, owner=self.owner))
 
     async def read(self, key: int) -> Saved:
         read = partial(restoring.read, self.store, key, self.owner)
@@ -185,7 +221,7 @@ class Keeper:
         info = info_of(dag or outline, row, saved.inputs)
         if flow:
             info.add_resources(flow.info.resources)
-        program = self.host.program_of(dag) if dag else Program.of(outline.plan)
+        program = self.host.program_of(dag) if dag else Program.of(outline.plan, None)
         if flow is None:
             flow = self._flows[row.id] = Flow(self.host, info, program)
         flow.reset(info, program, is_passive=dag is None)
@@ -211,8 +247,9 @@ class Keeper:
 
     async def _adopt(self, key: int, dag: DAG, resources: Mapping[str, Any], force: bool) -> Flow:
         """The run is ours already. If it cannot go on here, it is held or given up again."""
+        if (saved := await self.read_own(key)) is None:
+            return await self._mirror(key)
         try:
-            saved = await self.read(key)
             if saved.row.ended is not None:  # It ended as we were taking it.
                 return await self._leave(saved)
             info, program = info_of(dag, saved.row, saved.inputs), self.host.program_of(dag)
@@ -229,7 +266,7 @@ class Keeper:
             flow.claimant = dag
             flow.info.add_resources(resources)
         except BaseException:
-            self.update(key, owner=None)
+            self._release(key)
             raise
         self.own(flow)
         if graph.hash != saved.row.graph:

@@ -9,11 +9,12 @@ every freed slot goes back, and the engine that has waited longest gets it.
 from __future__ import annotations
 
 import random
-import sqlite3
+from hashlib import sha256
 from typing import TYPE_CHECKING, NamedTuple
 
 from asyncflow.engine.slots import Slots
 from asyncflow.store import writes
+from asyncflow.store.database import Connection
 
 if TYPE_CHECKING:
     from asyncflow.engine.durable.journal import Journal
@@ -62,7 +63,7 @@ class Ask(NamedTuple):
     keep: int
     want: int
 
-    def make(self, db: sqlite3.Connection) -> writes.Lease:
+    def make(self, db: Connection) -> writes.Lease:
         return writes.lease(
             db, self.limit.key, self.owner, self.size, self.keep, self.want, self.limit.linger
         )
@@ -75,7 +76,9 @@ class Leases:
         self._look_again = self._is_closed = False
 
     def limit(self, key: tuple[str, ...], name: str, size: int) -> Slots:
-        return LeasedSlots(self, "/".join(key), name, size)
+        text = "/".join(key)  # It goes into an index, whose entries PostgreSQL limits.
+        short = text if len(text) <= 500 else sha256(text.encode()).hexdigest()
+        return LeasedSlots(self, short, name, size)
 
     def attend(self, limit: LeasedSlots) -> None:
         self._in_use[limit] = None
@@ -112,6 +115,12 @@ class Leases:
             limit.grant_waiting()
         if asks:
             self._journal.writer.keep_calling = any(limit.was_denied for limit in self._in_use)
+
+    def forfeit(self) -> None:
+        """The store has taken back all its slots."""
+        for limit in self._in_use:
+            limit.leased, limit.free = limit.leased - limit.free, 0
+            limit.recorded, limit.others_wait = (-1, -1), True
 
     def close(self) -> None:
         self._is_closed = True

@@ -46,7 +46,12 @@ class Lookout:
         self.changed = asyncio.Event()
         self._keeper.journal.leases.on_outside_change()
         self._is_stale = True
-        if self._host.is_open and (self._round is None or self._round.done()):
+        is_out_of_reach = self._keeper.journal.error and self._keeper.store.database.is_shared
+        if (
+            self._host.is_open
+            and not is_out_of_reach
+            and (self._round is None or self._round.done())
+        ):
             self._round = self._host.in_background(self._keep_up())
 
     async def _keep_up(self) -> None:

@@ -28,9 +28,12 @@ class Requests:
         keeper, dag_id, run_id = self._keeper, flow.info.dag_id, flow.info.run_id
         active = keeper.host.runs.active
         while True:
+            term = keeper.journal.term
             if flow.bus.journal and flow in active:
                 if await operations.apply(flow, request):
-                    return await keeper.journal.committed()
+                    await keeper.journal.committed()
+                    if term == keeper.journal.term:
+                        return None
                 continue
             async with keeper.lock(dag_id, run_id):
                 if flow in active:  # It is being given up, or has been adopted meanwhile.
@@ -41,7 +44,9 @@ class Requests:
                     raise RunNotFound("The run has been pruned.")
                 if await keeper.take(row):
                     await self._do_here(flow, request)
-                    break
+                    if term == keeper.journal.term:
+                        break
+                    continue
             if await self._ask_owner(row, request):
                 break
         await keeper.find(dag_id, run_id, flow.claimant or keeper.lookout.own_dag(dag_id))
@@ -49,9 +54,12 @@ class Requests:
 
     async def _do_here(self, flow: Flow, request: Request) -> None:
         keeper = self._keeper
+        if (saved := await keeper.read_own(flow.key)) is None:
+            return
+        keeper.own(flow)
         try:
-            row = (saved := await keeper.read(flow.key)).row
-            keeper.own(keeper.fill(saved, None))
+            row = saved.row
+            keeper.fill(saved, None)
             flow.replay()
             has_dag = flow.claimant or keeper.lookout.own_dag(row.dag_id)
             if isinstance(request, Cancel) and has_dag and row.can_go_on:

@@ -12,7 +12,7 @@ from asyncflow.core.states import SUCCESS
 from asyncflow.core.wording import describe
 from asyncflow.graph.outputs import RETURN_KEY
 from asyncflow.runtime.log import abbreviated
-from asyncflow.runtime.secrets import MASK, knows_secrets, mask
+from asyncflow.runtime.secrets import MASK, known, mask
 from asyncflow.runtime.tracebacks import format_error
 from asyncflow.store.rows import TryDetail, storable
 
@@ -57,7 +57,7 @@ def _of_try(attempt: Attempt) -> tuple[Any, ...]:
     encoded, detail = attempt.unsaved, None
     xcoms = None if encoded is None else msgpack.encode(dict(encoded))
     is_plain = attempt.state is SUCCESS or attempt.ended is None
-    if encoded and RETURN_KEY in encoded and (knows_secrets() or attempt.run.secrets):
+    if encoded and RETURN_KEY in encoded and (known() or attempt.run.secrets):
         shown = mask(abbreviated(attempt.xcoms.get(RETURN_KEY)), attempt.run.secrets)
         attempt.returned = storable(shown) if MASK in shown else None
     if (
@@ -78,7 +78,7 @@ def _detail(attempt: Attempt) -> TryDetail:
     def clean(text: str) -> str:
         return storable(mask(text, attempt.run.secrets))[-_LONGEST_TRACEBACK:]
 
-    error, known = attempt.error, attempt.flow.plan.positions
+    error, tasks = attempt.error, attempt.flow.plan.positions
     return TryDetail(
         clean(attempt.reason),
         None
@@ -88,7 +88,7 @@ def _detail(attempt: Attempt) -> TryDetail:
         attempt.interruption is not None,
         attempt.rendered and {name: clean(text) for name, text in attempt.rendered.items()},
         [
-            ([name for name in names if name in known], storable(why))
+            ([name for name in names if name in tasks], storable(why))
             for names, why in attempt.skips
         ],
         attempt.label and storable(attempt.label),

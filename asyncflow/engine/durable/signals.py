@@ -7,7 +7,6 @@ is never told that a signal counts when it does not.
 from __future__ import annotations
 
 from functools import partial
-from sqlite3 import Connection
 from time import time
 from typing import TYPE_CHECKING, Any
 
@@ -15,6 +14,7 @@ from asyncflow.core.errors import RunNotFound
 from asyncflow.core.states import FINISHED
 from asyncflow.engine.signals import Signals, addressee, require_index, too_late
 from asyncflow.store import codec
+from asyncflow.store.database import Connection
 
 if TYPE_CHECKING:
     from asyncflow.engine.durable.keeper import Keeper

@@ -5,13 +5,13 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Collection, Mapping
 from functools import partial
-from sqlite3 import Connection
 from typing import TYPE_CHECKING
 
 from asyncflow.runtime.state import Shelf
 from asyncflow.runtime.vault import PROCESS_VAULT, Vault
 from asyncflow.store import writes
-from asyncflow.store.rows import check_key
+from asyncflow.store.database import Connection
+from asyncflow.store.rows import check_name
 from asyncflow.store.store import Kind, Setting, Store
 
 if TYPE_CHECKING:
@@ -67,7 +67,7 @@ class _StoredShelf(Shelf):
         return self._rows.get(name)
 
     def put(self, name: str, text: str | None, expiry: float | None = None) -> None:
-        check_key(name)
+        check_name(name)
         if not self._is_swept:
             self._is_swept = True
             self._rows.submit(_drop_expired, lambda _: None)
@@ -81,7 +81,9 @@ class _StoredShelf(Shelf):
 
 
 def _drop_expired(db: Connection) -> None:
-    is_past = "description != '' AND CAST(description AS REAL) < ?"
+    is_past = (
+        "CASE WHEN kind = 'state' THEN CAST(nullif(description, '') AS DOUBLE PRECISION) END < ?"
+    )
     db.execute(f"DELETE FROM settings WHERE kind = 'state' AND {is_past}", (time.time(),))
 
 
@@ -109,7 +111,7 @@ class StoredVault(Vault):
         self.set_variable(key, None)
 
     def set_variable(self, key: str, text: str | None) -> None:
-        check_key(key)
+        check_name(key)
         self._variables.pop(key, None)
         self._stored.put(key, None if text is None else Setting(text), self._tell_of_change)
 

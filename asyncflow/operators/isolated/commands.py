@@ -12,7 +12,7 @@ from pathlib import Path
 
 from asyncflow.runtime.backend import current_try
 from asyncflow.runtime.calls import do_chore
-from asyncflow.runtime.orphans import MARK_VARIABLE
+from asyncflow.runtime.orphans import mark_of
 from asyncflow.runtime.process import run_process
 
 _KEPT = 2000
@@ -28,7 +28,7 @@ async def run_logged(arguments: Sequence[str | Path], env: Mapping[str, str]) ->
         if backend:
             backend.write_log("stdout", text)
 
-    mark = {MARK_VARIABLE: backend.process_mark} if backend and backend.is_stored else {}
+    mark = mark_of(backend)
     code = await run_process(
         [os.fspath(each) for each in arguments],
         env={**env, **mark},

@@ -104,7 +104,8 @@ async def _step(what: str, arguments: list[str | Path]) -> None:
     task_logger.info("%s.", what)
     code, output = await run_logged(arguments, environment())
     if code:
-        last = " ".join(" ".join(output.strip().splitlines()[-3:]).split())
+        said = output.partition("\nhint: ")[0]  # uv's advice comes after the cause.
+        last = " ".join(" ".join(said.strip().splitlines()[-3:]).split())
         raise AsyncflowError(f"{what} {how_it_ended(code)}: {last}")
 
 

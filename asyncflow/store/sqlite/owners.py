@@ -6,7 +6,6 @@ It is a POSIX lock because, unlike `flock`, that is not inherited by a task's fo
 
 import fcntl
 import os
-import secrets
 from pathlib import Path
 
 # A process loses its lock if it closes any descriptor of the file, so it never looks at its own.
@@ -19,8 +18,8 @@ def _folder(store_path: Path) -> Path:
 
 
 class Presence:
-    def __init__(self, store_path: Path) -> None:
-        self.id = f"{os.getpid()}-{secrets.token_hex(6)}"
+    def __init__(self, store_path: Path, owner: str) -> None:
+        self.id = owner
         _folder(store_path).mkdir(0o700, exist_ok=True)
         self._path = _folder(store_path) / self.id
         _ours.add(self.id)

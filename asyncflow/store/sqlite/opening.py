@@ -8,9 +8,9 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 from asyncflow.core.errors import StoreError
+from asyncflow.store.database import MIGRATIONS, require_known_format
 
 APPLICATION_ID = 0x4153464C  # "ASFL"
-MIGRATIONS = sorted(Path(__file__).with_name("migrations").glob("[0-9]*.sql"))
 LOCK_WAIT = 5.0
 """Seconds for which another's write may hold ours up before that counts as an error."""
 
@@ -69,9 +69,8 @@ def prepare(path: Path) -> None:
         with closing(connect(path)) as db:
             _use_wal(db)
             with transaction(db):
-                for migration in MIGRATIONS[
-                    _version(db, path) :
-                ]:  # Another may have got here first.
+                version = _version(db, path)  # Another may have got here first.
+                for migration in MIGRATIONS[version:]:
                     for statement in migration.read_text("utf-8").split(";\n"):
                         db.execute(statement)
                 db.execute(f"PRAGMA application_id = {APPLICATION_ID}")
@@ -91,11 +90,7 @@ def _version(db: sqlite3.Connection, path: Path) -> int:
         application, version, tables = 0, 0, 1
     if application != APPLICATION_ID and (application or version or tables):
         raise StoreError(f"{path} is not an asyncflow store, and has been left as it is.")
-    if version > len(MIGRATIONS):
-        raise StoreError(
-            f"{path} has the format {version}, from a newer asyncflow. This one reads up to "
-            f"{len(MIGRATIONS)}, and has left it as it is."
-        )
+    require_known_format(path, version)
     return int(version)
 
 

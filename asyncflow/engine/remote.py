@@ -1,0 +1,265 @@
+"""A try whose code runs in a worker. The worker's calls to `Backend` are made on the try here."""
+
+from __future__ import annotations
+
+import asyncio
+import inspect
+import logging
+import sys
+from collections.abc import Awaitable, Mapping
+from contextlib import AsyncExitStack, suppress
+from functools import partial
+from operator import attrgetter
+from typing import TYPE_CHECKING, Any
+
+from asyncflow.core.errors import (
+    AirflowFailException,
+    AirflowTaskTerminated,
+    AsyncflowError,
+    UnserializableValue,
+    WorkerDied,
+)
+from asyncflow.core.states import QUEUED, UP_FOR_RETRY
+from asyncflow.core.wording import describe, listing
+from asyncflow.executors.link import Frame, Kind, Worker
+from asyncflow.executors.messages import Carried, Ending, Parcel, Stretch
+from asyncflow.executors.processes import STOP_WAIT
+from asyncflow.executors.wire import Wire, loads, loads_each, share
+from asyncflow.graph.source import DagFile
+from asyncflow.runtime import secrets
+from asyncflow.runtime.tracebacks import FORMATTED
+
+if TYPE_CHECKING:
+    from asyncflow.engine.attempt import Attempt
+    from asyncflow.engine.program import Program
+    from asyncflow.graph.dag import DAG
+    from asyncflow.runtime.run_info import RunInfo
+
+_NOTICEABLE_WAIT = 1.0
+_MOST_LOST = 5
+
+
+class Shipment:
+    """A program's DAG, as workers get it."""
+
+    def __init__(self, dag: DAG, program: Program) -> None:
+        self._dag = dag
+        self.wire = Wire(dag, share(dag), is_engines=True)
+        self._abroad = frozenset(step.task.task_id for step in program.steps if step.executor)
+        self._parcel: Parcel | None = None
+
+    def parcel(self) -> Parcel:
+        if self._parcel is None:
+            top = dag = self._dag
+            while top.parent_dag:
+                top = top.parent_dag
+            is_as_loaded = DagFile in top.plan.derived
+            try:
+                pickled = None if is_as_loaded else self.wire.dumps(dag, self._abroad)
+            except UnserializableValue as error:
+                raise AirflowFailException(
+                    f"The tasks of `{dag.dag_id}` cannot be sent to a worker. {error}. Make that "
+                    'object inside the task, or give the task executor="local".'
+                ) from None
+            self._parcel = Parcel(dag.dag_id, top.file, pickled, "airflow" in sys.modules)
+        return self._parcel
+
+
+class Remote:
+    def __init__(self, attempt: Attempt) -> None:
+        self._attempt = attempt
+        program = attempt.flow.program
+        self._shipment = program.shipment = program.shipment or Shipment(attempt.run.dag, program)
+        self._wire = self._shipment.wire
+        self._worker: Worker | None = None
+        self._problem: BaseException | None = None
+        self._answering: set[asyncio.Task[Any]] = set()
+        self._aside: AsyncExitStack | None = None
+        self.carried: Carried | None = None
+
+    async def hire(self) -> None:
+        """Before a stretch begins, so that a queue or a slow import costs it no time and no try."""
+        attempt = self._attempt
+        host, name = attempt.flow.host, self._wire.name
+        is_dask = attempt.step.executor == "dask"
+        notice = host.loop.call_later(_NOTICEABLE_WAIT, self._say_it_waits) if is_dask else None
+        try:
+            for _ in range(_MOST_LOST):
+                self._worker = worker = await host.executors.hire(host, attempt.instance)
+                if worker and name not in worker.dags:
+                    with suppress(_OutOfReach):  # Nothing has started, so another will do.
+                        await self._converse(Frame(Kind.PREPARE, 0, name.encode()))
+                        worker.dags.add(name)
+                if self._worker:
+                    return
+            raise AsyncflowError(f"{_MOST_LOST} Dask workers were lost before it could start.")
+        except Exception as error:
+            is_ours = isinstance(error, AsyncflowError)
+            self._problem = error if is_ours else AsyncflowError(f"It got no worker: {error}")
+        finally:
+            if notice:
+                notice.cancel()
+
+    def _say_it_waits(self) -> None:
+        instance = self._attempt.instance
+        if instance.state is None or instance.state is UP_FOR_RETRY:
+            needs = listing(instance.step.dask_resources, 10)
+            reason = f"waiting for a Dask worker{needs and f' with {needs}'}"
+            instance.flow.bus.publish(instance, QUEUED, reason)
+
+    def release(self) -> None:
+        worker, self._worker = self._worker, None
+        if worker:
+            worker.release()
+
+    async def perform(self) -> None:
+        attempt = self._attempt
+        try:
+            if problem := self._problem:
+                self._problem = None
+                raise problem
+            mark = attempt.process_mark.encode()
+            request = mark + self._wire.dumps(self._stretch())
+            await self._converse(Frame(Kind.PERFORM, len(mark), request))
+        except _OutOfReach:
+            attempt.count_as_interrupted()
+            raise WorkerDied("interrupted, as its Dask worker was lost") from None
+        finally:
+            self.release()
+
+    def _stretch(self) -> Stretch:
+        attempt = self._attempt
+        step, run = attempt.step, attempt.run
+        task = step.task
+        return Stretch(
+            self._wire.name,
+            (run.run_id, run.created),
+            task.task_id,
+            attempt.map_index,
+            attempt.number,
+            attempt.pauses,
+            step.feeds_mapping,
+            step.begins,
+            step.resumes,
+            self.carried,
+            bool(
+                step.winds_up or step.updates_assets or task.map_index_template or task.retry_policy
+            ),
+            attempt.is_stored,
+            attempt.keeps_rendered,
+            logging.getLogger().level,
+            secrets.known(),
+        )
+
+    async def _converse(self, request: Frame) -> None:
+        """If this is cancelled, the worker and its commands are gone before it raises."""
+        worker, self._worker = self._worker, None  # Nobody may release it meanwhile.
+        assert worker
+        worker.send(request)
+        try:
+            data = await self._serve(worker)
+        except BaseException as error:
+            try:
+                if isinstance(error, asyncio.CancelledError) and request.kind == Kind.PERFORM:
+                    await self._ask_to_stop(worker)
+            finally:
+                await worker.kill()
+            raise
+        finally:
+            for task in self._answering:
+                task.cancel()
+        self._worker = worker
+        if data:
+            self._take(loads(data))
+
+    async def _ask_to_stop(self, worker: Worker) -> None:
+        cause = self._attempt.interruption or AirflowTaskTerminated("it was cancelled")
+        worker.send(Frame(Kind.STOP, 0, self._wire.dumps(type(cause)(*cause.args))))
+        with suppress(Exception):
+            async with asyncio.timeout(STOP_WAIT):
+                await self._serve(worker)
+
+    async def _serve(self, worker: Worker) -> bytes:
+        while frame := await worker.receive():
+            if frame.kind == Kind.ENDED:
+                return frame.data
+            if frame.kind == Kind.DIED:
+                raise WorkerDied(f"Its worker process {frame.data.decode()}.")
+            self._answer(worker, frame)
+        raise _OutOfReach
+
+    def _answer(self, worker: Worker, frame: Frame) -> None:
+        def reply(kind: Kind, value: Any) -> None:
+            if frame.number:
+                try:
+                    worker.send(Frame(kind, frame.number, self._wire.dumps(value)))
+                except UnserializableValue as error:
+                    reply(
+                        Kind.RAISE, AsyncflowError(describe(value)) if kind is Kind.RAISE else error
+                    )
+
+        async def reply_later(result: Awaitable[Any]) -> None:
+            try:
+                reply(Kind.REPLY, await result)
+            except Exception as error:
+                reply(Kind.RAISE, error)
+
+        try:
+            path, args, kwargs = loads(frame.data)
+            result = attrgetter(path)(self._attempt)(*args, **kwargs)
+        except BaseException as error:
+            return reply(Kind.RAISE, error)
+        if not inspect.iscoroutine(result):
+            return reply(Kind.REPLY, result)
+        self._answering.add(task := self._attempt.flow.host.in_background(reply_later(result)))
+        task.add_done_callback(lambda _: result.close())  # In case it never began.
+        return task.add_done_callback(self._answering.discard)
+
+    def _take(self, ending: Ending) -> None:
+        if carried := ending.carried:
+            self.carried = carried
+            self._attempt.context.update(loads_each(carried.context))
+        if ending.stand_in:
+            error = ending.stand_in
+            with suppress(UnserializableValue):
+                error = loads(ending.error) if ending.error else error
+            vars(error)[FORMATTED] = ending.traceback
+            raise error
+
+    def attributes(self) -> dict[str, Any] | None:
+        """Those that the worker's copy of the operator had as it ended."""
+        return loads_each(self.carried.attributes) if self.carried else None
+
+    # The worker calls what follows, where `Backend`'s own form would not travel well.
+
+    async def parcel(self) -> Parcel:
+        return await self._attempt.in_thread(self._shipment.parcel, chore=True)
+
+    def run(self) -> RunInfo:
+        return self._attempt.run
+
+    def mapped_item(self) -> tuple[int, Any] | None:
+        items = self._attempt.mapped_items()
+        return None if items is None else (len(items), items[self._attempt.map_index])
+
+    def learn_secrets(self, known: secrets.Known) -> None:
+        secrets.learn(known)
+
+    async def dag(self, dag_id: str) -> DAG:
+        find = partial(self._attempt.other_runs.dag, dag_id)
+        return await self._attempt.in_thread(find, chore=True)
+
+    async def start(self, dag_id: str, options: Mapping[str, Any]) -> RunInfo:
+        return await self._attempt.other_runs.start(await self.dag(dag_id), **options)
+
+    async def stand_aside(self) -> None:
+        self._aside = AsyncExitStack()
+        await self._aside.enter_async_context(self._attempt.standing_aside())
+
+    async def come_back(self) -> None:
+        if self._aside:
+            await self._aside.aclose()
+
+
+class _OutOfReach(Exception):
+    """The worker's machine has gone, through no fault of the try's."""

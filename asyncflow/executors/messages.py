@@ -1,0 +1,63 @@
+"""What an engine and a worker say to each other, beside calls to `Backend`."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+if TYPE_CHECKING:
+    from asyncflow.graph.source import DagFile
+    from asyncflow.runtime.secrets import Known
+
+
+class Setting(NamedTuple):
+    """What each try finds in its process, whatever the one before it has changed."""
+
+    environment: dict[bytes, bytes]
+    folder: str
+    import_path: list[str]
+
+
+class Parcel(NamedTuple):
+    """A DAG for a worker: the file that builds it, or else the DAG itself."""
+
+    dag_id: str
+    file: DagFile | None
+    pickled: bytes | None
+    """For one that no file builds, or that has changed since."""
+    answers_airflow: bool
+
+
+class Carried(NamedTuple):
+    """What a stretch has left in its operator and its context, each value pickled by itself."""
+
+    attributes: dict[str, bytes]
+    context: dict[str, bytes]
+
+
+class Stretch(NamedTuple):
+    """A try's work up to its end, or to its next pause."""
+
+    dag: str
+    run: tuple[str, float]
+    task_id: str
+    map_index: int
+    number: int
+    pauses: int
+    feeds_mapping: bool
+    begins: bool
+    resumes: tuple[str, dict[str, Any]] | None
+    carried: Carried | None
+    reports_back: bool
+    """The engine will look at the operator and the context, as for a callback."""
+    is_stored: bool
+    keeps_rendered: bool
+    log_level: int
+    secrets: Known
+
+
+class Ending(NamedTuple):
+    error: bytes | None
+    """Pickled by itself, as an exception may not survive the trip."""
+    stand_in: BaseException | None
+    traceback: str
+    carried: Carried | None

@@ -1,0 +1,149 @@
+"""What runs in a Dask worker: it joins the engine to a worker process on its own machine.
+
+The try is not made in the Dask worker itself, whose threads nothing could stop.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import hmac
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+from asyncflow.executors.link import Frame, Kind, Link
+from asyncflow.executors.processes import STOP_WAIT, ProcessPool, WorkerProcess
+
+PASSWORD_BYTES = 32
+_CONNECT_WAIT = 30.0
+_IDLE_LIFE = 300.0
+
+
+@dataclass(frozen=True)
+class Ticket:
+    engine: str
+    host: str
+    port: int
+    is_secure: bool
+    patience: float
+    """Seconds of silence after which the engine is taken for gone."""
+    password: bytes = field(repr=False)
+    countersign: bytes = field(repr=False)
+    """What the engine answers with, so that no other listener is taken for it."""
+
+
+class _Pools:
+    """One for each engine, so that no process serves two. An unused one is closed in time."""
+
+    def __init__(self) -> None:
+        self._pools: dict[str, ProcessPool] = {}
+        self._timers: dict[str, asyncio.TimerHandle] = {}
+        self._closing: set[asyncio.Task[None]] = set()
+
+    def of(self, engine: str, size: int) -> ProcessPool:
+        if engine not in self._pools:
+            self._pools[engine] = ProcessPool(size, asyncio.to_thread)
+        self._put_off_closing(engine)
+        return self._pools[engine]
+
+    def _put_off_closing(self, engine: str) -> None:
+        if timer := self._timers.get(engine):
+            timer.cancel()
+        self._timers[engine] = asyncio.get_running_loop().call_later(
+            _IDLE_LIFE, self._close_if_idle, engine
+        )
+
+    def _close_if_idle(self, engine: str) -> None:
+        if not self._pools[engine].is_idle:
+            return self._put_off_closing(engine)
+        del self._timers[engine]
+        self._closing.add(task := asyncio.create_task(self._pools.pop(engine).close()))
+        return task.add_done_callback(self._closing.discard)
+
+    async def close(self) -> None:
+        """Dask calls this as its worker closes."""
+        for timer in self._timers.values():
+            timer.cancel()
+        await asyncio.gather(*(pool.close() for pool in self._pools.values()))
+
+
+async def attend(ticket: Ticket) -> None:
+    from distributed import get_worker
+
+    home: Any = get_worker()
+    if (link := await _call(ticket, home.security)) is None:
+        return
+    try:
+        pools: _Pools = home.extensions.setdefault("asyncflow", _Pools())
+        worker = await pools.of(ticket.engine, home.state.nthreads).hire()
+        await _relay(link, worker, ticket.patience)
+    finally:
+        link.close()
+
+
+async def _call(ticket: Ticket, security: Any) -> Link | None:
+    tls = security.get_connection_args("worker")["ssl_context"] if ticket.is_secure else None
+    link = Link()
+    link.largest = PASSWORD_BYTES
+    try:
+        async with asyncio.timeout(_CONNECT_WAIT):
+            await asyncio.get_running_loop().create_connection(
+                lambda: link, ticket.host, ticket.port, ssl=tls
+            )
+    except OSError as error:
+        raise ConnectionError(
+            f"The worker cannot reach the engine at {ticket.host}:{ticket.port} ({error!r}). "
+            "Set `dask_listen`."
+        ) from None
+    link.send(Frame(Kind.PASSWORD, 0, ticket.password))
+    answer = await _heard(link, ticket.patience)
+    if answer and hmac.compare_digest(answer.data, ticket.countersign):
+        link.largest = None
+        return link
+    link.abort()
+    return None
+
+
+async def _heard(engine: Link, patience: float) -> Frame | None:
+    """One that has frozen or vanished would otherwise keep this worker for ever."""
+    try:
+        async with asyncio.timeout(patience):
+            return await engine.receive()
+    except TimeoutError:
+        engine.abort()
+        return None
+
+
+async def _relay(engine: Link, worker: WorkerProcess, patience: float) -> None:
+    rest = asyncio.Event()
+    rest.set()
+
+    async def upward() -> None:
+        while True:
+            engine.send(frame := await worker.receive())
+            if frame.kind == Kind.DIED:
+                return engine.close()
+            if frame.kind == Kind.ENDED:
+                rest.set()
+            await engine.writable.wait()
+
+    carrier, is_spoilt = asyncio.create_task(upward()), True
+    try:
+        was_stopped = False
+        while (frame := await _heard(engine, patience)) and frame.kind != Kind.KILL:
+            if frame.kind in (Kind.PREPARE, Kind.PERFORM):
+                rest.clear()
+            was_stopped |= frame.kind == Kind.STOP
+            if frame.kind != Kind.ALIVE:
+                worker.send(frame)
+        is_spoilt = was_stopped or frame is not None or carrier.done() or not rest.is_set()
+        if is_spoilt and frame is None and not carrier.done():  # The engine is gone.
+            worker.send(Frame(Kind.STOP))
+            with suppress(TimeoutError):
+                await asyncio.wait_for(rest.wait(), STOP_WAIT)
+    finally:
+        carrier.cancel()
+        if is_spoilt:
+            await worker.kill()
+        else:
+            worker.release()

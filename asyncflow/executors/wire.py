@@ -1,0 +1,201 @@
+"""Pickling values, errors and DAGs between an engine and its own workers. None of it is stored."""
+
+from __future__ import annotations
+
+import marshal
+import pickle
+import sys
+from collections.abc import Mapping
+from contextlib import suppress
+from io import BytesIO
+from itertools import count
+from types import CodeType, FunctionType, TracebackType
+from typing import Any
+from weakref import WeakKeyDictionary, WeakValueDictionary
+
+import cloudpickle
+
+from asyncflow.core.errors import UnserializableValue
+from asyncflow.core.values import ATOMS
+from asyncflow.core.wording import describe
+from asyncflow.graph.dag import DAG
+from asyncflow.graph.group import TaskGroup
+from asyncflow.graph.task import Task
+from asyncflow.operators.decorators import TaskFactory
+from asyncflow.runtime.run_info import RunInfo
+
+shared: WeakValueDictionary[str, Any] = WeakValueDictionary()
+"""The DAGs and classes that both sides have, by name."""
+_lent: WeakKeyDictionary[type, str] = WeakKeyDictionary()
+_borrowed: WeakKeyDictionary[type, str] = WeakKeyDictionary()
+_numbers = count()
+
+_STRUCTURE = frozenset(
+    {"task_dict", "task_group", "task_group_dict", "children", "parent_group", "mapped_group"}
+    | {"dag", "_dag", "upstream_task_ids", "downstream_task_ids", "trigger_rule", "tags"}
+    | {"start_date", "end_date", "retry_delay"}
+)
+_STAYS = frozenset(
+    {f"on_{end}_callback" for end in ("success", "failure", "retry", "skipped")}
+    | {"retry_policy", "plan", "templates", "parent_dag", "file"}
+)
+_ARGUMENTS = ("default_args", "_fixed", "_instance_defaults")
+
+
+def share(value: object) -> str:
+    shared[name := str(next(_numbers))] = value
+    return name
+
+
+def _shared(name: str) -> Any:
+    return shared[name]
+
+
+def _task_of(dag: DAG, task_id: str) -> Task:
+    return dag.task_dict[task_id]
+
+
+def _function_of(module: str, name: str) -> Any:
+    __import__(module)
+    return getattr(sys.modules[module], name).function
+
+
+def _made(kind: type, state: dict[str, Any]) -> tuple[Any, ...]:
+    return object.__new__, (kind,), state
+
+
+def _outline(part: DAG | TaskGroup | Task) -> tuple[Any, ...]:
+    """Its place in the graph and its simplest settings, without any of a user's code."""
+    kind = next(kind for kind in (DAG, TaskGroup, Task) if isinstance(part, kind))
+    state = {k: v for k, v in vars(part).items() if type(v) in ATOMS or k in _STRUCTURE}
+    if isinstance(part, Task) and part.is_mapped:
+        state["_expansion"] = True
+    return _made(kind, state)
+
+
+def _whole(part: DAG | TaskGroup | Task) -> tuple[Any, ...]:
+    """But for what only the engine calls, which need not be fit to travel."""
+
+    def lighter(state: Mapping[str, Any]) -> dict[str, Any]:
+        return {name: value for name, value in state.items() if name not in _STAYS}
+
+    state = lighter(vars(part))
+    return _made(type(part), state | {k: lighter(state[k]) for k in _ARGUMENTS if k in state})
+
+
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    def __init__(self, file: BytesIO, wire: Wire, whole: frozenset[str] | None) -> None:
+        super().__init__(file, pickle.HIGHEST_PROTOCOL)
+        self._wire, self._whole = wire, whole
+        self.lent: dict[str, type] = {}
+
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, type):
+            return self._of_class(value)
+        if isinstance(value, FunctionType):
+            return self._of_function(value)
+        if isinstance(value, CodeType):  # cloudpickle would drop the file's name from tracebacks.
+            return marshal.loads, (marshal.dumps(value),)
+        if isinstance(value, DAG | TaskGroup | Task):
+            return self._of_graph(value)
+        if isinstance(value, RunInfo):
+            return self._of_run(value)
+        if isinstance(value, BaseException | TracebackType):
+            from tblib.pickling_support import pickle_exception, pickle_traceback
+
+            is_error = isinstance(value, BaseException)
+            return pickle_exception(value) if is_error else pickle_traceback(value)
+        return NotImplemented
+
+    def _of_class(self, kind: type) -> Any:
+        """One that came whole goes back by name, or its copied methods would replace the real."""
+        if kind in _borrowed:
+            return _shared, (_borrowed[kind],)
+        reduced = super().reducer_override(kind)
+        if (
+            reduced is not NotImplemented
+            and self._wire.is_engines
+            and kind.__module__ != "builtins"
+        ):
+            if kind not in _lent:
+                _lent[kind] = share(kind)
+            self.lent[_lent[kind]] = kind
+        return reduced
+
+    def _of_function(self, function: FunctionType) -> Any:
+        """A module's `@task` is imported like its other functions, with the module's globals."""
+        module, name = function.__module__, function.__qualname__
+        factory = getattr(sys.modules.get(module), "__dict__", {}).get(name)
+        is_imported = module != "__main__" and (
+            module not in cloudpickle.list_registry_pickle_by_value()
+        )
+        if is_imported and isinstance(factory, TaskFactory) and factory.function is function:
+            return _function_of, (module, name)
+        return super().reducer_override(function)
+
+    def _of_graph(self, part: DAG | TaskGroup | Task) -> Any:
+        is_task = isinstance(part, Task)
+        dag = part if isinstance(part, DAG) else vars(part).get("_dag" if is_task else "dag")
+        if dag is None or (isinstance(part, Task) and not part._is_definition):
+            return NotImplemented
+        if dag is not self._wire.dag:
+            return _outline(part)
+        if self._whole is not None:
+            is_left_out = isinstance(part, Task) and part.task_id not in self._whole
+            return _outline(part) if is_left_out else _whole(part)
+        if isinstance(part, Task):
+            return _task_of, (dag, part.task_id)
+        return (_shared, (self._wire.name,)) if part is dag else _outline(part)
+
+    def _of_run(self, run: RunInfo) -> Any:
+        state = vars(run) | {"secrets": run.secrets, "resources": {}}
+        state.pop("_shelf", None)
+        if run.dag is not self._wire.dag:  # An outline has no timetable, nor the input's class.
+            state |= {"data_interval": run.data_interval, "input": None}
+        return _made(RunInfo, state)
+
+
+class Wire:
+    """For one DAG, which both sides know by `name`. Any other DAG crosses as an outline."""
+
+    def __init__(self, dag: DAG | None = None, name: str = "", *, is_engines: bool = False) -> None:
+        self.dag, self.name, self.is_engines = dag, name, is_engines
+
+    def dumps(self, value: Any, whole: frozenset[str] | None = None) -> bytes:
+        """With `whole`, the DAG itself crosses, with the code of these tasks."""
+        pickler = _Pickler(file := BytesIO(), self, whole)
+        try:
+            pickler.dump((value, pickler.lent))  # The second is filled as the first is written.
+        except Exception as error:
+            raise UnserializableValue(
+                f"A value cannot pass between the engine and a worker: {describe(error)}"
+            ) from None
+        return file.getvalue()
+
+    def dumps_each(self, values: Mapping[str, Any]) -> dict[str, bytes]:
+        """Those that can be pickled."""
+        pickled = {}
+        for name, value in values.items():
+            with suppress(UnserializableValue):
+                pickled[name] = self.dumps(value)
+        return pickled
+
+
+def loads(data: bytes) -> Any:
+    try:
+        value, lent = pickle.loads(data)
+    except Exception as error:
+        raise UnserializableValue(
+            f"A value cannot pass between the engine and a worker: {describe(error)}"
+        ) from error
+    for name, kind in lent.items():
+        _borrowed[kind] = name
+    return value
+
+
+def loads_each(pickled: Mapping[str, bytes]) -> dict[str, Any]:
+    values = {}
+    for name, data in pickled.items():
+        with suppress(UnserializableValue):
+            values[name] = loads(data)
+    return values

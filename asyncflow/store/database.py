@@ -1,0 +1,92 @@
+"""What a store needs of its database. Its SQL is what SQLite and PostgreSQL have in common.
+
+In both, one transaction writes at a time, so ids and counts that it reads stay true until its end.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+
+from asyncflow.core.errors import ArgumentError, StoreError, needing_extra
+
+if TYPE_CHECKING:
+    from asyncflow.store.writer import Listener, Writer
+
+T = TypeVar("T")
+MIGRATIONS = sorted(Path(__file__).with_name("migrations").glob("[0-9]*.sql"))
+
+
+class Cursor(Protocol):
+    @property
+    def rowcount(self) -> int: ...
+
+    def fetchone(self) -> Any: ...
+
+    def fetchall(self) -> list[Any]: ...
+
+
+class Connection(Protocol):
+    def execute(self, sql: str, args: Sequence[Any] = ..., /) -> Cursor: ...
+
+
+class Database(Protocol):
+    """Any thread may call it."""
+
+    location: str | Path
+    name: str
+    """For messages. It holds no password."""
+    key_file: Path
+    is_shared: bool
+    """Other machines may use it."""
+
+    def query(self, sql: str, args: Sequence[Any]) -> list[Any]: ...
+
+    def read(self, work: Callable[[Connection], T]) -> T:
+        """As of one moment."""
+
+    def write(self, work: Callable[[Connection], T]) -> T:
+        """All of it or none. `work` may be called again, should a connection break."""
+
+    def is_alive(self, owner: str | None) -> bool: ...
+
+    def oust(self, db: Connection, owner: str) -> bool:
+        """Make sure that an owner which seemed dead never commits again. False if it lives."""
+
+    def writer(self, listener: Listener, lease: float) -> Writer: ...
+
+    def close(self) -> None:
+        """A later read opens it again."""
+
+
+def is_postgres(location: str) -> bool:
+    return location.startswith(("postgresql://", "postgres://"))
+
+
+def open_database(location: str | os.PathLike[str]) -> Database:
+    if is_postgres(text := os.fspath(location)):
+        with needing_extra("postgres"):
+            from asyncflow.store.postgres.database import PostgresDatabase
+        return PostgresDatabase(text)
+    if "://" in text or text in ("", ":memory:") or text.startswith(("postgresql:/", "postgres:/")):
+        raise ArgumentError(
+            "A store is the path of a SQLite file, or a postgresql:// URL given as text. "
+            "For none, leave it out."
+        )
+    from asyncflow.store.sqlite.database import SqliteDatabase
+
+    return SqliteDatabase(Path(text).expanduser().resolve())
+
+
+def require_known_format(name: object, version: int) -> None:
+    if version > len(MIGRATIONS):
+        raise StoreError(
+            f"{name} has the format {version}, from a newer asyncflow. This one reads up to "
+            f"{len(MIGRATIONS)}, and has left it as it is."
+        )
+
+
+def home() -> Path:
+    return Path(os.environ.get("ASYNCFLOW_HOME") or "~/.asyncflow").expanduser()

@@ -1,0 +1,1 @@
+"""A store in a PostgreSQL database, for engines on any number of machines."""

@@ -1,0 +1,78 @@
+"""One connection to PostgreSQL, behind the `Connection` that the store's SQL is written for."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import lru_cache
+from itertools import count
+from typing import Any
+
+import psycopg
+from psycopg.conninfo import conninfo_to_dict
+
+CHANNEL = "asyncflow"
+
+# A peer that has vanished is noticed within half a minute, unless the URL says otherwise.
+_DEFAULTS: dict[str, Any] = {
+    "connect_timeout": 10,
+    "keepalives_idle": 10,
+    "keepalives_interval": 5,
+    "keepalives_count": 4,
+    "tcp_user_timeout": 30_000,
+}
+_SETTINGS = """
+    SET search_path = asyncflow;
+    SET default_transaction_isolation = 'read committed';
+    SET idle_in_transaction_session_timeout = '60s';
+    SELECT set_config('synchronous_commit', 'on', false)
+        WHERE current_setting('synchronous_commit') = 'off'
+"""
+
+
+@lru_cache(maxsize=512)
+def numbered(sql: str) -> bytes:
+    numbers = count(1)
+    return re.sub(r"\?", lambda _: f"${next(numbers)}", sql).encode()
+
+
+def without_nul(values: Sequence[Any]) -> list[Any]:
+    """PostgreSQL's text cannot hold that character, which a task's output may."""
+    return [each.replace("\0", "\\x00") if isinstance(each, str) else each for each in values]
+
+
+class Session:
+    def __init__(self, url: str, name: str = "asyncflow") -> None:
+        options: dict[str, Any] = _DEFAULTS | conninfo_to_dict(url)
+        options |= {"application_name": name, "client_encoding": "UTF8"}
+        self.raw = psycopg.connect(autocommit=True, cursor_factory=psycopg.RawCursor, **options)
+        try:
+            self.raw.execute(_SETTINGS)
+        except BaseException:
+            self.close()
+            raise
+
+    def execute(self, sql: str, args: Sequence[Any] = ()) -> Any:
+        return self.raw.execute(numbered(sql), without_nul(args))
+
+    @contextmanager
+    def transaction(self, kind: str = "") -> Iterator[None]:
+        self.execute(f"BEGIN {kind}")
+        try:
+            yield
+            self.execute("COMMIT")
+        except BaseException:
+            with suppress(psycopg.Error):
+                self.raw.rollback()
+            raise
+
+    def announce(self) -> None:
+        self.execute(f"NOTIFY {CHANNEL}")
+
+    @property
+    def is_broken(self) -> bool:
+        return self.raw.closed
+
+    def close(self) -> None:
+        self.raw.close()

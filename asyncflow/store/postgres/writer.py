@@ -1,0 +1,192 @@
+"""Committing to PostgreSQL under a lease, and hearing of other engines' commits.
+
+Commits are numbered, and the database keeps the latest number. So when a connection breaks with
+one under way, sending it again tells whether it had been made.
+"""
+
+from __future__ import annotations
+
+import os
+import select
+import threading
+from contextlib import closing, suppress
+from time import monotonic
+from typing import TYPE_CHECKING, Any
+
+import psycopg
+
+from asyncflow.core.errors import LeaseLost, StoreError
+from asyncflow.store.postgres import owners
+from asyncflow.store.postgres.pipeline import Pipeline, Refused
+from asyncflow.store.postgres.session import CHANNEL, Session
+from asyncflow.store.writer import POLL, ROLL_CALL, Listener, Work, Writer, new_owner
+
+if TYPE_CHECKING:
+    from asyncflow.store.postgres.database import PostgresDatabase
+
+RECONNECT_WAIT = 0.1
+_ALREADY_MADE, _NOT_AN_OWNER = "AF001", "AF002"
+_RENEWALS = 10
+"""In the span of one lease."""
+
+
+class PostgresWriter(Writer):
+    def __init__(self, database: PostgresDatabase, listener: Listener, lease: float) -> None:
+        self._database, self._lease = database, lease
+        self._db: Pipeline | None = None
+        self._number = 0
+        self._has_joined = self._has_news = False
+        self._announced = 0.0
+        self._renewed: float | None = None
+        """When the latest renewal was sent. `None` while there is no lease to lose."""
+        self._is_closing = threading.Event()
+        self._alarm, self._bell = os.pipe()
+        self._watcher = threading.Thread(target=self._watch, name="asyncflow-lease", daemon=True)
+        super().__init__(listener, new_owner())
+        self._watcher.start()
+        self._mind_the_lease()
+
+    def close(self) -> None:
+        self._timer.cancel()
+        self._is_closing.set()
+        os.close(self._bell)
+        super().close()
+
+    def _mind_the_lease(self) -> None:
+        """On the loop, as both threads may be stuck in a connection that has gone silent."""
+        step = self._lease / _RENEWALS
+        self._timer = self._loop.call_later(step, self._mind_the_lease, context=self._context)
+        if self._renewed and monotonic() + step > self._renewed + self._lease:
+            self._renewed = None
+            self._listener.on_lapse()
+
+    def _connect(self) -> Session:
+        return self._database.connect(owners.session_name(self.owner))
+
+    def _commit(self, work: Work) -> tuple[Any, StoreError | None]:
+        self._number += 1
+        result = None
+        while True:
+            began, was_connected = monotonic(), self._db is not None
+            try:
+                db = self._joined()
+                db.execute("SELECT begin_commit(?, ?)", (self.owner, self._number))
+                if result is not None:  # Should it have been made, its first answers are the true.
+                    db.catch_up()
+                result = work(db)
+                db.commit()
+            except Exception as error:
+                self._hang_up()
+                if outcome := self._outcome_of(error, result):
+                    return outcome
+                if not was_connected:
+                    problem = self._database.problem(error, "written")
+                    self._tell(self._listener.on_trouble, problem)
+                    if self._is_closing.wait(RECONNECT_WAIT):
+                        return None, problem
+            else:
+                self._renewed, self._has_news = began, True
+                return result, None
+
+    def _joined(self) -> Pipeline:
+        db = self._db = self._db or Pipeline(self._connect())
+        if not self._has_joined:
+            owners.join(db, self.owner, self._lease)
+            db.commit()
+            self._has_joined = True
+        return db
+
+    def _outcome_of(self, error: Exception, result: Any) -> tuple[Any, StoreError | None] | None:
+        """`None` if the connection failed, so that there is no telling yet."""
+        code = error.code if isinstance(error, Refused) and error.is_certain else None
+        if code == _ALREADY_MADE:
+            return result, None
+        if code == _NOT_AN_OWNER:
+            self._has_joined, self._renewed = False, None
+            return None, LeaseLost("The engine has lost its lease on the store.")
+        if code or not isinstance(error, psycopg.Error | OSError):
+            return None, self._database.problem(error, "written")
+        self._database.note_outage()
+        return None
+
+    def _hang_up(self) -> None:
+        db, self._db = self._db, None
+        if db:
+            db.close()
+
+    def _between_commits(self) -> float | None:
+        """The first of a burst is announced at once, and the rest together."""
+        if not (self._has_news and self._db):
+            return None
+        if (left := self._announced + POLL - monotonic()) > 0:
+            return left
+        self._has_news, self._announced = False, monotonic()
+        try:
+            self._db.execute("SELECT pg_notify(?, ?)", (CHANNEL, self.owner))
+            self._db.commit()
+        except psycopg.Error:  # Those who have lost their connection too will look anyway.
+            self._hang_up()
+        return None
+
+    def _leave(self) -> None:
+        self._announced = 0
+        self._between_commits()
+        self._hang_up()
+        self._watcher.join(1)
+
+    def _watch(self) -> None:
+        while not self._is_closing.is_set():
+            db = None
+            try:
+                with closing(db := self._connect()):
+                    self._listen(db)
+            except (psycopg.Error, OSError) as error:
+                self._database.note_outage()
+                if db is None:  # One broken connection is no news.
+                    self._tell(self._listener.on_trouble, self._database.problem(error))
+                self._is_closing.wait(RECONNECT_WAIT)
+        os.close(self._alarm)
+
+    def _listen(self, db: Session) -> None:
+        senders: set[str] = {""}  # Anything may have happened while we did not listen.
+        db.raw.add_notify_handler(lambda note: senders.add(note.payload))
+        db.execute(f"LISTEN {CHANNEL}")
+        self._tell(self._listener.on_trouble, None)
+        ears = select.poll()
+        for descriptor in (db.raw.fileno(), self._alarm):
+            ears.register(descriptor, select.POLLIN)
+        next_renewal = next_roll_call = 0.0
+        while not self._is_closing.is_set():
+            if (now := monotonic()) >= next_renewal:
+                next_renewal = now + self._lease / _RENEWALS
+                self._renew(db)
+            if now >= next_roll_call:
+                next_roll_call = now + ROLL_CALL
+                self._bury_the_dead(db)
+            db.raw.pgconn.consume_input()
+            while note := db.raw.pgconn.notifies():
+                senders.add(note.extra.decode())
+            if senders - {self.owner} or self.keep_calling:
+                self._tell(self._listener.on_change)
+            senders.clear()
+            wait = POLL if self.keep_calling else min(next_renewal, next_roll_call) - monotonic()
+            ears.poll(max(wait, 0) * 1000)
+
+    def _renew(self, db: Session) -> None:
+        began = monotonic()
+        if self._has_joined and owners.renew(db, self.owner):
+            self._renewed = began
+        elif self._has_joined:
+            self._tell(self._listener.on_doubt)
+
+    def _bury_the_dead(self, db: Session) -> None:
+        for owner, is_alive in owners.roll_call(db, self._database.since_outage).items():
+            if not is_alive and owner != self.owner:
+                with suppress(psycopg.errors.InsufficientPrivilege):
+                    owners.cut_off(db, owner)
+                # Our own renewals must not wait for ever behind someone's commit.
+                with suppress(psycopg.errors.LockNotAvailable), db.transaction():
+                    db.execute(f"SET LOCAL lock_timeout = {int(ROLL_CALL * 1000)}")
+                    db.execute("SELECT take_turn()")
+                    if self._database.oust(db, owner):
+                        db.announce()

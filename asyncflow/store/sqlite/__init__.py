@@ -1,0 +1,1 @@
+"""A store in one file, for the processes of one machine."""

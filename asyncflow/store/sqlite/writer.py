@@ -1,0 +1,72 @@
+"""Committing to a SQLite store, and watching it for the writes of other processes."""
+
+from __future__ import annotations
+
+import sqlite3
+from contextlib import suppress
+from pathlib import Path
+from time import monotonic
+from typing import Any
+
+from asyncflow.core.errors import StoreDamaged, StoreError
+from asyncflow.store import writes
+from asyncflow.store.sqlite import opening, owners
+from asyncflow.store.writer import POLL, ROLL_CALL, Listener, Work, Writer, new_owner
+
+_DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+
+
+class SqliteWriter(Writer):
+    def __init__(self, path: Path, listener: Listener) -> None:
+        self._path = path
+        self._version: object = None
+        self._has_joined = False
+        self._next_poll = self._next_roll_call = 0.0
+        with opening.explained(path):
+            self._db = opening.connect(path)
+            self._presence = owners.Presence(path, owner := new_owner())
+        super().__init__(listener, owner)
+
+    def _commit(self, work: Work) -> tuple[Any, StoreError | None]:
+        try:
+            with opening.transaction(self._db):
+                if not self._has_joined:
+                    self._db.execute("INSERT INTO owners VALUES (?)", (self.owner,))
+                result = work(self._db)
+        except Exception as error:
+            problem = StoreError(f"The store {self._path} cannot be written: {error}.")
+            if getattr(error, "sqlite_errorcode", 0) & 0xFF in _DAMAGE:
+                problem = StoreDamaged(f"The store {self._path} is damaged: {error}.")
+            problem.__cause__ = error
+            return None, problem
+        self._has_joined = True
+        return result, None
+
+    def _between_commits(self) -> float:
+        if monotonic() < self._next_poll:
+            return POLL
+        self._next_poll = monotonic() + POLL
+        changed = self.keep_calling
+        with suppress(sqlite3.Error, OSError):  # The next commit will report it.
+            (version,) = self._db.execute("PRAGMA data_version").fetchone()
+            changed |= version != self._version
+            self._version = version
+            if monotonic() >= self._next_roll_call:
+                self._next_roll_call = monotonic() + ROLL_CALL
+                changed |= self._bury_the_dead()
+        if changed:
+            self._tell(self._listener.on_change)
+        return POLL
+
+    def _bury_the_dead(self) -> bool:
+        known = self._db.execute("SELECT id FROM owners").fetchall()
+        dead = [owner for (owner,) in known if not owners.is_alive(self._path, owner)]
+        for owner in dead:
+            with opening.transaction(self._db):
+                writes.drop_owner(self._db, owner)
+            owners.forget(self._path, owner)
+        return bool(dead)
+
+    def _leave(self) -> None:
+        self._presence.close()
+        self._db.close()

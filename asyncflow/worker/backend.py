@@ -1,0 +1,168 @@
+"""A worker's side of `Backend`."""
+
+from __future__ import annotations
+
+import asyncio
+import threading
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Mapping, Sequence
+from concurrent.futures import Future
+from contextlib import asynccontextmanager, suppress
+from contextvars import copy_context
+from functools import cached_property
+from typing import Any, TypeVar
+
+from asyncflow.core.errors import AirflowFailException, AsyncflowError, UnserializableValue
+from asyncflow.executors.local import Recipe, render_for_show
+from asyncflow.executors.messages import Carried, Stretch
+from asyncflow.executors.wire import loads_each
+from asyncflow.graph.task import Task
+from asyncflow.runtime.context import Context
+from asyncflow.runtime.progress import as_json_data
+from asyncflow.runtime.rendering import shown_values
+from asyncflow.runtime.run_info import RunInfo
+from asyncflow.runtime.waiting import Clock
+from asyncflow.worker.calls import Caller, Proxy, RemoteRuns
+from asyncflow.worker.loop import SideLoop
+
+T = TypeVar("T")
+_CALLED_AS_THEY_ARE = frozenset(
+    {"waited", "summary", "summaries", "run_state", "previous_success", "xcom_push", "xcom_pull"}
+    | {"outcomes", "asset_updates", "vault", "task_shelf"}
+)
+_OF_ONE_COPY = frozenset({"_try_context", "_verbatim", "_is_definition", "_stands_for"})
+
+
+class _OwnItem(Sequence[Any]):
+    """Of a list that may be huge, only what one instance reads."""
+
+    def __init__(self, length: int, item: Any) -> None:
+        self._length, self._item = length, item
+
+    def __len__(self) -> int:
+        return self._length
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._item
+
+
+class RemoteBackend:
+    clock = Clock()
+
+    def __init__(
+        self,
+        caller: Caller,
+        loop: SideLoop,
+        stretch: Stretch,
+        mark: str,
+        recipe: Recipe,
+        run: RunInfo,
+    ) -> None:
+        self.caller, self._loop = caller, loop
+        self._carried = stretch.carried
+        self.recipe = recipe
+        self.run = run
+        self.task_id, self.map_index = stretch.task_id, stretch.map_index
+        self.number, self.pauses = stretch.number, stretch.pauses
+        self.is_stored, self.keeps_rendered = stretch.is_stored, stretch.keeps_rendered
+        self.process_mark = mark
+        self.context = Context(self)  # type: ignore[arg-type]
+        if stretch.carried:
+            self.context.update(loads_each(stretch.carried.context))
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in _CALLED_AS_THEY_ARE:
+            raise AttributeError(name)
+        return Proxy(self.caller.call, name)
+
+    @property
+    def operator(self) -> Task | None:
+        """Its copy of the operator, if it has needed one."""
+        return vars(self).get("_task")
+
+    @property
+    def task(self) -> Task:
+        if self.operator is None:
+            if self.recipe.task.is_mapped:  # For whatever asks while its operator is being built.
+                self._task = Task.copy_for_try(self.recipe.task, self.context)
+            self._task = self.recipe.task.copy_for_try(self.context)
+            if self._carried:
+                vars(self._task).update(loads_each(self._carried.attributes))
+            elif self.recipe.is_bare:
+                render_for_show(self.recipe, self._task, self.context)
+        return self._task
+
+    def carry(self) -> Carried:
+        wire, task, shared = self.caller.wire, self.operator, vars(self.recipe.task)
+        changed = {
+            name: value
+            for name, value in (vars(task) if task else {}).items()
+            if name not in _OF_ONE_COPY and not (name in shared and value is shared[name])
+        }
+        return Carried(wire.dumps_each(changed), wire.dumps_each(self.context.additions()))
+
+    @cached_property
+    def other_runs(self) -> RemoteRuns:
+        return RemoteRuns(self.caller)
+
+    def keep_rendered(self, values: Mapping[str, Any]) -> None:
+        self.caller.tell("keep_rendered", shown_values(values))
+
+    @cached_property
+    def _items(self) -> Sequence[Any] | None:
+        found = self.caller.call("remote.mapped_item")
+        return found and _OwnItem(*found)
+
+    def mapped_items(self) -> Sequence[Any] | None:
+        return self._items
+
+    def skip(self, task_ids: Iterable[str], reason: str) -> None:
+        self.caller.call("skip", list(task_ids), reason)
+
+    def resource(self, name: str) -> Any:
+        try:
+            return self.caller.call("resource", name)
+        except UnserializableValue as error:
+            raise AirflowFailException(
+                f'The resource `{name}` needs a task with executor="local". {error}'
+            ) from None
+
+    def emit(self, data: Any) -> None:
+        self.caller.call("emit", None if data is None else as_json_data(data, self.run.secrets))
+
+    async def receive_signal(self, *, is_last_call: bool) -> Any:
+        return await self.caller.acall("receive_signal", is_last_call=is_last_call)
+
+    def write_log(self, level: str, text: str) -> bool:
+        return self.caller.tell("write_log", level, str(text))
+
+    @asynccontextmanager
+    async def standing_aside(self) -> AsyncIterator[None]:
+        await self.caller.acall("remote.stand_aside")
+        yield
+        await self.caller.acall("remote.come_back")
+
+    async def in_thread(self, function: Callable[[], T], *, chore: bool = False) -> T:
+        outcome: Future[tuple[Any, BaseException | None]] = Future()
+
+        def work() -> None:
+            if outcome.set_running_or_notify_cancel():
+                try:
+                    outcome.set_result((function(), None))
+                except BaseException as error:
+                    outcome.set_result((None, error))
+
+        threading.Thread(target=copy_context().run, args=(work,), daemon=True).start()
+        value, error = await asyncio.wrap_future(outcome)
+        if error is not None:
+            raise error
+        return value  # type: ignore[no-any-return]
+
+    def clean_up_later(self, function: Callable[[], object]) -> None:
+        with suppress(OSError):
+            function()
+
+    def on_loop(self, coroutine: Coroutine[Any, Any, T]) -> T:
+        if self._loop.is_current:
+            coroutine.close()
+            raise AsyncflowError("This call would block the loop. Await `aexecute` in its place.")
+        return self._loop.run(coroutine)

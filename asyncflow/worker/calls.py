@@ -1,0 +1,122 @@
+"""Calling the methods of a try that is in the engine."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Callable, Iterable, Mapping
+from concurrent.futures import Future
+from datetime import datetime
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from asyncflow.core.errors import AsyncflowError
+from asyncflow.executors.link import Frame, Kind
+from asyncflow.executors.wire import Wire, loads
+from asyncflow.runtime import secrets
+from asyncflow.worker.line import Line
+
+if TYPE_CHECKING:
+    from asyncflow.graph.dag import DAG
+
+
+class Caller:
+    """For one stretch. A path such as "vault.get_variable" starts at the engine's `Backend`."""
+
+    def __init__(self, line: Line) -> None:
+        self._line = line
+        self.wire = Wire()
+        self.root = ""
+        self.interruption: BaseException | None = None
+        self.is_over = False
+        self.told: secrets.Known = ()
+        """The secrets that the engine knows of."""
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a task's context belongs to its try")
+
+    def call(self, path: str, *args: Any, **kwargs: Any) -> Any:
+        return _value_of(self._ask(path, args, kwargs).result())
+
+    async def acall(self, path: str, *args: Any, **kwargs: Any) -> Any:
+        return _value_of(await asyncio.wrap_future(self._ask(path, args, kwargs)))
+
+    def tell(self, path: str, *args: Any) -> bool:
+        """Without waiting. Returns false if the try is over."""
+        if self._line.is_inherited:
+            return False
+        data = self.wire.dumps((path, args, {}))
+        with self._line.lock:
+            if not self.is_over:
+                self._tell_of_secrets()
+                self._line.send(Frame(Kind.CALL, 0, data))
+            return not self.is_over
+
+    def end(self, data: bytes) -> None:
+        with self._line.lock:
+            self._tell_of_secrets()
+            self.is_over = True
+            self._line.give_up_on_replies(_too_late())
+            self._line.send(Frame(Kind.ENDED, 0, data))
+
+    def _ask(self, path: str, args: Any, kwargs: Any) -> Future[Frame]:
+        if self._line.is_inherited:
+            raise AsyncflowError("A process that a task has forked cannot reach the engine.")
+        if self.interruption:
+            raise type(self.interruption)(*self.interruption.args)
+        data = self.wire.dumps((self.root + path, args, kwargs))
+        with self._line.lock:
+            if self.is_over:
+                raise _too_late()
+            self._tell_of_secrets()
+            return self._line.ask(data)
+
+    def _tell_of_secrets(self) -> None:
+        """The engine masks, so it must hear of a secret before any text that may hold it."""
+        if (known := secrets.known()) is not self.told:
+            fresh, self.told = tuple(each for each in known if each not in self.told), known
+            if fresh:
+                data = self.wire.dumps(("remote.learn_secrets", (fresh,), {}))
+                self._line.send(Frame(Kind.CALL, 0, data))
+
+
+def _too_late() -> AsyncflowError:
+    return AsyncflowError("The try is over, so it can no longer reach the engine.")
+
+
+def _value_of(reply: Frame) -> Any:
+    if reply.kind == Kind.RAISE:
+        raise loads(reply.data)
+    return loads(reply.data)
+
+
+class Proxy:
+    """An object of the engine's, whose methods can be called from here."""
+
+    def __init__(self, call: Callable[..., Any], path: str) -> None:
+        self._call, self._path = call, path
+
+    def __getattr__(self, name: str) -> Proxy:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return Proxy(self._call, f"{self._path}.{name}")
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self._call(self._path, *args, **kwargs)
+
+
+class RemoteRuns(Proxy):
+    """`OtherRuns`. The DAGs that it gives are outlines."""
+
+    def __init__(self, caller: Caller) -> None:
+        super().__init__(caller.call, "other_runs")
+        self._caller = caller
+        self.run_again = Proxy(caller.acall, "other_runs.run_again")
+        self.wait = Proxy(caller.acall, "other_runs.wait")
+        self.dag = Proxy(caller.call, "remote.dag")
+
+    def watch(
+        self, dag_id: str, logical_dates: Iterable[datetime], task_ids: Iterable[str | None]
+    ) -> None:
+        self._call("other_runs.watch", dag_id, list(logical_dates), list(task_ids))
+
+    async def start(self, dag: DAG, **options: Mapping[str, Any]) -> Any:
+        return await self._caller.acall("remote.start", dag.dag_id, options)

@@ -1,0 +1,117 @@
+"""The DAGs that a worker has been sent."""
+
+from __future__ import annotations
+
+import importlib
+import io
+import os
+import sys
+import warnings
+from contextlib import redirect_stderr, redirect_stdout, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from asyncflow.core.errors import AsyncflowError
+from asyncflow.executors.local import Recipe
+from asyncflow.executors.messages import Parcel, Stretch
+from asyncflow.executors.wire import Wire, loads, shared
+from asyncflow.graph.dag import DAG, with_subdags
+from asyncflow.graph.source import DagFile
+from asyncflow.runtime.run_info import RunInfo
+from asyncflow.worker.calls import Caller, Proxy
+
+if TYPE_CHECKING:
+    from asyncflow.compat.imports import ProjectModules
+
+_MOST_DAGS = 256
+_MOST_RUNS = 16
+
+
+def _keep(recent: dict[Any, Any], key: object, value: object, most: int) -> None:
+    recent[key] = value
+    if len(recent) > most:
+        del recent[next(iter(recent))]
+
+
+class Loaded:
+    def __init__(self, dag: DAG, name: str, file: DagFile | None, environment: Any) -> None:
+        self.wire = Wire(dag, name)
+        self._dag = shared[name] = dag
+        self._module = sys.modules[file.module] if file else None
+        self._environment: dict[str, str] = environment
+        self._recipes: dict[str, Recipe] = {}
+        self._runs: dict[object, RunInfo] = {}
+
+    def enter(self) -> None:
+        """Have the process as its file left it."""
+        if self._module:  # Another version of the file may have been loaded since.
+            sys.modules[self._module.__name__] = self._module
+        if self._environment:
+            os.environ.update(self._environment)
+
+    def recipe(self, stretch: Stretch) -> Recipe:
+        if (recipe := self._recipes.get(stretch.task_id)) is None:
+            task: Any = self._dag.get_task(stretch.task_id)
+            recipe = self._recipes[stretch.task_id] = Recipe(task, stretch.feeds_mapping)
+        return recipe
+
+    def run(self, stretch: Stretch, caller: Caller) -> RunInfo:
+        if stretch.run not in self._runs:
+            _keep(self._runs, stretch.run, caller.call("remote.run"), _MOST_RUNS)
+        return self._runs[stretch.run]
+
+
+class Library:
+    def __init__(self) -> None:
+        self._loaded: dict[str, Loaded] = {}
+        self._projects: dict[Path, ProjectModules] = {}
+        self._seen: dict[Path, int | None] = {}
+
+    def get(self, name: str, caller: Caller) -> Loaded:
+        if name not in self._loaded:
+            parcel, before = caller.call("remote.parcel"), dict(os.environ)
+            # The engine has shown what the file prints, and has warned of what is odd in it.
+            quiet = io.StringIO()
+            with redirect_stdout(quiet), redirect_stderr(quiet), warnings.catch_warnings():
+                dag = self._unpack(parcel, caller)
+            added = {key: text for key, text in os.environ.items() if before.get(key) != text}
+            _keep(self._loaded, name, Loaded(dag, name, parcel.file, added), _MOST_DAGS)
+        return self._loaded[name]
+
+    def _unpack(self, parcel: Parcel, caller: Caller) -> DAG:
+        importlib.invalidate_caches()
+        if parcel.answers_airflow:
+            from asyncflow import compat
+
+            compat.install()
+        built = self._load(parcel.file, Proxy(caller.call, "vault")) if parcel.file else []
+        if parcel.pickled:
+            return loads(parcel.pickled)  # type: ignore[no-any-return]
+        for dag in with_subdags(built):
+            if dag.dag_id == parcel.dag_id:
+                return dag
+        raise AsyncflowError(f"In the worker, its file did not build the DAG `{parcel.dag_id}`.")
+
+    def _load(self, file: DagFile, vault: Any) -> list[DAG]:
+        from asyncflow.compat.folders import make_importable
+        from asyncflow.compat.imports import ProjectModules
+        from asyncflow.compat.loader import load_file
+
+        project = self._projects.setdefault(file.folder, ProjectModules(file.folder))
+        if any(_changed_at(path) != seen for path, seen in self._seen.items()):
+            self._seen = {}
+            for each in self._projects.values():
+                each.forget()
+        make_importable(file.folder)
+        before = set(sys.modules)
+        try:
+            return load_file(file.path, file.folder, file.airflow_version, vault, file.text)
+        finally:
+            project.imported_by_loads |= set(sys.modules) - before
+            self._seen = {path: _changed_at(path) for path in project.find().values()} | self._seen
+
+
+def _changed_at(path: Path) -> int | None:
+    with suppress(OSError):
+        return path.stat().st_mtime_ns
+    return None

@@ -1,0 +1,56 @@
+"""A worker's event loop. It has a thread of its own, so that `def` tasks get the main one."""
+
+import asyncio
+import threading
+from collections.abc import Coroutine
+from contextlib import suppress
+from functools import cached_property
+from queue import SimpleQueue
+from typing import Any, TypeVar
+
+from asyncflow.engine.work import caught, unwrap
+
+T = TypeVar("T")
+
+
+class SideLoop:
+    def __init__(self) -> None:
+        self._tasks: set[asyncio.Task[Any]] = set()
+
+    @cached_property
+    def _loop(self) -> asyncio.AbstractEventLoop:
+        loop = asyncio.new_event_loop()
+
+        def turn() -> None:
+            while True:
+                with suppress(SystemExit, KeyboardInterrupt):  # From a task that a try has made.
+                    loop.run_forever()
+
+        threading.Thread(target=turn, name="asyncflow-loop", daemon=True).start()
+        return loop
+
+    @property
+    def is_current(self) -> bool:
+        return asyncio._get_running_loop() is self._loop
+
+    def run(self, coroutine: Coroutine[Any, Any, T]) -> T:
+        ended: SimpleQueue[asyncio.Task[Any]] = SimpleQueue()
+
+        def start() -> None:
+            self._tasks.add(task := asyncio.create_task(caught(coroutine)))
+            task.add_done_callback(self._tasks.discard)
+            task.add_done_callback(ended.put)
+
+        self._loop.call_soon_threadsafe(start)
+        return unwrap(ended.get())  # type: ignore[no-any-return]
+
+    def cancel_all(self) -> None:
+        """Returns once they have cleaned up."""
+
+        async def cancel() -> None:
+            if others := self._tasks - {asyncio.current_task()}:
+                for task in others:
+                    task.cancel()
+                await asyncio.wait(others)
+
+        self.run(cancel())

@@ -1,0 +1,198 @@
+"""The life of a worker: take an order, carry it out, and put the process back as it was."""
+
+from __future__ import annotations
+
+import copy
+import fcntl
+import logging
+import os
+import pickle
+import signal
+import sys
+import threading
+from contextlib import suppress
+from contextvars import Context
+from queue import SimpleQueue
+from typing import Any
+
+from asyncflow.core import errors
+from asyncflow.core.errors import AirflowTaskTerminated, StoredError, UnserializableValue
+from asyncflow.core.wording import describe
+from asyncflow.executors.link import Frame, Kind
+from asyncflow.executors.local import overrides, perform_blocking, perform_on_loop, run_callbacks
+from asyncflow.executors.messages import Ending, Setting, Stretch
+from asyncflow.executors.processes import STOP_WAIT
+from asyncflow.executors.wire import loads
+from asyncflow.runtime import capture, secrets
+from asyncflow.runtime.backend import current_try
+from asyncflow.runtime.tracebacks import format_error
+from asyncflow.runtime.variables import mask_environment
+from asyncflow.runtime.waiting import Pause
+from asyncflow.worker.backend import RemoteBackend
+from asyncflow.worker.calls import Caller
+from asyncflow.worker.dags import Library
+from asyncflow.worker.line import Line
+from asyncflow.worker.loop import SideLoop
+
+_INTERRUPT = signal.SIGUSR2
+_DECIDING = (errors.AirflowSkipException, errors.AirflowFailException)
+
+
+class WorkerProcess:
+    def __init__(self, link: int, lifeline: int) -> None:
+        self._orders: SimpleQueue[Frame | None] = SimpleQueue()
+        self._lifeline = lifeline
+        os.set_inheritable(lifeline, False)
+        fcntl.fcntl(lifeline, fcntl.F_SETOWN, -os.getpid())
+        self._die_with_parent(True)
+        self._setting: Setting | None = None
+        os.umask(umask := os.umask(0))
+        self._umask = umask
+        self._library, self._loop = Library(), SideLoop()
+        self._backend: RemoteBackend | None = None
+        self._cause: BaseException | None = None
+        self._stopping: threading.Thread | None = None
+        self._line = Line(link, self._on_order)
+
+    def _die_with_parent(self, at_once: bool) -> None:
+        """When the pipe closes the system sends SIGIO, which ends even code that holds the GIL."""
+        fcntl.fcntl(self._lifeline, fcntl.F_SETFL, os.O_ASYNC if at_once else 0)
+
+    def serve(self) -> None:
+        logging.getLogger().addHandler(logging.NullHandler())  # Records go to the try's log.
+        capture.install()
+        signal.signal(_INTERRUPT, self._raise_cause)
+        while order := self._orders.get():
+            if order.kind == Kind.SETTING:
+                self._setting = setting = pickle.loads(order.data)
+                sys.path[:] = dict.fromkeys([*setting.import_path, *sys.path])
+                self._put_back()
+                mask_environment()
+            else:
+                Context().run(self._carry_out, order)
+                self._put_back()
+
+    def _put_back(self) -> None:
+        setting = self._setting
+        assert setting
+        now = os.environ._data  # type: ignore[attr-defined]
+        if now != setting.environment:
+            for name in now.keys() - setting.environment.keys():
+                del os.environb[name]
+            os.environb.update(setting.environment)
+        os.umask(self._umask)
+        with suppress(OSError):
+            os.chdir(setting.folder)
+
+    def _carry_out(self, order: Frame) -> None:
+        caller, error, reports_back = Caller(self._line), None, False
+        try:
+            if order.kind == Kind.PREPARE:
+                self._library.get(order.data.decode(), caller)
+            else:
+                stretch: Stretch = loads(order.data[order.number :])
+                reports_back = stretch.reports_back
+                self._perform(caller, stretch, order.data[: order.number].decode())
+        except BaseException as raised:
+            error = raised
+        if self._line.is_inherited:  # A forked process has come back from the task's code.
+            os._exit(0)
+        backend, self._backend = self._backend, None
+        if self._stopping:
+            self._stopping.join()
+        carries = backend and (reports_back or isinstance(error, Pause))
+        carried = backend.carry() if backend and carries else None
+        with suppress(OSError, ValueError):
+            sys.stdout.flush()
+        is_plain = error is None and carried is None
+        caller.end(b"" if is_plain else caller.wire.dumps(Ending(*_packed(caller, error), carried)))
+
+    def _perform(self, caller: Caller, stretch: Stretch, mark: str) -> None:
+        secrets.learn(stretch.secrets)
+        caller.told = stretch.secrets
+        if logging.root.level != stretch.log_level:
+            logging.root.setLevel(stretch.log_level)
+        loaded = self._library.get(stretch.dag, caller)
+        loaded.enter()
+        caller.wire, recipe = loaded.wire, loaded.recipe(stretch)
+        backend: Any = RemoteBackend(
+            caller, self._loop, stretch, mark, recipe, loaded.run(stretch, caller)
+        )
+        current_try.set(backend)
+        if stretch.resumes:
+            backend.recipe = recipe.changed(is_bare=False)
+            recipe = backend.recipe = recipe.resumed(*stretch.resumes, backend.task)
+        if not stretch.begins:
+            recipe = backend.recipe = recipe.changed(begins=False)
+        # A command has a session of its own, which only a worker that lives can end.
+        runs_command = recipe.task.operator_class.uses_subprocess
+        self._backend = backend
+        try:
+            if self._cause:
+                raise self._cause
+            if runs_command:
+                self._die_with_parent(False)
+            if recipe.on_loop:
+                self._loop.run(perform_on_loop(recipe, backend))
+            else:
+                perform_blocking(recipe, backend)
+        finally:
+            if runs_command and not self._cause:
+                self._die_with_parent(True)
+
+    def _on_order(self, order: Frame | None) -> None:
+        if order and order.kind != Kind.STOP:
+            return self._orders.put(order)
+        if order is None:
+            self._orders.put(None)
+            self._line.give_up_on_replies(AirflowTaskTerminated("the engine is gone"))
+            last_resort = threading.Timer(2 * STOP_WAIT, os.killpg, (0, signal.SIGKILL))
+            last_resort.daemon = True
+            last_resort.start()
+        if self._cause is None:
+            has_cause = order and order.data
+            self._cause = (
+                loads(order.data) if has_cause else AirflowTaskTerminated("the engine is gone")  # type: ignore[union-attr]
+            )
+            if backend := self._backend:
+                backend.caller.interruption = self._cause
+                stopping = threading.Thread(target=self._stop, args=(backend,), daemon=True)
+                stopping.start()
+                self._stopping = stopping
+        return None
+
+    def _stop(self, backend: RemoteBackend) -> None:
+        """`on_kill` may use the engine, though the try's own code may not."""
+        task: Any = backend.operator
+        if task and overrides(task, "on_kill"):
+            twin: Any = copy.copy(backend)
+            twin.caller = Caller(self._line)
+            twin.caller.wire, twin.caller.root = backend.caller.wire, "twin."
+            vars(twin).pop("other_runs", None)
+            current_try.set(twin)
+            self._loop.run(run_callbacks(task.on_kill))
+        if not backend.recipe.on_loop:
+            signal.pthread_kill(threading.main_thread().ident or 0, _INTERRUPT)
+        self._loop.cancel_all()
+
+    def _raise_cause(self, *_: object) -> None:
+        if self._cause and self._backend:
+            raise self._cause
+
+
+def _packed(caller: Caller, error: BaseException | None) -> tuple[bytes | None, Any, str]:
+    """The error, and one to stand in for it that is sure to arrive and has the same effect."""
+    if error is None:
+        return None, None, ""
+    traceback = "" if isinstance(error, Pause) else format_error(error)
+    kind = next((kind for kind in _DECIDING if isinstance(error, kind)), None)
+    if isinstance(error, Pause):
+        stand_in: Exception = errors.AirflowFailException("Its trigger cannot reach the engine.")
+    else:
+        stand_in = kind(str(error)) if kind else StoredError(describe(error))
+    try:
+        return caller.wire.dumps(error), stand_in, traceback
+    except UnserializableValue as problem:
+        if isinstance(error, Pause):
+            stand_in = type(stand_in)(f"{stand_in} {problem}")
+        return None, stand_in, traceback
