@@ -29,8 +29,9 @@ def store_location(given: Location | None) -> Location:
 
 
 def if_it_exists(store: Location | None) -> Location | None:
-    is_there = store and ("://" in str(store) or Path(store).expanduser().exists())
-    return store if is_there else None
+    from asyncflow.store.database import is_absent
+
+    return None if store is None or is_absent(store) else store
 
 
 def existing_store(given: Location | None) -> Store:

@@ -20,7 +20,7 @@ from asyncflow.core.errors import DagLoadError, Location
 from asyncflow.core.wording import describe
 from asyncflow.graph.dag import DAG
 from asyncflow.graph.source import is_ours
-from asyncflow.runtime.vault import Vault
+from asyncflow.runtime.vault import NotingVault, Vault
 
 _INSTALLED = (*sysconfig.get_paths().values(), *site.getsitepackages(), site.getusersitepackages())
 
@@ -66,28 +66,6 @@ class ProjectModules:
         return {name.partition(".")[0] for name in modules}
 
 
-class _NotingVault(Vault):
-    def __init__(self, real: Vault) -> None:
-        super().__init__()
-        self._real = real
-        self.seen: dict[str, str | None] = {}
-
-    def get_variable(self, key: str) -> str | None:
-        text = self.seen[key] = self._real.get_variable(key)
-        return text
-
-    def set_variable(self, key: str, text: str) -> None:
-        self._real.set_variable(key, text)
-        self.seen.pop(key, None)  # Or its own change would have it loaded again, for ever.
-
-    def delete_variable(self, key: str) -> None:
-        self._real.delete_variable(key)
-        self.seen.pop(key, None)
-
-    def get_connection(self, conn_id: str) -> str | None:
-        return self._real.get_connection(conn_id)
-
-
 class Load:
     """One load of one file, in a thread of its own, which a hung file may keep."""
 
@@ -99,7 +77,7 @@ class Load:
         self.has_hung = False
         self.new_modules: set[str] = set()
         self._modules_before = set(sys.modules)
-        self._vault = _NotingVault(vault)
+        self._vault = NotingVault(vault)
         self._loop = asyncio.get_running_loop()
         self.ended: asyncio.Future[None] = self._loop.create_future()
         self._thread = threading.Thread(

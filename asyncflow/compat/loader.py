@@ -8,6 +8,7 @@ import warnings
 import zlib
 from contextlib import suppress
 from contextvars import Token
+from itertools import count
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -31,7 +32,9 @@ from asyncflow.graph.dag import DAG
 from asyncflow.graph.source import DagFile
 from asyncflow.runtime.secrets import mask
 from asyncflow.runtime.tracebacks import is_users
-from asyncflow.runtime.vault import PROCESS_VAULT, Vault, outside_tasks
+from asyncflow.runtime.vault import PROCESS_VAULT, NotingVault, Vault, outside_tasks
+
+_loads = count()
 
 
 class UnknownDag(DagNotFound, KeyError):
@@ -148,7 +151,7 @@ def load_file(
     tokens: list[Token[Any]] = [
         scope.built_dags.set(built),
         chosen_version.set(airflow_version),
-        outside_tasks.set(vault),
+        outside_tasks.set(noting := NotingVault(vault)),
     ]
     try:
         # Not through importlib, whose bytecode cache can miss an edit made within a second.
@@ -157,8 +160,9 @@ def load_file(
         built += [value for value in vars(module).values() if isinstance(value, DAG)]
         built = _one_for_each_id(built)
         version = airflow_version or {"2": 2, "3": 3}.get(os.environ.get(VERSION_SETTING, ""))
+        source = DagFile(file, folder, text, version, noting.seen, next(_loads))
         for dag in built:
-            dag.file = DagFile(file, folder, text, module.__name__, version)
+            dag.file, dag.module = source, module
             # Compiling finds a cycle. The mark goes with the plan, should the DAG be changed.
             dag.plan.derived[DagFile] = True
     except (Exception, SystemExit) as error:

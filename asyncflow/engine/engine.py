@@ -338,8 +338,9 @@ class Engine:
 
     async def join(self) -> None:
         """Wait until no run is active, such as those that tasks have started."""
-        while self._host.runs.active:
-            for flow in list(self._host.runs.active):
+        host = self._host
+        while flows := [*host.runs.active, *(host.keeper.abandoned if host.keeper else ())]:
+            for flow in flows:
                 await flow.ended.wait()
 
     def subscribe(self, callback: Callable[[Event], object]) -> Callable[[], None]:

@@ -83,6 +83,8 @@ class Host:
         """They hear a DAG's id when one of its runs has stopped being active here."""
         self.store_changes: Subscribers[None] = Subscribers()
         """They hear when another process has written to the store, or a task has set a Variable."""
+        self.lapses: Subscribers[None] = Subscribers()
+        """They hear when the engine's slots in the store may have gone to others."""
         self.assets = AssetLog()
         self.refresh: Callable[[str], Awaitable[None]] | None = None
         """Called with a DAG's id before that is run, by whoever may have a newer one to give."""

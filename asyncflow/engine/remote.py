@@ -24,7 +24,7 @@ from asyncflow.core.wording import describe, listing
 from asyncflow.executors.link import Frame, Kind, Worker
 from asyncflow.executors.messages import Carried, Ending, Parcel, Stretch
 from asyncflow.executors.processes import STOP_WAIT
-from asyncflow.executors.wire import Wire, loads, loads_each, share
+from asyncflow.executors.wire import Wire, loads, loads_each
 from asyncflow.graph.source import DagFile
 from asyncflow.runtime import secrets
 from asyncflow.runtime.tracebacks import FORMATTED
@@ -37,6 +37,7 @@ if TYPE_CHECKING:
 
 _NOTICEABLE_WAIT = 1.0
 _MOST_LOST = 5
+_LONGEST_LOAD = 300.0
 
 
 class Shipment:
@@ -44,7 +45,7 @@ class Shipment:
 
     def __init__(self, dag: DAG, program: Program) -> None:
         self._dag = dag
-        self.wire = Wire(dag, share(dag), is_engines=True)
+        self.wire = Wire(dag, is_engines=True)
         self._abroad = frozenset(step.task.task_id for step in program.steps if step.executor)
         self._parcel: Parcel | None = None
 
@@ -81,30 +82,34 @@ class Remote:
         """Before a stretch begins, so that a queue or a slow import costs it no time and no try."""
         attempt = self._attempt
         host, name = attempt.flow.host, self._wire.name
-        is_dask = attempt.step.executor == "dask"
-        notice = host.loop.call_later(_NOTICEABLE_WAIT, self._say_it_waits) if is_dask else None
+        notice = host.loop.call_later(_NOTICEABLE_WAIT, self._say_it_waits)
         try:
             for _ in range(_MOST_LOST):
                 self._worker = worker = await host.executors.hire(host, attempt.instance)
                 if worker and name not in worker.dags:
                     with suppress(_OutOfReach):  # Nothing has started, so another will do.
-                        await self._converse(Frame(Kind.PREPARE, 0, name.encode()))
+                        async with asyncio.timeout(_LONGEST_LOAD):
+                            await self._converse(Frame(Kind.PREPARE, 0, name.encode()))
                         worker.dags.add(name)
                 if self._worker:
                     return
             raise AsyncflowError(f"{_MOST_LOST} Dask workers were lost before it could start.")
+        except TimeoutError:
+            self._problem = AsyncflowError(
+                f"Its worker was still loading after {_LONGEST_LOAD:g} s."
+            )
         except Exception as error:
             is_ours = isinstance(error, AsyncflowError)
             self._problem = error if is_ours else AsyncflowError(f"It got no worker: {error}")
         finally:
-            if notice:
-                notice.cancel()
+            notice.cancel()
 
     def _say_it_waits(self) -> None:
         instance = self._attempt.instance
         if instance.state is None or instance.state is UP_FOR_RETRY:
             needs = listing(instance.step.dask_resources, 10)
-            reason = f"waiting for a Dask worker{needs and f' with {needs}'}"
+            kind = "Dask worker" if instance.step.executor == "dask" else "worker process"
+            reason = f"waiting for a {kind}{needs and f' with {needs}'}"
             instance.flow.bus.publish(instance, QUEUED, reason)
 
     def release(self) -> None:

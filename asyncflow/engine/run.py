@@ -198,7 +198,12 @@ class Run:
             if cancel_losers and flow.host.is_open and operations.losers(flow, task_id):
                 await flow.host.operate(flow, operations.CancelLosers(task_id))
             if flow.bus.settled:
+                history = flow.bus.history
                 await flow.bus.settled()
+                if flow.bus.history is not history:  # That end may never have been stored.
+                    if not flow.bus.history:
+                        await flow.bus.changed()
+                    return await self.wait(task_id, cancel_losers=cancel_losers)
         return self.result(task_id)
 
     async def cancel(self) -> Self:

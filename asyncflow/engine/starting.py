@@ -69,6 +69,8 @@ async def start(host: Host, request: RunRequest) -> tuple[Flow, bool]:
         raise ArgumentError(f"Only a DAG can be run, not {dag!r}.{hint}")
     if run_id is not None:
         _check_id(run_id)
+    if host.keeper:
+        await host.keeper.lookout.await_reach()
     if host.refresh:
         dag = request.dag = await host.freshest(dag)
     while True:  # Another process may take the id, or prune its run, between two steps.

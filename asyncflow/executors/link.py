@@ -27,6 +27,7 @@ class Kind(IntEnum):
     CALL = 7
     """With the number 0 it wants no reply."""
     ENDED = 8
+    """With the number 1, the process cannot be put back as it was."""
     DIED = 9
     """Said in its place, with how."""
     # Both ways, as a connection over a network opens.

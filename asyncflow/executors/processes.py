@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import os
 import pickle
+import secrets
 import signal
 import socket
 import subprocess
@@ -16,7 +17,7 @@ from pathlib import Path
 
 from asyncflow.executors.link import Frame, Kind, Link
 from asyncflow.executors.messages import Setting
-from asyncflow.runtime.orphans import end_marked
+from asyncflow.runtime.orphans import MARK_VARIABLE, end_marked
 from asyncflow.runtime.process import TERMINATE_WAIT, signal_session, watch_exit
 
 STOP_WAIT = TERMINATE_WAIT
@@ -33,6 +34,8 @@ class WorkerProcess:
         self.link = Link()
         self._setting: Setting | None = None
         self._mark = ""
+        self._own_mark = f"worker/{secrets.token_hex(8)}"
+        self.is_spent = False
         with ExitStack() as theirs, ExitStack() as ours:
             self.socket, far_end = socket.socketpair()
             lifeline, self._lifeline = os.pipe()
@@ -66,7 +69,9 @@ class WorkerProcess:
         environment = os.environ._data  # type: ignore[attr-defined]
         if self._setting != (environment, folder := os.getcwd(), sys.path):
             self._setting = Setting(dict(environment), folder, list(sys.path))
-            self.link.send(Frame(Kind.SETTING, 0, pickle.dumps(self._setting)))
+            mark = {MARK_VARIABLE.encode(): self._own_mark.encode()}
+            marked = self._setting._replace(environment=environment | mark)
+            self.link.send(Frame(Kind.SETTING, 0, pickle.dumps(marked)))
 
     def send(self, frame: Frame) -> None:
         if frame.kind == Kind.PERFORM:
@@ -76,7 +81,7 @@ class WorkerProcess:
     async def receive(self) -> Frame:
         if frame := await self.link.receive():
             if frame.kind == Kind.ENDED:
-                self._mark = ""
+                self._mark, self.is_spent = "", bool(frame.number)
             return frame
         await asyncio.wait([self.exited], timeout=_EXIT_WAIT)
         await self.kill()
@@ -89,9 +94,9 @@ class WorkerProcess:
         self.signal(signal.SIGKILL)
         self.link.abort()
         await asyncio.wait([self.exited])
-        if mark := self._mark:  # Its commands have sessions of their own.
-            self._mark = ""
-            await self._pool.in_thread(partial(end_marked, mark, at_once=True))
+        # What it has started may have sessions of their own.
+        marks = filter(None, [self._mark, self._own_mark])
+        await self._pool.in_thread(partial(end_marked, *marks, at_once=True))
 
 
 def _import_path() -> str:
@@ -137,7 +142,7 @@ class ProcessPool:
         return worker
 
     def take_back(self, worker: WorkerProcess) -> None:
-        if len(self._idle) < self._most_idle and worker in self._all:
+        if len(self._idle) < self._most_idle and worker in self._all and not worker.is_spent:
             self._idle.append(worker)
         else:
             worker.signal(signal.SIGKILL)

@@ -7,9 +7,11 @@ import pickle
 import sys
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import lru_cache
 from io import BytesIO
 from itertools import count
-from types import CodeType, FunctionType, TracebackType
+from pkgutil import resolve_name
+from types import CodeType, FunctionType, ModuleType, TracebackType
 from typing import Any
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
@@ -25,10 +27,11 @@ from asyncflow.operators.decorators import TaskFactory
 from asyncflow.runtime.run_info import RunInfo
 
 shared: WeakValueDictionary[str, Any] = WeakValueDictionary()
-"""The DAGs and classes that both sides have, by name."""
+"""The wires and classes that both sides have, by name."""
 _lent: WeakKeyDictionary[type, str] = WeakKeyDictionary()
 _borrowed: WeakKeyDictionary[type, str] = WeakKeyDictionary()
 _numbers = count()
+_CACHED: Any = type(lru_cache(repr))
 
 _STRUCTURE = frozenset(
     {"task_dict", "task_group", "task_group_dict", "children", "parent_group", "mapped_group"}
@@ -37,7 +40,7 @@ _STRUCTURE = frozenset(
 )
 _STAYS = frozenset(
     {f"on_{end}_callback" for end in ("success", "failure", "retry", "skipped")}
-    | {"retry_policy", "plan", "templates", "parent_dag", "file"}
+    | {"retry_policy", "plan", "templates", "parent_dag", "file", "module"}
 )
 _ARGUMENTS = ("default_args", "_fixed", "_instance_defaults")
 
@@ -49,6 +52,18 @@ def share(value: object) -> str:
 
 def _shared(name: str) -> Any:
     return shared[name]
+
+
+def _dag_of(name: str) -> Any:
+    return shared[name].dag
+
+
+def _class_of(name: str, key: str) -> Any:
+    return shared[name].classes.get(key) or resolve_name(key)
+
+
+def _cached(function: Any, options: dict[str, Any]) -> Any:
+    return lru_cache(**options)(function)
 
 
 def _task_of(dag: DAG, task_id: str) -> Task:
@@ -83,6 +98,32 @@ def _whole(part: DAG | TaskGroup | Task) -> tuple[Any, ...]:
     return _made(type(part), state | {k: lighter(state[k]) for k in _ARGUMENTS if k in state})
 
 
+def _key_of(kind: type) -> str:
+    return f"{kind.__module__}:{kind.__qualname__}"
+
+
+def _classes_in(dag: DAG) -> dict[str, type]:
+    """The project's, as its file knew them. By name they may have been loaded anew since."""
+    while dag.parent_dag:
+        dag = dag.parent_dag
+    if not (dag.file and dag.module):
+        return {}
+    folder = str(dag.file.folder)
+
+    def is_own(module: object) -> bool:
+        return isinstance(module, ModuleType) and str(vars(module).get("__file__")).startswith(
+            folder
+        )
+
+    modules = [*filter(is_own, vars(dag.module).values()), dag.module]
+    return {
+        _key_of(each): each
+        for module in modules
+        for each in vars(module).values()
+        if isinstance(each, type) and is_own(sys.modules.get(each.__module__, module))
+    }
+
+
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def __init__(self, file: BytesIO, wire: Wire, whole: frozenset[str] | None) -> None:
         super().__init__(file, pickle.HIGHEST_PROTOCOL)
@@ -98,6 +139,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return marshal.loads, (marshal.dumps(value),)
         if isinstance(value, DAG | TaskGroup | Task):
             return self._of_graph(value)
+        if isinstance(value, _CACHED) and value.__module__ == "__main__":
+            return _cached, (value.__wrapped__, value.cache_parameters())
         if isinstance(value, RunInfo):
             return self._of_run(value)
         if isinstance(value, BaseException | TracebackType):
@@ -109,6 +152,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
     def _of_class(self, kind: type) -> Any:
         """One that came whole goes back by name, or its copied methods would replace the real."""
+        if self._whole is None and (key := _key_of(kind)) in self._wire.classes:
+            return _class_of, (self._wire.name, key)
         if kind in _borrowed:
             return _shared, (_borrowed[kind],)
         reduced = super().reducer_override(kind)
@@ -145,7 +190,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return _outline(part) if is_left_out else _whole(part)
         if isinstance(part, Task):
             return _task_of, (dag, part.task_id)
-        return (_shared, (self._wire.name,)) if part is dag else _outline(part)
+        return (_dag_of, (self._wire.name,)) if part is dag else _outline(part)
 
     def _of_run(self, run: RunInfo) -> Any:
         state = vars(run) | {"secrets": run.secrets, "resources": {}}
@@ -159,7 +204,9 @@ class Wire:
     """For one DAG, which both sides know by `name`. Any other DAG crosses as an outline."""
 
     def __init__(self, dag: DAG | None = None, name: str = "", *, is_engines: bool = False) -> None:
-        self.dag, self.name, self.is_engines = dag, name, is_engines
+        self.dag, self.is_engines = dag, is_engines
+        self.classes = _classes_in(dag) if dag else {}
+        self.name = share(self) if is_engines else name
 
     def dumps(self, value: Any, whole: frozenset[str] | None = None) -> bytes:
         """With `whole`, the DAG itself crosses, with the code of these tasks."""

@@ -7,6 +7,7 @@ import inspect
 import os
 from collections.abc import Callable, Iterable, Mapping
 from datetime import UTC, datetime, timedelta, tzinfo
+from types import ModuleType
 from typing import TYPE_CHECKING, Any, Self
 
 from asyncflow.core.dates import to_utc
@@ -49,7 +50,8 @@ class DAG:
     parent_dag: DAG | None = None
     """The DAG of which it is a SubDAG."""
     file: DagFile | None = None
-    """The one that was loaded to build it."""
+    module: ModuleType | None = None
+    """The file that was loaded to build it, and what that became."""
     schedule_refusal: str | None = None
     """Why no scheduler may take it, if so."""
 

@@ -17,8 +17,11 @@ class DagFile(NamedTuple):
     path: Path
     folder: Path
     text: bytes
-    module: str
     airflow_version: int | None
+    variables: dict[str, str | None]
+    """Those that it read."""
+    load: int
+    """Tells this load from all others."""
 
 
 def is_ours(filename: str) -> bool:

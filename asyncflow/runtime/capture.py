@@ -3,8 +3,8 @@
 import logging
 import sys
 import threading
-from collections.abc import Callable, Iterable
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any, TextIO
 
 from asyncflow.runtime.backend import current_try
@@ -15,6 +15,8 @@ _RecordFactory = Callable[..., logging.LogRecord]
 
 
 class _Stream:
+    is_muted = False
+
     def __init__(self, name: str, original: TextIO) -> None:
         self._level = name
         self.original = original
@@ -27,7 +29,7 @@ class _Stream:
                 raise TypeError(f"write() argument must be str, not {type(text).__name__}")
             if backend.write_log(self._level, text):
                 return len(text)
-        return self.original.write(text)
+        return len(text) if self.is_muted else self.original.write(text)
 
     def writelines(self, lines: Iterable[str]) -> None:
         self.write("".join(lines))
@@ -66,6 +68,16 @@ class _Records:
 _lock = threading.Lock()
 _open_engines = 0
 _records: _Records | None = None
+
+
+@contextmanager
+def muted() -> Iterator[None]:
+    """What no try writes is dropped."""
+    _Stream.is_muted = True
+    try:
+        yield
+    finally:
+        _Stream.is_muted = False
 
 
 def install() -> None:

@@ -46,12 +46,12 @@ def _in_sessions(sessions: set[int]) -> list[int]:
     return members
 
 
-def end_marked(mark: str, *, at_once: bool = False) -> None:
+def end_marked(*marks: str, at_once: bool = False) -> None:
     """End their whole sessions, as a child may have dropped its environment. It blocks."""
     sessions = set()
     for pid, found in marked_processes().items():
         with suppress(OSError):
-            sessions |= {os.getsid(pid)} if found == mark else set()
+            sessions |= {os.getsid(pid)} if found in marks else set()
     sessions.discard(os.getsid(0))
     for number in (signal.SIGTERM, signal.SIGKILL)[at_once:]:
         deadline, told = time.monotonic() + TERMINATE_WAIT, set[int]()

@@ -59,6 +59,30 @@ class Vault:
         self._connections[conn_id] = text
 
 
+class NotingVault(Vault):
+    """Notes which Variables are read through it."""
+
+    def __init__(self, real: Vault) -> None:
+        super().__init__()
+        self._real = real
+        self.seen: dict[str, str | None] = {}
+
+    def get_variable(self, key: str) -> str | None:
+        text = self.seen[key] = self._real.get_variable(key)
+        return text
+
+    def set_variable(self, key: str, text: str) -> None:
+        self._real.set_variable(key, text)
+        self.seen.pop(key, None)  # Or its own change would have it loaded again, for ever.
+
+    def delete_variable(self, key: str) -> None:
+        self._real.delete_variable(key)
+        self.seen.pop(key, None)
+
+    def get_connection(self, conn_id: str) -> str | None:
+        return self._real.get_connection(conn_id)
+
+
 PROCESS_VAULT = Vault()
 outside_tasks: ContextVar[Vault] = ContextVar("asyncflow.vault", default=PROCESS_VAULT)
 """Serves code that runs outside any task, such as a DAG file while it loads."""

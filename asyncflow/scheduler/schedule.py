@@ -75,6 +75,8 @@ class Schedule:
 
     async def live(self) -> None:
         while True:
+            if keeper := self._host.keeper:
+                await keeper.lookout.await_reach(past_a_lapse=True)
             self._alarm = self._host.loop.create_future()
             try:
                 seconds = await self._step()

@@ -75,6 +75,7 @@ class Scheduler:
         self._consumers: dict[str, set[Schedule]] = {}
         """By the keys of the assets that they wait for."""
         self._watchers: dict[tuple[str, str], asyncio.Task[None]] = {}
+        self._watched: dict[tuple[str, str], tuple[Asset, AssetWatcher]] = {}
         self._exits: ExitStack | None = None
         self.load_errors: Mapping[str, DagLoadError] = {}
         """By path, why files of the folder that it serves do not load."""
@@ -92,6 +93,7 @@ class Scheduler:
         exits.callback(_open.pop, host, None)
         exits.callback(host.retirements.add(self._on_retirement))
         exits.callback(host.store_changes.add(self._on_store_change))
+        exits.callback(host.lapses.add(self._on_lapse))
         exits.callback(host.assets.listeners.add(self._on_update))
         exits.callback(host.in_background(self._watch_the_clock()).cancel)
         try:
@@ -236,6 +238,11 @@ class Scheduler:
         if any(each and each.dag.timetable.asset_condition for each in moved):
             self._tend_watchers()
 
+    def _on_lapse(self, _: None) -> None:
+        for key, watched in self._watched.items():
+            self._watchers[key].cancel()
+            self._watchers[key] = self._host.in_background(watch(self.engine, *watched))
+
     def _on_update(self, update: AssetUpdate) -> None:
         for schedule in {each for key in update.keys for each in self._consumers.get(key, ())}:
             schedule.updates.append(update)
@@ -251,6 +258,7 @@ class Scheduler:
                 for watcher in asset.watchers:
                     if not (self.status(dag.dag_id).is_paused or dag.schedule_refusal):
                         wanted[asset.uri, watcher.name] = asset, watcher
+        self._watched = wanted
         for key in self._watchers.keys() - wanted.keys():
             self._watchers.pop(key).cancel()
         for key in wanted.keys() - self._watchers.keys():

@@ -6,6 +6,7 @@ In both, one transaction writes at a time, so ids and counts that it reads stay 
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
     from asyncflow.store.writer import Listener, Writer
 
 T = TypeVar("T")
+_NO_PATH = re.compile(r"^$|^:memory:$|://|^postgres(ql)?:/|(^|\s)(host|dbname|password)\s*=")
 MIGRATIONS = sorted(Path(__file__).with_name("migrations").glob("[0-9]*.sql"))
 
 
@@ -70,7 +72,7 @@ def open_database(location: str | os.PathLike[str]) -> Database:
         with needing_extra("postgres"):
             from asyncflow.store.postgres.database import PostgresDatabase
         return PostgresDatabase(text)
-    if "://" in text or text in ("", ":memory:") or text.startswith(("postgresql:/", "postgres:/")):
+    if _NO_PATH.search(text):
         raise ArgumentError(
             "A store is the path of a SQLite file, or a postgresql:// URL given as text. "
             "For none, leave it out."
@@ -78,6 +80,11 @@ def open_database(location: str | os.PathLike[str]) -> Database:
     from asyncflow.store.sqlite.database import SqliteDatabase
 
     return SqliteDatabase(Path(text).expanduser().resolve())
+
+
+def is_absent(location: str | os.PathLike[str]) -> bool:
+    """Whether it is the path of a file that opening it would make."""
+    return not (_NO_PATH.search(os.fspath(location)) or Path(location).expanduser().exists())
 
 
 def require_known_format(name: object, version: int) -> None:

@@ -1,5 +1,6 @@
 """The records that the store keeps."""
 
+from hashlib import sha256
 from typing import Any, NamedTuple
 
 from msgspec import Struct, msgpack
@@ -119,6 +120,12 @@ def check_name(name: str) -> None:
     check_key(name)
     if len(name.encode()) > _LONGEST_NAME:
         raise UnserializableValue(f"A store keeps names of up to {_LONGEST_NAME:,} bytes.")
+
+
+def indexable(key: str) -> str:
+    """The same limit, for a key that is only looked up."""
+    is_short = len(data := key.encode("utf-8", "backslashreplace")) <= _LONGEST_NAME
+    return key if is_short else sha256(data).hexdigest()
 
 
 def storable(text: str) -> str:

@@ -17,6 +17,7 @@ from asyncflow.store.rows import TryRow
 
 PRUNABLE = "ended < ? AND owner IS NULL AND dag_id = coalesce(?, dag_id)"
 _MOST_ROWS = 512
+_MOST_BYTES = 100_000_000  # PostgreSQL takes no message of over 1 GB.
 _KEPT_IF_NULL = ("detail", "xcoms")
 _TRY_UPDATES = ", ".join(
     f"{name} = coalesce(excluded.{name}, tries.{name})"
@@ -45,11 +46,18 @@ def _statement(sql: str, columns: int, rows: int) -> str:
     return sql % ", ".join([f"({', '.join('?' * columns)})"] * rows)
 
 
+def _weight(rows: Sequence[Sequence[Any]]) -> int:
+    """Whatever may be large is in the last column."""
+    return sum(len(row[-1]) for row in rows if isinstance(row[-1], bytes | str))
+
+
 def _in_bulk(db: Connection, sql: str, rows: Sequence[Sequence[Any]]) -> None:
     """Many rows to a statement: `executemany` would wait for the GIL again after each one."""
     start = 0
     while left := len(rows) - start:
         count = min(_MOST_ROWS, 1 << left.bit_length() - 1)  # Few sizes, so that all stay compiled.
+        while count > 1 and _weight(rows[start : start + count]) > _MOST_BYTES:
+            count //= 2
         db.execute(
             _statement(sql, len(rows[0]), count),
             [*chain.from_iterable(rows[start : start + count])],

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import os
 import threading
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Mapping, Sequence
 from concurrent.futures import Future
@@ -17,17 +18,19 @@ from asyncflow.executors.messages import Carried, Stretch
 from asyncflow.executors.wire import loads_each
 from asyncflow.graph.task import Task
 from asyncflow.runtime.context import Context
+from asyncflow.runtime.log import STREAMS
 from asyncflow.runtime.progress import as_json_data
 from asyncflow.runtime.rendering import shown_values
 from asyncflow.runtime.run_info import RunInfo
+from asyncflow.runtime.secrets import mask
 from asyncflow.runtime.waiting import Clock
-from asyncflow.worker.calls import Caller, Proxy, RemoteRuns
+from asyncflow.worker.calls import Caller, Proxy, RemoteRuns, RemoteVault
 from asyncflow.worker.loop import SideLoop
 
 T = TypeVar("T")
 _CALLED_AS_THEY_ARE = frozenset(
     {"waited", "summary", "summaries", "run_state", "previous_success", "xcom_push", "xcom_pull"}
-    | {"outcomes", "asset_updates", "vault", "task_shelf"}
+    | {"outcomes", "asset_updates", "task_shelf"}
 )
 _OF_ONE_COPY = frozenset({"_try_context", "_verbatim", "_is_definition", "_stands_for"})
 
@@ -104,6 +107,10 @@ class RemoteBackend:
     def other_runs(self) -> RemoteRuns:
         return RemoteRuns(self.caller)
 
+    @property
+    def vault(self) -> RemoteVault:
+        return RemoteVault(self.caller)
+
     def keep_rendered(self, values: Mapping[str, Any]) -> None:
         self.caller.tell("keep_rendered", shown_values(values))
 
@@ -133,6 +140,12 @@ class RemoteBackend:
         return await self.caller.acall("receive_signal", is_last_call=is_last_call)
 
     def write_log(self, level: str, text: str) -> bool:
+        if self.caller.is_forked and level in STREAMS:  # It has no way to the try's log.
+            with suppress(OSError):
+                os.write(
+                    1 + STREAMS.index(level), mask(text, self.run.secrets).encode(errors="replace")
+                )
+            return True
         return self.caller.tell("write_log", level, str(text))
 
     @asynccontextmanager

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import os
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import Future
 from datetime import datetime
@@ -12,6 +13,7 @@ from asyncflow.core.errors import AsyncflowError
 from asyncflow.executors.link import Frame, Kind
 from asyncflow.executors.wire import Wire, loads
 from asyncflow.runtime import secrets
+from asyncflow.runtime.vault import CONNECTION_PREFIX, VARIABLE_PREFIX, Vault
 from asyncflow.worker.line import Line
 
 if TYPE_CHECKING:
@@ -33,6 +35,10 @@ class Caller:
     def __reduce__(self) -> NoReturn:
         raise TypeError("a task's context belongs to its try")
 
+    @property
+    def is_forked(self) -> bool:
+        return self._line.is_inherited
+
     def call(self, path: str, *args: Any, **kwargs: Any) -> Any:
         return _value_of(self._ask(path, args, kwargs).result())
 
@@ -41,7 +47,7 @@ class Caller:
 
     def tell(self, path: str, *args: Any) -> bool:
         """Without waiting. Returns false if the try is over."""
-        if self._line.is_inherited:
+        if self.is_forked:
             return False
         data = self.wire.dumps((path, args, {}))
         with self._line.lock:
@@ -50,15 +56,15 @@ class Caller:
                 self._line.send(Frame(Kind.CALL, 0, data))
             return not self.is_over
 
-    def end(self, data: bytes) -> None:
+    def end(self, data: bytes, is_spent: bool) -> None:
         with self._line.lock:
             self._tell_of_secrets()
             self.is_over = True
             self._line.give_up_on_replies(_too_late())
-            self._line.send(Frame(Kind.ENDED, 0, data))
+            self._line.send(Frame(Kind.ENDED, is_spent, data))
 
     def _ask(self, path: str, args: Any, kwargs: Any) -> Future[Frame]:
-        if self._line.is_inherited:
+        if self.is_forked:
             raise AsyncflowError("A process that a task has forked cannot reach the engine.")
         if self.interruption:
             raise type(self.interruption)(*self.interruption.args)
@@ -101,6 +107,30 @@ class Proxy:
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self._call(self._path, *args, **kwargs)
+
+
+class RemoteVault(Vault):
+    """The Variables that are `given` come first, then the environment, then the engine's."""
+
+    def __init__(self, caller: Caller, given: Mapping[str, str | None] | None = None) -> None:
+        self._engines, self._given = Proxy(caller.call, "vault"), given or {}
+        self.shelf = self._engines.shelf  # type: ignore[assignment]
+
+    def get_variable(self, key: str) -> Any:
+        if key in self._given:
+            return self._given[key]
+        text = os.environ.get(VARIABLE_PREFIX + key.upper())
+        return self._engines.get_variable(key) if text is None else text
+
+    def set_variable(self, key: str, text: str) -> None:
+        self._engines.set_variable(key, text)
+
+    def delete_variable(self, key: str) -> None:
+        self._engines.delete_variable(key)
+
+    def get_connection(self, conn_id: str) -> Any:
+        text = os.environ.get(CONNECTION_PREFIX + conn_id.upper())
+        return self._engines.get_connection(conn_id) if text is None else text
 
 
 class RemoteRuns(Proxy):

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import importlib
-import io
 import os
 import sys
-import warnings
-from contextlib import redirect_stderr, redirect_stdout, suppress
+from contextlib import suppress
 from pathlib import Path
+from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from asyncflow.core.errors import AsyncflowError
@@ -17,8 +16,9 @@ from asyncflow.executors.messages import Parcel, Stretch
 from asyncflow.executors.wire import Wire, loads, shared
 from asyncflow.graph.dag import DAG, with_subdags
 from asyncflow.graph.source import DagFile
+from asyncflow.runtime.capture import muted
 from asyncflow.runtime.run_info import RunInfo
-from asyncflow.worker.calls import Caller, Proxy
+from asyncflow.worker.calls import Caller, RemoteVault
 
 if TYPE_CHECKING:
     from asyncflow.compat.imports import ProjectModules
@@ -34,20 +34,11 @@ def _keep(recent: dict[Any, Any], key: object, value: object, most: int) -> None
 
 
 class Loaded:
-    def __init__(self, dag: DAG, name: str, file: DagFile | None, environment: Any) -> None:
-        self.wire = Wire(dag, name)
-        self._dag = shared[name] = dag
-        self._module = sys.modules[file.module] if file else None
-        self._environment: dict[str, str] = environment
+    def __init__(self, dag: DAG, name: str, module: ModuleType | None) -> None:
+        self.wire = shared[name] = Wire(dag, name)
+        self._dag, self.module = dag, module
         self._recipes: dict[str, Recipe] = {}
         self._runs: dict[object, RunInfo] = {}
-
-    def enter(self) -> None:
-        """Have the process as its file left it."""
-        if self._module:  # Another version of the file may have been loaded since.
-            sys.modules[self._module.__name__] = self._module
-        if self._environment:
-            os.environ.update(self._environment)
 
     def recipe(self, stretch: Stretch) -> Recipe:
         if (recipe := self._recipes.get(stretch.task_id)) is None:
@@ -64,35 +55,48 @@ class Loaded:
 class Library:
     def __init__(self) -> None:
         self._loaded: dict[str, Loaded] = {}
+        self._built: dict[int, list[DAG]] = {}
+        self._environment: dict[str, str] = {}
+        """What files have set as they loaded."""
         self._projects: dict[Path, ProjectModules] = {}
         self._seen: dict[Path, int | None] = {}
 
     def get(self, name: str, caller: Caller) -> Loaded:
+        """It leaves the process as the DAG's file did."""
+        if self._environment:
+            os.environ.update(self._environment)
         if name not in self._loaded:
             parcel, before = caller.call("remote.parcel"), dict(os.environ)
-            # The engine has shown what the file prints, and has warned of what is odd in it.
-            quiet = io.StringIO()
-            with redirect_stdout(quiet), redirect_stderr(quiet), warnings.catch_warnings():
-                dag = self._unpack(parcel, caller)
-            added = {key: text for key, text in os.environ.items() if before.get(key) != text}
-            _keep(self._loaded, name, Loaded(dag, name, parcel.file, added), _MOST_DAGS)
+            with muted():  # The engine has shown what the file prints.
+                dag, module = self._unpack(parcel, caller)
+            self._environment |= dict(os.environ.items() - before.items())
+            _keep(self._loaded, name, Loaded(dag, name, module), _MOST_DAGS)
+        if module := self._loaded[name].module:  # Another version may have been loaded since.
+            sys.modules[module.__name__] = module
         return self._loaded[name]
 
-    def _unpack(self, parcel: Parcel, caller: Caller) -> DAG:
+    def _unpack(self, parcel: Parcel, caller: Caller) -> tuple[DAG, ModuleType | None]:
         importlib.invalidate_caches()
         if parcel.answers_airflow:
             from asyncflow import compat
 
             compat.install()
-        built = self._load(parcel.file, Proxy(caller.call, "vault")) if parcel.file else []
+        if (file := parcel.file) and file.load not in self._built:
+            dags = self._load(file, RemoteVault(caller, file.variables))
+            _keep(self._built, file.load, dags, _MOST_DAGS)
+        built = self._built[file.load] if file else []
+        if module := built[0].module if built else None:
+            sys.modules[module.__name__] = module
         if parcel.pickled:
-            return loads(parcel.pickled)  # type: ignore[no-any-return]
+            dag = loads(parcel.pickled)
+            dag.file, dag.module = file, module
+            return dag, module
         for dag in with_subdags(built):
             if dag.dag_id == parcel.dag_id:
-                return dag
+                return dag, module
         raise AsyncflowError(f"In the worker, its file did not build the DAG `{parcel.dag_id}`.")
 
-    def _load(self, file: DagFile, vault: Any) -> list[DAG]:
+    def _load(self, file: DagFile, vault: RemoteVault) -> list[DAG]:
         from asyncflow.compat.folders import make_importable
         from asyncflow.compat.imports import ProjectModules
         from asyncflow.compat.loader import load_file

@@ -10,32 +10,30 @@ import pickle
 import signal
 import sys
 import threading
+import time
 from contextlib import suppress
 from contextvars import Context
 from queue import SimpleQueue
 from typing import Any
 
-from asyncflow.core import errors
-from asyncflow.core.errors import AirflowTaskTerminated, StoredError, UnserializableValue
-from asyncflow.core.wording import describe
+from asyncflow.core.errors import AirflowTaskTerminated
 from asyncflow.executors.link import Frame, Kind
 from asyncflow.executors.local import overrides, perform_blocking, perform_on_loop, run_callbacks
-from asyncflow.executors.messages import Ending, Setting, Stretch
+from asyncflow.executors.messages import Setting, Stretch
 from asyncflow.executors.processes import STOP_WAIT
 from asyncflow.executors.wire import loads
 from asyncflow.runtime import capture, secrets
 from asyncflow.runtime.backend import current_try
-from asyncflow.runtime.tracebacks import format_error
 from asyncflow.runtime.variables import mask_environment
 from asyncflow.runtime.waiting import Pause
 from asyncflow.worker.backend import RemoteBackend
 from asyncflow.worker.calls import Caller
 from asyncflow.worker.dags import Library
+from asyncflow.worker.endings import ending_of
 from asyncflow.worker.line import Line
 from asyncflow.worker.loop import SideLoop
 
 _INTERRUPT = signal.SIGUSR2
-_DECIDING = (errors.AirflowSkipException, errors.AirflowFailException)
 
 
 class WorkerProcess:
@@ -50,6 +48,7 @@ class WorkerProcess:
         self._umask = umask
         self._library, self._loop = Library(), SideLoop()
         self._backend: RemoteBackend | None = None
+        self._before: tuple[int, dict[bytes, bytes]] | None = None
         self._cause: BaseException | None = None
         self._stopping: threading.Thread | None = None
         self._line = Line(link, self._on_order)
@@ -61,6 +60,7 @@ class WorkerProcess:
     def serve(self) -> None:
         logging.getLogger().addHandler(logging.NullHandler())  # Records go to the try's log.
         capture.install()
+        self._streams = sys.stdout, sys.stderr
         signal.signal(_INTERRUPT, self._raise_cause)
         while order := self._orders.get():
             if order.kind == Kind.SETTING:
@@ -80,6 +80,8 @@ class WorkerProcess:
             for name in now.keys() - setting.environment.keys():
                 del os.environb[name]
             os.environb.update(setting.environment)
+            time.tzset()
+        sys.stdout, sys.stderr = self._streams
         os.umask(self._umask)
         with suppress(OSError):
             os.chdir(setting.folder)
@@ -98,6 +100,7 @@ class WorkerProcess:
         if self._line.is_inherited:  # A forked process has come back from the task's code.
             os._exit(0)
         backend, self._backend = self._backend, None
+        is_spent = self._is_spent()
         if self._stopping:
             self._stopping.join()
         carries = backend and (reports_back or isinstance(error, Pause))
@@ -105,7 +108,14 @@ class WorkerProcess:
         with suppress(OSError, ValueError):
             sys.stdout.flush()
         is_plain = error is None and carried is None
-        caller.end(b"" if is_plain else caller.wire.dumps(Ending(*_packed(caller, error), carried)))
+        ending = b"" if is_plain else caller.wire.dumps(ending_of(caller.wire, error, carried))
+        caller.end(ending, is_spent)
+
+    def _is_spent(self) -> bool:
+        """A module that sets the environment as it is imported would not do so for the next try."""
+        before, self._before = self._before, None
+        now = os.environ._data  # type: ignore[attr-defined]
+        return before is not None and before[0] != len(sys.modules) and before[1] != now
 
     def _perform(self, caller: Caller, stretch: Stretch, mark: str) -> None:
         secrets.learn(stretch.secrets)
@@ -113,7 +123,6 @@ class WorkerProcess:
         if logging.root.level != stretch.log_level:
             logging.root.setLevel(stretch.log_level)
         loaded = self._library.get(stretch.dag, caller)
-        loaded.enter()
         caller.wire, recipe = loaded.wire, loaded.recipe(stretch)
         backend: Any = RemoteBackend(
             caller, self._loop, stretch, mark, recipe, loaded.run(stretch, caller)
@@ -126,6 +135,7 @@ class WorkerProcess:
             recipe = backend.recipe = recipe.changed(begins=False)
         # A command has a session of its own, which only a worker that lives can end.
         runs_command = recipe.task.operator_class.uses_subprocess
+        self._before = len(sys.modules), dict(os.environ._data)  # type: ignore[attr-defined]
         self._backend = backend
         try:
             if self._cause:
@@ -178,21 +188,3 @@ class WorkerProcess:
     def _raise_cause(self, *_: object) -> None:
         if self._cause and self._backend:
             raise self._cause
-
-
-def _packed(caller: Caller, error: BaseException | None) -> tuple[bytes | None, Any, str]:
-    """The error, and one to stand in for it that is sure to arrive and has the same effect."""
-    if error is None:
-        return None, None, ""
-    traceback = "" if isinstance(error, Pause) else format_error(error)
-    kind = next((kind for kind in _DECIDING if isinstance(error, kind)), None)
-    if isinstance(error, Pause):
-        stand_in: Exception = errors.AirflowFailException("Its trigger cannot reach the engine.")
-    else:
-        stand_in = kind(str(error)) if kind else StoredError(describe(error))
-    try:
-        return caller.wire.dumps(error), stand_in, traceback
-    except UnserializableValue as problem:
-        if isinstance(error, Pause):
-            stand_in = type(stand_in)(f"{stand_in} {problem}")
-        return None, stand_in, traceback

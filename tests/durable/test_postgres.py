@@ -1,10 +1,13 @@
 """What only a PostgreSQL store has: leases, outages, and being copied into."""
 
 import asyncio
+import gc
 import json
+import secrets
 import shutil
 import signal
 from contextlib import asynccontextmanager, suppress
+from datetime import timedelta
 from pathlib import Path
 
 import psycopg
@@ -13,8 +16,12 @@ from anyio.from_thread import start_blocking_portal
 
 from asyncflow import (
     DAG,
+    Asset,
+    AssetWatcher,
+    BaseTrigger,
     DefinitionError,
     Engine,
+    Scheduler,
     Setting,
     Store,
     StoreError,
@@ -26,6 +33,7 @@ from tests.durable import faults
 from tests.durable.test_processes import gated
 from tests.support import COMMAND, command, run_once, run_task, stored_bytes, until, write
 
+SYNC = b"S\0\0\0\x04"  # The message that ends a pipeline, and so commits.
 FIXTURES = Path(__file__).with_name("fixtures")
 
 
@@ -35,6 +43,8 @@ def test_three_engines_through_four_faults(tmp_path):
 
 class Cable:
     """Between an engine and the database. It can be cut, or lose the answer to one commit."""
+
+    then_stays_cut = False
 
     def __init__(self, port):
         self.port, self.writers, self.is_cut, self.loses_answer_to = port, set(), False, None
@@ -49,16 +59,20 @@ class Cable:
             return writer.transport.abort()
         far_reader, far_writer = await asyncio.open_connection("127.0.0.1", self.port)
         self.writers |= {writer, far_writer}
-        is_doomed = False
+        is_armed = is_doomed = False
 
         async def carry(source, target):
-            nonlocal is_doomed
+            nonlocal is_armed, is_doomed
             with suppress(OSError):
                 while (data := await source.read(65536)) and not (is_doomed and target is writer):
                     if self.loses_answer_to and self.loses_answer_to in data and source is reader:
-                        self.loses_answer_to, is_doomed = None, True
+                        self.loses_answer_to, is_armed = None, True
+                    if is_armed and source is reader and data.endswith(SYNC):
+                        is_doomed, self.is_cut = True, self.then_stays_cut
                     target.write(data)
             target.close()
+            if is_doomed and self.then_stays_cut:
+                self.cut()
 
         return await asyncio.gather(carry(reader, far_writer), carry(far_reader, writer))
 
@@ -89,13 +103,68 @@ async def test_a_commit_whose_answer_is_lost_is_kept_once(cable):
     with DAG("spoken") as dag:
         task(speak)() >> task(lambda: "after", task_id="next")()
     async with Engine(store=cable.url) as engine:
-        await engine.run(dag)  # So that its statements are prepared, and travel with the commit.
         run = await engine.run(dag, run_id="r")
         assert (run.state, cable.loses_answer_to) == ("success", None)
     async with Engine(store=cable.url) as engine:
         stored = await engine.get_run("spoken", "r")
         assert stored.get_task_instance("speak").log == "only once"
         assert [e.number async for e in stored.events()] == [e.number async for e in run.events()]
+
+
+async def test_a_run_whose_creation_was_never_answered_is_made_once(cable, database):
+    with DAG("once") as dag:
+        task(lambda: None, task_id="charge")()
+    async with (
+        Engine(store=cable.url, lease=1) as engine,
+        Engine(dags=[dag], store=database) as rival,
+    ):
+        ended = rival.events()
+        cable.loses_answer_to, cable.then_stays_cut = b"unheard", True
+        starting = asyncio.create_task(engine.run(dag, conf={"word": "unheard"}))
+        async for event in ended:
+            if (event.task_id, event.state) == (None, "success"):
+                break
+        cable.is_cut = False
+        assert ((await starting).run_id, len(rival.store.list_runs())) == (event.run_id, 1)
+
+
+async def test_a_long_outage_loses_no_run_callback_or_watcher(cable):
+    class Watches(BaseTrigger):
+        async def run(self):
+            watching.put_nowait("on")
+            try:
+                yield await asyncio.Future()
+            finally:
+                watching.put_nowait("off")
+
+    watching, called, early, late = asyncio.Queue(), [], asyncio.Event(), asyncio.Event()
+    with DAG("gated", on_success_callback=called.append) as ends:
+        task(early.wait)()
+    goes_on = gated(late)
+    goes_on.get_task("wait").on_interrupt = "rerun"
+    watcher = DAG("watcher", schedule=Asset("a", watchers=[AssetWatcher("w", Watches())]))
+    clock = DAG("clock", schedule=timedelta(seconds=0.1))
+    async with Engine(store=cable.url, lease=1) as engine, Scheduler(engine, [watcher, clock]):
+        for dag, run_id in (ends, "ends"), (goes_on, "goes_on"):
+            await until(await engine.start(dag, run_id=run_id), "wait", "running")
+        assert await watching.get() == "on"
+        cable.pull()
+        early.set()
+        assert await watching.get() == "off"
+        gc.collect()
+        late.set()
+        cable.is_cut = False
+        await engine.join()
+        assert [run.state for run in engine.store.list_runs("gated")] == ["success"] * 2
+        assert (len(called), await watching.get()) == (1, "on")
+
+
+async def test_a_long_asset_uri_is_stored(store):
+    asset = Asset("long", f"s3://bucket/{secrets.token_hex(1500)}")
+    with DAG("long") as dag:
+        reads = task(lambda inlet_events: len(inlet_events[asset]), task_id="reads", inlets=[asset])
+        task(lambda: None, task_id="makes", outlets=[asset])() >> reads()
+    assert (await run_once(dag, store=store)).result("reads") == 1
 
 
 async def test_a_restart_of_the_database_interrupts_nothing(database, postgres_server):
@@ -231,9 +300,10 @@ def test_no_error_shows_the_password(postgres_server, password):
     assert (done.returncode, done.stderr.count("\n")) == (2, 1) and "cret" not in done.stderr
 
 
-def test_a_url_that_has_been_made_a_path_is_refused(database):
+def test_other_ways_to_name_a_database_are_refused(database):
     with pytest.raises(DefinitionError, match="as text"):
         Store(Path(database))
+    assert "SEKRET" not in command("runs", "list", "--store", "host=db password=SEKRET").stderr
 
 
 async def test_an_engine_without_the_stores_key_does_not_start(database, tmp_path, monkeypatch):

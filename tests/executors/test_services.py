@@ -2,7 +2,9 @@
 
 import asyncio
 import logging
+import multiprocessing
 import os
+import sys
 import threading
 from dataclasses import dataclass
 from datetime import timedelta
@@ -30,7 +32,7 @@ from asyncflow import (
     wait_for_signal,
 )
 from asyncflow.testing import run_dag
-from tests.support import run_once, run_task, until, write
+from tests.support import python, run_once, run_task, until, write
 
 
 async def test_a_task_a_dag_and_an_engine_each_choose(abroad):
@@ -190,18 +192,18 @@ class Awkward(Exception):
 
 async def test_errors_arrive_whole_or_as_text(engine):
     def fail(error):
-        error.lock = threading.Lock() if not isinstance(error, Awkward) else None
+        error.lock = threading.Lock()
         raise error
 
     with DAG("errors") as dag:
         task(lambda: fail(Awkward(code=7)), task_id="whole")()
-        task(lambda: fail(KeyError("k")), task_id="text")()
+        task(lambda: fail(KeyError(threading.Lock())), task_id="text")()
         task(lambda: fail(AirflowSkipException("no")), task_id="skip")()
         task(threading.Lock, task_id="result")()
     run = await engine.run(dag)
     whole, text, skip, result = map(run.get_task_instance, ("whole", "text", "skip", "result"))
     assert (type(whole.error), whole.error.code) == (Awkward, 7)
-    assert (text.reason, skip.state) == ("KeyError: 'k'", "skipped")
+    assert (text.reason[:19], skip.state) == ("KeyError: <unlocked", "skipped")
     assert all("in fail\n    raise error" in each.log for each in (whole, text))
     assert "cannot pickle '_thread.lock'" in result.reason
 
@@ -285,3 +287,82 @@ async def test_a_flood_of_output_and_a_large_value_get_through(engine):
         task(len)(flood())
     run = await engine.run(dag)
     assert run.result("len") == 20_000_000 and "\n19999\n" in run.get_task_instance("flood").log
+
+
+async def test_a_run_keeps_its_files_classes_and_variables_through_a_reload(engine, tmp_path):
+    source = """
+        import sys
+        from dataclasses import dataclass
+        from asyncflow import DAG, Variable, task
+
+        sys.stdout.fileno()
+        WORD = Variable.get("word_at_the_top")
+
+        @dataclass
+        class Box:
+            word: str
+
+        with DAG("reloaded"):
+            made = task(lambda: Box(WORD), task_id="make")()
+            same = task(lambda box: box == Box("first") and box, task_id="here", executor="local")
+            task(lambda box: box == Box("first"), task_id="there")(same(made))
+    """
+    Variable.set("word_at_the_top", "first")
+    dag = load_dags(file := write(tmp_path / "reloaded.py", source))["reloaded"]
+    Variable.set("word_at_the_top", "second")
+    load_dags(file)
+    assert (await engine.run(dag)).result("there") is True
+
+
+async def test_what_an_import_puts_into_the_environment_holds_for_each_try(abroad, tmp_path):
+    write(tmp_path / "dotenv_like.py", "import os; os.environ['AIRFLOW_VAR_FROM_IMPORT'] = 'set'")
+
+    def read():
+        sys.path.append(str(tmp_path))
+        __import__("dotenv_like")
+        return Variable.get("from_import")
+
+    with DAG("imports") as dag:
+        task(read)() >> task(read)()
+    assert (await run_once(dag, **abroad)).result("read__1") == "set"
+
+
+async def test_a_forked_child_prints_no_secret(capfd):
+    def fork():
+        child = multiprocessing.get_context("fork").Process(
+            target=print, args=["sees", Variable.get("api_token")]
+        )
+        child.start()
+        child.join()
+
+    await run_task(task(fork), executor="process", variables={"api_token": "for-no-child"})
+    assert capfd.readouterr().out == "sees ***\n"
+
+
+async def test_a_trigger_that_cannot_be_pickled_is_serialized(abroad):
+    class Locked(TimeDeltaTrigger):
+        def __init__(self):
+            super().__init__(timedelta())
+            self.lock = threading.Lock()
+
+        def serialize(self):
+            return "unused.Locked", {}
+
+    class Defers(BaseOperator):
+        def execute(self, context, event=None):
+            return event or self.defer(trigger=Locked(), method_name="execute")
+
+    assert (await run_task(lambda: Defers(task_id="t"), **abroad)).state == "success"
+
+
+def test_a_scripts_cached_function_travels():
+    done = python("""
+        import asyncflow, functools
+        @functools.cache
+        def fib(n):
+            return n if n < 2 else fib(n - 1) + fib(n - 2)
+        with asyncflow.DAG("script", executor="process") as dag:
+            asyncflow.task(lambda: fib(30), task_id="t")()
+        print(asyncflow.run(dag).result("t"))
+    """)
+    assert done.stdout == "832040\n", done.stderr

@@ -45,7 +45,7 @@ async def test_a_crash_fails_that_try_alone(engine, crash, how):
 
 def hold_the_gil(note):
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
-    child = subprocess.Popen(["sleep", "600"])
+    child = subprocess.Popen(["sleep", "600"], start_new_session=True)
     note(os.getpid(), child.pid)
     ctypes.PyDLL(None).sigprocmask(signal.SIG_BLOCK, b"\xff" * 128, None)
     ctypes.PyDLL(None).sleep(600)

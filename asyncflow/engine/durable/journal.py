@@ -40,13 +40,17 @@ _Call = tuple[Work, asyncio.Future[Any]]
 
 class Journal:
     def __init__(
-        self, store: Store, lease: float, on_change: Callable[[], None], let_go: Callable[[], None]
+        self,
+        store: Store,
+        lease: float,
+        on_change: Callable[[], None],
+        let_go: Callable[[bool], None],
     ) -> None:
         self.store = store
         self.on_change, self._let_go = on_change, let_go
         self.term = 0
-        """Grows each time that the engine must let go of its runs, for want of a lease."""
-        self._has_lapsed = False
+        """Grows each time that the lease is lost, and with it what was not committed."""
+        self.has_lapsed = self.is_out_of_reach = False
         self.writer = store.database.writer(self, lease)
         self.leases = Leases(self)
         self.error: StoreError | None = None
@@ -129,7 +133,7 @@ class Journal:
 
     async def call(self, work: Callable[[Connection], T]) -> T:
         """Run it once in the next commit. Raises `StoreError` if that fails."""
-        if self._has_lapsed and self.error:
+        if self.has_lapsed and self.is_out_of_reach:
             raise StoreError(str(self.error))
         self._calls.append((work, answer := self._loop.create_future()))
         self.schedule()
@@ -200,7 +204,7 @@ class Journal:
                     answer.set_exception(error) if error else answer.set_result(
                         results[0][position]
                     )
-            self.on_trouble(error)
+            self._report(error)
             if error:
                 self._writes[:0], self._waiters[:0], self._is_due = work, waiters, True
                 self._loop.call_later(RETRY_WAIT, self._go_on, context=self._context)
@@ -208,7 +212,7 @@ class Journal:
             self.log_backlog = max(self.log_backlog - backlog, 0)
             self.leases.grant(asks, results[1])
             self._release(waiters)
-            self._has_lapsed = False
+            self.has_lapsed = False
             return self._go_on()
 
         self._is_writing = True
@@ -227,36 +231,42 @@ class Journal:
         logger.error(
             "The engine could not renew its lease on %s, so it stops its tries.", self.store
         )
-        self._has_lapsed = True
-        self._end_term()
-        self.on_doubt()
-        if self.error:
+        self.has_lapsed = True
+        self._stand_back(is_lost=False)
+        if self.is_out_of_reach:
             calls, self._calls = self._calls, []
             for _, answer in calls:
                 if not answer.done():
                     answer.set_exception(StoreError(str(self.error)))
 
-    def _end_term(self) -> None:
-        self.term += 1
-        self._let_go()
+    def _stand_back(self, *, is_lost: bool) -> None:
+        self.leases.forfeit()
+        self._let_go(is_lost)
+        self.on_doubt()
+        self.on_change()
         self.committed().add_done_callback(lambda _: self.on_change())
 
     def _start_over(self, calls: list[_Call], waiters: list[asyncio.Future[None]]) -> None:
         """It was taken for dead. All that it has not committed is dropped, as by a crash."""
         logger.error("The engine lost its lease on %s. Others may have its runs.", self.store)
-        self._end_term()
+        self.term += 1
+        self._stand_back(is_lost=True)
         self.gather()
         self._writes, self.log_backlog = [], 0
-        self.leases.forfeit()
         self._calls[:0], self._waiters[:0] = calls, waiters
         self.on_doubt()
         self._go_on()
 
     def on_trouble(self, error: StoreError | None) -> None:
+        self.is_out_of_reach = error is not None
+        self._report(error)
+
+    def _report(self, error: StoreError | None) -> None:
         if error and not self.error:
             logger.error("%s No new try starts, and results wait in memory.", error)
         elif self.error and not error:
             logger.warning("The store %s can be written again.", self.store)
+            self.is_out_of_reach = False
             self._loop.call_soon(self.on_change, context=self._context)
         self.error = error
 

@@ -57,19 +57,25 @@ class Keeper:
         """Those of unfinished runs, which are kept up to date."""
         self._owned: set[Flow] = set()
         """Until it is on disk that they have been given up."""
+        self.abandoned: set[Flow] = set()
+        """Those that it let go of for want of a lease, and has yet to see to their end."""
         self._locks: WeakValueDictionary[object, asyncio.Lock] = WeakValueDictionary()
 
     async def open(self) -> None:
         self.host.limits.make_shared = self.journal.leases.limit
+        if self.store.database.is_shared:
+            self.journal.on_doubt()  # Its first commit takes its lease.
         await self.lookout.look()
 
     async def close(self) -> None:
+        self.lookout.on_change()
         try:
             await self.journal.close(max(self.host.cleanup_timeout, 1))
         finally:
             for flow in list(self.mirrors.values()):
                 flow.is_suspended = flow.bus.run_state is not DagRunState.HELD
                 flow.retire()
+            self.abandoned.clear()
             self.store.close()
 
     def shielded(self, coroutine: Coroutine[Any, Any, T]) -> asyncio.Future[T]:
@@ -122,13 +128,17 @@ class Keeper:
         flow.bus.journal, flow.bus.settled = self.journal, self.journal.settled
         self.mirrors.pop(flow.key, None)
         self._owned.add(flow)
+        self.abandoned.discard(flow)
 
-    def _let_go(self) -> None:
+    def _let_go(self, is_lost: bool) -> None:
         """Each becomes a mirror, and is adopted again like any run whose engine has crashed."""
-        while self._owned:
-            flow = self._owned.pop()
-            flow.abandon()
-            self.mirrors[flow.key] = flow
+        for flow in list(self._owned):
+            if is_lost or not (flow.is_ending or flow.is_passive):
+                self._owned.discard(flow)
+                flow.abandon()
+                self.abandoned.add(flow)
+                self.mirrors[flow.key] = flow
+        self.host.lapses.notify(None)
 
     def _begin(self, flow: Flow) -> None:
         flow.begin()
@@ -162,8 +172,7 @@ class Keeper:
         """
         if flow := self.host.runs.get(dag_id, run_id):
             return flow
-        if self.journal.error and self.store.database.is_shared:  # Off the loop, it may wait.
-            await self.host.in_thread(partial(self.store.find_run, dag_id, run_id))
+        await self.lookout.await_reach()
         if self.store.find_run(dag_id, run_id) is None:
             return None
         async with self.lock(dag_id, run_id):
@@ -240,6 +249,7 @@ class Keeper:
     def settle_mirror(self, flow: Flow) -> None:
         if flow.info.ended is not None or flow.bus.run_state is DagRunState.HELD:
             flow.ended.set()
+            self.abandoned.discard(flow)
         if flow.info.ended is None:
             self.mirrors[flow.key] = flow
         else:

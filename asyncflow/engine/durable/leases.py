@@ -9,12 +9,12 @@ every freed slot goes back, and the engine that has waited longest gets it.
 from __future__ import annotations
 
 import random
-from hashlib import sha256
 from typing import TYPE_CHECKING, NamedTuple
 
 from asyncflow.engine.slots import Slots
 from asyncflow.store import writes
 from asyncflow.store.database import Connection
+from asyncflow.store.rows import indexable
 
 if TYPE_CHECKING:
     from asyncflow.engine.durable.journal import Journal
@@ -23,13 +23,22 @@ _coin = random.Random()
 
 
 class LeasedSlots(Slots):
-    __slots__ = ("demand", "key", "leased", "leases", "others_wait", "recorded", "was_denied")
+    __slots__ = (
+        "demand",
+        "forfeited",
+        "key",
+        "leased",
+        "leases",
+        "others_wait",
+        "recorded",
+        "was_denied",
+    )
 
     def __init__(self, leases: Leases, key: str, name: str, size: int) -> None:
         super().__init__(name, size)
         self.leases = leases
         self.key = key
-        self.free = self.leased = self.demand = 0
+        self.free = self.leased = self.demand = self.forfeited = 0
         self.others_wait = self.was_denied = False
         self.recorded = 0, 0
         """What it holds and wants, as the store last heard."""
@@ -49,7 +58,8 @@ class LeasedSlots(Slots):
         self.leases.attend(self)
 
     def give_back(self, room: int) -> None:
-        if self.others_wait or self.leased > self.size:
+        if self.forfeited or self.others_wait or self.leased > self.size:
+            self.forfeited = max(self.forfeited - room, 0)
             self.leased -= room
         else:
             self.free += room
@@ -76,9 +86,7 @@ class Leases:
         self._look_again = self._is_closed = False
 
     def limit(self, key: tuple[str, ...], name: str, size: int) -> Slots:
-        text = "/".join(key)  # It goes into an index, whose entries PostgreSQL limits.
-        short = text if len(text) <= 500 else sha256(text.encode()).hexdigest()
-        return LeasedSlots(self, short, name, size)
+        return LeasedSlots(self, indexable("/".join(key)), name, size)
 
     def attend(self, limit: LeasedSlots) -> None:
         self._in_use[limit] = None
@@ -117,10 +125,10 @@ class Leases:
             self._journal.writer.keep_calling = any(limit.was_denied for limit in self._in_use)
 
     def forfeit(self) -> None:
-        """The store has taken back all its slots."""
+        """The store may have taken back all its slots, so none that is in use is passed on."""
         for limit in self._in_use:
             limit.leased, limit.free = limit.leased - limit.free, 0
-            limit.recorded, limit.others_wait = (-1, -1), True
+            limit.recorded, limit.forfeited = (-1, -1), limit.leased
 
     def close(self) -> None:
         self._is_closed = True

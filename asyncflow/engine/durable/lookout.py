@@ -37,6 +37,14 @@ class Lookout:
         dags = self._host.dags
         return dags[dag_id] if self._resumes and dag_id in dags else None
 
+    async def await_reach(self, *, past_a_lapse: bool = False) -> None:
+        """Before a read, which would otherwise hold the loop while the database is away."""
+        journal = self._keeper.journal
+        while self._host.is_open and journal.is_out_of_reach:
+            if journal.has_lapsed and not past_a_lapse:
+                raise StoreError(str(journal.error))
+            await self.changed.wait()
+
     def on_new_dags(self) -> None:
         self._unrunnable.clear()
         self.on_change()
@@ -46,17 +54,13 @@ class Lookout:
         self.changed = asyncio.Event()
         self._keeper.journal.leases.on_outside_change()
         self._is_stale = True
-        is_out_of_reach = self._keeper.journal.error and self._keeper.store.database.is_shared
-        if (
-            self._host.is_open
-            and not is_out_of_reach
-            and (self._round is None or self._round.done())
-        ):
+        is_idle = self._round is None or self._round.done()
+        if is_idle and self._host.is_open and not self._keeper.journal.is_out_of_reach:
             self._round = self._host.in_background(self._keep_up())
 
     async def _keep_up(self) -> None:
         loop = self._host.loop
-        while self._is_stale and self._host.is_open:
+        while self._is_stale and self._host.is_open and not self._keeper.journal.is_out_of_reach:
             self._is_stale, began = False, loop.time()
             try:
                 await self.look()

@@ -12,6 +12,9 @@ ALTER TABLE owners
     ADD commits BIGINT NOT NULL,  -- the number of its latest
     ADD machine TEXT NOT NULL;  -- within which the process id that begins its id is valid
 
+-- The latest commits of engines that were taken for dead, one of which may not have heard of its own.
+CREATE TABLE ousted (id TEXT PRIMARY KEY, commits BIGINT NOT NULL, time TIMESTAMPTZ NOT NULL);
+
 -- The key is "asyncflo" in ASCII.
 CREATE FUNCTION take_turn() RETURNS void LANGUAGE sql
     AS 'SELECT pg_advisory_xact_lock(7022089901438954607)';
@@ -24,7 +27,8 @@ BEGIN
         WHERE id = engine AND commits < number;
     IF FOUND THEN
         RETURN;
-    ELSIF EXISTS (SELECT FROM owners WHERE id = engine) THEN
+    ELSIF EXISTS (SELECT FROM owners WHERE id = engine)
+        OR EXISTS (SELECT FROM ousted WHERE id = engine AND commits >= number) THEN
         RAISE 'this commit has been made' USING ERRCODE = 'AF001';
     END IF;
     RAISE 'the engine has lost its lease' USING ERRCODE = 'AF002';

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import math
 import time
 from collections.abc import Callable, Sequence
@@ -35,6 +36,9 @@ class PostgresDatabase:
         self._idle: list[Session] = []
         self._down_since: float | None = -math.inf  # The first connection is not waited for.
         self._last_outage = -math.inf
+        self._patience = 10.0
+        self.lapses_at = math.inf
+        """Past this the engine must stop its tries, so no read may hold its loop any longer."""
         try:
             parts = conninfo_to_dict(url)
         except psycopg.Error:  # Its message may quote the password.
@@ -60,7 +64,7 @@ class PostgresDatabase:
         return home() / f"postgres-{identity}.key"
 
     def connect(self, name: str = "asyncflow") -> Session:
-        return Session(self._url, name)
+        return Session(self._url, name, self._patience)
 
     def problem(self, error: BaseException, what: str = "used") -> StoreError:
         cause = str(error).partition("\n")[0].rstrip(".")
@@ -100,6 +104,8 @@ class PostgresDatabase:
     def _is_worth_waiting(self) -> bool:
         self.note_outage()
         self._down_since = self._down_since or self._last_outage
+        if asyncio._get_running_loop() and self._last_outage > self.lapses_at:
+            return False
         return self._last_outage < self._down_since + OUTAGE_WAIT
 
     def query(self, sql: str, args: Sequence[Any]) -> list[Any]:
@@ -130,6 +136,7 @@ class PostgresDatabase:
         return owners.oust(db, owner, self.since_outage)
 
     def writer(self, listener: Listener, lease: float) -> PostgresWriter:
+        self._patience = min(self._patience, lease / 3)
         return PostgresWriter(self, listener, lease)
 
     def close(self) -> None:

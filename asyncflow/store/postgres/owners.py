@@ -17,7 +17,7 @@ from asyncflow.store.database import Connection
 
 # After a restart of the database, all get a whole lease in which to come back.
 _HAS_EXPIRED = "greatest(renewed, pg_postmaster_start_time()) + lease < clock_timestamp()"
-_SESSIONS = "FROM pg_stat_activity WHERE application_name = 'asyncflow ' || {}"
+_SESSIONS = "FROM pg_stat_activity WHERE application_name = 'asyncflow ' || ?"
 
 
 def session_name(owner: str) -> str:
@@ -63,16 +63,23 @@ def roll_call(
 def _is_gone(db: Connection, owner: str, machine: str) -> bool:
     if not machine or machine != _machine() or is_running(int(owner.partition("-")[0])):
         return False
-    return not db.execute(f"SELECT 1 {_SESSIONS.format('?')}", (owner,)).fetchone()
+    return not db.execute(f"SELECT 1 {_SESSIONS}", (owner,)).fetchone()
 
 
-def cut_off(db: Connection, owner: str) -> None:
+def cut_off(db: Connection, owner: str, backend: int | None = None) -> None:
     """One that froze in the middle of a commit would hold everyone up."""
-    db.execute(f"SELECT pg_terminate_backend(pid) {_SESSIONS.format('?')}", (owner,))
+    sql = f"SELECT pg_terminate_backend(pid) {_SESSIONS} AND pid = coalesce(?, pid)"
+    db.execute(sql, (owner, backend))
 
 
 def oust(db: Connection, owner: str, since_outage: float) -> bool:
     if roll_call(db, since_outage, owner, locking=True).get(owner):
         return False
+    db.execute("DELETE FROM ousted WHERE time < now() - INTERVAL '30 days'")
+    db.execute(
+        "INSERT INTO ousted SELECT id, commits, now() FROM owners WHERE id = ? "
+        "ON CONFLICT (id) DO UPDATE SET commits = excluded.commits, time = excluded.time",
+        (owner,),
+    )
     writes.drop_owner(db, owner)
     return True

@@ -14,18 +14,25 @@ from psycopg.conninfo import conninfo_to_dict
 
 CHANNEL = "asyncflow"
 
-# A peer that has vanished is noticed within half a minute, unless the URL says otherwise.
-_DEFAULTS: dict[str, Any] = {
-    "connect_timeout": 10,
-    "keepalives_idle": 10,
-    "keepalives_interval": 5,
-    "keepalives_count": 4,
-    "tcp_user_timeout": 30_000,
-}
+
+def _patience(seconds: float) -> dict[str, Any]:
+    """A peer that has vanished is noticed in this time, unless the URL says otherwise."""
+    whole = max(round(seconds), 2)
+    return {
+        "connect_timeout": whole,
+        "keepalives_idle": whole // 2,
+        "keepalives_interval": 1,
+        "tcp_user_timeout": whole * 1000,
+    }
+
+
 _SETTINGS = """
     SET search_path = asyncflow;
     SET default_transaction_isolation = 'read committed';
     SET idle_in_transaction_session_timeout = '60s';
+    SET tcp_keepalives_idle = 10;
+    SET tcp_keepalives_interval = 5;
+    SET tcp_user_timeout = 30000;
     SELECT set_config('synchronous_commit', 'on', false)
         WHERE current_setting('synchronous_commit') = 'off'
 """
@@ -43,8 +50,8 @@ def without_nul(values: Sequence[Any]) -> list[Any]:
 
 
 class Session:
-    def __init__(self, url: str, name: str = "asyncflow") -> None:
-        options: dict[str, Any] = _DEFAULTS | conninfo_to_dict(url)
+    def __init__(self, url: str, name: str, patience: float) -> None:
+        options: dict[str, Any] = _patience(patience) | conninfo_to_dict(url)
         options |= {"application_name": name, "client_encoding": "UTF8"}
         self.raw = psycopg.connect(autocommit=True, cursor_factory=psycopg.RawCursor, **options)
         try:

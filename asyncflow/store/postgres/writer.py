@@ -6,6 +6,8 @@ one under way, sending it again tells whether it had been made.
 
 from __future__ import annotations
 
+import logging
+import math
 import os
 import select
 import threading
@@ -35,10 +37,10 @@ class PostgresWriter(Writer):
         self._database, self._lease = database, lease
         self._db: Pipeline | None = None
         self._number = 0
-        self._has_joined = self._has_news = False
+        self._has_joined = self._has_news = self._has_warned = False
         self._announced = 0.0
-        self._renewed: float | None = None
-        """When the latest renewal was sent. `None` while there is no lease to lose."""
+        self._has_lease = False
+        self._backend: int | None = None
         self._is_closing = threading.Event()
         self._alarm, self._bell = os.pipe()
         self._watcher = threading.Thread(target=self._watch, name="asyncflow-lease", daemon=True)
@@ -54,11 +56,16 @@ class PostgresWriter(Writer):
 
     def _mind_the_lease(self) -> None:
         """On the loop, as both threads may be stuck in a connection that has gone silent."""
-        step = self._lease / _RENEWALS
-        self._timer = self._loop.call_later(step, self._mind_the_lease, context=self._context)
-        if self._renewed and monotonic() + step > self._renewed + self._lease:
-            self._renewed = None
+        left = self._database.lapses_at - monotonic() if self._has_lease else math.inf
+        wait = min(left, self._lease / _RENEWALS) if left > 0 else self._lease / _RENEWALS
+        self._timer = self._loop.call_later(wait, self._mind_the_lease, context=self._context)
+        if left <= 0:
+            self._has_lease = False
             self._listener.on_lapse()
+
+    def _note_renewal(self, sent: float) -> None:
+        self._database.lapses_at = sent + self._lease * (1 - 1 / _RENEWALS)
+        self._has_lease = True
 
     def _connect(self) -> Session:
         return self._database.connect(owners.session_name(self.owner))
@@ -85,11 +92,18 @@ class PostgresWriter(Writer):
                     if self._is_closing.wait(RECONNECT_WAIT):
                         return None, problem
             else:
-                self._renewed, self._has_news = began, True
+                self._note_renewal(began)
+                self._has_news = True
                 return result, None
 
     def _joined(self) -> Pipeline:
-        db = self._db = self._db or Pipeline(self._connect())
+        if (db := self._db) is None:
+            earlier, session = self._backend, self._connect()
+            self._backend = session.raw.info.backend_pid
+            db = self._db = Pipeline(session)
+            if earlier not in (None, self._backend):  # It may not know that it is broken.
+                owners.cut_off(db, self.owner, earlier)
+                db.commit()
         if not self._has_joined:
             owners.join(db, self.owner, self._lease)
             db.commit()
@@ -102,7 +116,7 @@ class PostgresWriter(Writer):
         if code == _ALREADY_MADE:
             return result, None
         if code == _NOT_AN_OWNER:
-            self._has_joined, self._renewed = False, None
+            self._has_joined = self._has_lease = False
             return None, LeaseLost("The engine has lost its lease on the store.")
         if code or not isinstance(error, psycopg.Error | OSError):
             return None, self._database.problem(error, "written")
@@ -175,15 +189,25 @@ class PostgresWriter(Writer):
     def _renew(self, db: Session) -> None:
         began = monotonic()
         if self._has_joined and owners.renew(db, self.owner):
-            self._renewed = began
+            self._note_renewal(began)
         elif self._has_joined:
             self._tell(self._listener.on_doubt)
+
+    def _warn_of_privilege(self) -> None:
+        if not self._has_warned:
+            self._has_warned = True
+            logging.getLogger("asyncflow").warning(
+                "A silent engine's connections cannot be ended, and may hold up all commits. "
+                "Give the engines one role, or grant pg_signal_backend."
+            )
 
     def _bury_the_dead(self, db: Session) -> None:
         for owner, is_alive in owners.roll_call(db, self._database.since_outage).items():
             if not is_alive and owner != self.owner:
-                with suppress(psycopg.errors.InsufficientPrivilege):
+                try:
                     owners.cut_off(db, owner)
+                except psycopg.errors.InsufficientPrivilege:
+                    self._warn_of_privilege()
                 # Our own renewals must not wait for ever behind someone's commit.
                 with suppress(psycopg.errors.LockNotAvailable), db.transaction():
                     db.execute(f"SET LOCAL lock_timeout = {int(ROLL_CALL * 1000)}")
