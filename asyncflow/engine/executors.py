@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 from functools import partial
 from importlib import import_module
-from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 from asyncflow.core.errors import ArgumentError, DefinitionError, needing_extra
@@ -52,6 +51,8 @@ class Executors:
         return bool(self._processes or self._dask)
 
     def require_dask(self, task: Task) -> None:
+        from importlib.util import find_spec
+
         if not find_spec("distributed"):
             with needing_extra("dask"):
                 import_module("distributed")

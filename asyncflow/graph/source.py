@@ -1,12 +1,16 @@
 """Where the user's own code is: for messages that point at it, and for workers."""
 
+from __future__ import annotations
+
 import os
 import sys
-from pathlib import Path
 from types import FrameType
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from asyncflow.core.errors import Location
+
+if TYPE_CHECKING:
+    from pathlib import Path
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
