@@ -1,5 +1,6 @@
 PYTHON ?= python3
 VENV ?= .venv
+LOOP ?= asyncio
 BIN := $(VENV)/bin
 READY := $(VENV)/.installed
 
@@ -10,7 +11,7 @@ demo: $(READY)
 	$(BIN)/asyncflow run dags/trigger_rules.py --memory
 
 test: $(READY)
-	$(BIN)/pytest -q -n 3
+	$(BIN)/pytest -q -n 3 --loop $(LOOP)
 
 test-providers: .providers/.installed
 	.providers/bin/pytest -q -o addopts= tests/providers

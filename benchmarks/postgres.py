@@ -44,7 +44,7 @@ class Server:
         (password_file := folder / "password").write_text(password)
         for path in (folder, password_file) if user else ():
             os.chown(path, user["user"], user["group"])
-        self._run("initdb", "-U", "bench", "-E", "UTF8", "-A", "scram-sha-256", "--pwfile=password")
+        self._run("initdb", "-U", "bench", "-E", "UTF8", "-A", "md5", "--pwfile=password")
 
     def _run(self, program: str, *arguments: str) -> None:
         command = [binaries() / program, "-D", "data", *arguments]

@@ -1,5 +1,4 @@
 import os
-import secrets
 import subprocess
 import sys
 import textwrap
@@ -13,6 +12,15 @@ from benchmarks.postgres import scratch_server
 from tests.support import LOOPS, ROOT
 
 compat.install()
+
+
+def pytest_addoption(parser):
+    parser.addoption("--loop", default="asyncio", choices=LOOPS, help="For the async tests.")
+
+
+def pytest_asyncio_loop_factories(config):
+    name = config.getoption("loop")
+    return {name: LOOPS[name]}
 
 
 @pytest.fixture
@@ -29,11 +37,10 @@ def postgres_server(tmp_path_factory):
 
 @pytest.fixture
 def database(postgres_server):
-    """The URL of an empty one."""
-    name = f"test_{secrets.token_hex(4)}"
+    """The URL of one that holds no store."""
     with psycopg.connect(postgres_server.url, autocommit=True) as db:
-        db.execute(f"CREATE DATABASE {name}")
-    return postgres_server.url.removesuffix("postgres") + name
+        db.execute("DROP SCHEMA IF EXISTS asyncflow CASCADE")
+    return postgres_server.url
 
 
 @pytest.fixture

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from datetime import UTC, datetime
+from datetime import UTC, datetime, tzinfo
 from typing import TYPE_CHECKING, overload
 
 if TYPE_CHECKING:
@@ -26,6 +26,12 @@ def to_utc(moment: datetime | str | float | None) -> DateTime | None:
     if moment.tzinfo is None:
         moment = moment.replace(tzinfo=UTC)
     return pendulum.instance(moment).in_timezone(pendulum.UTC)
+
+
+def zone_named(zone: str | tzinfo) -> tzinfo:
+    import pendulum
+
+    return pendulum.timezone(zone) if isinstance(zone, str) else zone
 
 
 def ds(moment: datetime) -> str:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import asyncio
 import copy
-from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager, suppress
+from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
 from time import time
 from typing import TYPE_CHECKING, Any
@@ -52,7 +52,6 @@ _LONGEST_REASON = 300
 
 class Attempt(Services):
     __slots__ = (
-        "claim",
         "error",
         "is_paused",
         "is_restored",
@@ -69,7 +68,6 @@ class Attempt(Services):
         "wait",
     )
 
-    claim: slots.Claim
     open_claim: slots.Claim
     error: BaseException | None
     label: str | None
@@ -267,13 +265,6 @@ class Attempt(Services):
         except (Exception, AirflowTaskTimeout, AirflowTaskTerminated) as error:
             if self.state is SUCCESS:
                 self._judge(error)
-
-    @asynccontextmanager
-    async def standing_aside(self) -> AsyncIterator[None]:
-        claim, self.claim = self.claim, ()
-        slots.release(claim)
-        yield
-        self.claim = await self.instance.await_slots(claim)
 
     def release_slots(self) -> None:
         claim, self.claim, self.open_claim = self.claim + self.open_claim, (), ()

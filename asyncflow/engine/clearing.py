@@ -86,7 +86,7 @@ async def _end_orphans(instances: Collection[Instance]) -> None:
             await instance.attempt.end_orphans()
 
 
-async def abandon(flow: Flow, reason: str) -> None:
+async def cancel_without_dag(flow: Flow, reason: str) -> None:
     """Cancel a run whose DAG is not at hand, and whose teardowns therefore cannot run."""
     if flow.info.ended is None:
         await _end_orphans(everyone := flow.everyone())

@@ -26,7 +26,7 @@ from asyncflow.engine.limits import Limits
 from asyncflow.engine.run import Run
 from asyncflow.engine.services import TryOutput
 from asyncflow.engine.shutdown import shut_down
-from asyncflow.engine.starting import RunRequest, describe, prepare, start
+from asyncflow.engine.starting import RunRequest, prepare, run_info_for, start
 from asyncflow.engine.subscribers import EventStream
 from asyncflow.graph.arguments import (
     at_least,
@@ -290,7 +290,7 @@ class Engine:
         host.require_open()
         if (keeper := host.keeper) is None:
             raise StoreError("Only a store can hold a run for another engine.")
-        info = describe(host, RunRequest(dag, input, conf, run_id, logical_date))
+        info = run_info_for(host, RunRequest(dag, input, conf, run_id, logical_date))
         if not await keeper.shielded(keeper.enqueue(info)):
             raise RunConflict(f"The run {info.run_id} of `{dag.dag_id}` exists.")
         return await self.get_run(dag, info.run_id)

@@ -39,11 +39,11 @@ if TYPE_CHECKING:
 class Flow:
     __slots__ = (
         "__weakref__",
-        "_admission",
         "_claim",
         "_deadlines",
         "_past_waits",
         "_stuck",
+        "admission",
         "bus",
         "callback",
         "children",
@@ -131,7 +131,7 @@ class Flow:
         self.started: float | None = None
         self.is_suspended = False
         self._claim: slots.Claim = ()
-        self._admission: asyncio.Task[None] | None = None
+        self.admission: asyncio.Task[None] | None = None
         self._deadlines: tuple[Deadline, ...] = ()
         self.rewire()
 
@@ -217,14 +217,14 @@ class Flow:
             self._count_as_queued(True)
             if full.is_full(1) or self.bus.run_state is not DagRunState.QUEUED:
                 self.publish(DagRunState.QUEUED, f"waiting for room in {full.name}")
-            self._admission = self.host.in_background(self._await_admission(claim))
+            self.admission = self.host.in_background(self._await_admission(claim))
         else:
             self._start(claim)
 
     async def _await_admission(self, claim: slots.Claim) -> None:
         if full := slots.take(claim):  # A run may have ended since it was found full.
             await self.lobby.wait_for(claim, full)
-        self._admission = None
+        self.admission = None
         self._start(claim)
 
     def _start(self, claim: slots.Claim) -> None:
@@ -351,53 +351,14 @@ class Flow:
     def stop(self, how: Stop, reason: str, *, is_resumed: bool = False) -> None:
         if self.is_ending or self.ended.is_set():
             return
-        if self._admission and not self.started:  # Or else it has teardowns to run once admitted.
-            self._admission.cancel()
+        if self.admission and not self.started:  # Or else it has teardowns to run once admitted.
+            self.admission.cancel()
         self.stopper = self.stopper or Stopper(self, reason)
         self.stopper.cut_short |= is_resumed
         self.stopper.apply(how, reason)
         if self.stopper.cut_short:
             self.save()
         self.end_if_done()
-
-    def suspend(self, *, interrupt: bool = False) -> None:
-        """Leave a stored run as it stands, for another engine. Running tries may finish first."""
-        self.is_suspended = True
-        self.pacer.close()
-        if self.bus.journal:
-            self.bus.journal.gather()
-        self.host.gate.withdraw(self)
-        if self._admission:
-            self._admission.cancel()
-        for instance in self.everyone():
-            instance.suspend(interrupt)
-        self.end_if_done()
-
-    def abandon(self) -> None:
-        """Its engine may have been taken for dead. What it is now, only the store can say."""
-        self.is_ending = True
-        self.suspend(interrupt=True)
-        for instance in self.everyone():
-            instance.detach()
-            instance.let_go()
-        self._stand_down()
-        if ending := self.ending:
-            self.ending = None
-            ending.cancel()
-        if self.bus.journal:
-            self.bus.journal.note_release(self)
-            self.bus.journal.gather()
-        self.bus.journal, self.version, self.info.ended = None, -1, None
-        self.bus.catch_up([], DagRunState.RUNNING, "")
-        self.ended.clear()
-        if self in self.host.runs.active:
-            self.host.runs.retire(self)
-            self.host.retirements.notify(self.info.dag_id)
-
-    def suspend_instance(self, instance: Instance) -> None:
-        if self.bus.journal:
-            self.bus.journal.gather()
-        instance.suspend(interrupt=False)
 
     @property
     def callback_log_source(self) -> tuple[int, str, int, int]:
@@ -422,7 +383,7 @@ class Flow:
             return
         self.is_ending = True
         callbacks = None if self.unfinished else self._conclude()
-        self._stand_down()
+        self.stand_down()
         if self.is_passive:
             return
         if self.bus.journal or callbacks:
@@ -433,8 +394,8 @@ class Flow:
         else:
             self.retire()
 
-    def _stand_down(self) -> None:
-        for pending in (*self._deadlines, self.stopper, self._admission):
+    def stand_down(self) -> None:
+        for pending in (*self._deadlines, self.stopper, self.admission):
             if pending:
                 pending.cancel()
         self._deadlines = ()

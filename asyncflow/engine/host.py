@@ -128,7 +128,7 @@ class Host:
         try:
             return self.dags[dag_id]
         except KeyError as missing:
-            if runs := self.runs.of(dag_id):
+            if runs := self.runs.in_memory(dag_id):
                 return runs[-1].dag
             if dag := self.dags_run.get(dag_id):
                 return dag

@@ -10,7 +10,7 @@ from asyncflow.core.errors import AirflowSkipException, TaskNotFound
 from asyncflow.core.rules import Role
 from asyncflow.core.states import FAILURES, FINISHED, SKIPPED, UPSTREAM_FAILED, TaskInstanceState
 from asyncflow.core.wording import did_you_mean
-from asyncflow.engine.clearing import abandon, clear
+from asyncflow.engine.clearing import cancel_without_dag, clear
 from asyncflow.engine.reasons import heard_by
 
 if TYPE_CHECKING:
@@ -58,7 +58,10 @@ def decode(data: bytes) -> Request:
 async def apply(flow: Flow, request: Request) -> bool:
     """Returns false if the run has passed out of this engine's hands meanwhile."""
     if isinstance(request, Cancel):
-        await abandon(flow, request.reason) if flow.is_passive else flow.cancel(request.reason)
+        if flow.is_passive:
+            await cancel_without_dag(flow, request.reason)
+        else:
+            flow.cancel(request.reason)
         return True
     if isinstance(request, CancelLosers):
         cause = AirflowSkipException(f"`{request.task_id}` has ended without it")

@@ -11,6 +11,7 @@ from asyncflow.core.states import DEFERRED, RUNNING, UP_FOR_RESCHEDULE
 from asyncflow.core.values import isolate
 from asyncflow.core.wording import describe
 from asyncflow.engine import slots
+from asyncflow.engine.leaving import suspend_paused
 from asyncflow.runtime.waiting import (
     TRIGGER_FAILED,
     BaseTrigger,
@@ -41,7 +42,7 @@ async def sit_out(attempt: Attempt, pause: Pause) -> None:
 
         attempt.wait = as_stored(flow.bus.journal.store, attempt.pauses, pause)
     if flow.is_suspended:  # Once it has said what it waits for.
-        flow.loop.call_soon(flow.suspend_instance, instance)
+        flow.loop.call_soon(suspend_paused, instance)
     if isinstance(pause, PokeAgain):
         await _until_next_poke(attempt, pause)
     elif isinstance(pause, TaskDeferred):

@@ -155,7 +155,7 @@ class Registry:
         flow = self.get(dag_id, run_id)
         return flow.pull(task_id, key, indexes) if flow else {}
 
-    def of(self, dag_id: str) -> list[RunInfo]:
+    def in_memory(self, dag_id: str) -> list[RunInfo]:
         runs = self._dags.get(dag_id)
         return [run.info for run in list(runs.by_id.values())] if runs else []
 
@@ -178,7 +178,7 @@ class Registry:
 
     def all_of(self, dag_id: str) -> list[RunInfo]:
         """With those that only a store has."""
-        return self.of(dag_id)
+        return self.in_memory(dag_id)
 
     def dag_ids(self) -> list[str]:
         return list(self._dags)
@@ -188,14 +188,14 @@ class Registry:
 
     def ids_before(self, dag_id: str, logical_time: float) -> Iterator[str]:
         """A DAG's runs with an earlier logical date, the latest first."""
-        earlier = [info for info in self.of(dag_id) if info.logical_time < logical_time]
+        earlier = [info for info in self.in_memory(dag_id) if info.logical_time < logical_time]
         return (info.run_id for info in sorted(earlier, key=_logical_time, reverse=True))
 
     def previous(self, info: RunInfo, *, any_type: bool) -> tuple[float, str] | None:
         """The logical time and id of the run before this one. Manual ones count if `any_type`."""
         earlier = (
             (other.logical_time, other.run_id)
-            for other in self.of(info.dag_id)
+            for other in self.in_memory(info.dag_id)
             if other.logical_time < info.logical_time
             and (any_type or other.run_type is not DagRunType.MANUAL)
         )
@@ -211,7 +211,7 @@ class Registry:
 
     def failures_in_a_row(self, dag_id: str, most: int) -> list[float]:
         """When they ended, for those of the DAG's latest runs that all have failed."""
-        latest = sorted(self.of(dag_id), key=attrgetter("created"), reverse=True)[:most]
+        latest = sorted(self.in_memory(dag_id), key=attrgetter("created"), reverse=True)[:most]
         failed = takewhile(lambda info: self._ended.get(info) is False, latest)
         return [info.ended or 0 for info in failed]
 

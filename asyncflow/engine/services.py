@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager
+from collections.abc import AsyncIterator, Collection, Iterable, Mapping, Sequence
+from contextlib import asynccontextmanager
 from functools import partial
 from itertools import chain
 from time import monotonic, time
@@ -18,6 +18,7 @@ from asyncflow.core.errors import (
 )
 from asyncflow.core.events import AssetUpdate, LogEntry
 from asyncflow.core.values import ATOMS, copy_for_use
+from asyncflow.engine import slots
 from asyncflow.engine.other_runs import RunsOfHost
 from asyncflow.engine.resources import loss_of
 from asyncflow.engine.work import Work
@@ -64,6 +65,7 @@ class Services(Work):
     __slots__ = (
         "_context",
         "_task",
+        "claim",
         "deadline",
         "ended",
         "instance",
@@ -84,6 +86,7 @@ class Services(Work):
     )
 
     instance: Instance
+    claim: slots.Claim
     previous: Attempt | None
     number: int
     pauses: int
@@ -266,8 +269,12 @@ class Services(Work):
             found = flow.pull(task_id, key, indexes)
         return {index: copy_for_use(value) for index, value in found.items()}
 
-    def standing_aside(self) -> AbstractAsyncContextManager[None]:
-        raise NotImplementedError
+    @asynccontextmanager
+    async def standing_aside(self) -> AsyncIterator[None]:
+        claim, self.claim = self.claim, ()
+        slots.release(claim)
+        yield
+        self.claim = await self.instance.await_slots(claim)
 
     def skip(self, task_ids: Iterable[str], reason: str) -> None:
         self._refuse_if_stopped()

@@ -5,6 +5,7 @@ from contextlib import suppress
 
 from asyncflow.core.errors import StoreDamaged
 from asyncflow.engine.host import Host
+from asyncflow.engine.leaving import suspend
 from asyncflow.engine.stopping import Stop
 from asyncflow.engine.subscribers import logger
 
@@ -22,7 +23,7 @@ async def shut_down(host: Host, grace_period: float) -> None:
     with anyio.CancelScope(shield=True):
         try:
             for flow in list(host.runs.active):
-                flow.suspend() if flow.key and not flow.stopper else flow.stop(Stop.DRAIN, _REASON)
+                suspend(flow) if flow.key and not flow.stopper else flow.stop(Stop.DRAIN, _REASON)
             await _runs_end(host, grace_period)
         finally:
             try:
@@ -46,7 +47,7 @@ async def _interrupt(host: Host) -> None:
     deadline = host.loop.time() + host.cleanup_timeout
     try:
         for flow in list(host.runs.active):
-            flow.suspend(interrupt=True) if flow.key else flow.stop(Stop.KILL, _REASON)
+            suspend(flow, interrupt=True) if flow.key else flow.stop(Stop.KILL, _REASON)
         await _runs_end(host, host.cleanup_timeout)
         while (left := deadline - host.loop.time()) > 0 and (
             cleaning := [

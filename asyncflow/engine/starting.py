@@ -22,7 +22,7 @@ from asyncflow.runtime.run_info import RunInfo
 
 if TYPE_CHECKING:
     from asyncflow.core.events import AssetUpdate, Partition
-    from asyncflow.engine.durable.keeper import Claim
+    from asyncflow.engine.durable.keeper import Condition
     from asyncflow.engine.host import Host
     from asyncflow.engine.program import Program
     from asyncflow.graph.timetables import DagRunInfo, DataInterval
@@ -87,8 +87,10 @@ async def start(host: Host, request: RunRequest) -> tuple[Flow, bool]:
             return flow, True
 
 
-async def create(host: Host, request: RunRequest, claim: Claim | None = None) -> Flow | None:
-    """`None` if its id has been taken meanwhile, or if `claim`, in the same commit, says no."""
+async def create(
+    host: Host, request: RunRequest, condition: Condition | None = None
+) -> Flow | None:
+    """`None` if its id has been taken meanwhile, or if the `condition` does not hold."""
     if host.is_slow_to_compile(request.dag):
         await host.compile(request.dag)
         if host.runs.get(request.dag.dag_id, request.run_id or ""):
@@ -100,7 +102,7 @@ async def create(host: Host, request: RunRequest, claim: Claim | None = None) ->
         return flow
     host.dags_run[info.dag_id] = info.dag
     host.gate.queued.add(info)
-    return await host.keeper.shielded(host.keeper.create(info, program, claim))
+    return await host.keeper.shielded(host.keeper.create(info, program, condition))
 
 
 def _check_id(run_id: str) -> None:
@@ -110,12 +112,12 @@ def _check_id(run_id: str) -> None:
 
 def prepare(host: Host, request: RunRequest) -> tuple[RunInfo, Program]:
     """It raises unless this engine has all that the run needs."""
-    info, program = describe(host, request), host.program_of(request.dag)
+    info, program = run_info_for(host, request), host.program_of(request.dag)
     host.check_needs(request.dag, program, info.resources)
     return info, program
 
 
-def describe(host: Host, request: RunRequest) -> RunInfo:
+def run_info_for(host: Host, request: RunRequest) -> RunInfo:
     dag, conf = request.dag, _conf_of(request)
     if request.run_id is not None:
         _check_id(request.run_id)

@@ -18,10 +18,10 @@ if TYPE_CHECKING:
     from asyncflow.engine.flow import Flow
 
 T = TypeVar("T")
-Outcome = tuple[Any, BaseException | None]
+Caught = tuple[Any, BaseException | None]
 
 
-async def caught(coroutine: Coroutine[Any, Any, Any]) -> Outcome:
+async def caught(coroutine: Coroutine[Any, Any, Any]) -> Caught:
     """A `SystemExit` that left an asyncio task would stop the host's loop."""
     try:
         return await coroutine, None
@@ -29,7 +29,7 @@ async def caught(coroutine: Coroutine[Any, Any, Any]) -> Outcome:
         return None, error
 
 
-def unwrap(task: asyncio.Task[Outcome]) -> Any:
+def unwrap(task: asyncio.Task[Caught]) -> Any:
     value, error = task.result()
     if error is not None:
         raise error
@@ -55,7 +55,7 @@ class Work:
         self.leftovers += (future,)
         future.add_done_callback(forget)
 
-    def start_on_loop(self, coroutine: Coroutine[Any, Any, Any]) -> asyncio.Task[Outcome]:
+    def start_on_loop(self, coroutine: Coroutine[Any, Any, Any]) -> asyncio.Task[Caught]:
         task = self.flow.host.in_background(caught(coroutine), self.describe())
         task.add_done_callback(lambda _: coroutine.close())  # In case it never began.
         self._keep(task)

@@ -8,7 +8,7 @@ import os
 from collections.abc import Callable, Iterable, Mapping
 from datetime import UTC, datetime, timedelta, tzinfo
 from types import ModuleType
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, ParamSpec, Self, overload
 
 from asyncflow.core.dates import to_utc
 from asyncflow.core.dialect import ASYNCFLOW, Dialect
@@ -32,6 +32,8 @@ from asyncflow.graph.timetables import DagRunInfo, DataInterval, Timetable
 if TYPE_CHECKING:
     from asyncflow.engine.run import Run
     from asyncflow.graph.jinja import Templates
+
+P = ParamSpec("P")
 
 # Arguments that matter only to Airflow's own web server and deployment.
 _WITHOUT_EFFECT = frozenset(
@@ -346,6 +348,16 @@ class DAG:
 
         return test(self, logical_date, run_conf, input)
 
+    @overload
+    @classmethod
+    def decorator(cls, dag_id: Callable[P, Any], **options: Any) -> Callable[P, DAG]: ...
+
+    @overload
+    @classmethod
+    def decorator(
+        cls, dag_id: str | None = None, **options: Any
+    ) -> Callable[[Callable[P, Any]], Callable[P, DAG]]: ...
+
     @classmethod
     def decorator(cls, dag_id: Any = None, **options: Any) -> Any:
         """Make a function that builds tasks into one that returns a DAG.
@@ -354,7 +366,7 @@ class DAG:
         The options are those of `DAG`.
         """
         if callable(dag_id):
-            return cls.decorator(**options)(dag_id)
+            return cls.decorator(None, **options)(dag_id)
 
         def decorate(function: Callable[..., Any]) -> Callable[..., DAG]:
             @functools.wraps(function)

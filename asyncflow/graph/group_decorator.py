@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable, Mapping
-from typing import Any, overload
+from typing import Any, Generic, ParamSpec, overload
 
 from asyncflow.core.errors import DefinitionError
 from asyncflow.graph import scope
@@ -13,15 +13,16 @@ from asyncflow.graph.arguments import warn
 from asyncflow.graph.expansion import Expansion, KeywordsExpansion, ProductExpansion
 from asyncflow.graph.group import TaskGroup
 
+P = ParamSpec("P")
 _POSITIONAL_ID = "positional id"
 
 
-class GroupFactory:
+class GroupFactory(Generic[P]):
     """Each call makes a group and runs the function inside it."""
 
     def __init__(
         self,
-        function: Callable[..., Any],
+        function: Callable[P, Any],
         options: dict[str, Any],
         fixed: Mapping[str, Any] | None = None,
     ) -> None:
@@ -30,14 +31,14 @@ class GroupFactory:
         self.options = options
         self._fixed = dict(fixed or {})
 
-    def override(self, **options: Any) -> GroupFactory:
+    def override(self, **options: Any) -> GroupFactory[P]:
         return GroupFactory(self.function, self.options | options, self._fixed)
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> Any:
         """Returns what the function returns, or else the group."""
         return self._build(None, args, kwargs)
 
-    def partial(self, **kwargs: Any) -> GroupFactory:
+    def partial(self, **kwargs: Any) -> GroupFactory[...]:
         """The arguments that are the same for every index of `expand`."""
         return GroupFactory(self.function, self.options, self._fixed | kwargs)
 
@@ -80,11 +81,11 @@ class GroupFactory:
 
 
 @overload
-def task_group(function: Callable[..., Any], /) -> GroupFactory: ...
+def task_group(function: Callable[P, Any], /) -> GroupFactory[P]: ...
 @overload
 def task_group(
     first: str | None = None, /, **options: Any
-) -> Callable[[Callable[..., Any]], GroupFactory]: ...
+) -> Callable[[Callable[P, Any]], GroupFactory[P]]: ...
 def task_group(first: Any = None, /, **options: Any) -> Any:
     """Make a function into a task group. It takes the arguments of `TaskGroup`."""
     if callable(first):

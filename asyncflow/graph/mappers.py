@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterable
 from datetime import datetime, timedelta, tzinfo
 from typing import Any, ClassVar
 
+from asyncflow.core.dates import zone_named
 from asyncflow.core.errors import ArgumentError
 from asyncflow.graph import windows
 from asyncflow.graph.windows import MinimumCount, WaitForAll, Window
@@ -143,10 +144,8 @@ class _StartOf(PartitionMapper):
         output_format: str | None = None,
         **options: Any,
     ) -> None:
-        import pendulum
-
         super().__init__(**options)
-        self.zone = pendulum.timezone(timezone) if isinstance(timezone, str) else timezone
+        self.zone = zone_named(timezone)
         self.input_format = input_format
         self.output_format = output_format or self.default_output_format
 

@@ -13,6 +13,11 @@ from asyncflow.graph.placeholders import Placeholder
 if TYPE_CHECKING:
     from asyncflow.graph.task import Task
 
+    # So that a type checker lets an output pass for the value that it stands for.
+    class _AnyValue(Any): ...  # type: ignore[misc]
+else:
+    _AnyValue = object
+
 RETURN_KEY = "return_value"
 _MISSING: Any = object()
 
@@ -50,7 +55,7 @@ def items_of(value: Any, source: str) -> Items:
     return Items(len(items), lambda index: isolate(items[index]))
 
 
-class XComArg(Placeholder, CanBracket):
+class XComArg(Placeholder, CanBracket, _AnyValue):
     """A task's output. Passing it to another task passes the value and draws the edge."""
 
     def __init__(self, operator: Task, key: str = RETURN_KEY) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping
 from datetime import datetime, timedelta, tzinfo
 
+from asyncflow.core.dates import zone_named
 from asyncflow.core.errors import ArgumentError
 from asyncflow.core.events import AssetUpdate, Partition
 from asyncflow.graph.assets import BaseAsset
@@ -32,12 +33,10 @@ class CronPartitionTimetable(CronTriggerTimetable):
         run_immediately: bool | timedelta = False,
         key_format: str = KEY_FORMAT,
     ) -> None:
-        import pendulum
-
         super().__init__(cron, timezone=timezone, run_immediately=run_immediately)
         if not isinstance(run_offset, int | None):
             raise ArgumentError(f"`run_offset` is a number of ticks, not {run_offset!r}.")
-        self.zone = pendulum.timezone(timezone) if isinstance(timezone, str) else timezone
+        self.zone = zone_named(timezone)
         self.run_offset, self.key_format = run_offset or 0, key_format
 
     def partition_at(self, run_after: datetime) -> Partition:

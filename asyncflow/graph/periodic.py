@@ -5,7 +5,7 @@ from __future__ import annotations
 from datetime import UTC, datetime, timedelta, tzinfo
 from typing import TYPE_CHECKING, Protocol
 
-from asyncflow.core.dates import to_utc
+from asyncflow.core.dates import to_utc, zone_named
 from asyncflow.graph.cron import Cron, plain
 from asyncflow.graph.timetables import DagRunInfo, DataInterval, TimeRestriction, Timetable, now
 
@@ -77,12 +77,6 @@ class _Periodic(Timetable):
         return max(start, to_utc(nearer))
 
 
-def _cron(expression: str, timezone: str | tzinfo) -> Cron:
-    import pendulum
-
-    return Cron(expression, pendulum.timezone(timezone) if isinstance(timezone, str) else timezone)
-
-
 class _BetweenTicks(_Periodic):
     """A run covers the period from one tick to the next, and is due at its end."""
 
@@ -114,7 +108,7 @@ class _BetweenTicks(_Periodic):
 
 class CronDataIntervalTimetable(_BetweenTicks):
     def __init__(self, cron: str, timezone: str | tzinfo) -> None:
-        self.ticks = _cron(cron, timezone)
+        self.ticks = Cron(cron, zone_named(timezone))
 
 
 class DeltaDataIntervalTimetable(_BetweenTicks):
@@ -166,7 +160,7 @@ class CronTriggerTimetable(_AtTicks):
         interval: Delta = timedelta(),
         run_immediately: bool | timedelta = False,
     ) -> None:
-        self.ticks = _cron(cron, timezone)
+        self.ticks = Cron(cron, zone_named(timezone))
         self.interval = interval
         self.run_immediately = run_immediately
 

@@ -6,6 +6,7 @@ import functools
 import inspect
 import typing
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from types import MethodType
 from typing import Any, Generic, ParamSpec, TypeVar, overload
 
 from asyncflow.core.errors import ArgumentError
@@ -98,15 +99,15 @@ class TaskFactory(Generic[P, R]):
         """The same function, with other task arguments."""
         return TaskFactory(self.function, self.operator_class, self.options | options, self._fixed)
 
-    def __call__(self, *args: Any, **kwargs: Any) -> XComArg:
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> XComArg:
         options = self._task_options()
-        kwargs = self._checked_arguments(args, self._fixed | kwargs, options)
+        keywords = self._checked_arguments(args, self._fixed | kwargs, options)
         task = self.operator_class(
-            python_callable=self.function, op_args=args, op_kwargs=kwargs, **options
+            python_callable=self.function, op_args=args, op_kwargs=keywords, **options
         )
         return task.output
 
-    def partial(self, **kwargs: Any) -> TaskFactory[P, R]:
+    def partial(self, **kwargs: Any) -> TaskFactory[..., R]:
         """The arguments that are the same for every instance of `expand`."""
         return TaskFactory(self.function, self.operator_class, self.options, self._fixed | kwargs)
 
@@ -132,7 +133,7 @@ class TaskFactory(Generic[P, R]):
         return task.output
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
-        return self if instance is None else functools.partial(self, instance)
+        return self if instance is None else MethodType(self, instance)
 
     def _task_options(self) -> dict[str, Any]:
         options = {"task_id": self._name} | self.options
@@ -289,23 +290,23 @@ class TaskDecorators(TaskDecorator):
 task = TaskDecorators()
 
 
-def _marked(function: Any, **marks: Any) -> TaskFactory[..., Any]:
+def _marked(function: Any, **marks: Any) -> TaskFactory[Any, Any]:
     if isinstance(function, GroupFactory):
         raise ArgumentError("A task group cannot be a setup, a teardown or a result.")
     return (function if isinstance(function, TaskFactory) else task(function)).override(**marks)
 
 
-def setup(function: Callable[..., Any]) -> TaskFactory[..., Any]:
+def setup(function: Callable[P, Any]) -> TaskFactory[P, Any]:
     """Make a function, or a `@task`, a setup."""
     return _marked(function, is_setup=True)
 
 
 @overload
-def teardown(function: Callable[..., Any], /) -> TaskFactory[..., Any]: ...
+def teardown(function: Callable[P, Any], /) -> TaskFactory[P, Any]: ...
 @overload
 def teardown(
     *, on_failure_fail_dagrun: bool = False
-) -> Callable[[Callable[..., Any]], TaskFactory[..., Any]]: ...
+) -> Callable[[Callable[P, Any]], TaskFactory[P, Any]]: ...
 def teardown(function: Any = None, /, *, on_failure_fail_dagrun: bool = False) -> Any:
     """Make a function, or a `@task`, a teardown."""
     mark = functools.partial(
@@ -317,6 +318,6 @@ def teardown(function: Any = None, /, *, on_failure_fail_dagrun: bool = False) -
     return mark(function) if function else mark
 
 
-def result(function: Callable[..., Any]) -> TaskFactory[..., Any]:
+def result(function: Callable[P, Any]) -> TaskFactory[P, Any]:
     """Make a `@task`'s result that of the run: `run.result()`."""
     return _marked(function, returns_dag_result=True)

@@ -54,14 +54,14 @@ class StoredBookmarks(Bookmarks):
                 db.execute(f"SELECT 1 FROM runs WHERE {where}", (mark.dag_id, value)).fetchone()
             )
 
-        def claim(db: Connection) -> bool:
+        def condition(db: Connection) -> bool:
             if most and db.execute(COUNT_UNFINISHED, (mark.dag_id,)).fetchone()[0] >= most:
                 return False
             if request.updates:
                 return not has_run(db, "run_id", request.run_id) and _move(db, mark, mark)
             return _move(db, mark, mark) and not has_run(db, "logical_time", date)
 
-        return await create(self._host, request, claim) is not None
+        return await create(self._host, request, condition) is not None
 
     def describe(self, dag_id: str, about: About | None) -> None:
         self._keeper.journal.write(

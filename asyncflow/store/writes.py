@@ -6,6 +6,7 @@ import time
 from collections.abc import Sequence
 from functools import cache
 from itertools import chain
+from operator import itemgetter, length_hint
 from typing import Any, NamedTuple
 
 from msgspec import Struct
@@ -18,6 +19,7 @@ from asyncflow.store.rows import TryRow
 PRUNABLE = "ended < ? AND owner IS NULL AND dag_id = coalesce(?, dag_id)"
 _MOST_ROWS = 512
 _MOST_BYTES = 100_000_000  # PostgreSQL takes no message of over 1 GB.
+_last = itemgetter(-1)
 _KEPT_IF_NULL = ("detail", "xcoms")
 _TRY_UPDATES = ", ".join(
     f"{name} = coalesce(excluded.{name}, tries.{name})"
@@ -48,7 +50,7 @@ def _statement(sql: str, columns: int, rows: int) -> str:
 
 def _weight(rows: Sequence[Sequence[Any]]) -> int:
     """Whatever may be large is in the last column."""
-    return sum(len(row[-1]) for row in rows if isinstance(row[-1], bytes | str))
+    return sum(map(length_hint, map(_last, rows)))
 
 
 def _in_bulk(db: Connection, sql: str, rows: Sequence[Sequence[Any]]) -> None:
@@ -96,8 +98,12 @@ def drop_instances(db: Connection, run: int, task_id: str, first_index: int) -> 
 
 
 def put_graph(db: Connection, hash: str, data: bytes) -> None:
-    if not db.execute("SELECT 1 FROM graphs WHERE hash = ?", (hash,)).fetchone():
-        db.execute("INSERT INTO graphs VALUES (?, ?)", (hash, data))
+    """A large one is not sent unless it is new."""
+    if (
+        len(data) < 4096
+        or not db.execute("SELECT 1 FROM graphs WHERE hash = ?", (hash,)).fetchone()
+    ):
+        db.execute("INSERT INTO graphs VALUES (?, ?) ON CONFLICT DO NOTHING", (hash, data))
 
 
 def add_run(

@@ -71,7 +71,7 @@ class Site:
     def code_of(self, dag_id: str) -> DAG | None:
         """`None` for a DAG of which only runs are stored."""
         host = self.host
-        is_here = dag_id in host.dags or dag_id in host.dags_run or host.runs.of(dag_id)
+        is_here = dag_id in host.dags or dag_id in host.dags_run or host.runs.in_memory(dag_id)
         return host.find_dag(dag_id) if is_here else None
 
     def require(self, dag_id: str) -> DAG | None:

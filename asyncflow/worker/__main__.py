@@ -1,5 +1,5 @@
 import sys
 
-from asyncflow.worker.process import WorkerProcess
+from asyncflow.worker.life import Life
 
-WorkerProcess(*map(int, sys.argv[1:])).serve()
+Life(*map(int, sys.argv[1:])).serve()

@@ -24,6 +24,7 @@ from asyncflow.engine.durable.requests import Requests
 from asyncflow.engine.durable.restoring import Saved
 from asyncflow.engine.durable.signals import StoredSignals
 from asyncflow.engine.flow import Flow
+from asyncflow.engine.leaving import abandon, suspend
 from asyncflow.engine.program import Program
 from asyncflow.engine.stopping import Stop
 from asyncflow.engine.subscribers import logger
@@ -39,7 +40,8 @@ if TYPE_CHECKING:
     from asyncflow.engine.host import Host
 
 T = TypeVar("T")
-Claim = Callable[[Connection], bool]
+Condition = Callable[[Connection], bool]
+"""It is asked in the commit that would make a run."""
 
 
 class Keeper:
@@ -92,12 +94,12 @@ class Keeper:
         self.journal.write(partial(writes.update_run, run=key, **columns))
 
     def _insertion(
-        self, info: RunInfo, owner: str | None, claim: Claim | None
+        self, info: RunInfo, owner: str | None, condition: Condition | None
     ) -> Callable[[Connection], int | None]:
         graph, inputs = snapshot_of(info.dag), pack_inputs(self.store, info)
 
         def insert(db: Connection) -> int | None:
-            if claim and not claim(db):
+            if condition and not condition(db):
                 return None
             writes.put_graph(db, *graph)
             return writes.add_run(db, info, owner, graph.hash, inputs)
@@ -109,10 +111,12 @@ class Keeper:
         self.lookout.on_change()
         return key is not None
 
-    async def create(self, info: RunInfo, program: Program, claim: Claim | None) -> Flow | None:
-        """Returns once the run is on disk, or `None` if its id is taken or `claim` fails."""
+    async def create(
+        self, info: RunInfo, program: Program, condition: Condition | None
+    ) -> Flow | None:
+        """Returns once the run is on disk, or `None` if its id is taken or `condition` fails."""
         try:
-            insert = self._insertion(info, self.owner, claim)
+            insert = self._insertion(info, self.owner, condition)
             async with self.lock(info.dag_id, info.run_id):
                 if (key := await self.journal.call(insert)) is None:
                     return None
@@ -135,7 +139,7 @@ class Keeper:
         for flow in list(self._owned):
             if is_lost or not (flow.is_ending or flow.is_passive):
                 self._owned.discard(flow)
-                flow.abandon()
+                abandon(flow)
                 self.abandoned.add(flow)
                 self.mirrors[flow.key] = flow
         self.host.lapses.notify(None)
@@ -143,7 +147,7 @@ class Keeper:
     def _begin(self, flow: Flow) -> None:
         flow.begin()
         if not self.host.is_open:
-            flow.suspend()
+            suspend(flow)
 
     async def give_up(self, flow: Flow) -> None:
         """Leave the run to whoever wants it, with all that it did on disk."""

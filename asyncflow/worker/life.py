@@ -36,7 +36,7 @@ from asyncflow.worker.loop import SideLoop
 _INTERRUPT = signal.SIGUSR2
 
 
-class WorkerProcess:
+class Life:
     def __init__(self, link: int, lifeline: int) -> None:
         self._orders: SimpleQueue[Frame | None] = SimpleQueue()
         self._lifeline = lifeline

@@ -1,0 +1,52 @@
+"""What a user's type checker sees."""
+
+import subprocess
+import sys
+
+from tests.support import ROOT, write
+
+PROGRAM = """
+    from asyncflow import DAG, Resource, dag, setup, task, task_group
+
+    @task(retries=2)
+    async def fetch(city: str, rates: dict[str, int] = Resource(), ds: str | None = None) -> int:
+        return len(city)
+
+    @task
+    def total(sizes: list[int]) -> int:
+        return sum(sizes)
+
+    @setup
+    @task
+    def prepare(folder: str) -> None: ...
+
+    @task_group
+    def both(city: str) -> None:
+        fetch(city) >> fetch.override(task_id="again")(city)
+
+    @dag(schedule=None)
+    def cities(first: str = "Busan") -> None:
+        prepare("out") >> total([fetch(first), fetch("Gwangju")])
+        total(fetch.expand(city=["Seoul"])).operator.task_id.upper()
+        [fetch("Jeju"), both("Ulsan")] >> total([])
+        fetch(17)  # wrong
+        fetch(town="Busan")  # wrong
+        fetch.override(retries=1)(17)  # wrong
+        total()  # wrong
+        prepare(17)  # wrong
+        both(17)  # wrong
+
+    built: DAG = cities()
+    cities(17)  # wrong
+    name: str = cities()  # wrong
+    text: str = total.function([1])  # wrong
+"""
+
+
+def test_tasks_keep_their_functions_types_and_the_examples_pass(tmp_path):
+    file = write(tmp_path / "program.py", PROGRAM)
+    words = [sys.executable, "-m", "mypy", "--strict", "--no-error-summary", file, "examples"]
+    said = subprocess.run(words, cwd=ROOT, capture_output=True, text=True).stdout
+    found = {line.partition(": error")[0] for line in said.splitlines() if ": error" in line}
+    lines = enumerate(file.read_text().splitlines(), 1)
+    assert found == {f"{file}:{number}" for number, line in lines if "# wrong" in line}, said
