@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from asyncflow.compat import install
-from asyncflow.compat.configuration import conf
 from asyncflow.compat.folders import make_importable
+from asyncflow.compat.standins.configuration import conf
 
 install()
 if (_folder := Path(conf.get("core", "dags_folder"))).is_dir():

@@ -1,31 +1,20 @@
 """The import finder that makes `airflow.*` modules out of tables, beside real providers' own."""
 
-import json
 import os
 import sys
 from collections.abc import Sequence
 from functools import cache
 from importlib import import_module
 from importlib.machinery import ModuleSpec, PathFinder
-from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from asyncflow.compat import stray_paths
-from asyncflow.compat.paths import MODULES
+from asyncflow.compat.paths import EVERYWHERE, all_modules
 from asyncflow.compat.providers import FAMILIES, advice_on, provider_of
-from asyncflow.compat.tables import Names, merged
 from asyncflow.core.errors import AsyncflowError
 from asyncflow.core.wording import did_you_mean
 
 _NAMESPACES = {"airflow.providers", *(f"airflow.providers.{family}" for family in FAMILIES)}
-
-
-@cache
-def all_modules() -> dict[str, Names]:
-    """With the old names that Airflow 2.11 sends elsewhere, as recorded from it."""
-    moved = json.loads(Path(__file__).with_name("moved.json").read_bytes())
-    return merged(moved, stray_paths.MODULES, MODULES)
 
 
 @cache
@@ -48,13 +37,13 @@ def _is_ours(module: str) -> bool:
 def _look_up(module: str, name: str) -> Any:
     if (target := all_modules().get(module, {}).get(name)) is None:
         raise AttributeError(missing_name(module, name))
-    return _fetch(target, name)
+    return _fetch(target)
 
 
-def _fetch(target: str, name: str) -> Any:
+def _fetch(target: str) -> Any:
     home, _, attribute = target.partition(":")
-    found = import_module(home if home.startswith("airflow.") else f"asyncflow.{home}")
-    return getattr(found, attribute or name)
+    module = import_module(home)
+    return getattr(module, attribute) if attribute else module
 
 
 class AirflowModule(ModuleType):
@@ -68,8 +57,8 @@ class AirflowModule(ModuleType):
             value = import_module(child)
         elif self.__name__.endswith(".macros") and not name.startswith("_"):
             value = getattr(import_module("asyncflow.runtime.macros").Macros(), name)
-        elif names and name in stray_paths.EVERYWHERE and not provider_of(self.__name__):
-            value = _fetch(stray_paths.EVERYWHERE[name], name)
+        elif names and name in EVERYWHERE and not provider_of(self.__name__):
+            value = _fetch(EVERYWHERE[name])
         else:
             raise AttributeError(missing_name(self.__name__, name))
         vars(self)[name] = value
@@ -165,4 +154,4 @@ def install() -> None:
     for name in ("airflow", *_NAMESPACES):  # Empty namespaces, made by a provider's files.
         sys.modules.pop(name, None)
     sys.meta_path.insert(0, _FINDER)
-    import_module("asyncflow.compat.old_spellings")
+    import_module("asyncflow.compat.extensions")

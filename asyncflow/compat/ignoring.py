@@ -1,12 +1,13 @@
 """`.airflowignore`, whose lines Airflow 2 reads as regular expressions, and 3 as globs."""
 
-import os
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import NamedTuple
+
+from asyncflow.compat.versions import version_setting
 
 _WILDCARD_OF_A_GLOB = re.compile(r"(?<![.)\]\\])(?<!\\[dsw])\*")
 _ONLY_IN_A_REGEX = re.compile(r"[$(|+\\]|^\^")
@@ -41,11 +42,12 @@ def _fits(parts: Sequence[str], pattern: Sequence[str]) -> bool:
 
 
 def _syntax(airflow_version: int | None) -> str | None:
-    from asyncflow.compat.configuration import conf  # It imports the module that imports this.
+    from asyncflow.compat.standins.configuration import (
+        conf,  # It imports the module that imports this.
+    )
 
-    version = str(airflow_version or os.environ.get("ASYNCFLOW_AIRFLOW_VERSION"))
     setting: str | None = conf.get("core", "dag_ignore_file_syntax", None)
-    return setting or {"2": "regexp", "3": "glob"}.get(version)
+    return setting or {"2": "regexp", "3": "glob"}.get(version_setting(airflow_version))
 
 
 def rules_in(folder: Path, root: Path, airflow_version: int | None) -> Iterator[Rule]:

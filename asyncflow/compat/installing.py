@@ -13,8 +13,8 @@ from collections.abc import Sequence
 from importlib.metadata import distributions
 from pathlib import Path
 
-from asyncflow.compat.dialects import AIRFLOW_VERSION
 from asyncflow.compat.providers import PREFIX
+from asyncflow.compat.versions import AIRFLOW_VERSION
 from asyncflow.core.errors import ArgumentError
 
 _TAKEN_FOR_GRANTED = (

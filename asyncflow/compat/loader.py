@@ -14,9 +14,9 @@ from types import ModuleType
 from typing import Any
 
 from asyncflow.compat import finder
-from asyncflow.compat.dags import VERSION_SETTING, chosen_version
 from asyncflow.compat.folders import dag_files, make_importable
 from asyncflow.compat.providers import advice_on, provider_of
+from asyncflow.compat.versions import chosen_version, version_setting
 from asyncflow.core.dialect import ASYNCFLOW
 from asyncflow.core.errors import (
     AsyncflowError,
@@ -159,7 +159,7 @@ def load_file(
         exec(compile(text, file, "exec", dont_inherit=True), vars(module))
         built += [value for value in vars(module).values() if isinstance(value, DAG)]
         built = _one_for_each_id(built)
-        version = airflow_version or {"2": 2, "3": 3}.get(os.environ.get(VERSION_SETTING, ""))
+        version = airflow_version or {"2": 2, "3": 3}.get(version_setting(None))
         source = DagFile(file, folder, text, version, noting.seen, next(_loads))
         for dag in built:
             dag.file, dag.module = source, module

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from importlib import import_module
 from pathlib import Path
 
-from asyncflow.compat import database, plugins, silent
 from asyncflow.compat.checking.findings import Finding, Kind
 from asyncflow.compat.loader import load_problem
 from asyncflow.compat.providers import PREFIX, installed, provider_of
+from asyncflow.compat.standins import database, plugins, silent
 from asyncflow.core.errors import Location
 
 _POLICIES = {"policy", "dag_policy", "task_policy", "task_instance_mutation_hook"}

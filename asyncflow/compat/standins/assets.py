@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from asyncflow.compat.dags import Airflow3DAG
+from asyncflow.compat.standins.dags import Airflow3DAG
 from asyncflow.graph import assets
 from asyncflow.graph.assets import Asset
 from asyncflow.graph.schedules import AssetOrTimeSchedule

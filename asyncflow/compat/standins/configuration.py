@@ -8,8 +8,8 @@ from functools import lru_cache
 from typing import Any
 
 from asyncflow.compat import folders
-from asyncflow.compat.exceptions import AirflowConfigException
 from asyncflow.compat.providers import import_string, installed
+from asyncflow.compat.standins.exceptions import AirflowConfigException
 from asyncflow.graph.params import NOTSET
 
 AIRFLOW_HOME = os.path.expanduser(os.environ.get("AIRFLOW_HOME", "~/airflow"))

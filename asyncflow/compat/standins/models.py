@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from datetime import datetime
 from typing import Any, NoReturn
 
-from asyncflow.compat.database import Table, refuse
+from asyncflow.compat.standins.database import Table, refuse
 from asyncflow.core.dates import to_utc
 from asyncflow.core.errors import DagRunAlreadyExists
 from asyncflow.graph.arguments import as_list

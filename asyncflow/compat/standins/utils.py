@@ -1,21 +1,24 @@
-"""Small functions from `airflow.utils` that providers and projects import."""
+"""Small things from `airflow.utils` that providers and projects import."""
 
 from __future__ import annotations
 
-import hashlib
 import itertools
 import os
 import re
+import socket
+import sys
+import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from getpass import getuser
 from importlib import import_module
+from pathlib import Path
+from types import ModuleType
 from typing import Any
 
-from asyncflow.core.errors import AsyncflowError
+from asyncflow.compat.folders import dag_files
+from asyncflow.core.errors import AirflowTaskTimeout, AsyncflowError
 from asyncflow.graph.params import NOTSET, ArgNotSet
 
-__all__ = ["getuser"]
 SET_DURING_EXECUTION = NOTSET
 
 
@@ -78,6 +81,8 @@ def to_boolean(astring: str | None) -> bool:
 
 
 def md5(data: bytes = b"") -> Any:
+    import hashlib
+
     return hashlib.md5(data, usedforsecurity=False)
 
 
@@ -112,9 +117,6 @@ def patch_environ(new_env_variables: Mapping[str, str]) -> Iterator[None]:
 def add_deprecated_classes(
     module_imports: Mapping[str, Mapping[str, str]], package: str, **ignored: Any
 ) -> None:
-    import sys
-    from types import ModuleType
-
     def forwarding(names: Mapping[str, str]) -> Callable[[str], Any]:
         def look_up(name: str) -> Any:
             if name not in names:
@@ -141,3 +143,30 @@ def safe_load_all(stream: Any) -> Any:
 
 def dump(data: Any, **options: Any) -> Any:
     return import_module("yaml").safe_dump(data, **options)
+
+
+def get_host_ip_address() -> str:
+    return socket.gethostbyname(socket.getfqdn())
+
+
+def list_py_file_paths(directory: str | os.PathLike[str]) -> list[str]:
+    return [str(file) for file, _ in dag_files(Path(directory))]
+
+
+def mkdirs(path: str, mode: int) -> None:
+    os.makedirs(path, mode, exist_ok=True)
+
+
+class timeout:
+    """Only the main thread gets signals, so a block is never interrupted. A late one fails."""
+
+    def __init__(self, seconds: float = 1, error_message: str = "Timeout") -> None:
+        self.seconds, self.error_message = seconds, error_message
+
+    def __enter__(self) -> None:
+        self._start = time.monotonic()
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        is_late = 0 < self.seconds < time.monotonic() - self._start
+        if is_late and (kind is None or issubclass(kind, Exception)):
+            raise AirflowTaskTimeout(self.error_message)

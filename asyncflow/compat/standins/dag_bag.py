@@ -8,8 +8,8 @@ from datetime import timedelta
 from types import SimpleNamespace
 from typing import Any
 
-from asyncflow.compat.configuration import conf
 from asyncflow.compat.loader import load_dags
+from asyncflow.compat.standins.configuration import conf
 from asyncflow.core.errors import DagLoadError, DagNotFound
 from asyncflow.graph.dag import DAG
 from asyncflow.runtime.backend import current_try

@@ -3,29 +3,28 @@
 import logging
 import os
 from collections.abc import Mapping
-from contextvars import ContextVar
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from asyncflow.compat import leniency
-from asyncflow.compat.dialects import AIRFLOW_2, AIRFLOW_3
 from asyncflow.compat.folders import latest_folder
+from asyncflow.compat.standins import leniency
+from asyncflow.compat.standins.dialects import AIRFLOW_2, AIRFLOW_3
+from asyncflow.compat.versions import VERSION_SETTING, chosen_version, version_setting
 from asyncflow.core.dates import to_utc
 from asyncflow.core.dialect import Dialect
 from asyncflow.core.errors import ArgumentError, AsyncflowError, DefinitionError
+from asyncflow.graph import scope
 from asyncflow.graph.arguments import at_least, convert, optional, warn
 from asyncflow.graph.dag import DAG
 from asyncflow.graph.edges import L, as_linkables
+from asyncflow.graph.group import TaskGroup
 from asyncflow.graph.timetables import DataInterval, Timetable
 from asyncflow.runtime.dag_run import DagRun, find_runs
 from asyncflow.runtime.vault import PROCESS_VAULT
 
 if TYPE_CHECKING:
     from asyncflow.engine.run import Run
-
-VERSION_SETTING = "ASYNCFLOW_AIRFLOW_VERSION"
-chosen_version: ContextVar[int | None] = ContextVar("asyncflow.airflow_version", default=None)
 
 _HOW_TO_CHOOSE = (
     f"the setting airflow_version: --airflow-version {{0}}, {VERSION_SETTING}={{0}} or "
@@ -42,7 +41,7 @@ _ONLY_IN_2 = ("concurrency", "fail_stop", "default_view", "orientation", "full_f
 
 
 def _chosen_dialect() -> Dialect | None:
-    version = str(chosen_version.get() or os.environ.get(VERSION_SETTING, ""))
+    version = version_setting(chosen_version.get())
     if version not in ("", "2", "3"):
         raise ArgumentError(f"The setting airflow_version is 2 or 3, not {version!r}.")
     return {"2": AIRFLOW_2, "3": AIRFLOW_3}.get(version)
@@ -189,10 +188,7 @@ class _AirflowDAG(DAG):
     def get_last_dagrun(
         self, session: object = None, include_externally_triggered: bool = False
     ) -> DagRun | None:
-        runs = reversed(find_runs([self.dag_id]))
-        return next(
-            (run for run in runs if include_externally_triggered or not run.external_trigger), None
-        )
+        return get_last_dagrun(self.dag_id, session, include_externally_triggered)
 
     def get_latest_execution_date(self, session: object = None) -> datetime | None:
         run = self.get_last_dagrun(include_externally_triggered=True)
@@ -268,3 +264,24 @@ class Airflow3DAG(_AirflowDAG):
 
 airflow2_dag = Airflow2DAG.decorator
 airflow3_dag = Airflow3DAG.decorator
+ScheduleInterval = str | timedelta | None
+
+
+class DagContext:
+    @staticmethod
+    def get_current_dag() -> DAG | None:
+        group = scope.current_group()
+        return group.dag if group else None
+
+
+class TaskGroupContext:
+    @staticmethod
+    def get_current_task_group(dag: DAG | None = None) -> TaskGroup | None:
+        return scope.current_group(dag)
+
+
+def get_last_dagrun(
+    dag_id: str, session: object = None, include_externally_triggered: bool = False
+) -> DagRun | None:
+    runs = reversed(find_runs([dag_id]))
+    return next((r for r in runs if include_externally_triggered or not r.external_trigger), None)

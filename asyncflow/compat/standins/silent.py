@@ -1,4 +1,4 @@
-"""Where Airflow reports metrics and lineage. Here nothing listens, and no result depends on it."""
+"""Metrics, lineage and the like. Here nothing listens, and no result depends on them."""
 
 from types import SimpleNamespace
 from typing import Any, Self
@@ -51,3 +51,8 @@ class Entity(SimpleNamespace):
 
     def __init__(self, url: str | None = None, **facts: Any) -> None:
         super().__init__(url=url, **facts)
+
+
+AUTO = "auto"
+Resources = SimpleNamespace
+"""Only other executors would read a task's `resources`."""

@@ -8,8 +8,13 @@ from typing import Any, NoReturn
 
 from asyncflow.core.errors import AirflowFailException
 
-TABLES = """Base BaseJob DagCode DagModel DagPickle DagTag ImportError Job Log Pool
-    RenderedTaskInstanceFields SerializedDagModel SlaMiss TaskFail TaskReschedule Trigger"""
+_NAMES = """Base BaseJob DagCode DagModel DagPickle DagScheduleDatasetReference DagTag
+    DatasetDagRunQueue DatasetEvent DatasetModel ExtendedJSON ImportError Job Log ParseImportError
+    Pool RenderedTaskInstanceFields SerializedDagModel SlaMiss TaskFail TaskOutletDatasetReference
+    TaskReschedule Trigger UtcDateTime delete_dag set_dag_run_state_to_failed
+    set_dag_run_state_to_queued set_dag_run_state_to_running set_dag_run_state_to_success set_state
+    with_row_locks"""
+"""Tables, column types and functions. Each becomes a class that fails when it is called."""
 
 
 def refuse(what: str) -> NoReturn:
@@ -54,7 +59,7 @@ def _refusing(name: str) -> Callable[..., NoReturn]:
     return lambda *args, **kwargs: refuse(name)
 
 
-globals().update({name: Table(name, (), {"__init__": _refusing(name)}) for name in TABLES.split()})
+globals().update({name: Table(name, (), {"__init__": _refusing(name)}) for name in _NAMES.split()})
 clear_task_instances = _refusing("clear_task_instances")
 merge_conn = _refusing("merge_conn")
 engine = Column("settings.engine")

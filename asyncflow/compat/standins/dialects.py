@@ -4,17 +4,14 @@ from collections.abc import Callable
 from datetime import timedelta
 from typing import Any
 
-from asyncflow.compat import leniency
-from asyncflow.compat.configuration import conf
-from asyncflow.compat.xcoms import as_airflow2_returns, as_airflow3_returns
+from asyncflow.compat.standins import leniency
+from asyncflow.compat.standins.configuration import conf
+from asyncflow.compat.standins.xcoms import as_airflow2_returns, as_airflow3_returns
 from asyncflow.core import dates
 from asyncflow.core.dialect import Dialect
 from asyncflow.core.states import DagRunType
 from asyncflow.runtime.assets import TriggeringEvents
 from asyncflow.runtime.context import Context, of_previous_success
-
-AIRFLOW_VERSION = "3.3.2"
-"""What `airflow.__version__` says."""
 
 
 def _day_keys(name: str, day: Callable[[Context], Any]) -> dict[str, Callable[[Context], Any]]:

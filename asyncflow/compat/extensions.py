@@ -1,0 +1,14 @@
+"""What the rooms below learn of Airflow. `install` imports this for its effect."""
+
+from asyncflow.compat import providers
+from asyncflow.compat.standins import leniency, plugins
+from asyncflow.core import states
+from asyncflow.core.extensions import EXTENSIONS
+from asyncflow.graph.task import ARGUMENT_ALIASES
+
+ARGUMENT_ALIASES.update(provide_context=None, task_concurrency="max_active_tis_per_dag")
+EXTENSIONS["macros"].append(plugins.macros_of)
+EXTENSIONS["decorators"].append(providers.task_decorator)
+EXTENSIONS["hooks"].append(providers.hook_for)
+for _state in leniency.UNREACHED_STATES:  # Not as members, which would need moves of their own.
+    setattr(states.TaskInstanceState, _state.upper(), _state)

@@ -1,0 +1,1 @@
+"""What stands behind an `airflow.*` name where no class or function of the rooms below fits."""

@@ -1,0 +1,19 @@
+"""Classes that files import and often never use. Making one fails, with advice."""
+
+from typing import Any, NoReturn
+
+from asyncflow.core.errors import AirflowFailException
+
+
+def _unusable(name: str, advice: str) -> type:
+    def refuse(*args: Any, **kwargs: Any) -> NoReturn:
+        raise AirflowFailException(f"asyncflow has no working `{name}`. {advice}")
+
+    return type(name, (), {"__init__": refuse})
+
+
+SubprocessHook = _unusable("SubprocessHook", "Use BashOperator, or the module `subprocess`.")
+AirflowJsonEncoder, XComDecoder, XComEncoder = (
+    _unusable(name, "Airflow's own JSON forms are not there. Use the module `json`.")
+    for name in ("AirflowJsonEncoder", "XComDecoder", "XComEncoder")
+)
