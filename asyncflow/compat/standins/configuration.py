@@ -12,7 +12,12 @@ from asyncflow.compat.providers import import_string, installed
 from asyncflow.compat.standins.exceptions import AirflowConfigException
 from asyncflow.graph.params import NOTSET
 
-AIRFLOW_HOME = os.path.expanduser(os.environ.get("AIRFLOW_HOME", "~/airflow"))
+
+def get_airflow_home() -> str:
+    return os.path.expanduser(os.environ.get("AIRFLOW_HOME", "~/airflow"))
+
+
+AIRFLOW_HOME = get_airflow_home()
 _LOGS = os.path.join(AIRFLOW_HOME, "logs")
 _DEFAULTS = {
     "api": {"base_url": "http://localhost:8080"},
@@ -81,8 +86,8 @@ def _cfg() -> ConfigParser:
     return _file(os.environ.get("AIRFLOW_CONFIG") or os.path.join(AIRFLOW_HOME, "airflow.cfg"))
 
 
-def get_airflow_home() -> str:
-    return os.path.expanduser(os.environ.get("AIRFLOW_HOME", "~/airflow"))
+def _variable_for(section: str, key: str) -> str:
+    return f"AIRFLOW__{section.replace('.', '_')}__{key}".upper()
 
 
 def _dags_folder() -> str:
@@ -95,7 +100,7 @@ def _dags_folder() -> str:
 
 class Conf:
     def _find(self, section: str, key: str) -> str | None:
-        text = os.environ.get(f"AIRFLOW__{section.replace('.', '_')}__{key}".upper())
+        text = os.environ.get(_variable_for(section, key))
         if text is not None or (text := _cfg().get(section, key, fallback=None)) is not None:
             return text
         return _dags_folder() if (section, key) == ("core", "dags_folder") else None
@@ -116,7 +121,7 @@ class Conf:
             if option and (option.get("default") is not None or fallback is NOTSET):
                 return option.get("default")
         if fallback is NOTSET:
-            name = f"AIRFLOW__{section}__{key}".upper()
+            name = _variable_for(section, key)
             raise AirflowConfigException(f"The setting [{section}] {key} has no value. Set {name}.")
         return fallback
 
@@ -182,7 +187,7 @@ class Conf:
         return self.get(section, option, None) is not None
 
     def set(self, section: str, option: str, value: str) -> None:
-        os.environ[f"AIRFLOW__{section}__{option}".upper()] = value
+        os.environ[_variable_for(section, option)] = value
 
     def __repr__(self) -> str:
         return "<settings>"
