@@ -15,6 +15,7 @@ from typing import Any
 
 from asyncflow.compat import finder
 from asyncflow.compat.folders import dag_files, make_importable
+from asyncflow.compat.paths import all_modules
 from asyncflow.compat.providers import advice_on, provider_of
 from asyncflow.compat.versions import chosen_version, version_setting
 from asyncflow.core.dialect import ASYNCFLOW
@@ -101,11 +102,20 @@ class Dags(dict[str, DAG]):
                 continue
             # Importing a DAG file from another runs it a second time.
             if first.location != dag.location or dag.dag_id in fresh:
-                message = (
-                    f"The DAG id `{dag.dag_id}` is used twice. It was first at {first.location}."
-                )
-                raise DagLoadError(message, dag.location)
+                raise id_used_twice(dag, first)
         self.update(fresh)
+
+
+def id_used_twice(dag: DAG, first: DAG) -> DagLoadError:
+    message = f"The DAG id `{dag.dag_id}` is used twice. It was first at {first.location}."
+    return DagLoadError(message, dag.location)
+
+
+def existing_source(path: str | os.PathLike[str]) -> Path:
+    source = Path(os.path.abspath(path))
+    if not source.exists():
+        raise DagLoadError("There is no such file or folder.", Location(os.fspath(path)))
+    return source
 
 
 def load_dags(
@@ -120,9 +130,7 @@ def load_dags(
     `airflow_version` makes Airflow files behave as in Airflow 2 or 3, whatever they import.
     With a `store`, the files can read its Variables and Connections as they load.
     """
-    source = Path(os.path.abspath(path))
-    if not source.exists():
-        raise DagLoadError("There is no such file or folder.", Location(os.fspath(path)))
+    source = existing_source(path)
     finder.install()
     make_importable(source if source.is_dir() else source.parent)
     vault = PROCESS_VAULT
@@ -200,7 +208,7 @@ def load_problem(error: BaseException) -> str:
         if isinstance(error, ModuleNotFoundError):
             if provider_of(str(error.name)):
                 return advice_on(str(error.name))
-            hint = did_you_mean(error.name, finder.all_modules(), cutoff=0.92)
+            hint = did_you_mean(error.name, all_modules(), cutoff=0.92)
             return f"asyncflow does not provide the module `{error.name}`.{hint}"
         if "'" in error.msg and not getattr(sys.modules.get(str(error.name)), "__file__", None):
             return finder.missing_name(str(error.name), error.msg.split("'")[1])

@@ -13,6 +13,7 @@ from typing import Any, Self
 from asyncflow.compat import finder
 from asyncflow.compat.folders import dag_files, make_importable
 from asyncflow.compat.imports import Load, ProjectModules
+from asyncflow.compat.loader import existing_source, id_used_twice
 from asyncflow.compat.watching import changes_in
 from asyncflow.core.errors import DagLoadError, Location
 from asyncflow.core.wording import listing
@@ -45,9 +46,7 @@ class DagFolder:
         max_age: float = 30,
     ) -> None:
         self._scheduler, self._host = scheduler, scheduler.engine._host
-        self._source = Path(os.path.abspath(path))
-        if not self._source.exists():
-            raise DagLoadError("There is no such file or folder.", Location(os.fspath(path)))
+        self._source = existing_source(path)
         self._folder = self._source if self._source.is_dir() else self._source.parent
         self._airflow_version, self._unpause = airflow_version, unpause
         self._load_timeout = convert("load_timeout", load_timeout, positive_seconds)
@@ -208,10 +207,7 @@ class DagFolder:
                 self._scheduler.dags.get(dag.dag_id) if home != load.file else None
             )
             if other and (dag.dag_id in own or other.location != dag.location):
-                message = (
-                    f"The DAG id `{dag.dag_id}` is used twice. It was first at {other.location}."
-                )
-                raise DagLoadError(message, dag.location)
+                raise id_used_twice(dag, other)
             if not other:
                 own[dag.dag_id] = dag
         return list(own.values())

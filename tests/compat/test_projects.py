@@ -9,7 +9,7 @@ import pytest
 
 import asyncflow.compat
 from asyncflow import DagLoadError, DagWarning, DefinitionError, Engine, load_dags
-from asyncflow.compat.finder import all_modules
+from asyncflow.compat.paths import all_modules
 from tests.support import command, python, run_once, write
 
 asyncflow.compat.install()

@@ -2,14 +2,13 @@
 
 import os
 import warnings
-from pathlib import Path
 from typing import NamedTuple
 
 from asyncflow.compat.checking.definitions import findings_in_dag
 from asyncflow.compat.checking.findings import Finding
 from asyncflow.compat.checking.sources import findings_in_source
 from asyncflow.compat.folders import dag_files, python_files, side_folders
-from asyncflow.compat.loader import load_dags
+from asyncflow.compat.loader import existing_source, load_dags
 from asyncflow.core.errors import DagLoadError, DagWarning, Location
 from asyncflow.graph import scope
 from asyncflow.graph.dag import DAG
@@ -38,7 +37,7 @@ def check_dags(
     store: str | os.PathLike[str] | None = None,
 ) -> Report:
     """Loads as `load_dags` does, and reads the project's other modules without running them."""
-    source = Path(os.path.abspath(path))
+    source = existing_source(path)
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", DagWarning)
         token = scope.is_checking.set(True)
@@ -46,8 +45,6 @@ def check_dags(
             found = load_dags(path, airflow_version=airflow_version, store=store)
             dags, errors = dict(found), found.errors
         except DagLoadError as error:
-            if not source.exists():
-                raise
             dags, errors = {}, {str(source): error}
         finally:
             scope.is_checking.reset(token)
