@@ -16,7 +16,7 @@ _HOMES = {
     "core.errors": """AirflowException AirflowFailException AirflowSkipException AirflowTaskTimeout
         AsyncflowError DagLoadError DagWarning DefinitionError EngineClosed FellBehind NoResult
         AirflowSensorTimeout ParamValidationError RunNotFound StoreError InputError QueueFull
-        RunConflict SignalTooLate WorkerDied BackfillStuck""",
+        RunConflict SignalTooLate WorkerDied BackfillStuck DagNotFound TaskNotFound""",
     "core.events": "Event",
     "core.outcomes": "Outcome",
     "core.rules": "TriggerRule",

@@ -10,6 +10,7 @@ from asyncflow.core.errors import AirflowTaskTimeout as AirflowTaskTimeout
 from asyncflow.core.errors import AsyncflowError as AsyncflowError
 from asyncflow.core.errors import BackfillStuck as BackfillStuck
 from asyncflow.core.errors import DagLoadError as DagLoadError
+from asyncflow.core.errors import DagNotFound as DagNotFound
 from asyncflow.core.errors import DagWarning as DagWarning
 from asyncflow.core.errors import DefinitionError as DefinitionError
 from asyncflow.core.errors import EngineClosed as EngineClosed
@@ -22,6 +23,7 @@ from asyncflow.core.errors import RunConflict as RunConflict
 from asyncflow.core.errors import RunNotFound as RunNotFound
 from asyncflow.core.errors import SignalTooLate as SignalTooLate
 from asyncflow.core.errors import StoreError as StoreError
+from asyncflow.core.errors import TaskNotFound as TaskNotFound
 from asyncflow.core.errors import WorkerDied as WorkerDied
 from asyncflow.core.events import Event as Event
 from asyncflow.core.outcomes import Outcome as Outcome

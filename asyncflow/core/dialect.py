@@ -14,6 +14,7 @@ class Dialect(NamedTuple):
 
     default_schedule: timedelta | None = None
     default_catchup: bool = False
+    retries: int = 0
     retry_delay: timedelta = timedelta(seconds=1)
     max_active_tasks: int | None = None
     max_active_runs: int | None = None

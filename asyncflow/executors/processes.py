@@ -18,7 +18,7 @@ from pathlib import Path
 from asyncflow.executors.link import Frame, Kind, Link
 from asyncflow.executors.messages import Setting
 from asyncflow.runtime.orphans import MARK_VARIABLE, end_marked
-from asyncflow.runtime.process import TERMINATE_WAIT, signal_session, watch_exit
+from asyncflow.runtime.process import TERMINATE_WAIT, how_it_ended, signal_session, watch_exit
 
 STOP_WAIT = TERMINATE_WAIT
 """Seconds that a stopped try gets for `on_kill` and its `finally` blocks."""
@@ -85,7 +85,9 @@ class WorkerProcess:
             return frame
         await asyncio.wait([self.exited], timeout=_EXIT_WAIT)
         await self.kill()
-        return Frame(Kind.DIED, 0, _how_it_ended(self._process.wait()).encode())
+        code = self._process.wait()
+        guess = ", perhaps for want of memory" if code == -signal.SIGKILL else ""
+        return Frame(Kind.DIED, 0, f"{how_it_ended(code)}{guess}".encode())
 
     def release(self) -> None:
         self._pool.take_back(self)
@@ -101,14 +103,6 @@ class WorkerProcess:
 
 def _import_path() -> str:
     return os.pathsep.join([*filter(None, sys.path), str(Path(__file__).parents[2])])
-
-
-def _how_it_ended(code: int) -> str:
-    if code >= 0:
-        return f"exited with code {code}"
-    if code == -signal.SIGKILL:
-        return "was killed, perhaps for want of memory"
-    return f"was ended by signal {-code} ({signal.strsignal(-code)})"
 
 
 class ProcessPool:

@@ -207,6 +207,8 @@ class DAG:
         state = vars(task)
         state.update(task_id=task_id, task_group=group, _dag=self)
         state.setdefault("retry_delay", self.dialect.retry_delay)
+        if self.dialect.retries:
+            state.setdefault("retries", self.dialect.retries)
         if (limit := task._bounds.limit) and limit.name is None:
             limit.name = f"{self.dag_id}/{task_id}"
         if self.start_date:

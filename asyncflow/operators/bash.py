@@ -17,7 +17,7 @@ from asyncflow.runtime.calls import call, do_chore
 from asyncflow.runtime.commands import render_command
 from asyncflow.runtime.context import Context
 from asyncflow.runtime.orphans import mark_of
-from asyncflow.runtime.process import environment, path_of, run_process
+from asyncflow.runtime.process import environment, how_it_ended, path_of, run_process
 from asyncflow.runtime.rendering import Renderer
 
 LONGEST_RESULT = 16_000_000
@@ -187,6 +187,5 @@ class BashOperator(RunsBash, BaseAsyncOperator):
         if code in self.skip_on_exit_code:
             raise AirflowSkipException(f"the command exited with code {code}")
         if code:
-            how = f"exited with code {code}" if code > 0 else f"was ended by signal {-code}"
-            raise AsyncflowError(f"The command {how}.")
+            raise AsyncflowError(f"The command {how_it_ended(code)}.")
         return await call(self.output_processor, last_line) if self.output_processor else last_line

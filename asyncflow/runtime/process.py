@@ -61,6 +61,10 @@ async def run_process(
     return group.leader.wait()
 
 
+def how_it_ended(code: int) -> str:
+    return f"exited with code {code}" if code >= 0 else f"was ended by signal {-code}"
+
+
 def watch_exit(process: subprocess.Popen[bytes]) -> asyncio.Future[None]:
     loop = asyncio.get_running_loop()
     exited: asyncio.Future[None] = loop.create_future()

@@ -13,6 +13,7 @@ from typing import Any, Literal, NamedTuple, Self
 from asyncflow.core.errors import ArgumentError, RunNotFound, StoreError
 from asyncflow.core.events import Event, LogEntry
 from asyncflow.core.values import Undecodable
+from asyncflow.graph.arguments import convert, seconds
 from asyncflow.store import codec, writes
 from asyncflow.store.database import Connection, is_postgres, open_database
 from asyncflow.store.events import read_events
@@ -183,10 +184,10 @@ class Store:
         return [entry for _, entry in self.log(source, limit=2**62)]
 
     def prune(
-        self, older_than: timedelta, dag_id: str | None = None, *, dry_run: bool = False
+        self, older_than: timedelta | float, dag_id: str | None = None, *, dry_run: bool = False
     ) -> int:
         """Delete the runs that ended longer ago than this, with their logs. Returns how many."""
-        before = time.time() - older_than.total_seconds()
+        before = time.time() - convert("older_than", older_than, seconds)
         ids = self.query(f"SELECT id FROM runs WHERE {writes.PRUNABLE}", before, dag_id)
         if not dry_run:
             for start in range(0, len(ids), 100):  # Engines get their turns between.

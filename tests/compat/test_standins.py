@@ -31,3 +31,20 @@ def test_a_section_with_a_dot_is_set_as_it_is_read():
     with patch.dict(os.environ):
         conf.set("providers.ours", "driver", "fast")
         assert conf.get("providers.ours", "driver") == "fast"
+
+
+def test_airflows_settings_give_a_dag_its_defaults(monkeypatch):
+    from airflow import DAG
+    from airflow.operators.empty import EmptyOperator
+
+    def build():
+        with DAG("configured", schedule_interval=None) as dag:
+            plain, own = EmptyOperator(task_id="plain"), EmptyOperator(task_id="own", retries=0)
+        return dag.catchup, dag.max_active_runs, plain.retries, own.retries, own.retry_delay.seconds
+
+    assert build() == (True, 16, 0, 0, 300)
+    monkeypatch.setenv("AIRFLOW__SCHEDULER__CATCHUP_BY_DEFAULT", "False")
+    monkeypatch.setenv("AIRFLOW__CORE__MAX_ACTIVE_RUNS_PER_DAG", "2")
+    monkeypatch.setenv("AIRFLOW__CORE__DEFAULT_TASK_RETRIES", "3")
+    monkeypatch.setenv("AIRFLOW__CORE__DEFAULT_TASK_RETRY_DELAY", "4")
+    assert build() == (False, 2, 3, 0, 4)

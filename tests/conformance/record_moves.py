@@ -1,4 +1,4 @@
-"""Record where the installed Airflow 2 sends old names: record_moves.py > compat/moved.json"""
+"""Print where the installed Airflow 2 sends old names, as compat/paths/moved.json has it."""
 
 import json
 from importlib import import_module

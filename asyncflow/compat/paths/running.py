@@ -53,6 +53,7 @@ TABLE = {
         "BaseXCom=XCom": "models models.xcom sdk sdk.bases.xcom sdk.execution_time.xcom",
         "Client": "api.client.local_client",
         "DagRun": "models models.dagrun",
+        "DagRunTriggeredByType": "utils.types",
         "DagRunProtocol=DagRun RuntimeTaskInstanceProtocol=TaskInstance": "sdk.types",
         "RuntimeTaskInstance=TaskInstance": "sdk.execution_time.task_runner",
         "TaskInstance": "models models.taskinstance sdk",

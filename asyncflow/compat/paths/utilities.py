@@ -38,7 +38,7 @@ TABLE = {
     },
     "asyncflow.compat.standins.unusable": {
         "AirflowJsonEncoder XComDecoder XComEncoder": "utils.json",
-        "SubprocessHook": "hooks.subprocess providers.standard.hooks.subprocess",
+        "SubprocessHook SubprocessResult": "hooks.subprocess providers.standard.hooks.subprocess",
     },
     "asyncflow.compat.standins.utils": {
         "SET_DURING_EXECUTION is_arg_set": "sdk.definitions._internal.types",
@@ -54,10 +54,6 @@ TABLE = {
         "patch_environ": "utils.process_utils",
         "timeout": "sdk.execution_time.timeout utils.timeout",
         "to_boolean": "utils.strings",
-    },
-    "asyncflow.compat.strays": {
-        "DagRunTriggeredByType": "utils.types",
-        "SubprocessResult": "hooks.subprocess providers.standard.hooks.subprocess",
     },
     "asyncflow.compat.versions": {
         "AIRFLOW_V_3_0_PLUS AIRFLOW_V_3_1_PLUS AIRFLOW_V_3_2_PLUS": """

@@ -127,6 +127,9 @@ class Conf:
 
     get_mandatory_value = get
 
+    def is_set(self, section: str, key: str) -> bool:
+        return bool(self._find(section, key))
+
     def _as(self, convert: Any, section: str, key: str, options: dict[str, Any]) -> Any:
         text = self.get(section, key, **options)
         try:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from asyncflow.compat.folders import latest_folder
 from asyncflow.compat.standins import leniency
-from asyncflow.compat.standins.dialects import AIRFLOW_2, AIRFLOW_3
+from asyncflow.compat.standins.dialects import AIRFLOW_2, AIRFLOW_3, as_configured
 from asyncflow.compat.versions import VERSION_SETTING, chosen_version, version_setting
 from asyncflow.core.dates import to_utc
 from asyncflow.core.dialect import Dialect
@@ -56,7 +56,7 @@ class _AirflowDAG(DAG):
         is_spelt_as_2 = rest or options.keys() & {"schedule_interval", "timetable"}
         is_certain = _chosen_dialect() or self.dialect is AIRFLOW_3 or is_spelt_as_2
         may_be_3 = not is_certain and options.keys().isdisjoint(_ONLY_IN_2)
-        self.dialect = _chosen_dialect() or self.dialect
+        self.dialect = as_configured(_chosen_dialect() or self.dialect)
         if len(rest) > 1:
             raise ArgumentError("After its schedule, a DAG takes keyword arguments only.")
         if rest:
@@ -82,7 +82,7 @@ class _AirflowDAG(DAG):
         except DefinitionError as error:
             if not (may_be_3 and error.message.endswith("needs a start_date.")):
                 raise
-            self.dialect, is_certain = AIRFLOW_3, True  # Only that one would load the file.
+            self.dialect, is_certain = as_configured(AIRFLOW_3), True  # Only that would load it.
             super().__init__(dag_id, description, **options)
         if zone := "UTC" if self.timezone is UTC else getattr(self.timezone, "key", None):
             import pendulum

@@ -91,3 +91,22 @@ AIRFLOW_2 = AIRFLOW_3._replace(
     exit_zero_succeeds=True,
     post_execute_follows_push=True,
 )
+
+
+_SETTINGS: dict[str, tuple[Callable[..., Any], str, str]] = {
+    "default_catchup": (conf.getboolean, "scheduler", "catchup_by_default"),
+    "max_active_runs": (conf.getint, "core", "max_active_runs_per_dag"),
+    "max_active_tasks": (conf.getint, "core", "max_active_tasks_per_dag"),
+    "retries": (conf.getint, "core", "default_task_retries"),
+    "retry_delay": (conf.getfloat, "core", "default_task_retry_delay"),
+}
+
+
+def as_configured(dialect: Dialect) -> Dialect:
+    """With the defaults that Airflow's own settings give."""
+    given: dict[str, Any] = {
+        field: timedelta(seconds=read(*where)) if field == "retry_delay" else read(*where)
+        for field, (read, *where) in _SETTINGS.items()
+        if conf.is_set(*where)
+    }
+    return dialect._replace(**given) if given else dialect

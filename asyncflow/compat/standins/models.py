@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from datetime import datetime
+from enum import Enum
 from typing import Any, NoReturn
 
 from asyncflow.compat.standins.database import Table, refuse
@@ -135,3 +136,12 @@ class Client:
         """There is no server to address."""
 
     trigger_dag = staticmethod(trigger_dag)
+
+
+DagRunTriggeredByType = Enum(  # type: ignore[misc]
+    "DagRunTriggeredByType",
+    {
+        name.upper(): name
+        for name in ("cli", "operator", "rest_api", "ui", "test", "timetable", "asset", "backfill")
+    },
+)

@@ -1,6 +1,6 @@
 """Classes that files import and often never use. Making one fails, with advice."""
 
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 from asyncflow.core.errors import AirflowFailException
 
@@ -17,3 +17,8 @@ AirflowJsonEncoder, XComDecoder, XComEncoder = (
     _unusable(name, "Airflow's own JSON forms are not there. Use the module `json`.")
     for name in ("AirflowJsonEncoder", "XComDecoder", "XComEncoder")
 )
+
+
+class SubprocessResult(NamedTuple):
+    exit_code: int
+    output: str

@@ -40,10 +40,6 @@ async def run_logged(arguments: Sequence[str | Path], env: Mapping[str, str]) ->
     return code, tail
 
 
-def how_it_ended(code: int) -> str:
-    return f"exited with code {code}" if code >= 0 else f"was ended by signal {-code}"
-
-
 @asynccontextmanager
 async def scratch_folder() -> AsyncIterator[Path]:
     folder = tempfile.mkdtemp(prefix="asyncflow-")

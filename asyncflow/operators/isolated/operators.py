@@ -18,13 +18,13 @@ from asyncflow.graph.arguments import as_list
 from asyncflow.graph.placeholders import Placeholder
 from asyncflow.operators.decorators import DecoratedOperator
 from asyncflow.operators.isolated import exchange
-from asyncflow.operators.isolated.commands import how_it_ended, run_logged, scratch_folder
+from asyncflow.operators.isolated.commands import run_logged, scratch_folder
 from asyncflow.operators.isolated.environments import Environment
 from asyncflow.operators.python import BranchPythonOperator, PythonOperator
 from asyncflow.runtime.calls import block_on, do_chore
 from asyncflow.runtime.connections import Connection
 from asyncflow.runtime.context import Context
-from asyncflow.runtime.process import environment
+from asyncflow.runtime.process import environment, how_it_ended
 from asyncflow.runtime.variables import Variable
 
 _LIVE_KEYS = frozenset(
