@@ -11,6 +11,7 @@ from typing import Any
 
 from asyncflow.compat.paths import EVERYWHERE, all_modules
 from asyncflow.compat.providers import FAMILIES, advice_on, provider_of
+from asyncflow.compat.standins.dropped import RESTORERS
 from asyncflow.core.errors import AsyncflowError
 from asyncflow.core.wording import did_you_mean
 
@@ -108,7 +109,11 @@ class _WithOldNames:
 
     def exec_module(self, module: ModuleType) -> None:
         self._real.exec_module(module)
-        own, old_names = vars(module).get("__getattr__"), all_modules()[module.__name__]
+        if restore := RESTORERS.get(module.__name__):
+            restore(module)
+        own = vars(module).get("__getattr__")
+        if not (old_names := all_modules().get(module.__name__)):
+            return
 
         def look_up(name: str) -> Any:
             return own(name) if own and name not in old_names else _look_up(module.__name__, name)
@@ -126,7 +131,7 @@ class _Finder:
         if name.partition(".")[0] != "airflow" or not _is_ours(name):
             return None
         if provider_of(name) and (real := PathFinder.find_spec(name, path)):
-            if name in all_modules() and real.loader:
+            if (name in all_modules() or name in RESTORERS) and real.loader:
                 real.loader = _WithOldNames(real.loader)  # type: ignore[assignment]
             return real
         return ModuleSpec(name, self, is_package=True)  # type: ignore[arg-type]

@@ -66,6 +66,8 @@ class Dialect(NamedTuple):
     """A task ends at the moment that it skips others, and so returns nothing."""
     trigger_pushes_date: bool = False
     """`TriggerDagRunOperator` leaves the new run's logical date as an XCom, beside its id."""
+    expects_psycopg2: bool = False
+    """Its PostgreSQL hooks use that driver, and not psycopg 3."""
     exit_zero_succeeds: bool = False
     post_execute_follows_push: bool = False
     """The result is pushed first, and an overridden `post_execute` is given it."""

@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+from contextvars import Context
 from html import escape
 from typing import TYPE_CHECKING
 
+from asyncflow.core.errors import AsyncflowError
 from asyncflow.core.states import FAILED, UP_FOR_RETRY
+from asyncflow.core.wording import describe
 from asyncflow.engine.records import InstanceRecord
+from asyncflow.engine.subscribers import logger
 from asyncflow.runtime.log import task_logger
-from asyncflow.runtime.mail import NoMailServer, send_email_async
+from asyncflow.runtime.mail import send_email_async
+from asyncflow.runtime.secrets import mask
 
 if TYPE_CHECKING:
     from asyncflow.engine.attempt import Attempt
@@ -29,5 +34,8 @@ async def send_alert(attempt: Attempt) -> None:
     )
     try:
         await send_email_async(task.email, f"asyncflow alert: {headline}", body)
-    except NoMailServer as error:
-        task_logger.warning("No alert was sent. %s", error)
+    except Exception as error:
+        problem = mask(str(error) if isinstance(error, AsyncflowError) else describe(error))
+        task_logger.warning("No alert was sent. %s", problem)
+        # Outside the try too, as nobody has been told to read its log.
+        Context().run(logger.warning, "No alert was sent that %s. %s", headline, problem)

@@ -30,6 +30,7 @@ from asyncflow.runtime.backend import current_try
 from asyncflow.runtime.calls import block_on, call, call_blocking, do_chore, is_async
 from asyncflow.runtime.connections import Connection
 from asyncflow.runtime.context import Context
+from asyncflow.runtime.secrets import mask
 from asyncflow.runtime.waiting import (
     AirflowRescheduleException,
     BaseTrigger,
@@ -171,8 +172,14 @@ class BaseSensorOperator(BaseAsyncOperator):
         if not self.owns_try():
             return seconds
         if self.reschedule:
-            raise AirflowRescheduleException.after(seconds)
-        raise PokeAgain(seconds, afresh=False)
+            pause: PokeAgain = AirflowRescheduleException.after(seconds)
+        else:
+            pause = PokeAgain(seconds, afresh=False)
+        pause.reason = self._waiting_reason() or pause.reason
+        raise pause
+
+    def _waiting_reason(self) -> str | None:
+        return None
 
     def _next_wait(self, pokes: int, waited: float, context: Context) -> float:
         """The last poke is at the timeout."""
@@ -296,6 +303,9 @@ class FileSensor(BuiltInSensor):
 
     def poke(self, context: Context) -> bool:
         return _has_file(self.path, self.recursive)
+
+    def _waiting_reason(self) -> str:
+        return f"waiting for {mask(self.path)}"
 
 
 def base_path_of(conn_id: str) -> str:

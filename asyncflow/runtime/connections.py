@@ -54,7 +54,8 @@ class Connection:
         if text is None:
             raise AirflowNotFoundException(
                 f"The Connection `{conn_id}` does not exist. "
-                f"Set {CONNECTION_PREFIX}{conn_id.upper()} to its URI or JSON."
+                f"Set {CONNECTION_PREFIX}{conn_id.upper()} to its URI or JSON, "
+                "or use `asyncflow connections set`."
             )
         return cls.parse(conn_id, text)
 

@@ -42,7 +42,7 @@ class Variable:
             if default is NOTSET:
                 raise VariableNotFound(
                     f"The Variable `{key}` does not exist. Set {VARIABLE_PREFIX}{key.upper()}, "
-                    "or give a default."
+                    "use `asyncflow variables set`, or give a default."
                 )
             return default
         mask_variable(key, text)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import re
 from collections import Counter
 from collections.abc import Callable, Iterator
 from datetime import datetime
@@ -21,14 +22,22 @@ from asyncflow.graph.timetables import DagRunInfo
 from asyncflow.scheduler.schedule import CATCHING_UP_AT_ONCE
 
 if TYPE_CHECKING:
+    from pendulum import DateTime
+
     from asyncflow.store.database import Connection
 
 Rerun = Literal["none", "failed", "all"]
 
 
+def _end_of_range(last: datetime | str) -> DateTime:
+    """A date with no time stands for its whole day."""
+    is_a_day = isinstance(last, str) and re.fullmatch(r"\d{4}-?\d\d-?\d\d", last)
+    return to_utc(last).end_of("day") if is_a_day else to_utc(last)
+
+
 def runs_between(dag: DAG, first: datetime | str, last: datetime | str) -> Iterator[DagRunInfo]:
     """Those that its schedule has with a logical date in this closed range."""
-    first, last = convert("first", first, to_utc), convert("last", last, to_utc)
+    first, last = convert("first", first, to_utc), convert("last", last, _end_of_range)
     if first > last:
         raise ArgumentError(f"The range is empty, as {first} is after {last}.")
     if dag.timetable.active_runs_limit:
@@ -58,7 +67,7 @@ async def backfill(
     host, dates = engine._host, runs_between(dag, first, last)
     host.require_open()
     name = f"{dag.dag_id} {to_utc(first)} {to_utc(last)} {rerun}"
-    began = await _begin(engine, name)
+    began = await _begin(engine, name) if rerun == "all" else time()
     states: Counter[DagRunState] = Counter()
     in_order = asyncio.Lock()  # A run may wait for the one before it, so that must stand first.
 

@@ -60,7 +60,7 @@ def test_a_month_whose_bad_day_is_mended(asyncflow, database, inbox, tmp_path):
     asyncflow("connections", "set", "warehouse", database.replace("postgresql:", "postgres:"))
     asyncflow("variables", "set", "orders_folder", tmp_path / "orders")
 
-    month = "--from", "2024-01-01T02:00", "--to", "2024-01-31T02:00"
+    month = "--from", "2024-01-01", "--to", "2024-01-31"
     assert asyncflow("backfill", "dags", *month, code=1)["failed"] == [BAD_RUN]
     assert totals(database) == expected({*range(1, 32)} - {17})
     tasks = {

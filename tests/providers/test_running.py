@@ -1,8 +1,10 @@
 import json
+from contextlib import closing
 
 import pytest
 
-from tests.support import run_once
+from asyncflow import task
+from tests.support import run_once, run_task
 
 QUICK = {"retry_delay": 0, "poke_interval": 0.01}
 
@@ -129,3 +131,22 @@ async def test_s3(deferrable, s3, store):
         "failed",
         2,
     )
+
+
+async def test_an_airflow_2_dags_hook_has_the_driver_and_the_methods_of_its_time(postgres):
+    import airflow
+    from airflow.providers.postgres.hooks.postgres import PostgresHook
+
+    def old_ways():
+        hook = PostgresHook("db")
+        assert len(hook.get_pandas_df("select 1")) == 1
+        return hook.get_first("select 1; select 2 where 1 in %(some)s", {"some": (1, 2)})
+
+    def driver():
+        with closing(PostgresHook("db").get_conn()) as connection:
+            return type(connection).__module__.partition(".")[0]
+
+    options = {"connections": {"db": postgres}}
+    old = await run_task(task(old_ways), dag_class=airflow.DAG, **options)
+    assert old.xcoms["return_value"] == (2,), old.log
+    assert (await run_task(task(driver), **options)).xcoms["return_value"] == "psycopg"

@@ -89,6 +89,7 @@ AIRFLOW_2 = AIRFLOW_3._replace(
     date_variable="AIRFLOW_CTX_EXECUTION_DATE",
     skipping_ends_try=False,
     exit_zero_succeeds=True,
+    expects_psycopg2=True,
     post_execute_follows_push=True,
 )
 

@@ -1,7 +1,11 @@
-"""Classes that providers have dropped, on top of those that took their place."""
+"""What providers have dropped, on top of what took its place."""
 
+from collections.abc import Callable
 from importlib import import_module
+from importlib.util import find_spec
 from typing import Any
+
+from asyncflow.runtime.backend import current_try
 
 _SQL_OPERATORS = {
     "JdbcOperator": ("jdbc_conn_id", "jdbc_default"),
@@ -54,6 +58,34 @@ def _sql_operator(name: str) -> type:
     made: Any = type(name, (base,), {"__init__": __init__, "__module__": __name__})
     made.__init__.argument_names = [argument, *for_the_hook]
     return made  # type: ignore[no-any-return]
+
+
+def _restore_pandas_methods(module: Any) -> None:
+    def restore(old: str, new: str) -> None:
+        if not hasattr(module.DbApiHook, old):
+            setattr(module.DbApiHook, old, lambda self, *a, **k: getattr(self, new)(*a, **k))
+
+    restore("get_pandas_df", "get_df")
+    restore("get_pandas_df_by_chunks", "get_df_by_chunks")
+
+
+class _UnlessTheDagExpectsPsycopg2:
+    def __bool__(self) -> bool:
+        backend = current_try.get()
+        return not (backend and backend.run.dag.dialect.expects_psycopg2)
+
+
+def _restore_psycopg2(module: Any) -> None:
+    """The two drivers differ in their parameters, cursors and types."""
+    if getattr(module, "USE_PSYCOPG3", False) and find_spec("psycopg2"):
+        module.USE_PSYCOPG3 = _UnlessTheDagExpectsPsycopg2()
+
+
+RESTORERS: dict[str, Callable[[Any], None]] = {
+    "airflow.providers.common.sql.hooks.sql": _restore_pandas_methods,
+    "airflow.providers.postgres.hooks.postgres": _restore_psycopg2,
+}
+"""Each is given its module, once that has been imported."""
 
 
 def __getattr__(name: str) -> type:
