@@ -18,7 +18,7 @@ import httpx
 
 from asyncflow import DAG, EmptyOperator, Engine, task, wait_for_signal
 from asyncflow.web import create_app
-from tests.web.hosting import TOKEN, chromium, hosted
+from benchmarks.hosting import TOKEN, chromium, hosted
 
 PAGES = 20
 REPETITIONS = {"in memory": 5, "with a store": 3}

@@ -7,7 +7,7 @@ from fastapi import FastAPI
 
 import asyncflow
 from asyncflow import Engine, Scheduler
-from tests.web.hosting import TOKEN, chromium, hosted
+from benchmarks.hosting import TOKEN, chromium, hosted
 
 
 @pytest.fixture(params=["in memory, mounted", "stored, at the root", "postgres, at the root"])

@@ -18,7 +18,7 @@ from asyncflow import (
     task,
     wait_for_signal,
 )
-from tests.web.hosting import TOKEN, hosted
+from benchmarks.hosting import TOKEN, hosted
 
 expect.set_options(timeout=20_000)
 

@@ -4,7 +4,7 @@ import pytest
 
 from asyncflow import DAG, EmptyOperator, Engine
 from asyncflow.web import create_app
-from tests.web.hosting import TOKEN
+from benchmarks.hosting import TOKEN
 
 with DAG("plain") as plain:
     EmptyOperator(task_id="a")

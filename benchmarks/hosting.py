@@ -3,17 +3,19 @@
 import asyncio
 import shutil
 import socket
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 import uvicorn
-from playwright.async_api import async_playwright
+from playwright.async_api import Browser, async_playwright
+from starlette.types import ASGIApp
 
 TOKEN = "open-sesame"
 _OFFLINE = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
 
 
 @asynccontextmanager
-async def hosted(app):
+async def hosted(app: ASGIApp) -> AsyncIterator[str]:
     config = uvicorn.Config(app, log_config=None, lifespan="off", ws="none")
     server = uvicorn.Server(config)
     with socket.create_server(("127.0.0.1", 0)) as listener:
@@ -28,7 +30,7 @@ async def hosted(app):
 
 
 @asynccontextmanager
-async def chromium():
+async def chromium() -> AsyncIterator[Browser]:
     program = shutil.which("chromium")
     assert program, "This needs chromium on PATH."
     async with async_playwright() as playwright:
