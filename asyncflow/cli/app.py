@@ -1,6 +1,5 @@
 """The command, and its two subcommands that need only a DAG file."""
 
-import os
 import sys
 from enum import StrEnum
 from typing import Annotated
@@ -73,15 +72,15 @@ def run(
     """Run a DAG once, and wait for the runs that it starts."""
     from asyncflow.cli.running import run_and_report
 
-    if memory and store and store != os.environ.get("ASYNCFLOW_STORE"):
+    if memory and store:
         raise AsyncflowError("Give --store or --memory, not both.")
     document = streams.reserve_stdout() if as_json else None
     fields, values = options.parse_object(input, "--input"), options.parse_object(conf, "--conf")
     date = options.parse_date(logical_date)
-    path = None if memory else store_location(store)
-    found, dag = load_dag(file, dag_id, airflow_version, path)
+    location = None if memory else store_location(store)
+    found, dag = load_dag(file, dag_id, airflow_version, location)
     engine = asyncflow.Engine(
-        dags=found, store=path, resume=False, delays=not no_delays, **engine_options
+        dags=found, store=location, resume=False, delays=not no_delays, **engine_options
     )
     run_and_report(
         engine,

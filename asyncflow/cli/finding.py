@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import shlex
 from collections.abc import Awaitable, Callable
 from pathlib import Path
@@ -20,12 +21,15 @@ T = TypeVar("T")
 Location = str | Path
 
 
+def _named(given: Location | None) -> Location | None:
+    return given or os.environ.get("ASYNCFLOW_STORE")
+
+
 def store_location(given: Location | None) -> Location:
-    if given:
-        return given
+    """A URL may hold a password, so a message names the `Store`, never its location."""
     from asyncflow.store.database import home
 
-    return home() / "state.db"
+    return _named(given) or home() / "state.db"
 
 
 def if_it_exists(store: Location | None) -> Location | None:
@@ -34,11 +38,15 @@ def if_it_exists(store: Location | None) -> Location | None:
     return None if store is None or is_absent(store) else store
 
 
-def existing_store(given: Location | None) -> Store:
+def _existing_location(given: Location | None) -> Location:
     """A mistyped path must not look like an empty store."""
-    if given and not if_it_exists(given):
-        raise StoreError(f"There is no store {given}.")
-    return asyncflow.Store(store_location(given))
+    if (named := _named(given)) and not if_it_exists(named):
+        raise StoreError(f"There is no store {named}.")
+    return store_location(given)
+
+
+def existing_store(given: Location | None) -> Store:
+    return asyncflow.Store(_existing_location(given))
 
 
 def load_dag(
@@ -69,40 +77,35 @@ def find_run(store: Store, dag_id: str, run_id: str | None) -> RunSummary:
     raise RunNotFound(f"{store} has no run of `{dag_id}`.{did_you_mean(dag_id, store.dag_ids())}")
 
 
-def how_to_go_on(path: Location | None, run: Run) -> str:
-    with existing_store(path) as store:
+def how_to_go_on(given: Location | None, run: Run) -> str:
+    with existing_store(given) as store:
         summary = find_run(store, run.dag_id, run.run_id)
     if summary.ended or summary.is_owned:
         return ""
-    words = [
-        "asyncflow",
-        "runs",
-        "resume",
-        run.dag_id,
-        run.run_id,
-        *(["--store", str(store)] if path else []),
-    ]
+    words = ["asyncflow", "runs", "resume", run.dag_id, run.run_id]
+    if given:
+        words += ["--store", str(store)]
     return f"\nNo engine has the run. Go on with: {shlex.join(words)}"
 
 
 def with_run(
-    path: Location | None, dag_id: str, run_id: str | None, action: Callable[[Run], Awaitable[T]]
+    given: Location | None, dag_id: str, run_id: str | None, action: Callable[[Run], Awaitable[T]]
 ) -> T:
-    with existing_store(path) as store:
+    with existing_store(given) as store:
         summary = find_run(store, dag_id, run_id)
 
     async def act(engine: Engine) -> T:
         return await action(await engine.get_run(dag_id, summary.run_id))
 
-    return with_engine(path, act)
+    return with_engine(given, act)
 
 
-def with_engine(path: Location | None, action: Callable[[Engine], Awaitable[T]]) -> T:
+def with_engine(given: Location | None, action: Callable[[Engine], Awaitable[T]]) -> T:
     """Do something to a store, in an engine that runs nothing."""
     from asyncflow.engine.blocking import run_in_new_loop
 
     async def main() -> T:
-        async with asyncflow.Engine(store=existing_store(path).location, resume=False) as engine:
+        async with asyncflow.Engine(store=_existing_location(given), resume=False) as engine:
             return await action(engine)
 
     try:

@@ -34,8 +34,7 @@ StoreAt = Annotated[
     typer.Option(
         "--store",
         metavar="PATH|URL",
-        envvar="ASYNCFLOW_STORE",
-        help="Default: state.db in ASYNCFLOW_HOME.",
+        help="Default: ASYNCFLOW_STORE, or else state.db in ASYNCFLOW_HOME.",
     ),
 ]
 Conf = Annotated[str | None, typer.Option(metavar="JSON", help="The run's conf, an object.")]

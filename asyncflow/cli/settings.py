@@ -29,23 +29,21 @@ def _require(store: "asyncflow.Store", kind: "Kind", name: str) -> None:
         raise AsyncflowError(f"{store} has no {kind} `{name}`.{did_you_mean(name, names)}")
 
 
-def _get(kind: "Kind", name: str, path: str | Path | None) -> str:
-    with existing_store(path) as store:
+def _get(kind: "Kind", name: str, given: str | None) -> str:
+    with existing_store(given) as store:
         _require(store, kind, name)
         return store.get(kind, name) or ""
 
 
-def _put(
-    kind: "Kind", name: str, setting: "Setting", path: str | Path | None, as_json: bool
-) -> None:
+def _put(kind: "Kind", name: str, setting: "Setting", given: str | None, as_json: bool) -> None:
     if not name.strip():
         raise AsyncflowError(f"A {kind} needs a name.")
-    with asyncflow.Store(store_location(path)) as store:
+    with asyncflow.Store(store_location(given)) as store:
         store.put(kind, {name: setting})
     tables.say(f"Set the {kind} {name}.", {"set": [name]}, as_json)
 
 
-def _given(text: str) -> str:
+def _or_stdin(text: str) -> str:
     """A secret on a command line shows in `ps` and the shell's history, so `-` reads stdin."""
     return sys.stdin.read().removesuffix("\n") if text == "-" else text
 
@@ -126,7 +124,7 @@ def set_variable(
     store: options.StoreAt = None,
 ) -> None:
     """Set a Variable. Put -- before a value that begins with a dash."""
-    _put("variable", name, asyncflow.Setting(_given(value), description), store, as_json)
+    _put("variable", name, asyncflow.Setting(_or_stdin(value), description), store, as_json)
 
 
 @connections.command("get")
@@ -160,7 +158,7 @@ def set_connection(
     """Set a Connection."""
     from asyncflow.compat.exports import connection
 
-    setting = connection(name, _given(value))
+    setting = connection(name, _or_stdin(value))
     _put(
         "connection",
         name,

@@ -124,6 +124,22 @@ def test_memory_leaves_no_file_and_a_mistyped_store_is_an_error(file, tmp_path):
     assert "There is no store" in refusal("runs", "list", "--store", tmp_path / "typo.db")
 
 
+def test_the_environments_store_gives_way_to_memory_and_must_exist(file, store_file, monkeypatch):
+    monkeypatch.setenv("ASYNCFLOW_STORE", str(store_file))
+    answer("run", file, "--memory", code=1)
+    assert "not both" in refusal("run", file, "--memory", "--store", store_file)
+    assert "There is no store" in refusal("runs", "list")
+
+
+def test_the_hint_to_resume_names_the_store_only_if_the_call_did(file, store_file, monkeypatch):
+    """Without its password, a URL on the command line would override the one that works."""
+    monkeypatch.setenv("ASYNCFLOW_STORE", str(store_file))
+    answer("run", file, "--run-id", "r", code=1)
+    assert command("tasks", "clear", "etl").stdout.endswith("asyncflow runs resume etl r\n")
+    named = command("runs", "show", "etl", "--store", store_file).stdout
+    assert named.endswith(f"resume etl r --store {store_file}\n")
+
+
 def test_a_file_reads_stored_variables_as_it_loads(tmp_path):
     subprocess.run([*COMMAND, "variables", "set", "name", "-"], input=b"from_store\n", check=True)
     file = write(
