@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 import asyncflow
-from asyncflow.cli import documents, options, streams
+from asyncflow.cli import options, printing, streams
 from asyncflow.cli.engines import EngineOptions, runs_tasks
 from asyncflow.cli.finding import load_dag, store_location
 from asyncflow.core.errors import AsyncflowError, BackfillStuck
@@ -55,7 +55,7 @@ def backfill(
         raise AsyncflowError("--from and --to each need a date.")
     dags, dag = load_dag(file, dag_id, airflow_version, store_location(store))
     if dry_run:
-        return documents.show_dates(runs_between(dag, *dates), "It has no runs in that range.", out)
+        return printing.show_dates(runs_between(dag, *dates), "It has no runs in that range.", out)
     now = time()
     total = sum(
         1
@@ -131,13 +131,12 @@ class _Tally:
 
 def _run_until_stopped(engine: Engine, work: Callable[[], Coroutine[Any, Any, None]]) -> None:
     """A signal leaves the unfinished runs to be resumed."""
-    from asyncflow.cli.running import first_of, store_lost
-    from asyncflow.cli.signals import stop_requests
+    from asyncflow.cli.stopping import first_of, stop_requests, store_lost
     from asyncflow.engine.blocking import run_in_new_loop
 
     async def main() -> None:
         with stop_requests() as requests:
             async with engine:
-                await first_of(work(), requests.get(), store_lost(engine, requests))
+                await first_of(work(), requests.get(), store_lost(engine))
 
     run_in_new_loop(main())

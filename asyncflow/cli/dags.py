@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 import asyncflow
-from asyncflow.cli import documents, options, streams, tables
+from asyncflow.cli import options, printing, streams
 from asyncflow.cli.finding import existing_store, load_dag, with_engine
 from asyncflow.core.dates import iso
 from asyncflow.core.errors import DagNotFound
@@ -87,7 +87,7 @@ def list_dags(
     if out:
         return streams.write_json(out, rows)
     columns = ["dag_id", "dialect", "schedule", "paused", "next_run", "problem"]
-    return tables.show_table(rows, columns, "There are no DAGs. Name a folder, or serve one.")
+    return printing.show_table(rows, columns, "There are no DAGs. Name a folder, or serve one.")
 
 
 @app.command("next")
@@ -108,7 +108,7 @@ def next_runs(
     while run and len(runs) < count:
         runs.append(run)
         run = dag.calendar.after(run.data_interval, catchup=True)
-    documents.show_dates(runs, "Its schedule has no more runs.", out)
+    printing.show_dates(runs, "Its schedule has no more runs.", out)
 
 
 def _set_paused(
@@ -124,7 +124,7 @@ def _set_paused(
         _entry(stored, dag_id)
     with_engine(store, lambda engine: set_paused(engine, dag_id, is_paused))
     text = f"`{dag_id}` is {'paused' if is_paused else 'active'}."
-    tables.say(text, {"dag_id": dag_id, "paused": is_paused}, as_json)
+    printing.say(text, {"dag_id": dag_id, "paused": is_paused}, as_json)
 
 
 app.command("pause", help="Have a DAG's schedule make no runs. Manual runs still run.")(_set_paused)

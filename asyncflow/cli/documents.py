@@ -2,18 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any, TextIO
+from typing import TYPE_CHECKING, Any
 
-from asyncflow.cli.streams import write_json
-from asyncflow.cli.tables import show_table
 from asyncflow.core.dates import iso
 from asyncflow.core.values import to_json_data
 
 if TYPE_CHECKING:
     from asyncflow.engine.records import InstanceRecord, TryRecord
     from asyncflow.engine.run import Run
-    from asyncflow.graph.timetables import DagRunInfo
 
 
 def of_instance(
@@ -54,10 +50,3 @@ def of_run(run: Run, *, xcoms: bool = False, tries: bool = False) -> dict[str, A
         "duration": run.duration,
         "tasks": [of_instance(each, xcoms=xcoms, tries=tries) for each in run.get_task_instances()],
     }
-
-
-def show_dates(runs: Iterable[DagRunInfo], empty: str, document: TextIO | None) -> None:
-    names = ["logical_date", "data_interval_start", "data_interval_end", "run_after"]
-    dates = ((run.logical_date, *run.data_interval, run.run_after) for run in runs)
-    rows = [dict(zip(names, (date.isoformat() for date in each), strict=True)) for each in dates]
-    write_json(document, rows) if document else show_table(rows, names, empty)

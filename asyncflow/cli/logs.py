@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from asyncflow.cli import options, tables
+from asyncflow.cli import options, printing
 from asyncflow.cli.finding import existing_store, find_run, with_run
 from asyncflow.core.dates import iso
 from asyncflow.core.errors import AsyncflowError
@@ -40,7 +40,7 @@ def logs(
 
     def show(record: "TryRecord", time: float, level: str, text: str) -> None:
         line = {"try_number": record.number, "time": iso(time), "level": level, "text": text}
-        tables.say(text, line, as_json)
+        printing.say(text, line, as_json)
         sys.stdout.flush()
 
     def show_outcome(record: "TryRecord") -> None:

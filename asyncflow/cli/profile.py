@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from asyncflow.cli import options, streams, tables
+from asyncflow.cli import options, printing, streams
 from asyncflow.cli.finding import with_run
 from asyncflow.core.errors import AsyncflowError
 from asyncflow.core.wording import span
@@ -59,7 +59,7 @@ def profile(
         | {phase: span(rows[line][phase]) for phase in PHASES}
         for line in found.longest(_MOST_ROWS)
     ]
-    tables.show_table(cells, ["", "task", "state", *PHASES], "No task has started.")
+    printing.show_table(cells, ["", "task", "state", *PHASES], "No task has started.")
     if len(rows) > len(cells):
         print(f"{len(rows) - len(cells):,} shorter ones are left out. --json has them all.")
     totals = ", ".join(f"{p} {span(sum(line.seconds(p) for line in path))}" for p in PHASES[1:])

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from asyncflow.cli import options, tables
+from asyncflow.cli import options, printing
 
 app = options.group("Install and list Airflow's provider packages.")
 
@@ -30,4 +30,4 @@ def list_providers(as_json: options.AsJson = False) -> None:
         {"name": k.removeprefix(PREFIX), "version": v.version}
         for k, v in sorted(installed().items())
     ]
-    tables.answer(rows, ["name", "version"], "No provider is installed.", as_json)
+    printing.list_rows(rows, ["name", "version"], "No provider is installed.", as_json)

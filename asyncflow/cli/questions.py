@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from asyncflow.cli import options, tables
+from asyncflow.cli import options, printing
 from asyncflow.cli.finding import existing_store, find_run, how_to_go_on, with_engine, with_run
 
 if TYPE_CHECKING:
@@ -58,7 +58,7 @@ def questions(
         ]
 
     found = with_engine(store, collect)
-    tables.say("\n\n".join(map(_as_text, found)) or "No question is open.", found, as_json)
+    printing.say("\n\n".join(map(_as_text, found)) or "No question is open.", found, as_json)
 
 
 def answer(
@@ -83,6 +83,6 @@ def answer(
         await run.answer(task_id, chosen, params_input=values, map_index=map_index, user=user)
         document = {"run_id": run.run_id, "task_id": task_id, "chosen_options": chosen}
         text = f"Answered {task_id} of {run.run_id}.{how_to_go_on(store, run)}"
-        tables.say(text, document, as_json)
+        printing.say(text, document, as_json)
 
     with_run(store, dag_id, run_id, answer_it)

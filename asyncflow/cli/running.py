@@ -7,8 +7,7 @@ from contextlib import AbstractContextManager
 from typing import Any, NoReturn, Protocol, TextIO
 
 from asyncflow.cli import documents, streams
-from asyncflow.cli.signals import stop_requests
-from asyncflow.core.errors import StoreDamaged
+from asyncflow.cli.stopping import first_of, stop_requests, store_lost
 from asyncflow.core.events import Event
 from asyncflow.engine.blocking import run_in_new_loop
 from asyncflow.engine.engine import Engine
@@ -16,7 +15,6 @@ from asyncflow.engine.run import Run
 from asyncflow.engine.services import TryOutput
 
 Begin = Callable[[], Coroutine[Any, Any, Run]]
-_LOOK_AGAIN = 0.5
 
 
 class Display(Protocol):
@@ -54,7 +52,7 @@ async def _run(engine: Engine, begin: Begin, display: Display) -> Run:
             early: list[Event] = []
             stop_gathering = engine.subscribe(early.append)
             engine.subscribe_to_output(display.on_output)
-            run: Run = await first_of(begin(), store_lost(engine, requests, on_signal=True))
+            run: Run = await first_of(begin(), store_lost(engine, impatient_after=requests))
             stop_gathering()
             for event in early:
                 display.on_event(run, event)
@@ -63,19 +61,10 @@ async def _run(engine: Engine, begin: Begin, display: Display) -> Run:
                 await first_of(
                     _finish(engine, run),
                     _obey(engine, run, requests),
-                    store_lost(engine, requests),
+                    store_lost(engine),
                 )
     display.report(run)
     return run
-
-
-async def first_of(*coroutines: Coroutine[Any, Any, Any]) -> Any:
-    tasks = [asyncio.create_task(coroutine) for coroutine in coroutines]
-    done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-    for task in tasks:
-        task.cancel()
-    await asyncio.wait(tasks)
-    return next(task for task in tasks if task in done).result()
 
 
 async def _finish(engine: Engine, run: Run) -> None:
@@ -95,14 +84,3 @@ async def _obey(engine: Engine, run: Run, requests: asyncio.Queue[None]) -> None
         cancelling.cancel()
         await asyncio.wait([cancelling])
         cancelling.exception()
-
-
-async def store_lost(
-    engine: Engine, requests: asyncio.Queue[None], on_signal: bool = False
-) -> NoReturn:
-    """A full or locked store is waited for, but a damaged one will never recover."""
-    while True:
-        await asyncio.sleep(_LOOK_AGAIN)
-        error = engine.store_error
-        if isinstance(error, StoreDamaged) or (error and on_signal and not requests.empty()):
-            raise error

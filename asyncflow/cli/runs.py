@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 import asyncflow
-from asyncflow.cli import documents, options, streams, tables
+from asyncflow.cli import documents, options, printing, streams
 from asyncflow.cli.engines import EngineOptions, runs_tasks
 from asyncflow.cli.finding import (
     existing_store,
@@ -59,7 +59,7 @@ def list_runs(
         row["created"] = str(row["created"])[:19]
         if not (run.ended or run.is_owned or run.state == DagRunState.HELD):
             row["reason"] = "no engine has it: `runs resume` goes on"
-    tables.answer(
+    printing.list_rows(
         rows, ["dag_id", "run_id", "state", "created", "reason"], "There are no such runs.", as_json
     )
 
@@ -92,12 +92,12 @@ def show(
         }
         for task in document["tasks"]
     ]
-    tables.show_table(
+    printing.show_table(
         rows,
         ["task", "state", "tries", "seconds", "reason", *(["xcom"] if xcoms else [])],
         "It has no tasks.",
     )
-    return tables.say(_headline(document) + hint, None, False)
+    return printing.say(_headline(document) + hint)
 
 
 def _headline(document: dict[str, Any]) -> str:
@@ -165,7 +165,7 @@ def cancel(
         return documents.of_run(await run.cancel())
 
     document = with_run(store, dag_id, run_id, cancel_it)
-    tables.say(_headline(document), document, as_json)
+    printing.say(_headline(document), document, as_json)
 
 
 def signal(
@@ -188,7 +188,7 @@ def signal(
     text = (
         f"Sent `{name}`." if is_first else f"`{name}` had been sent already, and stays as it was."
     )
-    tables.say(text, {"signal": name, "duplicate": not is_first}, as_json)
+    printing.say(text, {"signal": name, "duplicate": not is_first}, as_json)
 
 
 @app.command()
@@ -206,4 +206,4 @@ def prune(
     with existing_store(store) as stored:
         count = stored.prune(timedelta(days=days), dag_id, dry_run=dry_run)
     text = f"{'Would delete' if dry_run else 'Deleted'} {count:,} run{'s' * (count != 1)}."
-    tables.say(text, {"runs": count, "dry_run": dry_run}, as_json)
+    printing.say(text, {"runs": count, "dry_run": dry_run}, as_json)

@@ -1,6 +1,5 @@
 """`asyncflow serve`: the scheduler as a daemon."""
 
-import asyncio
 import os
 import sys
 from contextlib import AbstractAsyncContextManager, nullcontext
@@ -54,9 +53,10 @@ def serve(
     engine_options: EngineOptions,
 ) -> None:
     """Schedule a folder's DAGs, reload them as they change, and resume their runs."""
+    import asyncio
+
     from asyncflow.cli.lines import LineDisplay
-    from asyncflow.cli.running import first_of, store_lost
-    from asyncflow.cli.signals import stop_requests
+    from asyncflow.cli.stopping import first_of, stop_requests, store_lost
     from asyncflow.engine.blocking import run_in_new_loop
     from asyncflow.engine.subscribers import logger
 
@@ -87,7 +87,7 @@ def serve(
             )
             if link:
                 logger.info("Sign in at %s", link)
-            await first_of(stop.wait(), store_lost(engine, asyncio.Queue()))
+            await first_of(stop.wait(), store_lost(engine))
             logger.info(
                 "Stopping. Running tries have %g s, or until the next signal.", grace_period
             )

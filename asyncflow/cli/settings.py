@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 import asyncflow
-from asyncflow.cli import options, tables
+from asyncflow.cli import options, printing
 from asyncflow.cli.finding import existing_store, store_location
 from asyncflow.core.errors import AsyncflowError
 from asyncflow.core.wording import did_you_mean
@@ -40,7 +40,7 @@ def _put(kind: "Kind", name: str, setting: "Setting", given: str | None, as_json
         raise AsyncflowError(f"A {kind} needs a name.")
     with asyncflow.Store(store_location(given)) as store:
         store.put(kind, {name: setting})
-    tables.say(f"Set the {kind} {name}.", {"set": [name]}, as_json)
+    printing.say(f"Set the {kind} {name}.", {"set": [name]}, as_json)
 
 
 def _or_stdin(text: str) -> str:
@@ -61,14 +61,14 @@ def _add_common_commands(app: typer.Typer, kind: "Kind") -> None:
                 }
                 for name, description in stored.names(kind).items()
             ]
-        tables.answer(rows, list(rows[0]) if rows else [], f"There are no {kind}s.", as_json)
+        printing.list_rows(rows, list(rows[0]) if rows else [], f"There are no {kind}s.", as_json)
 
     @app.command(help="Delete one.")
     def delete(name: Name, as_json: options.AsJson = False, store: options.StoreAt = None) -> None:
         with existing_store(store) as stored:
             _require(stored, kind, name)
             stored.put(kind, {name: None})
-        tables.say(f"Deleted the {kind} {name}.", {"deleted": [name]}, as_json)
+        printing.say(f"Deleted the {kind} {name}.", {"deleted": [name]}, as_json)
 
     @app.command(
         "import", help=f"Import a file that `airflow {kind}s export` wrote: all of it, or none."
@@ -98,7 +98,7 @@ def _add_common_commands(app: typer.Typer, kind: "Kind") -> None:
         text += (
             f" These exist, and --overwrite would replace them: {', '.join(kept)}." if kept else ""
         )
-        tables.say(text, {"set": list(found), "kept": kept}, as_json)
+        printing.say(text, {"set": list(found), "kept": kept}, as_json)
 
 
 _add_common_commands(variables, "variable")
@@ -140,7 +140,7 @@ def get_connection(
     connection = asyncflow.Connection.parse(name, _get("connection", name, store))
     fields = json.loads(connection.as_json()) | {"extra": connection.extra_dejson}
     fields = fields if show_secrets else redact(fields)
-    tables.say(
+    printing.say(
         "\n".join(f"{key}: {value}" for key, value in fields.items() if value), fields, as_json
     )
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 import asyncflow
-from asyncflow.cli import documents, options, questions, streams, tables
+from asyncflow.cli import documents, options, printing, questions, streams
 from asyncflow.cli.engines import EngineOptions, runs_tasks
 from asyncflow.cli.finding import (
     how_to_go_on,
@@ -72,7 +72,7 @@ def clear(
         )
         text = f"{'Would clear' if dry_run else 'Cleared'} {names or 'nothing'}."
         listed = [{"task_id": each.task_id, "map_index": each.map_index} for each in cleared]
-        tables.say(text + how_to_go_on(store, run), listed, as_json)
+        printing.say(text + how_to_go_on(store, run), listed, as_json)
 
     with_run(store, dag_id, run_id, clear_them)
 
@@ -92,7 +92,7 @@ def mark(
     async def mark_it(run: "Run") -> None:
         await run.mark(task_id, state.value, map_index)
         listed = [documents.of_instance(each) for each in _instances(run, task_id, map_index)]
-        tables.say(f"Marked {task_id} as {state}.{how_to_go_on(store, run)}", listed, as_json)
+        printing.say(f"Marked {task_id} as {state}.{how_to_go_on(store, run)}", listed, as_json)
 
     with_run(store, dag_id, run_id, mark_it)
 
@@ -114,7 +114,7 @@ def why(
             f"{each.name}: {each.state or 'waiting'}{each.reason and f': {each.reason}'}"
             for each in instances
         ]
-        tables.say(
+        printing.say(
             "\n".join(lines) + how_to_go_on(store, run),
             [documents.of_instance(each) for each in instances],
             as_json,
@@ -185,5 +185,5 @@ def test(
         streams.write_json(out, [documents.of_instance(each, xcoms=True) for each in instances])
     for each in () if as_json else instances:
         outcome = each.tries[-1].outcome if each.tries else each.reason
-        tables.say("\n".join(filter(None, [outcome, f"{each.name}: {each.state}"])), None, False)
+        printing.say("\n".join(filter(None, [outcome, f"{each.name}: {each.state}"])))
     raise typer.Exit(0 if run.state == "success" else 1)

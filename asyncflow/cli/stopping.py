@@ -1,14 +1,18 @@
-"""Ctrl-C, SIGTERM and SIGHUP while the command runs."""
+"""What stops a command that runs tasks: Ctrl-C, SIGTERM, SIGHUP, or the loss of its store."""
 
 import asyncio
 import os
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Coroutine, Iterator
 from contextlib import contextmanager, suppress
+from typing import Any, NoReturn
 
+from asyncflow.core.errors import StoreDamaged
+from asyncflow.engine.engine import Engine
 from asyncflow.runtime.backend import current_try
 
+_LOOK_AGAIN = 0.5
 _PATIENCE = 1.0
 """Seconds for which the loop may be blocked before the task that blocks it is interrupted."""
 
@@ -55,3 +59,25 @@ def stop_requests() -> Iterator[asyncio.Queue[None]]:
     finally:
         heard.set()
         restore()
+
+
+async def store_lost(
+    engine: Engine, impatient_after: asyncio.Queue[None] | None = None
+) -> NoReturn:
+    """A damaged store will never recover. A full or locked one is waited for, until a request."""
+    while True:
+        await asyncio.sleep(_LOOK_AGAIN)
+        error = engine.store_error
+        if error and (
+            isinstance(error, StoreDamaged) or (impatient_after and impatient_after.qsize())
+        ):
+            raise error
+
+
+async def first_of(*coroutines: Coroutine[Any, Any, Any]) -> Any:
+    tasks = [asyncio.create_task(coroutine) for coroutine in coroutines]
+    done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+    for task in tasks:
+        task.cancel()
+    await asyncio.wait(tasks)
+    return next(task for task in tasks if task in done).result()

@@ -1,13 +1,18 @@
 """A command's answer: a table or a line for people, or JSON for scripts."""
 
+from __future__ import annotations
+
 import sys
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, TextIO
 
 from asyncflow.cli import streams
 
+if TYPE_CHECKING:
+    from asyncflow.graph.timetables import DagRunInfo
 
-def say(text: str, document: object, as_json: bool) -> None:
+
+def say(text: str, document: object = None, as_json: bool = False) -> None:
     if as_json:
         streams.write_json(sys.stdout, document)
     else:
@@ -33,10 +38,20 @@ def show_table(rows: Sequence[Mapping[str, Any]], columns: Sequence[str], empty:
     return None
 
 
-def answer(
+def list_rows(
     rows: Sequence[Mapping[str, Any]], columns: Sequence[str], empty: str, as_json: bool
 ) -> None:
     if as_json:
         streams.write_json(sys.stdout, rows)
     else:
         show_table(rows, columns, empty)
+
+
+def show_dates(runs: Iterable[DagRunInfo], empty: str, document: TextIO | None) -> None:
+    names = ["logical_date", "data_interval_start", "data_interval_end", "run_after"]
+    dates = ((run.logical_date, *run.data_interval, run.run_after) for run in runs)
+    rows = [dict(zip(names, (date.isoformat() for date in each), strict=True)) for each in dates]
+    if document:
+        streams.write_json(document, rows)
+    else:
+        show_table(rows, names, empty)
