@@ -75,8 +75,7 @@ def run(
     if memory and store:
         raise AsyncflowError("Give --store or --memory, not both.")
     document = streams.reserve_stdout() if as_json else None
-    fields, values = options.parse_object(input, "--input"), options.parse_object(conf, "--conf")
-    date = options.parse_date(logical_date)
+    start = options.parse_start(input, conf, logical_date)
     location = None if memory else store_location(store)
     found, dag = load_dag(file, dag_id, airflow_version, location)
     engine = asyncflow.Engine(
@@ -84,9 +83,7 @@ def run(
     )
     run_and_report(
         engine,
-        lambda: engine.start(
-            dag, input=fields, conf=values, run_id=run_id, logical_date=date, timeout=timeout
-        ),
+        lambda: engine.start(dag, run_id=run_id, timeout=timeout, **start),
         logs=logs,
         document=document,
     )

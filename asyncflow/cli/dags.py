@@ -7,15 +7,20 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-import asyncflow
 from asyncflow.cli import options, printing, streams
-from asyncflow.cli.finding import existing_store, load_dag, with_engine
+from asyncflow.cli.finding import (
+    airflow_version_of,
+    existing_store,
+    load_dag,
+    load_dags,
+    with_engine,
+)
 from asyncflow.core.dates import iso
 from asyncflow.core.errors import DagNotFound
 from asyncflow.core.wording import did_you_mean
 
 if TYPE_CHECKING:
-    from asyncflow import DAG, DagRunInfo, Engine, Run, Store
+    from asyncflow import DAG, DagRunInfo, Store
     from asyncflow.scheduler.bookmarks import About, Bookmark
 
 app = options.group("List, pause and trigger the DAGs that are served.")
@@ -40,7 +45,7 @@ def _entry(store: Store, dag_id: str) -> tuple[Bookmark, About]:
 def _load(store: Store, dag_id: str, file: Path | None, version: int | None) -> DAG:
     if file is None:
         about = _entry(store, dag_id)[1]
-        file, version = Path(about.file), version or options.version_of(about.dialect)
+        file, version = Path(about.file), version or airflow_version_of(about.dialect)
     return load_dag(file, dag_id, version, store.location)[1]
 
 
@@ -61,13 +66,8 @@ def list_dags(
     with existing_store(store) as stored:
         found = served = _served(stored)
     if path:
-        dags, found = (
-            asyncflow.load_dags(path, airflow_version=airflow_version, store=stored.location),
-            {},
-        )
-        for error in dags.errors.values():
-            streams.complain("warning", error)
-        for name, dag in sorted(dags.items()):
+        found = {}
+        for name, dag in sorted(load_dags(path, airflow_version, stored.location).items()):
             is_paused = dag.is_paused_upon_creation is not False
             mark = served[name][0] if name in served else Bookmark(name, is_paused=is_paused)
             next_run = None if dag.schedule_refusal else dag.next_dagrun_info(mark.last_interval)
@@ -145,17 +145,11 @@ def trigger(
 ) -> None:
     """Store a run for `serve` to make, and do not wait for it."""
     out = streams.reserve_stdout() if as_json else None
-    fields, values = options.parse_object(input, "--input"), options.parse_object(conf, "--conf")
-    date = options.parse_date(logical_date)
+    start = options.parse_start(input, conf, logical_date)
     with existing_store(store) as stored:
         dag = _load(stored, dag_id, file, airflow_version)
 
-    async def enqueue(engine: Engine) -> Run:
-        return await engine.enqueue(
-            dag, input=fields, conf=values, run_id=run_id, logical_date=date
-        )
-
-    run = with_engine(store, enqueue)
+    run = with_engine(store, lambda engine: engine.enqueue(dag, run_id=run_id, **start))
     if out:
         return streams.write_json(out, {"dag_id": dag_id, "run_id": run.run_id, "state": run.state})
     return print(f"{dag_id} {run.run_id}: {run.state}")

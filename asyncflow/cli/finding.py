@@ -49,12 +49,22 @@ def existing_store(given: Location | None) -> Store:
     return asyncflow.Store(_existing_location(given))
 
 
+def airflow_version_of(dialect: str) -> int | None:
+    """What loads a file again as the dialect that the store has for it."""
+    return int(dialect[-1]) if dialect[-1].isdigit() else None
+
+
+def load_dags(path: Path, airflow_version: int | None, store: Location | None) -> Dags:
+    dags = asyncflow.load_dags(path, airflow_version=airflow_version, store=if_it_exists(store))
+    for error in dags.errors.values():
+        streams.complain("warning", error)
+    return dags
+
+
 def load_dag(
     file: Path, dag_id: str | None, airflow_version: int | None, store: Location | None
 ) -> tuple[Dags, DAG]:
-    dags = asyncflow.load_dags(file, airflow_version=airflow_version, store=if_it_exists(store))
-    for error in dags.errors.values():
-        streams.complain("warning", error)
+    dags = load_dags(file, airflow_version, store)
     choices = [dag_id] if dag_id else [name for name, dag in dags.items() if dag.parent_dag is None]
     if len(choices) > 1:
         raise AsyncflowError(f"{file} has several DAGs. Name one of {listing(choices, 20)}.")

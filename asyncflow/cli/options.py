@@ -14,6 +14,7 @@ DagIdInFile = Annotated[
     str | None, typer.Argument(metavar="[DAG_ID]", help="Needed if there are several.")
 ]
 DagId = Annotated[str, typer.Argument(metavar="DAG_ID")]
+AnyDagId = Annotated[str | None, typer.Argument(metavar="[DAG_ID]", help="Default: all DAGs.")]
 TaskId = Annotated[str, typer.Argument(metavar="TASK_ID")]
 RunId = Annotated[
     str | None, typer.Argument(metavar="[RUN_ID]", help="Default: the DAG's latest run.")
@@ -73,14 +74,19 @@ def parse_object(text: str | None, name: str) -> dict[str, Any] | None:
     return value
 
 
-def version_of(dialect: str) -> int | None:
-    return int(dialect[-1]) if dialect[-1].isdigit() else None
-
-
-def parse_date(text: str | None, name: str = "--logical-date") -> datetime | None:
+def parse_date(text: str | None, name: str) -> datetime | None:
     try:
         return datetime.fromisoformat(text) if text else None
     except ValueError:
         raise AsyncflowError(
             f"{name} {text!r} is no ISO 8601 date, such as 2024-03-04T05:00:00+09:00."
         ) from None
+
+
+def parse_start(input: str | None, conf: str | None, logical_date: str | None) -> dict[str, Any]:
+    """The keyword arguments that every way of starting a run takes."""
+    return {
+        "input": parse_object(input, "--input"),
+        "conf": parse_object(conf, "--conf"),
+        "logical_date": parse_date(logical_date, "--logical-date"),
+    }

@@ -31,9 +31,7 @@ def _as_text(question: dict[str, Any]) -> str:
 
 
 def questions(
-    dag_id: Annotated[
-        str | None, typer.Argument(metavar="[DAG_ID]", help="Default: all DAGs.")
-    ] = None,
+    dag_id: options.AnyDagId = None,
     run_id: Annotated[
         str | None, typer.Option(metavar="ID", help="Default: all unfinished runs.")
     ] = None,

@@ -11,6 +11,7 @@ import asyncflow
 from asyncflow.cli import documents, options, printing, streams
 from asyncflow.cli.engines import EngineOptions, runs_tasks
 from asyncflow.cli.finding import (
+    airflow_version_of,
     existing_store,
     find_run,
     how_to_go_on,
@@ -25,7 +26,6 @@ if TYPE_CHECKING:
     from asyncflow import Run
 
 app = options.group("List, show, resume, retry, cancel and prune stored runs.")
-AnyDagId = Annotated[str | None, typer.Argument(metavar="[DAG_ID]", help="Default: all DAGs.")]
 MovedFile = Annotated[
     Path | None, typer.Option("--file", metavar="FILE", help="The DAG's file, if it has moved.")
 ]
@@ -33,7 +33,7 @@ MovedFile = Annotated[
 
 @app.command("list")
 def list_runs(
-    dag_id: AnyDagId = None,
+    dag_id: options.AnyDagId = None,
     state: Annotated[DagRunState | None, typer.Option()] = None,
     limit: Annotated[int, typer.Option(min=1, max=10**9, metavar="N")] = 20,
     as_json: options.AsJson = False,
@@ -55,13 +55,14 @@ def list_runs(
         }
         for run in runs
     ]
-    for row, run in zip(rows, runs, strict=True) if not as_json else ():
+    if as_json:
+        return streams.write_json(sys.stdout, rows)
+    for row, run in zip(rows, runs, strict=True):
         row["created"] = str(row["created"])[:19]
         if not (run.ended or run.is_owned or run.state == DagRunState.HELD):
             row["reason"] = "no engine has it: `runs resume` goes on"
-    printing.list_rows(
-        rows, ["dag_id", "run_id", "state", "created", "reason"], "There are no such runs.", as_json
-    )
+    columns = ["dag_id", "run_id", "state", "created", "reason"]
+    return printing.show_table(rows, columns, "There are no such runs.")
 
 
 @app.command()
@@ -125,7 +126,7 @@ def _go_on(
     with existing_store(store) as stored:
         run_id = find_run(stored, dag_id, run_id).run_id
         shape = stored.shape_of(dag_id, run_id)
-    version = options.version_of(shape.dialect)
+    version = airflow_version_of(shape.dialect)
     dags, dag = load_dag(file or Path(shape.file), dag_id, version, stored.location)
     engine = asyncflow.Engine(
         dags=dags,
@@ -197,7 +198,7 @@ def prune(
         float,
         typer.Option("--older-than", min=0, max=10**6, metavar="DAYS", help="Since a run's end."),
     ],
-    dag_id: AnyDagId = None,
+    dag_id: options.AnyDagId = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only count them.")] = False,
     as_json: options.AsJson = False,
     store: options.StoreAt = None,

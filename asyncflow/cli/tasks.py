@@ -9,12 +9,7 @@ import typer
 import asyncflow
 from asyncflow.cli import documents, options, printing, questions, streams
 from asyncflow.cli.engines import EngineOptions, runs_tasks
-from asyncflow.cli.finding import (
-    how_to_go_on,
-    load_dag,
-    store_location,
-    with_run,
-)
+from asyncflow.cli.finding import how_to_go_on, load_dag, store_location, with_run
 
 if TYPE_CHECKING:
     from asyncflow import Run
@@ -148,8 +143,7 @@ def test(
     from asyncflow.engine.blocking import run_in_new_loop
 
     out = streams.reserve_stdout() if as_json else sys.stdout
-    fields, values = options.parse_object(input, "--input"), options.parse_object(conf, "--conf")
-    date = options.parse_date(logical_date)
+    start = options.parse_start(input, conf, logical_date)
     dags, dag = load_dag(file, dag_id, airflow_version, store_location(store))
     engine = asyncflow.Engine(
         dags=dags, store=store_location(store), resume=False, **engine_options
@@ -157,33 +151,22 @@ def test(
 
     async def main() -> "Run":
         async with engine:
-            engine.subscribe_to_output(
-                lambda output: print(streams.without_controls(output.entry.text))
-            )
+            engine.subscribe_to_output(lambda output: printing.say(output.entry.text))
             like = await engine.get_run(dag.dag_id, run_id) if run_id else None
-            run = await engine.test_task(
-                dag,
-                task_id,
-                like=like,
-                map_index=map_index,
-                input=fields,
-                conf=values,
-                logical_date=date,
-            )
+            run = await engine.test_task(dag, task_id, like=like, map_index=map_index, **start)
             await engine.join()
             return run
 
     run = run_in_new_loop(main())
+    has_expanded = run.get_task_instances(task_id)[0].map_index >= 0
     instances = _instances(
-        run,
-        task_id,
-        map_index
-        if run.get_task_instances(task_id)[0].map_index >= 0 or run.state == "success"
-        else None,
+        run, task_id, map_index if has_expanded or run.state == "success" else None
     )
     if as_json:
         streams.write_json(out, [documents.of_instance(each, xcoms=True) for each in instances])
-    for each in () if as_json else instances:
-        outcome = each.tries[-1].outcome if each.tries else each.reason
-        printing.say("\n".join(filter(None, [outcome, f"{each.name}: {each.state}"])))
+    else:
+        for each in instances:
+            if outcome := each.tries[-1].outcome if each.tries else each.reason:
+                printing.say(outcome)
+            printing.say(f"{each.name}: {each.state}")
     raise typer.Exit(0 if run.state == "success" else 1)
