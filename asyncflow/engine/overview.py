@@ -1,28 +1,104 @@
-"""Looking at runs of any size: counts and pages, with no record made for each instance."""
+"""What the page and the command see of a run, beyond what `Run` offers to applications.
+
+It suits runs of any size: counts and pages, with no record made for each instance.
+"""
 
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import AsyncIterator, Iterator
+from functools import partial
 from itertools import islice, repeat
 from operator import attrgetter
-from typing import NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from asyncflow.core.events import LogEntry
 from asyncflow.core.states import FAILED, FINISHED, RUNNING, SKIPPED, SUCCESS, UPSTREAM_FAILED
+from asyncflow.core.values import to_json_data
 from asyncflow.engine.instance import Instance
 from asyncflow.engine.mapping import Fan
 from asyncflow.engine.operations import task_named
+from asyncflow.engine.reasons import why
 from asyncflow.engine.records import InstanceRecord, TryRecord
+from asyncflow.engine.registry import Listed
 from asyncflow.engine.run import Run
 from asyncflow.engine.tolerance import allowed_failures
-from asyncflow.store.graphs import Shape
-from asyncflow.store.store import Store
+from asyncflow.runtime.log import abbreviated
+from asyncflow.runtime.secrets import MASK, is_sensitive, mask, mask_data
+
+if TYPE_CHECKING:
+    from asyncflow.graph.task import Task
+    from asyncflow.store.graphs import Shape
+    from asyncflow.store.store import Store
 
 WAITING = "waiting"
 """The name of the state `None`."""
 _PAGE_CHARACTERS, _PAGE_ENTRIES = 100_000, 1000
 _state = attrgetter("state")
+
+
+def listed(run: Run) -> Listed:
+    info = run._flow.info
+    return Listed(run.run_id, run.run_type, run.state, info.logical_time, info.created, info.ended)
+
+
+def stored_graph(run: Run) -> str | None:
+    """The hash of its graph, if the run was only read from a store."""
+    return run._flow.graph if run._flow.is_passive else None
+
+
+class Mark(NamedTuple):
+    """How far a run has got."""
+
+    events: int
+    state: str
+
+
+def mark_of(run: Run) -> Mark:
+    return Mark(len(run._flow.bus.history), run.state)
+
+
+async def next_event(run: Run) -> None:
+    await run._flow.bus.changed()
+
+
+async def committed(run: Run) -> None:
+    """Until the store, if any, has all that the run has done and logged."""
+    if journal := run._flow.bus.journal:
+        await journal.committed()
+
+
+def shown(value: Any, run: Run) -> Any:
+    """As JSON data, without the secrets that the run knows."""
+    return mask_data(to_json_data(value), run._flow.info.secrets)
+
+
+def xcoms_in_brief(record: InstanceRecord) -> dict[str, str]:
+    secrets = record._flow.info.secrets
+    return {
+        key: MASK if is_sensitive(key) else mask(abbreviated(value), secrets)
+        for key, value in record._instance.xcoms.items()
+    }
+
+
+def child_of(record: InstanceRecord, fields: dict[str, str]) -> tuple[str, str] | None:
+    """The ids of the SubDAG's run or the triggered run. `fields` are those that a try rendered."""
+    instance, run = record._instance, Run(record._flow)
+    if instance.node.task.operator_name == "SubDagOperator" and record.try_number:
+        return f"{run.dag_id}.{record.task_id}", run.run_id
+    run_id = instance.xcoms.get("trigger_run_id")
+    started = (each.dag_id for each in run.children if each.run_id == run_id)
+    dag_id = run_id and next(started, fields.get("trigger_dag_id"))
+    return (dag_id, str(run_id)) if dag_id else None
+
+
+def task_of(run: Run, task_id: str) -> Task:
+    return task_named(run._flow, task_id).node.task
+
+
+def reason_of(run: Run, task_id: str) -> str:
+    """Of a mapped task, that of the whole."""
+    return why(task_named(run._flow, task_id))
 
 
 class Standing(NamedTuple):
@@ -32,7 +108,7 @@ class Standing(NamedTuple):
     """For a mapped task that has expanded: its instances, by state."""
 
 
-def standing_of(task: Instance) -> Standing:
+def _standing(task: Instance) -> Standing:
     if not (isinstance(task, Fan) and task.items is not None):
         return Standing(task.state or WAITING, task.try_number, None)
     counts = Counter(map(_state, task.members.values()))
@@ -41,8 +117,12 @@ def standing_of(task: Instance) -> Standing:
     return Standing(task.summary() or WAITING, 0, named)
 
 
+def standing_of(run: Run, task_id: str) -> Standing:
+    return _standing(task_named(run._flow, task_id))
+
+
 def standings(run: Run) -> dict[str, Standing]:
-    return {task.node.task_id: standing_of(task) for task in run._flow.instances}
+    return {task.node.task_id: _standing(task) for task in run._flow.instances}
 
 
 def stored_standings(store: Store, key: int, shape: Shape) -> dict[str, Standing]:
@@ -63,6 +143,7 @@ def stored_standings(store: Store, key: int, shape: Shape) -> dict[str, Standing
 
 
 def _summary(counts: Counter[str | None], size: int | None, max_failures: float | None) -> str:
+    """`Fan.summary` as far as counts can tell. They do not say whose failure each one was."""
     if size is None:
         return next(iter(counts), None) or WAITING
     if sum(counts[state] for state in FINISHED) < size:
@@ -118,3 +199,17 @@ def log_page(record: TryRecord, *, before: int | None = None, after: int = 0) ->
         size += len(entry.text)
     first, last = (found[-1][0], found[0][0]) if found else (after, after)
     return LogPage([entry for _, entry in reversed(found)], first, last, has_earlier)
+
+
+async def whole_log(record: TryRecord) -> AsyncIterator[list[LogEntry]]:
+    """All of it so far, in pieces, as a stored one may not fit in memory."""
+    attempt, position = record._attempt, 0
+    host = attempt.flow.host
+    if (keeper := host.keeper) is None:
+        yield record.output
+        return
+    while found := await host.in_thread(
+        partial(keeper.store.log, attempt.log_source, position, 32)
+    ):
+        position = found[-1][0]
+        yield [entry for _, entry in found]

@@ -12,9 +12,8 @@ from asyncflow.engine.host import Host
 from asyncflow.runtime.backend import Backend, current_try
 from asyncflow.runtime.waiting import Clock, Deadline
 
-_QUIET_PASSES = (
-    6  # More than the loop passes that lie between one event and the try that it starts.
-)
+_QUIET_PASSES = 6
+"""More than the loop passes that lie between one event and the try that it starts."""
 _WHILE_BUSY = 0.002
 
 

@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 
 from asyncflow.core.errors import AsyncflowError
 from asyncflow.engine import overview
-from asyncflow.engine.flow import Flow
 from asyncflow.engine.host import Host
 from asyncflow.engine.records import TryRecord
 from asyncflow.engine.run import Run
@@ -23,10 +22,21 @@ _SHORTEST_PAUSE = 0.1
 _PAUSE_PER_WORK, _PAUSE_PER_READER = 50, 0.02
 
 
-async def _news(flows: Iterable[Flow], sources: Iterable[Subscribers[Any]], *others: Any) -> None:
+async def _news(
+    is_unchanged: Callable[[], bool],
+    runs: Iterable[Run],
+    sources: Iterable[Subscribers[Any]],
+    *others: Any,
+) -> None:
     """Until a run has an event, a source has something to say, or one of `others` has ended."""
+
+    async def missed_a_change() -> None:
+        """One may come while the listeners are starting, which is why this starts last."""
+        if is_unchanged():
+            await asyncio.Future()
+
     told = asyncio.Event()
-    awaited = (told.wait(), *(flow.bus.changed() for flow in flows), *others)
+    awaited = (told.wait(), *map(overview.next_event, runs), *others, missed_a_change())
     waits = [asyncio.Task(each, loop=asyncio.get_running_loop()) for each in awaited]
     with ExitStack() as exits:
         for source in sources:
@@ -34,10 +44,6 @@ async def _news(flows: Iterable[Flow], sources: Iterable[Subscribers[Any]], *oth
         for wait in waits:
             exits.callback(wait.cancel)
         await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
-
-
-def _mark(flow: Flow) -> tuple[int, str]:
-    return len(flow.bus.history), flow.run_state
 
 
 class Frame(NamedTuple):
@@ -63,35 +69,28 @@ class Frame(NamedTuple):
 
 class _RunFeed:
     def __init__(self, host: Host, run: Run) -> None:
-        self.frame, self._seen = Frame.of(run), _mark(run._flow)
+        self.frame, self._seen = Frame.of(run), overview.mark_of(run)
         self.readers = 0
         self.renewed = asyncio.Event()
         self.task = host.in_background(self._follow(host, run))
         self.task.add_done_callback(lambda _: self.renewed.set())
 
     async def _follow(self, host: Host, run: Run) -> None:
+        def is_unchanged() -> bool:
+            return overview.mark_of(run) == self._seen
+
         with suppress(AsyncflowError):  # It has been pruned, or the engine has closed.
             while True:
-                while _mark(run._flow) == self._seen:
-                    await _news(
-                        [run._flow],
-                        [host.store_changes],
-                        _unless(lambda: _mark(run._flow) == self._seen),
-                    )
+                while is_unchanged():
+                    await _news(is_unchanged, [run], [host.store_changes])
                     await run.refresh()
                 began = perf_counter()
-                self.frame, self._seen = Frame.of(run, self.frame), _mark(run._flow)
+                self.frame, self._seen = Frame.of(run, self.frame), overview.mark_of(run)
                 self.renewed.set()
                 self.renewed = asyncio.Event()
                 work = (perf_counter() - began) * _PAUSE_PER_WORK
                 await asyncio.sleep(max(_SHORTEST_PAUSE, work + self.readers * _PAUSE_PER_READER))
                 await run.refresh()
-
-
-async def _unless(is_unchanged: Callable[[], bool]) -> None:
-    """Ends at once if something changed while the listeners were starting."""
-    if is_unchanged():
-        await asyncio.Future()
 
 
 class Feeds:
@@ -128,13 +127,14 @@ class Feeds:
                 if self._of_runs.get(run) is feed:
                     del self._of_runs[run]
 
-    def _active(self, dag_id: str | None) -> list[Flow]:
+    def _active(self, dag_id: str | None) -> list[Run]:
         newest_first = reversed(self._host.runs.active) if dag_id else iter(())
-        return list(islice((flow for flow in newest_first if flow.info.dag_id == dag_id), 25))
+        return list(islice((Run(flow) for flow in newest_first if flow.info.dag_id == dag_id), 25))
 
     def version(self, dag_id: str | None = None) -> str:
         """It changes with any run's state, and with the states of this DAG's tasks."""
-        return f"{self._version}-{sum(len(flow.bus.history) for flow in self._active(dag_id))}"
+        events = sum(overview.mark_of(run).events for run in self._active(dag_id))
+        return f"{self._version}-{events}"
 
     async def versions(self, dag_id: str | None, known: str) -> AsyncIterator[str]:
         def is_known() -> bool:
@@ -142,16 +142,20 @@ class Feeds:
 
         while self._host.is_open:
             if is_known():
-                await _news(self._active(dag_id), [self._changes], _unless(is_known))
+                await _news(is_known, self._active(dag_id), [self._changes])
             else:
                 yield (known := self.version(dag_id))
             await asyncio.sleep(5 * _SHORTEST_PAUSE)
 
-    async def log(self, record: TryRecord, after: int) -> AsyncIterator[overview.LogPage]:
+    async def log(
+        self, run: Run, task_id: str, index: int, record: TryRecord, after: int
+    ) -> AsyncIterator[overview.LogPage]:
         """Until the try has ended. A log that outruns its reader skips to its end."""
-        host, flow, number = self._host, record._attempt.flow, record.number
-        task_id, index = record._attempt.task_id, record._attempt.map_index
-        wanted, written = (flow.info.dag_id, flow.info.run_id, task_id, index), asyncio.Event()
+        host, number = self._host, record.number
+        wanted, written = (run.dag_id, run.run_id, task_id, index), asyncio.Event()
+
+        def is_unchanged() -> bool:
+            return overview.mark_of(run) == seen
 
         def on_output(output: TryOutput) -> None:
             if output[:4] == wanted and not written.is_set():
@@ -161,16 +165,14 @@ class Feeds:
             exits.callback(host.output.add(on_output))
             while host.is_open:
                 written.clear()
-                seen = _mark(flow)
-                tries = Run(flow).get_task_instance(task_id, index).tries
+                seen = overview.mark_of(run)
+                tries = run.get_task_instance(task_id, index).tries
                 record = next((each for each in tries if each.number == number), record)
-                if journal := flow.bus.journal:
-                    await asyncio.shield(journal.committed())
+                await asyncio.shield(overview.committed(run))
                 if (found := overview.log_page(record, after=after)).entries:
                     yield found
                     after = found.last
                 if record.ended:
                     return
-                unmoved = _unless(lambda seen=seen: _mark(flow) == seen)  # type: ignore[misc]
-                await _news([flow], [self._changes], written.wait(), unmoved)
+                await _news(is_unchanged, [run], [self._changes], written.wait())
                 await asyncio.sleep(2 * _SHORTEST_PAUSE)

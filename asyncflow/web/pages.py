@@ -13,7 +13,6 @@ from pygments.formatters import HtmlFormatter
 from pygments.lexers import PythonLexer
 
 from asyncflow.engine import overview
-from asyncflow.engine.operations import task_named
 from asyncflow.engine.profiling import PHASES
 from asyncflow.engine.run import Run
 from asyncflow.runtime.secrets import mask
@@ -121,12 +120,15 @@ async def task_panel(
     values = panel.about_task(view.site, view.dag_id, task, run)
     standing = None
     if run:
-        standing = overview.standing_of(task_named(run._flow, task))
+        standing = overview.standing_of(run, task)
         if standing.counts and index < 0:
             values |= panel.about_mapped(run, task, state, window)
         else:
             record = run.get_task_instance(task, index)
-            standing = overview.standing_of(record._instance)
+            if index >= 0:
+                standing = overview.Standing(
+                    record.state or overview.WAITING, record.try_number, None
+                )
             values |= {"name": record.name} | await panel.about_instance(run, record, try_number)
     ids = {"dag_id": view.dag_id, "run_id": view.run_id, "index": index, "state": state}
     return page(view.request, "panel.html", 200, **values, **ids, standing=standing, window=window)

@@ -53,8 +53,7 @@ async def serving(
             yield f"http://{name}:{listener.getsockname()[1]}/sign-in?{urlencode({'token': key})}"
         finally:
             server.should_exit = True
-            for connection in list(
-                server.server_state.connections
-            ):  # A stream never ends by itself.
+            # A stream never ends by itself.
+            for connection in list(server.server_state.connections):
                 connection.transport.abort()
             await asyncio.wait([task], timeout=2)

@@ -113,8 +113,7 @@ class Site:
     async def shape(self, of: Run | DAG) -> tuple[str, Shape]:
         """With its hash. That of a stored run is as the DAG was then."""
         in_thread = self.host.in_thread
-        if isinstance(of, Run) and of._flow.is_passive:
-            key = of._flow.graph
+        if isinstance(of, Run) and (key := overview.stored_graph(of)):
             return key, await self._stored_shape(key, of.dag_id, of.run_id)
         key, data = await in_thread(partial(snapshot_of, of.dag if isinstance(of, Run) else of))
         return key, await self._shapes.get(key, partial(in_thread, partial(read_shape, data)))

@@ -10,11 +10,11 @@ from fastapi import Depends, Query
 from pydantic import BaseModel, ConfigDict
 
 from asyncflow.core.dates import iso
-from asyncflow.core.values import to_json_data
+from asyncflow.engine import overview
 from asyncflow.engine.records import InstanceRecord, TryRecord
 from asyncflow.engine.registry import Listed
 from asyncflow.engine.run import Run
-from asyncflow.runtime.secrets import mask_data, redact
+from asyncflow.runtime.secrets import redact
 from asyncflow.store.rows import RunRow
 from asyncflow.web.site import Site
 
@@ -60,10 +60,6 @@ async def _window(
 TheWindow = Annotated[Window, Depends(_window)]
 
 
-def shown(value: Any, run: Run) -> Any:
-    return mask_data(to_json_data(value), run._flow.info.secrets)
-
-
 @dataclass
 class RunLine:
     run_id: str
@@ -96,15 +92,14 @@ class RunDetail(RunLine):
 
     @classmethod
     def of_run(cls, run: Run, *, results: bool = False) -> RunDetail:
-        info, values = run._flow.info, None
-        if results and info.ended:
+        listed, values = overview.listed(run), None
+        if results and listed.ended:
             tasks, states = run.dag.tasks, run.states
             chosen = [task for task in tasks if task.returns_dag_result] or run.dag.leaves
             names = [task.task_id for task in chosen if states[task.task_id] == "success"]
-            values = {name: shown(run.result(name), run) for name in names}
-        dates = iso(info.logical_time), iso(info.created)
-        head = run.run_id, run.run_type, run.state, *dates, run.duration
-        return cls(*head, run.dag_id, run.reason, redact(shown(info.conf, run)), values)
+            values = {name: overview.shown(run.result(name), run) for name in names}
+        line, conf = RunLine.of(listed), redact(overview.shown(run.conf, run))
+        return cls(**vars(line), dag_id=run.dag_id, reason=run.reason, conf=conf, results=values)
 
 
 @dataclass

@@ -14,6 +14,7 @@ from msgspec import structs
 from asyncflow.core.errors import ArgumentError, FellBehind
 from asyncflow.core.events import Event
 from asyncflow.core.states import DagRunState
+from asyncflow.engine import overview
 from asyncflow.engine.records import InstanceRecord
 from asyncflow.runtime.questions import Question
 from asyncflow.web.answers import Json, as_json, event, stream
@@ -70,7 +71,7 @@ async def start_run(
     with _callers_trace(request):
         run = await site.engine.start(site.runnable(dag_id), **dict(body or Start()))
     answer = await get_run(run, wait)
-    answer.status_code = 200 if run._flow.info.ended else 202
+    answer.status_code = 200 if overview.listed(run).ended else 202
     return answer
 
 

@@ -2,21 +2,19 @@
 
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
-from functools import partial
 from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Depends, Header, HTTPException, Query, Response
 from fastapi.responses import StreamingResponse
 
 from asyncflow.core.dates import iso
-from asyncflow.core.events import LogEntry
 from asyncflow.core.states import TaskInstanceState
 from asyncflow.engine import overview
 from asyncflow.engine.records import TryRecord
 from asyncflow.runtime.secrets import redact
 from asyncflow.store.rows import storable
 from asyncflow.web.answers import Json, as_json, event, stream
-from asyncflow.web.api.models import InstanceLine, Page, TheWindow, TryLine, shown
+from asyncflow.web.api.models import InstanceLine, Page, TheWindow, TryLine
 from asyncflow.web.api.runs import RUN
 from asyncflow.web.site import TheRun, TheSite
 
@@ -45,7 +43,7 @@ class InstanceDetail(InstanceLine):
 @router.get("/{task_id}", response_model=InstanceDetail)
 async def get_instance(run: TheRun, task_id: str, map_index: int = -1) -> Json:
     record = run.get_task_instance(task_id, map_index)
-    tries, xcoms = [*map(TryLine.of, record.tries)], redact(shown(record.xcoms, run))
+    tries, xcoms = [*map(TryLine.of, record.tries)], redact(overview.shown(record.xcoms, run))
     return Json(InstanceDetail(**vars(InstanceLine.of(record)), tries=tries, xcoms=xcoms))
 
 
@@ -55,8 +53,7 @@ async def _try(
     tries = run.get_task_instance(task_id, map_index).tries
     for record in reversed(tries):
         if try_number in (None, record.number):
-            if journal := run._flow.bus.journal:
-                await journal.committed()
+            await overview.committed(run)
             return record
     raise HTTPException(404, f"`{task_id}` has had no try {try_number or 1}.")
 
@@ -92,12 +89,19 @@ async def get_log(record: TheTry, before: Place = None) -> Json:
 
 @router.get("/{task_id}/log/events", response_class=Response)
 async def stream_log(
-    site: TheSite, record: TheTry, after: Place = None, last_event_id: Annotated[int, Header()] = 0
+    site: TheSite,
+    run: TheRun,
+    record: TheTry,
+    task_id: str,
+    map_index: int = -1,
+    after: Place = None,
+    last_event_id: Annotated[int, Header()] = 0,
 ) -> Response:
     """The same as server-sent events, until `end`. One with a `before` has skipped entries."""
 
     async def events() -> AsyncIterator[str]:
-        async for found in site.feeds.log(record, last_event_id or after or 0):
+        since = last_event_id or after or 0
+        async for found in site.feeds.log(run, task_id, map_index, record, since):
             yield event(as_json(Log.of(found)), found.last)
         yield event("{}", name="end")
 
@@ -105,22 +109,12 @@ async def stream_log(
 
 
 @router.get("/{task_id}/log/text", response_class=Response)
-async def download_log(site: TheSite, record: TheTry) -> Response:
+async def download_log(record: TheTry) -> Response:
     """All of it so far, as plain text."""
 
-    def as_text(entries: list[LogEntry]) -> str:
-        return storable("".join(f"{entry.text}\n" for entry in entries))
-
     async def pieces() -> AsyncIterator[str]:
-        if keeper := site.host.keeper:
-            source, position = record._attempt.log_source, 0
-            while found := await site.host.in_thread(
-                partial(keeper.store.log, source, position, 32)
-            ):
-                position = found[-1][0]
-                yield as_text([entry for _, entry in found])
-        else:
-            yield as_text(record.output)
+        async for entries in overview.whole_log(record):
+            yield storable("".join(f"{entry.text}\n" for entry in entries))
         yield storable(f"{record.outcome}\n") if record.outcome else ""
 
     return StreamingResponse(pieces(), media_type="text/plain")
