@@ -4,40 +4,24 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from asyncflow.core.dates import iso
 from asyncflow.core.values import to_json_data
 
 if TYPE_CHECKING:
-    from asyncflow.engine.records import InstanceRecord, TryRecord
+    from asyncflow.engine.records import InstanceRecord
     from asyncflow.engine.run import Run
 
 
 def of_instance(
     instance: InstanceRecord, *, xcoms: bool = False, tries: bool = False
 ) -> dict[str, Any]:
-    return {
-        "task_id": instance.task_id,
-        "map_index": instance.map_index,
-        "name": instance.name,
-        "state": instance.state,
-        "try_number": instance.try_number,
-        "reason": instance.reason,
-        "duration": instance.duration,
-        **({"xcom": to_json_data(instance.xcoms)} if xcoms else {}),
-        **({"tries": [_of_try(each) for each in instance.tries]} if tries else {}),
-    }
+    from asyncflow.engine.overview import InstanceLine, TryLine
 
-
-def _of_try(record: TryRecord) -> dict[str, Any]:
-    return {
-        "number": record.number,
-        "state": record.state,
-        "reason": record.reason,
-        "started": iso(record.started),
-        "ended": iso(record.ended),
-        "traceback": record.traceback,
-        "rendered_fields": record.rendered_fields,
-    }
+    document = vars(InstanceLine.of(instance))
+    if xcoms:
+        document["xcom"] = to_json_data(instance.xcoms)
+    if tries:
+        document["tries"] = [vars(TryLine.of(each)) for each in instance.tries]
+    return document
 
 
 def of_run(run: Run, *, xcoms: bool = False, tries: bool = False) -> dict[str, Any]:

@@ -7,11 +7,13 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Iterator
+from dataclasses import dataclass
 from functools import partial
 from itertools import islice, repeat
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from asyncflow.core.dates import iso
 from asyncflow.core.events import LogEntry
 from asyncflow.core.states import FAILED, FINISHED, RUNNING, SKIPPED, SUCCESS, UPSTREAM_FAILED
 from asyncflow.core.values import to_json_data
@@ -153,9 +155,42 @@ def _summary(counts: Counter[str | None], size: int | None, max_failures: float 
     return next(state for state in (FAILED, UPSTREAM_FAILED, SUCCESS, SKIPPED) if counts[state])
 
 
+@dataclass
+class InstanceLine:
+    task_id: str
+    map_index: int
+    name: str
+    state: str | None
+    try_number: int
+    reason: str
+    duration: float | None
+
+    @classmethod
+    def of(cls, record: InstanceRecord) -> InstanceLine:
+        return cls(*(getattr(record, name) for name in InstanceLine.__annotations__))
+
+
+@dataclass
+class TryLine:
+    number: int
+    state: str
+    reason: str
+    started: str | None
+    ended: str | None
+    traceback: str | None
+    rendered_fields: dict[str, str]
+
+    @classmethod
+    def of(cls, each: TryRecord) -> TryLine:
+        times = iso(each.started), iso(each.ended)
+        return cls(
+            each.number, each.state, each.reason, *times, each.traceback, each.rendered_fields
+        )
+
+
 def instances(
     run: Run, task_id: str | None, state: str | None, offset: int, limit: int
-) -> list[InstanceRecord]:
+) -> list[InstanceLine]:
     def places(task: Instance) -> Iterator[tuple[Instance, int]]:
         if not (isinstance(task, Fan) and task.items is not None):
             return iter([(task, -1)] if state in (None, task.state or WAITING) else ())
@@ -169,7 +204,8 @@ def instances(
 
     tasks = run._flow.instances if task_id is None else [task_named(run._flow, task_id)]
     found = (place for task in tasks for place in places(task))
-    return [InstanceRecord(task.at(index)) for task, index in islice(found, offset, offset + limit)]
+    chosen = islice(found, offset, offset + limit)
+    return [InstanceLine.of(InstanceRecord(task.at(index))) for task, index in chosen]
 
 
 class LogPage(NamedTuple):

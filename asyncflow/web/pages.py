@@ -19,7 +19,7 @@ from asyncflow.runtime.secrets import mask
 from asyncflow.web import forms, layout, panel
 from asyncflow.web.answers import as_json, page, templates
 from asyncflow.web.api.dags import find_dags
-from asyncflow.web.api.models import DagLine, InstanceLine, RunDetail, RunLine, TheWindow, Window
+from asyncflow.web.api.models import DagLine, RunDetail, RunLine, TheWindow, Window
 from asyncflow.web.api.settings import KINDS, lines_of
 from asyncflow.web.site import Site, TheSite
 
@@ -164,7 +164,7 @@ async def timeline(view: TheView) -> Response:
 async def task_list(view: TheView, window: TheWindow, state: str | None = None) -> Response:
     run = await view.run()
     found = overview.instances(run, None, state or None, window.offset, window.reach) if run else []
-    instances = window.page([*map(InstanceLine.of, found)])
+    instances = window.page(found)
     return view.render("tasks", run, instances=instances, window=window, state=state or None)
 
 

@@ -3,10 +3,11 @@
 from typing import Any
 
 from asyncflow.engine import overview
+from asyncflow.engine.overview import TryLine
 from asyncflow.engine.records import InstanceRecord
 from asyncflow.engine.run import Run
 from asyncflow.web import forms
-from asyncflow.web.api.models import InstanceLine, TryLine, Window
+from asyncflow.web.api.models import Window
 from asyncflow.web.site import Site
 
 _DOCS = ("doc", "doc_rst", "doc_json", "doc_yaml")
@@ -25,7 +26,7 @@ def about_mapped(run: Run, task_id: str, state: str | None, window: Window) -> d
     found = overview.instances(run, task_id, state, window.offset, window.reach)
     return {
         "reason": overview.reason_of(run, task_id),
-        "instances": window.page([*map(InstanceLine.of, found)]),
+        "instances": window.page(found),
     }
 
 

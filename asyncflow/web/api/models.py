@@ -11,7 +11,6 @@ from pydantic import BaseModel, ConfigDict
 
 from asyncflow.core.dates import iso
 from asyncflow.engine import overview
-from asyncflow.engine.records import InstanceRecord, TryRecord
 from asyncflow.engine.registry import Listed
 from asyncflow.engine.run import Run
 from asyncflow.runtime.secrets import redact
@@ -126,36 +125,3 @@ class DagLine:
             _, line.is_paused, coming, line.problem = scheduler.status(dag_id)
             line.next_run = iso(coming.run_after.timestamp()) if coming else None
         return line
-
-
-@dataclass
-class InstanceLine:
-    task_id: str
-    map_index: int
-    name: str
-    state: str | None
-    try_number: int
-    reason: str
-    duration: float | None
-
-    @classmethod
-    def of(cls, record: InstanceRecord) -> InstanceLine:
-        return cls(*(getattr(record, name) for name in InstanceLine.__annotations__))
-
-
-@dataclass
-class TryLine:
-    number: int
-    state: str
-    reason: str
-    started: str | None
-    ended: str | None
-    traceback: str | None
-    rendered_fields: dict[str, str]
-
-    @classmethod
-    def of(cls, each: TryRecord) -> TryLine:
-        times = iso(each.started), iso(each.ended)
-        return cls(
-            each.number, each.state, each.reason, *times, each.traceback, each.rendered_fields
-        )

@@ -10,11 +10,12 @@ from fastapi.responses import StreamingResponse
 from asyncflow.core.dates import iso
 from asyncflow.core.states import TaskInstanceState
 from asyncflow.engine import overview
+from asyncflow.engine.overview import InstanceLine, TryLine
 from asyncflow.engine.records import TryRecord
 from asyncflow.runtime.secrets import redact
 from asyncflow.store.rows import storable
 from asyncflow.web.answers import Json, as_json, event, stream
-from asyncflow.web.api.models import InstanceLine, Page, TheWindow, TryLine
+from asyncflow.web.api.models import Page, TheWindow
 from asyncflow.web.api.runs import RUN
 from asyncflow.web.site import TheRun, TheSite
 
@@ -31,7 +32,7 @@ async def list_instances(
 ) -> Json:
     """Each after its upstreams. `state=waiting` finds those whose state is null."""
     found = overview.instances(run, task_id, state, window.offset, window.reach)
-    return Json(window.page([*map(InstanceLine.of, found)]))
+    return Json(window.page(found))
 
 
 @dataclass
