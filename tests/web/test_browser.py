@@ -3,6 +3,7 @@ import re
 from dataclasses import dataclass
 from datetime import datetime
 
+import pytest
 from fastapi.responses import HTMLResponse
 from playwright.async_api import expect
 
@@ -256,3 +257,21 @@ async def test_a_page_of_another_origin_changes_nothing(serve, page):
         await press(page, "Go")
         await expect(page.locator("body")).to_contain_text("another origin")
     assert (await site.api.get("/api/dags/target/runs")).json()["items"] == []
+
+
+@pytest.mark.parametrize("serve", ["in memory"], indirect=True)
+async def test_nothing_lies_beyond_the_edge_of_a_phone(serve, page):
+    with DAG(
+        "customer_orders_nightly_export", schedule="@daily", start_date=datetime(2999, 1, 1)
+    ) as dag:
+        EmptyOperator(task_id="extract_orders_from_the_database")
+    site = await serve(dag)
+    await site.engine.run(dag)
+    await page.set_viewport_size({"width": 390, "height": 760})
+    await sign_in(page, site)
+    spill = "boxes => Math.max(...boxes.map(box => box.scrollWidth - box.clientWidth))"
+    for path in ("/", "/settings", f"/dags/{dag.dag_id}/timeline", f"/dags/{dag.dag_id}/tasks"):
+        await page.goto(site.url + path)
+        assert await page.locator("html, .card").evaluate_all(spill) == 0, path
+    await page.get_by_label("Choose a run").click()
+    assert await page.locator("html").evaluate_all(spill) == 0
