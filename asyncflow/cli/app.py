@@ -1,5 +1,6 @@
 """The command, and its two subcommands that need only a DAG file."""
 
+import gc
 import sys
 from enum import StrEnum
 from typing import Annotated
@@ -44,6 +45,7 @@ def _common(
 
     Exit codes: 0 success, 1 a failed run or check, 2 a wrong call or a file that does not load.
     """
+    gc.freeze()  # Collections, above all those at exit, skip what has been imported so far.
 
 
 @app.command()
