@@ -15,7 +15,15 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from asyncflow.core.dates import iso
 from asyncflow.core.events import LogEntry
-from asyncflow.core.states import FAILED, FINISHED, RUNNING, SKIPPED, SUCCESS, UPSTREAM_FAILED
+from asyncflow.core.states import (
+    FAILED,
+    FAILURES,
+    FINISHED,
+    RUNNING,
+    SKIPPED,
+    SUCCESS,
+    UPSTREAM_FAILED,
+)
 from asyncflow.core.values import to_json_data
 from asyncflow.engine.instance import Instance
 from asyncflow.engine.mapping import Fan
@@ -144,8 +152,14 @@ def stored_standings(store: Store, key: int, shape: Shape) -> dict[str, Standing
     return found
 
 
+def is_in_doubt(shape: Shape, stored: dict[str, Standing]) -> bool:
+    """Whether `max_failures` covers a failure depends on its cause, which counts do not give."""
+    states = {state for each in stored.values() for state in each.counts or ()}
+    return bool(states & FAILURES) and any(task.max_failures for task in shape.tasks)
+
+
 def _summary(counts: Counter[str | None], size: int | None, max_failures: float | None) -> str:
-    """`Fan.summary` as far as counts can tell. They do not say whose failure each one was."""
+    """`Fan.summary` as far as counts can tell: see `is_in_doubt`."""
     if size is None:
         return next(iter(counts), None) or WAITING
     if sum(counts[state] for state in FINISHED) < size:

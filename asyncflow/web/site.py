@@ -137,12 +137,17 @@ class Site:
         return row if row and row.ended and row.events > _MANY_EVENTS else None
 
     async def glance(self, row: RunRow) -> tuple[Shape, dict[str, overview.Standing]]:
-        """A stored run's graph and states, as the store counts them."""
+        """A stored run's graph and states, as the store counts them if that will do."""
         shape = await self._stored_shape(row.graph, row.dag_id, row.run_id)
-        count = partial(
-            self.host.in_thread,
-            partial(overview.stored_standings, self.engine.store, row.id, shape),
-        )
+
+        async def count() -> dict[str, overview.Standing]:
+            found = await self.host.in_thread(
+                partial(overview.stored_standings, self.engine.store, row.id, shape)
+            )
+            if row.events <= _MANY_EVENTS and overview.is_in_doubt(shape, found):
+                return overview.standings(await self.engine.get_run(row.dag_id, row.run_id))
+            return found
+
         return shape, await self._columns.get((row.id, row.stamp), count)
 
 

@@ -21,6 +21,7 @@ from asyncflow import (
     Variable,
     chain,
     task,
+    task_group,
     trace_runs,
     wait_for_signal,
 )
@@ -205,6 +206,24 @@ async def test_a_wide_run_s_page_has_its_counts(serve):
         re.search('data-standings="(.*?)"', (await site.api.get("/dags/wide")).text)[1]
     )
     assert json.loads(text) == {"invert": ["success", 0, {"success": 5000, "failed": 1}]}
+
+
+@pytest.mark.parametrize("serve", ["stored"], indirect=True)
+async def test_the_grid_agrees_with_a_stored_run_below_a_tolerated_failure(serve):
+    @task(max_failures=1)
+    async def invert(n):
+        return 1 / n
+
+    @task_group
+    def each(n):
+        invert(n) >> EmptyOperator(task_id="after")
+
+    with DAG("grouped") as dag:
+        each.expand(n=[0, 1])
+    site = await serve()
+    async with Engine(store=site.store) as other:
+        assert (await other.run(dag)).states["each.after"] == "success"
+    assert 'aria-label="each.after: success"' in (await site.api.get("/dags/grouped/grid")).text
 
 
 @pytest.mark.parametrize(("size", "words"), [(400, 'data-task="t399"'), (5001, "Too large")])
