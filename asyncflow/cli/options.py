@@ -6,7 +6,9 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
+from asyncflow.cli.streams import without_passwords
 from asyncflow.core.errors import AsyncflowError
 
 File = Annotated[Path, typer.Argument(metavar="FILE", help="A DAG file, or a folder of them.")]
@@ -49,8 +51,21 @@ NoDelays = Annotated[bool, typer.Option("--no-delays", help="Retry without waiti
 ShowLogs = Annotated[bool, typer.Option("--logs", help="On a terminal, show tasks' output too.")]
 
 
+class _Group(TyperGroup):
+    def invoke(self, ctx: Any) -> Any:
+        try:
+            return super().invoke(ctx)
+        except Exception as error:
+            if hasattr(
+                error, "format_message"
+            ):  # A usage error, whose class Typer does not export.
+                error.message = without_passwords(error.message)  # type: ignore[attr-defined]
+            raise
+
+
 def group(help: str | None = None) -> typer.Typer:
     return typer.Typer(
+        cls=_Group,
         help=help,
         add_completion=False,
         no_args_is_help=True,

@@ -11,9 +11,15 @@ from typing import Any, TextIO
 
 from asyncflow.core.errors import DagWarning
 from asyncflow.runtime.backend import current_try
-from asyncflow.runtime.secrets import mask
+from asyncflow.runtime.secrets import MASK, mask
 
 _CONTROL = re.compile(r"\x1b\[[0-9;]*m|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_PASSWORD_IN_URL = re.compile(r"(://[^\s:/]*:)\S+@")
+
+
+def without_passwords(text: str) -> str:
+    """For a message that quotes an argument, which may be a store's URL in the wrong place."""
+    return _PASSWORD_IN_URL.sub(rf"\1{MASK}@", text)
 
 
 def without_controls(text: str) -> str:
@@ -44,7 +50,7 @@ def set_up() -> None:
 
 
 def complain(kind: str, problem: object) -> None:
-    print(f"{kind}: {shorten(mask(str(problem)))}", file=sys.stderr)
+    print(f"{kind}: {shorten(without_passwords(mask(str(problem))))}", file=sys.stderr)
 
 
 def shorten(text: str) -> str:
