@@ -1,6 +1,6 @@
 """The command, and its two subcommands that need only a DAG file."""
 
-import os
+import gc
 import sys
 from enum import StrEnum
 from typing import Annotated
@@ -45,6 +45,7 @@ def _common(
 
     Exit codes: 0 success, 1 a failed run or check, 2 a wrong call or a file that does not load.
     """
+    gc.freeze()  # Collections, above all those at exit, skip what has been imported so far.
 
 
 @app.command()
@@ -73,21 +74,18 @@ def run(
     """Run a DAG once, and wait for the runs that it starts."""
     from asyncflow.cli.running import run_and_report
 
-    if memory and store and store != os.environ.get("ASYNCFLOW_STORE"):
+    if memory and store:
         raise AsyncflowError("Give --store or --memory, not both.")
     document = streams.reserve_stdout() if as_json else None
-    fields, values = options.parse_object(input, "--input"), options.parse_object(conf, "--conf")
-    date = options.parse_date(logical_date)
-    path = None if memory else store_location(store)
-    found, dag = load_dag(file, dag_id, airflow_version, path)
+    start = options.parse_start(input, conf, logical_date)
+    location = None if memory else store_location(store)
+    found, dag = load_dag(file, dag_id, airflow_version, location)
     engine = asyncflow.Engine(
-        dags=found, store=path, resume=False, delays=not no_delays, **engine_options
+        dags=found, store=location, resume=False, delays=not no_delays, **engine_options
     )
     run_and_report(
         engine,
-        lambda: engine.start(
-            dag, input=fields, conf=values, run_id=run_id, logical_date=date, timeout=timeout
-        ),
+        lambda: engine.start(dag, run_id=run_id, timeout=timeout, **start),
         logs=logs,
         document=document,
     )

@@ -2,46 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any, TextIO
+from typing import TYPE_CHECKING, Any
 
-from asyncflow.cli.streams import write_json
-from asyncflow.cli.tables import show_table
-from asyncflow.core.dates import iso
 from asyncflow.core.values import to_json_data
 
 if TYPE_CHECKING:
-    from asyncflow.engine.records import InstanceRecord, TryRecord
+    from asyncflow.engine.records import InstanceRecord
     from asyncflow.engine.run import Run
-    from asyncflow.graph.timetables import DagRunInfo
 
 
 def of_instance(
     instance: InstanceRecord, *, xcoms: bool = False, tries: bool = False
 ) -> dict[str, Any]:
-    return {
-        "task_id": instance.task_id,
-        "map_index": instance.map_index,
-        "name": instance.name,
-        "state": instance.state,
-        "try_number": instance.try_number,
-        "reason": instance.reason,
-        "duration": instance.duration,
-        **({"xcom": to_json_data(instance.xcoms)} if xcoms else {}),
-        **({"tries": [_of_try(each) for each in instance.tries]} if tries else {}),
-    }
+    from asyncflow.engine.overview import InstanceLine, TryLine
 
-
-def _of_try(record: TryRecord) -> dict[str, Any]:
-    return {
-        "number": record.number,
-        "state": record.state,
-        "reason": record.reason,
-        "started": iso(record.started),
-        "ended": iso(record.ended),
-        "traceback": record.traceback,
-        "rendered_fields": record.rendered_fields,
-    }
+    document = vars(InstanceLine.of(instance))
+    if xcoms:
+        document["xcom"] = to_json_data(instance.xcoms)
+    if tries:
+        document["tries"] = [vars(TryLine.of(each)) for each in instance.tries]
+    return document
 
 
 def of_run(run: Run, *, xcoms: bool = False, tries: bool = False) -> dict[str, Any]:
@@ -54,10 +34,3 @@ def of_run(run: Run, *, xcoms: bool = False, tries: bool = False) -> dict[str, A
         "duration": run.duration,
         "tasks": [of_instance(each, xcoms=xcoms, tries=tries) for each in run.get_task_instances()],
     }
-
-
-def show_dates(runs: Iterable[DagRunInfo], empty: str, document: TextIO | None) -> None:
-    names = ["logical_date", "data_interval_start", "data_interval_end", "run_after"]
-    dates = ((run.logical_date, *run.data_interval, run.run_after) for run in runs)
-    rows = [dict(zip(names, (date.isoformat() for date in each), strict=True)) for each in dates]
-    write_json(document, rows) if document else show_table(rows, names, empty)

@@ -6,7 +6,9 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
+from asyncflow.cli.streams import without_passwords
 from asyncflow.core.errors import AsyncflowError
 
 File = Annotated[Path, typer.Argument(metavar="FILE", help="A DAG file, or a folder of them.")]
@@ -14,6 +16,7 @@ DagIdInFile = Annotated[
     str | None, typer.Argument(metavar="[DAG_ID]", help="Needed if there are several.")
 ]
 DagId = Annotated[str, typer.Argument(metavar="DAG_ID")]
+AnyDagId = Annotated[str | None, typer.Argument(metavar="[DAG_ID]", help="Default: all DAGs.")]
 TaskId = Annotated[str, typer.Argument(metavar="TASK_ID")]
 RunId = Annotated[
     str | None, typer.Argument(metavar="[RUN_ID]", help="Default: the DAG's latest run.")
@@ -34,8 +37,7 @@ StoreAt = Annotated[
     typer.Option(
         "--store",
         metavar="PATH|URL",
-        envvar="ASYNCFLOW_STORE",
-        help="Default: state.db in ASYNCFLOW_HOME.",
+        help="Default: ASYNCFLOW_STORE, or else state.db in ASYNCFLOW_HOME.",
     ),
 ]
 Conf = Annotated[str | None, typer.Option(metavar="JSON", help="The run's conf, an object.")]
@@ -49,8 +51,21 @@ NoDelays = Annotated[bool, typer.Option("--no-delays", help="Retry without waiti
 ShowLogs = Annotated[bool, typer.Option("--logs", help="On a terminal, show tasks' output too.")]
 
 
+class _Group(TyperGroup):
+    def invoke(self, ctx: Any) -> Any:
+        try:
+            return super().invoke(ctx)
+        except Exception as error:
+            if hasattr(
+                error, "format_message"
+            ):  # A usage error, whose class Typer does not export.
+                error.message = without_passwords(error.message)  # type: ignore[attr-defined]
+            raise
+
+
 def group(help: str | None = None) -> typer.Typer:
     return typer.Typer(
+        cls=_Group,
         help=help,
         add_completion=False,
         no_args_is_help=True,
@@ -74,14 +89,19 @@ def parse_object(text: str | None, name: str) -> dict[str, Any] | None:
     return value
 
 
-def version_of(dialect: str) -> int | None:
-    return int(dialect[-1]) if dialect[-1].isdigit() else None
-
-
-def parse_date(text: str | None, name: str = "--logical-date") -> datetime | None:
+def parse_date(text: str | None, name: str) -> datetime | None:
     try:
         return datetime.fromisoformat(text) if text else None
     except ValueError:
         raise AsyncflowError(
             f"{name} {text!r} is no ISO 8601 date, such as 2024-03-04T05:00:00+09:00."
         ) from None
+
+
+def parse_start(input: str | None, conf: str | None, logical_date: str | None) -> dict[str, Any]:
+    """The keyword arguments that every way of starting a run takes."""
+    return {
+        "input": parse_object(input, "--input"),
+        "conf": parse_object(conf, "--conf"),
+        "logical_date": parse_date(logical_date, "--logical-date"),
+    }

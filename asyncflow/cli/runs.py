@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 import asyncflow
-from asyncflow.cli import documents, options, streams, tables
+from asyncflow.cli import documents, options, printing, streams
 from asyncflow.cli.engines import EngineOptions, runs_tasks
 from asyncflow.cli.finding import (
+    airflow_version_of,
     existing_store,
     find_run,
     how_to_go_on,
@@ -25,7 +26,6 @@ if TYPE_CHECKING:
     from asyncflow import Run
 
 app = options.group("List, show, resume, retry, cancel and prune stored runs.")
-AnyDagId = Annotated[str | None, typer.Argument(metavar="[DAG_ID]", help="Default: all DAGs.")]
 MovedFile = Annotated[
     Path | None, typer.Option("--file", metavar="FILE", help="The DAG's file, if it has moved.")
 ]
@@ -33,7 +33,7 @@ MovedFile = Annotated[
 
 @app.command("list")
 def list_runs(
-    dag_id: AnyDagId = None,
+    dag_id: options.AnyDagId = None,
     state: Annotated[DagRunState | None, typer.Option()] = None,
     limit: Annotated[int, typer.Option(min=1, max=10**9, metavar="N")] = 20,
     as_json: options.AsJson = False,
@@ -55,13 +55,14 @@ def list_runs(
         }
         for run in runs
     ]
-    for row, run in zip(rows, runs, strict=True) if not as_json else ():
+    if as_json:
+        return streams.write_json(sys.stdout, rows)
+    for row, run in zip(rows, runs, strict=True):
         row["created"] = str(row["created"])[:19]
         if not (run.ended or run.is_owned or run.state == DagRunState.HELD):
             row["reason"] = "no engine has it: `runs resume` goes on"
-    tables.answer(
-        rows, ["dag_id", "run_id", "state", "created", "reason"], "There are no such runs.", as_json
-    )
+    columns = ["dag_id", "run_id", "state", "created", "reason"]
+    return printing.show_table(rows, columns, "There are no such runs.")
 
 
 @app.command()
@@ -92,12 +93,12 @@ def show(
         }
         for task in document["tasks"]
     ]
-    tables.show_table(
+    printing.show_table(
         rows,
         ["task", "state", "tries", "seconds", "reason", *(["xcom"] if xcoms else [])],
         "It has no tasks.",
     )
-    return tables.say(_headline(document) + hint, None, False)
+    return printing.say(_headline(document) + hint)
 
 
 def _headline(document: dict[str, Any]) -> str:
@@ -125,7 +126,7 @@ def _go_on(
     with existing_store(store) as stored:
         run_id = find_run(stored, dag_id, run_id).run_id
         shape = stored.shape_of(dag_id, run_id)
-    version = options.version_of(shape.dialect)
+    version = airflow_version_of(shape.dialect)
     dags, dag = load_dag(file or Path(shape.file), dag_id, version, stored.location)
     engine = asyncflow.Engine(
         dags=dags,
@@ -165,7 +166,7 @@ def cancel(
         return documents.of_run(await run.cancel())
 
     document = with_run(store, dag_id, run_id, cancel_it)
-    tables.say(_headline(document), document, as_json)
+    printing.say(_headline(document), document, as_json)
 
 
 def signal(
@@ -188,7 +189,7 @@ def signal(
     text = (
         f"Sent `{name}`." if is_first else f"`{name}` had been sent already, and stays as it was."
     )
-    tables.say(text, {"signal": name, "duplicate": not is_first}, as_json)
+    printing.say(text, {"signal": name, "duplicate": not is_first}, as_json)
 
 
 @app.command()
@@ -197,7 +198,7 @@ def prune(
         float,
         typer.Option("--older-than", min=0, max=10**6, metavar="DAYS", help="Since a run's end."),
     ],
-    dag_id: AnyDagId = None,
+    dag_id: options.AnyDagId = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only count them.")] = False,
     as_json: options.AsJson = False,
     store: options.StoreAt = None,
@@ -206,4 +207,4 @@ def prune(
     with existing_store(store) as stored:
         count = stored.prune(timedelta(days=days), dag_id, dry_run=dry_run)
     text = f"{'Would delete' if dry_run else 'Deleted'} {count:,} run{'s' * (count != 1)}."
-    tables.say(text, {"runs": count, "dry_run": dry_run}, as_json)
+    printing.say(text, {"runs": count, "dry_run": dry_run}, as_json)

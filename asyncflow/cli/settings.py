@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 import asyncflow
-from asyncflow.cli import options, tables
+from asyncflow.cli import options, printing
 from asyncflow.cli.finding import existing_store, store_location
 from asyncflow.core.errors import AsyncflowError
 from asyncflow.core.wording import did_you_mean
@@ -29,23 +29,21 @@ def _require(store: "asyncflow.Store", kind: "Kind", name: str) -> None:
         raise AsyncflowError(f"{store} has no {kind} `{name}`.{did_you_mean(name, names)}")
 
 
-def _get(kind: "Kind", name: str, path: str | Path | None) -> str:
-    with existing_store(path) as store:
+def _get(kind: "Kind", name: str, given: str | None) -> str:
+    with existing_store(given) as store:
         _require(store, kind, name)
         return store.get(kind, name) or ""
 
 
-def _put(
-    kind: "Kind", name: str, setting: "Setting", path: str | Path | None, as_json: bool
-) -> None:
+def _put(kind: "Kind", name: str, setting: "Setting", given: str | None, as_json: bool) -> None:
     if not name.strip():
         raise AsyncflowError(f"A {kind} needs a name.")
-    with asyncflow.Store(store_location(path)) as store:
+    with asyncflow.Store(store_location(given)) as store:
         store.put(kind, {name: setting})
-    tables.say(f"Set the {kind} {name}.", {"set": [name]}, as_json)
+    printing.say(f"Set the {kind} {name}.", {"set": [name]}, as_json)
 
 
-def _given(text: str) -> str:
+def _or_stdin(text: str) -> str:
     """A secret on a command line shows in `ps` and the shell's history, so `-` reads stdin."""
     return sys.stdin.read().removesuffix("\n") if text == "-" else text
 
@@ -63,14 +61,14 @@ def _add_common_commands(app: typer.Typer, kind: "Kind") -> None:
                 }
                 for name, description in stored.names(kind).items()
             ]
-        tables.answer(rows, list(rows[0]) if rows else [], f"There are no {kind}s.", as_json)
+        printing.list_rows(rows, list(rows[0]) if rows else [], f"There are no {kind}s.", as_json)
 
     @app.command(help="Delete one.")
     def delete(name: Name, as_json: options.AsJson = False, store: options.StoreAt = None) -> None:
         with existing_store(store) as stored:
             _require(stored, kind, name)
             stored.put(kind, {name: None})
-        tables.say(f"Deleted the {kind} {name}.", {"deleted": [name]}, as_json)
+        printing.say(f"Deleted the {kind} {name}.", {"deleted": [name]}, as_json)
 
     @app.command(
         "import", help=f"Import a file that `airflow {kind}s export` wrote: all of it, or none."
@@ -100,7 +98,7 @@ def _add_common_commands(app: typer.Typer, kind: "Kind") -> None:
         text += (
             f" These exist, and --overwrite would replace them: {', '.join(kept)}." if kept else ""
         )
-        tables.say(text, {"set": list(found), "kept": kept}, as_json)
+        printing.say(text, {"set": list(found), "kept": kept}, as_json)
 
 
 _add_common_commands(variables, "variable")
@@ -126,7 +124,7 @@ def set_variable(
     store: options.StoreAt = None,
 ) -> None:
     """Set a Variable. Put -- before a value that begins with a dash."""
-    _put("variable", name, asyncflow.Setting(_given(value), description), store, as_json)
+    _put("variable", name, asyncflow.Setting(_or_stdin(value), description), store, as_json)
 
 
 @connections.command("get")
@@ -142,7 +140,7 @@ def get_connection(
     connection = asyncflow.Connection.parse(name, _get("connection", name, store))
     fields = json.loads(connection.as_json()) | {"extra": connection.extra_dejson}
     fields = fields if show_secrets else redact(fields)
-    tables.say(
+    printing.say(
         "\n".join(f"{key}: {value}" for key, value in fields.items() if value), fields, as_json
     )
 
@@ -160,7 +158,7 @@ def set_connection(
     """Set a Connection."""
     from asyncflow.compat.exports import connection
 
-    setting = connection(name, _given(value))
+    setting = connection(name, _or_stdin(value))
     _put(
         "connection",
         name,

@@ -13,14 +13,13 @@ from pygments.formatters import HtmlFormatter
 from pygments.lexers import PythonLexer
 
 from asyncflow.engine import overview
-from asyncflow.engine.operations import task_named
 from asyncflow.engine.profiling import PHASES
 from asyncflow.engine.run import Run
 from asyncflow.runtime.secrets import mask
 from asyncflow.web import forms, layout, panel
 from asyncflow.web.answers import as_json, page, templates
 from asyncflow.web.api.dags import find_dags
-from asyncflow.web.api.models import DagLine, InstanceLine, RunDetail, RunLine, TheWindow, Window
+from asyncflow.web.api.models import DagLine, RunDetail, RunLine, TheWindow, Window
 from asyncflow.web.api.settings import KINDS, lines_of
 from asyncflow.web.site import Site, TheSite
 
@@ -121,12 +120,15 @@ async def task_panel(
     values = panel.about_task(view.site, view.dag_id, task, run)
     standing = None
     if run:
-        standing = overview.standing_of(task_named(run._flow, task))
+        standing = overview.standing_of(run, task)
         if standing.counts and index < 0:
             values |= panel.about_mapped(run, task, state, window)
         else:
             record = run.get_task_instance(task, index)
-            standing = overview.standing_of(record._instance)
+            if index >= 0:
+                standing = overview.Standing(
+                    record.state or overview.WAITING, record.try_number, None
+                )
             values |= {"name": record.name} | await panel.about_instance(run, record, try_number)
     ids = {"dag_id": view.dag_id, "run_id": view.run_id, "index": index, "state": state}
     return page(view.request, "panel.html", 200, **values, **ids, standing=standing, window=window)
@@ -162,7 +164,7 @@ async def timeline(view: TheView) -> Response:
 async def task_list(view: TheView, window: TheWindow, state: str | None = None) -> Response:
     run = await view.run()
     found = overview.instances(run, None, state or None, window.offset, window.reach) if run else []
-    instances = window.page([*map(InstanceLine.of, found)])
+    instances = window.page(found)
     return view.render("tasks", run, instances=instances, window=window, state=state or None)
 
 

@@ -113,8 +113,7 @@ class Site:
     async def shape(self, of: Run | DAG) -> tuple[str, Shape]:
         """With its hash. That of a stored run is as the DAG was then."""
         in_thread = self.host.in_thread
-        if isinstance(of, Run) and of._flow.is_passive:
-            key = of._flow.graph
+        if isinstance(of, Run) and (key := overview.stored_graph(of)):
             return key, await self._stored_shape(key, of.dag_id, of.run_id)
         key, data = await in_thread(partial(snapshot_of, of.dag if isinstance(of, Run) else of))
         return key, await self._shapes.get(key, partial(in_thread, partial(read_shape, data)))
@@ -138,12 +137,17 @@ class Site:
         return row if row and row.ended and row.events > _MANY_EVENTS else None
 
     async def glance(self, row: RunRow) -> tuple[Shape, dict[str, overview.Standing]]:
-        """A stored run's graph and states, as the store counts them."""
+        """A stored run's graph and states, as the store counts them if that will do."""
         shape = await self._stored_shape(row.graph, row.dag_id, row.run_id)
-        count = partial(
-            self.host.in_thread,
-            partial(overview.stored_standings, self.engine.store, row.id, shape),
-        )
+
+        async def count() -> dict[str, overview.Standing]:
+            found = await self.host.in_thread(
+                partial(overview.stored_standings, self.engine.store, row.id, shape)
+            )
+            if row.events <= _MANY_EVENTS and overview.is_in_doubt(shape, found):
+                return overview.standings(await self.engine.get_run(row.dag_id, row.run_id))
+            return found
+
         return shape, await self._columns.get((row.id, row.stamp), count)
 
 
