@@ -10,7 +10,9 @@ demo: $(READY)
 	$(BIN)/asyncflow graph dags/trigger_rules.py
 	$(BIN)/asyncflow run dags/trigger_rules.py --memory
 
+# Where Python writes no bytecode by itself, every command that a test starts would compile anew.
 test: $(READY)
+	@$(BIN)/python -m compileall -q asyncflow
 	$(BIN)/pytest -q -n 3 --loop $(LOOP)
 
 test-providers: .providers/.installed

@@ -6,8 +6,6 @@ import sys
 from collections import Counter
 from collections.abc import Callable, Coroutine
 from enum import StrEnum
-from itertools import takewhile
-from time import time
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -19,7 +17,10 @@ from asyncflow.cli.finding import load_dag, store_location
 from asyncflow.core.errors import AsyncflowError, BackfillStuck
 
 if TYPE_CHECKING:
-    from asyncflow import Engine, Run
+    from asyncflow import Engine, Event, Run
+
+_WORTH_A_LINE = {"failed", "up_for_retry", "up_for_reschedule", "deferred"}
+_MOST_LINES = 1000
 
 
 class Rerun(StrEnum):
@@ -32,7 +33,7 @@ class Rerun(StrEnum):
 def backfill(
     file: options.File,
     first: Annotated[str, typer.Option("--from", metavar="ISO", help="The first logical date.")],
-    last: Annotated[str, typer.Option("--to", metavar="ISO", help="The last. In UTC by default.")],
+    last: Annotated[str, typer.Option("--to", metavar="ISO", help="The last, or a whole day.")],
     dag_id: options.DagIdInFile = None,
     rerun: Annotated[
         Rerun, typer.Option(help="Which of the runs that exist run again.")
@@ -47,24 +48,17 @@ def backfill(
     engine_options: EngineOptions,
 ) -> None:
     """Make the runs that a DAG's schedule has in a range. After a stop, repeat it to go on."""
-    from asyncflow.scheduler.backfill import runs_between
+    from asyncflow.scheduler.backfill import due_between, runs_between
 
     out = streams.reserve_stdout() if as_json else None
-    dates: Any = options.parse_date(first, "--from"), options.parse_date(last, "--to")
-    if None in dates:
+    if not (options.parse_date(first, "--from") and options.parse_date(last, "--to")):
         raise AsyncflowError("--from and --to each need a date.")
     dags, dag = load_dag(file, dag_id, airflow_version, store_location(store))
     if dry_run:
-        return printing.show_dates(runs_between(dag, *dates), "It has no runs in that range.", out)
-    now = time()
-    total = sum(
-        1
-        for _ in takewhile(lambda run: run.run_after.timestamp() <= now, runs_between(dag, *dates))
-    )
-    if not total:
-        raise AsyncflowError(
-            f"The schedule of `{dag.dag_id}` has no run in that range that is due."
+        return printing.show_dates(
+            runs_between(dag, first, last), "It has no runs in that range.", out
         )
+    total = sum(1 for _ in due_between(dag, first, last))
     engine = asyncflow.Engine(
         dags=dags,
         store=store_location(store),
@@ -75,10 +69,12 @@ def backfill(
     tally = _Tally(dag.dag_id, total)
 
     async def work() -> None:
+        engine.subscribe(tally.on_event)
         await asyncflow.backfill(
             engine,
             dag,
-            *dates,
+            first,
+            last,
             rerun=rerun.value,
             max_active_runs=max_active_runs,
             on_end=tally.add,
@@ -111,6 +107,7 @@ class _Tally:
 
         self.states: Counter[str] = Counter()
         self.failed: list[str] = []
+        self._lines = 0
         columns = *Progress.get_default_columns(), MofNCompleteColumn()
         self.progress = Progress(
             *columns,
@@ -120,6 +117,14 @@ class _Tally:
             redirect_stderr=False,
         )
         self._bar = self.progress.add_task(dag_id, total=total)
+
+    def on_event(self, event: Event) -> None:
+        """What may hold it up for long, and what has gone wrong."""
+        if event.task_id and event.data is None and event.state in _WORTH_A_LINE:
+            self._lines += 1
+            if self._lines <= _MOST_LINES:
+                line = f"{event.run_id} {event.task_id}: {event.state} ({event.reason})"
+                self.progress.console.out(streams.without_controls(line), highlight=False)
 
     def add(self, run: Run) -> None:
         self.states[run.state] += 1

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import shlex
 from collections.abc import Awaitable, Callable
+from datetime import UTC, date, datetime, time
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
@@ -77,9 +78,20 @@ def load_dag(
     return dags, dag
 
 
+def _runs_on(store: Store, dag_id: str, day: str) -> list[str]:
+    try:
+        start = datetime.combine(date.fromisoformat(day), time(), UTC).timestamp()
+    except ValueError:
+        return []
+    where = "dag_id = ? AND logical_time >= ? AND logical_time < ? LIMIT 2"
+    return [row.run_id for row in store.runs(where, dag_id, start, start + 24 * 3600)]
+
+
 def find_run(store: Store, dag_id: str, run_id: str | None) -> RunSummary:
     for found in store.list_runs(dag_id, run_id=run_id, limit=1):
         return found
+    if run_id and len(dated := _runs_on(store, dag_id, run_id)) == 1:
+        return find_run(store, dag_id, dated[0])
     if run_id and store.list_runs(dag_id, limit=1):
         raise RunNotFound(
             f"`{dag_id}` has no run {run_id}. `asyncflow runs list {dag_id}` shows its runs."
@@ -95,7 +107,7 @@ def how_to_go_on(given: Location | None, run: Run) -> str:
     words = ["asyncflow", "runs", "resume", run.dag_id, run.run_id]
     if given:
         words += ["--store", str(store)]
-    return f"\nNo engine has the run. Go on with: {shlex.join(words)}"
+    return f"\nUnless `serve` has its DAG, go on with: {shlex.join(words)}"
 
 
 def with_run(

@@ -80,9 +80,9 @@ def serve(
         page = _page(engine, host, port) if web else nullcontext()
         async with page as link, engine, scheduler, dags:
             logger.info(
-                "Serving %d DAGs of %s, with the store %s.",
-                len(scheduler.dags),
+                "Serving %s, with %d DAGs so far and the store %s.",
                 folder,
+                len(scheduler.dags),
                 engine.store,
             )
             if link:

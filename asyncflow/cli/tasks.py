@@ -109,6 +109,7 @@ def why(
             f"{each.name}: {each.state or 'waiting'}{each.reason and f': {each.reason}'}"
             for each in instances
         ]
+        lines += [] if run_id else [f"That is in the latest run, {run.run_id}."]
         printing.say(
             "\n".join(lines) + how_to_go_on(store, run),
             [documents.of_instance(each) for each in instances],

@@ -11,11 +11,12 @@ import tempfile
 import zipfile
 from collections.abc import Sequence
 from importlib.metadata import distributions
+from importlib.util import find_spec
 from pathlib import Path
 
 from asyncflow.compat.providers import PREFIX
 from asyncflow.compat.versions import AIRFLOW_VERSION
-from asyncflow.core.errors import ArgumentError
+from asyncflow.core.errors import ArgumentError, AsyncflowError
 
 _TAKEN_FOR_GRANTED = (
     "attrs deprecated packaging python-slugify pytz requests sqlalchemy tabulate tenacity"
@@ -34,6 +35,8 @@ def install_providers(names: Sequence[str]) -> int:
     wanted = [PREFIX + name.removeprefix(PREFIX) for name in names]
     present = {(each.name or "").lower().replace("_", "-") for each in distributions()}
     uv = shutil.which("uv") or shutil.which("uv", path=Path(sys.executable).parent)
+    if not (uv or find_spec("pip")):
+        raise AsyncflowError("Installing needs uv on the PATH, or pip in this environment.")
     installer = (
         [uv, "pip", "install", "--python", sys.executable]
         if uv

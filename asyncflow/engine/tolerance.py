@@ -36,7 +36,9 @@ class Tolerance:
             )
         # Otherwise it is the whole task that was stopped, skipped or kept from running.
         is_own = bit == FAILED or member.has_had_a_try or (member.seen and not fan.seen & FAILURE)
-        if self.complaint or fan.flow.stopper or not is_own:
+        # A run that is read from a store has no stopper, but its reason tells whom that stopped.
+        was_stopped = member.event and member.event.reason == fan.flow.bus.run_reason
+        if self.complaint or fan.flow.stopper or was_stopped or not is_own:
             return bit, bit
         if bit & FAILURE and self._allowed is not None:
             self._failures += 1

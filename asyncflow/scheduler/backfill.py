@@ -7,6 +7,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterator
 from datetime import datetime
+from itertools import chain, takewhile
 from time import time
 from typing import TYPE_CHECKING, Literal
 
@@ -43,6 +44,15 @@ def runs_between(dag: DAG, first: datetime | str, last: datetime | str) -> Itera
     if dag.timetable.active_runs_limit:
         raise ArgumentError(f"`{dag.dag_id}` runs continuously, so it has no dates to fill.")
     return dag.calendar.between(first, last)
+
+
+def due_between(dag: DAG, first: datetime | str, last: datetime | str) -> Iterator[DagRunInfo]:
+    """Those of them whose time has come. It raises if there is none."""
+    now = time()
+    due = takewhile(lambda run: run.run_after.timestamp() <= now, runs_between(dag, first, last))
+    if (earliest := next(due, None)) is None:
+        raise ArgumentError(f"The schedule of `{dag.dag_id}` has no run in that range that is due.")
+    return chain([earliest], due)
 
 
 async def backfill(

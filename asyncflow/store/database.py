@@ -17,7 +17,9 @@ if TYPE_CHECKING:
     from asyncflow.store.writer import Listener, Writer
 
 T = TypeVar("T")
-_NO_PATH = re.compile(r"^$|^:memory:$|://|^postgres(ql)?:/|(^|\s)(host|dbname|password)\s*=")
+_NO_PATH = re.compile(
+    r"^$|^:memory:$|://|^[^/@]+:[^/@]+@|^postgres(ql)?:/|(^|\s)(host|dbname|password)\s*="
+)
 MIGRATIONS = sorted(Path(__file__).with_name("migrations").glob("[0-9]*.sql"))
 
 

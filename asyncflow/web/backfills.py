@@ -6,15 +6,14 @@ import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import datetime
-from itertools import islice, takewhile
-from time import time
+from itertools import islice
 
 from asyncflow.core.errors import ArgumentError, RunConflict
 from asyncflow.engine.engine import Engine
 from asyncflow.engine.run import Run
 from asyncflow.graph.dag import DAG
 from asyncflow.runtime.secrets import mask
-from asyncflow.scheduler.backfill import Rerun, backfill, runs_between
+from asyncflow.scheduler.backfill import Rerun, backfill, due_between
 
 MOST_RUNS = 100_000
 
@@ -38,15 +37,9 @@ class Backfills:
         self._tasks: dict[str, asyncio.Task[None]] = {}
 
     async def plan(self, dag: DAG, first: datetime, last: datetime) -> Backfill:
-        now = time()
-        due = takewhile(
-            lambda run: run.run_after.timestamp() <= now, runs_between(dag, first, last)
+        dates = await self._engine._host.in_thread(
+            lambda: list(islice(due_between(dag, first, last), MOST_RUNS + 1))
         )
-        dates = await self._engine._host.in_thread(lambda: list(islice(due, MOST_RUNS + 1)))
-        if not dates:
-            raise ArgumentError(
-                f"The schedule of `{dag.dag_id}` has no run in that range that is due."
-            )
         if len(dates) > MOST_RUNS:
             raise ArgumentError(f"That is over {MOST_RUNS:,} runs. Use `asyncflow backfill`.")
         return Backfill(

@@ -89,7 +89,7 @@ def test_marking_and_cancelling_need_no_file(file, default_store):
 def test_resuming_after_a_rename_holds_the_run_until_it_is_asked_for_again(file, default_store):
     answer("run", file, code=1)
     answer("tasks", "clear", "etl", "divide")
-    assert "No engine has the run" in command("runs", "show", "etl").stdout
+    assert "runs resume" in command("runs", "show", "etl").stdout
     file.write_text(file.read_text().replace("extract", "fetch"))
     held = answer("runs", "resume", "etl", code=1)
     assert held["state"] == "held" and "`extract` had started" in held["reason"]

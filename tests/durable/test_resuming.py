@@ -349,3 +349,13 @@ def test_a_dead_engines_command_is_gone_before_its_retry_and_its_slot_is_free(
     done = command("runs", "resume", "sleepy")
     assert done.returncode == 0, done.stdout + done.stderr
     assert not is_alive(pid)
+
+
+async def test_what_a_cancellation_stopped_is_no_tolerated_failure_when_read_back(store):
+    with DAG("tolerant") as dag:
+        task(asyncio.sleep, max_failures=2).expand(delay=[0, 3600])
+    async with Engine(store=store) as engine:
+        await until(run := await engine.start(dag, run_id="r"), "sleep", "success")
+        assert (await run.cancel()).states == {"sleep": "failed"}
+    async with Engine(store=store) as engine:
+        assert (await engine.get_run(dag, "r")).states == {"sleep": "failed"}

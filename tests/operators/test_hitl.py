@@ -160,7 +160,7 @@ async def test_the_command_answers_a_running_and_a_stopped_engine(tmp_path):
         await asked(run, 2)
     (listed,) = json.loads(tasks("questions", "ship", "--json").stdout)
     assert (listed["run_id"], listed["task_id"]) == ("r", "second")
-    assert "No engine has the run" in tasks("answer", "ship", "second", "Approve").stdout
+    assert "runs resume" in tasks("answer", "ship", "second", "Approve").stdout
     assert tasks("questions").stdout == "No question is open.\n"
     async with Engine(store=store) as engine:
         run = await engine.run(dag, run_id="r")

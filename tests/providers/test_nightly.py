@@ -64,7 +64,8 @@ def test_a_month_whose_bad_day_is_mended(asyncflow, database, inbox, tmp_path):
     assert asyncflow("backfill", "dags", *month, code=1)["failed"] == [BAD_RUN]
     assert totals(database) == expected({*range(1, 32)} - {17})
     tasks = {
-        task["task_id"]: task for task in asyncflow("runs", "show", "nightly", BAD_RUN)["tasks"]
+        task["task_id"]: task
+        for task in asyncflow("runs", "show", "nightly", "2024-01-17")["tasks"]
     }
     assert (tasks["publish"]["state"], tasks["reject"]["state"]) == ("skipped", "failed")
     assert "negative amount: [2]" in tasks["reject"]["reason"]
