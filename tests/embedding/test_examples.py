@@ -1,14 +1,15 @@
 import asyncio
+import importlib
 import json
 import subprocess
 import sys
-from contextlib import asynccontextmanager
-from decimal import Decimal
+from contextlib import asynccontextmanager, nullcontext
 
+import httpx
 import pytest
 
-from asyncflow import Engine, NoResult
-from examples import answers, ingestion, orders
+from asyncflow import Engine, NoResult, SignalTooLate
+from examples import answers, crawl
 from tests.support import ROOT, command, now, until, virtually
 
 DAY = 24 * 3600
@@ -85,63 +86,75 @@ def test_with_no_model_in_time_the_fallback_answers():
     assert virtually(main()) == ("No model has answered in time.", pytest.approx(2))
 
 
-async def test_an_ingestion_reports_each_item_that_failed(any_store):
-    async def page(request, reader, writer):
-        writer.write(b"" if request[0].endswith("99") else b"page\n")
+async def test_a_crawl_reports_each_page_that_failed(any_store):
+    def site(request):
+        return httpx.Response(404 if request.url.path.endswith("99") else 200, text="page")
 
-    async with serving(page) as ask, Engine(store=any_store) as engine:
-
-        async def download(url):
-            (line,) = [line async for line in ask(url)]
-            return line.encode()
-
-        urls = [f"http://host{number % 7}/{number}" for number in range(2000)]
-        report = await ingestion.ingest(engine, urls, download)
+    async with (
+        httpx.AsyncClient(transport=httpx.MockTransport(site)) as client,
+        Engine(store=any_store, resources={"client": client}) as engine,
+    ):
+        urls = [f"http://127.0.0.{number % 7 + 1}/{number}" for number in range(2000)]
+        report = (await engine.run(crawl.crawl, input=crawl.Pages(urls))).result("report")
         assert (report.bytes_read, list(report.errors)) == (4 * 1980, urls[99::100])
+        run = await engine.run(crawl.crawl, input=crawl.Pages(urls[99::100]))
         with pytest.raises(NoResult, match="`fetch` failed"):
-            await ingestion.ingest(engine, urls[99::100], download)
+            run.result("report")
 
 
-@pytest.mark.parametrize(
-    ("days", "reply", "last"),
-    [(2.9, "thanks", "ship 2 tea for 8"), (3.1, "refund", "release 2 tea")],
-)
-def test_an_order_waits_three_days(days, reply, last):
-    done = []
+@pytest.fixture
+def orders(monkeypatch):
+    """Its DAG alone. tests/examples runs the service."""
+    monkeypatch.setenv("BACKEND_URL", "http://127.0.0.1")
+    monkeypatch.setenv("ASYNCFLOW_TOKEN", "a-token-for-the-tests")
+    return importlib.import_module("examples.orders")
 
-    async def warehouse(line):
-        done.append((line, round(now() / DAY, 3)))
+
+class Backend:
+    def __init__(self):
+        self.calls = []
+
+    async def call(self, path, ti, **fields):
+        self.calls.append((path, round(now() / DAY, 3)))
+        return True
+
+
+@pytest.mark.parametrize(("days", "last"), [(2.9, "/ship"), (3.1, "/undo")])
+def test_an_order_waits_three_days(days, last, orders):
+    backend = Backend()
 
     async def main():
-        async with Engine(resources={"warehouse": warehouse}) as engine:
-            run = await orders.place(engine, "o-1", orders.Order(item="tea", quantity=2))
+        async with Engine(resources={"backend": backend}) as engine:
+            run = await engine.start(orders.order, input={"item": "tea", "quantity": 2})
             await asyncio.sleep(days * DAY)
-            assert await orders.on_payment(engine, "o-1", Decimal(8)) == reply
-            await run.wait()
-            assert await orders.on_payment(engine, "o-1", Decimal(9)) == reply
+            for amount in (8, 9):
+                with pytest.raises(SignalTooLate) if days > 3 else nullcontext():
+                    await engine.signal("order", run.run_id, "paid", amount)
+                await run.wait()
 
     virtually(main())
-    assert done == [("reserve 2 tea", 0), (last, min(days, 3))]
+    assert sorted(backend.calls) == [("/reserve", 0), ("/screen", 0), (last, min(days, 3))]
 
 
 SHOP = """
     import asyncio, sys
     sys.path.insert(0, sys.argv[2])
-    from decimal import Decimal
     from asyncflow import Engine
     from examples import orders
 
-    async def warehouse(line):
-        print(line, file=sys.__stdout__, flush=True)
+    class Backend:
+        async def call(self, path, ti, **fields):
+            return True
 
     async def main():
-        async with Engine(store=sys.argv[1], resources={"warehouse": warehouse}) as engine:
-            run = await orders.place(engine, "o-1", orders.Order(item="tea", quantity=2))
+        async with Engine(store=sys.argv[1], resources={"backend": Backend()}) as engine:
+            wanted = orders.Order(item="tea", quantity=2)
+            run = await engine.start(orders.order, run_id="o-1", input=wanted)
             async for event in run.events():
                 if event.state == "up_for_reschedule":
                     break
             if sys.argv[3] == "after":
-                await orders.on_payment(engine, "o-1", Decimal(8))
+                await engine.signal(orders.order, "o-1", "paid", 8)
             print("waiting", flush=True)
             sys.stdin.read()  # It blocks the loop, so the signal is stored and not yet acted on.
 
@@ -150,20 +163,16 @@ SHOP = """
 
 
 @pytest.mark.parametrize("killed", ["before", "after"])
-async def test_an_order_survives_a_kill_around_its_signal(killed, store, spawn):
+async def test_an_order_survives_a_kill_around_its_signal(killed, store, spawn, orders):
     shop = spawn(SHOP, store, ROOT, killed)
-    done = list(iter(shop.stdout.readline, "waiting\n"))
+    assert shop.stdout.readline() == "waiting\n"
     shop.kill()
     shop.wait()
     sent = command("signal", "order", "o-1", "paid", "8", "--store", store, "--json")
     assert json.loads(sent.stdout) == {"signal": "paid", "duplicate": killed == "after"}
 
-    async def warehouse(line):
-        done.append(f"{line}\n")
-
-    async with Engine(
-        dags=[orders.order], store=store, resources={"warehouse": warehouse}
-    ) as engine:
+    backend = Backend()
+    async with Engine(dags=[orders.order], store=store, resources={"backend": backend}) as engine:
         run = await engine.get_run(orders.order, "o-1")
         await until(run, None, "success")
-    assert done == ["reserve 2 tea\n", "ship 2 tea for 8\n"]
+    assert [path for path, _ in backend.calls] == ["/ship"]

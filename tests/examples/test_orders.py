@@ -1,0 +1,157 @@
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import threading
+from collections import defaultdict
+from contextlib import contextmanager, suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import httpx
+import pytest
+
+from tests.support import ROOT, wait_until
+
+TOKEN = "a-token-for-the-tests"
+TEA = {"item": "tea", "quantity": 2}
+PAYMENT = {"amount": "8.50"}
+
+
+class Backend(ThreadingHTTPServer):
+    """An order's id says what goes wrong: `no-ship` is refused there, and `slow-ship` hangs."""
+
+    request_queue_size = 1000
+
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), Call)
+        self.calls = defaultdict(list)
+        self.unblocked = threading.Event()
+
+    def effects(self, order_id):
+        """Calls that share an idempotency key count once."""
+        return sorted(step for step, _ in set(self.calls[order_id]))
+
+
+class Call(BaseHTTPRequestHandler):
+    def do_POST(self):
+        step = self.path[1:]
+        order_id = json.loads(self.rfile.read(int(self.headers["Content-Length"])))["order"]
+        self.server.calls[order_id].append((step, self.headers["Idempotency-Key"]))
+        if order_id.startswith(f"slow-{step}"):
+            self.server.unblocked.wait()
+        with suppress(ConnectionError):
+            self.send_response(409 if order_id == f"no-{step}" else 200)
+            self.end_headers()
+            self.wfile.write(b'"parcel-1"' if step == "ship" else b"true")
+
+    def log_message(self, *arguments):
+        pass
+
+
+@pytest.fixture
+def backend():
+    with Backend() as server:
+        threading.Thread(target=server.serve_forever, args=[0.02]).start()
+        yield server
+        server.unblocked.set()
+        server.shutdown()
+
+
+@pytest.fixture
+def listener():
+    """It outlives the service, so requests wait for the next one and the port stays ours."""
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        yield listener
+
+
+@pytest.fixture
+def client(listener):
+    url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+    with httpx.Client(
+        base_url=url, timeout=60, trust_env=False, headers={"Connection": "close"}
+    ) as client:
+        yield client
+
+
+@pytest.fixture
+def service(backend, listener, tmp_path):
+    @contextmanager
+    def start(workers):
+        words = [sys.executable, "-m", "uvicorn", "examples.orders:app", "--log-level=warning"]
+        words += [f"--workers={workers}", f"--fd={listener.fileno()}"]
+        env = os.environ | {
+            "PYTHONPATH": str(ROOT),
+            "BACKEND_URL": f"http://127.0.0.1:{backend.server_port}",
+            "ASYNCFLOW_TOKEN": TOKEN,
+            "no_proxy": "*",
+        }
+        with subprocess.Popen(
+            words, cwd=tmp_path, env=env, pass_fds=[listener.fileno()], process_group=0
+        ) as process:
+            try:
+                yield process
+            finally:
+                with suppress(ProcessLookupError):
+                    os.killpg(process.pid, signal.SIGKILL)
+
+    return start
+
+
+def progress(client, order_id, after=0):
+    """Ends when the order does."""
+    text = client.get(f"/orders/{order_id}/progress", headers={"Last-Event-ID": str(after)}).text
+    return [json.loads(line[6:]) for line in text.splitlines() if line.startswith("data: ")]
+
+
+def place(client, order_id):
+    return client.put(f"/orders/{order_id}", json=TEA).status_code
+
+
+def pay(client, order_id):
+    return client.post(f"/orders/{order_id}/payment", json=PAYMENT).status_code
+
+
+def test_an_order_is_shipped_or_undone(service, client, backend):
+    with service(workers=1):
+        for order_id in ["good", "good", "no-reserve", "no-ship"]:
+            assert place(client, order_id) == 202
+        with client.stream("GET", "/orders/good/progress") as live:
+            assert any("up_for_reschedule" in line for line in live.iter_lines())
+        assert [pay(client, each) for each in ["good", "good", "no-ship"]] == [204] * 3
+
+        events = progress(client, "good")
+        assert {"tracking": "parcel-1"} in events
+        assert progress(client, "good", after=3) == events[3:]
+        assert backend.effects("good") == ["reserve", "screen", "ship"]
+        assert {"step": "decline", "state": "failed"} in progress(client, "no-reserve")
+        assert backend.effects("no-reserve") == ["reserve", "screen", "undo"]
+        assert {"step": "ship", "state": "failed"} in progress(client, "no-ship")
+        assert backend.effects("no-ship") == ["reserve", "screen", "ship", "undo"]
+
+        assert (pay(client, "no-reserve"), pay(client, "unknown")) == (410, 404)
+        assert client.put("/orders/good", json=TEA | {"quantity": 3}).status_code == 409
+        assert client.get("/flows/api/dags").status_code == 401
+        page = client.get("/flows/", headers={"Authorization": f"Bearer {TOKEN}"})
+        assert (page.status_code, "order" in page.text) == (200, True)
+
+
+@pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGKILL], ids=lambda each: each.name)
+def test_a_restart_loses_no_order(ending, service, client, backend):
+    kinds = ["slow-reserve", "slow-ship", "unpaid"]
+    order_ids = [f"{kind}-{number}" for kind in kinds for number in range(5)]
+    with service(workers=2) as process:
+        assert {place(client, each) for each in order_ids} == {202}
+        assert {pay(client, each) for each in order_ids[:10]} == {204}
+        wait_until(lambda: sum(len(backend.calls[each]) for each in order_ids) == 5 * (2 + 3 + 2))
+        os.killpg(process.pid, ending)
+        process.wait()
+
+    backend.unblocked.set()
+    with service(workers=2):
+        assert {pay(client, each) for each in order_ids[10:]} == {204}
+        for order_id in order_ids:
+            assert {"step": "ship", "state": "success"} in progress(client, order_id)
+            assert backend.effects(order_id) == ["reserve", "screen", "ship"]
+            assert len(backend.calls[order_id]) == 3 + order_id.startswith("slow")
