@@ -67,13 +67,13 @@ async def main(urls: list[str], store: str) -> Report:
         httpx.AsyncClient(follow_redirects=True) as client,
         Engine(store=store, resources={"client": client}) as engine,
     ):
-        run = await engine.run(crawl, run_id="crawl", input=Pages(urls))
+        # Under `engine.run`, Ctrl-C would cancel the crawl for good.
+        run = await engine.start(crawl, run_id="crawl", input=Pages(urls))
+        await run.wait()
         result: Report = run.result("report")
         return result
 
 
 if __name__ == "__main__":
-    url_file, store = sys.argv[1:]
-    print(
-        json.dumps(asdict(asyncio.run(main(Path(url_file).read_text().split(), store))), indent=2)
-    )
+    urls = Path(sys.argv[1]).read_text().split()
+    print(json.dumps(asdict(asyncio.run(main(urls, store=sys.argv[2]))), indent=2))

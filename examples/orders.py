@@ -94,7 +94,7 @@ with DAG("order", input=Order, default_args={"retries": 3, "on_interrupt": "reru
     [ship(paid), declined] >> undo()
 
 backend = Backend(base_url=os.environ["BACKEND_URL"])
-engine = Engine(dags=[order], store="orders.db", resources={"backend": backend})
+engine = Engine(dags=[order], store="orders.db", resources={"backend": backend}, grace_period=1)
 
 
 @asynccontextmanager
