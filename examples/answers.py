@@ -24,8 +24,8 @@ class Question:
 )
 async def ask(
     model: str,
-    input: Question,
-    ti: TaskInstance,
+    input: Question = Resource(),
+    ti: TaskInstance = Resource(),
     complete: Complete = Resource(),
     api_key: str = Resource(),
 ) -> str:

@@ -56,12 +56,14 @@ class Backend(httpx.AsyncClient):
 
 
 @task
-async def reserve(input: Order, ti: TaskInstance, backend: Backend = Resource()) -> bool:
+async def reserve(
+    input: Order = Resource(), ti: TaskInstance = Resource(), backend: Backend = Resource()
+) -> bool:
     return bool(await backend.call("/reserve", ti, **input.model_dump()))
 
 
 @task
-async def screen(ti: TaskInstance, backend: Backend = Resource()) -> bool:
+async def screen(ti: TaskInstance = Resource(), backend: Backend = Resource()) -> bool:
     return bool(await backend.call("/screen", ti))
 
 
@@ -77,14 +79,16 @@ async def decline() -> None:
 
 
 @task
-async def ship(amount: Decimal, ti: TaskInstance, backend: Backend = Resource()) -> None:
+async def ship(
+    amount: Decimal, ti: TaskInstance = Resource(), backend: Backend = Resource()
+) -> None:
     ti.emit({"tracking": await backend.call("/ship", ti, amount=str(amount))})
 
 
 @task(trigger_rule="one_failed")
-async def undo(ti: TaskInstance, backend: Backend = Resource()) -> None:
-    """Releases the stock and refunds the payment, as far as there are any."""
-    await backend.call("/undo", ti)
+async def undo(ti: TaskInstance = Resource(), backend: Backend = Resource()) -> None:
+    """Releases the stock, and refunds a payment even if that came before the order failed."""
+    await backend.call("/undo", ti, refund=str(ti.get_signal("paid", 0)))
 
 
 with DAG("order", input=Order, default_args={"retries": 3, "on_interrupt": "rerun"}) as order:

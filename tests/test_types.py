@@ -6,7 +6,7 @@ import sys
 from tests.support import ROOT, write
 
 PROGRAM = """
-    from asyncflow import DAG, Resource, dag, setup, task, task_group
+    from asyncflow import DAG, Resource, TaskInstance, dag, setup, task, task_group
 
     @task(retries=2)
     async def fetch(city: str, rates: dict[str, int] = Resource(), ds: str | None = None) -> int:
@@ -18,7 +18,7 @@ PROGRAM = """
 
     @setup
     @task
-    def prepare(folder: str) -> None: ...
+    def prepare(folder: str, ti: TaskInstance = Resource()) -> None: ...
 
     @task_group
     def both(city: str) -> None:
@@ -45,7 +45,8 @@ PROGRAM = """
 
 def test_tasks_keep_their_functions_types_and_the_examples_pass(tmp_path):
     file = write(tmp_path / "program.py", PROGRAM)
-    words = [sys.executable, "-m", "mypy", "--strict", "--no-error-summary", file, "examples"]
+    words = [sys.executable, "-m", "mypy", "--strict", "--no-error-summary", file]
+    words += [each.relative_to(ROOT) for each in (ROOT / "examples").glob("*.py")]
     said = subprocess.run(words, cwd=ROOT, capture_output=True, text=True).stdout
     found = {line.partition(": error")[0] for line in said.splitlines() if ": error" in line}
     lines = enumerate(file.read_text().splitlines(), 1)

@@ -173,6 +173,8 @@ class Run:
         await self._notice_a_restart()
         async for event in self._flow.bus.read(after):
             yield event
+        if self._flow.bus.is_closed:
+            await self._flow.wait()  # It raises if the run was cut off.
 
     @overload
     async def wait(self) -> Self: ...

@@ -314,6 +314,9 @@ class Services(Work):
     async def receive_signal(self, *, is_last_call: bool) -> list[Any]:
         return await self.flow.host.signals.receive(self, is_last_call)
 
+    def signal_sent(self, name: str, map_index: int) -> list[Any]:
+        return self.flow.host.signals.sent(self.flow, name, map_index)
+
     def open_log(self) -> TryLog:
         with self.flow.host.lock:
             if self.log is None:

@@ -12,6 +12,7 @@ from asyncflow.core.wording import did_you_mean, listing
 from asyncflow.engine.watches import Watch
 
 if TYPE_CHECKING:
+    from asyncflow.engine.flow import Flow
     from asyncflow.engine.host import Host
     from asyncflow.engine.services import Services
 
@@ -29,8 +30,7 @@ class Signals:
     async def send(self, dag_id: str, run_id: str, name: str, index: int, value: Any) -> bool:
         if (flow := self._host.runs.get(dag_id, run_id)) is None:
             raise RunNotFound(f"The DAG `{dag_id}` has no run {run_id}.")
-        waiters = {n.task_id: bool(n.expansion) for n in flow.plan.nodes if n.task.takes_signal}
-        task_id = addressee(dag_id, waiters, name, index)
+        task_id = addressee(dag_id, _waiters_in(flow), name, index)
         if (task_id, index) in flow.signals:
             return False
         task = flow.instance_of(task_id)
@@ -53,12 +53,23 @@ class Signals:
         return [copy_for_use(value) for value in await self._look(attempt, is_last_call)]
 
     async def _look(self, attempt: Services, is_last_call: bool) -> list[Any]:
-        key, signals = (attempt.task_id, attempt.map_index), attempt.flow.signals
-        return [signals[key]] if key in signals else []
+        return self._kept(attempt.flow, attempt.task_id, attempt.map_index)
+
+    def sent(self, flow: Flow, name: str, index: int) -> list[Any]:
+        """Its value, if it has come, whatever became of the task that waited for it."""
+        task_id = addressee(flow.info.dag_id, _waiters_in(flow), name, index)
+        return [copy_for_use(value) for value in self._kept(flow, task_id, index)]
+
+    def _kept(self, flow: Flow, task_id: str, index: int) -> list[Any]:
+        return [flow.signals[task_id, index]] if (task_id, index) in flow.signals else []
 
     def _wake(self, address: Address) -> None:
         if watch := self._watches.get(address):
             watch.fire()
+
+
+def _waiters_in(flow: Flow) -> dict[str, bool]:
+    return {n.task_id: bool(n.expansion) for n in flow.plan.nodes if n.task.takes_signal}
 
 
 def addressee(dag_id: str, waiters: Mapping[str, bool], name: str, index: int) -> str:

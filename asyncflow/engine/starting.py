@@ -107,7 +107,7 @@ async def create(
 
 def _check_id(run_id: str) -> None:
     if not (isinstance(run_id, str) and _RUN_ID.fullmatch(run_id)):
-        raise ArgumentError(f"The run id {run_id!r} does not match {_RUN_ID.pattern}.")
+        raise InputError(f"The run id {run_id!r} does not match {_RUN_ID.pattern}.")
 
 
 def prepare(host: Host, request: RunRequest) -> tuple[RunInfo, Program]:

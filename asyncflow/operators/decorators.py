@@ -181,6 +181,7 @@ class TaskFactory(Generic[P, R]):
         context_keys = keys_of(group.dag) if group else KEYS
         for name in unfilled:
             default = signature.original.parameters[name].default
+            default = inspect.Parameter.empty if name in signature.from_context else default
             if name in context_keys:
                 if default is not None and default is not inspect.Parameter.empty:
                     raise ArgumentError(

@@ -132,6 +132,9 @@ class Backend(Protocol):
         After a last call that finds none, whoever sends the signal is told that it is too late.
         """
 
+    def signal_sent(self, name: str, map_index: int) -> list[Any]:
+        """The value of any of the run's signals, if it has come."""
+
     def write_log(self, level: str, text: str) -> bool:
         """Returns false if the try is over, so that the text is not the try's to keep."""
 

@@ -20,7 +20,10 @@ class _Resource:
 
 
 def Resource(name: str | None = None) -> Any:
-    """As a parameter's default, asks for the resource of that parameter's name."""
+    """As a parameter's default, asks for the resource of that parameter's name.
+
+    On `ti` and `input` it only tells a type checker that the engine passes them.
+    """
     return _Resource(name)
 
 
@@ -37,9 +40,11 @@ class Signature:
         self.positional = [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
         named = [p for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)]
         self.named = [p.name for p in named]
-        self.resources = {
+        asked = {
             p.name: p.default.name or p.name for p in named if isinstance(p.default, _Resource)
         }
+        self.from_context = {name for name in ("ti", "input") if asked.get(name) == name}
+        self.resources = {name: key for name, key in asked.items() if name not in self.from_context}
 
     def unfilled_resources(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, str]:
         given = {*self.positional[: len(args)], *kwargs}

@@ -97,6 +97,10 @@ class TaskInstance:
         """Put progress, such as a token or a percentage, on the run's stream of events."""
         self._backend.emit(data)
 
+    def get_signal(self, name: str, default: Any = None, *, map_index: int = -1) -> Any:
+        """What the run was sent under that name, even if its task never came to take it."""
+        return next(iter(self._backend.signal_sent(name, map_index)), default)
+
     def mapped_item(self) -> Any:
         """This instance's own part of what its task, or its group, is mapped over."""
         items = self._backend.mapped_items()

@@ -1,8 +1,6 @@
 import asyncio
 import importlib
 import json
-import subprocess
-import sys
 from contextlib import asynccontextmanager, nullcontext
 
 import httpx
@@ -13,12 +11,6 @@ from examples import answers, crawl
 from tests.support import ROOT, command, now, until, virtually
 
 DAY = 24 * 3600
-
-
-def test_they_pass_a_type_checker():
-    words = [sys.executable, "-m", "mypy", "--strict", "examples"]
-    done = subprocess.run(words, cwd=ROOT, capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout
 
 
 @asynccontextmanager

@@ -7,6 +7,8 @@ from asyncflow import (
     DAG,
     AsyncflowError,
     Engine,
+    EngineClosed,
+    Resource,
     RunNotFound,
     SignalTooLate,
     TaskGroup,
@@ -117,3 +119,34 @@ async def test_a_signal_that_was_accepted_beats_a_total_timeout_that_passes_late
         assert (await engine.run(dag, run_id="r")).result("paid") == 1
         with pytest.raises(AsyncflowError, match="map_index"):
             await engine.signal(dag, "r", "paid", map_index=-5)
+
+
+async def test_a_compensation_sees_a_signal_that_its_task_never_took(any_store):
+    sent = asyncio.Event()
+
+    async def check():
+        await sent.wait()
+        raise ValueError("declined")
+
+    @task(trigger_rule="one_failed")
+    def undo(ti=Resource()):
+        return ti.get_signal("paid"), ti.get_signal("other", "none")
+
+    with DAG("early") as dag:
+        task(check)() >> [wait_for_signal("paid"), wait_for_signal("other")] >> undo()
+    async with Engine(store=any_store) as engine:
+        run = await engine.start(dag)
+        assert await engine.signal(dag, run.run_id, "paid", 8)
+        sent.set()
+        assert await run.wait("undo") == (8, "none")
+
+
+async def test_a_stream_that_the_engine_cuts_off_does_not_look_complete(store):
+    with DAG("waits") as dag:
+        wait_for_signal("never")
+    async with Engine(store=store) as engine:
+        run = await engine.start(dag)
+        events = run.events()
+        await anext(events)
+    with pytest.raises(EngineClosed):
+        [event async for event in events]

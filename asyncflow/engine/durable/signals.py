@@ -18,6 +18,7 @@ from asyncflow.store.database import Connection
 
 if TYPE_CHECKING:
     from asyncflow.engine.durable.keeper import Keeper
+    from asyncflow.engine.flow import Flow
     from asyncflow.engine.services import Services
 
 _Key = tuple[int, str, int]
@@ -64,7 +65,11 @@ class StoredSignals(Signals):
         if is_last_call and (journal := attempt.flow.bus.journal):
             journal.write(partial(_give_up, key=key, try_number=attempt.number))
             await journal.committed()
-        return [codec.decode_or_mark(data) for (data,) in self._store.query(_VALUE, *key)]
+        return await super()._look(attempt, is_last_call)
+
+    def _kept(self, flow: Flow, task_id: str, index: int) -> list[Any]:
+        rows = self._store.query(_VALUE, flow.key, task_id, index)
+        return [codec.decode_or_mark(data) for (data,) in rows]
 
     def look_for_new(self) -> None:
         for number, *address in self._store.query(_NEW, self._last_seen):

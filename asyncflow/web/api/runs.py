@@ -11,7 +11,7 @@ from typing import Annotated, Any, Literal
 from fastapi import APIRouter, Header, Query, Request, Response
 from msgspec import structs
 
-from asyncflow.core.errors import ArgumentError, FellBehind
+from asyncflow.core.errors import ArgumentError, EngineClosed, FellBehind
 from asyncflow.core.events import Event
 from asyncflow.core.states import DagRunState
 from asyncflow.engine import overview
@@ -96,9 +96,10 @@ async def stream_run_events(
     """Server-sent events from the run's start, or from `after`. The last is named `end`."""
 
     async def events() -> AsyncIterator[str]:
-        async for each in run.events(last_event_id or after):
-            yield _as_event(each, each.number)
-        yield event(as_json({"state": run.state}), name="end")
+        with suppress(EngineClosed):  # With no `end`, the client asks again.
+            async for each in run.events(last_event_id or after):
+                yield _as_event(each, each.number)
+            yield event(as_json({"state": run.state}), name="end")
 
     return stream(events())
 

@@ -10,14 +10,14 @@ export function panel(stage, onSelect) {
   let isEdited = false;
   aside.hidden = !selected();
 
-  async function fill() {
+  async function fill(yieldsToEdits = false) {
     const turn = ++latest;
     const query = new URLSearchParams(location.search);
     query.set("run", stage.dataset.run);
     const answer = selected() && (await fetch(`${stage.dataset.panel}?${query}`));
     if (answer?.status === 401) location.reload(); // Which leads to signing in.
     const text = answer ? await answer.text() : "";
-    if (turn !== latest || text === shown) return;
+    if (turn !== latest || text === shown || (yieldsToEdits && isEdited)) return;
     shown = text;
     stopLog?.();
     replace(aside, !answer || answer.ok ? parse(text).body.childNodes : [JSON.parse(text).detail]);
@@ -39,7 +39,7 @@ export function panel(stage, onSelect) {
     await load();
     if (!aside.hidden) aside.focus({ preventScroll: true });
   }
-  const refresh = paced(async () => isEdited || fill());
+  const refresh = paced(async () => isEdited || fill(true));
 
   aside.addEventListener("click", (event) => {
     const link = event.target.closest("a:not([data-leaves], .prose a)");

@@ -1,4 +1,3 @@
-# mypy: ignore-errors
 """Loads each day's orders into PostgreSQL, and publishes their totals if they are sound."""
 
 from datetime import datetime, timedelta
