@@ -18,6 +18,7 @@ from asyncflow.compat.folders import dag_files, make_importable
 from asyncflow.compat.paths import all_modules
 from asyncflow.compat.providers import advice_on, provider_of
 from asyncflow.compat.versions import chosen_version, version_setting
+from asyncflow.core.caches import forget_code
 from asyncflow.core.dialect import ASYNCFLOW
 from asyncflow.core.errors import (
     AsyncflowError,
@@ -152,6 +153,7 @@ def load_file(
 ) -> list[DAG]:
     if file.suffix == ".zip":
         raise DagLoadError("DAGs are not loaded from a .zip. Unpack it.", Location(str(file)))
+    forget_code()  # Or the file's earlier loads would stay in memory.
     module = ModuleType(f"dag_file_{zlib.crc32(bytes(file)):08x}_{file.stem.replace('.', '_')}")
     module.__file__ = str(file)
     sys.modules[module.__name__] = module  # Dataclasses and type hints look it up.

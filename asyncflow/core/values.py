@@ -10,12 +10,12 @@ import operator
 from collections import deque
 from collections.abc import Callable, Iterable
 from datetime import date, time, timedelta
-from functools import lru_cache
 from types import SimpleNamespace
 from typing import Any, TypeVar
 
 import msgspec
 
+from asyncflow.core.caches import cached_by_code
 from asyncflow.core.errors import UndecodableValue
 
 T = TypeVar("T")
@@ -36,9 +36,9 @@ def _is_record(kind: type) -> bool:
     return kind is SimpleNamespace or any(hasattr(kind, mark) for mark in _RECORD_MARKS)
 
 
-is_plain: Callable[[type], bool] = lru_cache(maxsize=1024)(
-    lambda kind: issubclass(kind, _CONTAINERS) or _is_record(kind)
-)
+@cached_by_code
+def is_plain(kind: type) -> bool:
+    return issubclass(kind, _CONTAINERS) or _is_record(kind)
 
 
 def record_fields(value: Any) -> Iterable[str] | None:

@@ -5,11 +5,11 @@ from __future__ import annotations
 import dataclasses
 import typing
 from collections.abc import Iterable, Mapping
-from functools import lru_cache
 from typing import Any, NoReturn
 
 import msgspec
 
+from asyncflow.core.caches import cached_by_code
 from asyncflow.core.errors import ArgumentError, InputError
 from asyncflow.core.values import isolate
 from asyncflow.core.wording import did_you_mean
@@ -50,7 +50,7 @@ def _problem(error: Any) -> str:
     )
 
 
-@lru_cache(maxsize=256)
+@cached_by_code
 def _hints(model: type) -> dict[str, Any]:
     try:
         hints = typing.get_type_hints(model, include_extras=True)

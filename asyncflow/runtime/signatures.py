@@ -2,10 +2,10 @@
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from functools import lru_cache
 from types import FunctionType
 from typing import Any
 
+from asyncflow.core.caches import cached_by_code
 from asyncflow.core.errors import ArgumentError, AsyncflowError
 from asyncflow.runtime.backend import current_try
 from asyncflow.runtime.calls import is_async
@@ -88,7 +88,7 @@ class Signature:
         return keywords
 
 
-_cached_signature = lru_cache(maxsize=1024)(Signature)
+_cached_signature = cached_by_code(Signature)
 
 
 def signature_of(function: Callable[..., Any]) -> Signature:

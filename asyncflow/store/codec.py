@@ -21,7 +21,6 @@ from pathlib import PosixPath, PurePosixPath
 from types import SimpleNamespace
 from typing import Any, NamedTuple, TypeVar
 from uuid import UUID
-from weakref import WeakValueDictionary
 
 from msgspec import Struct, msgpack
 
@@ -169,7 +168,8 @@ _FORMS: dict[str, _Form] = {
 _TAGS: dict[type, str] = {PosixPath: "pathlib:PosixPath", PurePosixPath: "pathlib:PurePosixPath"}
 _FORMS |= {tag: _FORMS.pop(name_of(kind)) for kind, tag in _TAGS.items()}
 _may_hold_secrets = ContextVar("asyncflow.sealing", default=False)
-_classes_met: WeakValueDictionary[str, type] = WeakValueDictionary()
+_classes_met: dict[str, type] = {}
+"""The latest of each name, which stands in while its module is being imported anew."""
 
 
 def register_type(

@@ -1,14 +1,19 @@
 """A folder that changes, and the commands."""
 
 import asyncio
+import gc
 import json
 import shutil
 import signal
+import sys
+import weakref
 from contextlib import asynccontextmanager
+from types import ModuleType
 
 import pytest
 
 from asyncflow import DagFolder, Engine, Scheduler, Setting, Store
+from asyncflow.store import codec
 from tests.support import COMMAND, command, write
 
 
@@ -266,3 +271,35 @@ async def test_a_module_that_hung_can_be_mended(folder):
         await eventually(lambda: files.errors)
         write(folder / "served_slow.py", "")
         await says(scheduler, "d", "v1")
+
+
+async def test_a_file_that_was_reloaded_leaves_no_earlier_load_in_memory(folder, store):
+    source = """
+        from dataclasses import dataclass
+        from asyncflow import DAG, task
+
+        @dataclass
+        class Order:
+            size: int
+
+        with DAG("again", input=Order) as dag:
+            task(lambda input: input, task_id="echo")()
+    """
+    write(folder / "again.py", source)
+    async with serving(folder, store, max_age=0) as (scheduler, _):
+        loads = weakref.WeakSet()
+        for _ in range(10):
+            run = await scheduler.engine.run(scheduler.dags["again"], input={"size": 1})
+            assert run.state == "success"
+            loads.add(run.dag)
+        gc.collect()
+        assert len(loads) <= 3
+
+
+def test_a_stored_value_can_be_read_while_its_module_is_being_imported_anew(monkeypatch):
+    monkeypatch.setitem(sys.modules, "renewed", module := ModuleType("renewed"))
+    exec("import dataclasses\n@dataclasses.dataclass\nclass Box: size: int", vars(module))
+    data = codec.encode(module.Box(1))
+    vars(module).clear()
+    gc.collect()
+    assert codec.decode(data).size == 1
