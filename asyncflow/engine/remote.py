@@ -6,7 +6,7 @@ import asyncio
 import inspect
 import logging
 import sys
-from collections.abc import Awaitable, Mapping
+from collections.abc import Awaitable, Iterable, Mapping
 from contextlib import AsyncExitStack, suppress
 from functools import partial
 from operator import attrgetter
@@ -24,7 +24,7 @@ from asyncflow.core.wording import describe, listing
 from asyncflow.executors.link import Frame, Kind, Worker
 from asyncflow.executors.messages import Carried, Ending, Parcel, Stretch
 from asyncflow.executors.processes import STOP_WAIT
-from asyncflow.executors.wire import Wire, loads, loads_each
+from asyncflow.executors.wire import Wire, loads, loads_each, shared
 from asyncflow.graph.source import DagFile
 from asyncflow.runtime import secrets
 from asyncflow.runtime.tracebacks import FORMATTED
@@ -90,6 +90,7 @@ class Remote:
                     with suppress(_OutOfReach):  # Nothing has started, so another will do.
                         async with asyncio.timeout(_LONGEST_LOAD):
                             await self._converse(Frame(Kind.PREPARE, 0, name.encode()))
+                        worker.dags.difference_update(self.gone(worker.dags))
                         worker.dags.add(name)
                 if self._worker:
                     return
@@ -239,6 +240,9 @@ class Remote:
 
     async def parcel(self) -> Parcel:
         return await self._attempt.in_thread(self._shipment.parcel, chore=True)
+
+    def gone(self, dags: Iterable[str]) -> list[str]:
+        return [name for name in dags if name not in shared]
 
     def run(self) -> RunInfo:
         return self._attempt.run

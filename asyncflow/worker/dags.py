@@ -66,6 +66,7 @@ class Library:
         if self._environment:
             os.environ.update(self._environment)
         if name not in self._loaded:
+            self._drop_those_gone(caller)
             parcel, before = caller.call("remote.parcel"), dict(os.environ)
             with muted():  # The engine has shown what the file prints.
                 dag, module = self._unpack(parcel, caller)
@@ -74,6 +75,15 @@ class Library:
         if module := self._loaded[name].module:  # Another version may have been loaded since.
             sys.modules[module.__name__] = module
         return self._loaded[name]
+
+    def _drop_those_gone(self, caller: Caller) -> None:
+        """Each reload makes new DAGs, and only the engine knows whether a run has an old one."""
+        gone = caller.call("remote.gone", list(self._loaded)) if self._loaded else ()
+        modules = {self._loaded.pop(name).module for name in gone}
+        modules -= {each.module for each in self._loaded.values()}
+        for load, dags in list(self._built.items()):
+            if dags and dags[0].module in modules:
+                del self._built[load]
 
     def _unpack(self, parcel: Parcel, caller: Caller) -> tuple[DAG, ModuleType | None]:
         importlib.invalidate_caches()

@@ -1,6 +1,7 @@
 """A try in a worker has all that one in the engine's process has."""
 
 import asyncio
+import gc
 import logging
 import multiprocessing
 import os
@@ -312,6 +313,27 @@ async def test_a_run_keeps_its_files_classes_and_variables_through_a_reload(engi
     Variable.set("word_at_the_top", "second")
     load_dags(file)
     assert (await engine.run(dag)).result("there") is True
+
+
+async def test_a_worker_drops_the_dags_that_the_engine_has_dropped(abroad, tmp_path):
+    source = """
+        import gc
+        from asyncflow import DAG, task
+
+        @task
+        def count():
+            gc.collect()
+            return sum(type(each) is DAG and each.dag_id == "dropped" for each in gc.get_objects())
+
+        with DAG("dropped") as dag:
+            count()
+    """
+    file = write(tmp_path / "dropped.py", source)
+    async with Engine(history=0, **abroad) as engine:
+        for _ in range(12):
+            gc.collect()
+            found = (await engine.run(load_dags(file)["dropped"])).result("count")
+    assert found <= 3
 
 
 async def test_what_an_import_puts_into_the_environment_holds_for_each_try(abroad, tmp_path):
