@@ -47,6 +47,8 @@ def name_of(kind: type) -> str:
 
 
 def _module_name(name: str) -> str:
+    if not name.startswith("dag_file_"):  # Each module's name comes here for each value read.
+        return name
     return re.sub(r"^dag_file_[0-9a-f]{8}_", "dag_file_", name)
 
 
@@ -348,8 +350,8 @@ def _unpacked(code: int, data: memoryview, find: Callable[[str], type | None] | 
 def loaded_class(tag: str) -> type | None:
     module_name, _, path = tag.partition(":")
     is_dag_file = module_name.startswith("dag_file_")
-    names = (
-        [name for name in sys.modules if _module_name(name) == module_name]
+    names = (  # From a copy, as another thread may be importing.
+        [name for name in list(sys.modules) if _module_name(name) == module_name]
         if is_dag_file
         else [module_name]
     )

@@ -303,3 +303,15 @@ def test_a_stored_value_can_be_read_while_its_module_is_being_imported_anew(monk
     vars(module).clear()
     gc.collect()
     assert codec.decode(data).size == 1
+
+
+def test_a_stored_value_can_be_read_while_another_thread_imports(monkeypatch):
+    class Importing(str):
+        """Stands for a thread that imports just as this name is looked at."""
+
+        def startswith(self, prefix):
+            monkeypatch.setitem(sys.modules, "just_imported", sys)
+            return super().startswith(prefix)
+
+    monkeypatch.setitem(sys.modules, Importing("dag_file_00000000_busy"), sys)
+    assert codec.loaded_class("dag_file_busy:Box") is None and "just_imported" in sys.modules
