@@ -16,6 +16,7 @@ from tests.support import COMMAND
 
 HERE = Path(__file__).parent
 CASES = sorted((HERE / "cases").glob("*.py"))
+PARTS = 4
 
 
 def test_command():
@@ -24,31 +25,25 @@ def test_command():
     assert {case.stem: found for case, found in zip(CASES, problems, strict=True) if found} == {}
 
 
-@pytest.fixture(params=["memory", "process", "dask", "postgres"])
-def options(request):
-    match request.param:
-        case "process":
-            return {"executor": "process"}
-        case "dask":
-            return {"executor": "dask", "dask": request.getfixturevalue("cluster").address}
-        case "postgres":
-            return {"store": request.getfixturevalue("database")}
-    return {}
+@pytest.fixture
+def scratch(monkeypatch):
+    """Some cases share a temporary file between their tasks and callbacks."""
+
+    def use(folder):
+        monkeypatch.setattr(tempfile, "tempdir", str(folder))
+        os.environ["TMPDIR"] = str(folder)
+
+    with mock.patch.dict(os.environ):
+        yield use
 
 
-@pytest.mark.parametrize("case", CASES, ids=lambda case: case.stem)
-async def test_api(case, options, request, tmp_path, monkeypatch):
-    if "dask" in options:  # Some cases share a temporary file between tasks and callbacks.
-        tmp_path = request.getfixturevalue("cluster").folder
+async def differences(case, engine, dags):
     expected = json.loads((HERE / "expected" / f"{case.stem}.json").read_text("utf-8"))
-    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
-    with mock.patch.dict(os.environ, TMPDIR=str(tmp_path)):
-        dags = load_dags(case)
-        dag = dags[case.stem]
-        async with Engine(dags=dags, delays=False, **options) as engine:
-            run = await engine.run(
-                dag, conf=expected["conf"], logical_date=expected["logical_date"]
-            )
+    dags |= load_dags(case)
+    run = await engine.run(
+        dags[case.stem], conf=expected["conf"], logical_date=expected["logical_date"]
+    )
+    await engine.join()
     tasks = [
         {
             "task_id": instance.task_id,
@@ -59,4 +54,24 @@ async def test_api(case, options, request, tmp_path, monkeypatch):
         }
         for instance in run.get_task_instances()
     ]
-    assert list(check.differences(expected, {"state": run.state, "tasks": tasks})) == []
+    return list(check.differences(expected, {"state": run.state, "tasks": tasks}))
+
+
+@pytest.mark.parametrize("any_store", ["memory", "postgres"], indirect=True)
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case.stem)
+async def test_api(case, any_store, scratch, tmp_path):
+    scratch(tmp_path)
+    async with Engine(dags=(dags := {}), store=any_store, delays=False) as engine:
+        assert await differences(case, engine, dags) == []
+
+
+@pytest.mark.parametrize("executor", ["process", "dask"])
+@pytest.mark.parametrize("part", range(PARTS))
+async def test_in_workers(executor, part, scratch, tmp_path, request):
+    """Many cases share an engine, so that its workers are warm and start only once."""
+    cluster = request.getfixturevalue("cluster") if executor == "dask" else None
+    scratch(cluster.folder if cluster else tmp_path)
+    options = {"executor": executor, "dask": cluster and cluster.address}
+    async with Engine(dags=(dags := {}), delays=False, **options) as engine:
+        found = {case.stem: await differences(case, engine, dags) for case in CASES[part::PARTS]}
+    assert found == {name: [] for name in found}

@@ -9,8 +9,10 @@ import asyncflow
 from asyncflow import Engine, Scheduler
 from benchmarks.hosting import TOKEN, chromium, hosted
 
+IN_MEMORY_AND_STORED = ["in memory, mounted", "stored, at the root"]
 
-@pytest.fixture(params=["in memory, mounted", "stored, at the root", "postgres, at the root"])
+
+@pytest.fixture(params=[*IN_MEMORY_AND_STORED, "postgres, at the root"])
 async def serve(request, tmp_path):
     """Serves DAGs. Gives the engine, the app, its address, and a client that has the token."""
     store = None if "memory" in request.param else tmp_path / "state.db"

@@ -20,6 +20,7 @@ from asyncflow import (
     wait_for_signal,
 )
 from benchmarks.hosting import TOKEN, hosted
+from tests.web.conftest import IN_MEMORY_AND_STORED
 
 expect.set_options(timeout=20_000)
 
@@ -28,6 +29,9 @@ expect.set_options(timeout=20_000)
 class Order:
     item: str
     count: int = 1
+
+
+pytestmark = pytest.mark.parametrize("serve", IN_MEMORY_AND_STORED, indirect=True)
 
 
 async def sign_in(page, site, path="/"):
