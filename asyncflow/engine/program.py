@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import TYPE_CHECKING
 
 from asyncflow.core.errors import DefinitionError
@@ -18,6 +19,9 @@ from asyncflow.operators.base import BaseOperator
 
 if TYPE_CHECKING:
     from asyncflow.engine.remote import Shipment
+
+Needs = tuple[tuple[str, ...], str, int]
+"""Where a task runs, its pool, and how many of that pool's slots it takes."""
 
 _NONE: Mapping[str, float] = {}
 _CALLBACKS = {
@@ -36,6 +40,12 @@ def require_own_user(name: str | None) -> None:
             raise DefinitionError(
                 f"`run_as_user={name!r}` cannot be kept: tasks run as {getuser()}."
             )
+
+
+@lru_cache(maxsize=256)
+def _shared(needs: Needs) -> Needs:
+    """A wide DAG's tasks mostly have the same, and each object brings a collection nearer."""
+    return needs
 
 
 class Step(Recipe):
@@ -86,7 +96,7 @@ class Step(Recipe):
         self.updates_assets = any(isinstance(each, BaseAsset) for each in task.outlets)
         self.on_loop |= bool(self.executor)  # All that the engine does is wait for the worker.
         place = self.executor or ("subprocess" if task.operator_class.uses_subprocess else "")
-        self.needs = ((place, *self.dask_resources), task.pool, task.pool_slots)
+        self.needs = _shared(((place, *self.dask_resources), task.pool, task.pool_slots))
         self.has_own_limits = bool(
             task.max_active_tis_per_dag or task.max_active_tis_per_dagrun or task._bounds.limit
         )
