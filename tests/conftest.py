@@ -37,9 +37,9 @@ def postgres_server(tmp_path_factory):
 
 @pytest.fixture
 def database(postgres_server):
-    """The URL of one that holds no store."""
+    """The URL of an empty one."""
     with psycopg.connect(postgres_server.url, autocommit=True) as db:
-        db.execute("DROP SCHEMA IF EXISTS asyncflow CASCADE")
+        db.execute("DROP SCHEMA IF EXISTS asyncflow, public CASCADE; CREATE SCHEMA public")
     return postgres_server.url
 
 

@@ -80,7 +80,7 @@ def serve(
         page = _page(engine, host, port) if web else nullcontext()
         async with page as link, engine, scheduler, dags:
             logger.info(
-                "Serving %s, with %d DAGs so far and the store %s.",
+                "Serving %s (DAGs so far: %d), with the store %s.",
                 folder,
                 len(scheduler.dags),
                 engine.store,

@@ -128,13 +128,13 @@ class _Finder:
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: object = None
     ) -> ModuleSpec | None:
-        if name.partition(".")[0] != "airflow" or not _is_ours(name):
+        if name.partition(".")[0] != "airflow" or not (_is_ours(name) or name in RESTORERS):
             return None
         if provider_of(name) and (real := PathFinder.find_spec(name, path)):
             if (name in all_modules() or name in RESTORERS) and real.loader:
                 real.loader = _WithOldNames(real.loader)  # type: ignore[assignment]
             return real
-        return ModuleSpec(name, self, is_package=True)  # type: ignore[arg-type]
+        return ModuleSpec(name, self, is_package=True) if _is_ours(name) else None  # type: ignore[arg-type]
 
     def create_module(self, spec: ModuleSpec) -> ModuleType:
         return AirflowModule(spec.name)

@@ -148,5 +148,5 @@ async def test_an_airflow_2_dags_hook_has_the_driver_and_the_methods_of_its_time
 
     options = {"connections": {"db": postgres}}
     old = await run_task(task(old_ways), dag_class=airflow.DAG, **options)
-    assert old.xcoms["return_value"] == (2,), old.log
+    assert old.xcoms.get("return_value") == (2,), old.log
     assert (await run_task(task(driver), **options)).xcoms["return_value"] == "psycopg"
