@@ -1,3 +1,4 @@
+import gc
 import json
 from contextlib import closing
 
@@ -133,6 +134,7 @@ async def test_s3(deferrable, s3, store):
     )
 
 
+@pytest.mark.filterwarnings("ignore::ResourceWarning")  # The hook leaves a pool open.
 async def test_an_airflow_2_dags_hook_has_the_driver_and_the_methods_of_its_time(postgres):
     import airflow
     from airflow.providers.postgres.hooks.postgres import PostgresHook
@@ -150,3 +152,4 @@ async def test_an_airflow_2_dags_hook_has_the_driver_and_the_methods_of_its_time
     old = await run_task(task(old_ways), dag_class=airflow.DAG, **options)
     assert old.xcoms.get("return_value") == (2,), old.log
     assert (await run_task(task(driver), **options)).xcoms["return_value"] == "psycopg"
+    gc.collect()
