@@ -263,7 +263,6 @@ async def test_a_page_of_another_origin_changes_nothing(serve, page):
     assert (await site.api.get("/api/dags/target/runs")).json()["items"] == []
 
 
-@pytest.mark.parametrize("serve", ["in memory"], indirect=True)
 async def test_nothing_lies_beyond_the_edge_of_a_phone(serve, page):
     with DAG(
         "customer_orders_nightly_export", schedule="@daily", start_date=datetime(2999, 1, 1)
