@@ -111,7 +111,7 @@ def test_a_large_dag_gets_a_bar_and_counts(tmp_path):
     )
     code, screen = on_terminal("run", file)
     assert code == 0
-    assert "0 of 3,000" in screen
+    assert re.search(r"━ +[\d,]+ of 3,000", screen)  # The run may be under way at the first frame.
     assert "3,000 success" in screen
 
 
