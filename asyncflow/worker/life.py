@@ -62,6 +62,7 @@ class Life:
         capture.install()
         self._streams = sys.stdout, sys.stderr
         signal.signal(_INTERRUPT, self._raise_cause)
+        self._line.start()
         while order := self._orders.get():
             if order.kind == Kind.SETTING:
                 self._setting = setting = pickle.loads(order.data)

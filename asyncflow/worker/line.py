@@ -26,6 +26,9 @@ class Line:
         self.is_inherited = False
         """This is a process that a task has forked, which must not speak on it."""
         os.register_at_fork(after_in_child=self._let_go)
+
+    def start(self) -> None:
+        """From now on `on_order` may be called, so its owner must be whole."""
         threading.Thread(target=self._listen, name="asyncflow-line", daemon=True).start()
 
     def _let_go(self) -> None:
