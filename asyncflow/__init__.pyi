@@ -31,10 +31,10 @@ from asyncflow.core.rules import TriggerRule as TriggerRule
 from asyncflow.core.states import DagRunState as DagRunState
 from asyncflow.core.states import DagRunType as DagRunType
 from asyncflow.core.states import TaskInstanceState as TaskInstanceState
-from asyncflow.engine.blocking import run as run
-from asyncflow.engine.engine import Engine as Engine
-from asyncflow.engine.run import Run as Run
-from asyncflow.engine.tracing import trace_runs as trace_runs
+from asyncflow.engine.api.blocking import run as run
+from asyncflow.engine.api.engine import Engine as Engine
+from asyncflow.engine.api.run import Run as Run
+from asyncflow.engine.api.tracing import trace_runs as trace_runs
 from asyncflow.graph.assets import Asset as Asset
 from asyncflow.graph.assets import AssetAlias as AssetAlias
 from asyncflow.graph.assets import AssetAll as AssetAll

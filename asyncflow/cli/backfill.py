@@ -137,7 +137,7 @@ class _Tally:
 def _run_until_stopped(engine: Engine, work: Callable[[], Coroutine[Any, Any, None]]) -> None:
     """A signal leaves the unfinished runs to be resumed."""
     from asyncflow.cli.stopping import first_of, stop_requests, store_lost
-    from asyncflow.engine.blocking import run_in_new_loop
+    from asyncflow.engine.api.blocking import run_in_new_loop
 
     async def main() -> None:
         with stop_requests() as requests:

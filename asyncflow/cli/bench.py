@@ -52,7 +52,7 @@ def bench(
     """Measure the time from one task to the next, and tasks a second, with idle tasks."""
     import tempfile
 
-    from asyncflow.engine.blocking import run_in_new_loop
+    from asyncflow.engine.api.blocking import run_in_new_loop
     from asyncflow.testing import measure_speed
 
     size, path = size or (100 if kind is Kind.BASH else 1000), None

@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, Any
 from asyncflow.core.values import to_json_data
 
 if TYPE_CHECKING:
-    from asyncflow.engine.records import InstanceRecord
-    from asyncflow.engine.run import Run
+    from asyncflow.engine.api.records import InstanceRecord
+    from asyncflow.engine.api.run import Run
 
 
 def of_instance(
     instance: InstanceRecord, *, xcoms: bool = False, tries: bool = False
 ) -> dict[str, Any]:
-    from asyncflow.engine.overview import InstanceLine, TryLine
+    from asyncflow.engine.api.overview import InstanceLine, TryLine
 
     document = vars(InstanceLine.of(instance))
     if xcoms:

@@ -79,12 +79,13 @@ def load_dag(
 
 
 def _runs_on(store: Store, dag_id: str, day: str) -> list[str]:
+    from asyncflow.store.history import runs_between
+
     try:
         start = datetime.combine(date.fromisoformat(day), time(), UTC).timestamp()
     except ValueError:
         return []
-    where = "dag_id = ? AND logical_time >= ? AND logical_time < ? LIMIT 2"
-    return [row.run_id for row in store.runs(where, dag_id, start, start + 24 * 3600)]
+    return [row.run_id for row in runs_between(store, dag_id, start, start + 24 * 3600, 2)]
 
 
 def find_run(store: Store, dag_id: str, run_id: str | None) -> RunSummary:
@@ -124,7 +125,7 @@ def with_run(
 
 def with_engine(given: Location | None, action: Callable[[Engine], Awaitable[T]]) -> T:
     """Do something to a store, in an engine that runs nothing."""
-    from asyncflow.engine.blocking import run_in_new_loop
+    from asyncflow.engine.api.blocking import run_in_new_loop
 
     async def main() -> T:
         async with asyncflow.Engine(store=_existing_location(given), resume=False) as engine:

@@ -10,8 +10,8 @@ import structlog
 from asyncflow.cli.output_budget import OutputBudget
 from asyncflow.core.events import Event
 from asyncflow.core.states import FAILED, SUCCESS, UP_FOR_RETRY
-from asyncflow.engine.run import Run
-from asyncflow.engine.services import TryOutput
+from asyncflow.engine.api.run import Run
+from asyncflow.engine.subscribers import TryOutput
 
 _LEVELS: dict[str | None, int] = {"failed": logging.ERROR, "up_for_retry": logging.WARNING}
 

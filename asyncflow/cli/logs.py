@@ -14,7 +14,7 @@ from asyncflow.core.states import FINISHED
 
 if TYPE_CHECKING:
     from asyncflow import Run
-    from asyncflow.engine.records import TryRecord
+    from asyncflow.engine.api.records import TryRecord
 
 _LOOK_AGAIN = 0.05
 

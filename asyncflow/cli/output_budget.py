@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from asyncflow.engine.services import TryOutput
+from asyncflow.engine.subscribers import TryOutput
 
 LINES_PER_TRY = 10_000
 LONGEST_LINE = 10_000

@@ -16,7 +16,7 @@ from asyncflow.core.wording import span
 
 if TYPE_CHECKING:
     from asyncflow import Run
-    from asyncflow.engine.profiling import Profile
+    from asyncflow.engine.api.profiling import Profile
 
 _MOST_ROWS = 50
 
@@ -31,7 +31,7 @@ def profile(
     store: options.StoreAt = None,
 ) -> None:
     """A run's critical path, and each task's time for upstreams, slots, the engine and code."""
-    from asyncflow.engine.profiling import PHASES
+    from asyncflow.engine.api.profiling import PHASES
 
     async def read(run: Run) -> Profile:
         return run.profile()

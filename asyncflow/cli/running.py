@@ -9,10 +9,10 @@ from typing import Any, NoReturn, Protocol, TextIO
 from asyncflow.cli import documents, streams
 from asyncflow.cli.stopping import first_of, stop_requests, store_lost
 from asyncflow.core.events import Event
-from asyncflow.engine.blocking import run_in_new_loop
-from asyncflow.engine.engine import Engine
-from asyncflow.engine.run import Run
-from asyncflow.engine.services import TryOutput
+from asyncflow.engine.api.blocking import run_in_new_loop
+from asyncflow.engine.api.engine import Engine
+from asyncflow.engine.api.run import Run
+from asyncflow.engine.subscribers import TryOutput
 
 Begin = Callable[[], Coroutine[Any, Any, Run]]
 

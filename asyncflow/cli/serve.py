@@ -57,7 +57,7 @@ def serve(
 
     from asyncflow.cli.lines import LineDisplay
     from asyncflow.cli.stopping import first_of, stop_requests, store_lost
-    from asyncflow.engine.blocking import run_in_new_loop
+    from asyncflow.engine.api.blocking import run_in_new_loop
     from asyncflow.engine.subscribers import logger
 
     engine = asyncflow.Engine(

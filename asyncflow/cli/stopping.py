@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from typing import Any, NoReturn
 
 from asyncflow.core.errors import StoreDamaged
-from asyncflow.engine.engine import Engine
+from asyncflow.engine.api.engine import Engine
 from asyncflow.runtime.backend import current_try
 
 _LOOK_AGAIN = 0.5

@@ -13,7 +13,7 @@ from asyncflow.cli.finding import how_to_go_on, load_dag, store_location, with_r
 
 if TYPE_CHECKING:
     from asyncflow import Run
-    from asyncflow.engine.records import InstanceRecord
+    from asyncflow.engine.api.records import InstanceRecord
 
 app = options.group("Clear, mark, explain, answer and test single tasks.")
 app.command()(questions.questions)
@@ -141,7 +141,7 @@ def test(
     engine_options: EngineOptions,
 ) -> None:
     """Make one try of one task, whatever its upstreams. No run is stored."""
-    from asyncflow.engine.blocking import run_in_new_loop
+    from asyncflow.engine.api.blocking import run_in_new_loop
 
     out = streams.reserve_stdout() if as_json else sys.stdout
     start = options.parse_start(input, conf, logical_date)

@@ -18,9 +18,9 @@ from asyncflow.cli.output_budget import OutputBudget
 from asyncflow.cli.streams import without_controls
 from asyncflow.core.events import Event
 from asyncflow.core.states import FAILED, FINISHED, SUCCESS
-from asyncflow.engine.records import InstanceRecord
-from asyncflow.engine.run import Run
-from asyncflow.engine.services import TryOutput
+from asyncflow.engine.api.records import InstanceRecord
+from asyncflow.engine.api.run import Run
+from asyncflow.engine.subscribers import TryOutput
 from asyncflow.executors.local import BROKEN_CALLBACK
 
 _LOOKS = {

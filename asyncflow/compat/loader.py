@@ -86,11 +86,9 @@ class Dags(dict[str, DAG]):
         raise UnknownDag(f"{self.source} has no DAG `{dag_id}`.{hint}")
 
     def _error_about(self, dag_id: str) -> DagLoadError | None:
-        """That of a broken file which is named after the DAG, or has its id in quotes."""
-        quoted = (f'"{dag_id}"'.encode(), f"'{dag_id}'".encode())
         for name, error in list(self.errors.items()):
             with suppress(OSError):
-                if Path(name).stem == dag_id or any(q in Path(name).read_bytes() for q in quoted):
+                if may_define(Path(name), Path(name).read_bytes(), dag_id):
                     return error
         return None
 
@@ -105,6 +103,12 @@ class Dags(dict[str, DAG]):
             if first.location != dag.location or dag.dag_id in fresh:
                 raise id_used_twice(dag, first)
         self.update(fresh)
+
+
+def may_define(file: Path, text: bytes, dag_id: str) -> bool:
+    """Whether a file that does not load is named after the DAG, or has its id in quotes."""
+    quoted = (f"{quote}{dag_id}{quote}".encode(errors="replace") for quote in "\"'")
+    return file.stem == dag_id or any(each in text for each in quoted)
 
 
 def id_used_twice(dag: DAG, first: DAG) -> DagLoadError:
@@ -136,8 +140,8 @@ def load_dags(
     make_importable(source if source.is_dir() else source.parent)
     vault = PROCESS_VAULT
     if store is not None:
-        from asyncflow.engine.durable.vault import StoredVault
         from asyncflow.store.store import Store
+        from asyncflow.store.vault import StoredVault
 
         vault = StoredVault(Store(store))
     dags = Dags(source, airflow_version, vault)

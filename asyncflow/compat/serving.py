@@ -5,7 +5,8 @@ from __future__ import annotations
 import asyncio
 import os
 from collections.abc import Coroutine, Iterable
-from functools import cache
+from contextlib import suppress
+from functools import cache, partial
 from pathlib import Path
 from time import monotonic
 from typing import Any, Self
@@ -13,10 +14,11 @@ from typing import Any, Self
 from asyncflow.compat import finder
 from asyncflow.compat.folders import dag_files, make_importable
 from asyncflow.compat.imports import Load, ProjectModules
-from asyncflow.compat.loader import existing_source, id_used_twice
+from asyncflow.compat.loader import existing_source, id_used_twice, may_define
 from asyncflow.compat.watching import changes_in
 from asyncflow.core.errors import DagLoadError, Location
 from asyncflow.core.wording import listing
+from asyncflow.engine.api.engine import internals_of
 from asyncflow.engine.subscribers import logger
 from asyncflow.graph.arguments import convert, positive_seconds
 from asyncflow.graph.dag import DAG
@@ -25,6 +27,12 @@ from asyncflow.scheduler.stored import described_in
 
 _PATIENCE = 1.0
 """Seconds for which one file's load holds up the next."""
+
+
+def _text_of(file: Path) -> bytes | None:
+    with suppress(OSError):
+        return file.read_bytes()
+    return None
 
 
 class DagFolder:
@@ -45,7 +53,7 @@ class DagFolder:
         load_timeout: float = 30,
         max_age: float = 30,
     ) -> None:
-        self._scheduler, self._host = scheduler, scheduler.engine._host
+        self._scheduler, self._internals = scheduler, internals_of(scheduler.engine)
         self._source = existing_source(path)
         self._folder = self._source if self._source.is_dir() else self._source.parent
         self._airflow_version, self._unpause = airflow_version, unpause
@@ -57,6 +65,8 @@ class DagFolder:
         self._texts: dict[Path, bytes] = {}
         self._loads: dict[Path, Load] = {}
         self._file_of: dict[str, Path] = {}
+        self._last_file_of: dict[str, Path] = {}
+        """With the DAGs that are gone."""
         self._loading: dict[Path, asyncio.Task[None]] = {}
         self._stale: set[Path] = set()
         self._one_at_a_time = asyncio.Lock()
@@ -68,13 +78,13 @@ class DagFolder:
         make_importable(self._folder)
         self._modules = ProjectModules(self._folder)
         is_watching = asyncio.Event()
-        watching = self._watching = self._host.in_background(self._watch(is_watching))
+        watching = self._watching = self._internals.in_background(self._watch(is_watching))
         watching.add_done_callback(lambda _: is_watching.set())
         await is_watching.wait()
         if watching.done():
             watching.result()
-        self._unsubscribe = self._host.store_changes.add(self._on_store_change)
-        self._host.refresh = self._refresh
+        self._unsubscribe = self._internals.topics.store_changes.add(self._on_store_change)
+        self._internals.catalog.follow(self)
         await self._scan(set())
         async with self._one_at_a_time:  # Each file has now loaded, or has had its head start.
             pass
@@ -82,7 +92,7 @@ class DagFolder:
         return self
 
     async def __aexit__(self, *error: object) -> None:
-        self._host.refresh = None
+        self._internals.catalog.follow(None)
         self._unsubscribe()
         self._stop.set()
         for task in self._tasks:
@@ -90,7 +100,7 @@ class DagFolder:
         await asyncio.wait([self._watching])
 
     def _start(self, coroutine: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
-        self._tasks.add(task := self._host.in_background(coroutine))
+        self._tasks.add(task := self._internals.in_background(coroutine))
         task.add_done_callback(self._tasks.discard)
         return task
 
@@ -102,7 +112,7 @@ class DagFolder:
 
     async def _scan(self, changed: set[Path]) -> None:
         """A change may be that of a whole folder, a link or an ignore file, so all is compared."""
-        texts, old = await self._host.in_thread(self._read_files), self._texts
+        texts, old = await self._internals.in_thread(self._read_files), self._texts
         self._texts = texts
         for file in old.keys() - texts.keys():
             self.errors.pop(str(file), None)
@@ -128,7 +138,7 @@ class DagFolder:
         return {file: text for file, text in files if self._source in (file, self._folder)}
 
     def _on_store_change(self, _: None) -> None:
-        value_of = cache(self._host.vault.get_variable)
+        value_of = cache(self._internals.vault.get_variable)
 
         def has_changed(variables: dict[str, str | None]) -> bool:
             return any(value_of(key) != text for key, text in variables.items())
@@ -139,15 +149,33 @@ class DagFolder:
             if load.file not in self._loading and has_changed(load.variables):
                 self._reload(load.file)
 
-    async def _refresh(self, dag_id: str) -> None:
-        if (file := self._file_of.get(dag_id)) is None:
+    def why_missing(self, dag_id: str, file: str | None) -> str | None:
+        home = self._last_file_of.get(dag_id)
+        if home is None and file:
+            if not Path(file).is_relative_to(self._source):
+                return None
+            home = Path(file)
+        for name, error in list(self.errors.items()):
+            path = Path(name)
+            if path == home or may_define(path, self._texts.get(path, b""), dag_id):
+                return f"The DAG `{dag_id}` is in a file that does not load: {error}"
+        if home in self._loading:
+            return f"The DAG `{dag_id}` is in a file that is still loading: {home}."
+        return f"The DAG `{dag_id}` is gone from {home}." if home else None
+
+    async def refresh(self, dag_id: str) -> None:
+        if (file := self._last_file_of.get(dag_id)) is None:
             return
+        # The watcher may not have heard yet of a change that its caller has only just made.
+        if await self._internals.off_loop(partial(_text_of, file)) != self._texts.get(file):
+            await self._scan({file})
         too_old = monotonic() - self._max_age
-        is_quiet = not (self._host.runs.active or self._loading)
+        is_quiet = self._internals.is_idle and not self._loading
         if is_quiet and self._modules.forgotten_at < too_old:
             self._modules.forget()
-        if file in self._loading or self._loads[file].began < max(
-            too_old, self._modules.forgotten_at
+        load = self._loads.get(file)
+        if file in self._loading or (
+            load and load.began < max(too_old, self._modules.forgotten_at)
         ):
             await asyncio.wait([self._loading.get(file) or self._reload(file)])
 
@@ -168,7 +196,7 @@ class DagFolder:
     async def _load(self, file: Path) -> None:
         async with self._one_at_a_time:
             self._stale.discard(file)
-            load = Load(file, self._folder, self._airflow_version, self._host.vault)
+            load = Load(file, self._folder, self._airflow_version, self._internals.vault)
             await asyncio.wait([load.ended], timeout=min(_PATIENCE, self._load_timeout))
             if load.ended.done():
                 return await self._take(load)
@@ -189,7 +217,8 @@ class DagFolder:
             dags = self._own_dags(load)
             fresh = [dag for dag in dags if dag.dag_id not in self._file_of]
             self._drop(file, keeping=[dag.dag_id for dag in dags])
-            self._file_of |= {dag.dag_id: file for dag in dags}
+            self._file_of |= (homes := {dag.dag_id: file for dag in dags})
+            self._last_file_of |= homes
             await self._scheduler.add(dags, paused=not self._unpause)
         except Exception as error:
             return self._report(load, error)
@@ -258,8 +287,9 @@ class DagFolder:
         """Those that were in this folder when it was last served."""
         if self._loading:
             await asyncio.wait(list(self._loading.values()))
-        for dag_id, (_, about) in (
-            described_in(self._host.keeper.store).items() if self._host.keeper else ()
-        ):
+        store = self._internals.store
+        described = await self._internals.read(partial(described_in, store)) if store else {}
+        for dag_id, (_, about) in described.items():
             if dag_id not in self._scheduler.dags and Path(about.file).is_relative_to(self._source):
+                self._last_file_of[dag_id] = Path(about.file)
                 self._scheduler.remove(dag_id)

@@ -15,6 +15,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
+from asyncflow.core.blocking import MANY, may_block
 from asyncflow.core.caches import cached_by_code
 from asyncflow.core.errors import UndecodableValue
 
@@ -24,6 +25,7 @@ ATOMS = frozenset({type(None), bool, int, float, str, bytes})
 
 
 _CONTAINERS = (tuple, list, dict, set, deque, bytearray)
+_SIZED = frozenset({tuple, list, dict, set, deque})
 _RECORD_MARKS = (
     "__dataclass_fields__",
     "__attrs_attrs__",
@@ -68,6 +70,8 @@ def _copy(value: Any, copies: dict[int, Any]) -> Any:
         return value
     if id(value) in copies:
         return copies[id(value)]
+    if len(copies) == MANY or (kind in _SIZED and len(value) > MANY):
+        may_block()
     if isinstance(value, tuple):
         return value and rebuild_tuple(value, lambda item: _copy(item, copies))
     twin = copies[id(value)] = value.copy() if kind is dict or kind is list else copy.copy(value)

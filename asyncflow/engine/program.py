@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 from functools import lru_cache
-from typing import TYPE_CHECKING
+from typing import Any
 
 from asyncflow.core.errors import DefinitionError
 from asyncflow.core.states import FAILED, SKIPPED, SUCCESS, UP_FOR_RETRY
@@ -16,9 +16,6 @@ from asyncflow.graph.options import EXECUTORS, TaskOptions, converted
 from asyncflow.graph.plan import Node, Plan
 from asyncflow.graph.sharing import sharing_the_gil
 from asyncflow.operators.base import BaseOperator
-
-if TYPE_CHECKING:
-    from asyncflow.engine.remote import Shipment
 
 Needs = tuple[tuple[str, ...], str, int]
 """Where a task runs, its pool, and how many of that pool's slots it takes."""
@@ -53,8 +50,10 @@ class Step(Recipe):
 
     __slots__ = (
         "callbacks",
+        "calls_back",
         "dask_resources",
         "executor",
+        "has_afterwork",
         "has_own_limits",
         "looks_back",
         "needs",
@@ -64,7 +63,6 @@ class Step(Recipe):
         "timeout",
         "total_timeout",
         "updates_assets",
-        "winds_up",
     )
 
     def __init__(self, node: Node, default_executor: str | None) -> None:
@@ -91,9 +89,10 @@ class Step(Recipe):
             else task.operator_class.is_repeatable()
         )
         self.callbacks = {state: name for state, name in _CALLBACKS.items() if getattr(task, name)}
-        self.winds_up = bool(self.callbacks or task.email)
+        self.calls_back = bool(self.callbacks or task.email)
         self.looks_back = task.depends_on_past or task.wait_for_downstream
         self.updates_assets = any(isinstance(each, BaseAsset) for each in task.outlets)
+        self.has_afterwork = bool(self.updates_assets or task.map_index_template)
         self.on_loop |= bool(self.executor)  # All that the engine does is wait for the worker.
         place = self.executor or ("subprocess" if task.operator_class.uses_subprocess else "")
         self.needs = _shared(((place, *self.dask_resources), task.pool, task.pool_slots))
@@ -129,7 +128,8 @@ class Program:
         self.pools = {step.needs[1:]: step.task for step in reversed(steps)}
         """The same for each pool and number of slots."""
         self.on_dask = next((step.task for step in steps if step.executor == "dask"), None)
-        self.shipment: Shipment | None = None
+        self.shipment: Any = None
+        """Its DAG as workers get it, once one has needed that."""
         self.looks_back = any(step.looks_back for step in steps)
         self.dated = [step.task for step in steps if step.task.start_date or step.task.end_date]
 

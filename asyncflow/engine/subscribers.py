@@ -6,10 +6,10 @@ import asyncio
 import logging
 from collections import deque
 from collections.abc import Callable
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, Generic, NamedTuple, Self, TypeVar
 
 from asyncflow.core.errors import FellBehind
-from asyncflow.core.events import Event
+from asyncflow.core.events import AssetUpdate, Event, LogEntry
 from asyncflow.runtime.backend import current_try
 
 logger = logging.getLogger("asyncflow")
@@ -37,6 +37,36 @@ class Subscribers(Generic[T]):
             except Exception:
                 logger.exception("The subscriber %r raised.", callback)
         current_try.reset(token)
+
+
+class TryOutput(NamedTuple):
+    """A log entry, and the try that wrote it."""
+
+    dag_id: str
+    run_id: str
+    task_id: str
+    map_index: int
+    try_number: int
+    entry: LogEntry
+
+
+class Topics:
+    """All that can be listened to, from before the engine opens."""
+
+    def __init__(self) -> None:
+        self.events: Subscribers[Event] = Subscribers()
+        self.output: Subscribers[TryOutput] = Subscribers()
+        self.run_changes: Subscribers[Any] = Subscribers()
+        """They get a run when its own state changes, and pay nothing for those of its tasks."""
+        self.retirements: Subscribers[str] = Subscribers()
+        """They get a DAG's id when one of its runs has stopped being active here."""
+        self.asset_updates: Subscribers[AssetUpdate] = Subscribers()
+        self.store_changes: Subscribers[None] = Subscribers()
+        """They hear when another process has written to the store, or a task has set a Variable."""
+        self.lapses: Subscribers[None] = Subscribers()
+        """They hear when the engine's slots in the store may have gone to others."""
+        self.has_page = False
+        """A web page is listening, so tries keep their rendered fields."""
 
 
 class EventStream:

@@ -47,7 +47,7 @@ class Frame(NamedTuple):
 
 
 class Worker(Protocol):
-    """One that an executor has lent out, for one stretch of a try."""
+    """One that an executor has lent out, for one segment of a try."""
 
     dags: set[str]
     """The names of those that it has been asked to prepare."""

@@ -8,14 +8,16 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, Self
 
+from asyncflow.core.blocking import WouldBlock
 from asyncflow.core.errors import AsyncflowError, MappingError
+from asyncflow.core.values import ATOMS
 from asyncflow.core.wording import describe
 from asyncflow.graph.arguments import as_list
 from asyncflow.graph.outputs import RETURN_KEY, is_mappable
 from asyncflow.graph.task import Task
 from asyncflow.operators.base import BaseOperator
 from asyncflow.runtime.backend import Backend
-from asyncflow.runtime.calls import call, call_blocking, is_async
+from asyncflow.runtime.calls import call, call_blocking, is_async, without_blocking
 from asyncflow.runtime.context import Context
 from asyncflow.runtime.log import abbreviated, task_logger
 from asyncflow.runtime.rendering import templated_values
@@ -102,7 +104,7 @@ def render_for_show(recipe: Recipe, task: Task, context: Context) -> None:
 
 
 async def perform_on_loop(recipe: Recipe, backend: Backend) -> None:
-    task = recipe.task if recipe.is_bare else _prepare(recipe, backend)
+    task = recipe.task if recipe.is_bare else await without_blocking(_prepare, recipe, backend)
     if recipe.has_hooks and recipe.begins:
         for step in _steps_before(task, backend):
             await call(step)
@@ -113,6 +115,8 @@ async def perform_on_loop(recipe: Recipe, backend: Backend) -> None:
     if recipe.has_hooks:
         for step in _steps_after(recipe, task, backend, result):
             await call(step)
+    elif type(result) not in ATOMS:
+        await without_blocking(_keep, recipe, task, backend, result)
     elif result is not None or recipe.feeds_mapping:
         _keep(recipe, task, backend, result)
 
@@ -161,7 +165,12 @@ def _prepare(recipe: Recipe, backend: Backend) -> BaseOperator:
     if task._own_params:
         backend.context["params"]  # A task whose own Param rejects the conf fails, used or not.
     if recipe.renders and recipe.begins:
-        task.render_template_fields(backend.context)
+        unrendered = vars(task).copy()
+        try:
+            task.render_template_fields(backend.context)
+        except WouldBlock:  # What has been rendered must never be taken for a template.
+            vars(task).update(unrendered)
+            raise
         if backend.keeps_rendered:
             backend.keep_rendered(templated_values(task))
     return task

@@ -28,13 +28,13 @@ class Parcel(NamedTuple):
 
 
 class Carried(NamedTuple):
-    """What a stretch has left in its operator and its context, each value pickled by itself."""
+    """What a segment has left in its operator and its context, each value pickled by itself."""
 
     attributes: dict[str, bytes]
     context: dict[str, bytes]
 
 
-class Stretch(NamedTuple):
+class Segment(NamedTuple):
     """A try's work up to its end, or to its next pause."""
 
     dag: str

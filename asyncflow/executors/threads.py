@@ -1,6 +1,7 @@
 """The engine's own threads. They are daemons, so a stuck one never keeps the process alive."""
 
 import asyncio
+import math
 import threading
 from collections import deque
 from collections.abc import Callable
@@ -8,7 +9,9 @@ from contextlib import suppress
 from contextvars import copy_context
 from queue import SimpleQueue
 from time import perf_counter
-from typing import Any
+from typing import Any, TypeVar
+
+T = TypeVar("T")
 
 
 class Job:
@@ -32,10 +35,10 @@ class Job:
 
 
 class ThreadPool:
-    """Starts a thread whenever none is idle. The engine's slots are what bound their number."""
+    """Starts a thread whenever none is idle. Past `most` threads, jobs wait in a queue."""
 
-    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
-        self._loop = loop
+    def __init__(self, loop: asyncio.AbstractEventLoop, most: float = math.inf) -> None:
+        self._loop, self._most = loop, most
         self._jobs: SimpleQueue[Job | None] = SimpleQueue()
         self._threads = 0
         self._busy = 0
@@ -43,7 +46,7 @@ class ThreadPool:
         self._report_is_due = False
 
     def submit(self, function: Callable[[], Any]) -> Job:
-        if self._busy == self._threads:
+        if self._busy == self._threads < self._most:
             name = f"asyncflow-{self._threads}"
             threading.Thread(target=self._work, name=name, daemon=True).start()
             self._threads += 1
@@ -51,6 +54,12 @@ class ThreadPool:
         job = Job(function, self._loop.create_future())
         self._jobs.put(job)
         return job
+
+    async def run(self, function: Callable[[], T]) -> T:
+        job = self.submit(function)
+        await job.finished
+        result: T = job.result()
+        return result
 
     def close(self) -> None:
         for _ in range(self._threads):

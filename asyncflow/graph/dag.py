@@ -30,7 +30,7 @@ from asyncflow.graph.task import TASK_OPTIONS, Task
 from asyncflow.graph.timetables import DagRunInfo, DataInterval, Timetable
 
 if TYPE_CHECKING:
-    from asyncflow.engine.run import Run
+    from asyncflow.engine.api.run import Run
     from asyncflow.graph.jinja import Templates
 
 P = ParamSpec("P")
@@ -346,7 +346,7 @@ class DAG:
         input: Any = None,
     ) -> Run:
         """Run once in memory, printing the tasks' logs and not waiting between retries."""
-        from asyncflow.engine.blocking import test
+        from asyncflow.engine.api.blocking import test
 
         return test(self, logical_date, run_conf, input)
 

@@ -10,7 +10,7 @@ from asyncflow.operators.bash import BashOperator
 from asyncflow.operators.decorators import DecoratedOperator
 from asyncflow.operators.python import CallsFunction
 from asyncflow.operators.sensors import PythonSensor
-from asyncflow.runtime.calls import call
+from asyncflow.runtime.calls import call, without_blocking
 from asyncflow.runtime.context import Context
 
 
@@ -26,10 +26,11 @@ class _BashTask(DecoratedOperator, BashOperator):
         super().__init__(bash_command=None, **kwargs)
 
     async def aexecute(self, context: Context) -> Any:
-        command = await call(self.python_callable, *self.op_args, **self.determine_kwargs(context))
+        kwargs = await without_blocking(self.determine_kwargs, context)
+        command = await call(self.python_callable, *self.op_args, **kwargs)
         if not isinstance(command, str) or not command.strip():
             raise AsyncflowError(f"A @task.bash function must return a command, not {command!r}.")
         self.bash_command = command
         if self.dag_dialect.task_arguments_are_templates:
-            self.render_command(context)
+            await without_blocking(self.render_command, context)
         return await super().aexecute(context)

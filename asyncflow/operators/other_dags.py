@@ -26,7 +26,7 @@ from asyncflow.operators.base import BaseAsyncOperator
 from asyncflow.operators.branch import SkipMixin
 from asyncflow.operators.sensors import BaseSensorOperator
 from asyncflow.runtime.backend import current_try
-from asyncflow.runtime.calls import block_on, do_chore
+from asyncflow.runtime.calls import block_on, do_chore, without_blocking
 from asyncflow.runtime.context import Context, date_in, get_current_context
 from asyncflow.runtime.other_runs import other_runs
 from asyncflow.runtime.waiting import BaseTrigger, TriggerEvent, current_clock
@@ -119,8 +119,8 @@ class TriggerDagRunOperator(_WaitsForRun):
         # As in Airflow, a logical date that has a run is taken, whatever that run's id.
         taken = (
             run_id
-            if run_id and runs.states(dag.dag_id, run_id, None)
-            else date and runs.run_id_at(dag.dag_id, date)
+            if run_id and await without_blocking(runs.states, dag.dag_id, run_id, None)
+            else date and await without_blocking(runs.run_id_at, dag.dag_id, date)
         )
         if not taken:
             conf = json.loads(self.conf) if isinstance(self.conf, str) else self.conf
@@ -201,7 +201,7 @@ class SubDagOperator(_WaitsForRun, SkipMixin, BaseSensorOperator):
 
     async def aexecute(self, context: Context) -> None:
         runs, dag_id, run_id = other_runs(), self.subdag.dag_id, context["run_id"]
-        if runs.states(dag_id, run_id, None):
+        if await without_blocking(runs.states, dag_id, run_id, None):
             await runs.run_again(dag_id, run_id, only_failed=True)
         else:
             await runs.start(
@@ -237,10 +237,11 @@ class SubDagOperator(_WaitsForRun, SkipMixin, BaseSensorOperator):
                 if self.propagate_skipped_state is SkippedStatePropagationOptions.ANY_LEAF
                 else all
             )
-            leaves = (
-                other_runs().states(self.subdag.dag_id, context["run_id"], t.task_id)
+            run = self.subdag.dag_id, context["run_id"]
+            leaves = [
+                await without_blocking(other_runs().states, *run, t.task_id)
                 for t in self.subdag.leaves
-            )
+            ]
             if rule(states == {"skipped"} for states in leaves):
                 self.skip(tasks=self.downstream_list)
 

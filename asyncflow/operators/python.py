@@ -10,7 +10,7 @@ from asyncflow.core.values import isolate
 from asyncflow.operators.base import BaseAsyncOperator, BaseOperator
 from asyncflow.operators.branch import BranchMixIn, SkipMixin
 from asyncflow.runtime.backend import current_try
-from asyncflow.runtime.calls import call_blocking
+from asyncflow.runtime.calls import call_blocking, without_blocking
 from asyncflow.runtime.context import Context
 from asyncflow.runtime.rendering import Renderer, is_constant
 from asyncflow.runtime.signatures import Signature, signature_of
@@ -107,7 +107,8 @@ class PythonOperator(CallsFunction, BaseAsyncOperator):
         return result
 
     async def aexecute(self, context: Context) -> Any:
-        return await self._call(context)
+        args, kwargs = await without_blocking(self._arguments, context)
+        return await self.python_callable(*args, **kwargs)
 
     def shared_method(self, has_templates: bool) -> Callable[..., Any] | None:
         is_patched = vars(self).keys() & {"execute", "execute_callable"}
@@ -115,26 +116,41 @@ class PythonOperator(CallsFunction, BaseAsyncOperator):
         if not (self.stateless and is_plain):
             return None
         if has_templates:
-            return PythonOperator._render_and_call
+            return (
+                PythonOperator._render_and_await
+                if self.is_async
+                else PythonOperator._render_and_call
+            )
         may_clash = self.op_args and self.dag_dialect.context_names_are_reserved
-        is_filled = not may_clash and self._signature.is_filled_by(self.op_args, self.op_kwargs)
-        return PythonOperator._call_as_written if is_filled else PythonOperator._call
+        if not may_clash and self._signature.is_filled_by(self.op_args, self.op_kwargs):
+            return PythonOperator._call_as_written
+        return PythonOperator.aexecute if self.is_async else PythonOperator._call
 
     def _call_as_written(self, context: Context) -> Any:
         return self.python_callable(*self.op_args, **self.op_kwargs)
 
     def _call(self, context: Context) -> Any:
-        return self.python_callable(
-            *self.op_args, **self._keywords(self.op_args, self.op_kwargs, context)
-        )
+        args, kwargs = self._arguments(context)
+        return self.python_callable(*args, **kwargs)
 
     def _render_and_call(self, context: Context) -> Any:
+        args, kwargs = self._rendered_arguments(context)
+        return self.python_callable(*args, **kwargs)
+
+    async def _render_and_await(self, context: Context) -> Any:
+        args, kwargs = await without_blocking(self._rendered_arguments, context)
+        return await self.python_callable(*args, **kwargs)
+
+    def _arguments(self, context: Context) -> tuple[Sequence[Any], dict[str, Any]]:
+        return self.op_args, self._keywords(self.op_args, self.op_kwargs, context)
+
+    def _rendered_arguments(self, context: Context) -> tuple[Sequence[Any], dict[str, Any]]:
         render = self.argument_renderer(context).render
         args = render(isolate(self.op_args)) if self.op_args else ()
         kwargs = render(isolate(self.op_kwargs)) if self.op_kwargs else {}
         if (backend := current_try.get()) and backend.keeps_rendered:
             backend.keep_rendered({"op_args": args, "op_kwargs": kwargs})
-        return self.python_callable(*args, **self._keywords(args, kwargs, context))
+        return args, self._keywords(args, kwargs, context)
 
 
 class BranchPythonOperator(BranchMixIn, PythonOperator):

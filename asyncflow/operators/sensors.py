@@ -27,7 +27,14 @@ from asyncflow.operators.base import BaseAsyncOperator, is_nearer
 from asyncflow.operators.bash import RunsBash
 from asyncflow.operators.python import CallsFunction
 from asyncflow.runtime.backend import current_try
-from asyncflow.runtime.calls import block_on, call, call_blocking, do_chore, is_async
+from asyncflow.runtime.calls import (
+    block_on,
+    call,
+    call_blocking,
+    do_chore,
+    is_async,
+    without_blocking,
+)
 from asyncflow.runtime.connections import Connection
 from asyncflow.runtime.context import Context
 from asyncflow.runtime.secrets import mask
@@ -242,7 +249,8 @@ class PythonSensor(CallsFunction, BaseSensorOperator):
     async def apoke(self, context: Context) -> Any:
         if is_async(self.poke):
             return await self.poke(context)
-        return await self.python_callable(*self.op_args, **self.determine_kwargs(context))
+        kwargs = await without_blocking(self.determine_kwargs, context)
+        return await self.python_callable(*self.op_args, **kwargs)
 
 
 class BashSensor(RunsBash, BaseSensorOperator):

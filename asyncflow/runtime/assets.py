@@ -12,6 +12,7 @@ from asyncflow.core.errors import ArgumentError
 from asyncflow.core.events import AssetUpdate, Partition
 from asyncflow.graph.assets import Asset, AssetAlias, BaseAsset, Metadata
 from asyncflow.graph.outputs import RETURN_KEY
+from asyncflow.runtime.calls import awaitable
 from asyncflow.runtime.log import task_logger
 from asyncflow.runtime.progress import as_json_data
 
@@ -107,6 +108,8 @@ class InletEvents(_ByName, Mapping[Any, PastEvents]):
         asset = self._inlets[key] if isinstance(key, int) else _asset(key)
         updates = self._backend.asset_updates(asset.keys)
         return PastEvents(AssetEvent(self._backend, update) for update in updates)
+
+    aget = awaitable(__getitem__)
 
     def __iter__(self) -> Iterator[BaseAsset]:
         return iter(self._inlets)

@@ -34,12 +34,18 @@ class InstanceSummary(NamedTuple):
 
 
 class Backend(Protocol):
-    """Its plain methods may be called from the loop or from any thread, and never wait."""
+    """Its plain methods may be called from the loop or from any thread.
 
-    number: int
-    """Which try of its task instance this is, from 1."""
-    pauses: int
-    """How often it has stopped to wait."""
+    Those that look beyond the try's own run may block briefly on a store.
+    """
+
+    @property
+    def number(self) -> int:
+        """Which try of its task instance this is, from 1."""
+
+    @property
+    def pauses(self) -> int:
+        """How often it has stopped to wait."""
 
     @property
     def is_stored(self) -> bool:
@@ -146,6 +152,9 @@ class Backend(Protocol):
 
         A `chore` is brief work of our own, which does not queue behind users' tasks.
         """
+
+    async def off_loop(self, function: Callable[[], T]) -> T:
+        """The same for reading a store or copying a large value, which share a few threads."""
 
     def clean_up_later(self, function: Callable[[], object]) -> None:
         """On the loop: call a brief function soon, and before the engine has closed."""

@@ -2,13 +2,17 @@
 
 import asyncio
 import inspect
-from collections.abc import Awaitable, Callable
-from functools import partial
-from typing import Any, TypeVar
+from collections.abc import Awaitable, Callable, Coroutine
+from functools import partial, wraps
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
+from asyncflow.core.blocking import WouldBlock, quickly
 from asyncflow.runtime.backend import current_try
 
 T = TypeVar("T")
+S = TypeVar("S")
+P = ParamSpec("P")
+Caught = tuple[Any, BaseException | None]
 
 
 def is_async(function: Any) -> bool:
@@ -34,6 +38,47 @@ async def do_chore(function: Callable[[], T]) -> T:
     """For brief, blocking work of our own."""
     backend = current_try.get()
     return await backend.in_thread(function, chore=True) if backend else function()
+
+
+async def without_blocking(
+    function: Callable[..., T],
+    *args: Any,
+    fallback: Callable[[Callable[[], T]], Awaitable[T]] | None = None,
+) -> T:
+    """Call it here, or in a thread if it comes to a store or a large value. See `core.blocking`."""
+    try:
+        return quickly(function, *args)
+    except WouldBlock:
+        backend = current_try.get()
+    in_thread = fallback or (backend.off_loop if backend else asyncio.to_thread)
+    return await in_thread(partial(function, *args))
+
+
+def awaitable(
+    method: Callable[Concatenate[S, P], T],
+) -> Callable[Concatenate[S, P], Coroutine[Any, Any, T]]:
+    """The form of a method that may need the store which never holds the loop."""
+
+    @wraps(method)
+    async def wrapper(self: S, /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return await without_blocking(partial(method, self, *args, **kwargs))
+
+    return wrapper
+
+
+async def caught(coroutine: Coroutine[Any, Any, Any]) -> Caught:
+    """A `SystemExit` that left an asyncio task would stop the host's loop."""
+    try:
+        return await coroutine, None
+    except BaseException as error:
+        return None, error
+
+
+def unwrap(task: asyncio.Task[Caught]) -> Any:
+    value, error = task.result()
+    if error is not None:
+        raise error
+    return value
 
 
 def call_blocking(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:

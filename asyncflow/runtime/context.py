@@ -11,6 +11,7 @@ from asyncflow.core.values import isolate
 from asyncflow.graph.dag import DAG
 from asyncflow.runtime.assets import InletEvents, OutletEvents, TriggeringEvents
 from asyncflow.runtime.backend import Backend, current_try
+from asyncflow.runtime.calls import without_blocking
 from asyncflow.runtime.dag_run import DagRun
 from asyncflow.runtime.run_info import RunInfo
 from asyncflow.runtime.secrets import redact
@@ -59,6 +60,10 @@ class Context(MutableMapping[str, Any]):
 
     def __len__(self) -> int:
         return len(self.getters.keys() | self._values.keys())
+
+    async def aget(self, key: str, default: Any = None) -> Any:
+        """For the keys that are read from a store, such as `prev_start_date_success`."""
+        return await without_blocking(self.get, key, default)
 
     def additions(self) -> dict[str, Any]:
         """What the task may have put into it."""

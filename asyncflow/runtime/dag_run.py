@@ -10,6 +10,7 @@ from asyncflow.core.states import DagRunState, DagRunType
 from asyncflow.core.values import isolate
 from asyncflow.graph.outputs import RETURN_KEY
 from asyncflow.runtime.backend import current_try
+from asyncflow.runtime.calls import awaitable
 from asyncflow.runtime.other_runs import other_runs
 
 if TYPE_CHECKING:
@@ -105,6 +106,10 @@ class DagRun:
         )
         return next((run for run in earlier if state in (None, run.state)), None)
 
+    aget_state, aget_previous_dagrun = awaitable(get_state), awaitable(get_previous_dagrun)
+    aget_task_instance = awaitable(get_task_instance)
+    aget_task_instances = awaitable(get_task_instances)
+
     def __repr__(self) -> str:
         return f"<DagRun: {self.dag_id} {self.run_id} [{self.state}]>"
 
@@ -145,11 +150,13 @@ class OtherInstance:
     def current_state(self, session: object = None) -> str | None:
         return self.state
 
-    def xcom_pull(self, task_ids: Any = None, key: str = RETURN_KEY, **options: Any) -> Any:
+    def xcom_pull(self, /, task_ids: Any = None, key: str = RETURN_KEY, **options: Any) -> Any:
         ti = self.dag_run._backend.context["ti"]
         return ti.xcom_pull(
             task_ids or self.task_id, self.dag_id, key, run_id=self.run_id, **options
         )
+
+    axcom_pull = awaitable(xcom_pull)
 
     def __repr__(self) -> str:
         return f"<TaskInstance: {self.dag_id}.{self.task_id} {self.run_id} [{self.state}]>"

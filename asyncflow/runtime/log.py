@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable
 
 from asyncflow.core.events import LogEntry
 from asyncflow.runtime.backend import current_try
-from asyncflow.runtime.secrets import MASK, is_sensitive, mask
+from asyncflow.runtime.secrets import MASK, is_sensitive, known, mask
 
 KEPT_CHARACTERS = 1_000_000
 LONGEST_LINE = 65_536
@@ -95,6 +95,12 @@ class _Abbreviator(reprlib.Repr):
 
 abbreviated = _Abbreviator().repr
 """A value as a line of a log."""
+
+
+def masked_result(value: object, secrets: Iterable[str]) -> str | None:
+    """A result as a log shows it, if that holds a secret which a later reader may not know."""
+    shown = mask(abbreviated(value), secrets) if secrets or known() else ""
+    return shown if MASK in shown else None
 
 
 class _OutsideTries(logging.Handler):

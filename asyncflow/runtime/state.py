@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from asyncflow.core.errors import ArgumentError
 from asyncflow.graph.assets import Asset
+from asyncflow.runtime.calls import awaitable
 
 if TYPE_CHECKING:
     from asyncflow.runtime.backend import Backend
@@ -39,8 +40,6 @@ class Shelf:
 
 
 class StateStore:
-    """No method waits, so the async ones are the same as the others."""
-
     def __init__(self, shelf: Shelf, *scope: object, retention: timedelta = NEVER_EXPIRE) -> None:
         self._shelf, self._prefix, self._retention = shelf, json.dumps(scope), retention
 
@@ -64,17 +63,12 @@ class StateStore:
         for name in self._shelf.names(self._prefix):
             self._shelf.put(name, None)
 
-    async def aget(self, key: str, default: Any = None) -> Any:
-        return self.get(key, default)
-
-    async def aset(self, key: str, value: Any, *, retention: timedelta | None = None) -> None:
-        self.set(key, value, retention=retention)
-
-    async def adelete(self, key: str) -> None:
-        self.delete(key)
-
-    async def aclear(self) -> None:
-        self.clear()
+    aget, aset, adelete, aclear = (
+        awaitable(get),
+        awaitable(set),
+        awaitable(delete),
+        awaitable(clear),
+    )
 
     def __repr__(self) -> str:
         return f"<the state of {self._prefix}>"

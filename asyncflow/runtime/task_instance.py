@@ -9,6 +9,7 @@ from asyncflow.core.dates import to_utc
 from asyncflow.core.errors import MappingError
 from asyncflow.core.states import TaskInstanceState
 from asyncflow.graph.outputs import RETURN_KEY
+from asyncflow.runtime.calls import awaitable
 from asyncflow.runtime.dag_run import log_url_of
 
 if TYPE_CHECKING:
@@ -228,6 +229,11 @@ class TaskInstance:
 
     def get_template_context(self, session: object = None) -> Context:
         return self._backend.context
+
+    axcom_push, axcom_pull = awaitable(xcom_push), awaitable(xcom_pull)
+    aget_signal, aget_task_states = awaitable(get_signal), awaitable(get_task_states)
+    aget_previous_dagrun = awaitable(get_previous_dagrun)
+    aget_previous_ti = awaitable(get_previous_ti)
 
     def __repr__(self) -> str:
         return f"<TaskInstance: {self.dag_id}.{self.task_id} {self.run_id} [{self.state}]>"

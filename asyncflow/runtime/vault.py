@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Mapping
+import threading
+from collections.abc import Mapping
 from contextvars import ContextVar
+from typing import NoReturn
 
+from asyncflow.core.errors import AsyncflowError
 from asyncflow.runtime.backend import current_try
 from asyncflow.runtime.state import Shelf
 
@@ -15,9 +18,6 @@ CONNECTION_PREFIX = "AIRFLOW_CONN_"
 
 class Vault:
     """Holds each as text: a Variable's value, and a Connection's URI or JSON."""
-
-    on_change: Callable[[], None] | None = None
-    """Called on the loop once a Variable that was set is stored."""
 
     def __init__(
         self,
@@ -83,11 +83,49 @@ class NotingVault(Vault):
         return self._real.get_connection(conn_id)
 
 
+class _OfSeveralEngines(Vault):
+    """Only the environment is the same for all of them."""
+
+    def _refuse(self, name: str) -> NoReturn:
+        raise AsyncflowError(
+            f"This thread belongs to no task, and several engines are open, so it is not known "
+            f"whose `{name}` is meant. Start the thread with `contextvars.copy_context().run`."
+        )
+
+    def own_variable(self, key: str) -> str | None:
+        self._refuse(key)
+
+    def set_variable(self, key: str, text: str) -> None:
+        self._refuse(key)
+
+    def delete_variable(self, key: str) -> None:
+        self._refuse(key)
+
+    def get_connection(self, conn_id: str) -> str | None:
+        return super().get_connection(conn_id) or self._refuse(conn_id)
+
+
 PROCESS_VAULT = Vault()
-outside_tasks: ContextVar[Vault] = ContextVar("asyncflow.vault", default=PROCESS_VAULT)
-"""Serves code that runs outside any task, such as a DAG file while it loads."""
+outside_tasks: ContextVar[Vault | None] = ContextVar("asyncflow.vault", default=None)
+"""Serves a DAG file while it loads."""
+_for_threads: dict[object, tuple[Vault, int]] = {}
+
+
+def serve_threads(engine: object, vault: Vault | None) -> None:
+    """A thread that a task starts has none of its context variables, and so gets this vault."""
+    if vault:
+        _for_threads[engine] = vault, threading.get_ident()
+    else:
+        _for_threads.pop(engine, None)
 
 
 def current_vault() -> Vault:
-    backend = current_try.get()
-    return backend.vault if backend else outside_tasks.get()
+    if backend := current_try.get():
+        return backend.vault
+    if vault := outside_tasks.get():
+        return vault
+    engines = list(_for_threads.values())
+    applications = {threading.main_thread().ident, *(thread for _, thread in engines)}
+    if not engines or threading.get_ident() in applications:
+        return PROCESS_VAULT
+    return engines[0][0] if len(engines) == 1 else _OfSeveralEngines()

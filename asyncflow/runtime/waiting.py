@@ -64,7 +64,7 @@ async def idle_for(seconds: float) -> None:
 
 
 class Pause(BaseException):
-    """Ends one stretch of a try, which goes on later."""
+    """Ends one segment of a try, which goes on later."""
 
 
 class PokeAgain(Pause):

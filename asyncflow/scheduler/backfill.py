@@ -7,6 +7,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterator
 from datetime import datetime
+from functools import partial
 from itertools import chain, takewhile
 from time import time
 from typing import TYPE_CHECKING, Literal
@@ -14,9 +15,10 @@ from typing import TYPE_CHECKING, Literal
 from asyncflow.core.dates import to_utc
 from asyncflow.core.errors import ArgumentError, BackfillStuck, RunConflict
 from asyncflow.core.states import DagRunState, DagRunType
-from asyncflow.engine.engine import Engine
-from asyncflow.engine.run import Run
-from asyncflow.engine.starting import RunRequest, create
+from asyncflow.engine.api import overview
+from asyncflow.engine.api.engine import Engine, internals_of
+from asyncflow.engine.api.internals import History, Internals, RunRequest
+from asyncflow.engine.api.run import Run
 from asyncflow.graph.arguments import at_least, convert, optional
 from asyncflow.graph.dag import DAG
 from asyncflow.graph.timetables import DagRunInfo
@@ -74,10 +76,10 @@ async def backfill(
     if rerun not in ("none", "failed", "all"):
         raise ArgumentError(f'`rerun` is "none", "failed" or "all", not {rerun!r}.')
     width = convert("max_active_runs", max_active_runs, optional(at_least(1)))
-    host, dates = engine._host, runs_between(dag, first, last)
-    host.require_open()
+    internals, dates = internals_of(engine), runs_between(dag, first, last)
+    internals.require_open()
     name = f"{dag.dag_id} {to_utc(first)} {to_utc(last)} {rerun}"
-    began = await _begin(engine, name) if rerun == "all" else time()
+    began = await _begin(internals, name) if rerun == "all" else time()
     states: Counter[DagRunState] = Counter()
     in_order = asyncio.Lock()  # A run may wait for the one before it, so that must stand first.
 
@@ -85,7 +87,7 @@ async def backfill(
         while True:
             async with in_order:
                 date = next(dates, None)
-                if date is None or date.run_after.timestamp() > host.clock.now():
+                if date is None or date.run_after.timestamp() > internals.clock.now():
                     return
                 run = await _run_for(engine, dag, date, rerun, began)
             states[await _end_of(run)] += 1
@@ -99,30 +101,24 @@ async def backfill(
     finally:
         for worker in workers:
             worker.cancel()
-    if host.keeper:
-        await host.keeper.journal.call(lambda db: db.execute(_FINISH, (name,)).rowcount)
+    if internals.store:
+        from asyncflow.store.schedules import end_backfill
+
+        await internals.commit(partial(end_backfill, name=name))
     return states
 
 
-_BEGIN = (
-    "INSERT INTO backfills VALUES (?, ?) ON CONFLICT (name) DO UPDATE SET began = backfills.began "
-    "RETURNING began"
-)
-_FINISH = "DELETE FROM backfills WHERE name = ?"
-
-
-async def _begin(engine: Engine, name: str) -> float:
+async def _begin(internals: Internals, name: str) -> float:
     """When it first began. A run that has ended since then is not run again."""
-    now, keeper = time(), engine._host.keeper
-    if keeper is None:
-        return now
-    return float(
-        await keeper.journal.call(lambda db: db.execute(_BEGIN, (name, now)).fetchall()[0][0])
-    )
+    if internals.store is None:
+        return time()
+    from asyncflow.store.schedules import begin_backfill
+
+    return await internals.commit(partial(begin_backfill, name=name, now=time()))
 
 
 async def _end_of(run: Run) -> DagRunState:
-    ending, stuck = asyncio.ensure_future(run.wait()), run._flow.stuck
+    ending, stuck = asyncio.ensure_future(run.wait()), overview.stuck(run)
     try:
         await asyncio.wait([ending, stuck], return_when=asyncio.FIRST_COMPLETED)  # type: ignore[type-var]
         if not ending.done():
@@ -133,23 +129,29 @@ async def _end_of(run: Run) -> DagRunState:
 
 
 async def _run_for(engine: Engine, dag: DAG, date: DagRunInfo, rerun: Rerun, began: float) -> Run:
-    host = engine._host
+    internals = internals_of(engine)
     request = RunRequest.for_date(dag, DagRunType.BACKFILL_JOB, date)
     logical_time, wanted = date.logical_date.timestamp(), request.run_id or ""
 
     def is_free(db: Connection) -> bool:
-        taken = "SELECT 1 FROM runs WHERE dag_id = ? AND logical_time = ?"
-        return not db.execute(taken, (dag.dag_id, logical_time)).fetchone()
+        from asyncflow.store.history import is_date_free
 
-    while not (run_id := host.runs.run_id_at(dag.dag_id, logical_time)):
-        if host.runs.info_of(dag, wanted):
+        return is_date_free(db, dag.dag_id, logical_time)
+
+    def look(runs: History) -> str | None:
+        is_named = runs.info_of(dag, wanted)
+        if not (run_id := runs.run_id_at(dag.dag_id, logical_time)) and is_named:
             raise RunConflict(
                 f"The run {wanted} of `{dag.dag_id}` exists, with another logical date."
             )
-        if flow := await create(host, request, is_free):
-            return Run(flow)
+        return run_id
+
+    while not (run_id := await internals.ask(look)):
+        request.dag = await internals.catalog.current(dag) if internals.catalog.source else dag
+        if run := await internals.create(request, is_free):
+            return run
     run = await engine.start(dag, run_id=run_id)
-    if (run._flow.info.ended or began) < began:
+    if (overview.listed(run).ended or began) < began:
         if rerun == "all":
             await run.clear()
         elif rerun == "failed" and run.state is DagRunState.FAILED:

@@ -4,15 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from time import time
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from msgspec import Struct
 
-from asyncflow.engine.starting import RunRequest, create
+from asyncflow.engine.api.internals import History, Internals, RunRequest
 from asyncflow.graph.timetables import DataInterval
-
-if TYPE_CHECKING:
-    from asyncflow.engine.host import Host
 
 
 class Bookmark(NamedTuple):
@@ -60,9 +57,11 @@ class About(Struct, frozen=True):
 class Bookmarks:
     """In memory."""
 
-    def __init__(self, host: Host) -> None:
-        self._host = host
+    def __init__(self, engine: Internals) -> None:
+        self._engine = engine
         self._marks: dict[str, Bookmark] = {}
+        self.moved: set[str] = set()
+        """Those that a refresh has found changed, until the scheduler takes them."""
 
     def read(self, dag_id: str) -> Bookmark | None:
         return self._marks.get(dag_id)
@@ -74,22 +73,26 @@ class Bookmarks:
 
     async def make_run(self, request: RunRequest, mark: Bookmark, most: int | None) -> bool:
         """False if `most` are unfinished, or another was quicker. A date has one run at most."""
-        runs, date = self._host.runs, request.logical_date
-        is_taken = runs.get(mark.dag_id, request.run_id or "") or (
-            not request.updates and runs.run_id_at(mark.dag_id, date.timestamp())  # type: ignore[union-attr]
-        )
-        if not is_taken:
-            await create(self._host, request)
+        date = request.logical_date.timestamp()  # type: ignore[union-attr]
+
+        def has_run(runs: History) -> object:
+            return runs.info_of(request.dag, request.run_id or "") or (
+                not request.updates and runs.run_id_at(mark.dag_id, date)
+            )
+
+        if not (is_taken := await self._engine.ask(has_run)):
+            await self._engine.create(request)
         self._marks[mark.dag_id] = mark
         return not is_taken
 
     def describe(self, dag_id: str, about: About | None) -> None:
         """Only a store has readers for this."""
 
-    def moved_elsewhere(self) -> list[str]:
-        return []
+    async def refresh(self) -> None:
+        """Only a store has other writers."""
 
     async def set_paused(self, dag_id: str, is_paused: bool) -> None:
+        await self.refresh()
         while (mark := self.read(dag_id)) and not await self.move(
             {dag_id: (mark, mark.paused(is_paused))}
         ):

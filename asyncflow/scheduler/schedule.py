@@ -5,14 +5,14 @@ from __future__ import annotations
 import asyncio
 import secrets
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from functools import partial
 
 from asyncflow.core.dates import to_utc
-from asyncflow.core.errors import AsyncflowError
+from asyncflow.core.errors import AsyncflowError, StoreError
 from asyncflow.core.events import AssetUpdate
 from asyncflow.core.states import DagRunType
 from asyncflow.core.wording import describe
-from asyncflow.engine.starting import RunRequest
+from asyncflow.engine.api.internals import History, Internals, RunRequest
 from asyncflow.engine.subscribers import logger
 from asyncflow.graph.dag import DAG
 from asyncflow.graph.partitions import PartitionedAssetTimetable
@@ -21,12 +21,9 @@ from asyncflow.runtime.secrets import mask
 from asyncflow.scheduler.bookmarks import About, Bookmark, Bookmarks
 from asyncflow.scheduler.partitions import DuePartition, Partitions
 
-if TYPE_CHECKING:
-    from asyncflow.engine.host import Host
-
 CATCHING_UP_AT_ONCE = 16
 """For a DAG that sets no `max_active_runs`."""
-_AFTER_A_PROBLEM = 10.0
+_AFTER_A_PROBLEM, _AFTER_AN_OUTAGE = 10.0, 0.5
 _TIMER_SLACK = 0.2
 """Linux may end a long sleep up to a tenth of a second late, so the last stretch is a short one."""
 
@@ -37,8 +34,8 @@ def about(dag: DAG, next_run: DagRunInfo | None = None, problem: str | None = No
 
 
 class Schedule:
-    def __init__(self, host: Host, bookmarks: Bookmarks, dag: DAG) -> None:
-        self._host = host
+    def __init__(self, engine: Internals, bookmarks: Bookmarks, dag: DAG) -> None:
+        self._engine = engine
         self._bookmarks = bookmarks
         self.dag = dag
         self.next_run: DagRunInfo | None = None
@@ -50,23 +47,32 @@ class Schedule:
         """A run is due, and waits for an earlier one to end."""
         self.is_asleep = asyncio.Event()
         self._planned_from: tuple[Bookmark, DAG] | None = None
-        self._alarm: asyncio.Future[None] = host.loop.create_future()
+        self._alarm: asyncio.Future[None] = asyncio.Future()
+        self._has_recalled = False
         self._described: About | None = None
 
     @property
     def minds_ends(self) -> bool:
         return self.is_held_up or bool(self.dag.max_consecutive_failed_dag_runs)
 
-    def recall_updates(self) -> None:
+    def replace_dag(self, dag: DAG) -> None:
+        self.dag, self._partitions, self._has_recalled = dag, None, False
+        self.wake()
+
+    async def _recall_updates(self, mark: Bookmark) -> None:
         """For its DAG as that now is. A partition may still lack updates from long ago."""
-        dag, log, self._partitions = self.dag, self._host.assets, None
-        if (condition := dag.timetable.asset_condition) and (
-            mark := self._bookmarks.read(dag.dag_id)
-        ):
+        dag, log, last_id = self.dag, self._engine.assets, self._engine.assets.last_id
+        if condition := dag.timetable.asset_condition:
+            is_partitioned = isinstance(dag.timetable, PartitionedAssetTimetable)
+            since = 0 if is_partitioned else mark.last_update or 0
+            past = await self._engine.read(partial(log.since, condition.keys, since))
+            if dag is not self.dag:
+                return
+            heard = [update for update in self.updates if update.id > last_id]
+            self.updates = [update for update in past if update.id <= last_id] + heard
             if isinstance(dag.timetable, PartitionedAssetTimetable):
                 self._partitions = Partitions(dag.dag_id, dag.timetable)
-            past = log.since(condition.keys, 0 if self._partitions else mark.last_update or 0)
-            self.updates = [update for update in past if update.id <= log.last_id]
+        self._has_recalled = True
 
     def wake(self) -> None:
         self.is_asleep.clear()
@@ -75,15 +81,13 @@ class Schedule:
 
     async def live(self) -> None:
         while True:
-            if keeper := self._host.keeper:
-                await keeper.lookout.await_reach(past_a_lapse=True)
-            self._alarm = self._host.loop.create_future()
+            self._alarm = asyncio.Future()
             try:
                 seconds = await self._step()
                 self.problem = self.dag.schedule_refusal
             except (Exception, SystemExit) as error:
                 self._complain(error)
-                seconds = _AFTER_A_PROBLEM
+                seconds = _AFTER_AN_OUTAGE if isinstance(error, StoreError) else _AFTER_A_PROBLEM
             if self._described != (now := about(self.dag, self.next_run, self.problem)):
                 self._bookmarks.describe(self.dag.dag_id, now)
                 self._described = now
@@ -92,7 +96,9 @@ class Schedule:
                 continue
             if not self._alarm.done():
                 self.is_asleep.set()
-            await (self._alarm if seconds is None else self._host.clock.sleep(seconds, self._alarm))
+            await (
+                self._alarm if seconds is None else self._engine.clock.sleep(seconds, self._alarm)
+            )
             self.is_asleep.clear()
 
     def _complain(self, error: BaseException) -> None:
@@ -109,19 +115,22 @@ class Schedule:
         if mark.is_paused or dag.schedule_refusal:
             self.next_run = self._planned_from = None
             return None
-        if self._has_failed_too_often(mark):
+        if not self._has_recalled:
+            await self._recall_updates(mark)
+            if dag is not self.dag:
+                return 0
+        if await self._has_failed_too_often(mark):
             return await self._pause(mark)
-        now = self._host.clock.now()
-        run, due = self._plan(mark, now), self._partition_due(mark)
+        now = self._engine.clock.now()
+        run, due = self._plan(mark, now), await self._partition_due(mark)
         updates = due.updates if due else self._updates_due(mark)
         left = run.run_after.timestamp() - now if run else None
         if not updates and (left is None or left > 0):
             return left and (left - _TIMER_SLACK if left > 1 else left)
         most = self._most_active()
-        if most and self._host.runs.count_unfinished(dag.dag_id) >= most:
-            self.is_held_up = True
+        if most and await self._is_full(most):
             return None
-        await self._host.freshest(dag)
+        await self._engine.catalog.current(dag)  # If its file is broken, this is cancelled.
         if self.dag is not dag or self._bookmarks.read(dag.dag_id) != mark:
             return 0
         if run and left is not None and left <= 0:
@@ -131,6 +140,11 @@ class Schedule:
         moved = mark._replace(last_update=updates[-1].id)
         await self._bookmarks.make_run(self._request_for(updates), moved, most)
         return 0
+
+    async def _is_full(self, most: int) -> bool:
+        self.is_held_up, dag_id = True, self.dag.dag_id  # A run that ends meanwhile must wake it.
+        self.is_held_up = await self._engine.ask(lambda runs: runs.count_unfinished(dag_id)) >= most
+        return self.is_held_up
 
     def _plan(self, mark: Bookmark, now: float) -> DagRunInfo | None:
         """A run that was planned ahead stays due, though a timetable asked later might skip it."""
@@ -157,26 +171,25 @@ class Schedule:
             if not dag.catchup or dag.timetable.active_runs_limit:
                 latest = calendar.after(mark.last_interval, now=now)
                 run = latest if latest and latest.run_after.timestamp() <= now else run
-            elif self._host.runs.count_unfinished(dag.dag_id) >= (
-                most := most or CATCHING_UP_AT_ONCE
-            ):
-                self.is_held_up = True
+            elif await self._is_full(most := most or CATCHING_UP_AT_ONCE):
                 return None
         start, end = (moment.timestamp() for moment in run.data_interval)
         request = RunRequest.for_date(dag, DagRunType.SCHEDULED, run)
         await self._bookmarks.make_run(request, mark._replace(last_start=start, last_end=end), most)
         return 0
 
-    def _partition_due(self, mark: Bookmark) -> DuePartition | None:
+    async def _partition_due(self, mark: Bookmark) -> DuePartition | None:
         if not self._partitions:
             return None
         used, due = mark.last_update or 0, self._partitions.due
         for each in self.updates:
             self._partitions.hear(each, is_new=each.id > used and not mark.was_paused_at(each.time))
         self.updates = []
-        while due and (
-            due[0].updates[-1].id <= used or self._host.runs.info_of(self.dag, due[0].run_id)
-        ):
+
+        def is_made(runs: History) -> bool:
+            return runs.info_of(self.dag, due[0].run_id) is not None
+
+        while due and (due[0].updates[-1].id <= used or bool(await self._engine.ask(is_made))):
             due.popleft()
         return due[0] if due else None
 
@@ -211,7 +224,7 @@ class Schedule:
         return list(self.updates) if condition.holds(keys) else []
 
     def _request_for(self, updates: Sequence[AssetUpdate]) -> RunRequest:
-        now = self._host.unique_time()
+        now = self._engine.unique_time()
         date, interval = to_utc(now), None
         run_type = DagRunType.ASSET_TRIGGERED
         run_id = f"{run_type.generate_run_id(date)}_{secrets.token_hex(4)}"
@@ -230,10 +243,12 @@ class Schedule:
             updates=updates,
         )
 
-    def _has_failed_too_often(self, mark: Bookmark) -> bool:
+    async def _has_failed_too_often(self, mark: Bookmark) -> bool:
         most = self.dag.max_consecutive_failed_dag_runs
-        ends = self._host.runs.failures_in_a_row(self.dag.dag_id, most) if most else []
-        return bool(ends) and len(ends) == most and max(ends) > (mark.unpaused_at or 0)
+        if not most:
+            return False
+        ends = await self._engine.ask(lambda runs: runs.failures_in_a_row(mark.dag_id, most))
+        return len(ends) == most and max(ends) > (mark.unpaused_at or 0)
 
     async def _pause(self, mark: Bookmark) -> float:
         if await self._bookmarks.move({mark.dag_id: (mark, mark.paused(True))}):

@@ -3,15 +3,21 @@
 from __future__ import annotations
 
 import asyncio
-from collections import ChainMap
 from collections.abc import Callable, Iterable, Mapping
-from contextlib import ExitStack
-from typing import TYPE_CHECKING, NamedTuple, Self
+from contextlib import ExitStack, suppress
+from typing import NamedTuple, Self
 
-from asyncflow.core.errors import DagLoadError, DagNotFound, DefinitionError, EngineClosed
+from asyncflow.core.errors import (
+    DagLoadError,
+    DagNotFound,
+    DefinitionError,
+    EngineClosed,
+    StoreError,
+)
 from asyncflow.core.events import AssetUpdate
 from asyncflow.core.wording import did_you_mean
-from asyncflow.engine.engine import Engine
+from asyncflow.engine.api.engine import Engine, internals_of
+from asyncflow.engine.api.internals import Internals
 from asyncflow.graph.assets import Asset, AssetWatcher
 from asyncflow.graph.dag import DAG
 from asyncflow.graph.timetables import DagRunInfo
@@ -19,20 +25,17 @@ from asyncflow.scheduler.bookmarks import Bookmark, Bookmarks
 from asyncflow.scheduler.schedule import Schedule
 from asyncflow.scheduler.watchers import watch
 
-if TYPE_CHECKING:
-    from asyncflow.engine.host import Host
-
 _CLOCK_CHECK = 5.0
 """Seconds between looks at whether the wall clock has been set, or the machine has slept."""
 _A_JUMP = 0.05
 _AT_ONCE = 16
 
 
-_open: dict[Host, Scheduler] = {}
+_open: dict[Engine, Scheduler] = {}
 
 
 def scheduler_of(engine: Engine) -> Scheduler | None:
-    return _open.get(engine._host)
+    return _open.get(engine)
 
 
 class ScheduleStatus(NamedTuple):
@@ -43,17 +46,17 @@ class ScheduleStatus(NamedTuple):
     """Why it makes no runs, though it should."""
 
 
-def bookmarks_of(host: Host) -> Bookmarks:
-    if host.keeper is None:
-        return Bookmarks(host)
+def bookmarks_of(engine: Internals) -> Bookmarks:
+    if engine.store is None:
+        return Bookmarks(engine)
     from asyncflow.scheduler.stored import StoredBookmarks
 
-    return StoredBookmarks(host.keeper)
+    return StoredBookmarks(engine, engine.store)
 
 
 async def set_paused(engine: Engine, dag_id: str, is_paused: bool) -> None:
     """For a DAG that a scheduler in some other process has."""
-    await bookmarks_of(engine._host).set_paused(dag_id, is_paused)
+    await bookmarks_of(internals_of(engine)).set_paused(dag_id, is_paused)
 
 
 class Scheduler:
@@ -66,8 +69,8 @@ class Scheduler:
         self, engine: Engine, dags: Mapping[str, DAG] | Iterable[DAG] | None = None
     ) -> None:
         self.engine = engine
-        self._host = engine._host
-        given = self._host.dags if dags is None else dags
+        self._internals = internals_of(engine)
+        given = self._internals.catalog.dags if dags is None else dags
         self._first = list(given.values() if isinstance(given, Mapping) else given)
         self._dags: dict[str, DAG] = {}
         self._schedules: dict[str, Schedule] = {}
@@ -76,26 +79,28 @@ class Scheduler:
         """By the keys of the assets that they wait for."""
         self._watchers: dict[tuple[str, str], asyncio.Task[None]] = {}
         self._watched: dict[tuple[str, str], tuple[Asset, AssetWatcher]] = {}
+        self._store_has_changed = asyncio.Event()
         self._exits: ExitStack | None = None
         self.load_errors: Mapping[str, DagLoadError] = {}
         """By path, why files of the folder that it serves do not load."""
 
     async def __aenter__(self) -> Self:
-        host = self._host
-        host.require_open()
+        internals = self._internals
+        internals.require_open()
+        await internals.settled()  # So that only later updates of assets are news.
         for dag in self._first:
             if dag.schedule_refusal:
                 raise DefinitionError(dag.schedule_refusal, dag.location)
-        self._bookmarks = bookmarks_of(host)
-        host.dags = ChainMap(self._dags, host.dags)  # type: ignore[arg-type]
+        self._bookmarks = bookmarks_of(internals)
         exits = self._exits = ExitStack()
-        _open[host] = self
-        exits.callback(_open.pop, host, None)
-        exits.callback(host.retirements.add(self._on_retirement))
-        exits.callback(host.store_changes.add(self._on_store_change))
-        exits.callback(host.lapses.add(self._on_lapse))
-        exits.callback(host.assets.listeners.add(self._on_update))
-        exits.callback(host.in_background(self._watch_the_clock()).cancel)
+        _open[self.engine] = self
+        exits.callback(_open.pop, self.engine, None)
+        exits.callback(internals.topics.retirements.add(self._on_retirement))
+        exits.callback(internals.topics.store_changes.add(lambda _: self._store_has_changed.set()))
+        exits.callback(internals.topics.lapses.add(self._on_lapse))
+        exits.callback(internals.topics.asset_updates.add(self._on_update))
+        exits.callback(internals.in_background(self._watch_the_clock()).cancel)
+        exits.callback(internals.in_background(self._watch_the_store()).cancel)
         try:
             await self.add(self._first)
         except BaseException:
@@ -126,12 +131,12 @@ class Scheduler:
         self._require_open()
         for count, dag in enumerate(dags, 1):
             self._dags[dag.dag_id] = dag
+            self._internals.catalog.add(dag)
             self._adopt(dag)
             if not count % _AT_ONCE:
                 await asyncio.sleep(0)
         self._tend_watchers()
-        if keeper := self._host.keeper:
-            keeper.lookout.on_new_dags()
+        self._internals.on_new_dags()
 
     async def _enrol(self, dags: list[DAG], paused: bool) -> None:
         def wanted(dag: DAG, old: Bookmark | None) -> Bookmark:
@@ -142,8 +147,9 @@ class Scheduler:
             if dag.timetable.asset_condition is None:
                 return mark._replace(last_update=None)
             is_new = mark.last_update is None
-            return mark._replace(last_update=self._host.assets.last_id) if is_new else mark
+            return mark._replace(last_update=self._internals.assets.last_id) if is_new else mark
 
+        await self._bookmarks.refresh()
         while True:
             olds = ((dag, self._bookmarks.read(dag.dag_id)) for dag in dags)
             moves = {
@@ -155,13 +161,11 @@ class Scheduler:
     def _adopt(self, dag: DAG) -> None:
         if schedule := self._schedules.get(dag.dag_id):
             self._listen(schedule, set.discard)
-            schedule.dag = dag
-            schedule.wake()
+            schedule.replace_dag(dag)
         else:
-            schedule = self._schedules[dag.dag_id] = Schedule(self._host, self._bookmarks, dag)
-            self._lives[dag.dag_id] = self._host.in_background(schedule.live())
+            schedule = self._schedules[dag.dag_id] = Schedule(self._internals, self._bookmarks, dag)
+            self._lives[dag.dag_id] = self._internals.in_background(schedule.live())
         self._listen(schedule, set.add)
-        schedule.recall_updates()
 
     def _listen(
         self, schedule: Schedule, change: Callable[[set[Schedule], Schedule], None]
@@ -178,6 +182,7 @@ class Scheduler:
             self._lives.pop(dag_id).cancel()
             schedule.is_asleep.set()
             del self._dags[dag_id]
+            self._internals.catalog.remove(dag_id)
             self._tend_watchers()
         self._bookmarks.describe(dag_id, None)
 
@@ -212,13 +217,13 @@ class Scheduler:
 
     async def join(self) -> None:
         """Wait until no run is due or active here, as after a catch-up."""
+        await self._bookmarks.refresh()
         self._wake(self._schedules.values())
         while True:
             await self.engine.join()
-            if self._host.keeper:
-                await self._host.keeper.journal.settled()
+            await self._internals.settled()
             awake = [each for each in self._schedules.values() if not each.is_asleep.is_set()]
-            if not awake and not self._host.runs.active:
+            if not awake and self._internals.is_idle:
                 return
             for schedule in awake:
                 await schedule.is_asleep.wait()
@@ -232,8 +237,16 @@ class Scheduler:
         if schedule and schedule.minds_ends:
             schedule.wake()
 
-    def _on_store_change(self, _: None) -> None:
-        moved = [self._schedules.get(dag_id) for dag_id in self._bookmarks.moved_elsewhere()]
+    async def _watch_the_store(self) -> None:
+        while await self._store_has_changed.wait():
+            self._store_has_changed.clear()
+            with suppress(StoreError):  # It hears again when the store is back.
+                await self._bookmarks.refresh()
+            self._on_store_change()
+
+    def _on_store_change(self) -> None:
+        moved = [self._schedules.get(dag_id) for dag_id in self._bookmarks.moved]
+        self._bookmarks.moved.clear()
         self._wake([*moved, *(each for each in self._schedules.values() if each.is_held_up)])
         if any(each and each.dag.timetable.asset_condition for each in moved):
             self._tend_watchers()
@@ -241,7 +254,7 @@ class Scheduler:
     def _on_lapse(self, _: None) -> None:
         for key, watched in self._watched.items():
             self._watchers[key].cancel()
-            self._watchers[key] = self._host.in_background(watch(self.engine, *watched))
+            self._watchers[key] = self._internals.in_background(watch(self.engine, *watched))
 
     def _on_update(self, update: AssetUpdate) -> None:
         for schedule in {each for key in update.keys for each in self._consumers.get(key, ())}:
@@ -262,14 +275,14 @@ class Scheduler:
         for key in self._watchers.keys() - wanted.keys():
             self._watchers.pop(key).cancel()
         for key in wanted.keys() - self._watchers.keys():
-            self._watchers[key] = self._host.in_background(watch(self.engine, *wanted[key]))
+            self._watchers[key] = self._internals.in_background(watch(self.engine, *wanted[key]))
 
     async def _watch_the_clock(self) -> None:
         """Timers go by elapsed time, so after a jump of the wall clock they are all set anew."""
-        host = self._host
-        offset = host.clock.now() - host.elapsed()
+        internals = self._internals
+        offset = internals.clock.now() - internals.elapsed()
         while True:
             await asyncio.sleep(_CLOCK_CHECK)
-            if abs((now := host.clock.now() - host.elapsed()) - offset) > _A_JUMP:
+            if abs((now := internals.clock.now() - internals.elapsed()) - offset) > _A_JUMP:
                 offset = now
                 self._wake(self._schedules.values())

@@ -4,14 +4,10 @@ from __future__ import annotations
 
 import asyncio
 from contextlib import aclosing
-from typing import TYPE_CHECKING
 
-from asyncflow.engine import slots
+from asyncflow.engine.api.engine import Engine, internals_of
 from asyncflow.engine.subscribers import logger
 from asyncflow.graph.assets import Asset, AssetWatcher
-
-if TYPE_CHECKING:
-    from asyncflow.engine.engine import Engine
 
 _BEFORE_RUNNING_AGAIN = 1.0
 _AFTER_A_FAILURE = 30.0
@@ -19,9 +15,8 @@ _AFTER_A_FAILURE = 30.0
 
 async def watch(engine: Engine, asset: Asset, watcher: AssetWatcher) -> None:
     """Of the schedulers on a store, only the one that holds its slot runs it."""
-    claim = engine._host.limits.shared(("watcher", asset.uri, watcher.name), "a watcher", 1)
-    if full := slots.take(claim):
-        await slots.Lobby(set()).wait_for(claim, full)
+    key = "watcher", asset.uri, watcher.name
+    release = await internals_of(engine).take_turn(key, "a watcher")
     try:
         while True:
             try:
@@ -31,7 +26,7 @@ async def watch(engine: Engine, asset: Asset, watcher: AssetWatcher) -> None:
                 await asyncio.sleep(_AFTER_A_FAILURE)
             await asyncio.sleep(_BEFORE_RUNNING_AGAIN)
     finally:
-        slots.release(claim)
+        release()
 
 
 async def _run_once(engine: Engine, asset: Asset, watcher: AssetWatcher) -> None:

@@ -14,7 +14,9 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 from asyncflow.core.errors import ArgumentError, StoreError, needing_extra
 
 if TYPE_CHECKING:
-    from asyncflow.store.writer import Listener, Writer
+    from asyncio import AbstractEventLoop
+
+    from asyncflow.store.writer import Writer
 
 T = TypeVar("T")
 _NO_PATH = re.compile(
@@ -59,7 +61,11 @@ class Database(Protocol):
     def oust(self, db: Connection, owner: str) -> bool:
         """Make sure that an owner which seemed dead never commits again. False if it lives."""
 
-    def writer(self, listener: Listener, lease: float) -> Writer: ...
+    def announce_settings(self, db: Connection) -> None:
+        """This transaction changes a Variable, a Connection or a pool. Writers must hear of it."""
+
+    def writer(self, loop: AbstractEventLoop, lease: float) -> Writer:
+        """It blocks."""
 
     def close(self) -> None:
         """A later read opens it again."""

@@ -76,6 +76,18 @@ class TryRow(NamedTuple):
     xcoms: bytes | None
 
 
+class StateCount(NamedTuple):
+    """How many of a task's instances are alike."""
+
+    task_id: str
+    is_member: bool
+    """Of a mapped task. Otherwise it is the task's own row."""
+    state: str | None
+    has_had_a_try: bool
+    size: int | None
+    instances: int
+
+
 class Wait(Struct, omit_defaults=True):
     """What a paused try waits for. With no `trigger`, its next poke."""
 

@@ -9,6 +9,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from asyncflow.core.blocking import may_block
 from asyncflow.core.errors import StoreError
 
 if TYPE_CHECKING:
@@ -59,6 +60,7 @@ class Seal:
 
     def close(self, data: bytes) -> bytes:
         if not self._is_checked:  # Secrets under two keys could never all be read.
+            may_block()
             if token := self._sample():
                 self.open(token)
             elif not self.has_key:
@@ -72,11 +74,13 @@ class Seal:
         from cryptography.fernet import InvalidToken
 
         try:
-            return self._fernet.decrypt(token)
+            data = self._fernet.decrypt(token)
         except InvalidToken:
             raise StoreError(
                 f"The key in {self._source} is not the one that this secret was stored with."
             ) from None
+        self._is_checked = True
+        return data
 
 
 def _create_key_file(path: Path, key: bytes) -> None:

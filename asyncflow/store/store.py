@@ -14,11 +14,13 @@ from asyncflow.core.errors import ArgumentError, RunNotFound, StoreError
 from asyncflow.core.events import Event, LogEntry
 from asyncflow.core.values import Undecodable
 from asyncflow.graph.arguments import convert, seconds
+from asyncflow.runtime.calls import awaitable
 from asyncflow.store import codec, writes
 from asyncflow.store.database import Connection, is_postgres, open_database
 from asyncflow.store.events import read_events
 from asyncflow.store.graphs import Shape, read_shape
-from asyncflow.store.rows import RunRow, TryRow, check_name
+from asyncflow.store.mirror import Mirror
+from asyncflow.store.rows import RunRow, StateCount, TryRow, check_name
 from asyncflow.store.sealing import Seal
 
 Kind = Literal["variable", "connection", "pool", "state"]
@@ -44,8 +46,12 @@ class RunSummary(NamedTuple):
     """An engine that is alive is running it. An unfinished run without one waits to be resumed."""
 
 
+def _decrypted(seal: Seal, kind: str, stored: str) -> str:
+    return stored if kind == "pool" else seal.open(stored).decode("utf-8", "surrogateescape")
+
+
 class Store:
-    """Its methods block briefly. Reads never wait for a write."""
+    """Its methods block briefly, and have awaitable forms. Reads never wait for a write."""
 
     def __init__(self, location: str | os.PathLike[str]) -> None:
         self.database = open_database(location)
@@ -53,6 +59,9 @@ class Store:
         """Its path, or its URL with any password. `str(store)` has none."""
         weakref.finalize(self, self.database.close)
         self.seal = Seal(self.database.key_file, self._any_secret)
+        query, seal = self.database.query, self.seal
+        self.mirror = Mirror(lambda sql, *args: query(sql, args), partial(_decrypted, seal))
+        """An engine loads it, and keeps it up to date."""
 
     def __str__(self) -> str:
         return self.database.name
@@ -147,14 +156,15 @@ class Store:
         )
         return list({row.map_index: row for row in map(TryRow._make, rows)}.values())
 
-    def count_states(self, run: int) -> list[tuple[str, str | None, int | None, int]]:
-        """By task and state, how many instances. A mapped task's own row gives its size."""
+    def count_states(self, run: int) -> list[StateCount]:
         same = "run = t.run AND task_id = t.task_id AND map_index = t.map_index"
         sql = (
-            "SELECT task_id, state, size, count(*) FROM tries t WHERE run = ? AND NOT EXISTS "
-            f"(SELECT 1 FROM tries WHERE {same} AND number > t.number) GROUP BY 1, 2, 3"
+            "SELECT task_id, map_index >= 0, state, number > cleared_at, size, count(*) "
+            "FROM tries t WHERE run = ? AND NOT EXISTS "
+            f"(SELECT 1 FROM tries WHERE {same} AND number > t.number) GROUP BY 1, 2, 3, 4, 5"
         )
-        return self.database.read(lambda db: db.execute(sql, (run,)).fetchall())
+        rows = self.database.read(lambda db: db.execute(sql, (run,)).fetchall())
+        return [StateCount(*row) for row in rows]
 
     def log(
         self, source: Sequence[object], after: int = 0, limit: int = 1000
@@ -217,22 +227,12 @@ class Store:
         for (value,) in self.query(
             "SELECT value FROM settings WHERE kind = ? AND name = ?", kind, name
         ):
-            return (
-                str(value)
-                if kind == "pool"
-                else self.seal.open(value).decode("utf-8", "surrogateescape")
-            )
+            return _decrypted(self.seal, kind, value)
         return None
 
     def _any_secret(self) -> str | None:
         rows = self.query("SELECT value FROM settings WHERE kind != 'pool' LIMIT 1")
         return rows[0][0] if rows else None
-
-    def sealed_secrets(self) -> list[tuple[str, str, str]]:
-        """The kind, name and encrypted value of each Variable and Connection."""
-        return self.query(
-            "SELECT kind, name, value FROM settings WHERE kind IN ('variable', 'connection')"
-        )
 
     def names(self, kind: Kind) -> dict[str, str | None]:
         """Each with its description."""
@@ -258,12 +258,17 @@ class Store:
         for name in settings:
             check_name(name)
         sealed = {name: self.sealed(kind, setting) for name, setting in settings.items()}
+        self.database.write(partial(self.put_sealed, kind=kind, settings=sealed))
+        if self.mirror.is_loaded:
+            self.mirror.refresh()
 
-        def put_all(db: Connection) -> None:
-            for name, setting in sealed.items():
-                writes.put_setting(db, kind, name, setting)
-
-        self.database.write(put_all)
+    def put_sealed(
+        self, db: Connection, kind: Kind, settings: Mapping[str, Setting | None]
+    ) -> None:
+        for name, setting in settings.items():
+            writes.put_setting(db, kind, name, setting)
+        if kind != "state":
+            self.database.announce_settings(db)
 
     def require_key(self) -> None:
         """Of several machines, none may seal what the others could not open."""
@@ -280,3 +285,6 @@ class Store:
             from asyncflow.store.postgres.copying import copy_store
 
             return copy_store(self, target, target.database)  # type: ignore[arg-type]
+
+    alist_runs, aprune, acopy_to = awaitable(list_runs), awaitable(prune), awaitable(copy_to)
+    anames, aget, aput = awaitable(names), awaitable(get), awaitable(put)

@@ -47,15 +47,18 @@ def new_owner() -> str:
 class Writer:
     """Each `done` is called on the loop."""
 
-    def __init__(self, listener: Listener, owner: str) -> None:
+    def __init__(self, loop: asyncio.AbstractEventLoop, owner: str) -> None:
         self.owner = owner
-        self._listener = listener
-        self._loop = asyncio.get_running_loop()
+        self._loop = loop
         self._context = Context()
         self._queue: SimpleQueue[tuple[Work, Done] | None] = SimpleQueue()
         self.keep_calling = False
         """Call `on_change` at every look, as something waits that time alone may settle."""
         self.stopped: asyncio.Future[None] = self._loop.create_future()
+
+    def start(self, listener: Listener, refresh_settings: Callable[[], None]) -> None:
+        """On the loop."""
+        self._listener, self._refresh_settings = listener, refresh_settings
         threading.Thread(target=self._serve, name="asyncflow-store", daemon=True).start()
 
     def submit(self, work: Work, done: Done) -> None:
@@ -73,7 +76,12 @@ class Writer:
                     continue
                 if job is None:
                     break
-                self._tell(job[1], *self._commit(job[0]))
+                result, error = self._commit(job[0])
+                # A try begins with a commit, so it sees all that was set before it began.
+                if not error and self._have_settings_changed():
+                    with suppress(StoreError):  # They are read again once the store is back.
+                        self._refresh_settings()
+                self._tell(job[1], result, error)
         finally:
             self._leave()
         self._tell(self.stopped.set_result, None)
@@ -84,6 +92,10 @@ class Writer:
 
     def _commit(self, work: Work) -> tuple[Any, StoreError | None]:
         """After an error, none of it has been kept."""
+        raise NotImplementedError
+
+    def _have_settings_changed(self) -> bool:
+        """Since it was last asked, up to the latest commit. If in doubt, they have."""
         raise NotImplementedError
 
     def _between_commits(self) -> float | None:

@@ -7,8 +7,9 @@ from contextlib import contextmanager
 from heapq import heappop, heappush
 from itertools import count
 
-from asyncflow.core.states import DEFERRED
-from asyncflow.engine.host import Host
+from asyncflow.engine.api import overview
+from asyncflow.engine.api.engine import Engine, internals_of
+from asyncflow.engine.api.internals import Internals
 from asyncflow.runtime.backend import Backend, current_try
 from asyncflow.runtime.waiting import Clock, Deadline
 
@@ -25,13 +26,17 @@ def _ring(alarm: asyncio.Future[None]) -> None:
 class SkippingClock(Clock):
     """While a task is at work it keeps real time, so a sensor cannot outrun what it waits for."""
 
-    def __init__(self, host: Host) -> None:
-        self._host = host
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
         self._sleeping = 0
         self._alarms: list[tuple[float, int, asyncio.Future[None]]] = []
         self._order = count()
         self._ticker: asyncio.Task[None] | None = None
         self._idle: list[Backend | None] = []
+
+    @property
+    def _internals(self) -> Internals:
+        return internals_of(self._engine)
 
     @contextmanager
     def idling(self) -> Iterator[None]:
@@ -43,16 +48,16 @@ class SkippingClock(Clock):
 
     def set_deadline(self, seconds: float, callback: Callable[[], object]) -> Deadline:
         """It is never jumped to for its own sake, but is not jumped over either."""
-        alarm = self._alarm_in(seconds, self._host.loop.create_future())
-        timer = self._host.loop.call_later(seconds, _ring, alarm)
+        alarm = self._alarm_in(seconds, asyncio.get_running_loop().create_future())
+        timer = asyncio.get_running_loop().call_later(seconds, _ring, alarm)
         alarm.add_done_callback(lambda _: timer.cancel())
         alarm.add_done_callback(lambda _: alarm.cancelled() or callback())
         return alarm
 
     async def sleep(self, seconds: float, wake: asyncio.Future[None] | None = None) -> None:
-        alarm = self._alarm_in(seconds, wake or self._host.loop.create_future())
+        alarm = self._alarm_in(seconds, wake or asyncio.get_running_loop().create_future())
         if self._ticker is None or self._ticker.done():
-            self._ticker = self._host.in_background(self._tick())
+            self._ticker = self._internals.in_background(self._tick())
         self._sleeping += 1
         try:
             await alarm
@@ -61,20 +66,20 @@ class SkippingClock(Clock):
 
     def _alarm_in(self, seconds: float, alarm: asyncio.Future[None]) -> asyncio.Future[None]:
         if seconds < math.inf:
-            heappush(self._alarms, (self._host.elapsed() + seconds, next(self._order), alarm))
+            heappush(self._alarms, (self._internals.elapsed() + seconds, next(self._order), alarm))
         return alarm
 
     async def _tick(self) -> None:
-        host, alarms = self._host, self._alarms
+        engine, alarms = self._internals, self._alarms
         while self._sleeping:
             is_quiet = await self._is_quiet()
             while alarms and alarms[0][2].done():
                 heappop(alarms)
             if is_quiet and alarms and self._sleeping:
-                self.skipped += max(0, alarms[0][0] - host.elapsed())
+                self.skipped += max(0, alarms[0][0] - engine.elapsed())
             else:
                 await asyncio.sleep(_WHILE_BUSY)
-            while alarms and alarms[0][0] <= host.elapsed() + 1e-6:
+            while alarms and alarms[0][0] <= engine.elapsed() + 1e-6:
                 _ring(heappop(alarms)[2])
 
     async def _is_quiet(self) -> bool:
@@ -83,17 +88,9 @@ class SkippingClock(Clock):
             await asyncio.sleep(0)
         if self._activity() != before:
             return False
-        instances = (each for flow in self._host.runs.active for each in flow.each())
-        # A trigger is at work, in real time, unless it says that it is idling.
-        at_work = (
-            each.attempt
-            for each in instances
-            if each.attempt
-            and each.is_in_a_try
-            and (not each.attempt.is_paused or each.state is DEFERRED)
-        )
-        idle = set(self._idle)
-        return all(attempt in idle for attempt in at_work)
+        idle, runs = set(filter(None, self._idle)), self._internals.active_runs()
+        return not any(overview.is_at_work(run, idle) for run in runs)
 
     def _activity(self) -> tuple[int, int]:
-        return len(self._alarms), sum(len(flow.bus.history) for flow in self._host.runs.active)
+        runs = self._internals.active_runs()
+        return len(self._alarms), sum(overview.progress_of(run).events for run in runs)

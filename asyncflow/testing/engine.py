@@ -7,10 +7,11 @@ from typing import Any
 from asyncflow.core.errors import TaskNotFound
 from asyncflow.core.values import isolate
 from asyncflow.core.wording import did_you_mean
-from asyncflow.engine.blocking import run_to_end
-from asyncflow.engine.engine import Engine
+from asyncflow.engine.api.blocking import run_to_end
+from asyncflow.engine.api.engine import Engine, internals_of
+from asyncflow.engine.api.internals import Overrides
+from asyncflow.engine.api.run import Run
 from asyncflow.engine.program import Program, Step
-from asyncflow.engine.run import Run
 from asyncflow.graph.dag import DAG, with_subdags
 from asyncflow.operators.base import BaseOperator
 from asyncflow.runtime.context import Context
@@ -25,18 +26,17 @@ class FastEngine(Engine):
     """
 
     def __init__(self, *, replace: Mapping[str, Any] | None = None, **options: Any) -> None:
-        super().__init__(**options)
         self._replacements = dict(replace or {})
-        host = self._host
-        host.clock = SkippingClock(host)
-        host.sends_alerts = False
-        host.executors.default = None
-        host.program_of = self._program_of  # type: ignore[method-assign]
+        super().__init__(**options)
 
-    def _program_of(self, dag: DAG) -> Program:
-        real, replaced = Program.of(dag.plan, None), self._replacements
+    def _overrides(self) -> Overrides:
+        clock = SkippingClock(self)
+        return Overrides(clock, runs_all_locally=True, sends_alerts=False, rewrite=self._replace)
+
+    def _replace(self, dag: DAG, real: Program) -> Program:
+        replaced, internals = self._replacements, internals_of(self)
         # A typo would let the real task run.
-        others = [*self._host.dags.values(), *(flow.info.dag for flow in self._host.runs.active)]
+        others = [*internals.catalog.dags.values(), *(run.dag for run in internals.active_runs())]
         for name in replaced.keys() - {
             task_id for each in with_subdags([dag, *others]) for task_id in each.task_dict
         }:

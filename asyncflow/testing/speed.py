@@ -10,7 +10,7 @@ from time import perf_counter
 from typing import Any, Literal, NamedTuple
 
 from asyncflow.core.errors import AsyncflowError
-from asyncflow.engine.engine import Engine
+from asyncflow.engine.api.engine import Engine
 from asyncflow.graph.dag import DAG
 from asyncflow.operators.bash import BashOperator
 from asyncflow.operators.decorators import task

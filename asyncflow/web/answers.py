@@ -43,7 +43,13 @@ class Json(Response):
     media_type = "application/json"
 
     def render(self, content: Any) -> bytes:
-        return as_json(content).encode()
+        return content if isinstance(content, bytes) else as_json(content).encode()
+
+
+def large_json(content: Any) -> bytes:
+    """For a thread. It encodes in Python, as `json.dumps` would keep the GIL from the loop."""
+    encoder = json.JSONEncoder(default=vars, separators=(",", ":"))
+    return "".join(encoder.iterencode(content)).encode()
 
 
 def prefix_of(request: Request) -> str:

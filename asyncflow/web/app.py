@@ -9,7 +9,7 @@ from starlette.exceptions import HTTPException
 
 import asyncflow
 from asyncflow.core import errors
-from asyncflow.engine.engine import Engine
+from asyncflow.engine.api.engine import Engine
 from asyncflow.runtime.secrets import mask
 from asyncflow.web import live, metrics, pages, sign_in
 from asyncflow.web.answers import Json, page

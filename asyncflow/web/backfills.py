@@ -9,8 +9,8 @@ from datetime import datetime
 from itertools import islice
 
 from asyncflow.core.errors import ArgumentError, RunConflict
-from asyncflow.engine.engine import Engine
-from asyncflow.engine.run import Run
+from asyncflow.engine.api.engine import Engine, internals_of
+from asyncflow.engine.api.run import Run
 from asyncflow.graph.dag import DAG
 from asyncflow.runtime.secrets import mask
 from asyncflow.scheduler.backfill import Rerun, backfill, due_between
@@ -37,7 +37,7 @@ class Backfills:
         self._tasks: dict[str, asyncio.Task[None]] = {}
 
     async def plan(self, dag: DAG, first: datetime, last: datetime) -> Backfill:
-        dates = await self._engine._host.in_thread(
+        dates = await internals_of(self._engine).in_thread(
             lambda: list(islice(due_between(dag, first, last), MOST_RUNS + 1))
         )
         if len(dates) > MOST_RUNS:
@@ -50,7 +50,9 @@ class Backfills:
         if (task := self._tasks.get(dag.dag_id)) and not task.done():
             raise RunConflict(f"A backfill of `{dag.dag_id}` is going on. Stop it first.")
         self.latest[dag.dag_id], plan.state = plan, "running"
-        self._tasks[dag.dag_id] = self._engine._host.in_background(self._fill(dag, plan, rerun))
+        self._tasks[dag.dag_id] = internals_of(self._engine).in_background(
+            self._fill(dag, plan, rerun)
+        )
 
     def stop(self, dag_id: str) -> None:
         """The runs that it has started go on."""

@@ -10,12 +10,11 @@ from time import perf_counter, time
 from typing import Any, NamedTuple
 
 from asyncflow.core.errors import AsyncflowError
-from asyncflow.engine import overview
-from asyncflow.engine.host import Host
-from asyncflow.engine.records import TryRecord
-from asyncflow.engine.run import Run
-from asyncflow.engine.services import TryOutput
-from asyncflow.engine.subscribers import Subscribers
+from asyncflow.engine.api import overview
+from asyncflow.engine.api.internals import Internals
+from asyncflow.engine.api.records import LogPage, TryRecord
+from asyncflow.engine.api.run import Run
+from asyncflow.engine.subscribers import Subscribers, TryOutput
 from asyncflow.web.answers import as_json
 
 _SHORTEST_PAUSE = 0.1
@@ -68,24 +67,24 @@ class Frame(NamedTuple):
 
 
 class _RunFeed:
-    def __init__(self, host: Host, run: Run) -> None:
-        self.frame, self._seen = Frame.of(run), overview.mark_of(run)
+    def __init__(self, internals: Internals, run: Run) -> None:
+        self.frame, self._seen = Frame.of(run), overview.progress_of(run)
         self.readers = 0
         self.renewed = asyncio.Event()
-        self.task = host.in_background(self._follow(host, run))
+        self.task = internals.in_background(self._follow(internals, run))
         self.task.add_done_callback(lambda _: self.renewed.set())
 
-    async def _follow(self, host: Host, run: Run) -> None:
+    async def _follow(self, internals: Internals, run: Run) -> None:
         def is_unchanged() -> bool:
-            return overview.mark_of(run) == self._seen
+            return overview.progress_of(run) == self._seen
 
         with suppress(AsyncflowError):  # It has been pruned, or the engine has closed.
             while True:
                 while is_unchanged():
-                    await _news(is_unchanged, [run], [host.store_changes])
+                    await _news(is_unchanged, [run], [internals.topics.store_changes])
                     await run.refresh()
                 began = perf_counter()
-                self.frame, self._seen = Frame.of(run, self.frame), overview.mark_of(run)
+                self.frame, self._seen = Frame.of(run, self.frame), overview.progress_of(run)
                 self.renewed.set()
                 self.renewed = asyncio.Event()
                 work = (perf_counter() - began) * _PAUSE_PER_WORK
@@ -94,12 +93,12 @@ class _RunFeed:
 
 
 class Feeds:
-    def __init__(self, host: Host) -> None:
-        self._host = host
+    def __init__(self, internals: Internals) -> None:
+        self._internals = internals
         self._of_runs: dict[Run, _RunFeed] = {}
         self._version = int(time() * 1000)  # So that a page notices a restart.
         self._changes: Subscribers[None] = Subscribers()
-        for source in (host.run_changes, host.store_changes):
+        for source in (internals.topics.run_changes, internals.topics.store_changes):
             source.add(self.note_change)
 
     def note_change(self, _: object = None) -> None:
@@ -110,7 +109,7 @@ class Feeds:
     async def frames(self, run: Run) -> AsyncIterator[str]:
         feed = self._of_runs.get(run)
         if feed is None or feed.task.done():
-            feed = self._of_runs[run] = _RunFeed(self._host, run)
+            feed = self._of_runs[run] = _RunFeed(self._internals, run)
         feed.readers += 1
         try:
             sent = -2
@@ -128,19 +127,19 @@ class Feeds:
                     del self._of_runs[run]
 
     def _active(self, dag_id: str | None) -> list[Run]:
-        newest_first = reversed(self._host.runs.active) if dag_id else iter(())
-        return list(islice((Run(flow) for flow in newest_first if flow.info.dag_id == dag_id), 25))
+        newest_first = reversed(self._internals.active_runs(dag_id)) if dag_id else iter(())
+        return list(islice(newest_first, 25))
 
     def version(self, dag_id: str | None = None) -> str:
         """It changes with any run's state, and with the states of this DAG's tasks."""
-        events = sum(overview.mark_of(run).events for run in self._active(dag_id))
+        events = sum(overview.progress_of(run).events for run in self._active(dag_id))
         return f"{self._version}-{events}"
 
     async def versions(self, dag_id: str | None, known: str) -> AsyncIterator[str]:
         def is_known() -> bool:
             return self.version(dag_id) == known
 
-        while self._host.is_open:
+        while self._internals.is_open:
             if is_known():
                 await _news(is_known, self._active(dag_id), [self._changes])
             else:
@@ -149,27 +148,26 @@ class Feeds:
 
     async def log(
         self, run: Run, task_id: str, index: int, record: TryRecord, after: int
-    ) -> AsyncIterator[overview.LogPage]:
+    ) -> AsyncIterator[LogPage]:
         """Until the try has ended. A log that outruns its reader skips to its end."""
-        host, number = self._host, record.number
+        internals, number, loop = self._internals, record.number, asyncio.get_running_loop()
         wanted, written = (run.dag_id, run.run_id, task_id, index), asyncio.Event()
 
         def is_unchanged() -> bool:
-            return overview.mark_of(run) == seen
+            return overview.progress_of(run) == seen
 
         def on_output(output: TryOutput) -> None:
             if output[:4] == wanted and not written.is_set():
-                host.loop.call_soon_threadsafe(written.set)
+                loop.call_soon_threadsafe(written.set)
 
         with ExitStack() as exits:
-            exits.callback(host.output.add(on_output))
-            while host.is_open:
+            exits.callback(internals.topics.output.add(on_output))
+            while internals.is_open:
                 written.clear()
-                seen = overview.mark_of(run)
+                seen = overview.progress_of(run)
                 tries = run.get_task_instance(task_id, index).tries
                 record = next((each for each in tries if each.number == number), record)
-                await asyncio.shield(overview.committed(run))
-                if (found := overview.log_page(record, after=after)).entries:
+                if (found := await record.log_page(after=after)).entries:
                     yield found
                     after = found.last
                 if record.ended:

@@ -1,15 +1,14 @@
 """Health, and Prometheus's metrics. A run is counted once, as it ends, so its tasks pay nothing."""
 
 from collections import Counter as Tally
-from operator import attrgetter
 
 from fastapi import APIRouter, Request, Response
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, generate_latest
 
 from asyncflow.core.states import ENDED_RUN
-from asyncflow.engine.engine import Engine
-from asyncflow.engine.flow import Flow
-from asyncflow.engine.overview import WAITING
+from asyncflow.engine.api import overview
+from asyncflow.engine.api.engine import Engine, internals_of
+from asyncflow.engine.api.run import Run
 from asyncflow.web.answers import Json
 from asyncflow.web.site import TheSite
 
@@ -19,7 +18,7 @@ _BUCKETS = (0.01, 0.1, 1, 10, 60, 600, 3600, 21_600, 86_400)
 
 class Metrics:
     def __init__(self, engine: Engine) -> None:
-        self._host = engine._host
+        self._internals = internals_of(engine)
         registry = self._registry = CollectorRegistry()  # The host's own is left alone.
         labels = ["dag_id", "state"]
         self._runs = Counter("asyncflow_runs", "Ended runs.", labels, registry=registry)
@@ -35,23 +34,22 @@ class Metrics:
         )
         self._active = Gauge("asyncflow_active_runs", "Runs here.", labels, registry=registry)
         self._taken = Gauge("asyncflow_pool_slots_taken", "Here.", ["pool"], registry=registry)
-        self._host.run_changes.add(self._count)
+        overview.on_run_change(self._internals.topics, self._count)
 
-    def _count(self, flow: Flow) -> None:
-        if flow.run_state in ENDED_RUN:
-            info = flow.info
-            self._runs.labels(info.dag_id, flow.run_state).inc()
-            self._seconds.labels(info.dag_id).observe((info.ended or 0) - info.created)
-            for state, count in Tally(map(attrgetter("state"), flow.each())).items():
-                self._instances.labels(info.dag_id, state or WAITING).inc(count)
+    def _count(self, run: Run) -> None:
+        if run.state in ENDED_RUN:
+            self._runs.labels(run.dag_id, run.state).inc()
+            self._seconds.labels(run.dag_id).observe(run.duration)
+            for state, count in overview.count_instances(run).items():
+                self._instances.labels(run.dag_id, state or overview.WAITING).inc(count)
 
     def text(self) -> bytes:
-        host = self._host
+        limits, runs = self._internals.limits, self._internals.active_runs()
         self._active.clear()
-        for labels, count in Tally((f.info.dag_id, f.run_state) for f in host.runs.active).items():
+        for labels, count in Tally((run.dag_id, run.state) for run in runs).items():
             self._active.labels(*labels).set(count)
-        for pool in host.limits.pool_sizes:
-            self._taken.labels(pool).set(host.limits.taken_in(pool))
+        for pool in limits.pool_sizes:
+            self._taken.labels(pool).set(limits.taken_in(pool))
         return generate_latest(self._registry)
 
 
@@ -59,7 +57,7 @@ class Metrics:
 async def health(request: Request) -> Json:
     """It needs no credentials, and so says only whether runs can start."""
     site = request.app.state.site
-    is_well = site.host.is_open and site.engine.store_error is None
+    is_well = site.internals.is_open and site.engine.store_error is None
     return Json({"status": "ok" if is_well else "down"}, 200 if is_well else 503)
 
 

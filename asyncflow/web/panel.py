@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from asyncflow.engine import overview
-from asyncflow.engine.overview import TryLine
-from asyncflow.engine.records import InstanceRecord
-from asyncflow.engine.run import Run
+from asyncflow.engine.api import overview
+from asyncflow.engine.api.overview import TryLine
+from asyncflow.engine.api.records import InstanceRecord
+from asyncflow.engine.api.run import Run
 from asyncflow.web import forms
 from asyncflow.web.api.models import Window
 from asyncflow.web.site import Site
@@ -13,17 +13,19 @@ from asyncflow.web.site import Site
 _DOCS = ("doc", "doc_rst", "doc_json", "doc_yaml")
 
 
-def about_task(site: Site, dag_id: str, task_id: str, run: Run | None) -> dict[str, Any]:
+async def about_task(site: Site, dag_id: str, task_id: str, run: Run | None) -> dict[str, Any]:
     """Docs are not stored, so they are those of the DAG as it is now."""
     dag = site.code_of(dag_id)
     now = dag.task_dict.get(task_id) if dag else None
-    task = overview.task_of(run, task_id) if run else site.runnable(dag_id).get_task(task_id)
+    task = (
+        overview.task_of(run, task_id) if run else (await site.runnable(dag_id)).get_task(task_id)
+    )
     docs = (str(text) for name in _DOCS if (text := getattr(now, name, None)))
     return {"task": task, "doc_md": str(now.doc_md or "") if now else "", "docs": list(docs)}
 
 
-def about_mapped(run: Run, task_id: str, state: str | None, window: Window) -> dict[str, Any]:
-    found = overview.instances(run, task_id, state, window.offset, window.reach)
+async def about_mapped(run: Run, task_id: str, state: str | None, window: Window) -> dict[str, Any]:
+    found = await overview.instances(run, task_id, state, window.offset, window.reach)
     return {
         "reason": overview.reason_of(run, task_id),
         "instances": window.page(found),
@@ -31,7 +33,7 @@ def about_mapped(run: Run, task_id: str, state: str | None, window: Window) -> d
 
 
 async def about_instance(
-    run: Run, record: InstanceRecord, try_number: int | None
+    site: Site, run: Run, record: InstanceRecord, try_number: int | None
 ) -> dict[str, Any]:
     tries = record.tries
     chosen = next((each for each in reversed(tries) if try_number in (None, each.number)), None)
@@ -43,14 +45,18 @@ async def about_instance(
         if (q.task_id, q.map_index) == place
     )
     question = next(asked, None)
-    return {
+    shown = await site.internals.in_thread(
+        lambda: {
+            "chosen": chosen and TryLine.of(chosen),
+            "outcome": chosen and chosen.outcome,
+            "xcoms": record.xcoms_in_brief(),
+        }
+    )
+    return shown | {
         "reason": record.reason,
         "duration": record.duration,
         "tries": tries,
-        "chosen": chosen and TryLine.of(chosen),
-        "outcome": chosen and chosen.outcome,
-        "xcoms": overview.xcoms_in_brief(record),
         "question": question,
         "fields": forms.of_question(question.params) if question else [],
-        "child": overview.child_of(record, chosen.rendered_fields if chosen else {}),
+        "child": overview.child_of(run, record, chosen.rendered_fields if chosen else {}),
     }

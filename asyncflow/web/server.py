@@ -10,7 +10,7 @@ from urllib.parse import urlencode
 import uvicorn
 
 from asyncflow.core.errors import AsyncflowError
-from asyncflow.engine.engine import Engine
+from asyncflow.engine.api.engine import Engine
 from asyncflow.web.app import create_app
 
 USUAL_PORT = 8080

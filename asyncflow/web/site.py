@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import OrderedDict
-from collections.abc import Awaitable, Callable, Hashable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Hashable, Mapping
 from contextlib import suppress
 from functools import partial
 from typing import Annotated, Any, Generic, TypeVar
@@ -12,9 +12,10 @@ from fastapi import Depends, Request
 
 from asyncflow.core.errors import AsyncflowError, DagLoadError, DagNotFound
 from asyncflow.core.wording import did_you_mean
-from asyncflow.engine import overview
-from asyncflow.engine.engine import Engine
-from asyncflow.engine.run import Run
+from asyncflow.engine.api import overview
+from asyncflow.engine.api.engine import Engine, internals_of
+from asyncflow.engine.api.internals import Listed
+from asyncflow.engine.api.run import Run
 from asyncflow.graph.dag import DAG
 from asyncflow.runtime.connections import Connection
 from asyncflow.runtime.secrets import mask_secret
@@ -50,10 +51,10 @@ class Recent(Generic[T]):
 
 class Site:
     def __init__(self, engine: Engine) -> None:
-        self.engine, self.host = engine, engine._host
-        self.host.has_page = True
+        self.engine, self.internals = engine, internals_of(engine)
+        self.internals.topics.has_page = True
         self._masked: set[tuple[str, str, str]] = set()
-        self.feeds = Feeds(self.host)
+        self.feeds = Feeds(self.internals)
         self.backfills = Backfills(engine, self.feeds.note_change)
         self.drawings: Recent[str] = Recent(32)
         self._runs: Recent[Run] = Recent(4)
@@ -65,37 +66,45 @@ class Site:
         scheduler = scheduler_of(self.engine)
         return scheduler if scheduler and dag_id in scheduler.dags else None
 
-    def dag_ids(self) -> list[str]:
-        return sorted({*self.host.dags, *self.host.dags_run, *self.host.runs.dag_ids()})
+    async def dag_ids(self) -> list[str]:
+        with_runs = await self.internals.ask(lambda runs: runs.dag_ids())
+        return sorted({*self.internals.catalog.ids(), *with_runs})
+
+    async def newest(
+        self, dag_id: str, limit: int, offset: int = 0, state: str | None = None
+    ) -> list[Listed]:
+        return await self.internals.ask(lambda runs: runs.newest(dag_id, state, offset, limit))
 
     def code_of(self, dag_id: str) -> DAG | None:
-        """`None` for a DAG of which only runs are stored."""
-        host = self.host
-        is_here = dag_id in host.dags or dag_id in host.dags_run or host.runs.in_memory(dag_id)
-        return host.find_dag(dag_id) if is_here else None
+        """`None` for a DAG of which only runs are stored, or whose file does not load."""
+        return self.internals.catalog.get(dag_id)
 
-    def require(self, dag_id: str) -> DAG | None:
-        if (dag := self.code_of(dag_id)) is None and not self.host.runs.newest(dag_id, None, 0, 1):
-            raise DagNotFound(f"There is no DAG `{dag_id}`.{did_you_mean(dag_id, self.dag_ids())}")
+    async def require(self, dag_id: str) -> DAG | None:
+        if (dag := self.code_of(dag_id)) is None and not await self.newest(dag_id, 1):
+            self.internals.catalog.refuse_if_missing(dag_id)
+            hint = did_you_mean(dag_id, await self.dag_ids())
+            raise DagNotFound(f"There is no DAG `{dag_id}`.{hint}")
         return dag
 
-    def runnable(self, dag_id: str) -> DAG:
-        if (dag := self.require(dag_id)) is None:
+    async def runnable(self, dag_id: str) -> DAG:
+        if (dag := await self.require(dag_id)) is None:
+            self.internals.catalog.refuse_if_missing(dag_id)
             raise DagNotFound(f"This engine has the runs of `{dag_id}`, but not its code.")
         return dag
 
     def load_errors(self) -> list[DagLoadError]:
         scheduler = scheduler_of(self.engine)
-        sources: Iterable[Mapping[str, Any]] = getattr(self.host.dags, "maps", [self.host.dags])
-        errors = [getattr(dags, "errors", {}) for dags in sources]
+        errors: list[Mapping[str, Any]] = [getattr(self.internals.catalog.given, "errors", {})]
         errors += [scheduler.load_errors] if scheduler else []
         return [error for each in errors for error in each.values()]
 
-    def learn_secrets(self, dag_id: str) -> None:
+    async def learn_secrets(self, dag_id: str) -> None:
         """A run of an earlier process may hold secrets that no task of this one has read."""
-        vault, keeper = self.host.vault, self.host.keeper
+        await self.internals.refresh_settings()
+        vault, store = self.internals.vault, self.internals.store
         known = {(kind, *each) for kind in _SECRET_KINDS for each in vault.given(kind).items()}
-        known.update(keeper.store.sealed_secrets() if keeper else ())
+        stored = store.mirror.entries.items() if store else ()
+        known.update((*key, entry.stored) for key, entry in stored if key[0] in _SECRET_KINDS)
         for kind, name, _ in known - self._masked:
             with suppress(AsyncflowError):  # Then no task can read it either.
                 if kind == "variable":
@@ -107,12 +116,12 @@ class Site:
             mask_secret(dict(dag.params))
 
     async def run(self, dag_id: str, run_id: str) -> Run:
-        self.learn_secrets(dag_id)
+        await self.learn_secrets(dag_id)
         return self._runs.keep((dag_id, run_id), await self.engine.get_run(dag_id, run_id))
 
     async def shape(self, of: Run | DAG) -> tuple[str, Shape]:
         """With its hash. That of a stored run is as the DAG was then."""
-        in_thread = self.host.in_thread
+        in_thread = self.internals.in_thread
         if isinstance(of, Run) and (key := overview.stored_graph(of)):
             return key, await self._stored_shape(key, of.dag_id, of.run_id)
         key, data = await in_thread(partial(snapshot_of, of.dag if isinstance(of, Run) else of))
@@ -120,20 +129,21 @@ class Site:
 
     async def _stored_shape(self, key: str, dag_id: str, run_id: str) -> Shape:
         read = partial(self.engine.store.shape_of, dag_id, run_id)
-        return await self._shapes.get(key, partial(self.host.in_thread, read))
+        return await self._shapes.get(key, partial(self.internals.read, read))
 
     async def task_states(self, dag_id: str, run_id: str) -> dict[str, str]:
-        if flow := self.host.runs.get(dag_id, run_id):
-            return {name: state or overview.WAITING for name, state in Run(flow).states.items()}
-        if (row := self._row(dag_id, run_id)) is None:
+        if run := self.internals.run_at_hand(dag_id, run_id):
+            return {name: state or overview.WAITING for name, state in run.states.items()}
+        if (row := await self._row(dag_id, run_id)) is None:
             return {}
         return {name: each.state for name, each in (await self.glance(row))[1].items()}
 
-    def _row(self, dag_id: str, run_id: str) -> RunRow | None:
-        return self.host.keeper.store.find_run(dag_id, run_id) if self.host.keeper else None
+    async def _row(self, dag_id: str, run_id: str) -> RunRow | None:
+        store = self.internals.store
+        return await self.internals.read(partial(store.find_run, dag_id, run_id)) if store else None
 
-    def slow_to_restore(self, dag_id: str, run_id: str) -> RunRow | None:
-        row = self._row(dag_id, run_id)
+    async def slow_to_restore(self, dag_id: str, run_id: str) -> RunRow | None:
+        row = await self._row(dag_id, run_id)
         return row if row and row.ended and row.events > _MANY_EVENTS else None
 
     async def glance(self, row: RunRow) -> tuple[Shape, dict[str, overview.Standing]]:
@@ -141,10 +151,11 @@ class Site:
         shape = await self._stored_shape(row.graph, row.dag_id, row.run_id)
 
         async def count() -> dict[str, overview.Standing]:
-            found = await self.host.in_thread(
-                partial(overview.stored_standings, self.engine.store, row.id, shape)
+            store = self.engine.store
+            found = await self.internals.read(
+                lambda: overview.standings_from(store.count_states(row.id), shape)
             )
-            if row.events <= _MANY_EVENTS and overview.is_in_doubt(shape, found):
+            if found is None:
                 return overview.standings(await self.engine.get_run(row.dag_id, row.run_id))
             return found
 
@@ -153,7 +164,7 @@ class Site:
 
 async def _site(request: Request) -> Site:
     site: Site = request.app.state.site
-    site.host.require_open()
+    site.internals.require_open()
     return site
 
 

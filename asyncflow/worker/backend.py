@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 
 from asyncflow.core.errors import AirflowFailException, AsyncflowError, UnserializableValue
 from asyncflow.executors.local import Recipe, render_for_show
-from asyncflow.executors.messages import Carried, Stretch
+from asyncflow.executors.messages import Carried, Segment
 from asyncflow.executors.wire import loads_each
 from asyncflow.graph.task import Task
 from asyncflow.runtime.context import Context
@@ -55,22 +55,22 @@ class RemoteBackend:
         self,
         caller: Caller,
         loop: SideLoop,
-        stretch: Stretch,
+        segment: Segment,
         mark: str,
         recipe: Recipe,
         run: RunInfo,
     ) -> None:
         self.caller, self._loop = caller, loop
-        self._carried = stretch.carried
+        self._carried = segment.carried
         self.recipe = recipe
         self.run = run
-        self.task_id, self.map_index = stretch.task_id, stretch.map_index
-        self.number, self.pauses = stretch.number, stretch.pauses
-        self.is_stored, self.keeps_rendered = stretch.is_stored, stretch.keeps_rendered
+        self.task_id, self.map_index = segment.task_id, segment.map_index
+        self.number, self.pauses = segment.number, segment.pauses
+        self.is_stored, self.keeps_rendered = segment.is_stored, segment.keeps_rendered
         self.process_mark = mark
         self.context = Context(self)  # type: ignore[arg-type]
-        if stretch.carried:
-            self.context.update(loads_each(stretch.carried.context))
+        if segment.carried:
+            self.context.update(loads_each(segment.carried.context))
 
     def __getattr__(self, name: str) -> Any:
         if name not in _CALLED_AS_THEY_ARE:
@@ -169,6 +169,8 @@ class RemoteBackend:
         if error is not None:
             raise error
         return value  # type: ignore[no-any-return]
+
+    off_loop = in_thread
 
     def clean_up_later(self, function: Callable[[], object]) -> None:
         with suppress(OSError):

@@ -21,12 +21,13 @@ if TYPE_CHECKING:
 
 
 class Caller:
-    """For one stretch. A path such as "vault.get_variable" starts at the engine's `Backend`."""
+    """For one segment. A path such as "vault.get_variable" starts at the engine's `Backend`."""
 
     def __init__(self, line: Line) -> None:
         self._line = line
         self.wire = Wire()
-        self.root = ""
+        self.is_on_kill = False
+        """Its calls are answered though the try has been stopped."""
         self.interruption: BaseException | None = None
         self.is_over = False
         self.told: secrets.Known = ()
@@ -49,7 +50,7 @@ class Caller:
         """Without waiting. Returns false if the try is over."""
         if self.is_forked:
             return False
-        data = self.wire.dumps((path, args, {}))
+        data = self.wire.dumps((path, args, {}, self.is_on_kill))
         with self._line.lock:
             if not self.is_over:
                 self._tell_of_secrets()
@@ -68,7 +69,7 @@ class Caller:
             raise AsyncflowError("A process that a task has forked cannot reach the engine.")
         if self.interruption:
             raise type(self.interruption)(*self.interruption.args)
-        data = self.wire.dumps((self.root + path, args, kwargs))
+        data = self.wire.dumps((path, args, kwargs, self.is_on_kill))
         with self._line.lock:
             if self.is_over:
                 raise _too_late()
@@ -80,7 +81,7 @@ class Caller:
         if (known := secrets.known()) is not self.told:
             fresh, self.told = tuple(each for each in known if each not in self.told), known
             if fresh:
-                data = self.wire.dumps(("remote.learn_secrets", (fresh,), {}))
+                data = self.wire.dumps(("remote.learn_secrets", (fresh,), {}, False))
                 self._line.send(Frame(Kind.CALL, 0, data))
 
 

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from asyncflow.core.errors import AsyncflowError
 from asyncflow.executors.local import Recipe
-from asyncflow.executors.messages import Parcel, Stretch
+from asyncflow.executors.messages import Parcel, Segment
 from asyncflow.executors.wire import Wire, loads, shared
 from asyncflow.graph.dag import DAG, with_subdags
 from asyncflow.graph.source import DagFile
@@ -40,16 +40,16 @@ class Loaded:
         self._recipes: dict[str, Recipe] = {}
         self._runs: dict[object, RunInfo] = {}
 
-    def recipe(self, stretch: Stretch) -> Recipe:
-        if (recipe := self._recipes.get(stretch.task_id)) is None:
-            task: Any = self._dag.get_task(stretch.task_id)
-            recipe = self._recipes[stretch.task_id] = Recipe(task, stretch.feeds_mapping)
+    def recipe(self, segment: Segment) -> Recipe:
+        if (recipe := self._recipes.get(segment.task_id)) is None:
+            task: Any = self._dag.get_task(segment.task_id)
+            recipe = self._recipes[segment.task_id] = Recipe(task, segment.feeds_mapping)
         return recipe
 
-    def run(self, stretch: Stretch, caller: Caller) -> RunInfo:
-        if stretch.run not in self._runs:
-            _keep(self._runs, stretch.run, caller.call("remote.run"), _MOST_RUNS)
-        return self._runs[stretch.run]
+    def run(self, segment: Segment, caller: Caller) -> RunInfo:
+        if segment.run not in self._runs:
+            _keep(self._runs, segment.run, caller.call("remote.run"), _MOST_RUNS)
+        return self._runs[segment.run]
 
 
 class Library:

@@ -1,4 +1,4 @@
-"""Getting a stretch's error, or its pause, back to the engine."""
+"""Getting a segment's error, or its pause, back to the engine."""
 
 from __future__ import annotations
 

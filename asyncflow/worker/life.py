@@ -19,12 +19,13 @@ from typing import Any
 from asyncflow.core.errors import AirflowTaskTerminated
 from asyncflow.executors.link import Frame, Kind
 from asyncflow.executors.local import overrides, perform_blocking, perform_on_loop, run_callbacks
-from asyncflow.executors.messages import Setting, Stretch
+from asyncflow.executors.messages import Segment, Setting
 from asyncflow.executors.processes import STOP_WAIT
 from asyncflow.executors.wire import loads
 from asyncflow.runtime import capture, secrets
 from asyncflow.runtime.backend import current_try
 from asyncflow.runtime.variables import mask_environment
+from asyncflow.runtime.vault import serve_threads
 from asyncflow.runtime.waiting import Pause
 from asyncflow.worker.backend import RemoteBackend
 from asyncflow.worker.calls import Caller
@@ -93,9 +94,9 @@ class Life:
             if order.kind == Kind.PREPARE:
                 self._library.get(order.data.decode(), caller)
             else:
-                stretch: Stretch = loads(order.data[order.number :])
-                reports_back = stretch.reports_back
-                self._perform(caller, stretch, order.data[: order.number].decode())
+                segment: Segment = loads(order.data[order.number :])
+                reports_back = segment.reports_back
+                self._perform(caller, segment, order.data[: order.number].decode())
         except BaseException as raised:
             error = raised
         if self._line.is_inherited:  # A forked process has come back from the task's code.
@@ -118,21 +119,22 @@ class Life:
         now = os.environ._data  # type: ignore[attr-defined]
         return before is not None and before[0] != len(sys.modules) and before[1] != now
 
-    def _perform(self, caller: Caller, stretch: Stretch, mark: str) -> None:
-        secrets.learn(stretch.secrets)
-        caller.told = stretch.secrets
-        if logging.root.level != stretch.log_level:
-            logging.root.setLevel(stretch.log_level)
-        loaded = self._library.get(stretch.dag, caller)
-        caller.wire, recipe = loaded.wire, loaded.recipe(stretch)
+    def _perform(self, caller: Caller, segment: Segment, mark: str) -> None:
+        secrets.learn(segment.secrets)
+        caller.told = segment.secrets
+        if logging.root.level != segment.log_level:
+            logging.root.setLevel(segment.log_level)
+        loaded = self._library.get(segment.dag, caller)
+        caller.wire, recipe = loaded.wire, loaded.recipe(segment)
         backend: Any = RemoteBackend(
-            caller, self._loop, stretch, mark, recipe, loaded.run(stretch, caller)
+            caller, self._loop, segment, mark, recipe, loaded.run(segment, caller)
         )
         current_try.set(backend)
-        if stretch.resumes:
+        serve_threads(self, backend.vault)
+        if segment.resumes:
             backend.recipe = recipe.changed(is_bare=False)
-            recipe = backend.recipe = recipe.resumed(*stretch.resumes, backend.task)
-        if not stretch.begins:
+            recipe = backend.recipe = recipe.resumed(*segment.resumes, backend.task)
+        if not segment.begins:
             recipe = backend.recipe = recipe.changed(begins=False)
         # A command has a session of its own, which only a worker that lives can end.
         runs_command = recipe.task.operator_class.uses_subprocess
@@ -178,7 +180,7 @@ class Life:
         if task and overrides(task, "on_kill"):
             twin: Any = copy.copy(backend)
             twin.caller = Caller(self._line)
-            twin.caller.wire, twin.caller.root = backend.caller.wire, "twin."
+            twin.caller.wire, twin.caller.is_on_kill = backend.caller.wire, True
             vars(twin).pop("other_runs", None)
             current_try.set(twin)
             self._loop.run(run_callbacks(task.on_kill))

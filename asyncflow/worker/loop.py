@@ -8,7 +8,7 @@ from functools import cached_property
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
-from asyncflow.engine.work import caught, unwrap
+from asyncflow.runtime.calls import caught, unwrap
 
 T = TypeVar("T")
 

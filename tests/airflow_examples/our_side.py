@@ -8,7 +8,7 @@ from typing import Any
 
 from asyncflow import DAG, Engine, Run, load_dags
 from asyncflow.compat import install
-from asyncflow.engine.blocking import run_to_end
+from asyncflow.engine.api.blocking import run_to_end
 from tests.airflow_examples import recording
 
 

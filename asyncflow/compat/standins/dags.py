@@ -24,7 +24,7 @@ from asyncflow.runtime.dag_run import DagRun, find_runs
 from asyncflow.runtime.vault import PROCESS_VAULT
 
 if TYPE_CHECKING:
-    from asyncflow.engine.run import Run
+    from asyncflow.engine.api.run import Run
 
 _HOW_TO_CHOOSE = (
     f"the setting airflow_version: --airflow-version {{0}}, {VERSION_SETTING}={{0}} or "

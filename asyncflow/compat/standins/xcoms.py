@@ -9,6 +9,7 @@ from types import SimpleNamespace
 from typing import Any
 from uuid import UUID
 
+from asyncflow.core.blocking import MANY, may_block
 from asyncflow.core.errors import UnserializableValue
 from asyncflow.core.values import isolate, record_fields
 
@@ -23,6 +24,7 @@ def as_airflow3_returns(value: Any) -> Any:
         return value
     if isinstance(value, Decimal):
         return _without_trailing_zeros(value)
+    _note_size(value)
     if isinstance(value, dict):
         return {str(key): as_airflow3_returns(item) for key, item in value.items()}
     for kind in (list, tuple, set, frozenset):
@@ -37,6 +39,7 @@ def as_airflow2_returns(value: Any) -> Any:
 
 
 def _through_json(value: Any) -> Any:
+    _note_size(value)
     if isinstance(value, dict):
         return {_json_key(key): _through_json(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
@@ -44,6 +47,11 @@ def _through_json(value: Any) -> Any:
     if isinstance(value, UUID):
         raise _refusal(value)
     return as_airflow3_returns(value)
+
+
+def _note_size(value: Any) -> None:
+    if isinstance(value, dict | list | tuple | set) and len(value) > MANY // 10:  # It may be rows.
+        may_block()
 
 
 def _without_trailing_zeros(number: Decimal) -> Decimal:

@@ -21,7 +21,7 @@ from asyncflow.operators.isolated import exchange
 from asyncflow.operators.isolated.commands import run_logged, scratch_folder
 from asyncflow.operators.isolated.environments import Environment
 from asyncflow.operators.python import BranchPythonOperator, PythonOperator
-from asyncflow.runtime.calls import block_on, do_chore
+from asyncflow.runtime.calls import block_on, do_chore, without_blocking
 from asyncflow.runtime.connections import Connection
 from asyncflow.runtime.context import Context
 from asyncflow.runtime.process import environment, how_it_ended
@@ -100,7 +100,7 @@ class CallsOtherPython(PythonOperator):
         return block_on(self._call_there(self.op_kwargs))
 
     async def aexecute(self, context: Context) -> Any:
-        return await self._call_there(self.determine_kwargs(context))
+        return await self._call_there(await without_blocking(self.determine_kwargs, context))
 
     def determine_kwargs(self, context: Mapping[str, Any]) -> dict[str, Any]:
         signature = self._signature

@@ -4,27 +4,45 @@ from __future__ import annotations
 
 import asyncio
 import math
+import threading
 import time
 from collections.abc import Callable, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
 
+from asyncflow.core.blocking import may_block
 from asyncflow.core.errors import ArgumentError, StoreError
 from asyncflow.runtime.secrets import mask_secret
 from asyncflow.store.database import Connection, home
 from asyncflow.store.postgres import owners, schema
-from asyncflow.store.postgres.session import Session
+from asyncflow.store.postgres.session import SETTINGS_CHANNEL, Session
 from asyncflow.store.postgres.writer import RECONNECT_WAIT, PostgresWriter
-from asyncflow.store.writer import Listener
 
 T = TypeVar("T")
 OUTAGE_WAIT = 30.0
-"""Seconds from the start of an outage for which a read waits. After that it fails at once."""
-_MOST_IDLE = 2
+"""Seconds into an outage for which a thread's read waits. After that it fails at once."""
+_MOST_IDLE = 4
+_BRIEF = 0.75
+
+
+def _in_new_thread(function: Callable[[], T]) -> Future[T]:
+    """A daemon, as a frozen server may never let it end."""
+    future: Future[T] = Future()
+
+    def work() -> None:
+        try:
+            future.set_result(function())
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=work, name="asyncflow-query", daemon=True).start()
+    return future
 
 
 class PostgresDatabase:
@@ -37,8 +55,7 @@ class PostgresDatabase:
         self._down_since: float | None = -math.inf  # The first connection is not waited for.
         self._last_outage = -math.inf
         self._patience = 10.0
-        self.lapses_at = math.inf
-        """Past this the engine must stop its tries, so no read may hold its loop any longer."""
+        self._unanswered: Future[Any] | None = None
         try:
             parts = conninfo_to_dict(url)
         except psycopg.Error:  # Its message may quote the password.
@@ -80,6 +97,25 @@ class PostgresDatabase:
         return min(time.monotonic() - self._last_outage, 1e9)
 
     def _use(self, work: Callable[[Session], T]) -> T:
+        may_block()
+        if asyncio._get_running_loop() is None:
+            return self._with_session(work, waits=True)
+        return self._briefly(partial(self._with_session, work, waits=False))
+
+    def _briefly(self, function: Callable[[], T]) -> T:
+        """For a caller on an event loop. It waits only for as long as the server shows life."""
+        if self._unanswered is None or self._unanswered.done():
+            answer = _in_new_thread(function)
+            while not wait([answer], _BRIEF).done:
+                probe: Future[Any] = _in_new_thread(lambda: self.connect().close())
+                if not wait([answer, probe], _BRIEF, FIRST_COMPLETED).done:
+                    break
+            if answer.done():
+                return answer.result()
+            self._unanswered = answer
+        raise StoreError(f"The store {self.name} cannot be used: it does not answer.")
+
+    def _with_session(self, work: Callable[[Session], T], *, waits: bool) -> T:
         while True:
             db = None
             with suppress(IndexError):
@@ -92,7 +128,7 @@ class PostgresDatabase:
             except (psycopg.Error, UnicodeEncodeError) as error:
                 if db and db.is_broken and not is_new:
                     continue  # It had been idle, perhaps since before a restart.
-                if (db and not db.is_broken) or not self._is_worth_waiting():
+                if (db and not db.is_broken) or not (self._is_worth_waiting() and waits):
                     raise self.problem(error) from error
                 time.sleep(RECONNECT_WAIT)
             finally:
@@ -104,8 +140,6 @@ class PostgresDatabase:
     def _is_worth_waiting(self) -> bool:
         self.note_outage()
         self._down_since = self._down_since or self._last_outage
-        if asyncio._get_running_loop() and self._last_outage > self.lapses_at:
-            return False
         return self._last_outage < self._down_since + OUTAGE_WAIT
 
     def query(self, sql: str, args: Sequence[Any]) -> list[Any]:
@@ -135,9 +169,12 @@ class PostgresDatabase:
     def oust(self, db: Connection, owner: str) -> bool:
         return owners.oust(db, owner, self.since_outage)
 
-    def writer(self, listener: Listener, lease: float) -> PostgresWriter:
+    def announce_settings(self, db: Connection) -> None:
+        db.execute(f"NOTIFY {SETTINGS_CHANNEL}")
+
+    def writer(self, loop: asyncio.AbstractEventLoop, lease: float) -> PostgresWriter:
         self._patience = min(self._patience, lease / 3)
-        return PostgresWriter(self, listener, lease)
+        return PostgresWriter(self, loop, lease)
 
     def close(self) -> None:
         with suppress(IndexError):

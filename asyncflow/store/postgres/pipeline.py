@@ -84,6 +84,10 @@ class Pipeline:
         self._collect()
         self._next_result()
 
+    def was_notified(self) -> bool:
+        """Since this was last asked. The server sends what it has before it answers a commit."""
+        return bool(list(iter(self._libpq.notifies, None)))
+
     def _collect(self) -> None:
         while self._libpq.flush():
             self._wait(select.POLLIN | select.POLLOUT)

@@ -12,7 +12,7 @@ from typing import Any
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
 
-CHANNEL = "asyncflow"
+CHANNEL, SETTINGS_CHANNEL = "asyncflow", "asyncflow_settings"
 
 
 def _patience(seconds: float) -> dict[str, Any]:

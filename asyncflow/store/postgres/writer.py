@@ -11,6 +11,8 @@ import math
 import os
 import select
 import threading
+from asyncio import AbstractEventLoop
+from collections.abc import Callable
 from contextlib import closing, suppress
 from time import monotonic
 from typing import TYPE_CHECKING, Any
@@ -20,7 +22,7 @@ import psycopg
 from asyncflow.core.errors import LeaseLost, StoreError
 from asyncflow.store.postgres import owners
 from asyncflow.store.postgres.pipeline import Pipeline, Refused
-from asyncflow.store.postgres.session import CHANNEL, Session
+from asyncflow.store.postgres.session import CHANNEL, SETTINGS_CHANNEL, Session
 from asyncflow.store.writer import POLL, ROLL_CALL, Listener, Work, Writer, new_owner
 
 if TYPE_CHECKING:
@@ -33,7 +35,7 @@ _RENEWALS = 10
 
 
 class PostgresWriter(Writer):
-    def __init__(self, database: PostgresDatabase, listener: Listener, lease: float) -> None:
+    def __init__(self, database: PostgresDatabase, loop: AbstractEventLoop, lease: float) -> None:
         self._database, self._lease = database, lease
         self._db: Pipeline | None = None
         self._number = 0
@@ -44,7 +46,12 @@ class PostgresWriter(Writer):
         self._is_closing = threading.Event()
         self._alarm, self._bell = os.pipe()
         self._watcher = threading.Thread(target=self._watch, name="asyncflow-lease", daemon=True)
-        super().__init__(listener, new_owner())
+        self._lapses_at = math.inf
+        self._is_new_connection = False
+        super().__init__(loop, new_owner())
+
+    def start(self, listener: Listener, refresh_settings: Callable[[], None]) -> None:
+        super().start(listener, refresh_settings)
         self._watcher.start()
         self._mind_the_lease()
 
@@ -56,7 +63,7 @@ class PostgresWriter(Writer):
 
     def _mind_the_lease(self) -> None:
         """On the loop, as both threads may be stuck in a connection that has gone silent."""
-        left = self._database.lapses_at - monotonic() if self._has_lease else math.inf
+        left = self._lapses_at - monotonic() if self._has_lease else math.inf
         wait = min(left, self._lease / _RENEWALS) if left > 0 else self._lease / _RENEWALS
         self._timer = self._loop.call_later(wait, self._mind_the_lease, context=self._context)
         if left <= 0:
@@ -64,7 +71,7 @@ class PostgresWriter(Writer):
             self._listener.on_lapse()
 
     def _note_renewal(self, sent: float) -> None:
-        self._database.lapses_at = sent + self._lease * (1 - 1 / _RENEWALS)
+        self._lapses_at = sent + self._lease * (1 - 1 / _RENEWALS)
         self._has_lease = True
 
     def _connect(self) -> Session:
@@ -103,7 +110,9 @@ class PostgresWriter(Writer):
             db = self._db = Pipeline(session)
             if earlier not in (None, self._backend):  # It may not know that it is broken.
                 owners.cut_off(db, self.owner, earlier)
-                db.commit()
+            db.execute(f"LISTEN {SETTINGS_CHANNEL}")
+            db.commit()
+            self._is_new_connection = True
         if not self._has_joined:
             owners.join(db, self.owner, self._lease)
             db.commit()
@@ -122,6 +131,10 @@ class PostgresWriter(Writer):
             return None, self._database.problem(error, "written")
         self._database.note_outage()
         return None
+
+    def _have_settings_changed(self) -> bool:
+        is_new, self._is_new_connection = self._is_new_connection, False
+        return self._db is None or self._db.was_notified() or is_new
 
     def _hang_up(self) -> None:
         db, self._db = self._db, None

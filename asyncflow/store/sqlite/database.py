@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import sqlite3
 import threading
+from asyncio import AbstractEventLoop
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from pathlib import Path
 from typing import Any, TypeVar
 
+from asyncflow.core.blocking import may_block
 from asyncflow.store.database import Connection
 from asyncflow.store.sqlite import opening, owners
 from asyncflow.store.sqlite.writer import SqliteWriter
-from asyncflow.store.writer import Listener
 
 T = TypeVar("T")
 
@@ -27,9 +28,11 @@ class SqliteDatabase:
         self.key_file = Path(f"{path}.key")
         self._lock = threading.RLock()
         self._reader: sqlite3.Connection | None = None
+        self._has_set = threading.Event()
         opening.prepare(path)
 
     def query(self, sql: str, args: Sequence[Any]) -> list[Any]:
+        may_block()
         with self._lock, opening.explained(self._path):
             self._reader = self._reader or opening.connect(self._path)
             return self._reader.execute(sql, args).fetchall()
@@ -41,6 +44,7 @@ class SqliteDatabase:
         return self._transact(work, "IMMEDIATE")
 
     def _transact(self, work: Callable[[Connection], T], kind: str) -> T:
+        may_block()
         with (
             opening.explained(self._path),
             closing(opening.connect(self._path)) as db,
@@ -55,8 +59,11 @@ class SqliteDatabase:
         """A lock is dropped only with its process."""
         return True
 
-    def writer(self, listener: Listener, lease: float) -> SqliteWriter:
-        return SqliteWriter(self._path, listener)
+    def announce_settings(self, db: Connection) -> None:
+        self._has_set.set()
+
+    def writer(self, loop: AbstractEventLoop, lease: float) -> SqliteWriter:
+        return SqliteWriter(self._path, loop, self._has_set)
 
     def close(self) -> None:
         with self._lock:

@@ -3,29 +3,32 @@
 from __future__ import annotations
 
 import sqlite3
+from asyncio import AbstractEventLoop
 from contextlib import suppress
 from pathlib import Path
+from threading import Event
 from time import monotonic
 from typing import Any
 
 from asyncflow.core.errors import StoreDamaged, StoreError
 from asyncflow.store import writes
 from asyncflow.store.sqlite import opening, owners
-from asyncflow.store.writer import POLL, ROLL_CALL, Listener, Work, Writer, new_owner
+from asyncflow.store.writer import POLL, ROLL_CALL, Work, Writer, new_owner
 
 _DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 
 
 class SqliteWriter(Writer):
-    def __init__(self, path: Path, listener: Listener) -> None:
-        self._path = path
+    def __init__(self, path: Path, loop: AbstractEventLoop, has_set: Event) -> None:
+        self._path, self._has_set = path, has_set
         self._version: object = None
+        self._version_at_commit = self._version_of_settings = None
         self._has_joined = False
         self._next_poll = self._next_roll_call = 0.0
         with opening.explained(path):
             self._db = opening.connect(path)
             self._presence = owners.Presence(path, owner := new_owner())
-        super().__init__(listener, owner)
+        super().__init__(loop, owner)
 
     def _commit(self, work: Work) -> tuple[Any, StoreError | None]:
         try:
@@ -33,6 +36,7 @@ class SqliteWriter(Writer):
                 if not self._has_joined:
                     self._db.execute("INSERT INTO owners VALUES (?)", (self.owner,))
                 result = work(self._db)
+                (self._version_at_commit,) = self._db.execute("PRAGMA data_version").fetchone()
         except Exception as error:
             problem = StoreError(f"The store {self._path} cannot be written: {error}.")
             if getattr(error, "sqlite_errorcode", 0) & 0xFF in _DAMAGE:
@@ -41,6 +45,14 @@ class SqliteWriter(Writer):
             return None, problem
         self._has_joined = True
         return result, None
+
+    def _have_settings_changed(self) -> bool:
+        """SQLite tells only whether another connection has written anything."""
+        if self._version_of_settings == self._version_at_commit and not self._has_set.is_set():
+            return False
+        self._version_of_settings = self._version_at_commit
+        self._has_set.clear()
+        return True
 
     def _between_commits(self) -> float:
         if monotonic() < self._next_poll:

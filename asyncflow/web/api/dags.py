@@ -14,7 +14,7 @@ from asyncflow.web.site import Site, TheSite
 router = APIRouter(tags=["dags"])
 
 
-def find_dags(site: Site, search: str, window: Window) -> Page[DagLine]:
+async def find_dags(site: Site, search: str, window: Window) -> Page[DagLine]:
     def matches(dag_id: str) -> bool:
         dag = site.code_of(dag_id)
         about = [dag.description or "", dag.owner, *map(str, dag.tags)] if dag else []
@@ -22,14 +22,14 @@ def find_dags(site: Site, search: str, window: Window) -> Page[DagLine]:
         return all(word in text for word in words)
 
     words = search.casefold().split()
-    found = window.within([name for name in site.dag_ids() if not words or matches(name)])
+    found = window.within([name for name in await site.dag_ids() if not words or matches(name)])
     return Page([DagLine.of(site, name) for name in found.items], found.next_offset)
 
 
 @router.get("/dags", response_model=Page[DagLine])
 async def list_dags(site: TheSite, window: TheWindow, search: str = "") -> Json:
     """`search` looks in ids, descriptions, owners and tags."""
-    return Json(find_dags(site, search, window))
+    return Json(await find_dags(site, search, window))
 
 
 @router.get("/load-errors")
@@ -41,15 +41,15 @@ async def list_load_errors(site: TheSite, window: TheWindow) -> Json:
 
 @router.get("/dags/{dag_id}", response_model=DagLine)
 async def get_dag(site: TheSite, dag_id: str) -> Json:
-    site.require(dag_id)
+    await site.require(dag_id)
     return Json(DagLine.of(site, dag_id))
 
 
 @router.get("/dags/{dag_id}/graph")
 async def get_graph(site: TheSite, dag_id: str) -> Json:
     """Its `tasks` and `edges`."""
-    dag = site.runnable(dag_id)
-    return Json(await site.host.in_thread(lambda: drawing.to_data(dag)))
+    dag = await site.runnable(dag_id)
+    return Json(await site.internals.in_thread(lambda: drawing.to_data(dag)))
 
 
 class Pausing(Body):
@@ -58,7 +58,7 @@ class Pausing(Body):
 
 @router.patch("/dags/{dag_id}", response_model=DagLine)
 async def pause_or_unpause(site: TheSite, dag_id: str, body: Pausing) -> Json:
-    site.require(dag_id)
+    await site.require(dag_id)
     if (scheduler := site.scheduler_for(dag_id)) is None:
         raise HTTPException(409, f"No scheduler has `{dag_id}` here.")
     await (scheduler.pause if body.is_paused else scheduler.unpause)(dag_id)
@@ -76,7 +76,7 @@ class Filling(Body):
 @router.post("/dags/{dag_id}/backfill", response_model=Backfill)
 async def start_backfill(site: TheSite, dag_id: str, body: Filling) -> Json:
     """Dates are in UTC unless they have an offset."""
-    dag = site.runnable(dag_id)
+    dag = await site.runnable(dag_id)
     plan = await site.backfills.plan(dag, body.first, body.last)
     if not body.dry_run:
         site.backfills.start(dag, plan, body.rerun)

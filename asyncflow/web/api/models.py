@@ -10,9 +10,9 @@ from fastapi import Depends, Query
 from pydantic import BaseModel, ConfigDict
 
 from asyncflow.core.dates import iso
-from asyncflow.engine import overview
-from asyncflow.engine.registry import Listed
-from asyncflow.engine.run import Run
+from asyncflow.engine.api import overview
+from asyncflow.engine.api.internals import Listed
+from asyncflow.engine.api.run import Run
 from asyncflow.runtime.secrets import redact
 from asyncflow.store.rows import RunRow
 from asyncflow.web.site import Site
@@ -90,15 +90,23 @@ class RunDetail(RunLine):
         return cls(**vars(line), dag_id=row.dag_id, reason=reason, conf={}, results=None)
 
     @classmethod
-    def of_run(cls, run: Run, *, results: bool = False) -> RunDetail:
-        listed, values = overview.listed(run), None
+    async def of_run(cls, site: Site, run: Run, *, results: bool = False) -> RunDetail:
+        """Its values may be large, so they are converted in a thread."""
+        listed, reason, names = overview.listed(run), run.reason, None
         if results and listed.ended:
             tasks, states = run.dag.tasks, run.states
             chosen = [task for task in tasks if task.returns_dag_result] or run.dag.leaves
             names = [task.task_id for task in chosen if states[task.task_id] == "success"]
-            values = {name: overview.shown(run.result(name), run) for name in names}
-        line, conf = RunLine.of(listed), redact(overview.shown(run.conf, run))
-        return cls(**vars(line), dag_id=run.dag_id, reason=run.reason, conf=conf, results=values)
+
+        def values() -> tuple[Any, Any]:
+            conf = redact(overview.shown(run.conf, run))
+            if names is None:
+                return conf, None
+            return conf, {name: overview.shown(run.result(name), run) for name in names}
+
+        conf, shown = await site.internals.in_thread(values)
+        line = vars(RunLine.of(listed))
+        return cls(**line, dag_id=run.dag_id, reason=reason, conf=conf, results=shown)
 
 
 @dataclass

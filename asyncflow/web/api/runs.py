@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator, Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from datetime import datetime
+from functools import partial
 from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Header, Query, Request, Response
@@ -14,12 +15,13 @@ from msgspec import structs
 from asyncflow.core.errors import ArgumentError, EngineClosed, FellBehind
 from asyncflow.core.events import Event
 from asyncflow.core.states import DagRunState
-from asyncflow.engine import overview
-from asyncflow.engine.records import InstanceRecord
+from asyncflow.engine.api import overview
+from asyncflow.engine.api.records import InstanceRecord
+from asyncflow.engine.api.run import Run
 from asyncflow.runtime.questions import Question
-from asyncflow.web.answers import Json, as_json, event, stream
+from asyncflow.web.answers import Json, as_json, event, large_json, stream
 from asyncflow.web.api.models import Body, Page, RunDetail, RunLine, TheWindow
-from asyncflow.web.site import TheRun, TheSite
+from asyncflow.web.site import Site, TheRun, TheSite
 
 router = APIRouter(tags=["runs"])
 RUN = "/dags/{dag_id}/runs/{run_id}"
@@ -31,8 +33,8 @@ async def list_runs(
     site: TheSite, dag_id: str, window: TheWindow, state: DagRunState | None = None
 ) -> Json:
     """The newest first."""
-    site.require(dag_id)
-    found = site.host.runs.newest(dag_id, state, window.offset, window.reach)
+    await site.require(dag_id)
+    found = await site.newest(dag_id, window.reach, window.offset, state)
     return Json(window.page([*map(RunLine.of, found)]))
 
 
@@ -67,20 +69,30 @@ async def start_run(
     """The status is 200 if the run has ended, well or badly, and otherwise 202."""
     if body and body.run_id in (".", ".."):
         raise ArgumentError(f"No URL can name the run id {body.run_id!r}.")
-    site.learn_secrets(dag_id)
+    await site.learn_secrets(dag_id)
+    dag = await site.runnable(dag_id)
     with _callers_trace(request):
-        run = await site.engine.start(site.runnable(dag_id), **dict(body or Start()))
-    answer = await get_run(run, wait)
-    answer.status_code = 200 if overview.listed(run).ended else 202
-    return answer
+        run = await site.engine.start(dag, **dict(body or Start()))
+    await _wait_for(run, wait)
+    status = 200 if overview.listed(run).ended else 202
+    return await _detail(site, run, status, results=True)
+
+
+async def _wait_for(run: Run, seconds: float) -> None:
+    if seconds:
+        with suppress(TimeoutError):
+            await asyncio.wait_for(run.wait(), seconds)
+
+
+async def _detail(site: Site, run: Run, status: int = 200, *, results: bool = False) -> Json:
+    detail = await RunDetail.of_run(site, run, results=results)
+    return Json(await site.internals.in_thread(partial(large_json, detail)), status)
 
 
 @router.get(RUN, response_model=RunDetail)
-async def get_run(run: TheRun, wait: Wait = 0) -> Json:
-    if wait:
-        with suppress(TimeoutError):
-            await asyncio.wait_for(run.wait(), wait)
-    return Json(RunDetail.of_run(run, results=True))
+async def get_run(site: TheSite, run: TheRun, wait: Wait = 0) -> Json:
+    await _wait_for(run, wait)
+    return await _detail(site, run, results=True)
 
 
 def _as_event(each: Event, id: int | None) -> str:
@@ -121,15 +133,15 @@ async def stream_all_events(site: TheSite) -> Response:
 
 
 @router.post(f"{RUN}/cancel", response_model=RunDetail)
-async def cancel_run(run: TheRun, body: Body | None = None) -> Json:
+async def cancel_run(site: TheSite, run: TheRun, body: Body | None = None) -> Json:
     """It answers after the run's clean-ups and teardowns."""
-    return Json(RunDetail.of_run(await run.cancel()))
+    return await _detail(site, await run.cancel())
 
 
 @router.post(f"{RUN}/resume", response_model=RunDetail)
-async def resume_run(run: TheRun, body: Body | None = None) -> Json:
+async def resume_run(site: TheSite, run: TheRun, body: Body | None = None) -> Json:
     """Have a stored run go on in this engine, even if it is held."""
-    return Json(RunDetail.of_run(await run.resume()))
+    return await _detail(site, await run.resume())
 
 
 @dataclass
@@ -171,9 +183,9 @@ class Marking(Body):
 
 
 @router.post(f"{RUN}/mark", response_model=RunDetail)
-async def mark_task(run: TheRun, body: Marking) -> Json:
+async def mark_task(site: TheSite, run: TheRun, body: Marking) -> Json:
     await run.mark(**dict(body))
-    return Json(RunDetail.of_run(run))
+    return await _detail(site, run)
 
 
 class Signal(Body):
@@ -202,10 +214,10 @@ class Answer(Body):
 
 
 @router.post(f"{RUN}/answers", response_model=RunDetail)
-async def answer_question(request: Request, run: TheRun, body: Answer) -> Json:
+async def answer_question(request: Request, site: TheSite, run: TheRun, body: Answer) -> Json:
     """The name that the host's authentication gave counts over `user`."""
     user = getattr(request.state, "asyncflow_user", None) or body.user or "web"
     await run.answer(
         body.task_id, body.chosen_options, body.params_input, map_index=body.map_index, user=user
     )
-    return Json(RunDetail.of_run(run))
+    return await _detail(site, run)

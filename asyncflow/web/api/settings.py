@@ -10,7 +10,7 @@ from pydantic import Field
 
 from asyncflow.compat.exports import connection
 from asyncflow.core.errors import AsyncflowError
-from asyncflow.engine.host import Host
+from asyncflow.engine.api.internals import Internals
 from asyncflow.runtime.connections import Connection
 from asyncflow.runtime.vault import CONNECTION_PREFIX, VARIABLE_PREFIX
 from asyncflow.store.store import Kind, Setting
@@ -34,51 +34,56 @@ class SettingLine:
     conn_type: str | None = None
 
 
-def _in_memory(host: Host, kind: Kind) -> dict[str, Any]:
-    return host.limits.own_pools if kind == "pool" else host.vault.given(kind)
+def _in_memory(internals: Internals, kind: Kind) -> dict[str, Any]:
+    return internals.limits.own_pools if kind == "pool" else internals.vault.given(kind)
 
 
-def lines_of(host: Host, kind: Kind) -> list[SettingLine]:
-    stored, own = host.keeper.store.names(kind) if host.keeper else {}, _in_memory(host, kind)
-    names = {*stored, *own, *(host.limits.pool_sizes if kind == "pool" else ())}
+def lines_of(internals: Internals, kind: Kind) -> list[SettingLine]:
+    entries, own = (
+        internals.store.mirror.of_kind(kind) if internals.store else {},
+        _in_memory(internals, kind),
+    )
+    stored = {name: entry.description for name, entry in entries.items()}
+    names = {*stored, *own, *(internals.limits.pool_sizes if kind == "pool" else ())}
     lines = [SettingLine(n, n in stored and n not in own, stored.get(n)) for n in sorted(names)]
     for line in lines:
         if kind == "pool":
-            line.slots = host.limits.pool_sizes.get(line.name)
-            line.taken = host.limits.taken_in(line.name)
+            line.slots = internals.limits.pool_sizes.get(line.name)
+            line.taken = internals.limits.taken_in(line.name)
         elif kind == "connection":
-            line.conn_type = _type_of(host, line.name)
+            line.conn_type = _type_of(internals, line.name)
     return lines
 
 
-def _type_of(host: Host, name: str) -> str | None:
+def _type_of(internals: Internals, name: str) -> str | None:
     try:
-        return Connection.parse(name, host.vault.get_connection(name) or "").conn_type
+        return Connection.parse(name, internals.vault.get_connection(name) or "").conn_type
     except AsyncflowError:  # It must still be listed, so that it can be replaced.
         return None
 
 
-async def _put(host: Host, kind: Kind, name: str, setting: Setting | None) -> Json:
-    own = _in_memory(host, kind)
+async def _put(internals: Internals, kind: Kind, name: str, setting: Setting | None) -> Json:
+    own = _in_memory(internals, kind)
     if setting and kind in _PREFIXES and (key := _PREFIXES[kind] + name.upper()) in os.environ:
         raise HTTPException(409, f"The environment's {key} would still come first.")
-    if keeper := host.keeper:
+    if store := internals.store:
         if name in own:
             raise HTTPException(
                 409, f"The engine was given the {kind} `{name}`, which comes first."
             )
-        if setting is None and name not in keeper.store.names(kind):
+        if setting is None and name not in await internals.read(partial(store.names, kind)):
             raise HTTPException(404, f"The store has no {kind} `{name}`.")
-        await host.in_thread(partial(keeper.store.put, kind, {name: setting}))
-        await keeper.lookout.look()
+        await internals.read(partial(store.put, kind, {name: setting}))
+        await internals.refresh_settings()
+        internals.topics.store_changes.notify(None)
     elif setting:
         own[name] = int(setting.value) if kind == "pool" else setting.value
         if kind == "pool":
-            host.limits.resize_pool(name, own[name])
+            internals.limits.resize_pool(name, own[name])
     elif own.pop(name, None) is None:
         raise HTTPException(404, f"The engine has no {kind} `{name}`.")
     elif kind == "pool":
-        host.limits.drop_pool(name)
+        internals.limits.drop_pool(name)
     return Json({"name": name})
 
 
@@ -100,18 +105,20 @@ class ConnectionBody(Described):
 
 @router.put("/settings/pools/{name:path}")
 async def set_pool(site: TheSite, name: Name, body: Pool) -> Json:
-    return await _put(site.host, "pool", name, Setting(str(body.slots), body.description))
+    return await _put(site.internals, "pool", name, Setting(str(body.slots), body.description))
 
 
 @router.put("/settings/variables/{name:path}")
 async def set_variable(site: TheSite, name: Name, body: Variable) -> Json:
-    return await _put(site.host, "variable", name, Setting(body.value, body.description))
+    return await _put(site.internals, "variable", name, Setting(body.value, body.description))
 
 
 @router.put("/settings/connections/{name:path}")
 async def set_connection(site: TheSite, name: Name, body: ConnectionBody) -> Json:
     text, description = connection(name, body.value)
-    return await _put(site.host, "connection", name, Setting(text, body.description or description))
+    return await _put(
+        site.internals, "connection", name, Setting(text, body.description or description)
+    )
 
 
 Kinds = Literal["pools", "variables", "connections"]
@@ -119,9 +126,10 @@ Kinds = Literal["pools", "variables", "connections"]
 
 @router.get("/settings/{kinds}", response_model=Page[SettingLine])
 async def list_settings(site: TheSite, kinds: Kinds, window: TheWindow) -> Json:
-    return Json(window.within(lines_of(site.host, KINDS[kinds])))
+    await site.internals.refresh_settings()
+    return Json(window.within(lines_of(site.internals, KINDS[kinds])))
 
 
 @router.delete("/settings/{kinds}/{name:path}")
 async def delete_setting(site: TheSite, kinds: Kinds, name: Name) -> Json:
-    return await _put(site.host, KINDS[kinds], name, None)
+    return await _put(site.internals, KINDS[kinds], name, None)

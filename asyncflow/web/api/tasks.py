@@ -9,12 +9,12 @@ from fastapi.responses import StreamingResponse
 
 from asyncflow.core.dates import iso
 from asyncflow.core.states import TaskInstanceState
-from asyncflow.engine import overview
-from asyncflow.engine.overview import InstanceLine, TryLine
-from asyncflow.engine.records import TryRecord
+from asyncflow.engine.api import overview
+from asyncflow.engine.api.overview import InstanceLine, TryLine
+from asyncflow.engine.api.records import LogPage, TryRecord
 from asyncflow.runtime.secrets import redact
 from asyncflow.store.rows import storable
-from asyncflow.web.answers import Json, as_json, event, stream
+from asyncflow.web.answers import Json, as_json, event, large_json, stream
 from asyncflow.web.api.models import Page, TheWindow
 from asyncflow.web.api.runs import RUN
 from asyncflow.web.site import TheRun, TheSite
@@ -31,7 +31,7 @@ async def list_instances(
     state: TaskInstanceState | Literal["waiting"] | None = None,
 ) -> Json:
     """Each after its upstreams. `state=waiting` finds those whose state is null."""
-    found = overview.instances(run, task_id, state, window.offset, window.reach)
+    found = await overview.instances(run, task_id, state, window.offset, window.reach)
     return Json(window.page(found))
 
 
@@ -42,10 +42,15 @@ class InstanceDetail(InstanceLine):
 
 
 @router.get("/{task_id}", response_model=InstanceDetail)
-async def get_instance(run: TheRun, task_id: str, map_index: int = -1) -> Json:
+async def get_instance(site: TheSite, run: TheRun, task_id: str, map_index: int = -1) -> Json:
     record = run.get_task_instance(task_id, map_index)
-    tries, xcoms = [*map(TryLine.of, record.tries)], redact(overview.shown(record.xcoms, run))
-    return Json(InstanceDetail(**vars(InstanceLine.of(record)), tries=tries, xcoms=xcoms))
+    line, tries = vars(InstanceLine.of(record)), record.tries
+
+    def detail() -> bytes:
+        xcoms = redact(overview.shown(record.xcoms, run))
+        return large_json(InstanceDetail(**line, tries=[*map(TryLine.of, tries)], xcoms=xcoms))
+
+    return Json(await site.internals.in_thread(detail))
 
 
 async def _try(
@@ -54,7 +59,6 @@ async def _try(
     tries = run.get_task_instance(task_id, map_index).tries
     for record in reversed(tries):
         if try_number in (None, record.number):
-            await overview.committed(run)
             return record
     raise HTTPException(404, f"`{task_id}` has had no try {try_number or 1}.")
 
@@ -77,7 +81,7 @@ class Log:
     after: int
 
     @classmethod
-    def of(cls, found: overview.LogPage) -> "Log":
+    def of(cls, found: LogPage) -> "Log":
         lines = [LogLine(iso(each.time), each.level, each.text) for each in found.entries]
         return cls(lines, found.first if found.has_earlier else None, found.last)
 
@@ -85,7 +89,7 @@ class Log:
 @router.get("/{task_id}/log", response_model=Log)
 async def get_log(record: TheTry, before: Place = None) -> Json:
     """The end of the log of a try, by default the latest."""
-    return Json(Log.of(overview.log_page(record, before=before)))
+    return Json(Log.of(await record.log_page(before=before)))
 
 
 @router.get("/{task_id}/log/events", response_class=Response)
@@ -110,12 +114,13 @@ async def stream_log(
 
 
 @router.get("/{task_id}/log/text", response_class=Response)
-async def download_log(record: TheTry) -> Response:
+async def download_log(site: TheSite, record: TheTry) -> Response:
     """All of it so far, as plain text."""
 
     async def pieces() -> AsyncIterator[str]:
-        async for entries in overview.whole_log(record):
+        async for entries in record.read():
             yield storable("".join(f"{entry.text}\n" for entry in entries))
-        yield storable(f"{record.outcome}\n") if record.outcome else ""
+        outcome = await site.internals.in_thread(lambda: record.outcome)
+        yield storable(f"{outcome}\n") if outcome else ""
 
     return StreamingResponse(pieces(), media_type="text/plain")

@@ -1,0 +1,1 @@
+"""All that applications and the other packages import from the engine."""

@@ -1,0 +1,114 @@
+"""Running a DAG from code that has no event loop."""
+
+import asyncio
+import sys
+from collections.abc import Coroutine, Mapping
+from contextlib import suppress
+from datetime import datetime, timedelta
+from typing import Any, TypeVar
+
+from asyncflow.core.errors import AsyncflowError
+from asyncflow.core.events import Event
+from asyncflow.core.states import FINISHED, UP_FOR_RETRY
+from asyncflow.engine.api.engine import Engine
+from asyncflow.engine.api.internals import Overrides
+from asyncflow.engine.api.run import Run
+from asyncflow.engine.subscribers import TryOutput
+from asyncflow.graph.dag import DAG
+
+T = TypeVar("T")
+
+
+def run(
+    dag: DAG,
+    *,
+    input: Any = None,
+    conf: Mapping[str, Any] | None = None,
+    run_id: str | None = None,
+    logical_date: datetime | str | None = None,
+    timeout: timedelta | float | None = None,
+    **engine_options: Any,
+) -> Run:
+    """Run a DAG to its end, in an engine of its own. The other options are those of `Engine`."""
+    engine = Engine(**engine_options)
+    return run_to_end(
+        engine,
+        dag,
+        input=input,
+        conf=conf,
+        run_id=run_id,
+        logical_date=logical_date,
+        timeout=timeout,
+    )
+
+
+class _DebugEngine(Engine):
+    def _overrides(self) -> Overrides:
+        return Overrides(runs_all_locally=True)  # So that a debugger reaches every task.
+
+
+def test(
+    dag: DAG, logical_date: datetime | None, conf: Mapping[str, Any] | None, input: Any
+) -> Run:
+    def show_output(output: TryOutput) -> None:
+        print(f"[{output.task_id}] {output.entry.text}")
+
+    def show_end(event: Event) -> None:
+        if event.state in FINISHED or event.state is UP_FOR_RETRY:
+            reason = f": {event.reason}" if event.reason else ""
+            print(f"[{event.task_id or event.dag_id}] {event.state}{reason}")
+
+    engine = _DebugEngine(delays=False)
+    engine.subscribe_to_output(show_output)
+    engine.subscribe(show_end)
+    ended = run_to_end(engine, dag, input=input, conf=conf, logical_date=logical_date)
+    for instance in ended.get_task_instances():
+        if instance.error:
+            print(f"[{instance.name}] {instance.tries[-1].traceback}", file=sys.stderr)
+    return ended
+
+
+def run_to_end(engine: Engine, dag: DAG, **options: Any) -> Run:
+    """Open the engine, and return when the run and those that it started have ended."""
+
+    async def main() -> Run:
+        async with engine:
+            ended = await engine.run(dag, **options)
+            await engine.join()
+            return ended
+
+    if asyncio._get_running_loop() is not None:
+        raise AsyncflowError(
+            "This call would block a running event loop. "
+            "Use `async with Engine() as engine: await engine.run(dag)`."
+        )
+    return run_in_new_loop(main())
+
+
+async def _follow(work: asyncio.Task[Any]) -> None:
+    try:
+        await asyncio.wait([work])
+    except asyncio.CancelledError:
+        work.cancel()
+        await asyncio.wait([work])
+        raise
+
+
+def run_in_new_loop(main: Coroutine[Any, Any, T]) -> T:
+    """Like `asyncio.run`, which however waits for ever for a task that ignores cancellation."""
+    loop = asyncio.new_event_loop()
+    try:
+        # The runner turns Ctrl-C into a cancellation. It is not closed, as closing is what waits.
+        runner, work = asyncio.Runner(loop_factory=lambda: loop), loop.create_task(main)
+        while not work.done():
+            # asyncio stops a loop if any task exits, such as one that a try's `wait_for` made.
+            with suppress(SystemExit):
+                runner.run(_follow(work))
+        return work.result()
+    finally:
+        if left := asyncio.all_tasks(loop):
+            for task in left:
+                task.cancel()
+            loop.run_until_complete(asyncio.wait(left, timeout=1))
+        loop.run_until_complete(loop.shutdown_asyncgens())
+        loop.close()

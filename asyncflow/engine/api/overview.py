@@ -1,0 +1,216 @@
+"""What the page and the command see of a run, beyond what `Run` offers to applications.
+
+It suits runs of any size: counts and pages, with no record made for each instance.
+"""
+
+from __future__ import annotations
+
+import asyncio
+from collections import Counter, defaultdict
+from collections.abc import Callable, Container, Generator, Iterable
+from dataclasses import dataclass
+from operator import attrgetter
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from asyncflow.core.dates import iso
+from asyncflow.core.rules import BIT, FAILURE
+from asyncflow.core.states import DEFERRED, SUCCESS
+from asyncflow.core.values import to_json_data
+from asyncflow.engine.api.records import InstanceRecord, TryRecord
+from asyncflow.engine.api.run import Run, state_of
+from asyncflow.engine.control.history import Listed
+from asyncflow.engine.control.storage import storage_of
+from asyncflow.engine.state.instance import Instance
+from asyncflow.engine.state.mapping import Fan, summarise
+from asyncflow.engine.state.reasons import why
+from asyncflow.engine.subscribers import Topics
+from asyncflow.runtime.secrets import mask_data
+
+if TYPE_CHECKING:
+    from asyncflow.graph.task import Task
+    from asyncflow.store.graphs import Shape
+    from asyncflow.store.rows import StateCount
+
+WAITING = "waiting"
+"""The name of the state `None`."""
+_state = attrgetter("state")
+
+
+def listed(run: Run) -> Listed:
+    return Listed.of(state_of(run).info, run.state)
+
+
+def stored_graph(run: Run) -> str | None:
+    """The hash of its graph, if the run was only read from a store."""
+    return storage_of(state_of(run)).outline_hash(state_of(run))
+
+
+class Progress(NamedTuple):
+    """How far a run has got."""
+
+    events: int
+    state: str
+
+
+def progress_of(run: Run) -> Progress:
+    return Progress(len(state_of(run).bus.history), run.state)
+
+
+async def next_event(run: Run) -> None:
+    await state_of(run).bus.changed()
+
+
+def stuck(run: Run) -> asyncio.Future[str]:
+    """Resolved, with the reason, if it cannot go on until someone mends an earlier run."""
+    return state_of(run).stuck
+
+
+def is_at_work(run: Run, idling: Container[object]) -> bool:
+    """Whether a try is under way and not waiting. A trigger works, unless its try is `idling`."""
+    return bool(state_of(run).sweeps) or any(
+        (record := each.open_try)
+        and (not record.is_paused or each.state is DEFERRED)
+        and each.attempt not in idling
+        for each in state_of(run).graph.each()
+    )
+
+
+def on_run_change(topics: Topics, callback: Callable[[Run], object]) -> Callable[[], None]:
+    return topics.run_changes.add(lambda state: callback(Run(state)))
+
+
+def shown(value: Any, run: Run) -> Any:
+    """As JSON data, without the secrets that the run knows. A large value needs a thread."""
+    return mask_data(to_json_data(value), state_of(run).info.secrets)
+
+
+def child_of(run: Run, record: InstanceRecord, fields: dict[str, str]) -> tuple[str, str] | None:
+    """The ids of the SubDAG's run or the triggered run. `fields` are those that a try rendered."""
+    instance = state_of(run).graph[record.task_id].at(record.map_index)
+    if instance.node.task.operator_name == "SubDagOperator" and record.try_number:
+        return f"{run.dag_id}.{record.task_id}", run.run_id
+    run_id = instance.xcoms.get("trigger_run_id")
+    started = (each.dag_id for each in run.children if each.run_id == run_id)
+    dag_id = run_id and next(started, fields.get("trigger_dag_id"))
+    return (dag_id, str(run_id)) if dag_id else None
+
+
+def task_of(run: Run, task_id: str) -> Task:
+    return state_of(run).graph[task_id].node.task
+
+
+def reason_of(run: Run, task_id: str) -> str:
+    """Of a mapped task, that of the whole."""
+    return why(state_of(run).graph[task_id])
+
+
+class Standing(NamedTuple):
+    state: str
+    try_number: int
+    counts: dict[str, int] | None
+    """For a mapped task that has expanded: its instances, by state."""
+
+
+def _by_name(counts: Counter[Any], size: int) -> dict[str, int]:
+    counts[None] += size - counts.total()
+    return {state or WAITING: count for state, count in counts.items() if count}
+
+
+def _standing(task: Instance) -> Standing:
+    if not (isinstance(task, Fan) and task.items is not None):
+        return Standing(task.state or WAITING, task.try_number, None)
+    counts = Counter(map(_state, task.members.values()))
+    return Standing(task.summary() or WAITING, 0, _by_name(counts, len(task.items)))
+
+
+def standing_of(run: Run, task_id: str) -> Standing:
+    return _standing(state_of(run).graph[task_id])
+
+
+def standings(run: Run) -> dict[str, Standing]:
+    return {task.node.task_id: _standing(task) for task in state_of(run).graph.tasks}
+
+
+def count_instances(run: Run) -> Counter[str | None]:
+    return Counter(map(_state, state_of(run).graph.each()))
+
+
+def standings_from(rows: Iterable[StateCount], shape: Shape) -> dict[str, Standing] | None:
+    """The same, but for try numbers, from a store's counts. `None` if those cannot tell.
+
+    They cannot where a mapped task has a failure, as what that counts as depends on its cause, nor
+    where its list is being made anew.
+    """
+    own, members = {}, defaultdict[str, list["StateCount"]](list)
+    for row in rows:
+        members[row.task_id].append(row) if row.is_member else own.update({row.task_id: row})
+    found: dict[str, Standing] = {}
+    for task in shape.tasks:
+        whole, parts = own.get(task.task_id), members[task.task_id]
+        if not (whole and whole.size):
+            found[task.task_id] = Standing((whole and whole.state) or WAITING, 0, None)
+            continue
+        counts: Counter[Any] = Counter()
+        for part in parts:
+            counts[part.state] += part.instances
+        ended = sum(BIT.get(state, 0) for state in counts)
+        if ended & FAILURE or any(found[name].state != SUCCESS for name in task.mapped_over or ()):
+            return None
+        is_done = sum(count for state, count in counts.items() if state in BIT) == whole.size
+        state = summarise(ended, is_done, any(part.has_had_a_try for part in parts))
+        found[task.task_id] = Standing(state or WAITING, 0, _by_name(counts, whole.size))
+    return found
+
+
+@dataclass
+class InstanceLine:
+    task_id: str
+    map_index: int
+    name: str
+    state: str | None
+    try_number: int
+    reason: str
+    duration: float | None
+
+    @classmethod
+    def of(cls, record: InstanceRecord) -> InstanceLine:
+        return cls(*(getattr(record, name) for name in InstanceLine.__annotations__))
+
+
+@dataclass
+class TryLine:
+    number: int
+    state: str
+    reason: str
+    started: str | None
+    ended: str | None
+    traceback: str | None
+    rendered_fields: dict[str, str]
+
+    @classmethod
+    def of(cls, each: TryRecord) -> TryLine:
+        times = iso(each.started), iso(each.ended)
+        return cls(
+            each.number, each.state, each.reason, *times, each.traceback, each.rendered_fields
+        )
+
+
+async def instances(
+    run: Run, task_id: str | None, state: str | None, offset: int, limit: int
+) -> list[InstanceLine]:
+    def find() -> Generator[None, None, list[InstanceLine]]:
+        found, skipped, graph = list[InstanceLine](), 0, owner.graph
+        for task in graph.tasks if task_id is None else [graph[task_id]]:
+            members = task.members if isinstance(task, Fan) and task.items else {-1: task}
+            for index in range(len(task.mapped_items or ())) or [-1]:
+                if state in (None, (index in members and members[index].state) or WAITING):
+                    skipped += 1
+                    if skipped > offset:
+                        found.append(InstanceLine.of(InstanceRecord(owner, task.at(index))))
+                if len(found) == limit:
+                    return found
+                yield
+        return found
+
+    owner = state_of(run)
+    return await owner.look(find())

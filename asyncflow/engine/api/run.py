@@ -1,0 +1,347 @@
+"""A run, as the application that started it sees it."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncIterator, Generator, Iterable, Mapping
+from time import time
+from typing import TYPE_CHECKING, Any, Self, overload
+
+from asyncflow.core.blocking import MANY, may_block
+from asyncflow.core.errors import ArgumentError, NoResult, RunNotFound
+from asyncflow.core.events import Event
+from asyncflow.core.rules import Role
+from asyncflow.core.states import (
+    FAILED,
+    FAILURES,
+    FINISHED,
+    SKIPPED,
+    SUCCESS,
+    DagRunState,
+    DagRunType,
+    TaskInstanceState,
+)
+from asyncflow.core.values import copy_for_use, isolate
+from asyncflow.engine.api.records import InstanceRecord
+from asyncflow.engine.control import questions, requests
+from asyncflow.engine.control.operations import affected, operate
+from asyncflow.engine.control.resources import checked_resources
+from asyncflow.engine.control.storage import storage_of
+from asyncflow.engine.state.reasons import heard_by, why
+from asyncflow.engine.state.selection import losers
+from asyncflow.graph.arguments import at_least, convert
+from asyncflow.graph.outputs import RETURN_KEY
+from asyncflow.runtime.calls import awaitable, without_blocking
+
+if TYPE_CHECKING:
+    from pendulum import DateTime
+
+    from asyncflow.engine.api.profiling import Profile
+    from asyncflow.engine.state.instance import Instance
+    from asyncflow.engine.state.run import RunState
+    from asyncflow.graph.dag import DAG
+    from asyncflow.runtime.questions import Question
+
+
+class Run:
+    def __init__(self, state: RunState) -> None:
+        self._state = state
+        self.dag_id = state.info.dag_id
+        self.run_id = state.info.run_id
+
+    @property
+    def dag(self) -> DAG:
+        """For a run that was only read from a store, an outline that has no code."""
+        return self._state.info.dag
+
+    @property
+    def state(self) -> DagRunState:
+        return self._state.bus.run_state
+
+    @property
+    def reason(self) -> str:
+        """Why the run failed or is held, if so."""
+        return (
+            self._state.bus.run_reason
+            if self.state in (DagRunState.FAILED, DagRunState.HELD)
+            else ""
+        )
+
+    @property
+    def is_running_here(self) -> bool:
+        """False once it has ended, and for a stored run that another engine has, or none."""
+        return self._state in storage_of(self._state).active
+
+    @property
+    def states(self) -> dict[str, TaskInstanceState | None]:
+        """Each task's state. A mapped task has one summary. One that waits has `None`."""
+        return {instance.node.task_id: instance.summary() for instance in self._state.graph.tasks}
+
+    @property
+    def input(self) -> Any:
+        return copy_for_use(self._state.info.input)
+
+    @property
+    def conf(self) -> dict[str, Any]:
+        return isolate(self._state.info.conf)
+
+    @property
+    def logical_date(self) -> DateTime:
+        return self._state.info.logical_date
+
+    @property
+    def run_type(self) -> DagRunType:
+        return self._state.info.run_type
+
+    @property
+    def duration(self) -> float:
+        """In seconds, so far."""
+        return (self._state.info.ended or time()) - self._state.info.created
+
+    def result(self, task_id: str | None = None) -> Any:
+        """What a task returned. If it has not succeeded, raises `NoResult` from the error.
+
+        A mapped task gives a list by map index. With no id, the task is the one marked `@result`,
+        and several of those give a dict by id.
+        """
+        if task_id is None:
+            return self._marked_result()
+        instance = self._state.graph[task_id]
+        if (state := instance.summary()) is not SUCCESS:
+            message = f"`{task_id}` has no result ({state or 'waiting'}): {why(instance)}"
+            raise NoResult(message) from _error_behind(instance)
+        if len(instance.mapped_items or ()) > MANY:
+            may_block()
+        values = [copy_for_use(each.xcoms.get(RETURN_KEY)) for each in instance.each(all=True)]
+        return values if instance.mapped_items else values[0]
+
+    def _marked_result(self) -> Any:
+        marked = [
+            node.task_id for node in self._state.graph.plan.nodes if node.task.returns_dag_result
+        ]
+        if not marked:
+            raise NoResult(f"No task of `{self.dag_id}` is marked @result, so name one.")
+        return (
+            self.result(marked[0])
+            if len(marked) == 1
+            else {name: self.result(name) for name in marked}
+        )
+
+    def get_task_instance(self, task_id: str, map_index: int = -1) -> InstanceRecord:
+        (instance,) = self._state.graph.named(task_id, map_index)
+        return InstanceRecord(self._state, instance)
+
+    def get_task_instances(self, task_id: str | None = None) -> list[InstanceRecord]:
+        """Those of one task, or all, each after its upstreams."""
+        source = self._state.graph if task_id is None else self._state.graph[task_id]
+        return [InstanceRecord(self._state, instance) for instance in source.each(all=True)]
+
+    @property
+    def size(self) -> int:
+        """How many instances it has so far."""
+        fans = (
+            self._state.graph.tasks[index].mapped_items for index in self._state.graph.plan.mapped
+        )
+        return len(self._state.graph.tasks) + sum(len(items) - 1 for items in fans if items)
+
+    @property
+    def children(self) -> list[Run]:
+        """The runs that its tasks have started."""
+        return [Run(child) for child in self._state.children]
+
+    @property
+    def log(self) -> str:
+        """What its DAG's callback printed and logged. It may block briefly on a store."""
+        state = self._state
+        entries = storage_of(state).whole_log((state.bus.key, "", -1, 0), state.callback)
+        return "\n".join(entry.text for entry in entries)
+
+    aget_log = awaitable(log.fget)  # type: ignore[attr-defined]
+
+    def profile(self) -> Profile:
+        """Where its time has gone so far."""
+        from asyncflow.engine.api.profiling import Profile
+
+        return Profile(self._state)
+
+    def family(self) -> list[Run]:
+        """Itself, its children, and theirs."""
+        states = [self._state]
+        known = set(states)
+        for state in states:
+            states += [child for child in state.children if child not in known]
+            known.update(state.children)
+        return [Run(state) for state in states]
+
+    def events(self, after: int | str | None = None) -> AsyncIterator[Event]:
+        """Every event from the run's start to its end, however late you ask or slowly you read.
+
+        `after` is the `number` of the last one that you have, such as a `Last-Event-ID` header.
+        """
+        return self._events(convert("after", after or 0, at_least(0)))
+
+    async def _events(self, after: int) -> AsyncIterator[Event]:
+        await self._notice_a_restart()
+        async for event in self._state.bus.read(after):
+            yield event
+        if self._state.bus.is_closed:
+            await self._state.wait()  # It raises if the run was cut off.
+
+    @overload
+    async def wait(self) -> Self: ...
+    @overload
+    async def wait(self, task_id: str, *, cancel_losers: bool = False) -> Any: ...
+    async def wait(self, task_id: str | None = None, *, cancel_losers: bool = False) -> Any:
+        """Until the run has ended, well or badly, or is held. Cancelling this leaves it going.
+
+        With a task's id: only until that task has ended, and then the same as `result`.
+        `cancel_losers` then skips the tasks above it that have not ended.
+        """
+        await self._notice_a_restart()
+        state, bus = self._state, self._state.bus
+        if task_id is None:
+            await state.wait()
+            return self
+        await state.until_swept()
+        while state.graph[task_id].summary() not in FINISHED:
+            if state.ended.is_set() or bus.run_state is DagRunState.HELD:
+                await state.wait()
+                break
+            await bus.changed()
+            await state.until_swept()
+        else:
+            if cancel_losers and state.shared.is_open and losers(state.graph, task_id):
+                await operate(state, requests.CancelLosers(task_id))
+            if bus.settled:
+                history = bus.history
+                await bus.settled()
+                if bus.history is not history:  # That end may never have been stored.
+                    if not bus.history:
+                        await bus.changed()
+                    return await self.wait(task_id, cancel_losers=cancel_losers)
+        in_thread = state.shared.io_threads.run if state.shared.is_open else None
+        return await without_blocking(self.result, task_id, fallback=in_thread)
+
+    async def cancel(self) -> Self:
+        """Fail the running tasks and skip the rest. Returns after clean-ups and teardowns."""
+        await self._notice_a_restart()
+        state, reason = self._state, "the run was cancelled"
+        if self.is_running_here:
+            state.cancel(reason)
+        elif state.info.ended is None:
+            await operate(state, requests.Cancel(reason))
+        return await self.wait()
+
+    async def clear(
+        self,
+        task_id: str | None = None,
+        map_index: int | None = None,
+        *,
+        downstream: bool = False,
+        upstream: bool = False,
+        only_failed: bool = False,
+        dry_run: bool = False,
+    ) -> list[InstanceRecord]:
+        """Have a task, or all, run again with fresh retries. Returns the instances that will."""
+        if task_id is None and map_index is not None:
+            raise ArgumentError("A map index needs the id of its task.")
+        request = requests.Clear(task_id, map_index, downstream, upstream, only_failed)
+        return await self._renew(request, dry_run)
+
+    async def retry(self) -> list[InstanceRecord]:
+        """Clear what failed, and what a failure or a cancellation kept from running."""
+        return await self._renew(requests.Retry(), dry_run=False)
+
+    async def _renew(
+        self, request: requests.Clear | requests.Retry, dry_run: bool
+    ) -> list[InstanceRecord]:
+        def in_order() -> Generator[None, None, list[InstanceRecord]]:
+            by_task: list[dict[int, InstanceRecord]] = [{} for _ in state.graph.tasks]
+            for each in (yield from affected(state.graph, request)):
+                by_task[each.node.index][each.map_index] = InstanceRecord(state, each)
+                yield
+            return [records[index] for records in by_task for index in sorted(records)]
+
+        await self.refresh()
+        state = self._state
+        records = await state.perform(in_order())
+        if records and not dry_run:
+            await operate(state, request)
+        return records
+
+    async def mark(self, task_id: str, state: str, map_index: int | None = None) -> None:
+        """End a task as success, failed or skipped without running it. What lies below goes on."""
+        if state not in (SUCCESS, FAILED, SKIPPED):
+            raise ArgumentError(f"A task is marked as success, failed or skipped, not {state!r}.")
+        await self.refresh()
+        self._state.graph.named(task_id, map_index)
+        await operate(self._state, requests.Mark(task_id, TaskInstanceState(state), map_index))
+
+    async def questions(self) -> list[Question]:
+        """What its human-in-the-loop tasks have asked, and nobody has answered yet."""
+        await self.refresh()
+        return await questions.pending(self._state)
+
+    async def answer(
+        self,
+        task_id: str,
+        chosen_options: str | Iterable[str],
+        params_input: Mapping[str, Any] | None = None,
+        *,
+        map_index: int | None = None,
+        user: str | None = None,
+    ) -> None:
+        """Returns once the answer is stored. After `InvalidAnswer` the task goes on waiting.
+
+        Raises `SignalTooLate` if it has been answered, or has ended. `user` defaults to the login.
+        """
+        await self.refresh()
+        await questions.answer(self._state, task_id, map_index, chosen_options, params_input, user)
+
+    async def resume(
+        self, dag: DAG | None = None, *, resources: Mapping[str, Any] | None = None
+    ) -> Self:
+        """Have a stored run go on here, even one that is already held. It does not wait."""
+        await self.refresh()
+        state = self._state
+        if dag and dag.dag_id != self.dag_id:
+            raise ArgumentError(f"This is a run of `{self.dag_id}`, not of `{dag.dag_id}`.")
+        state.info.add_resources(checked_resources(resources), replace=True)
+        await storage_of(state).resume(state, dag)
+        return self
+
+    async def refresh(self) -> None:
+        """Read a stored run anew. An unfinished one keeps up by itself, a moment behind."""
+        state = self._state
+        state.shared.require_open()
+        if state.bus.key and await storage_of(state).find(self.dag_id, self.run_id) is not state:
+            raise RunNotFound(f"The run {self.run_id} has been pruned.")
+
+    async def _notice_a_restart(self) -> None:
+        state = self._state
+        if state.bus.key and state.info.ended is not None and state.shared.is_open:
+            await storage_of(state).find(self.dag_id, self.run_id)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Run) and state_of(other) is self._state
+
+    def __hash__(self) -> int:
+        return hash(self._state)
+
+    def __repr__(self) -> str:
+        return f"<Run {self.dag_id} {self.run_id}: {self.state}>"
+
+
+def state_of(run: Run) -> RunState:
+    """For this package alone."""
+    return run._state  # noqa: SLF001
+
+
+def _error_behind(instance: Instance) -> BaseException | None:
+    """Its own error, or that of the upstream whose failure reached it."""
+    suspects = [instance]
+    while failures := [each for one in suspects for each in one.each() if each.state in FAILURES]:
+        first = min(failures, key=lambda each: (each.state is not FAILED, each.map_index))
+        if first.state is FAILED:
+            return first.last_try.error if first.last_try else None
+        suspects = [other for role in Role for other in heard_by(first, role)]
+    return None

@@ -1,0 +1,172 @@
+"""The limits of one engine, and which of them a try must find room in."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING
+from weakref import WeakValueDictionary
+
+from asyncflow.core.errors import DefinitionError
+from asyncflow.core.wording import did_you_mean
+from asyncflow.engine.capacity.slots import Claim, Slots
+from asyncflow.graph.options import TaskOptions
+
+if TYPE_CHECKING:
+    from asyncflow.engine.program import Program, Step
+    from asyncflow.graph.dag import DAG
+
+UNLIMITED = -1
+ON_DASK = 5000
+
+
+def _one_of(size: int, what: str) -> Claim:
+    return ((Slots(f"the engine's {size} {what}", size), 1),)
+
+
+class Limits:
+    """Those that all runs share."""
+
+    def __init__(
+        self, threads: int, subprocesses: int, processes: int, pools: Mapping[str, int]
+    ) -> None:
+        self.thread = _one_of(threads, "threads")
+        self._places: dict[tuple[str, ...], Claim] = {
+            ("",): (),
+            ("subprocess",): _one_of(subprocesses, "subprocesses"),
+            ("process",): _one_of(processes, "worker processes"),
+        }
+        self.own_pools = dict(pools)
+        self.pool_sizes = {TaskOptions.pool: UNLIMITED} | self.own_pools
+        self._stored_pools: Mapping[str, int] = {}
+        self._declared: set[str] = set()
+        self.dropped_pools: dict[str, int] = {}
+        self._shared: dict[tuple[str, ...], Slots] = {}
+        self._keyed: WeakValueDictionary[tuple[str, ...], Slots] = WeakValueDictionary()
+        self._make_shared: Callable[[tuple[str, ...], str, int], Slots] = lambda key, name, size: (
+            Slots(name, size)
+        )
+
+    def share_through(self, make: Callable[[tuple[str, ...], str, int], Slots]) -> None:
+        """From now on the limits that span runs are a store's."""
+        self._make_shared = make
+
+    def of_place(self, place: tuple[str, ...]) -> Claim:
+        """On Dask each set of resources has its own, so that a scarce one holds up no other."""
+        if place not in self._places:
+            self._places[place] = _one_of(ON_DASK, "places on Dask")
+        return self._places[place]
+
+    def adopt_stored_pools(self, sizes: Mapping[str, int]) -> None:
+        """The engine's own sizes come first, then the store's, then a DAG's."""
+        for pool in self._stored_pools.keys() - sizes.keys() - self.own_pools.keys():
+            self.drop_pool(pool)
+        self._stored_pools = sizes
+        for pool in sizes.keys() - self.own_pools.keys():
+            self.resize_pool(pool, sizes[pool])
+
+    def resize_pool(self, pool: str, size: int) -> None:
+        self.pool_sizes[pool] = size
+        if ("pool", pool) in self._shared:
+            self.shared(
+                ("pool", pool), f"the pool `{pool}`", sys.maxsize if size == UNLIMITED else size
+            )
+
+    def drop_pool(self, pool: str) -> None:
+        """The runs that have begun keep its last size."""
+        self._declared.discard(pool)
+        if pool == TaskOptions.pool:
+            self.resize_pool(pool, UNLIMITED)
+        else:
+            self.dropped_pools[pool] = self.pool_sizes.pop(pool)
+
+    def taken_in(self, pool: str) -> int:
+        slots = self._shared.get(("pool", pool))
+        return slots.size - slots.free if slots else 0
+
+    def shared(self, key: tuple[str, ...], name: str, size: int | None, room: int = 1) -> Claim:
+        """The limit that goes by `key`. It takes the size that the latest run gives it."""
+        if size is None or size == UNLIMITED:
+            return ()
+        if key not in self._shared:
+            self._shared[key] = self._make_shared(key, name, size)
+        self._shared[key].resize(f"{name} ({size})", size)
+        return ((self._shared[key], room),)
+
+    def keyed(self, key: tuple[str, ...], name: str, size: int) -> Claim:
+        """The same for one of any number of keys. It is forgotten once nobody has a claim on it."""
+        if (slots := self._keyed.get(key)) is None:
+            slots = self._keyed[key] = self._make_shared(key, name, size)
+        elif slots.size != size:
+            slots.resize(name, size)
+        return ((slots, 1),)
+
+    def check_pools(self, dag: DAG, program: Program) -> None:
+        """A task that could never get its slots is an error now, and not a hang later."""
+        sizes = self.pool_sizes
+        # A DAG never shrinks a pool, as a task that already waits for it might then never fit.
+        for pool in dag.pools:
+            if pool in self.own_pools or pool in self._stored_pools:
+                continue
+            both = {dag.pools[pool], sizes[pool]} if pool in self._declared else {dag.pools[pool]}
+            sizes[pool] = UNLIMITED if UNLIMITED in both else max(both)
+            self._declared.add(pool)
+        for (pool, needed), task in program.pools.items():
+            if pool not in sizes:
+                problem = (
+                    f"is in the pool `{pool}`, which has no size.{did_you_mean(pool, sizes, 0.8)} "
+                    f"Give it one with Engine(pools={{{pool!r}: 8}}) or --pool {pool}=8."
+                )
+            elif UNLIMITED < sizes[pool] < needed:
+                problem = (
+                    f"needs {needed} of the pool `{pool}`'s slots, and that has {sizes[pool]}."
+                )
+            else:
+                continue
+            raise DefinitionError(f"`{task.task_id}` {problem}", dag.ids.locations[task.task_id])
+
+
+class RunLimits:
+    """One run's claims, each worked out when a try first needs it."""
+
+    __slots__ = ("_claims", "_dag", "_limits")
+
+    def __init__(self, limits: Limits, dag: DAG) -> None:
+        self._limits = limits
+        self._dag = dag
+        self._claims: dict[object, Claim] = {}
+
+    def _active_tasks(self) -> Claim:
+        dag = self._dag
+        if not (size := dag.max_active_tasks):
+            return ()
+        if dag.dialect.active_tasks_span_runs:
+            return self._limits.shared(("tasks", dag.dag_id), "max_active_tasks", size)
+        return self._claims.setdefault(None, ((Slots(f"max_active_tasks ({size})", size), 1),))
+
+    def of_run(self) -> Claim:
+        dag_id, size = self._dag.dag_id, self._dag.max_active_runs
+        return self._limits.shared(("runs", dag_id), "max_active_runs", size) if size else ()
+
+    def while_running(self, step: Step) -> Claim:
+        """What a try holds only while its code runs."""
+        if (claim := self._claims.get(step.needs)) is None:
+            limits, (place, pool, room) = self._limits, step.needs
+            size = (limits.pool_sizes if pool in limits.pool_sizes else limits.dropped_pools)[pool]
+            claim = (
+                limits.shared(("pool", pool), f"the pool `{pool}`", size, room)
+                + self._active_tasks()
+            )
+            claim = self._claims[step.needs] = limits.of_place(place) + claim
+        return claim if step.on_loop else self._limits.thread + claim
+
+    def while_open(self, step: Step) -> Claim:
+        """What it holds while it waits, too."""
+        task = step.task
+        if task.task_id not in self._claims:
+            key = ("instances", self._dag.dag_id, task.task_id)
+            claim = self._limits.shared(key, "max_active_tis_per_dag", task.max_active_tis_per_dag)
+            if size := task.max_active_tis_per_dagrun:
+                claim += ((Slots(f"max_active_tis_per_dagrun ({size})", size), 1),)
+            self._claims[task.task_id] = claim
+        return self._claims[task.task_id]

@@ -1,0 +1,165 @@
+"""Limits on what may run at once, and the queues of those who wait.
+
+A try claims room in several limits (a thread, its DAG's `max_active_tasks`) and gets all of it
+or none, so it never blocks one limit while it waits for another. Each run keeps its waiters in a
+`WaitQueue`, by priority. Those queues take turns at a limit, so a huge run cannot starve a small
+one. A grant costs the logarithm of a queue's length, for each run that it passes over as too
+wide. It passes none while too little is free for any waiter.
+"""
+
+from __future__ import annotations
+
+import asyncio
+from heapq import heappop, heappush
+from itertools import count
+
+_turns = count()
+
+
+class Slots:
+    __slots__ = ("__weakref__", "_wanted", "free", "linger", "name", "queue", "size")
+
+    def __init__(self, name: str, size: int) -> None:
+        self.name = name
+        self.size = self.free = size
+        self.linger = 0.0
+        """Seconds for which a store keeps what an engine had taken, once that engine is gone."""
+        self.queue: list[tuple[int, int, WaitQueue]] = []
+        self._wanted: dict[int, int] = {}
+        """How many wait for each amount of room."""
+
+    def resize(self, name: str, size: int) -> None:
+        self.name = name
+        self.free += size - self.size
+        self.size = size
+        self.grant_waiting()
+
+    def grant_waiting(self) -> None:
+        too_wide = []
+        while self.queue and self.free >= min(self._wanted, default=1):
+            place = heappop(self.queue)
+            if not place[2].take_turn(self):
+                too_wide.append(place)
+        for place in too_wide:
+            heappush(self.queue, place)
+
+    # A limit that is shared through a store does more in what follows.
+
+    def is_full(self, room: int) -> bool:
+        return self.free < room
+
+    def note_demand(self, room: int) -> None:
+        """This much more is waited for, or this much less."""
+        amount = abs(room)
+        if waiters := self._wanted.pop(amount, 0) + room // amount:
+            self._wanted[amount] = waiters
+
+    def give_back(self, room: int) -> None:
+        self.free += room
+
+
+Claim = tuple[tuple[Slots, int], ...]
+"""Limits and the room needed in each. Those that more runs share come first."""
+
+_Waiter = tuple[int, int, int, asyncio.Future[None]]
+
+
+def blocker(claim: Claim) -> Slots | None:
+    for limit, room in claim:
+        if limit.free < room:
+            return limit
+    return None
+
+
+def take(claim: Claim) -> Slots | None:
+    """Take all of it, or else none and return a limit that is full."""
+    if full := blocker(claim):
+        return full
+    for limit, room in claim:
+        limit.free -= room
+    return None
+
+
+def release_in_turn(claim: Claim) -> None:
+    """If others wait, let the tasks that have only just become ready queue beside them first."""
+    for limit, _ in claim:
+        if limit.queue:
+            asyncio.get_running_loop().call_soon(release, claim)
+            return
+    release(claim)
+
+
+def release(claim: Claim) -> None:
+    for limit, room in claim:
+        limit.give_back(room)
+    for limit, _ in claim:
+        limit.grant_waiting()
+
+
+class WaitQueue:
+    """One run's waiters, in a lane for each distinct claim. Few of those share any one limit."""
+
+    __slots__ = ("_claims_on", "_lanes", "_occupied", "_queued_at", "_waiters")
+
+    def __init__(self, occupied: set[object]) -> None:
+        """It is in `occupied` for as long as anyone waits in it."""
+        self._occupied = occupied
+        self._waiters = 0
+        self._lanes: dict[Claim, list[_Waiter]] = {}
+        self._claims_on: dict[Slots, dict[Claim, None]] = {}
+        self._queued_at: set[Slots] = set()
+
+    def count(self, waiters: int) -> None:
+        self._waiters += waiters
+        self._occupied.add(self) if self._waiters else self._occupied.discard(self)
+
+    async def wait_for(self, claim: Claim, behind: Slots, rank: int = 0, urgency: int = 1) -> None:
+        """`rank` orders a run's own waiters, and `urgency` orders runs. Higher goes first."""
+        granted = asyncio.get_running_loop().create_future()
+        heappush(self._lanes.setdefault(claim, []), (-rank, next(_turns), -urgency, granted))
+        for limit, room in claim:
+            self._claims_on.setdefault(limit, {})[claim] = None
+            limit.note_demand(room)
+        self._queue_at(behind, -urgency)
+        self.count(1)
+        try:
+            await granted
+        except asyncio.CancelledError:
+            if not granted.cancel() and not granted.cancelled():
+                release(claim)
+            raise
+        finally:
+            self.count(-1)
+            for limit, room in claim:
+                limit.note_demand(-room)
+            if not self._waiters:  # Or one later grant would have to step over all that gave up.
+                self._lanes.clear()
+
+    def _queue_at(self, limit: Slots, order: int) -> None:
+        if limit not in self._queued_at:
+            self._queued_at.add(limit)
+            heappush(limit.queue, (order, next(_turns), self))
+
+    def take_turn(self, limit: Slots) -> bool:
+        """Grant the best waiter that fits. Returns false to keep its place until more is free."""
+        claims = self._claims_on[limit]
+        fitting = [claim for claim in claims if self._has_waiters(claim) and not blocker(claim)]
+        stays = not fitting and any(c in self._lanes and blocker(c) is limit for c in claims)
+        if not stays:
+            self._queued_at.remove(limit)
+        if fitting:
+            best = min(fitting, key=lambda claim: self._lanes[claim][0])
+            take(best)
+            heappop(self._lanes[best])[3].set_result(None)
+        for claim in claims:
+            if self._has_waiters(claim):
+                self._queue_at(blocker(claim) or limit, self._lanes[claim][0][2])
+        return not stays
+
+    def _has_waiters(self, claim: Claim) -> bool:
+        lane = self._lanes.get(claim)
+        while lane and lane[0][3].cancelled():
+            heappop(lane)
+        if not lane:
+            self._lanes.pop(claim, None)
+        return bool(lane)

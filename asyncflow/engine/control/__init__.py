@@ -1,0 +1,1 @@
+"""Starts, finds and steers runs, wherever they are kept."""

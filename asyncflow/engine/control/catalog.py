@@ -1,0 +1,96 @@
+"""The DAGs that an engine knows, and which version of each is the current one."""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from collections.abc import Mapping
+from typing import Protocol
+from weakref import WeakSet, WeakValueDictionary
+
+from asyncflow.core.errors import DagNotFound
+from asyncflow.core.wording import did_you_mean
+from asyncflow.graph.dag import DAG, with_subdags
+
+
+class DagSource(Protocol):
+    """A folder of files that change."""
+
+    async def refresh(self, dag_id: str) -> None:
+        """Load its file again if that has changed, or is old."""
+
+    def why_missing(self, dag_id: str, file: str | None) -> str | None:
+        """If this DAG is its own, though no file builds it now."""
+
+
+class Catalog:
+    def __init__(self, given: Mapping[str, DAG]) -> None:
+        self.given = given
+        self._scheduled: dict[str, DAG] = {}
+        self.dags: Mapping[str, DAG] = ChainMap(self._scheduled, given)  # type: ignore[arg-type]
+        self._ever_scheduled: WeakSet[DAG] = WeakSet()
+        self._recently_run: WeakValueDictionary[str, DAG] = WeakValueDictionary()
+        self.source: DagSource | None = None
+
+    def add(self, dag: DAG) -> None:
+        self._scheduled[dag.dag_id] = dag
+        self._ever_scheduled.add(dag)
+
+    def remove(self, dag_id: str) -> None:
+        del self._scheduled[dag_id]
+
+    def follow(self, source: DagSource | None) -> None:
+        self.source = source
+
+    def note_run(self, dag: DAG) -> None:
+        if self._recently_run.get(dag.dag_id) is not dag:
+            self._recently_run[dag.dag_id] = dag
+
+    def ids(self) -> set[str]:
+        return {*self.dags, *self._recently_run}
+
+    def get(self, dag_id: str) -> DAG | None:
+        """One that the engine was given, or else one that it has run. It loads no file."""
+        if dag_id in self.dags:
+            return self.dags[dag_id]
+        is_gone = self.source and self.source.why_missing(dag_id, None)
+        return None if is_gone else self._recently_run.get(dag_id)
+
+    def find(self, dag_id: str) -> DAG:
+        """The same, but it may look in other files, and raises `DagNotFound`."""
+        try:
+            return self._scheduled.get(dag_id) or self.given[dag_id]
+        except KeyError as missing:
+            self.refuse_if_missing(dag_id)
+            if dag := self._recently_run.get(dag_id):
+                return dag
+            if isinstance(missing, DagNotFound):  # It knows why, such as a file that is broken.
+                raise
+        raise DagNotFound(
+            f"There is no DAG `{dag_id}` in Engine(dags=...), or beside the file that the command "
+            f"runs.{did_you_mean(dag_id, self.dags)}"
+        )
+
+    def refuse_if_missing(self, dag_id: str, file: str | None = None) -> None:
+        if (
+            self.source
+            and dag_id not in self.dags
+            and (why := self.source.why_missing(dag_id, file))
+        ):
+            raise DagNotFound(why)
+
+    async def current(self, dag: DAG) -> DAG:
+        """Whatever has taken its place. Raises `DagNotFound` if its file is broken or gone."""
+        top = dag
+        while top.parent_dag:
+            top = top.parent_dag
+        if top not in self._ever_scheduled:
+            return dag
+        if self.source:
+            await self.source.refresh(top.dag_id)
+            self.refuse_if_missing(top.dag_id)
+        if (latest := self._scheduled.get(top.dag_id, top)) is top:
+            return dag
+        for each in with_subdags([latest]):
+            if each.dag_id == dag.dag_id:
+                return each
+        raise DagNotFound(f"The DAG `{top.dag_id}` has no SubDAG `{dag.dag_id}` now.")

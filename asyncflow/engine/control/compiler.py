@@ -1,0 +1,56 @@
+"""From a DAG to the program that this engine runs for it."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Callable, Iterable
+from functools import partial
+
+from asyncflow.engine.control.resources import require_resources
+from asyncflow.engine.program import Program
+from asyncflow.engine.state.shared import Shared
+from asyncflow.graph.dag import DAG
+
+Rewrite = Callable[[DAG, Program], Program]
+_LARGE = 300
+
+
+class Compiler:
+    def __init__(self, shared: Shared, rewrite: Rewrite | None, is_stored: bool) -> None:
+        self._shared, self._rewrite, self._is_stored = shared, rewrite, is_stored
+        self._default = shared.executors.default
+        self._under_way: dict[DAG, asyncio.Task[None]] = {}
+
+    def is_slow(self, dag: DAG) -> bool:
+        return len(dag.task_dict) > _LARGE and not Program.is_ready(dag, self._default)
+
+    async def prepare(self, dag: DAG) -> None:
+        """A large one compiles in a thread, as that takes some microseconds a task."""
+        if not self.is_slow(dag):
+            return
+        if (task := self._under_way.get(dag)) is None:
+            shared = self._shared
+            task = shared.in_background(shared.threads.run(partial(self._compile, dag)))
+            task.add_done_callback(lambda _: self._under_way.pop(dag).cancelled() or _.exception())
+            self._under_way[dag] = task
+        await asyncio.shield(task)
+        self._shared.require_open()
+
+    def _compile(self, dag: DAG) -> None:
+        if self._is_stored:
+            from asyncflow.store.graphs import snapshot_of
+
+            snapshot_of(dag)
+        Program.of(dag.plan, self._default)
+
+    def program_for(self, dag: DAG, own_resources: Iterable[str]) -> Program:
+        """It raises unless this engine has all that a run needs."""
+        shared, program = self._shared, Program.of(dag.plan, self._default)
+        if self._rewrite:
+            program = self._rewrite(dag, program)
+        shared.limits.check_pools(dag, program)
+        if program.on_dask:
+            shared.executors.require_dask(program.on_dask)
+        if program.resources:
+            require_resources(dag, program, {*shared.resources, *own_resources})
+        return program

@@ -1,0 +1,125 @@
+"""Carrying out a request on a run that is in this engine's hands."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Generator
+
+from asyncflow.core.errors import AirflowSkipException, AsyncflowError
+from asyncflow.core.states import FAILURES, SKIPPED, UPSTREAM_FAILED, TaskInstanceState
+from asyncflow.engine.control.changes import objection_to_swap
+from asyncflow.engine.control.requests import Cancel, CancelLosers, Clear, Mark, Request, Retry
+from asyncflow.engine.control.storage import storage_of
+from asyncflow.engine.state import selection
+from asyncflow.engine.state.clearing import clear
+from asyncflow.engine.state.graph import InstanceGraph
+from asyncflow.engine.state.instance import Instance
+from asyncflow.engine.state.phases import EDITED, ENDING, FOLLOWED, OWNED
+from asyncflow.engine.state.run import RunState
+from asyncflow.engine.state.stopping import Stop
+from asyncflow.graph.dag import DAG
+
+
+async def operate(run: RunState, request: Request) -> None:
+    """Have it carried out, wherever the run is."""
+    run.shared.require_open()
+    if run.ending is asyncio.current_task():
+        raise AsyncflowError(
+            "A run waits for its DAG's callback, so that cannot wait to change it. "
+            "Use asyncio.create_task."
+        )
+    await storage_of(run).request(run, request)
+
+
+async def apply(run: RunState, request: Request) -> bool:
+    """Returns false if the run has passed out of this engine's hands meanwhile."""
+    if isinstance(request, Cancel):
+        await _cancel(run, request.reason)
+    elif isinstance(request, CancelLosers):
+        await run.perform(_cancel_losers(run, request.task_id))
+    else:
+        storage, dag = storage_of(run), run.info.dag
+        if run.ownership is OWNED:
+            await storage.compiler.prepare(dag := await storage.catalog.current(dag))
+        while (run.stopper or run.phase is ENDING) and not run.ended.is_set():
+            await run.ended.wait()
+        return await run.perform(_rerun(run, request, dag))
+    return True
+
+
+async def _cancel(run: RunState, reason: str) -> None:
+    if run.ownership is not EDITED:
+        run.cancel(reason)
+    elif run.info.ended is None:
+        await run.perform(_cancel_without_dag(run, reason))
+    await run.until_swept()
+
+
+def _cancel_without_dag(run: RunState, reason: str) -> Generator[None, None, None]:
+    """Its teardowns cannot run."""
+    for instance in run.graph.everyone():
+        instance.close_try(reason)
+        yield
+    run.stop(Stop.KILL, reason, is_resumed=True)
+    run.sweep(_conclude(run))
+
+
+def _conclude(run: RunState) -> Generator[None, None, None]:
+    yield
+    run.conclude()
+
+
+def _cancel_losers(run: RunState, task_id: str) -> Generator[None, None, None]:
+    cause = AirflowSkipException(f"`{task_id}` has ended without it")
+    for loser in selection.losers(run.graph, task_id) if run.ownership is OWNED else ():
+        yield from loser.cut_short(cause, SKIPPED)
+
+
+def affected(graph: InstanceGraph, request: Clear | Retry) -> selection.Selection:
+    """The instances that the request would make wait again."""
+    if isinstance(request, Retry):
+        return selection.to_retry(graph)
+    named = selection.related(
+        graph, request.task_id, request.map_index, down=request.downstream, up=request.upstream
+    )
+    return selection.to_clear(graph, named, request.only_failed)
+
+
+def _rerun(run: RunState, request: Clear | Retry | Mark, dag: DAG) -> Generator[None, None, bool]:
+    if run.ownership is FOLLOWED:
+        return False
+    graph, marks = run.graph, dict[Instance, TaskInstanceState]()
+    if isinstance(request, Mark):
+        for each in graph.named(request.task_id, request.map_index):
+            marks[each] = request.state
+            yield
+        cleared = yield from _freed_by(graph, request, marks)
+    else:
+        cleared = yield from affected(graph, request)
+    program = graph.program
+    if (cleared or marks) and dag is not run.info.dag:
+        program = storage_of(run).compiler.program_for(dag, run.info.resources)
+        if problem := (yield from objection_to_swap(graph, dag, cleared)):
+            raise AsyncflowError(
+                f"The run {run.info.run_id} cannot go on under its DAG as that is now: {problem}. "
+                "Clear those tasks too, or start a new run."
+            )
+    if run.ownership is OWNED:
+        run.shared.require_open()
+    if cleared or marks:
+        yield from clear(run, dag, program, cleared, marks)
+    return True
+
+
+def _freed_by(
+    graph: InstanceGraph, mark: Mark, marked: dict[Instance, TaskInstanceState]
+) -> selection.Selection:
+    """Those below it that its failure, or a cancellation, had kept from running."""
+    freed: dict[Instance, None] = {}
+    if mark.state not in FAILURES:
+        below = yield from affected(graph, Clear(mark.task_id, mark.map_index, downstream=True))
+        for each in below:
+            if (each.state is UPSTREAM_FAILED or each in graph.cut_off) and each not in marked:
+                freed[each] = None
+            yield
+    return freed

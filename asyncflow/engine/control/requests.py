@@ -1,0 +1,41 @@
+"""What people can ask of a run. Each is data, so that it can be sent to the run's owner.
+
+The names of the classes and of their fields are part of the stored format.
+"""
+
+from msgspec import Struct
+
+from asyncflow.core.states import TaskInstanceState
+
+
+class Cancel(Struct, tag=True):
+    reason: str
+
+
+class Clear(Struct, tag=True):
+    task_id: str | None = None
+    map_index: int | None = None
+    downstream: bool = False
+    upstream: bool = False
+    only_failed: bool = False
+
+
+class Retry(Struct, tag=True):
+    """Clear what failed, and what a failure or a cancellation kept from running."""
+
+
+class Mark(Struct, tag=True):
+    task_id: str
+    state: TaskInstanceState
+    map_index: int | None = None
+
+
+class CancelLosers(Struct, tag=True):
+    """Skip what has not ended above a task that has."""
+
+    task_id: str
+
+
+Rerun = Clear | Retry | Mark
+"""Those after which tasks may run, and which therefore need the DAG's code."""
+Request = Cancel | CancelLosers | Rerun

@@ -1,0 +1,174 @@
+"""From a request for a run to that run: a new one, or the one that already has its id."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime, timedelta
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from msgspec import Struct
+
+from asyncflow.core.dates import to_utc
+from asyncflow.core.errors import ArgumentError, InputError, RunConflict
+from asyncflow.core.states import DagRunType
+from asyncflow.core.values import Undecodable, isolate, record_fields, same_data
+from asyncflow.engine.control.resources import checked_resources
+from asyncflow.engine.control.storage import Condition, Storage
+from asyncflow.engine.state.run import RunState
+from asyncflow.graph.arguments import convert, positive_seconds
+from asyncflow.graph.dag import DAG
+from asyncflow.graph.inputs import validated
+from asyncflow.runtime.calls import without_blocking
+from asyncflow.runtime.run_info import RunInfo
+
+if TYPE_CHECKING:
+    from asyncflow.core.events import AssetUpdate, Partition
+    from asyncflow.graph.timetables import DagRunInfo, DataInterval
+
+_RUN_ID = re.compile(r"[A-Za-z0-9_.~:+-]{1,250}")
+
+
+class RunRequest(Struct):
+    dag: DAG
+    input: Any = None
+    conf: Mapping[str, Any] | None = None
+    run_id: str | None = None
+    logical_date: datetime | str | None = None
+    resources: Mapping[str, Any] | None = None
+    timeout: timedelta | float | None = None
+    data_interval: DataInterval | None = None
+    may_be_refused: bool = True
+    """False for a run that is part of work which the engine has already accepted."""
+    run_type: DagRunType = DagRunType.MANUAL
+    due: float | None = None
+    updates: Sequence[AssetUpdate] = ()
+    partition: Partition | None = None
+
+    @classmethod
+    def for_date(cls, dag: DAG, run_type: DagRunType, run: DagRunInfo) -> RunRequest:
+        return cls(
+            dag,
+            run_id=dag.calendar.run_id(run_type, run),
+            logical_date=run.logical_date,
+            data_interval=run.data_interval,
+            may_be_refused=False,
+            run_type=run_type,
+            due=run.run_after.timestamp(),
+            partition=dag.timetable.partition_at(run.run_after),
+        )
+
+
+async def start(storage: Storage, request: RunRequest) -> tuple[RunState, bool]:
+    """The run, and whether it is new."""
+    storage.shared.require_open()
+    dag, run_id = request.dag, request.run_id
+    if not isinstance(dag, DAG):
+        hint = " A @dag function must be called." if callable(dag) else ""
+        raise ArgumentError(f"Only a DAG can be run, not {dag!r}.{hint}")
+    if run_id is not None:
+        _check_id(run_id)
+    if storage.catalog.source:
+        dag = request.dag = await storage.catalog.current(dag)
+    while True:  # Another process may take the id, or prune its run, between two steps.
+        if run_id and (known := await storage.read(partial(storage.history.info_of, dag, run_id))):
+            _refuse_if_different(request, known)
+            if run := await storage.join(dag, run_id, checked_resources(request.resources)):
+                return run, False
+            continue
+        if request.may_be_refused:
+            storage.shared.gate.require_room()
+        if run := await create(storage, request):
+            return run, True
+
+
+async def create(
+    storage: Storage, request: RunRequest, condition: Condition | None = None
+) -> RunState | None:
+    """`None` if its id has been taken meanwhile, or if the `condition` does not hold."""
+    dag, compiler = request.dag, storage.compiler
+    if compiler.is_slow(dag):
+        await compiler.prepare(dag)
+    if request.input is None and request.conf is None:
+        info = run_info_for(storage, request)
+    else:
+        in_thread = storage.shared.io_threads.run
+        info = await without_blocking(run_info_for, storage, request, fallback=in_thread)
+    storage.shared.require_open()
+    if request.run_id and storage.history.get(dag.dag_id, request.run_id):
+        return None
+    program = compiler.program_for(dag, info.resources)
+    storage.catalog.note_run(dag)
+    return await storage.create(info, program, condition)
+
+
+def _check_id(run_id: str) -> None:
+    if not (isinstance(run_id, str) and _RUN_ID.fullmatch(run_id)):
+        raise InputError(f"The run id {run_id!r} does not match {_RUN_ID.pattern}.")
+
+
+def run_info_for(storage: Storage, request: RunRequest) -> RunInfo:
+    dag, conf = request.dag, _conf_of(request)
+    if request.run_id is not None:
+        _check_id(request.run_id)
+    if dag.params:
+        dag.params.resolve(conf)
+    created = storage.shared.unique_time()
+    run_id = request.run_id or f"manual__{datetime.fromtimestamp(created, UTC).isoformat()}"
+    info = RunInfo(dag, run_id, conf, created, _date_of(request), request.data_interval)
+    if dag.input_model or request.input is not None:
+        info.input = _input_of(request)
+    if request.resources is not None:
+        info.resources = checked_resources(request.resources)
+    if request.timeout is not None:
+        info.deadline = created + convert("timeout", request.timeout, positive_seconds)
+    if request.run_type is not DagRunType.MANUAL:
+        info.run_type, info.due, info.updates = request.run_type, request.due, request.updates
+        info.partition = request.partition
+    return info
+
+
+def _conf_of(request: RunRequest) -> dict[str, Any]:
+    if request.conf is not None and not isinstance(request.conf, Mapping):
+        raise ArgumentError(f"A run's conf is a dict, not {type(request.conf).__name__}.")
+    return isolate(dict(request.conf)) if request.conf else {}
+
+
+def _date_of(request: RunRequest) -> datetime | None:
+    date = request.logical_date
+    return None if date is None else convert("logical_date", date, to_utc)
+
+
+def _input_of(request: RunRequest) -> Any:
+    dag = request.dag
+    if dag.input_model is None:
+        raise InputError(f"The DAG `{dag.dag_id}` takes no input. Give it `input=Model`.")
+    return validated(dag.input_model, {} if request.input is None else request.input)
+
+
+def _refuse_if_different(request: RunRequest, known: RunInfo) -> None:
+    """What the request leaves out cannot differ, so an id alone always finds its run."""
+    date = _date_of(request)
+    if request.input is not None and not (
+        type(known.input) is Undecodable or _is_same_input(request, known.input)
+    ):
+        what = "input"
+    elif request.conf is not None and not same_data(_conf_of(request), known.conf):
+        what = "conf"
+    elif date and date != known.logical_date:
+        what = "logical date"
+    else:
+        return
+    raise RunConflict(
+        f"The run {known.run_id} of `{known.dag_id}` exists, with a different {what}."
+    )
+
+
+def _is_same_input(request: RunRequest, known: Any) -> bool:
+    """But for fields that the model makes anew each time, such as an id or the present time."""
+    given, again = _input_of(request), _input_of(request)
+    for name in record_fields(given) or ():
+        if not same_data(getattr(given, name), getattr(again, name)):
+            object.__setattr__(given, name, getattr(known, name, None))
+    return same_data(given, known)

@@ -1,0 +1,173 @@
+"""The one interface that keeps an engine's runs. `memory` and `stored` each implement it."""
+
+from __future__ import annotations
+
+import asyncio
+from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from contextvars import Context, copy_context
+from typing import TYPE_CHECKING, Any, TypeVar, cast
+
+from asyncflow.core.errors import StoreError
+from asyncflow.engine.control.compiler import Compiler, Rewrite
+from asyncflow.engine.control.watches import Watchlist
+from asyncflow.runtime.backend import current_try
+
+if TYPE_CHECKING:
+    from asyncflow.core.events import LogEntry
+    from asyncflow.engine.control.assets import AssetLog
+    from asyncflow.engine.control.catalog import Catalog
+    from asyncflow.engine.control.history import History
+    from asyncflow.engine.control.requests import Request
+    from asyncflow.engine.control.signals import Signals
+    from asyncflow.engine.program import Program
+    from asyncflow.engine.state.journal import LogSource
+    from asyncflow.engine.state.run import RunState
+    from asyncflow.engine.state.shared import Shared
+    from asyncflow.engine.state.tries import Try
+    from asyncflow.graph.dag import DAG
+    from asyncflow.runtime.run_info import RunInfo
+    from asyncflow.runtime.vault import Vault
+    from asyncflow.store.database import Connection
+    from asyncflow.store.store import Store
+
+T = TypeVar("T")
+Condition = Callable[["Connection"], bool]
+"""It is asked in the commit that would make a run."""
+
+
+class Storage(ABC):
+    """The methods that have a body here are right as they are for memory."""
+
+    store: Store | None = None
+    signals: Signals
+    assets: AssetLog
+    vault: Vault
+
+    def __init__(
+        self, shared: Shared, catalog: Catalog, rewrite: Rewrite | None, history: History
+    ) -> None:
+        self.shared, self.catalog, self.history = shared, catalog, history
+        self.compiler = Compiler(shared, rewrite, self.store is not None)
+        self.active: dict[RunState, None] = {}
+        """The runs that are going on in this engine."""
+        self.watchlist = Watchlist(shared, history)
+        self._in_order = asyncio.Lock()
+
+    @property
+    def error(self) -> StoreError | None:
+        """Why nothing can be written, while that lasts."""
+        return None
+
+    async def open(self) -> None:
+        return None
+
+    async def close(self, timeout: float) -> None:
+        return None
+
+    async def read(self, query: Callable[[], T]) -> T:
+        """Call something that may read the store, without holding the loop."""
+        return query()
+
+    async def call(self, work: Callable[[Connection], T]) -> T:
+        """Run it once, in the store's next commit."""
+        raise StoreError("The engine has no store.")
+
+    def write(self, work: Callable[[Connection], object]) -> None:
+        """The same without waiting. It is tried until it is kept."""
+        return
+
+    async def settled(self) -> None:
+        """Until all that has happened so far is kept, and its subscribers have heard of it."""
+        return
+
+    async def refresh(self) -> None:
+        """Take in now what other processes have written."""
+        return
+
+    def on_new_dags(self) -> None:
+        return None
+
+    def unfinished(self) -> list[RunState]:
+        """The runs that this engine has yet to see to their end."""
+        return list(self.active)
+
+    def outline_hash(self, run: RunState) -> str | None:
+        """That of its graph, if the run was only read from a store."""
+        return None
+
+    def activate(self, run: RunState) -> None:
+        if not (run.is_test or run in self.active):
+            self.history.add(run)
+        self.active[run] = None
+
+    def deactivate(self, run: RunState) -> None:
+        del self.active[run]
+        if not run.is_test:
+            self.history.note_end(run)
+
+    async def release(self, run: RunState) -> None:
+        """Leave it to whichever engine wants it, with all that it did on disk."""
+        return
+
+    async def is_overtaken(self, info: RunInfo) -> bool:
+        async with self._in_order:  # So that runs take their room in the order that they asked.
+            return await self.read(lambda: self.history.is_overtaken(info))
+
+    @abstractmethod
+    async def create(
+        self, info: RunInfo, program: Program, condition: Condition | None
+    ) -> RunState | None:
+        """Begin a run. `None` if its id has been taken, or the condition does not hold."""
+
+    async def enqueue(self, info: RunInfo) -> bool:
+        """False if its id is taken."""
+        raise StoreError("Only a store can hold a run for another engine.")
+
+    async def find(self, dag_id: str, run_id: str) -> RunState | None:
+        """It only looks."""
+        return self.history.get(dag_id, run_id)
+
+    async def join(self, dag: DAG, run_id: str, resources: Mapping[str, Any]) -> RunState | None:
+        """The same, but an unfinished run goes on here, now or as soon as its owner is gone."""
+        if (run := self.history.get(dag.dag_id, run_id)) and resources:
+            run.info.add_resources(resources)
+        return run
+
+    async def resume(self, run: RunState, dag: DAG | None) -> None:
+        """The same, even if it is held."""
+        return
+
+    @abstractmethod
+    async def request(self, run: RunState, request: Request) -> None:
+        """Returns once it has been carried out, wherever the run is."""
+
+    def whole_log(self, source: LogSource, record: Try | None) -> list[LogEntry]:
+        return record.log.entries() if record and record.log else []
+
+    def log_backwards(
+        self, source: LogSource, record: Try, before: int
+    ) -> Iterator[tuple[int, LogEntry]]:
+        """A try's entries with their places, the latest first."""
+        kept = record.log.numbered() if record.log else []
+        return (each for each in reversed(kept) if each[0] < before)
+
+    async def read_log(
+        self, source: LogSource, record: Try, *, follow: bool = False
+    ) -> AsyncIterator[list[LogEntry]]:
+        """All of it in pieces, as a stored one may not fit in memory."""
+        if follow:
+            raise StoreError("Following a log needs a store. Use `subscribe_to_output` without.")
+        yield Storage.whole_log(self, source, record)
+
+
+def storage_of(run: RunState) -> Storage:
+    return cast(Storage, run.storage)
+
+
+def starters_context() -> Context:
+    """The caller's context variables, but for the try that it may be part of."""
+    context = copy_context()
+    if current_try.get() is not None:
+        context.run(current_try.set, None)
+    return context

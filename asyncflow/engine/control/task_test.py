@@ -1,0 +1,86 @@
+"""`engine.test_task`: one task, run alone."""
+
+from __future__ import annotations
+
+from collections.abc import Generator
+from copy import copy
+from typing import Any
+
+from asyncflow.core.rules import FAILURE
+from asyncflow.core.states import FAILED, SKIPPED, DagRunState
+from asyncflow.engine.capacity.slicer import Steps
+from asyncflow.engine.control.starting import RunRequest, run_info_for
+from asyncflow.engine.control.storage import Storage, starters_context
+from asyncflow.engine.state import snapshot
+from asyncflow.engine.state.instance import Instance
+from asyncflow.engine.state.mapping import Fan, Unexpandable
+from asyncflow.engine.state.reasons import why
+from asyncflow.engine.state.run import RunState
+
+
+async def test_task(
+    storage: Storage, request: RunRequest, task_id: str, index: int | None, like: RunState | None
+) -> RunState:
+    await storage.compiler.prepare(request.dag)
+    info = run_info_for(storage, request)
+    program = storage.compiler.program_for(request.dag, info.resources)
+    run = TaskTest(storage, info, program, starters_context())
+    others = await like.perform(snapshot.take(like)) if like else None
+    await run.perform(run.set_up(task_id, index, others))
+    storage.shared.require_open()
+    run.begin()
+    await run.wait()
+    return run
+
+
+class TaskTest(RunState):
+    """Its other instances are copies, kept for their XComs. They hear nothing, and never start."""
+
+    is_test = True
+
+    def set_up(
+        self, task_id: str, map_index: int | None, others: snapshot.Snapshot | None
+    ) -> Generator[None, None, None]:
+        graph, self._map_index = self.graph, map_index
+        usual = graph[task_id]
+        for task in graph.tasks:
+            task.detach()
+        if others:
+            yield from snapshot.fill(graph, others)
+            yield from graph.replay()
+        node = copy(usual.node)
+        node.downstream, node.links = [], ()
+        node.waits_for = node.waits_for_pairs = 0
+        self._target = type(usual)(graph, node, usual.step.changed(retries=0, looks_back=False))
+        graph.tasks[node.index], graph.unfinished = self._target, 1
+
+    def judge_openers(self) -> None:
+        if isinstance(self._target, Fan):
+            self.sweep(self._expand(self._target))
+        else:
+            self._target.pick_up()
+
+    def _expand(self, fan: Fan) -> Steps:
+        try:
+            yield from fan.expand(alone=True)
+        except Unexpandable as refusal:
+            fan.publish(FAILED, refusal.args[1])
+        for member in () if self._map_index is None else fan.each(all=True):
+            if member.map_index != self._map_index:
+                member.end_if_waiting("another index was asked for", SKIPPED)
+            yield
+
+    def on_failure(self, instance: Instance) -> None:
+        """There is nothing else to stop."""
+
+    def apply_skips(self, by: Instance) -> None:
+        """Nor to skip."""
+
+    def conclude(self) -> Any:
+        size = len(self._target.mapped_items or ())
+        if self._target.bits() & FAILURE:
+            self.publish(DagRunState.FAILED, why(self._target))
+        elif self._map_index is not None and self._map_index not in range(size):
+            self.publish(DagRunState.FAILED, f"it has no map index {self._map_index}")
+        else:
+            self.publish(DagRunState.SUCCESS)

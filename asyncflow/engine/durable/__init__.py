@@ -1,1 +1,0 @@
-"""What an engine with a store does beyond one without."""

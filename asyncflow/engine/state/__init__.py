@@ -1,0 +1,1 @@
+"""One run's state, and the decisions about it. It runs no task and reads no store."""

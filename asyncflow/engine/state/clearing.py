@@ -1,0 +1,138 @@
+"""Making some of a run's instances wait again, while the others go on or keep their results."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+from contextlib import nullcontext
+from copy import copy
+from typing import TypeVar
+
+from asyncflow.core.states import FINISHED, DagRunState, TaskInstanceState
+from asyncflow.engine.capacity.slicer import Steps
+from asyncflow.engine.program import Program
+from asyncflow.engine.state.graph import InstanceGraph
+from asyncflow.engine.state.instance import Instance
+from asyncflow.engine.state.mapping import Fan, Member
+from asyncflow.engine.state.phases import GOING, IDLE, OWNED, RUNNING
+from asyncflow.engine.state.run import RunState
+from asyncflow.graph.dag import DAG
+
+T = TypeVar("T", bound=Instance)
+_CLEARED = "it was cleared"
+
+
+def clear(
+    run: RunState,
+    dag: DAG,
+    program: Program,
+    cleared: Collection[Instance],
+    marks: Mapping[Instance, TaskInstanceState],
+) -> Steps:
+    """The run goes on under this DAG. A store gets all of the change, or after a crash none."""
+    journal, info, had_ended = run.bus.journal, run.info, run.info.ended is not None
+    with journal.batch() if journal else nullcontext():
+        if run.phase not in GOING:
+            run.reopen(None if had_ended else run.started)
+            if run.ownership is OWNED:
+                run.storage.activate(run)
+        info.ended = None
+        if dag is not info.dag:
+            info.shelf  # Both are to have the same.
+            info = copy(info)
+            info.dag = dag
+            vars(info).pop("secrets", None)
+            if journal:
+                journal.note_dag(run.bus.key, dag)
+        graph = InstanceGraph(run, info, program)
+        graph.stop_reasons = run.graph.stop_reasons
+        heirs = _Heirs(run.graph, graph, cleared, marks)
+        yield from heirs.move_all()
+        yield from graph.replay()
+        run.install(graph)
+        for instance, state in heirs.marked:
+            instance.publish(state, f"it was marked as {state}")
+            yield
+        yield from graph.go_on()
+        _go_on(run)
+
+
+def _go_on(run: RunState) -> None:
+    if run.ownership is not OWNED:
+        if not run.graph.unfinished:
+            run.conclude()
+        elif run.bus.run_state is not DagRunState.HELD:
+            run.publish(DagRunState.QUEUED, "it was cleared, and waits to be resumed")
+    elif run.phase is IDLE:
+        run.begin()
+    elif run.phase is RUNNING:
+        run.judge_openers()
+
+
+class _Heirs:
+    """Fills a new graph from the old one.
+
+    An instance that has ended or has had a try moves over as it is. One that is cleared, or that
+    only waits, is detached, so that its coroutine is heard no more. A new one takes its place.
+    """
+
+    def __init__(
+        self,
+        old: InstanceGraph,
+        new: InstanceGraph,
+        cleared: Collection[Instance],
+        marks: Mapping[Instance, TaskInstanceState],
+    ) -> None:
+        self._old, self._new, self._cleared, self._marks = old, new, cleared, marks
+        self.marked: list[tuple[Instance, TaskInstanceState]] = []
+
+    def move_all(self) -> Steps:
+        for index in self._old.plan.mapped:  # So that they make no more members.
+            self._old.tasks[index].detach()
+        for old in self._old.tasks:
+            new = self._new[name] if (name := old.node.task_id) in self._new else None
+            if new is None or type(new) is not type(old):
+                for each in old.everyone(all=False):
+                    each.close_try(_CLEARED)
+                    each.detach()
+                    yield
+            elif isinstance(old, Fan) and isinstance(new, Fan):
+                yield from self._move_fan(old, new)
+            else:
+                self._new.tasks[new.node.index] = self._move(old, new)
+            yield
+
+    def _move_fan(self, old: Fan, new: Fan) -> Steps:
+        new.stored_size = len(old.items) if old.items else old.stored_size
+        new.earlier_items = old.items or old.earlier_items
+        for member in list(old.members.values()):
+            new.members[member.map_index] = self._move(member, Member(new, member.map_index))
+            yield
+        if old.state in FINISHED and not self._is_renewed(old):
+            new.state, new.event = old.state, old.event
+            self._new.cut_off.update([new] if old in self._old.cut_off else ())
+        else:
+            self._announce(old, new)
+
+    def _move(self, old: T, heir: T) -> T:
+        """Returns whichever of the two goes on."""
+        if not self._is_renewed(old) and (old.state in FINISHED or old.has_had_a_try):
+            old.take_place_of(heir)
+            self._new.cut_off.update([old] if old in self._old.cut_off else ())
+            return old
+        heir.last_try, heir.predecessor = old.last_try, old.coroutine or old.predecessor
+        heir.try_number = heir.forgiven = old.try_number
+        # A mark keeps its XComs.
+        heir.cleared_at = old.cleared_at if old in self._marks else old.try_number
+        old.close_try(_CLEARED)
+        old.detach()
+        self._announce(old, heir)
+        return heir
+
+    def _is_renewed(self, instance: Instance) -> bool:
+        return instance in self._cleared or instance in self._marks
+
+    def _announce(self, old: Instance, heir: Instance) -> None:
+        if old.state is not None:
+            heir.publish(None, _CLEARED)
+        if old in self._marks:
+            self.marked.append((heir, self._marks[old]))

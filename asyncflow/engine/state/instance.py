@@ -1,0 +1,369 @@
+"""A task instance: one task in one run. It hears of its upstreams, and wakes its coroutine."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Collection, Iterable, Sequence
+from time import time
+from typing import TYPE_CHECKING, Any
+
+from asyncflow.core.errors import AirflowTaskTerminated, MappingError
+from asyncflow.core.rules import BIT, UNFINISHED, Role, Tally, Verdict, decide, tally_of
+from asyncflow.core.states import (
+    FAILED,
+    FINISHED,
+    QUEUED,
+    RUNNING,
+    SKIPPED,
+    UP_FOR_RETRY,
+    TaskInstanceState,
+)
+from asyncflow.engine.state.phases import SUSPENDING
+from asyncflow.engine.state.tries import INTERRUPTED, RunningTry, Try
+
+if TYPE_CHECKING:
+    from asyncflow.core.events import Event
+    from asyncflow.core.outcomes import Outcome
+    from asyncflow.engine.capacity.slicer import Steps
+    from asyncflow.engine.program import Step
+    from asyncflow.engine.state.graph import InstanceGraph
+    from asyncflow.graph.plan import Node
+
+_GOING_ON = Verdict(RUNNING, "")
+
+
+class Instance:
+    __slots__ = (
+        "_has_begun",
+        "_started",
+        "_wake",
+        "attempt",
+        "cleared_at",
+        "coroutine",
+        "event",
+        "forgiven",
+        "graph",
+        "is_counted",
+        "is_detached",
+        "last_try",
+        "map_index",
+        "node",
+        "predecessor",
+        "ready_at",
+        "seen",
+        "state",
+        "step",
+        "try_number",
+        "verdict",
+        "waiting_for",
+    )
+
+    def __init__(self, graph: InstanceGraph, node: Node, step: Step) -> None:
+        self.graph = graph
+        self.node = node
+        self.step = step
+        self.map_index = -1
+        self.state: TaskInstanceState | None = None
+        self.event: Event | None = None
+        self.try_number = 0
+        self.cleared_at = 0
+        """The number of its last try before it was cleared."""
+        self.forgiven = 0
+        """How many of its tries do not count against its retries."""
+        self.last_try: Try | None = None
+        self.attempt: RunningTry | None = None
+        self.ready_at: float | None = None
+        """When its `total_timeout` began, by `Shared.elapsed`."""
+        self.waiting_for = node.waits_for
+        self.seen: Tally = 0
+        self.verdict: Verdict | None = None
+        self.is_counted = False
+        """Its end is in its downstreams' tallies."""
+        self._started = self._has_begun = self.is_detached = False
+        self.predecessor: asyncio.Task[None] | None = None
+        """The coroutine that it had before it was cleared."""
+        self.coroutine: asyncio.Task[None] | None = None
+        self._wake: asyncio.Future[None] | None = None
+
+    @property
+    def name(self) -> str:
+        if self.map_index < 0:
+            return self.node.task_id
+        label = self.last_try and self.last_try.label
+        return f"{self.node.task_id}[{self.map_index if label is None else label}]"
+
+    @property
+    def has_had_a_try(self) -> bool:
+        return self.try_number > self.cleared_at
+
+    @property
+    def open_try(self) -> Try | None:
+        last = self.last_try
+        return last if last and last.ended is None and self.state not in FINISHED else None
+
+    @property
+    def is_going(self) -> bool:
+        return not (self.state in FINISHED or self.is_detached)
+
+    @property
+    def is_due(self) -> bool:
+        """Whether it has yet to end, and may do so in this engine."""
+        return self.is_going and self.graph.run().phase is not SUSPENDING
+
+    # The bus calls what follows, and none of it waits.
+
+    def announce_start(self) -> None:
+        tasks = self.graph.tasks
+        for index in self.node.downstream:
+            tasks[index].start()
+
+    def announce_end(self, bit: Tally) -> None:
+        graph, self.is_counted = self.graph, True
+        graph.unfinished -= 1
+        for link in self.node.links:
+            graph.tasks[link.node].hear(link.role, bit, link.paired)
+        for index in self.node.downstream:
+            graph.tasks[index].on_upstream_ended(bit)
+
+    def start(self) -> None:
+        """See that the coroutine exists. There is no need of it before an upstream has started."""
+        if not self._started:
+            self._started = True
+            self.graph.pacer.admit(self)
+
+    def on_upstream_ended(self, bit: Tally) -> None:
+        self.waiting_for -= 1
+        self.seen |= bit
+        # `judge`, written out: this is the hottest path.
+        if (
+            self.verdict is None
+            and (verdict := decide(self.node.rule, tally_of(self.seen, self.waiting_for)))
+            is not None
+        ):
+            self.verdict = verdict
+            if self._wake is not None or not self._started:
+                self._started = True
+                self.graph.pacer.admit(self)
+
+    def hear(self, role: Role, bit: Tally, paired: bool = False) -> None:
+        """The same, for an end in any role."""
+        self.waiting_for -= role.one
+        self.seen |= role.shifted(bit)
+        self.judge()
+
+    def tally(self) -> Tally:
+        return tally_of(self.seen, self.waiting_for)
+
+    def judge(self) -> None:
+        if self.verdict is None and (verdict := decide(self.node.rule, self.tally())) is not None:
+            self.verdict = verdict
+            if self._wake is not None or not self._started:
+                self._started = True
+                self.graph.pacer.admit(self)
+
+    def proceed(self) -> bool:
+        """The pacer's call to create or wake the coroutine. False if there is no need."""
+        if self.state in FINISHED or self.is_detached:
+            return False
+        if self._wake is None:
+            run = self.graph.run()
+            self.coroutine = run.spawn(run.shared.run_instance(self, run), self.node.task_id)
+        elif self._wake.done():
+            return False
+        else:
+            self._wake.set_result(None)
+        return True
+
+    # Its coroutine calls what follows.
+
+    def on_coroutine_began(self) -> None:
+        self._has_begun = True
+        self.graph.pacer.arrived()
+
+    async def await_verdict(self) -> None:
+        wake = self._wake = asyncio.get_running_loop().create_future()
+        try:
+            await wake
+        finally:
+            self._wake = None
+            if wake.done() and not wake.cancelled():
+                self.graph.pacer.arrived()
+
+    def publish(self, state: TaskInstanceState | None, reason: str) -> None:
+        self.graph.bus.publish(self, state, reason)
+
+    def say_it_waits(self, reason: str) -> None:
+        if self.state is None or self.state is UP_FOR_RETRY:
+            self.publish(QUEUED, reason)
+
+    def start_total_timeout(self, now: float) -> float:
+        """Returns when it began, which is earlier for a retry or a resumed run."""
+        self.ready_at = now if self.ready_at is None else self.ready_at
+        return self.ready_at
+
+    def begin_try(self, attempt: RunningTry, record: Try, reason: str) -> None:
+        """A restored record has begun already."""
+        self.attempt = attempt
+        if record is not self.last_try:
+            self.last_try, self.try_number = record, record.number
+            self.graph.bus.publish(self, RUNNING, reason)
+
+    def end_try(self, record: Try, reason: str) -> None:
+        if self.coroutine is None or self.is_detached:  # The run has gone on without it.
+            return
+        self.graph.bus.publish(self, record.state, reason)
+        record.ended = self.event.time  # type: ignore[union-attr]
+        if record.skips and record.state is not UP_FOR_RETRY:
+            self.graph.run().apply_skips(self)
+        if record.state is FAILED:
+            self.graph.run().on_failure(self)
+
+    def forgive_try(self) -> None:
+        self.forgiven += 1
+
+    def give_up_retry(self) -> Try | None:
+        """If it has failed while it waited for a retry, its last try has too. Returns that."""
+        last = self.last_try
+        if last and last.state is UP_FOR_RETRY and self.has_had_a_try and not self.is_detached:
+            last.state = FAILED
+            self.save()
+            return last
+        return None
+
+    def save(self) -> None:
+        """For a change to its last try that has no event."""
+        if self.graph.bus.journal and not self.is_detached:
+            self.graph.bus.journal.note(self)
+
+    def fail_unless_ended(self, reason: str) -> None:
+        if self.coroutine and self.is_due:
+            self.publish(FAILED, reason)
+            self.graph.run().on_failure(self)
+
+    def on_coroutine_ended(self) -> None:
+        """A retry gets a new coroutine, so that it starts from fresh context variables."""
+        self.attempt = self.predecessor = None
+        if self.coroutine:
+            self.coroutine = None
+            if self.state is UP_FOR_RETRY and self.is_due:
+                self._has_begun = False
+                self.graph.pacer.admit_now(self)
+            self.graph.run().on_coroutine_ended()
+
+    # The run calls what follows.
+
+    def end_if_waiting(self, reason: str, state: TaskInstanceState | None = None) -> bool:
+        """End it now unless it is in a try: as skipped, or as failed if it has had one."""
+        if self.state in FINISHED or self.open_try:
+            return False
+        self.publish(state or (FAILED if self.has_had_a_try else SKIPPED), reason)
+        self.cancel_coroutine()
+        return True
+
+    def interrupt(self, cause: BaseException) -> None:
+        if (record := self.open_try) is None or record.interruption:
+            return
+        if self.attempt:
+            self.attempt.interrupt(cause)
+            self.cancel_coroutine()
+        else:  # It was restored, and its coroutine has yet to take it up.
+            record.stop(cause)
+
+    def close_try(self, reason: str) -> None:
+        """Record its open try as failed, without waiting for that to stop."""
+        if record := self.open_try:
+            self.interrupt(AirflowTaskTerminated(reason))
+            record.state, record.reason, record.ended, record.wait = FAILED, reason, time(), None
+
+    def cut_short(self, cause: Exception, state: TaskInstanceState | None = None) -> Steps:
+        """End it, in a try or not, while its run goes on."""
+        for each in () if self.is_detached else self.everyone():
+            if not each.end_if_waiting(str(cause), state):
+                each.interrupt(cause)
+            yield
+
+    def skip(self, reason: str, map_index: int) -> Steps:
+        """A branch's word, which a mapped branch has only for the same index."""
+        if map_index in (-1, self.map_index) and not self.has_had_a_try:
+            self.end_if_waiting(reason)
+        yield
+
+    def pick_up(self) -> None:
+        """It had started before its run was resumed, so its upstreams have no more say."""
+        if not self.coroutine:
+            self.verdict = _GOING_ON
+            self.start()
+
+    def take_place_of(self, other: Instance) -> None:
+        """Go on in a new graph, where `other` was made for it."""
+        self.graph, self.node, self.step = other.graph, other.node, other.step
+        self.waiting_for, self.seen, self.is_counted = other.waiting_for, other.seen, False
+        other.detach()
+
+    def detach(self) -> None:
+        """From now on nothing that it does is heard."""
+        self.is_detached = True
+        self.cancel_coroutine()
+
+    def suspend(self, interrupt: bool) -> None:
+        """Stop without a word to the store, which then holds what a crash would have left."""
+        if (record := self.open_try) and (interrupt or record.is_paused):
+            if self.attempt and record.is_paused:
+                self.attempt.cancel_subtasks()  # No `on_kill`: what it waits for is to go on.
+            elif self.attempt:
+                self.attempt.interrupt(AirflowTaskTerminated(INTERRUPTED))
+            self.detach()
+        elif self.coroutine and not self._has_begun:
+            self.detach()
+        elif interrupt or not self.attempt:
+            self.cancel_coroutine()
+
+    def cancel_coroutine(self) -> None:
+        # One that has not begun would never reach its `finally`. It will see its state and return.
+        if self.coroutine and self._has_begun:
+            self.coroutine.cancel()
+
+    def let_go(self) -> None:
+        """The run waits for its coroutine no more."""
+        if self.coroutine:
+            self.cancel_coroutine()
+            self.coroutine = None
+            self.graph.run().on_coroutine_ended()
+
+    # A mapped task answers what follows for all of its instances.
+
+    def each(self, *, all: bool = False) -> Iterable[Instance]:
+        """With `all`, also the instances that have had no need to exist yet."""
+        return (self,)
+
+    def everyone(self, *, all: bool = True) -> Iterable[Instance]:
+        """Also those from before its list was cleared, while there is no new one."""
+        return (self,)
+
+    def at(self, map_index: int) -> Instance:
+        return self
+
+    def outcomes(self) -> list[Outcome[Any]]:
+        raise MappingError(f"`{self.node.task_id}` is not mapped, so it has no outcomes.")
+
+    def bits(self) -> Tally:
+        return BIT.get(self.state, UNFINISHED)
+
+    def summary(self) -> TaskInstanceState | None:
+        return self.state
+
+    def states(self) -> set[str | None]:
+        return {self.state}
+
+    def values(self, key: str, indexes: Collection[int] | None = None) -> dict[int, Any]:
+        xcoms = self.xcoms
+        wanted = key in xcoms and (indexes is None or self.map_index in indexes)
+        return {self.map_index: xcoms[key]} if wanted else {}
+
+    @property
+    def xcoms(self) -> dict[str, Any]:
+        return self.last_try.xcoms if self.last_try and self.try_number > self.cleared_at else {}
+
+    @property
+    def mapped_items(self) -> Sequence[Any] | None:
+        return None

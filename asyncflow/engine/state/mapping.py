@@ -1,0 +1,377 @@
+"""Mapped tasks: a fan that expands into members.
+
+A fan hears of its upstreams once for all its members, and speaks for them all to its downstreams.
+So N instances above M cost N + M. Only within a mapped group do members hear of each other, each
+of its own index. A member is made when it is first needed.
+"""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Callable, Collection, Iterable, Sequence
+from contextlib import suppress
+from itertools import chain
+from typing import TYPE_CHECKING, Any
+
+from asyncflow.core import rules
+from asyncflow.core.blocking import MANY, may_block
+from asyncflow.core.errors import MappingError, UndecodableValue
+from asyncflow.core.rules import BIT, UNFINISHED, Role, Tally, Verdict, decide, tally_of
+from asyncflow.core.states import (
+    FAILED,
+    FAILURES,
+    FINISHED,
+    RUNNING,
+    SKIPPED,
+    SUCCESS,
+    UPSTREAM_FAILED,
+    TaskInstanceState,
+)
+from asyncflow.core.values import Undecodable, copy_for_use
+from asyncflow.engine.capacity.pacer import AT_ONCE
+from asyncflow.engine.state.instance import Instance
+from asyncflow.engine.state.tolerance import Tolerance
+from asyncflow.graph.expansion import ProductExpansion
+from asyncflow.graph.inputs import RunInput
+from asyncflow.graph.outputs import RETURN_KEY, Outcomes
+
+if TYPE_CHECKING:
+    from asyncflow.core.outcomes import Outcome
+    from asyncflow.engine.capacity.slicer import Steps
+    from asyncflow.engine.program import Step
+    from asyncflow.engine.state.graph import InstanceGraph
+    from asyncflow.graph.plan import Node
+
+_EXPANDED = Verdict(RUNNING, "it has been expanded")
+_EMPTY = "it is mapped over an empty list"
+"""A store tells this skip from others by its text, so the text is part of the stored format."""
+
+
+class Unexpandable(Exception):
+    """Its arguments are the state that the mapped task ends in, and the reason."""
+
+
+def summarise(ended: Tally, is_done: bool, has_started: bool) -> TaskInstanceState | None:
+    """The one state of a mapped task whose instances have so far ended in these states."""
+    if not is_done:
+        return RUNNING if has_started or ended else None
+    return next(each for each in (FAILED, UPSTREAM_FAILED, SUCCESS, SKIPPED) if ended & BIT[each])
+
+
+class Member(Instance):
+    __slots__ = ("fan",)
+
+    def __init__(self, fan: Fan, map_index: int) -> None:
+        super().__init__(fan.graph, fan.node, fan.step)
+        self.fan = fan
+        self.map_index = map_index
+        self.waiting_for, self.is_detached = fan.pairs, fan.is_detached
+
+    def tally(self) -> Tally:
+        fan = self.fan
+        return tally_of(self.seen | fan.seen, self.waiting_for + fan.waiting_for - fan.pairs)
+
+    def announce_start(self) -> None:
+        if not self.fan.has_started:
+            self.fan.has_started = True
+            self.fan.announce_start()
+
+    def announce_end(self, bit: Tally) -> None:
+        if self.fan.items is None:  # Its list is being made anew. The expansion will ask again.
+            return
+        self.is_counted = True
+        for link in self.node.links:
+            if link.paired and (other := self.graph.tasks[link.node]).mapped_items:
+                other.at(self.map_index).hear(link.role, bit)
+        self.fan.on_member_ended(self, bit)
+
+    def take_place_of(self, other: Any) -> None:
+        super().take_place_of(other)
+        self.fan = other.fan
+
+    @property
+    def mapped_items(self) -> Sequence[Any] | None:
+        return self.fan.items or self.fan.earlier_items
+
+
+class Fan(Instance):
+    """Until it expands, or if it never does, it is itself the task's one instance."""
+
+    __slots__ = (
+        "_ended",
+        "_judged",
+        "_remaining",
+        "_skips",
+        "_states",
+        "_told_reducers",
+        "earlier_items",
+        "has_started",
+        "items",
+        "members",
+        "pairs",
+        "stored_size",
+        "tolerance",
+    )
+
+    def __init__(self, graph: InstanceGraph, node: Node, step: Step) -> None:
+        super().__init__(graph, node, step)
+        self.items: Sequence[Any] | None = None
+        self.earlier_items: Sequence[Any] | None = None
+        """For the members that go on while their list is made anew."""
+        self.members: dict[int, Member] = {}
+        self.pairs = node.waits_for_pairs
+        """The part of `waiting_for` that each member hears of for itself."""
+        self.stored_size = 0
+        """How many members it had before its run was resumed or cleared."""
+        self.has_started = False
+        self._remaining = 0
+        self.tolerance: Tolerance | None = None
+        self._states: Tally = 0
+        self._ended: Tally = 0
+        """The same, but with the failures that are tolerated as successes."""
+        self._told_reducers: Tally = 0
+        self._judged: Tally | None = None
+        self._skips: dict[int, str] = {}
+
+    def expand(self, *, alone: bool = False) -> Steps:
+        """Expand it, and the rest of its group. Raises `Unexpandable` before the first step."""
+        assert self.node.expansion
+        for source in self._sources():
+            if source.state in FAILURES or source.state is SKIPPED:
+                reason = f"`{source.node.task_id}`, which it is mapped over, is {source.state}"
+                raise Unexpandable(SKIPPED if source.state is SKIPPED else UPSTREAM_FAILED, reason)
+        try:
+            can_run = self.graph.can_run
+            items = self.node.expansion.items(self._read) if can_run else range(self.stored_size)
+        except (MappingError, UndecodableValue) as error:
+            raise Unexpandable(FAILED, str(error)) from None
+        if not items:
+            raise Unexpandable(SKIPPED, _EMPTY)
+        return self._spread(items, alone)
+
+    def expand_or_end(self) -> None:
+        """Its verdict is to run."""
+        try:
+            if self.items is None:
+                self.graph.run().sweep(self.expand())
+        except Unexpandable as refusal:
+            self.publish(*refusal.args)
+            if self.state is FAILED:
+                self.graph.run().on_failure(self)
+
+    def expand_again(self) -> Steps:
+        """If its list is being made anew, it expands when that is done."""
+        is_listed = all(source.summary() in FINISHED for source in self._sources())
+        if self.items is None and self.stored_size and is_listed:
+            with suppress(Unexpandable):
+                yield from self.expand()
+
+    def expand_if_written(self) -> Steps:
+        """A list that is written in the DAG has its instances from the start."""
+        if self.items is None and self.state is None and not self._sources():
+            with suppress(Unexpandable):
+                yield from self.expand()
+
+    def _sources(self) -> list[Instance]:
+        outputs = self.node.expansion.outputs() if self.node.expansion else ()
+        return [self.graph[output.operator.task_id] for output in outputs]
+
+    def _spread(self, items: Sequence[Any], alone: bool) -> Steps:
+        graph, group = self.graph, self.node.task.mapped_group
+        together: Any = (
+            [graph[t.task_id] for t in group if t.task_id in graph]
+            if group and not alone
+            else [self]
+        )
+        fans: list[Fan] = [fan for fan in together if fan.state is None and fan.items is None]
+        if self.is_detached:  # It was cleared while this waited its turn.
+            return
+        for fan in fans:
+            yield from fan.drop_surplus(len(items))
+        for fan in fans:
+            fan.become(items)
+        for fan in fans:
+            yield from fan.catch_up()
+
+    def _read(self, output: Any) -> Any:
+        if isinstance(output, RunInput):
+            try:
+                return output._within(self.graph.info.input)
+            except AttributeError as error:
+                raise MappingError(f"{output!r} cannot be read: {error}.") from None
+        source = self.graph[output.operator.task_id]
+        if isinstance(output, Outcomes) and isinstance(source, Fan):
+            return source.outcomes()
+        values = source.values(output.key)
+        for value in filter(lambda value: type(value) is Undecodable, values.values()):
+            copy_for_use(value)
+        return list(values.values()) if source.node.expansion else values.get(-1)
+
+    def drop_surplus(self, first_index: int) -> Steps:
+        surplus = [index for index in self.members if index >= first_index]
+        for index in surplus:
+            member = self.members.pop(index)
+            member.close_try("its list has become shorter")
+            member.detach()
+            yield
+        if surplus and self.graph.can_run and self.graph.bus.journal:
+            self.graph.bus.journal.drop_members(self, first_index)
+
+    def become(self, items: Sequence[Any]) -> None:
+        self.items, self._remaining = items, len(items)
+        self.verdict, self._started, self.earlier_items = _EXPANDED, True, None
+        if self._wake is not None:
+            self._wake.cancel()
+        if self.graph.can_run:
+            self.save()
+
+    def catch_up(self) -> Steps:
+        for member in list(self.members.values()):
+            self.has_started |= member.has_had_a_try
+            if member.state in BIT and not member.is_counted:
+                member.announce_end(BIT[member.state])
+            yield
+        for index, reason in self._skips.items():
+            yield from self.skip(reason, index)
+        self.judge()
+
+    def fail_unless_ended(self, reason: str) -> None:
+        if self.items is None:
+            super().fail_unless_ended(reason)
+
+    def announce_end(self, bit: Tally) -> None:
+        """Having no instances is no loss to a reducer, which gets an empty list."""
+        if not (self.event and self.event.reason == _EMPTY):
+            return super().announce_end(bit)
+        self.is_counted = True
+        for link in (link for link in self.node.links if link.paired):
+            self.graph.tasks[link.node].hear(link.role, bit, paired=True)
+        return self._tell(bit, rules.SUCCESS)
+
+    def on_upstream_ended(self, bit: Tally) -> None:
+        self.hear(Role.UPSTREAM, bit)
+
+    def hear(self, role: Role, bit: Tally, paired: bool = False) -> None:
+        self.pairs -= role.one * paired
+        super().hear(role, bit)
+
+    def judge(self) -> None:
+        if self.items is None:
+            return super().judge()
+        shared = tally_of(self.seen, self.waiting_for - self.pairs)
+        if shared != self._judged and self.graph.can_run:  # Once for each state, not each event.
+            self._judged = shared
+            settles_all = decide(self.node.rule, self.tally()) is not None
+            if indexes := range(len(self.items)) if settles_all else list(self.members):
+                run = self.graph.run()
+                run.spawn(self._judge_members(indexes, run.on_coroutine_ended), self.node.task_id)
+        return None
+
+    async def _judge_members(self, indexes: Iterable[int], on_end: Callable[[], None]) -> None:
+        try:
+            for count, index in enumerate(indexes, 1):
+                if not self._remaining or self.is_detached:
+                    return
+                self.at(index).judge()
+                if not count % AT_ONCE:
+                    await asyncio.sleep(0)
+        finally:
+            on_end()
+
+    def on_member_ended(self, member: Member, bit: Tally) -> None:
+        self._remaining -= 1
+        self._states |= bit
+        for_reducers = bit
+        if bit != rules.SUCCESS:
+            self.tolerance = self.tolerance or Tolerance(self, len(self.items or ()))
+            bit, for_reducers = self.tolerance.weigh(member, bit)
+        if not (self._remaining and self._ended & bit and self._told_reducers & for_reducers):
+            self._tell(bit, for_reducers)
+        if self.tolerance:
+            self.tolerance.enforce()
+
+    def _tell(self, bit: Tally, for_reducers: Tally) -> None:
+        self._ended |= bit
+        self._told_reducers |= for_reducers
+        node, instances = self.node, self.graph.tasks
+        listeners = [(link.node, link.role) for link in node.links if not link.paired]
+        self.graph.unfinished -= not self._remaining
+        for index, role in [*listeners, *((index, Role.UPSTREAM) for index in node.downstream)]:
+            listener = instances[index]
+            if self._remaining:
+                listener.waiting_for += role.one  # It has not heard the last of us.
+            is_reducer = node.task_id in listener.node.task._takes_outcomes_of
+            listener.hear(role, for_reducers if is_reducer else bit)
+
+    def outcomes(self) -> list[Outcome[Any]]:
+        from asyncflow.core.outcomes import Outcome
+
+        if len(self.items or ()) > MANY:
+            may_block()
+        return [Outcome(index, *self._outcome_at(index)) for index in range(len(self.items or ()))]
+
+    def _outcome_at(self, index: int) -> tuple[Any, TaskInstanceState | None, Any, str | None]:
+        member, given = self.members.get(index), None
+        with suppress(Exception):  # Then the instance has failed for the same reason.
+            given = (self.items or ())[index]
+        if isinstance(self.node.expansion, ProductExpansion) and given and len(given) == 1:
+            (given,) = given.values()
+        if member is None or member.event is None:
+            return given, None, None, None
+        value = copy_for_use(member.xcoms.get(RETURN_KEY)) if member.state is SUCCESS else None
+        error = member.event.reason if member.state in FAILURES else None
+        return given, member.state, value, error
+
+    def skip(self, reason: str, map_index: int) -> Steps:
+        if self.items is None and map_index >= 0:
+            self._skips[map_index] = reason
+        elif self.items is None:
+            for each in self.everyone():
+                each.end_if_waiting(reason)
+                yield
+        elif map_index < len(self.items):
+            for member in self.each(all=True) if map_index < 0 else [self.at(map_index)]:
+                yield from member.skip(reason, map_index)
+
+    def each(self, *, all: bool = False) -> Iterable[Instance]:
+        if self.items is None:
+            return (self,)
+        return map(self.at, range(len(self.items))) if all else list(self.members.values())
+
+    def everyone(self, *, all: bool = True) -> Iterable[Instance]:
+        dormant = list(self.members.values()) if self.items is None else ()
+        return chain(self.each(all=all), dormant)
+
+    def at(self, map_index: int) -> Instance:
+        if self.items is None or map_index < 0:
+            return self
+        if (member := self.members.get(map_index)) is None:
+            member = self.members[map_index] = Member(self, map_index)
+        return member
+
+    def bits(self) -> Tally:
+        if self.items is None:
+            return super().bits()
+        return self._ended | UNFINISHED if self._remaining else self._ended
+
+    def summary(self) -> TaskInstanceState | None:
+        if self.items is None:
+            return self.state
+        return summarise(self._ended, not self._remaining, self.has_started)
+
+    def states(self) -> set[str | None]:
+        if self.items is None:
+            return {self.state}
+        ended: set[str | None] = {state for state in FINISHED if self._states & BIT[state]}
+        return ended | {self.summary()} if self._remaining else ended
+
+    def values(self, key: str, indexes: Collection[int] | None = None) -> dict[int, Any]:
+        indexes = range(len(self.items or ())) if indexes is None else indexes
+        if len(indexes) > MANY:
+            may_block()
+        members = map(self.members.get, indexes)
+        return {m.map_index: xcoms[key] for m in members if m and key in (xcoms := m.xcoms)}
+
+    @property
+    def mapped_items(self) -> Sequence[Any] | None:
+        return self.items

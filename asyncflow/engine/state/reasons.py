@@ -1,0 +1,79 @@
+"""Verdicts in words, naming the upstreams behind them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from itertools import islice
+from typing import TYPE_CHECKING
+
+from asyncflow.core import rules
+from asyncflow.core.rules import Role, Verdict
+from asyncflow.core.states import RUNNING
+from asyncflow.core.wording import listing
+from asyncflow.engine.state.phases import Phase
+
+if TYPE_CHECKING:
+    from asyncflow.engine.state.instance import Instance
+
+_WHAT_HAPPENED = {
+    rules.FAILED: ("failed", "failed"),
+    rules.UPSTREAM_FAILED: ("is below a failure", "are below a failure"),
+    rules.SKIPPED: ("was skipped", "were skipped"),
+    rules.SUCCESS: ("succeeded", "succeeded"),
+    rules.UNFINISHED: ("has not ended", "have not ended"),
+}
+
+
+def heard_by(instance: Instance, role: Role) -> Iterator[Instance]:
+    """Those that it listens to in this role. Within a mapped group, that is its own index."""
+    node, instances = instance.node, instance.graph.tasks
+    for index in (
+        (link.node for link in node.sources if link.role is role) if role else node.upstream
+    ):
+        other = instances[index]
+        is_paired = node.expansion is not None and node.expansion is other.node.expansion
+        yield other.at(instance.map_index) if is_paired else other
+
+
+def explain(instance: Instance, verdict: Verdict) -> str:
+    """Such as "all_success needs every upstream to succeed, but `build` failed"."""
+    blamed = verdict.blamed & verdict.role.part_of(instance.tally())
+    # A fan's members would each search the same upstreams, so the graph remembers the last answer.
+    key = (instance.node, verdict, blamed)
+    if (
+        instance.node.waits_for_pairs
+        or blamed & rules.UNFINISHED
+        or instance.graph.explained[0] != key
+    ):
+        clauses = []
+        for bit, verbs in _WHAT_HAPPENED.items():
+            if bit & blamed:
+                culprits = (
+                    up.node.task_id for up in heard_by(instance, verdict.role) if up.bits() & bit
+                )
+                if names := list(islice(culprits, 4)):
+                    clauses.append(f"{listing(names)} {verbs[len(names) > 1]}")
+        text = f"{verdict.reason}, but {', and '.join(clauses)}" if clauses else verdict.reason
+        instance.graph.explained = key, text
+    return instance.graph.explained[1]
+
+
+def why(instance: Instance) -> str:
+    """The reason for its present state."""
+    if instance.mapped_items and instance.map_index < 0:
+        state = instance.summary()
+        first = next((each for each in instance.each() if each.state is state), instance.at(0))
+        tolerance = getattr(instance, "tolerance", None)
+        lead = f"{tolerance.complaint}; " if tolerance and tolerance.complaint else ""
+        return f"{lead}index {first.map_index}: {why(first)}"
+    if instance.event and instance.state:
+        return instance.event.reason
+    if instance.graph.run().phase is Phase.QUEUED:
+        return "its run is queued"
+    if instance.graph.bus.run_state == "held":
+        return f"its run is held: {instance.graph.bus.run_reason}"
+    rule, tally = instance.node.rule, instance.tally()
+    verdict = rules.decide(rule, tally)
+    if verdict and verdict.state is RUNNING:
+        return "it is ready, and starts once its run is being run and its limits have room"
+    return explain(instance, verdict or rules.why_waiting(rule, tally))

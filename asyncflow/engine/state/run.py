@@ -1,0 +1,528 @@
+"""A run's state, and its life: how it begins, is stopped, and ends.
+
+It owns its instances. Other layers call its methods and theirs, and assign nothing.
+"""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Coroutine, Generator
+from contextvars import Context
+from functools import partial
+from time import time
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+
+from asyncflow.core import rules
+from asyncflow.core.states import ENDED_RUN, DagRunState, DagRunType
+from asyncflow.core.wording import listing
+from asyncflow.engine.capacity import slots
+from asyncflow.engine.capacity.limits import RunLimits
+from asyncflow.engine.capacity.pacer import Pacer
+from asyncflow.engine.capacity.slicer import Steps, reporting
+from asyncflow.engine.state.bus import Bus
+from asyncflow.engine.state.graph import InstanceGraph
+from asyncflow.engine.state.phases import (
+    ENDED,
+    ENDING,
+    FOLLOWED,
+    GOING,
+    IDLE,
+    MOVES,
+    OWNED,
+    QUEUED,
+    RUNNING,
+    SUSPENDED,
+    SUSPENDING,
+    Ownership,
+    Phase,
+)
+from asyncflow.engine.state.stopping import Stop, Stopper, give_up
+from asyncflow.engine.state.sweeps import Sweeps
+from asyncflow.engine.subscribers import Subscribers, logger
+
+if TYPE_CHECKING:
+    from asyncflow.engine.capacity.subtasks import Subtasks
+    from asyncflow.engine.program import Program
+    from asyncflow.engine.state.instance import Instance
+    from asyncflow.engine.state.journal import Journal
+    from asyncflow.engine.state.shared import Shared
+    from asyncflow.engine.state.tries import Try
+    from asyncflow.runtime.run_info import RunInfo
+    from asyncflow.runtime.waiting import Deadline
+
+T = TypeVar("T")
+
+
+class RunStorage(Protocol):
+    """What a run needs of whatever keeps it."""
+
+    shared: Shared
+
+    def activate(self, run: RunState) -> None: ...
+
+    def deactivate(self, run: RunState) -> None: ...
+
+    async def release(self, run: RunState) -> None: ...
+
+    async def is_overtaken(self, info: RunInfo) -> bool: ...
+
+
+class RunState:
+    __slots__ = (
+        "__weakref__",
+        "_admission",
+        "_claim",
+        "_coroutines",
+        "_stuck",
+        "_timers",
+        "bus",
+        "callback",
+        "children",
+        "context",
+        "ended",
+        "ending",
+        "graph",
+        "info",
+        "limits",
+        "ownership",
+        "pacer",
+        "phase",
+        "shared",
+        "signals",
+        "started",
+        "stopped_tries",
+        "stopper",
+        "storage",
+        "sweeps",
+        "waiters",
+    )
+    is_test = False
+
+    def __init__(
+        self,
+        storage: RunStorage,
+        info: RunInfo,
+        program: Program,
+        context: Context,
+        key: int = 0,
+        ownership: Ownership = OWNED,
+    ) -> None:
+        self.storage, self.info = storage, info
+        self.shared = shared = storage.shared
+        self.context = context
+        """The context variables of whoever started it. Each try starts from a copy."""
+        self.phase, self.ownership = IDLE, ownership
+        self.bus = Bus(info.dag_id, info.run_id, shared.topics.events, key)
+        self.pacer = Pacer()
+        self.limits = RunLimits(shared.limits, info.dag)
+        self.waiters = slots.WaitQueue(shared.gate.queued)
+        self.started: float | None = None
+        self.stopper: Stopper | None = None
+        self.sweeps: Sweeps | None = None
+        """While any is under way, no try begins and the run does not end."""
+        self.children: dict[RunState, None] = {}
+        """The runs that its tasks have started."""
+        self.signals: dict[tuple[str, int], Any] = {}
+        """Those that it has been sent, by task and map index, unless a store has them."""
+        self.stopped_tries: dict[tuple[str, int], Subtasks] = {}
+        """By task and map index, the threads of stopped tries, which may still be running."""
+        self.ended = asyncio.Event()
+        """Set when there is no more to wait for here: it has ended, or is held or suspended."""
+        self.ending: asyncio.Task[None] | None = None
+        self.callback: Try | None = None
+        """What its DAG's callback ran as."""
+        self._coroutines = 0
+        self._claim: slots.Claim = ()
+        self._admission: asyncio.Task[None] | None = None
+        self._timers: tuple[Deadline, ...] = ()
+        self._stuck: asyncio.Future[str] | None = None
+        self.graph = InstanceGraph(self, info, program)
+
+    def __del__(self) -> None:
+        if graph := getattr(self, "graph", None):
+            graph.dismantle()
+
+    def _move(self, phase: Phase) -> None:
+        if phase not in MOVES[self.phase]:
+            raise RuntimeError(
+                f"The run {self.info.run_id} cannot go from {self.phase} to {phase}."
+            )
+        if change := (phase is QUEUED) - (self.phase is QUEUED):
+            self.waiters.count(change)
+        self.phase = phase
+
+    def publish(self, state: DagRunState, reason: str = "") -> None:
+        self.bus.publish_run(state, reason)
+        if state in ENDED_RUN:
+            self.info.ended = self.bus.history[-1].time
+            self.info.deadline = None  # It does not hold for a run that is cleared later.
+        if self.bus.journal:
+            self.save()
+        if (changes := self.shared.topics.run_changes).callbacks and self.graph.can_run:
+            changes.notify(self)
+
+    def save(self) -> None:
+        if self.bus.journal:
+            self.bus.journal.note_run(self)
+
+    def cancel_at_end(self, timer: Deadline) -> None:
+        self._timers += (timer,)
+
+    # Beginning
+
+    def begin(self) -> None:
+        info = self.info
+        self.storage.activate(self)
+        self._move(QUEUED)
+        if info.deadline:
+            self._stop_at(info.deadline, info.deadline - info.created, Stop.CANCEL)
+        if self.phase is not QUEUED or (self.stopper and not self.started):
+            return
+        if not self.shared.gate.admit(self._seek_room):
+            self._say_it_is_queued()
+
+    def _say_it_is_queued(self) -> None:
+        if self.bus.run_has_ended:
+            self.publish(DagRunState.QUEUED, "it was cleared")
+
+    def _stop_at(self, moment: float, allowed: float, how: Stop) -> None:
+        stop = partial(self.stop, how, f"the run timed out after {round(allowed, 6):g} s")
+        if (left := moment - time()) > 0:
+            self.cancel_at_end(self.shared.clock.set_deadline(left, stop))
+        else:
+            stop()
+
+    def _seek_room(self) -> None:
+        claim = self.limits.of_run()
+        if claim and self.graph.program.looks_back:
+            self._say_it_is_queued()
+            self._admission = self.shared.in_background(self._look_ahead(claim))
+        else:
+            self._take_room(claim)
+
+    async def _look_ahead(self, claim: slots.Claim) -> None:
+        """Later runs may be waiting for this one, and must not keep it out."""
+        self._take_room(() if await self.storage.is_overtaken(self.info) else claim)
+
+    def _take_room(self, claim: slots.Claim) -> None:
+        if claim and (full := slots.take(claim)):
+            if full.is_full(1) or self.bus.run_state is not DagRunState.QUEUED:
+                self.publish(DagRunState.QUEUED, f"waiting for room in {full.name}")
+            self._admission = self.shared.in_background(self._await_room(claim))
+        else:
+            self._start(claim)
+
+    async def _await_room(self, claim: slots.Claim) -> None:
+        if full := slots.take(claim):  # A run may have ended since it was found full.
+            await self.waiters.wait_for(claim, full)
+        self._start(claim)
+
+    def _stop_seeking_room(self) -> None:
+        self.shared.gate.withdraw(self._seek_room)
+        if self._admission:
+            self._admission.cancel()
+            self._admission = None
+
+    def _start(self, claim: slots.Claim) -> None:
+        self._move(RUNNING)
+        self._claim, self._admission, self.started = claim, None, self.started or time()
+        self.publish(DagRunState.RUNNING)
+        if timeout := self.info.dag.dagrun_timeout:
+            seconds = timeout.total_seconds()
+            self._stop_at(self.started + seconds, seconds, Stop.TIMEOUT)
+        if not self.sweeps:
+            self.pacer.open()
+        self.judge_openers()
+
+    def judge_openers(self) -> None:
+        """Those that need no upstream to end first."""
+        graph = self.graph
+        if graph.program.dated or graph.plan.mapped:
+            self.sweep(self._prepare_openers())
+        for index in graph.plan.openers:
+            graph.tasks[index].judge()
+        self.end_if_done()
+
+    def _prepare_openers(self) -> Steps:
+        graph, is_scheduled = self.graph, self.info.run_type is DagRunType.SCHEDULED
+        for task in graph.program.dated if is_scheduled else ():
+            date = self.info.logical_date
+            if not (task.start_date or date) <= date <= (task.end_date or date):
+                reason = "the run's logical date is outside its start_date and end_date"
+                yield from graph[task.task_id].skip(reason, -1)
+        for index in graph.plan.mapped:
+            fan: Any = graph.tasks[index]
+            yield from fan.expand_if_written()
+
+    # Going on
+
+    def spawn(self, coroutine: Coroutine[Any, Any, None], name: str) -> asyncio.Task[None]:
+        """The run does not end until the coroutine has called `on_coroutine_ended`."""
+        self._coroutines += 1
+        # Not `create_task`: under a host's eager task factory a long chain would recurse.
+        loop = self.shared.loop
+        return asyncio.Task(coroutine, loop=loop, name=name, context=self.context.copy())
+
+    def on_coroutine_ended(self) -> None:
+        self._coroutines -= 1
+        if not self._coroutines:
+            self.end_if_done()
+
+    def sweep(self, steps: Steps) -> None:
+        """Make a change to many instances, in slices, after the sweeps that came before it."""
+        if self.sweeps:
+            return self.sweeps.add(steps)
+        self.sweeps = Sweeps(steps, self.bus, self._on_swept)
+        self.shared.slicer.run(self.sweeps.steps)
+        return self.pacer.close() if self.sweeps else None
+
+    def _on_swept(self) -> None:
+        self.sweeps = None
+        if self.phase is RUNNING:
+            self.pacer.open()
+        self.end_if_done()
+
+    async def perform(self, steps: Generator[None, None, T]) -> T:
+        """A sweep whose result is awaited. It goes on if the caller is cancelled."""
+        outcome: asyncio.Future[T] = self.shared.loop.create_future()
+        self.sweep(reporting(steps, outcome))
+        return await outcome
+
+    async def look(self, steps: Generator[None, None, T]) -> T:
+        """Read many instances in slices. Unlike a sweep, it holds nothing up."""
+        outcome: asyncio.Future[T] = self.shared.loop.create_future()
+        self.shared.slicer.run(reporting(steps, outcome))
+        return await outcome
+
+    async def until_swept(self) -> None:
+        while self.sweeps:
+            await self.sweeps.done.wait()
+
+    def apply_skips(self, by: Instance) -> None:
+        def steps() -> Steps:
+            yield from () if by.is_detached else by.graph.skips_by(by)
+
+        self.sweep(steps())
+
+    def on_failure(self, instance: Instance) -> None:
+        if self.info.dag.fail_fast and not self.stopper:
+            name = instance.node.task_id
+            if instance.graph[name].bits() & rules.FAILED:  # Or else it is within `max_failures`.
+                self.stop(Stop.FAIL_FAST, f"`{name}` failed, and the DAG has fail_fast")
+
+    @property
+    def stuck(self) -> asyncio.Future[str]:
+        """Resolved, with the reason, if it cannot go on until someone mends an earlier run."""
+        self._stuck = self._stuck or self.shared.loop.create_future()
+        return self._stuck
+
+    # Stopping
+
+    def cancel(self, reason: str) -> None:
+        if self.ending and self.callback:
+            self.shared.loop.call_later(self.shared.cleanup_timeout, self.ending.cancel)
+        self.stop(Stop.CANCEL, reason)
+
+    def stop(self, how: Stop, reason: str, *, is_resumed: bool = False) -> None:
+        if self.phase in (ENDING, ENDED, SUSPENDED):
+            return
+        if not self.started:  # Or else it has teardowns to run once it has room.
+            self._stop_seeking_room()
+        stopper = self.stopper = self.stopper or Stopper(how, reason, bool(self.started))
+        if how in (Stop.TIMEOUT, Stop.KILL):
+            stopper.how = how
+        stopper.has_cut_short |= is_resumed
+        if stopper.has_cut_short:
+            self.save()
+        self.sweep(stopper.apply(self, how, reason))
+
+    def stops(self, instance: Instance) -> bool:
+        """Whether the instance is to begin nothing more."""
+        return self.stopper is not None and not self.stopper.spares(instance)
+
+    def suspend(self, *, interrupt: bool = False) -> None:
+        """Leave it in the store, as a crash would. Without `interrupt`, tries may finish first."""
+
+        def steps() -> Steps:
+            for instance in self.graph.everyone():
+                instance.suspend(interrupt)
+                yield
+
+        if self.phase in (QUEUED, RUNNING):
+            self._stop_seeking_room()
+            self._move(SUSPENDING)
+            self.pacer.close()
+        if self.phase is SUSPENDING:
+            self.sweep(steps())
+
+    def abandon(self) -> None:
+        """For an engine that may have been taken for dead. Only the store can say how it stands."""
+
+        def steps() -> Steps:
+            for instance in graph.everyone():
+                instance.suspend(interrupt=True)
+                instance.detach()
+                instance.let_go()
+                yield
+
+        self.finish_sweeps()
+        graph, was_active = self.graph, self.phase in GOING or self.phase is ENDING
+        graph.bus = Bus("", "", Subscribers(), 0)  # Nobody hears of it from now on.
+        self._stand_down()
+        self._release_room()
+        self._move(IDLE)
+        self.pacer.close()
+        if ending := self.ending:
+            self.ending = None
+            ending.cancel()
+        self.follow()
+        self.info.ended = None
+        self.bus.catch_up([], DagRunState.RUNNING, "")
+        self.ended.clear()
+        self.sweep(steps())
+        if was_active:
+            self.storage.deactivate(self)
+            self.shared.topics.retirements.notify(self.info.dag_id)
+
+    # Ending
+
+    def end_if_done(self) -> None:
+        if self._coroutines or self.sweeps or self.phase not in GOING:
+            return
+        if self.graph.unfinished and self.phase is not SUSPENDING:
+            return
+        self._stand_down()
+        self._move(ENDING)
+        callbacks = None if self.graph.unfinished else self.conclude()
+        if self._claim:
+            self._release_room()
+        if self.bus.journal or callbacks:
+            name, start = f"The end of {self.info.dag_id}", self.shared.in_background
+            self.ending = self.context.copy().run(start, self._finish(callbacks), name)
+        else:
+            self._retire()
+
+    def _stand_down(self) -> None:
+        for timer in self._timers:
+            timer.cancel()
+        self._timers = ()
+        if self.phase is QUEUED:
+            self._stop_seeking_room()
+
+    def _release_room(self) -> None:
+        claim, self._claim = self._claim, ()
+        slots.release(claim)
+
+    def conclude(self) -> Any:
+        """Publish how the run has ended, and return the DAG's callbacks for that."""
+        graph = self.graph
+        if self.stopper and self.stopper.has_cut_short:
+            self.publish(DagRunState.FAILED, self.stopper.reason)
+        elif any(graph.tasks[index].bits() & rules.FAILURE for index in graph.plan.deciding):
+            failed = (each.node.task_id for each in graph.tasks if each.bits() & rules.FAILED)
+            self.publish(DagRunState.FAILED, f"{listing(failed) or 'a task'} failed")
+        elif graph.cut_off and (undone := graph.undone()):
+            reason = f"{listing(undone)} did not run, as the run had been stopped"
+            self.publish(DagRunState.FAILED, reason)
+        else:
+            self.publish(DagRunState.SUCCESS)
+            return self.info.dag.on_success_callback
+        return self.info.dag.on_failure_callback
+
+    async def _finish(self, callbacks: Any) -> None:
+        try:
+            if callbacks and self.graph.tasks:
+                if self.bus.journal:
+                    await self.bus.journal.committed()
+                await self.shared.run_dag_callbacks(self, callbacks)
+            if self.bus.journal:
+                await self.storage.release(self)
+        finally:
+            if self.ending is asyncio.current_task():  # Or else it has been abandoned.
+                self._retire()
+
+    def note_callback(self, record: Try) -> None:
+        self.callback = record
+
+    def _retire(self) -> None:
+        self.ending = None
+        self.storage.deactivate(self)
+        self.settle(is_closing=True)
+        if (retirements := self.shared.topics.retirements).callbacks:
+            retirements.notify(self.info.dag_id)
+
+    def end_now(self) -> None:
+        """The engine's time to close has run out, so it goes on without what has not stopped."""
+        self.finish_sweeps()
+        if self.phase in GOING:
+            give_up(self, list(self.graph.everyone()))
+        if self.phase in GOING:
+            self._stand_down()
+            self._move(ENDING)
+        if self.phase is ENDING:
+            if self.ending and self.callback and not self.callback.is_over:
+                name = self.info.dag_id
+                logger.warning(
+                    "The callback of %s %s did not stop in time.", name, self.info.run_id
+                )
+            if self.ending and self.ending.cancel():
+                self.shared.background[self.ending] = None
+            self._retire()
+
+    def finish_sweeps(self) -> None:
+        while self.sweeps:
+            self.sweeps.finish()
+
+    def settle(self, *, is_closing: bool = False) -> None:
+        """Wake those who wait for it, if it has ended or is held, or if the engine is closing."""
+        if self.phase in (ENDED, SUSPENDED):
+            return
+        if self.info.ended is not None or self.bus.run_state is DagRunState.HELD:
+            self._move(ENDED)
+        elif is_closing:
+            self._move(SUSPENDED)
+            self.bus.close()
+        else:
+            return
+        self.ended.set()
+
+    async def wait(self) -> None:
+        await self.ended.wait()
+        if self.phase is SUSPENDED:
+            message = f"The engine closed first. The run {self.info.run_id} can be resumed."
+            raise self.shared.closed_error(message)
+
+    # Changing hands, and beginning again
+
+    def keep_in(self, journal: Journal) -> None:
+        self.bus.journal, self.bus.settled = journal, journal.settled
+
+    def take_over(self, ownership: Ownership, journal: Journal, context: Context | None) -> None:
+        self._change_hands(ownership)
+        self.keep_in(journal)
+        self.context = self.context if context is None else context
+
+    def follow(self) -> None:
+        if self.ownership is not FOLLOWED:
+            self._change_hands(FOLLOWED)
+            self.bus.journal = None
+
+    def _change_hands(self, ownership: Ownership) -> None:
+        if ownership not in MOVES[self.ownership]:
+            raise RuntimeError(f"The run {self.info.run_id} is {self.ownership} already.")
+        self.ownership = ownership
+
+    async def until_inactive(self) -> None:
+        if self.ending:
+            await asyncio.wait([self.ending])
+
+    def reopen(self, started: float | None = None) -> None:
+        """Before it gets a new graph, unless it is going."""
+        self._move(IDLE)
+        self.ended.clear()
+        self.pacer, self.stopper, self.started = Pacer(), None, started
+
+    def install(self, graph: InstanceGraph) -> None:
+        if self.phase is IDLE:
+            self.limits = RunLimits(self.shared.limits, graph.info.dag)
+        self.graph, self.info, self._stuck = graph, graph.info, None

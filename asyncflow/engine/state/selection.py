@@ -1,0 +1,93 @@
+"""Which instances a clear, a retry or a mark reaches."""
+
+from __future__ import annotations
+
+from collections.abc import Generator, Iterable, Iterator
+
+from asyncflow.core.rules import Role
+from asyncflow.core.states import FAILURES, FINISHED, SKIPPED
+from asyncflow.engine.state.graph import InstanceGraph
+from asyncflow.engine.state.instance import Instance
+from asyncflow.engine.state.reasons import heard_by
+
+Selection = Generator[None, None, dict[Instance, None]]
+"""Steps that end with the chosen instances."""
+
+
+def related(
+    graph: InstanceGraph, task_id: str | None, map_index: int | None, *, down: bool, up: bool
+) -> Iterator[Instance]:
+    """A task's instances, and those below or above them. With no task, all."""
+    if task_id is None:
+        yield from graph.everyone()
+        return
+    origin, nodes = graph[task_id].node, graph.plan.nodes
+    yield from graph[task_id].everyone() if map_index is None else graph.named(task_id, map_index)
+    index = -1 if map_index is None else map_index
+    for upstream in [way for way, is_asked in ((False, down), (True, up)) if is_asked]:
+        reached = {task_id}
+        for node in reversed(nodes) if upstream else nodes:
+            if not reached.isdisjoint(node.task.get_direct_relative_ids(not upstream)):
+                reached.add(node.task_id)
+                task = graph.tasks[node.index]
+                is_paired = index >= 0 and node.expansion is origin.expansion
+                yield from [task.at(index)] if is_paired else task.everyone(all=False)
+
+
+def to_clear(graph: InstanceGraph, instances: Iterable[Instance], only_failed: bool) -> Selection:
+    chosen: dict[Instance, None] = {}
+    for each in instances:
+        if each.state in FAILURES if only_failed else each.state is not None:
+            chosen[each] = None
+        yield
+    return (yield from _with_brackets(graph, chosen))
+
+
+def to_retry(graph: InstanceGraph) -> Selection:
+    """What failed, and what a failure or a cancellation kept from running."""
+    chosen: dict[Instance, None] = {}
+    has_failure = graph.bus.run_state == "failed"
+    for each in graph.everyone():
+        has_failure |= each.state in FAILURES
+        if each.state in FAILURES or (each.state is SKIPPED and not _skipped_itself(each)):
+            chosen[each] = None
+        yield
+    return (yield from _with_brackets(graph, chosen if has_failure else {}))
+
+
+def _skipped_itself(instance: Instance) -> bool:
+    """A task that was skipped without a try is judged anew, and a branch skips it again."""
+    last = instance.last_try if instance.has_had_a_try else None
+    return last is not None and last.state is SKIPPED and last.interruption is None
+
+
+def _with_brackets(graph: InstanceGraph, chosen: dict[Instance, None]) -> Selection:
+    """Work that runs again needs its setups again, if their teardowns have had their turn."""
+    seen = set()
+    for each in list(chosen) if any(node.task.is_setup for node in graph.plan.nodes) else ():
+        yield
+        key = (each.node, each.map_index if each.node.waits_for_pairs else None)
+        if key in seen or each.node.task.is_teardown:
+            continue
+        seen.add(key)
+        above = (each, *heard_by(each, Role.UPSTREAM), *heard_by(each, Role.SETUP))
+        for setup in (up for up in above if up.node.task.is_setup):
+            for name in setup.node.task.downstream_task_ids & graph.plan.positions.keys():
+                teardown = graph[name]
+                if teardown.node.expansion is setup.node.expansion:
+                    teardown = teardown.at(setup.map_index)
+                if teardown.node.task.is_teardown and teardown.summary() is not None:
+                    chosen |= dict.fromkeys([*setup.each(), *teardown.each()])
+    return chosen
+
+
+def losers(graph: InstanceGraph, task_id: str) -> list[Instance]:
+    """The unfinished tasks above one, from the bottom up, so that no end decides another."""
+    above = graph.info.dag.reachable([task_id], upstream=True)
+    return [
+        each
+        for each in reversed(graph.tasks)
+        if each.node.task_id in above
+        and each.summary() not in FINISHED
+        and not each.node.task.is_teardown
+    ]

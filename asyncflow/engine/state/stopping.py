@@ -1,0 +1,86 @@
+"""Ending a run before its time."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from enum import Enum, auto
+from typing import TYPE_CHECKING
+
+from asyncflow.core.errors import AirflowSkipException, AirflowTaskTerminated
+from asyncflow.core.rules import Role
+from asyncflow.core.states import FAILED, FINISHED, SKIPPED
+from asyncflow.core.wording import listing
+from asyncflow.engine.subscribers import logger
+
+if TYPE_CHECKING:
+    from asyncflow.engine.capacity.slicer import Steps
+    from asyncflow.engine.state.instance import Instance
+    from asyncflow.engine.state.run import RunState
+
+
+class Stop(Enum):
+    """The names are part of the stored format."""
+
+    CANCEL = auto()
+    """Fail what runs and skip what waits, but for the teardowns of setups."""
+    FAIL_FAST = auto()
+    """The same, but for all teardowns."""
+    TIMEOUT = auto()
+    """Skip all that has not ended, as Airflow does."""
+    DRAIN = auto()
+    """Start nothing, and let running tries finish. A run that was stopped keeps its teardowns."""
+    KILL = auto()
+    """Fail what runs and skip what waits."""
+
+
+class Stopper:
+    def __init__(self, how: Stop, reason: str, had_started: bool) -> None:
+        self.how, self.reason = how, reason
+        self._had_started = had_started
+        self.has_cut_short = not had_started
+        """If not, all its work had been done anyway, and the run may still succeed."""
+
+    def spares(self, instance: Instance) -> bool:
+        node = instance.node
+        if not node.task.is_teardown or not self._had_started:
+            return False
+        has_setup = any(link.role is Role.SETUP for link in node.sources)
+        return self.how is Stop.FAIL_FAST or (self.how is Stop.CANCEL and has_setup)
+
+    def apply(self, run: RunState, how: Stop, reason: str) -> Steps:
+        graph, is_timeout = run.graph, how is Stop.TIMEOUT
+        cause = AirflowSkipException if is_timeout else AirflowTaskTerminated
+        graph.stop_reasons += (reason,)
+        alive = []
+        # From the bottom up, so that no end is a verdict for another that is about to be ended.
+        for task in reversed(graph.tasks):
+            for each in () if self.spares(task) else task.everyone():
+                if each.end_if_waiting(reason, SKIPPED if is_timeout else None):
+                    self._note_cut(run, each if each.state is SKIPPED else None)
+                elif (record := each.open_try) and (record.is_paused or how is not Stop.DRAIN):
+                    self._note_cut(run, each if is_timeout and not record.interruption else None)
+                    each.interrupt(cause(reason))
+                if each.coroutine or each.open_try:
+                    alive.append(each)
+                yield
+        if how is not Stop.DRAIN and alive:
+            shared = run.shared
+            run.cancel_at_end(shared.loop.call_later(shared.cleanup_timeout, give_up, run, alive))
+
+    def _note_cut(self, run: RunState, skipped: Instance | None) -> None:
+        if skipped:
+            run.graph.cut_off.add(skipped)
+        if not self.has_cut_short:
+            self.has_cut_short = True
+            run.save()
+
+
+def give_up(run: RunState, instances: Iterable[Instance]) -> None:
+    """Go on without those of them that have ignored their cancellation."""
+    if stubborn := [instance for instance in instances if instance.coroutine]:
+        names = listing((instance.node.task_id for instance in stubborn), 20)
+        logger.warning("%s of %s %s did not stop in time.", names, run.info.dag_id, run.info.run_id)
+    for instance in stubborn:
+        if run.stopper and instance.state not in FINISHED:
+            instance.publish(FAILED, f"{run.stopper.reason}, and the task did not stop in time")
+        instance.let_go()

@@ -1,0 +1,47 @@
+"""A sweep is a change to many of a run's instances, such as a cancel or a clear.
+
+A run's sweeps are made one after another, in slices. Between the slices its running tries may end,
+but none begins, so no task acts on a change that is half made.
+"""
+
+from __future__ import annotations
+
+import asyncio
+from collections import deque
+from collections.abc import Callable
+from itertools import count
+from typing import TYPE_CHECKING
+
+from asyncflow.engine.capacity.slicer import SLICE, Steps
+from asyncflow.engine.subscribers import logger
+
+if TYPE_CHECKING:
+    from asyncflow.engine.state.bus import Bus
+
+
+class Sweeps:
+    """Those that one run has yet to finish."""
+
+    def __init__(self, first: Steps, bus: Bus, on_done: Callable[[], None]) -> None:
+        self._queue = deque([first])
+        self.done = asyncio.Event()
+        self.steps = self._all(bus, on_done)
+
+    def add(self, steps: Steps) -> None:
+        self._queue.append(steps)
+
+    def finish(self) -> None:
+        """All at once, when there is no time left."""
+        deque(self.steps, maxlen=0)
+
+    def _all(self, bus: Bus, on_done: Callable[[], None]) -> Steps:
+        while self._queue:
+            try:
+                for number, _ in zip(count(1), self._queue.popleft()):
+                    if bus.journal and not number % SLICE:
+                        bus.journal.gather()
+                    yield
+            except Exception:
+                logger.exception("The engine failed while changing a run.")
+        self.done.set()
+        on_done()

@@ -1,0 +1,85 @@
+"""A try as a run's state knows it: its record, and a way to stop it while it runs."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from msgspec import Struct
+
+from asyncflow.core.states import RUNNING, TaskInstanceState
+
+if TYPE_CHECKING:
+    from asyncflow.runtime.log import TryLog
+    from asyncflow.store.rows import Wait
+
+INTERRUPTED = "interrupted"
+
+
+class Try(Struct, eq=False):
+    """Plain data, which outlasts the code that made the try. Times are since the Unix epoch."""
+
+    number: int
+    previous: Try | None = None
+    started: float = 0.0
+    ended: float | None = None
+    state: TaskInstanceState = RUNNING
+    reason: str = ""
+    error: BaseException | None = None
+    interruption: BaseException | None = None
+    """Why it was stopped from outside, if it was."""
+    xcoms: dict[str, Any] = {}
+    skips: tuple[tuple[list[str], str], ...] = ()
+    """The tasks that it has chosen to skip, with the reason."""
+    log: TryLog | None = None
+    rendered: dict[str, str] | None = None
+    label: str | None = None
+    """Its rendered `map_index_template`."""
+    lag: float = 0.0
+    """Its seconds that went on the store, and on getting to a thread and back."""
+    retry_delay: float | None = None
+    """Seconds until the next try, where they are not the task's usual ones."""
+    pauses: int = 0
+    is_paused: bool = False
+    waiting_since: float | None = None
+    """By `Shared.elapsed`, from when it first asked how long it has waited."""
+    is_over: bool = False
+    """Its callbacks have ended too."""
+
+    # What follows is for a stored run.
+    wait: Wait | None = None
+    """What it is paused for."""
+    unsaved: dict[str, bytes] | None = None
+    """Its XComs, encoded, until the store has them for good."""
+    returned: str | None = None
+    """Its result as its log shows it, if that holds a secret."""
+    is_restored: bool = False
+    has_orphans: bool = False
+    """Its commands have outlived the engine that started them."""
+
+    def stop(self, cause: BaseException) -> None:
+        """From now on nothing that its code returns or pushes counts."""
+        self.interruption = cause
+        self.xcoms = dict(self.xcoms)  # A push that is under way in a thread lands in the old one.
+        self.unsaved = self.unsaved and dict(self.unsaved)
+
+
+class RunningTry:
+    """The code that makes a try, for as long as that lasts."""
+
+    __slots__ = ()
+
+    def interrupt(self, cause: BaseException) -> None:
+        """Stop its record, cancel its subtasks and call its `on_kill`."""
+        raise NotImplementedError
+
+    def cancel_subtasks(self) -> None:
+        raise NotImplementedError
+
+    def suspend_with(self, shared: object) -> BaseException | None:
+        """If that engine is closing and stores its run, stop now. Returns what to raise."""
+        raise NotImplementedError
+
+
+def process_mark(run_key: int, task_id: str, map_index: int, started: float) -> str:
+    """What a try's commands are known by, should they outlive its engine."""
+    return f"{run_key}/{task_id}/{map_index}/{started!r}"

@@ -1,0 +1,342 @@
+"""The store as a subscriber to the bus: it gathers what has changed, and commits it in groups.
+
+One commit is under way at a time, and takes whatever has gathered meanwhile. No timer is needed.
+A commit holds whole passes of the loop, so events that are published together are kept together.
+"""
+
+from __future__ import annotations
+
+import asyncio
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from contextvars import Context
+from functools import partial
+from typing import Any, TypeVar
+
+from asyncflow.core.errors import LeaseLost, StoreError, UnserializableValue
+from asyncflow.core.values import ATOMS
+from asyncflow.engine.capacity.pacer import AT_ONCE
+from asyncflow.engine.state.bus import Bus
+from asyncflow.engine.state.instance import Instance
+from asyncflow.engine.state.journal import LogSource
+from asyncflow.engine.state.run import RunState
+from asyncflow.engine.state.shared import Shared
+from asyncflow.engine.state.tries import Try
+from asyncflow.engine.stored import waits
+from asyncflow.engine.stored.leases import Leases
+from asyncflow.engine.stored.logs import LogSaver
+from asyncflow.engine.stored.saving import row_of, row_of_run
+from asyncflow.engine.subscribers import logger
+from asyncflow.graph.dag import DAG
+from asyncflow.runtime.calls import do_chore, without_blocking
+from asyncflow.runtime.waiting import Pause, TaskDeferred
+from asyncflow.store import codec, writes
+from asyncflow.store.database import Connection
+from asyncflow.store.events import event_rows
+from asyncflow.store.graphs import snapshot_of
+from asyncflow.store.rows import Wait, check_key
+from asyncflow.store.store import Store
+from asyncflow.store.writer import Work, Writer
+
+T = TypeVar("T")
+RETRY_WAIT = 0.2
+_MOST_FOR_A_TRY = 500_000_000  # They share a row, which SQLite limits to twice that.
+_Call = tuple[Work, asyncio.Future[Any]]
+
+
+class StoreJournal:
+    def __init__(
+        self,
+        shared: Shared,
+        store: Store,
+        writer: Writer,
+        on_change: Callable[[], None],
+        let_go: Callable[[bool], None],
+    ) -> None:
+        self.store, self.writer = store, writer
+        self.on_change, self._let_go = on_change, let_go
+        self.term = 0
+        """Grows each time that the lease is lost, and with it what was not committed."""
+        self.has_lapsed = self.is_out_of_reach = False
+        self.leases = Leases(self)
+        self.error: StoreError | None = None
+        """Why the store cannot be written, while that lasts."""
+        self.log_rows: deque[tuple[Any, ...]] = deque()
+        self.log_backlog = 0
+        """Characters of logs that wait to be written."""
+        self._loop = shared.loop
+        self._context = Context()
+        self._changed: dict[Try | Instance, Instance] = {}
+        """By its try, or by the instance itself if that has had none."""
+        self._eventful: set[Bus] = set()
+        self._runs: dict[int, tuple[Any, ...]] = {}
+        self._released_runs: list[tuple[int]] = []
+        self._onlookers: set[asyncio.Future[None]] = set()
+        self._writes: list[Work] = []
+        self._calls: list[_Call] = []
+        self._waiters: list[asyncio.Future[None]] = []
+        self._released: deque[asyncio.Future[None]] = deque()
+        self._is_due = self._is_writing = self._is_closed = False
+        self._open_batches = 0
+
+    def start(self) -> None:
+        self.writer.start(self, self.store.mirror.refresh)
+        if self.store.database.is_shared:
+            self.on_doubt()  # Its first commit takes its lease.
+
+    def note(self, instance: Instance) -> None:
+        self._changed[instance.last_try or instance] = instance
+        if not self._is_due:
+            self.schedule()
+
+    def note_events(self, bus: Bus) -> None:
+        self._eventful.add(bus)
+        self.schedule()
+
+    def note_run(self, run: RunState) -> None:
+        self._runs[run.bus.key] = row_of_run(run)
+        self.note_events(run.bus)
+
+    def note_release(self, bus: Bus) -> None:
+        """The run is to have no owner."""
+        self._released_runs.append((bus.key,))
+        self.note_events(bus)
+
+    def note_dag(self, run_key: int, dag: DAG) -> None:
+        graph = snapshot_of(dag)
+        self.write(partial(writes.put_graph, hash=graph.hash, data=graph.data))
+        self.update_run(run_key, graph=graph.hash)
+
+    def update_run(self, run_key: int, **columns: Any) -> None:
+        self.write(partial(writes.update_run, run=run_key, **columns))
+
+    @contextmanager
+    def batch(self) -> Iterator[None]:
+        self.gather()  # An instance and the one that takes its place share a row.
+        self._open_batches += 1
+        try:
+            yield
+        finally:
+            self._open_batches -= 1
+            self.schedule()
+
+    def submit(self, work: Work, then: Callable[[], None]) -> None:
+        """`write`, from any thread. `then` is called on the loop once that is on disk."""
+
+        def on_loop() -> None:
+            self.write(work)
+            self.committed().add_done_callback(lambda _: then())
+
+        on_loop() if asyncio._get_running_loop() is self._loop else self.from_any_thread(on_loop)
+
+    def write(self, work: Work) -> None:
+        """In order with the instances' changes, and again after a failure until it is kept."""
+        self.gather()
+        self._writes.append(work)
+        self.schedule()
+
+    def drop_members(self, fan: Instance, first_index: int) -> None:
+        key, task_id = fan.graph.bus.key, fan.node.task_id
+        self.write(lambda db: writes.drop_instances(db, key, task_id, first_index))
+
+    async def pack_wait(self, pauses: int, pause: Pause) -> Wait | None:
+        return await without_blocking(waits.as_stored, self.store, pauses, pause)
+
+    async def unpack_wait(self, wait: Wait) -> TaskDeferred:
+        return await do_chore(partial(waits.as_deferral, self.store, wait))
+
+    def open_log(self, source: LogSource) -> LogSaver:
+        return LogSaver(self, source)
+
+    @staticmethod
+    def round_trip(key: str, value: Any, others: Mapping[str, bytes]) -> tuple[bytes, Any]:
+        check_key(key)
+        data = codec.encode(value)
+        if len(data) > 10_000 and sum(map(len, others.values())) + len(data) > _MOST_FOR_A_TRY:
+            raise UnserializableValue(
+                f"A store keeps up to {_MOST_FOR_A_TRY:,} bytes of XComs for a try."
+            )
+        return data, value if type(value) in ATOMS else codec.decode_as_encoded(data)
+
+    def committed(self) -> asyncio.Future[None]:
+        waiter = self._loop.create_future()
+        self._waiters.append(waiter)
+        if not self._is_due:
+            self.schedule()
+        return waiter
+
+    async def settled(self) -> None:
+        if not self._is_closed:
+            self._onlookers.add(waiter := self.committed())
+            waiter.add_done_callback(self._onlookers.discard)
+            await waiter
+
+    async def call(self, work: Callable[[Connection], T]) -> T:
+        """Run it once in the next commit. Raises `StoreError` if that fails."""
+        if self.has_lapsed and self.is_out_of_reach:
+            raise StoreError(str(self.error))
+        self._calls.append((work, answer := self._loop.create_future()))
+        self.schedule()
+        result: T = await answer
+        return result
+
+    def schedule(self) -> None:
+        if not self._is_due:
+            self._is_due = True
+            if not self._is_writing:
+                self._loop.call_soon(self._flush, context=self._context)
+
+    def from_any_thread(self, callback: Callable[..., None], *args: Any) -> None:
+        with suppress(RuntimeError):  # The loop has closed.
+            self._loop.call_soon_threadsafe(callback, *args, context=self._context)
+
+    def add_log(self, row: tuple[Any, ...]) -> None:
+        """From any thread."""
+        self.log_backlog += len(row[-1])
+        self.log_rows.append(row)
+        if len(self.log_rows) == 1 or not self._is_due:
+            self.from_any_thread(self.schedule)
+
+    def gather(self) -> None:
+        if self._changed or self._eventful:
+            changes = writes.Changes(
+                [row_of(each, None if key is each else key) for key, each in self._changed.items()],  # type: ignore[arg-type]
+                runs=list(self._runs.values()),
+                released=self._released_runs,
+            )
+            for bus in self._eventful.union([each.graph.bus for each in self._changed.values()]):
+                if bus.saved == len(bus.history):
+                    changes.silent.append((bus.key,))
+                changes.events += event_rows(bus.key, bus.history[bus.saved :])
+                bus.saved = len(bus.history)
+            self._changed, self._eventful, self._runs, self._released_runs = {}, set(), {}, []
+            self._writes.append(changes.write)
+        if self.log_rows:
+            lines = [self.log_rows.popleft() for _ in range(len(self.log_rows))]
+            self._writes.append(partial(writes.add_logs, rows=lines))
+
+    def _flush(self) -> None:
+        if self._is_closed:
+            return
+        self._is_due = False
+        self.gather()
+        if self._open_batches:
+            return
+        work, calls, waiters, backlog = self._writes, self._calls, self._waiters, self.log_backlog
+        self._writes, self._calls, self._waiters = [], [], []
+        asks = self.leases.asks()
+        if not (work or calls or asks):
+            self._release(waiters)
+            return
+
+        def commit(db: Connection) -> tuple[list[Any], list[writes.Lease]]:
+            for write in work:
+                write(db)
+            return [call(db) for call, _ in calls], [ask.make(db) for ask in asks]
+
+        def done(results: Any, error: StoreError | None) -> None:
+            if isinstance(error, LeaseLost):
+                return self._start_over(calls, waiters)
+            for position, (_, answer) in enumerate(calls):
+                if not answer.done():
+                    answer.set_exception(error) if error else answer.set_result(
+                        results[0][position]
+                    )
+            self._report(error)
+            if error:
+                self._writes[:0], self._waiters[:0], self._is_due = work, waiters, True
+                self._loop.call_later(RETRY_WAIT, self._go_on, context=self._context)
+                return None
+            self.log_backlog = max(self.log_backlog - backlog, 0)
+            self.leases.grant(asks, results[1])
+            self._release(waiters)
+            self.has_lapsed = False
+            return self._go_on()
+
+        self._is_writing = True
+        self.writer.submit(commit, done)
+
+    def _go_on(self) -> None:
+        self._is_writing = False
+        if self._is_due:
+            self._loop.call_soon(self._flush, context=self._context)
+
+    def on_doubt(self) -> None:
+        self.write(lambda db: None)
+
+    def on_lapse(self) -> None:
+        """What has happened so far is still committed, unless others have taken its runs."""
+        logger.error(
+            "The engine could not renew its lease on %s, so it stops its tries.", self.store
+        )
+        self.has_lapsed = True
+        self._stand_back(is_lost=False)
+        if self.is_out_of_reach:
+            calls, self._calls = self._calls, []
+            for _, answer in calls:
+                if not answer.done():
+                    answer.set_exception(StoreError(str(self.error)))
+
+    def _stand_back(self, *, is_lost: bool) -> None:
+        self.leases.forfeit()
+        self._let_go(is_lost)
+        self.on_doubt()
+        self.on_change()
+        self.committed().add_done_callback(lambda _: self.on_change())
+
+    def _start_over(self, calls: list[_Call], waiters: list[asyncio.Future[None]]) -> None:
+        """It was taken for dead. All that it has not committed is dropped, as by a crash."""
+        logger.error("The engine lost its lease on %s. Others may have its runs.", self.store)
+        self.term += 1
+        self._stand_back(is_lost=True)
+        self.gather()
+        self._writes, self.log_backlog = [], 0
+        self._calls[:0], self._waiters[:0] = calls, waiters
+        self.on_doubt()
+        self._go_on()
+
+    def on_trouble(self, error: StoreError | None) -> None:
+        self.is_out_of_reach = error is not None
+        self._report(error)
+
+    def _report(self, error: StoreError | None) -> None:
+        if error and not self.error:
+            logger.error("%s No new try starts, and results wait in memory.", error)
+        elif self.error and not error:
+            logger.warning("The store %s can be written again.", self.store)
+            self.is_out_of_reach = False
+            self._loop.call_soon(self.on_change, context=self._context)
+        self.error = error
+
+    def _release(self, waiters: list[asyncio.Future[None]]) -> None:
+        """A few in each pass, so that the host's loop keeps its turn."""
+        was_idle = not self._released
+        self._released += waiters
+        if was_idle:
+            self._release_some()
+
+    def _release_some(self) -> None:
+        released = self._released
+        for _ in range(min(AT_ONCE, len(released))):
+            if not (waiter := released.popleft()).done():
+                waiter.set_result(None)
+        if released:
+            self._loop.call_soon(self._release_some, context=self._context)
+
+    async def close(self, timeout: float) -> None:
+        self.write(partial(writes.drop_owner, owner=self.writer.owner))
+        self.leases.close()
+        try:
+            _, unwritten = await asyncio.wait([self.committed()], timeout=timeout)
+            if unwritten:
+                logger.error(
+                    "The engine closed before its last changes were stored: %s", self.error
+                )
+        finally:
+            self._is_closed = True
+            for _, answer in self._calls:
+                answer.cancel()
+            self._release(list(self._onlookers))
+            self.writer.close()
+        await asyncio.wait([self.writer.stopped], timeout=0.1 if unwritten else timeout)

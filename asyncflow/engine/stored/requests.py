@@ -1,0 +1,138 @@
+"""Cancelling, clearing and marking a stored run, whoever has it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from functools import partial
+from typing import TYPE_CHECKING
+
+from msgspec import json
+
+from asyncflow.core.errors import AsyncflowError, RunNotFound
+from asyncflow.engine.control.operations import apply
+from asyncflow.engine.control.requests import Cancel, Mark, Request, Rerun
+from asyncflow.engine.state.phases import EDITED, OWNED
+from asyncflow.engine.state.run import RunState
+from asyncflow.engine.state.stopping import Stop
+from asyncflow.engine.subscribers import logger
+from asyncflow.store import history, writes
+from asyncflow.store.rows import RunRow
+
+if TYPE_CHECKING:
+    from asyncflow.engine.stored.storage import DurableStorage
+
+
+class Requests:
+    def __init__(self, storage: DurableStorage) -> None:
+        self._storage, self._store = storage, storage.store
+        self._serving: set[int] = set()
+        self._served: set[int] = set()
+        """A look at the store that began before one was done may still report it."""
+
+    async def carry_out(self, run: RunState, request: Request) -> None:
+        """Have a run's owner do it, or else do it here and leave the run for its DAG's engine."""
+        storage, place = self._storage, (run.info.dag_id, run.info.run_id)
+        journal, known, was_asked = storage.journal, len(run.bus.history), False
+        if not run.bus.key:
+            await apply(run, request)
+            return
+        while True:
+            term = journal.term
+            if run in storage.active:
+                if run.ownership is not OWNED:  # It is being given up.
+                    await run.until_inactive()
+                elif await apply(run, request):
+                    await journal.committed()
+                    if term == journal.term:
+                        return
+                continue
+            code_for = storage.code_for if isinstance(request, Rerun) else storage.code_if_any
+            dag = await code_for(run)
+            async with storage.lock(*place):
+                if run in storage.active:  # It has been adopted meanwhile.
+                    continue
+                if (row := await storage.read(partial(self._store.find_run, *place))) is None:
+                    raise RunNotFound("The run has been pruned.")
+                if await storage.take(row):
+                    if await self._do_here(run, request, dag is not None) and term == journal.term:
+                        break
+                    continue
+            if was_asked := await self._ask_owner(row, request):
+                break
+        await storage.look_up(*place, dag)
+        await storage.monitor.look_at_watched()
+        if was_asked and isinstance(request, Rerun):
+            _require_effect(run, request, known)
+
+    async def _do_here(self, run: RunState, request: Request, has_dag: bool) -> bool:
+        storage = self._storage
+        if (saved := await storage.load_taken(run.bus.key)) is None:
+            return False
+        try:
+            await storage.restore(saved, EDITED)
+            if run.ownership is not EDITED:
+                return False
+            if isinstance(request, Cancel) and has_dag and saved.row.can_go_on:
+                # Adopting it will run its teardowns.
+                stop = Stop.CANCEL.name
+                storage.journal.update_run(run.bus.key, stop=stop, reason=request.reason)
+                return True
+            return await apply(run, request)
+        finally:
+            await storage.release(run)
+
+    async def _ask_owner(self, row: RunRow, request: Request) -> bool:
+        """Returns false if the owner left without doing it."""
+        storage, store = self._storage, self._store
+
+        def is_owner_there() -> bool:
+            now = store.find_run(row.dag_id, row.run_id)
+            return now is not None and now.owner != storage.owner and store.is_alive(now.owner)
+
+        data = json.encode(request)
+        number = await storage.call(partial(writes.add_request, run=row.id, request=data))
+        while True:
+            changed = storage.monitor.changed
+            if not await storage.read(partial(history.is_request_open, store, number)):
+                return True
+            if not await storage.read(is_owner_there):
+                return not await storage.call(partial(writes.drop_request, request=number))
+            await changed.wait()
+
+    def serve(self, waiting: list[tuple[int, str, str, bytes]]) -> None:
+        """Given all that others have asked of our runs, and that the store still has."""
+        self._served &= {number for number, *_ in waiting}
+        self.begin(waiting)
+
+    def begin(self, waiting: Iterable[tuple[int, str, str, bytes]]) -> None:
+        for number, dag_id, run_id, data in waiting:
+            run = self._storage.history.get(dag_id, run_id)
+            if run and number not in self._serving and number not in self._served:
+                self._serving.add(number)
+                request = json.decode(data, type=Request)
+                self._storage.shared.in_background(self._serve(number, run, request))
+
+    async def _serve(self, number: int, run: RunState, request: Request) -> None:
+        journal, term = self._storage.journal, self._storage.journal.term
+        try:
+            is_done = await apply(run, request)
+        except AsyncflowError as error:  # The asker could not know, and finds that nothing changed.
+            logger.warning("A request for %s was not carried out: %s", run.info.run_id, error)
+            is_done = self._storage.shared.is_open
+        if is_done and term == journal.term:
+            journal.write(partial(writes.drop_request, request=number))
+            await journal.committed()
+            self._served.update([number] if term == journal.term else ())
+        self._serving.discard(number)
+
+
+def _require_effect(run: RunState, request: Rerun, known: int) -> None:
+    wanted = request.state if isinstance(request, Mark) else None
+    history = run.bus.history
+    if not any(
+        history[at].task_id and history[at].state is wanted for at in range(known, len(history))
+    ):
+        raise AsyncflowError(
+            f"The engine that runs {run.info.run_id} has refused this, and its log says why. "
+            "Its DAG's file may be broken, or may have changed."
+        )

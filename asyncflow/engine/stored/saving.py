@@ -1,0 +1,88 @@
+"""A run, an instance and its try, as rows of the store."""
+
+from __future__ import annotations
+
+from time import time
+from typing import Any
+
+from msgspec import msgpack
+
+from asyncflow.core.errors import StoredError
+from asyncflow.core.states import SUCCESS
+from asyncflow.core.wording import describe
+from asyncflow.engine.state.instance import Instance
+from asyncflow.engine.state.run import RunState
+from asyncflow.engine.state.tries import Try
+from asyncflow.runtime.secrets import mask
+from asyncflow.runtime.tracebacks import format_error
+from asyncflow.store.rows import TryDetail, storable
+
+_NO_TRY = (None,) * 6
+_LONGEST_TRACEBACK = 100_000
+
+
+def row_of(instance: Instance, record: Try | None) -> tuple[Any, ...]:
+    """In the order of `TryRow`."""
+    event, graph = instance.event, instance.graph
+    items = instance.mapped_items if instance.map_index < 0 else None
+    return (
+        graph.bus.key,
+        instance.node.task_id,
+        instance.map_index,
+        record.number if record else 0,
+        instance.state,
+        storable(event.reason) if event else "",
+        event.time if event else time(),
+        instance.cleared_at,
+        instance.forgiven,
+        len(items) if items else None,
+        instance in graph.cut_off,
+        *(_of_try(instance, record) if record else _NO_TRY),
+    )
+
+
+def row_of_run(run: RunState) -> tuple[Any, ...]:
+    """In the order that `writes.Changes` takes."""
+    stopper, bus, info = run.stopper, run.bus, run.info
+    reason = storable(stopper.reason if stopper and not bus.run_has_ended else bus.run_reason)
+    times = run.started, info.ended, info.deadline
+    return bus.key, bus.run_state, reason, *times, stopper.how.name if stopper else None
+
+
+def _of_try(instance: Instance, record: Try) -> tuple[Any, ...]:
+    encoded, detail = record.unsaved, None
+    xcoms = None if encoded is None else msgpack.encode(dict(encoded))
+    is_plain = record.state is SUCCESS or record.ended is None
+    if (
+        not is_plain
+        or record.returned
+        or record.pauses
+        or record.rendered
+        or record.skips
+        or record.label
+    ):
+        detail = msgpack.encode(_detail(instance, record))
+    if record.is_over:
+        record.unsaved = None
+    return record.state, record.started, record.ended, record.lag, detail, xcoms
+
+
+def _detail(instance: Instance, record: Try) -> TryDetail:
+    def clean(text: str) -> str:
+        return storable(mask(text, graph.info.secrets))[-_LONGEST_TRACEBACK:]
+
+    error, graph = record.error, instance.graph
+    return TryDetail(
+        clean(record.reason),
+        None
+        if error is None
+        else clean(str(error) if isinstance(error, StoredError) else describe(error)),
+        None if error is None else clean(format_error(error)),
+        record.interruption is not None,
+        record.rendered and {name: clean(text) for name, text in record.rendered.items()},
+        [([name for name in names if name in graph], storable(why)) for names, why in record.skips],
+        record.label and storable(record.label),
+        record.returned and storable(record.returned),
+        record.retry_delay,
+        record.wait,
+    )

@@ -1,0 +1,76 @@
+"""Signals through a store, from any process."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+from asyncflow.core.errors import RunNotFound
+from asyncflow.core.values import copy_for_use
+from asyncflow.engine.control.signals import Signals, addressee, require_index, too_late, waiters_in
+from asyncflow.engine.control.storage import Storage
+from asyncflow.engine.state.run import RunState
+from asyncflow.engine.stored.journal import StoreJournal
+from asyncflow.runtime.questions import Question
+from asyncflow.store import codec, signals
+
+
+class StoredSignals(Signals):
+    def __init__(self, storage: Storage, journal: StoreJournal) -> None:
+        super().__init__(storage.history)
+        self._storage, self._journal, self._store = storage, journal, journal.store
+        self._last_seen = signals.last_id(self._store)
+
+    async def look_for_new(self) -> None:
+        new = await self._storage.read(partial(signals.after, self._store, self._last_seen))
+        for number, dag_id, run_id, task_id, index in new:
+            self._last_seen = max(number, self._last_seen)
+            self.wake((dag_id, run_id, task_id, index))
+
+    async def send(self, dag_id: str, run_id: str, name: str, index: int, value: Any) -> bool:
+        def prepare() -> tuple[str, bytes]:
+            if run := self._history.get(dag_id, run_id):
+                waiters = waiters_in(run)
+            else:
+                tasks = self._store.shape_of(dag_id, run_id).tasks
+                takers = (task for task in tasks if "takes_signal" in task.flags)
+                waiters = {task.task_id: task.mapped_over is not None for task in takers}
+            return addressee(dag_id, waiters, name, index), codec.encode(value)
+
+        async def keep() -> str | int:
+            add = partial(
+                signals.add, dag_id=dag_id, run_id=run_id, key=(task_id, index), data=data
+            )
+            answer = await self._journal.call(add)
+            self.wake((dag_id, run_id, task_id, index))
+            return answer
+
+        task_id, data = await self._storage.read(prepare)
+        self._storage.shared.require_open()
+        answer = await self._storage.shared.shielded(keep())
+        if isinstance(answer, int):
+            require_index(task_id, index, answer)
+        if answer == "no run":
+            raise RunNotFound("The run has been pruned.")
+        if answer == "too late":
+            raise too_late(task_id, run_id)
+        return answer == "kept"
+
+    async def give_up(self, run: RunState, task_id: str, index: int, try_number: int) -> None:
+        if run.bus.journal:
+            key = run.bus.key, task_id, index
+            self._journal.write(partial(signals.give_up, key=key, try_number=try_number))
+            await self._journal.committed()
+
+    async def make_room_for_answer(self, run: RunState, question: Question) -> None:
+        key, number = (run.bus.key, question.task_id, question.map_index), question.try_number
+        await self._journal.call(partial(signals.drop_answer_before, key=key, try_number=number))
+
+    def value_for(self, run: RunState, task_id: str, index: int) -> list[Any]:
+        return [
+            copy_for_use(v) for v in signals.value_at(self._store, (run.bus.key, task_id, index))
+        ]
+
+    def all_sent(self, run: RunState) -> Mapping[tuple[str, int], Any]:
+        return signals.values_of(self._store, run.bus.key)

@@ -1,0 +1,1 @@
+"""Runs an instance: its coroutine, its tries and their callbacks."""

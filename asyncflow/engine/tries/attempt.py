@@ -1,0 +1,319 @@
+"""Making one try of a task instance: running its code, judging how that ended, and stopping it."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
+from time import monotonic, time
+from typing import TYPE_CHECKING, Any
+
+from asyncflow.core.errors import (
+    AirflowFailException,
+    AirflowSkipException,
+    AirflowTaskTerminated,
+    AirflowTaskTimeout,
+    AsyncflowError,
+    TotalTimeout,
+    TryFinished,
+)
+from asyncflow.core.events import AssetUpdate
+from asyncflow.core.states import FAILED, SKIPPED, SUCCESS, UP_FOR_RETRY
+from asyncflow.core.wording import describe
+from asyncflow.engine.capacity import slots
+from asyncflow.engine.state.tries import INTERRUPTED, Try
+from asyncflow.engine.tries.backend import LocalBackend
+from asyncflow.engine.tries.callbacks import call_back_task
+from asyncflow.engine.tries.pauses import resume_wait, wait_out
+from asyncflow.engine.tries.retries import THREAD_WAIT, consult_policy
+from asyncflow.engine.tries.timeouts import Stopwatch
+from asyncflow.executors.local import overrides, perform_blocking, perform_on_loop
+from asyncflow.runtime.backend import current_try
+from asyncflow.runtime.calls import without_blocking
+from asyncflow.runtime.process import OUTPUT_WAIT, TERMINATE_WAIT
+from asyncflow.runtime.progress import as_json_data
+from asyncflow.runtime.rendering import Renderer
+from asyncflow.runtime.secrets import mask
+from asyncflow.runtime.waiting import Pause
+
+if TYPE_CHECKING:
+    from asyncflow.engine.program import Step
+    from asyncflow.engine.state.instance import Instance
+    from asyncflow.engine.state.run import RunState
+    from asyncflow.engine.tries.keyed import KeyedClaim
+    from asyncflow.engine.tries.remote import Remote
+    from asyncflow.graph.task import Task
+
+CLEANUP_WAIT = 1.0
+"""Seconds for which a run waits for a timed-out coroutine's `finally` blocks."""
+_LONGEST_REASON = 300
+
+
+class Attempt(LocalBackend):
+    """It fills in a `Try`, and is dropped when that is over."""
+
+    __slots__ = ("deadline", "keyed", "open_claim", "remote", "timed_from", "updates")
+
+    def __init__(self, run: RunState, instance: Instance) -> None:
+        record = instance.open_try or Try(instance.try_number + 1, instance.last_try)
+        LocalBackend.__init__(self, run, instance, record)
+        self.open_claim: slots.Claim = ()
+        """What it holds while it waits, too. `claim` is held only while its code runs."""
+        self.deadline: float | None = None
+        self.timed_from = record.waiting_since
+        self.keyed: KeyedClaim | None = None
+        self.remote: Remote | None = None
+        self.updates: Sequence[AssetUpdate] = ()
+
+    async def await_own_limits(self) -> None:
+        """Its key's limit comes first, so that one slow key holds nothing that others need."""
+        if limit := self.step.task._bounds.limit:
+            from asyncflow.engine.tries.keyed import KeyedClaim
+
+            self.keyed = await KeyedClaim.of(self, limit)
+            self.open_claim = await self.await_slots(self.keyed.claim)
+        claim = await self.await_slots(self.owner.limits.while_open(self.step))
+        self.open_claim += claim
+
+    async def await_place(self) -> None:
+        """Its slots, and a worker if it needs one."""
+        self.claim = await self.await_slots(self.owner.limits.while_running(self.step))
+        if self.step.executor:
+            from asyncflow.engine.tries.remote import Remote
+
+            self.remote = self.remote or Remote(self)
+            await self.remote.hire()
+
+    def release_slots(self) -> None:
+        claim, self.claim, self.open_claim = self.claim + self.open_claim, (), ()
+        if self.remote:
+            self.remote.release()
+        if self.subtasks:
+            self.shared.in_background(self._release_later(claim))
+        else:
+            slots.release_in_turn(claim)
+
+    async def _release_later(self, claim: slots.Claim) -> None:
+        try:
+            await self.own_subtasks().wait(THREAD_WAIT)
+        finally:
+            slots.release(claim)
+
+    async def make(self, reason: str) -> None:
+        """From publishing its start to publishing its end. Nothing that its code raises escapes."""
+        record, instance, step = self.record, self.instance, self.step
+        record.started = record.started or time()
+        instance.begin_try(self, record, reason)
+        token = current_try.set(self)
+        try:
+            if record.is_restored:
+                await self._go_on()
+            elif journal := instance.graph.bus.journal:
+                await journal.committed()
+                record.lag = time() - record.started
+            if self.keyed:
+                self.open_claim = self.keyed.begin(self.open_claim)
+            while True:
+                step = self.step
+                self.holds_thread = not step.on_loop
+                try:
+                    if step.timeout is not None:
+                        await Stopwatch(self, self.time_left() or 0).run()
+                    elif self.remote:
+                        await self.remote.perform()
+                    elif step.on_loop:
+                        await perform_on_loop(step, self)
+                    else:
+                        await self.in_thread(partial(perform_blocking, step, self))
+                    break
+                except Pause as raised:
+                    pause = raised.with_traceback(None)
+                await wait_out(self, pause)
+            if record.interruption:
+                raise record.interruption
+            record.state = SUCCESS
+        except BaseException as error:
+            if self.shared.loop.is_closed():  # The coroutine is being destroyed.
+                raise
+            self._judge(error)
+        self.holds_thread = False
+        if not instance.is_detached and (step.has_afterwork or record.state is not SUCCESS):
+            await self._conclude()
+        current_try.reset(token)
+        if (record.is_paused or record.wait) and not instance.is_detached:
+            record.is_paused, record.wait = False, None
+        if self.watch:
+            self.watch.close()
+        if record.log:
+            record.log.flush()
+        if self.subtasks:
+            self._note_subtasks()
+        instance.end_try(record, record.reason or reason)
+        if self.updates and instance.state is SUCCESS:
+            self.storage.assets.add(self.updates)
+
+    async def _go_on(self) -> None:
+        """For a try that another engine began. Only one that was waiting can go on."""
+        record = self.record
+        if record.has_orphans:
+            from asyncflow.runtime.orphans import end_marked
+
+            await self.in_thread(partial(end_marked, self.process_mark), chore=True)
+        if record.wait is None and not record.interruption:
+            self.count_as_interrupted()
+            record.stop(AirflowTaskTerminated(INTERRUPTED))
+        if record.interruption:
+            raise record.interruption
+        await resume_wait(self)
+
+    def count_as_interrupted(self) -> None:
+        if self.step.reruns:
+            self.instance.forgive_try()
+        self.record.retry_delay = 0
+
+    def time_left(self) -> float | None:
+        """Of its `execution_timeout`, which goes on through a pause."""
+        if self.step.timeout is None:
+            return None
+        now = self.shared.elapsed()
+        if self.timed_from is None:
+            self.timed_from = now
+        return self.step.timeout - (now - self.timed_from)
+
+    def start_afresh(self, step: Step) -> None:
+        self.step = step
+        self._task = self._context = None
+        if self.remote:
+            self.remote.carried = None
+
+    def fill_in(self, task: Task) -> None:
+        if self.remote and (attributes := self.remote.attributes()):
+            vars(task).update(attributes)
+        else:
+            super().fill_in(task)
+
+    # Stopping it
+
+    @property
+    def is_stopped(self) -> bool:
+        return self.record.interruption is not None
+
+    def refuse_if_stopped(self) -> None:
+        if cause := self.record.interruption:
+            raise type(cause)(*cause.args)
+        if self.deadline and monotonic() > self.deadline:  # The loop is too busy to have said so.
+            raise self.timed_out()
+
+    def interrupt(self, cause: BaseException) -> None:
+        if self.record.interruption:
+            return
+        self.record.stop(cause)
+        self.cancel_subtasks()
+        self._note_subtasks()
+        # A worker calls its own `on_kill`, but a try that has paused has no worker.
+        task: Any = (self.record.is_paused and self.step.task) if self.remote else self._task
+        if task and overrides(task, "on_kill"):
+            backend = self.for_callbacks()
+            backend.holds_thread = True  # Every thread may be waiting for just this call.
+            self.start_on_loop(backend.call_back(backend.task.on_kill))  # type: ignore[attr-defined]
+
+    def _note_subtasks(self) -> None:
+        self.owner.stopped_tries[self.task_id, self.map_index] = self.own_subtasks()
+
+    def for_callbacks(self) -> LocalBackend:
+        """One that is not refused though this try has been stopped. It has the same operator."""
+        backend = LocalBackend(self.owner, self.instance, self.record)
+        backend.run, backend.step = self.run, self.step
+        # The thread that it left behind still holds its slot, and an alert must not wait for that.
+        backend.holds_thread = bool(self.subtasks)
+        backend.use_task(self._task)
+        if self.remote and not self._task and (attributes := self.remote.attributes()):
+            with suppress(Exception):
+                vars(backend.task).update(attributes)
+        return backend
+
+    # How it has ended
+
+    def _judge(self, error: BaseException) -> None:
+        record, task = self.record, asyncio.current_task()
+        while task and task.cancelling():
+            task.uncancel()
+        if self.instance.is_detached:
+            return
+        if isinstance(error, AirflowTaskTimeout) and self.step.timeout:
+            self.interrupt(error)
+        if type(error) is RuntimeError and isinstance(error.__cause__, StopIteration):
+            error = error.__cause__  # Python swaps it as it leaves a coroutine.
+        error = record.interruption or error
+        if isinstance(error, TryFinished):
+            record.state = SUCCESS
+            return
+        own_words = error is record.interruption or isinstance(error, AsyncflowError)
+        text = (str(error) if own_words else "") or describe(error)
+        record.reason = mask(text, self.run.secrets).partition("\n")[0][:_LONGEST_REASON]
+        if isinstance(error, AirflowSkipException) or self._is_soft_timeout(error):
+            record.state = SKIPPED
+            return
+        record.error = error
+        is_last = record.number - self.instance.forgiven > self.step.retries
+        is_final = is_last or isinstance(error, AirflowFailException | TotalTimeout)
+        record.state = FAILED if is_final else UP_FOR_RETRY
+
+    def _is_soft_timeout(self, error: BaseException) -> bool:
+        """As in Airflow, a sensor's `soft_fail` covers a timeout within a poke, and no other."""
+        flags = (
+            getattr(self._task or self.step.task, name, False)
+            for name in ("soft_fail", "never_fail")
+        )
+        return isinstance(error, AirflowTaskTimeout) and not self.record.is_paused and any(flags)
+
+    async def _conclude(self) -> None:
+        """Its label, its assets' updates, and whether it is retried after all."""
+        record, task = self.record, self.step.task
+        try:
+            if template := task.map_index_template:
+                render = Renderer(task, self.context, as_text=True).render
+                record.label = mask(await without_blocking(render, template), self.run.secrets)
+            if self.step.updates_assets and record.state is SUCCESS and not self.owner.is_test:
+                self.updates = self._asset_updates()
+        except BaseException as error:
+            if record.state is SUCCESS:
+                self._judge(error)
+        if record.state is UP_FOR_RETRY and task.retry_policy and record.retry_delay is None:
+            await consult_policy(self)
+        if record.state is UP_FOR_RETRY and self.owner.stops(self.instance):
+            record.state = FAILED
+
+    def _asset_updates(self) -> list[AssetUpdate]:
+        run = self.run
+        source = run.dag_id, run.run_id, self.task_id, self.map_index
+        start, end = (moment.timestamp() for moment in run.data_interval)
+        return [
+            AssetUpdate(
+                asset.name,
+                asset.uri,
+                self.shared.unique_time(),
+                as_json_data(dict(extra), run.secrets),
+                list(aliases),
+                source,
+                (run.logical_time, start, end) if run.has_dates else None,
+                partition=partition,
+            )
+            for asset, extra, aliases, partition in self.context["outlet_events"].made(
+                run.partition
+            )
+        ]
+
+    async def finish(self) -> None:
+        """Once its end is published: its callbacks, and the clean-up of what was stopped."""
+        await call_back_task(self.for_callbacks() if self.is_stopped else self)
+        if self.is_stopped and self.subtasks:
+            has_process = self.step.executor or self.step.task.operator_class.uses_subprocess
+            killing = TERMINATE_WAIT + OUTPUT_WAIT if has_process else 0
+            await self.subtasks.wait(CLEANUP_WAIT + killing, threads=False)
+
+    def close(self) -> None:
+        self.is_over = self.record.is_over = True
+        if not self.record.interruption:
+            self._context = self._task = self.remote = self.keyed = None

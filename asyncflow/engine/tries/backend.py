@@ -1,0 +1,452 @@
+"""The engine's side of `Backend`: what a try's code, or one of its callbacks, may ask for."""
+
+from __future__ import annotations
+
+import asyncio
+import threading
+from collections.abc import (
+    AsyncIterator,
+    Callable,
+    Collection,
+    Coroutine,
+    Iterable,
+    Mapping,
+    Sequence,
+)
+from contextlib import asynccontextmanager, suppress
+from functools import partial
+from itertools import chain
+from queue import SimpleQueue
+from time import perf_counter, time
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from asyncflow.core.blocking import WouldBlock
+from asyncflow.core.errors import (
+    AirflowFailException,
+    AirflowTaskTimeout,
+    ArgumentError,
+    AsyncflowError,
+)
+from asyncflow.core.values import ATOMS, copy_for_use
+from asyncflow.engine.capacity import slots
+from asyncflow.engine.capacity.subtasks import Subtasks
+from asyncflow.engine.control.resources import loss_of
+from asyncflow.engine.control.storage import Storage
+from asyncflow.engine.state.phases import SUSPENDING
+from asyncflow.engine.state.tries import RunningTry, Try, process_mark
+from asyncflow.engine.tries.logs import PublishedLog
+from asyncflow.engine.tries.other_runs import LocalRuns
+from asyncflow.executors.local import render_for_show, run_callbacks
+from asyncflow.graph.outputs import RETURN_KEY
+from asyncflow.graph.task import Task
+from asyncflow.operators.mapped import MappedOperator
+from asyncflow.runtime.backend import InstanceSummary, current_try
+from asyncflow.runtime.calls import Caught, caught, unwrap
+from asyncflow.runtime.context import Context
+from asyncflow.runtime.log import masked_result
+from asyncflow.runtime.progress import as_json_data
+from asyncflow.runtime.rendering import shown_values
+from asyncflow.runtime.run_info import LOST, RunInfo
+
+if TYPE_CHECKING:
+    from asyncflow.core.events import AssetUpdate
+    from asyncflow.core.outcomes import Outcome
+    from asyncflow.core.states import DagRunState
+    from asyncflow.engine.control.watches import Watch
+    from asyncflow.engine.state.instance import Instance
+    from asyncflow.engine.state.journal import LogSource
+    from asyncflow.engine.state.run import RunState
+    from asyncflow.runtime.log import TryLog
+    from asyncflow.runtime.state import Shelf
+    from asyncflow.runtime.vault import Vault
+    from asyncflow.runtime.waiting import Clock
+
+T = TypeVar("T")
+_SHOWN_INDEXES = 1000
+"""Past this, keeping rendered fields for a page alone would slow a wide fan by half."""
+
+
+class LocalBackend(RunningTry):
+    """By itself it serves a callback, which may use the engine though its try has been stopped."""
+
+    __slots__ = (
+        "_context",
+        "_task",
+        "claim",
+        "holds_thread",
+        "instance",
+        "is_over",
+        "record",
+        "run",
+        "shared",
+        "step",
+        "storage",
+        "subtasks",
+        "watch",
+    )
+
+    def __init__(self, run: RunState, instance: Instance, record: Try) -> None:
+        self.instance, self.record, self.shared = instance, record, run.shared
+        self.storage: Storage = run.storage  # type: ignore[assignment]
+        # A clear may give the run a newer DAG. A try that is under way keeps its own.
+        self.run: RunInfo = instance.graph.info
+        self.step = instance.step
+        self.claim: slots.Claim = ()
+        self.holds_thread = self.is_over = False
+        self.subtasks: Subtasks | None = None
+        self.watch: Watch | None = None
+        self._task: Task | None = None
+        self._context: Context | None = Context(self)
+
+    @property
+    def owner(self) -> RunState:
+        """Code that a task has left running may still have its try, and must not keep its run."""
+        if (run := self.instance.graph.run()) is None:
+            raise AsyncflowError(f"The run {self.run.run_id} has ended, and this try with it.")
+        return run
+
+    @property
+    def is_stopped(self) -> bool:
+        return False
+
+    def refuse_if_stopped(self) -> None:
+        """A callback is never refused."""
+
+    def suspend_with(self, shared: object) -> BaseException | None:
+        if shared is not self.shared or self.owner.phase is not SUSPENDING:
+            return None
+        if self.instance.attempt is not self or not self.instance.open_try:
+            return None
+        self.instance.suspend(interrupt=True)
+        return self.record.interruption or asyncio.CancelledError()
+
+    def cancel_subtasks(self) -> None:
+        if self.subtasks:
+            self.subtasks.cancel()
+
+    async def call_back(self, callbacks: Any, *args: Any) -> None:
+        token = current_try.set(self)
+        await run_callbacks(callbacks, *args)
+        current_try.reset(token)
+        if self.record.log:
+            self.record.log.flush()
+
+    # What it is
+
+    @property
+    def number(self) -> int:
+        return self.record.number
+
+    @property
+    def pauses(self) -> int:
+        return self.record.pauses
+
+    @property
+    def task_id(self) -> str:
+        return self.step.task.task_id
+
+    @property
+    def map_index(self) -> int:
+        return self.instance.map_index
+
+    @property
+    def is_stored(self) -> bool:
+        return self.instance.graph.bus.journal is not None
+
+    @property
+    def keeps_rendered(self) -> bool:
+        has_page = self.shared.topics.has_page
+        return self.is_stored or (has_page and self.map_index < _SHOWN_INDEXES)
+
+    @property
+    def process_mark(self) -> str:
+        key = self.instance.graph.bus.key
+        if not (key or self.step.executor):
+            return ""
+        return process_mark(key, self.task_id, self.map_index, self.record.started)
+
+    @property
+    def clock(self) -> Clock:
+        return self.shared.clock
+
+    @property
+    def context(self) -> Context:
+        if self._context is None:
+            self._context = Context(self)
+        return self._context
+
+    @property
+    def task(self) -> Task:
+        if self._task is None:
+            definition = self.step.task
+            if isinstance(definition, MappedOperator):
+                # What its callbacks get, should its operator fail to be built.
+                self._task = Task.copy_for_try(definition, self.context)
+            try:
+                self._task = definition.copy_for_try(self.context)
+                self.fill_in(self._task)
+            except WouldBlock:
+                self._task = None
+                raise
+        return self._task
+
+    @property
+    def own_task(self) -> Task:
+        """Its copy of the operator if it has needed one, or else the DAG's."""
+        return self._task or self.step.task
+
+    def use_task(self, task: Task | None) -> None:
+        self._task = task
+
+    def fill_in(self, task: Task) -> None:
+        """Make a fresh copy of the operator look like the one that the try ran on."""
+        if self.step.is_bare or (self.step.executor and self.record is self.instance.last_try):
+            render_for_show(self.step, task, self.context)
+
+    def describe(self) -> str:
+        return f"`{self.task_id}` of {self.run.dag_id} {self.run.run_id}"
+
+    def timed_out(self) -> AirflowTaskTimeout:
+        return AirflowTaskTimeout(f"timed out after {self.step.timeout:g} s")
+
+    # Its run
+
+    def waited(self, across_tries: bool) -> float:
+        now, record = self.shared.elapsed(), self.record
+        if record.waiting_since is None:
+            record.waiting_since = now - (time() - record.started)
+        since, earlier = record.waiting_since, record.previous
+        while across_tries and earlier and earlier.number > self.instance.cleared_at:
+            since = since if earlier.waiting_since is None else earlier.waiting_since
+            earlier = earlier.previous
+        return now - since
+
+    def mapped_items(self) -> Sequence[Any] | None:
+        return self.instance.mapped_items
+
+    def summary(self) -> InstanceSummary:
+        record, state = self.record, self.instance.state
+        times = record.started, record.ended
+        return InstanceSummary(self.task_id, self.map_index, state, record.number, *times)
+
+    def summaries(self) -> list[InstanceSummary]:
+        return self.owner.graph.summaries()
+
+    def run_state(self) -> DagRunState:
+        return self.instance.graph.bus.run_state
+
+    def keep_rendered(self, values: Mapping[str, Any]) -> None:
+        self.record.rendered = shown_values(values)
+
+    def xcom_push(self, key: str, value: Any) -> None:
+        record, dialect, data = self.record, self.run.dag.dialect, None
+        if type(value) not in ATOMS or type(value) is bytes:
+            value = dialect.store_value(value)
+        if journal := self.instance.graph.bus.journal:
+            record.unsaved = record.unsaved or {}
+            data, value = journal.round_trip(key, value, record.unsaved)
+        xcoms, unsaved = record.xcoms, record.unsaved
+        self.refuse_if_stopped()
+        if self.is_over:
+            raise AsyncflowError(f"The try of {self.describe()} is over, so it can push no XCom.")
+        xcoms[key] = value
+        if data is not None and unsaved is not None:
+            unsaved[key] = data
+            if key == RETURN_KEY:
+                record.returned = masked_result(value, self.run.secrets)
+        if dialect.pull_searches_all_tasks:
+            self.instance.graph.pushers.setdefault(key, []).append(self.instance)
+
+    def xcom_pull(
+        self,
+        task_id: str | None,
+        key: str,
+        dag_id: str | None = None,
+        run_id: str | None = None,
+        include_prior_dates: bool = False,
+        indexes: Collection[int] | None = None,
+    ) -> dict[int, Any]:
+        self.refuse_if_stopped()
+        run = self.instance.graph.run()
+        if dag_id or run_id or include_prior_dates or run is None:
+            history, info = self.storage.history, self.run
+            dag_id = dag_id or info.dag_id
+            earlier = history.ids_before(dag_id, info.logical_time) if include_prior_dates else ()
+            pulls = (
+                run.graph.pull(task_id, key, indexes)
+                if run and (dag_id, each) == (info.dag_id, info.run_id)
+                else history.pull(dag_id, each, task_id, key, indexes)
+                for each in chain([run_id or info.run_id], earlier)
+            )
+            found = next(filter(None, pulls), {})
+        else:
+            found = run.graph.pull(task_id, key, indexes)
+        return {index: copy_for_use(value) for index, value in found.items()}
+
+    def skip(self, task_ids: Iterable[str], reason: str) -> None:
+        self.refuse_if_stopped()
+        self.record.skips += ((list(task_ids), reason),)
+
+    def resource(self, name: str) -> Any:
+        own = self.owner.info.resources
+        if own.get(name) is LOST:
+            raise AirflowFailException(f"It needs {loss_of(name)}")
+        return own[name] if name in own else self.shared.resources[name]
+
+    def outcomes(self, task_id: str) -> list[Outcome[Any]]:
+        self.refuse_if_stopped()
+        return self.owner.graph[task_id].outcomes()
+
+    def emit(self, data: Any) -> None:
+        self.refuse_if_stopped()
+        if data is None:
+            raise ArgumentError("ti.emit() needs something other than None.")
+        data = as_json_data(data, self.run.secrets)
+
+        def publish() -> None:
+            record, instance = self.record, self.instance
+            if record.ended is None and not (record.interruption or instance.is_detached):
+                instance.graph.bus.emit(instance, data)
+
+        if threading.get_ident() == self.shared.loop_thread:
+            publish()
+        else:
+            self.shared.loop.call_soon_threadsafe(publish)
+
+    async def receive_signal(self, *, is_last_call: bool) -> list[Any]:
+        run, place = self.owner, (self.task_id, self.map_index)
+        signals = self.storage.signals
+        self.watch = signals.watch((self.run.dag_id, self.run.run_id, *place))
+        if is_last_call:
+            await signals.give_up(run, *place, self.number)
+        return await self.storage.read(partial(signals.value_for, run, *place))
+
+    def signal_sent(self, name: str, map_index: int) -> list[Any]:
+        return self.storage.signals.sent_to(self.owner, name, map_index)
+
+    # Beyond its run
+
+    @property
+    def vault(self) -> Vault:
+        self.refuse_if_stopped()
+        return self.storage.vault
+
+    @property
+    def task_shelf(self) -> Shelf:
+        return self.vault.shelf if self.is_stored else self.run.shelf
+
+    @property
+    def other_runs(self) -> LocalRuns:
+        self.refuse_if_stopped()
+        return LocalRuns(self.owner, self.step.task, self._replace_watch)
+
+    def _replace_watch(self, watch: Watch) -> None:
+        old, self.watch = self.watch, watch
+        if old:
+            old.close()
+
+    def previous_success(self) -> RunInfo | None:
+        return self.storage.history.success_before(self.run)
+
+    def asset_updates(self, keys: Collection[str]) -> list[AssetUpdate]:
+        self.refuse_if_stopped()
+        return self.storage.assets.since(keys, 0)
+
+    # Its log
+
+    @property
+    def log_source(self) -> LogSource:
+        if self.record is self.owner.callback:
+            return self.owner.bus.key, "", -1, 0
+        return self.owner.bus.key, self.task_id, self.map_index, self.number
+
+    def write_log(self, level: str, text: str) -> bool:
+        # Code that a finished task left running has become the host's. A stopped task's has not.
+        if self.is_over and not (self.record.interruption and self.instance.graph.run()):
+            return False
+        (self.record.log or self._open_log()).write(level, text)
+        return True
+
+    def _open_log(self) -> TryLog:
+        with self.shared.lock:
+            place, record = (self.task_id, self.map_index, self.number), self.record
+            record.log = record.log or PublishedLog(self.owner, place, self.log_source)
+            return record.log
+
+    # Its slots, threads and asyncio tasks
+
+    async def await_slots(self, claim: slots.Claim) -> slots.Claim:
+        if full := slots.take(claim):
+            instance = self.instance
+            if full.is_full(dict(claim)[full]):
+                instance.say_it_waits(f"waiting for room in {full.name}")
+            urgency = self.step.task.priority_weight
+            await self.owner.waiters.wait_for(claim, full, instance.node.weight, urgency)
+        return claim
+
+    @asynccontextmanager
+    async def standing_aside(self) -> AsyncIterator[None]:
+        claim, self.claim = self.claim, ()
+        slots.release(claim)
+        yield
+        self.claim = await self.await_slots(claim)
+
+    def own_subtasks(self) -> Subtasks:
+        if self.subtasks is None:
+            self.subtasks = Subtasks()
+        return self.subtasks
+
+    def start_on_loop(self, coroutine: Coroutine[Any, Any, Any]) -> asyncio.Task[Caught]:
+        task = self.shared.in_background(caught(coroutine), self.describe())
+        task.add_done_callback(lambda _: coroutine.close())  # In case it never began.
+        self.own_subtasks().track(task)
+        return task
+
+    async def in_thread(self, function: Callable[[], T], *, chore: bool = False) -> T:
+        shared = self.shared
+        # A try that has a thread and waits for another could wait for ever, so it takes no slot.
+        claim = () if chore or self.holds_thread else shared.limits.thread
+        if full := slots.take(claim):
+            await self.owner.waiters.wait_for(claim, full)
+        try:
+            began, job = perf_counter(), shared.threads.submit(function)
+            try:
+                await job.finished
+            except asyncio.CancelledError:
+                if not job.done:
+                    job.finished = shared.loop.create_future()
+                    self.own_subtasks().track(job.finished)
+                raise
+        finally:
+            slots.release(claim)
+        self.record.lag += perf_counter() - began - job.seconds
+        result: T = job.result()
+        return result
+
+    async def off_loop(self, function: Callable[[], T]) -> T:
+        return await self.shared.io_threads.run(function)
+
+    def clean_up_later(self, function: Callable[[], object]) -> None:
+        async def later() -> None:
+            try:
+                await asyncio.sleep(0)  # By then a downstream has begun.
+            finally:
+                with suppress(OSError):
+                    function()
+
+        self.shared.in_background(later(), "A clean-up")
+
+    def on_loop(self, coroutine: Coroutine[Any, Any, T]) -> T:
+        if threading.get_ident() == self.shared.loop_thread:
+            coroutine.close()
+            raise AsyncflowError("This call would block the loop. Await `aexecute` in its place.")
+        reply: SimpleQueue[Callable[[], T]] = SimpleQueue()
+
+        def start() -> None:
+            task = self.start_on_loop(coroutine)
+            task.add_done_callback(lambda _: reply.put(partial(unwrap, task)))
+            if self.is_stopped:
+                task.cancel()
+
+        self.shared.loop.call_soon_threadsafe(start)
+        return reply.get()()

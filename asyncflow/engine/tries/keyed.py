@@ -1,0 +1,106 @@
+"""A task's `Limit`, as slots for each key.
+
+A rate limit reuses the slot mechanism: each try takes a slot, which is returned one period after
+the try started. So it holds over any such period, queues as any limit does, and is shared through
+a store.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from hashlib import sha256
+from time import time
+from typing import Any
+
+from asyncflow.core.blocking import WouldBlock
+from asyncflow.core.errors import ArgumentError
+from asyncflow.core.values import to_json_data
+from asyncflow.engine.capacity import slots
+from asyncflow.engine.state.shared import Shared
+from asyncflow.engine.state.tries import Try
+from asyncflow.engine.tries.backend import LocalBackend
+from asyncflow.graph.limit import Limit
+from asyncflow.runtime.backend import current_try
+from asyncflow.runtime.calls import without_blocking
+from asyncflow.runtime.signatures import signature_of
+
+
+class KeyedClaim:
+    """What one try needs under its task's limit."""
+
+    def __init__(self, shared: Shared, limit: Limit) -> None:
+        self._shared, self._limit = shared, limit
+        self._error: BaseException | None = None
+        self._start: slots.Claim = ()
+        self.claim: slots.Claim = ()
+
+    @classmethod
+    async def of(cls, attempt: LocalBackend, limit: Limit) -> KeyedClaim:
+        self = cls(attempt.shared, limit)
+        found = await without_blocking(_key_of, attempt, limit, fallback=attempt.off_loop)
+        if isinstance(found, BaseException):
+            self._error = found
+            return self
+        # A key may be a secret, such as a caller's token, and a store would keep it.
+        digest = sha256(found.encode()).hexdigest()[:32]
+        limits, whose = self._shared.limits, " for its key" if limit.key else ""
+        if limit.concurrency:
+            name = f"its limit of {limit.concurrency} at once{whose}"
+            self.claim = limits.keyed(("at once", str(limit.name), digest), name, limit.concurrency)
+        if limit.rate and not attempt.record.is_restored:
+            name = f"its limit of {limit.rate:g} in {limit.per:g} s{whose}"
+            self._start = limits.keyed(("rate", str(limit.name), digest), name, limit.starts)
+            self._start[0][0].linger = limit.window
+            self.claim += self._start
+        return self
+
+    def begin(self, held: slots.Claim) -> slots.Claim:
+        """As the try's code is about to run. Returns what the try itself must give back.
+
+        What the key raised is the try's error.
+        """
+        if self._error:
+            raise self._error
+        if self._start:
+            self._shared.in_background(self._release_after_period())
+        return tuple(part for part in held if part not in self._start)
+
+    async def _release_after_period(self) -> None:
+        await self._shared.clock.sleep(self._limit.window)
+        slots.release(self._start)
+
+
+def _key_of(attempt: LocalBackend, limit: Limit) -> str | BaseException:
+    """On an operator of its own, as the try renders its copy only once it has begun."""
+    if not limit.key:
+        return "None"
+    preview = LocalBackend(attempt.owner, attempt.instance, Try(attempt.number - 1, started=time()))
+    preview.is_over = True
+    token = current_try.set(preview)
+    try:
+        task: Any = preview.task
+        if attempt.step.renders and not attempt.step.is_bare:
+            task.render_template_fields(preview.context)
+        key = _call(limit.key, task.named_arguments(preview.context), preview.context)
+        if " at 0x" in (text := ascii(to_json_data(key))):
+            raise ArgumentError("The key of its Limit must be plain data, such as a string.")
+        return text
+    except WouldBlock:
+        raise
+    except BaseException as error:
+        return error
+    finally:
+        current_try.reset(token)
+
+
+def _call(key: Callable[..., Any], arguments: Mapping[str, Any], context: Mapping[str, Any]) -> Any:
+    signature = signature_of(key)
+    known = [name for name in signature.named if name in arguments or name in context]
+    if known or signature.takes_any_keyword:
+        names = [*known, *arguments] if signature.takes_any_keyword else known
+        return key(
+            **{name: arguments[name] if name in arguments else context[name] for name in names}
+        )
+    for first in arguments.values():
+        return key(first)
+    raise ArgumentError("The key of its Limit needs an argument, and the task has none.")

@@ -1,0 +1,107 @@
+"""The coroutine of a task instance: await a verdict, await slots, make a try, publish its end.
+
+A retry runs the same again, in a new asyncio task, so that each try starts from the context
+variables of whoever started the run.
+"""
+
+from __future__ import annotations
+
+import asyncio
+
+from asyncflow.core.rules import Verdict
+from asyncflow.core.states import FAILED, RUNNING, SKIPPED, UP_FOR_RETRY
+from asyncflow.core.wording import describe
+from asyncflow.engine.control.past import await_previous_run
+from asyncflow.engine.state.instance import Instance
+from asyncflow.engine.state.mapping import Fan
+from asyncflow.engine.state.reasons import explain
+from asyncflow.engine.state.run import RunState
+from asyncflow.engine.subscribers import logger
+from asyncflow.engine.tries.attempt import Attempt
+from asyncflow.engine.tries.backend import LocalBackend
+from asyncflow.engine.tries.callbacks import call_back_task
+from asyncflow.engine.tries.deadlines import TaskDeadline
+from asyncflow.engine.tries.retries import THREAD_WAIT, await_retry
+
+
+async def run_instance(instance: Instance, run: RunState) -> None:
+    instance.on_coroutine_began()
+    try:
+        try:
+            if instance.verdict is None and instance.is_going:
+                await instance.await_verdict()
+            if run.sweeps and instance.is_going:
+                await run.until_swept()
+            if instance.verdict and instance.is_going:
+                await _act_on(instance.verdict, instance, run)
+        except asyncio.CancelledError:
+            instance.fail_unless_ended("its coroutine was cancelled")
+        if instance.state is FAILED and (last := instance.give_up_retry()):
+            await call_back_task(LocalBackend(run, instance, last))
+    except Exception as error:
+        logger.exception("The engine failed while running `%s`.", instance.node.task_id)
+        instance.fail_unless_ended(f"the engine failed: {describe(error)}")
+    finally:
+        instance.on_coroutine_ended()
+
+
+async def _act_on(verdict: Verdict, instance: Instance, run: RunState) -> None:
+    step = instance.step
+    if type(instance) is Fan and (verdict.state is RUNNING or instance.items):
+        return instance.expand_or_end()
+    if step.looks_back and _waits_for_the_past(verdict, instance):
+        await await_previous_run(run, instance)
+        await run.until_swept()
+    if verdict.state is not RUNNING and not instance.has_had_a_try:
+        return instance.publish(verdict.state, explain(instance, verdict))
+    if run.stopped_tries and step.task.is_teardown:
+        await _await_threads_in_scope(instance, run)
+    if step.total_timeout:
+        TaskDeadline(run, instance, step.total_timeout)
+    if instance.last_try and not instance.open_try:
+        await _await_earlier_try(instance, run)
+    attempt = Attempt(run, instance)
+    try:
+        if step.has_own_limits:
+            await attempt.await_own_limits()
+        if not attempt.record.is_restored:
+            if step.executor:
+                await attempt.await_place()
+            elif claim := run.limits.while_running(step):
+                attempt.claim = await attempt.await_slots(claim)
+        if run.sweeps:
+            await run.until_swept()
+        await attempt.make(verdict.reason)
+    finally:
+        if attempt.claim or attempt.open_claim:
+            attempt.release_slots()
+    if step.calls_back or attempt.record.interruption:
+        await attempt.finish()
+    return attempt.close()
+
+
+def _waits_for_the_past(verdict: Verdict, instance: Instance) -> bool:
+    waits_to_skip = instance.step.task.wait_for_past_depends_before_skipping
+    is_held_up = verdict.state is RUNNING or (verdict.state is SKIPPED and waits_to_skip)
+    return is_held_up and not instance.has_had_a_try
+
+
+async def _await_threads_in_scope(teardown: Instance, run: RunState) -> None:
+    """It must not pull a resource from under a thread that still uses it."""
+    node, now = teardown.node, run.shared.loop.time
+    above = (*node.upstream, *(link.node for link in node.sources))
+    scope, deadline = {teardown.graph.plan.nodes[i].task_id for i in above}, now() + THREAD_WAIT
+    for (task_id, _), subtasks in list(run.stopped_tries.items()):
+        if subtasks and task_id in scope:
+            await subtasks.wait(deadline - now())
+
+
+async def _await_earlier_try(instance: Instance, run: RunState) -> None:
+    """The delay before a retry, or else the end of the try that a clear has stopped."""
+    if instance.state is UP_FOR_RETRY:
+        return await await_retry(run, instance)
+    if instance.predecessor:
+        await asyncio.wait([instance.predecessor], timeout=THREAD_WAIT)
+    if subtasks := run.stopped_tries.get((instance.node.task_id, instance.map_index)):
+        await subtasks.wait(THREAD_WAIT)
+    return None

@@ -1,0 +1,146 @@
+"""A try that waits, between a sensor's pokes or for a trigger, holding no thread or slot."""
+
+from __future__ import annotations
+
+import asyncio
+from contextlib import aclosing
+from typing import TYPE_CHECKING, Any
+
+from asyncflow.core.errors import AirflowTaskTerminated, TaskDeferralError, TaskDeferralTimeout
+from asyncflow.core.states import DEFERRED, RUNNING, UP_FOR_RESCHEDULE
+from asyncflow.core.values import isolate
+from asyncflow.core.wording import describe
+from asyncflow.engine.capacity import slots
+from asyncflow.engine.state.phases import SUSPENDING
+from asyncflow.runtime.waiting import (
+    TRIGGER_FAILED,
+    BaseTrigger,
+    Pause,
+    PokeAgain,
+    TaskDeferred,
+    TaskEndEvent,
+    TriggerEvent,
+)
+
+if TYPE_CHECKING:
+    from asyncflow.engine.tries.attempt import Attempt
+
+
+async def wait_out(attempt: Attempt, pause: Pause) -> None:
+    """Return with the slots taken again, and the try's next step set."""
+    instance, run, record = attempt.instance, attempt.owner, attempt.record
+    if record.interruption:
+        raise record.interruption
+    if run.stopper and run.stops(instance):
+        raise AirflowTaskTerminated(run.stopper.reason)
+    journal, wait = run.bus.journal, record.wait
+    if journal and (instance.state is RUNNING or not isinstance(pause, PokeAgain)):
+        wait = await journal.pack_wait(record.pauses + 1, pause)
+    record.pauses = attempt.context["task_reschedule_count"] = record.pauses + 1
+    record.wait, record.is_paused, attempt.holds_thread = wait, True, False
+    slots.release(attempt.claim)
+    attempt.claim = ()
+    if run.phase is SUSPENDING:  # Once it has said what it waits for.
+        run.shared.loop.call_soon(instance.suspend, False)
+    if isinstance(pause, PokeAgain):
+        await _until_next_poke(attempt, pause)
+    elif isinstance(pause, TaskDeferred):
+        await _until_triggered(attempt, pause)
+    await _take_place_again(attempt)
+    if instance.state is DEFERRED:
+        record.wait = None
+        instance.publish(RUNNING, "its trigger has ended")
+        if run.bus.journal:
+            await run.bus.journal.committed()
+
+
+async def resume_wait(attempt: Attempt) -> None:
+    """The same for a try that was read from a store. A sensor pokes at once."""
+    record, journal = attempt.record, attempt.owner.bus.journal
+    assert record.wait
+    record.pauses = attempt.context["task_reschedule_count"] = record.wait.pauses
+    if record.wait.trigger and journal:
+        return await wait_out(attempt, await journal.unpack_wait(record.wait))
+    if record.wait.afresh:
+        _forget_progress(attempt)
+    return await _take_place_again(attempt)
+
+
+async def _take_place_again(attempt: Attempt) -> None:
+    await attempt.await_place()
+    await attempt.owner.until_swept()
+    attempt.record.is_paused = False
+
+
+def _forget_progress(attempt: Attempt) -> None:
+    record, attempt.timed_from = attempt.record, None
+    record.xcoms, record.unsaved = {}, None if record.unsaved is None else {}
+
+
+async def _until_next_poke(attempt: Attempt, pause: PokeAgain) -> None:
+    # Later pokes publish nothing, so a sensor that waits for days does not fill the history.
+    if attempt.instance.state is not UP_FOR_RESCHEDULE:
+        attempt.instance.publish(UP_FOR_RESCHEDULE, pause.reason)
+    left = None if pause.afresh else attempt.time_left()
+    seconds = pause.seconds if left is None else min(pause.seconds, left)
+    await attempt.clock.sleep(seconds, attempt.watch.future() if attempt.watch else None)
+    if pause.afresh:
+        attempt.start_afresh(attempt.step.changed(begins=True))
+        _forget_progress(attempt)
+    elif left is not None and (attempt.time_left() or 0) <= 0:
+        raise attempt.timed_out()
+    elif attempt.step.begins:
+        attempt.step = attempt.step.changed(begins=False)
+
+
+async def _until_triggered(attempt: Attempt, pause: TaskDeferred) -> None:
+    waiting = f"waiting for its {type(pause.trigger).__name__}"
+    if attempt.instance.state is not DEFERRED:
+        attempt.instance.publish(DEFERRED, waiting)
+    left, own = (
+        attempt.time_left(),
+        None if pause.timeout is None else pause.timeout.total_seconds(),
+    )
+    limit = min((seconds for seconds in (left, own) if seconds is not None), default=None)
+    pause.trigger.task_instance = attempt.context["ti"]
+    task = attempt.start_on_loop(_first_event(pause.trigger))
+    if limit is None:
+        await asyncio.wait([task])
+    else:
+        ended: asyncio.Future[None] = attempt.shared.loop.create_future()
+        task.add_done_callback(lambda _: None if ended.done() else ended.set_result(None))
+        await attempt.clock.sleep(limit, ended)
+    name, kwargs = TRIGGER_FAILED, dict[str, Any]()
+    if not task.done():
+        task.cancel()
+        if limit == left:
+            raise attempt.timed_out()
+        kwargs["error"] = TaskDeferralTimeout(f"Its trigger did not fire within {limit:g} s.")
+    elif (outcome := task.result())[1] is None:
+        if isinstance(event := outcome[0], TaskEndEvent):
+            for key, value in event.xcoms.items():
+                attempt.xcom_push(key, value)
+            raise event.ending("its trigger ended it")
+        name, kwargs = pause.method_name, isolate(pause.kwargs | {"event": event.payload})
+    else:
+        kwargs["error"] = TaskDeferralError(f"Its trigger failed with {describe(outcome[1])}")
+        kwargs["error"].__cause__ = outcome[1]
+
+    step = attempt.step
+    attempt.start_afresh(
+        step.changed(resumes=(name, kwargs), begins=True)
+        if step.executor
+        else step.resumed(name, kwargs, attempt.task)
+    )
+
+
+async def _first_event(trigger: BaseTrigger) -> TriggerEvent:
+    try:
+        async with aclosing(trigger.run()) as events:  # type: ignore[type-var]
+            async for event in events:
+                if not isinstance(event, TriggerEvent):
+                    raise TaskDeferralError(f"it yielded {event!r}, which is no TriggerEvent.")
+                return event
+        raise TaskDeferralError("it ended without an event.")
+    finally:
+        await trigger.cleanup()

@@ -1,0 +1,298 @@
+"""A try whose code runs in a worker. The worker's calls to `Backend` are made on the try here."""
+
+from __future__ import annotations
+
+import asyncio
+import inspect
+import logging
+import sys
+from collections.abc import Iterable, Mapping
+from contextlib import AsyncExitStack, suppress
+from functools import partial
+from operator import attrgetter
+from typing import TYPE_CHECKING, Any
+
+from asyncflow.core.blocking import WouldBlock, may_block, quickly
+from asyncflow.core.errors import (
+    AirflowFailException,
+    AirflowTaskTerminated,
+    AirflowTaskTimeout,
+    AsyncflowError,
+    UnserializableValue,
+    WorkerDied,
+)
+from asyncflow.core.wording import describe, listing
+from asyncflow.executors.link import Frame, Kind, Worker
+from asyncflow.executors.messages import Carried, Ending, Parcel, Segment
+from asyncflow.executors.processes import STOP_WAIT
+from asyncflow.executors.wire import Wire, loads, loads_each, shared
+from asyncflow.graph.source import DagFile
+from asyncflow.runtime import secrets
+from asyncflow.runtime.tracebacks import FORMATTED
+
+if TYPE_CHECKING:
+    from asyncflow.engine.program import Program
+    from asyncflow.engine.tries.attempt import Attempt
+    from asyncflow.graph.dag import DAG
+    from asyncflow.runtime.run_info import RunInfo
+
+_NOTICEABLE_WAIT = 1.0
+_MOST_LOST = 5
+_LONGEST_LOAD = 300.0
+_LARGE_CALL = 200_000
+
+_OF_BACKEND = """asset_updates emit keep_rendered outcomes previous_success receive_signal resource
+    run_state signal_sent skip summaries summary waited write_log xcom_pull xcom_push
+    task_shelf.get task_shelf.names task_shelf.put vault.shelf.get vault.shelf.names vault.shelf.put
+    vault.delete_variable vault.get_connection vault.get_variable vault.set_variable
+    other_runs.cancel other_runs.dags other_runs.find other_runs.run_again other_runs.run_id_at
+    other_runs.states other_runs.summaries other_runs.wait other_runs.watch"""
+_OF_REMOTE = "come_back dag gone learn_secrets mapped_item parcel run stand_aside start"
+_CALLS = {
+    **{name: attrgetter(name) for name in _OF_BACKEND.split()},
+    **{f"remote.{name}": attrgetter(name) for name in _OF_REMOTE.split()},
+}
+"""All that a worker may call, by the name that it sends."""
+
+
+class Shipment:
+    """A program's DAG, as workers get it."""
+
+    def __init__(self, dag: DAG, program: Program) -> None:
+        self._dag = dag
+        self.wire = Wire(dag, is_engines=True)
+        self._abroad = frozenset(step.task.task_id for step in program.steps if step.executor)
+        self._parcel: Parcel | None = None
+
+    def parcel(self) -> Parcel:
+        if self._parcel is None:
+            top = dag = self._dag
+            while top.parent_dag:
+                top = top.parent_dag
+            is_as_loaded = DagFile in top.plan.derived
+            try:
+                pickled = None if is_as_loaded else self.wire.dumps(dag, self._abroad)
+            except UnserializableValue as error:
+                raise AirflowFailException(
+                    f"The tasks of `{dag.dag_id}` cannot be sent to a worker. {error}. Make that "
+                    'object inside the task, or give the task executor="local".'
+                ) from None
+            self._parcel = Parcel(dag.dag_id, top.file, pickled, "airflow" in sys.modules)
+        return self._parcel
+
+
+class Remote:
+    def __init__(self, attempt: Attempt) -> None:
+        self._attempt = attempt
+        program = attempt.instance.graph.program
+        program.shipment = program.shipment or Shipment(attempt.run.dag, program)
+        self._shipment: Shipment = program.shipment
+        self._wire = self._shipment.wire
+        self._worker: Worker | None = None
+        self._problem: BaseException | None = None
+        self._answering: set[asyncio.Task[Any]] = set()
+        self._aside: AsyncExitStack | None = None
+        self.carried: Carried | None = None
+
+    async def hire(self) -> None:
+        """Before a segment begins, so that a queue or a slow import costs it no time and no try."""
+        attempt = self._attempt
+        engine, name = attempt.shared, self._wire.name
+        notice = engine.loop.call_later(_NOTICEABLE_WAIT, self._say_it_waits)
+        try:
+            for _ in range(_MOST_LOST):
+                weight = attempt.instance.node.weight
+                worker = await engine.executors.hire(engine.threads, attempt.step, weight)
+                self._worker = worker
+                if worker and name not in worker.dags:
+                    with suppress(_OutOfReach):  # Nothing has started, so another will do.
+                        async with asyncio.timeout(_LONGEST_LOAD):
+                            await self._converse(Frame(Kind.PREPARE, 0, name.encode()))
+                        worker.dags.difference_update(self.gone(worker.dags))
+                        worker.dags.add(name)
+                if self._worker:
+                    return
+            raise AsyncflowError(f"{_MOST_LOST} Dask workers were lost before it could start.")
+        except TimeoutError:
+            self._problem = AsyncflowError(
+                f"Its worker was still loading after {_LONGEST_LOAD:g} s."
+            )
+        except Exception as error:
+            is_ours = isinstance(error, AsyncflowError)
+            self._problem = error if is_ours else AsyncflowError(f"It got no worker: {error}")
+        finally:
+            notice.cancel()
+
+    def _say_it_waits(self) -> None:
+        step = self._attempt.step
+        needs = listing(step.dask_resources, 10)
+        kind = "Dask worker" if step.executor == "dask" else "worker process"
+        self._attempt.instance.say_it_waits(f"waiting for a {kind}{needs and f' with {needs}'}")
+
+    def release(self) -> None:
+        worker, self._worker = self._worker, None
+        if worker:
+            worker.release()
+
+    async def perform(self) -> None:
+        attempt = self._attempt
+        try:
+            if problem := self._problem:
+                self._problem = None
+                raise problem
+            mark = attempt.process_mark.encode()
+            request = mark + self._wire.dumps(self._segment())
+            await self._converse(Frame(Kind.PERFORM, len(mark), request))
+        except _OutOfReach:
+            attempt.count_as_interrupted()
+            raise WorkerDied("interrupted, as its Dask worker was lost") from None
+        finally:
+            self.release()
+
+    def _segment(self) -> Segment:
+        attempt = self._attempt
+        step, run = attempt.step, attempt.run
+        task = step.task
+        return Segment(
+            self._wire.name,
+            (run.run_id, run.created),
+            task.task_id,
+            attempt.map_index,
+            attempt.number,
+            attempt.pauses,
+            step.feeds_mapping,
+            step.begins,
+            step.resumes,
+            self.carried,
+            bool(step.calls_back or step.has_afterwork or task.retry_policy),
+            attempt.is_stored,
+            attempt.keeps_rendered,
+            logging.getLogger().level,
+            secrets.known(),
+        )
+
+    async def _converse(self, request: Frame) -> None:
+        """If this is cancelled, the worker and its commands are gone before it raises."""
+        worker, self._worker = self._worker, None  # Nobody may release it meanwhile.
+        assert worker
+        worker.send(request)
+        try:
+            data = await self._serve(worker)
+        except BaseException as error:
+            try:
+                if isinstance(error, asyncio.CancelledError) and request.kind == Kind.PERFORM:
+                    await self._ask_to_stop(worker)
+            finally:
+                await worker.kill()
+            raise
+        finally:
+            for task in self._answering:
+                task.cancel()
+        self._worker = worker
+        if data:
+            self._take(loads(data))
+
+    async def _ask_to_stop(self, worker: Worker) -> None:
+        cause = self._attempt.record.interruption or AirflowTaskTerminated("it was cancelled")
+        worker.send(Frame(Kind.STOP, 0, self._wire.dumps(type(cause)(*cause.args))))
+        with suppress(Exception):
+            async with asyncio.timeout(STOP_WAIT):
+                await self._serve(worker)
+
+    async def _serve(self, worker: Worker) -> bytes:
+        while frame := await worker.receive():
+            if frame.kind == Kind.ENDED:
+                return frame.data
+            if frame.kind == Kind.DIED:
+                raise WorkerDied(f"Its worker process {frame.data.decode()}.")
+            self._answer(worker, frame)
+        raise _OutOfReach
+
+    def _answer(self, worker: Worker, frame: Frame) -> None:
+        def reply(kind: Kind, value: Any) -> None:
+            if frame.number:
+                try:
+                    worker.send(Frame(kind, frame.number, self._wire.dumps(value)))
+                except UnserializableValue as error:
+                    reply(
+                        Kind.RAISE, AsyncflowError(describe(value)) if kind is Kind.RAISE else error
+                    )
+
+        async def reply_later(result: Any) -> None:
+            try:
+                while inspect.isawaitable(result):
+                    result = await result
+                reply(Kind.REPLY, result)
+            except (Exception, AirflowTaskTimeout, AirflowTaskTerminated) as error:
+                reply(Kind.RAISE, error)
+
+        def answer() -> Any:
+            if len(frame.data) > _LARGE_CALL:
+                may_block()
+            name, args, kwargs, is_on_kill = loads(frame.data)
+            backend = self._attempt.for_callbacks() if is_on_kill else self._attempt
+            return _CALLS[name](self if name.startswith("remote.") else backend)(*args, **kwargs)
+
+        try:
+            result = quickly(answer) if frame.number else answer()  # Log lines keep their order.
+        except WouldBlock:
+            result = self._attempt.off_loop(answer)
+        except BaseException as error:
+            return reply(Kind.RAISE, error)
+        if not inspect.iscoroutine(result):
+            return reply(Kind.REPLY, result)
+        self._answering.add(task := self._attempt.shared.in_background(reply_later(result)))
+        task.add_done_callback(lambda _: result.close())  # In case it never began.
+        return task.add_done_callback(self._answering.discard)
+
+    def _take(self, ending: Ending) -> None:
+        if carried := ending.carried:
+            self.carried = carried
+            self._attempt.context.update(loads_each(carried.context))
+        if ending.stand_in:
+            error = ending.stand_in
+            with suppress(UnserializableValue):
+                error = loads(ending.error) if ending.error else error
+            vars(error)[FORMATTED] = ending.traceback
+            raise error
+
+    def attributes(self) -> dict[str, Any] | None:
+        """Those that the worker's copy of the operator had as it ended."""
+        return loads_each(self.carried.attributes) if self.carried else None
+
+    # The worker calls what follows, where `Backend`'s own form would not travel well.
+
+    async def parcel(self) -> Parcel:
+        return await self._attempt.in_thread(self._shipment.parcel, chore=True)
+
+    def gone(self, dags: Iterable[str]) -> list[str]:
+        return [name for name in dags if name not in shared]
+
+    def run(self) -> RunInfo:
+        return self._attempt.run
+
+    def mapped_item(self) -> tuple[int, Any] | None:
+        items = self._attempt.mapped_items()
+        return None if items is None else (len(items), items[self._attempt.map_index])
+
+    def learn_secrets(self, known: secrets.Known) -> None:
+        secrets.learn(known)
+
+    async def dag(self, dag_id: str) -> DAG:
+        find = partial(self._attempt.other_runs.dag, dag_id)
+        return await self._attempt.in_thread(find, chore=True)
+
+    async def start(self, dag_id: str, options: Mapping[str, Any]) -> RunInfo:
+        return await self._attempt.other_runs.start(await self.dag(dag_id), **options)
+
+    async def stand_aside(self) -> None:
+        self._aside = AsyncExitStack()
+        await self._aside.enter_async_context(self._attempt.standing_aside())
+
+    async def come_back(self) -> None:
+        if self._aside:
+            await self._aside.aclose()
+
+
+class _OutOfReach(Exception):
+    """The worker's machine has gone, through no fault of the try's."""

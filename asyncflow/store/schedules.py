@@ -1,0 +1,55 @@
+"""How far stored schedules and backfills have got. `scheduler/bookmarks.py` explains the fields."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from asyncflow.store.database import Connection
+from asyncflow.store.store import Store
+
+_MOVING = ("is_paused", "paused_at", "unpaused_at", "last_start", "last_end", "last_update")
+_COLUMNS = ", ".join(("dag_id", "turn", *_MOVING))
+_NEXT_TURN = "(SELECT coalesce(max(turn), 0) FROM schedules) + 1"
+_ADD = (
+    f"INSERT INTO schedules ({_COLUMNS}) VALUES (?, {_NEXT_TURN}, ?, ?, ?, ?, ?, ?) "
+    "ON CONFLICT DO NOTHING"
+)
+_MOVE = (
+    f"UPDATE schedules SET turn = {_NEXT_TURN}, {', '.join(f'{name} = ?' for name in _MOVING)} "
+    "WHERE dag_id = ? AND turn = ?"
+)
+
+
+def moved_after(store: Store, turn: int) -> list[Any]:
+    return store.query(f"SELECT {_COLUMNS} FROM schedules WHERE turn > ? ORDER BY turn", turn)
+
+
+def described(store: Store) -> list[Any]:
+    """Each with its description last."""
+    sql = f"SELECT {_COLUMNS}, about FROM schedules WHERE about IS NOT NULL ORDER BY dag_id"
+    return store.query(sql)
+
+
+def move(db: Connection, old: Sequence[Any] | None, new: Sequence[Any]) -> bool:
+    """False if the stored one is not the `old` one."""
+    if old is None:
+        return bool(db.execute(_ADD, (new[0], *new[2:])).rowcount)
+    return bool(db.execute(_MOVE, (*new[2:], *old[:2])).rowcount)
+
+
+def describe(db: Connection, dag_id: str, data: bytes | None) -> None:
+    db.execute("UPDATE schedules SET about = ? WHERE dag_id = ?", (data, dag_id))
+
+
+def begin_backfill(db: Connection, name: str, now: float) -> float:
+    """Returns when it first began."""
+    sql = (
+        "INSERT INTO backfills VALUES (?, ?) ON CONFLICT (name) "
+        "DO UPDATE SET began = backfills.began RETURNING began"
+    )
+    return float(db.execute(sql, (name, now)).fetchall()[0][0])
+
+
+def end_backfill(db: Connection, name: str) -> None:
+    db.execute("DELETE FROM backfills WHERE name = ?", (name,))
