@@ -1,6 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 LOOP ?= asyncio
+PYTEST_OPTIONS ?=
 BIN := $(VENV)/bin
 READY := $(VENV)/.installed
 
@@ -13,10 +14,10 @@ demo: $(READY)
 # Where Python writes no bytecode by itself, every command that a test starts would compile anew.
 test: $(READY)
 	@$(BIN)/python -m compileall -q asyncflow
-	$(BIN)/pytest -q -n 3 --loop $(LOOP)
+	$(BIN)/pytest -q -n 3 --loop $(LOOP) $(PYTEST_OPTIONS)
 
 test-providers: .providers/.installed
-	.providers/bin/pytest -q -o addopts= tests/providers
+	.providers/bin/pytest -q -o addopts= tests/providers $(PYTEST_OPTIONS)
 
 compare-airflow: $(READY)
 	$(BIN)/python -m tests.airflow_examples

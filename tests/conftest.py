@@ -9,6 +9,7 @@ import pytest
 from asyncflow import Engine, Store, compat
 from benchmarks.cluster import scratch_cluster
 from benchmarks.postgres import scratch_server
+from tests.programs import left_out, need
 from tests.support import LOOPS, ROOT
 
 compat.install()
@@ -16,6 +17,17 @@ compat.install()
 
 def pytest_addoption(parser):
     parser.addoption("--loop", default="asyncio", choices=LOOPS, help="For the async tests.")
+    parser.addoption(
+        "--require-programs",
+        action="store_true",
+        help="Fail the tests that need a missing PostgreSQL or Chromium, rather than skip them.",
+    )
+
+
+def pytest_terminal_summary(terminalreporter):
+    if lines := list(left_out(terminalreporter.stats.get("skipped", []))):
+        terminalreporter.section("tests left out", yellow=True)
+        terminalreporter.line("\n".join(lines))
 
 
 def pytest_asyncio_loop_factories(config):
@@ -30,7 +42,12 @@ async def engine():
 
 
 @pytest.fixture(scope="session")
-def postgres_server(tmp_path_factory):
+def postgres_programs(pytestconfig):
+    need("PostgreSQL", pytestconfig)
+
+
+@pytest.fixture(scope="session")
+def postgres_server(postgres_programs, tmp_path_factory):
     with scratch_server(tmp_path_factory.mktemp("postgres")) as server:
         yield server
 

@@ -37,8 +37,12 @@ def process_tree(command: list, **options) -> Iterator[subprocess.Popen]:
 
 def _strays(group: int) -> set[int]:
     """Descendants of a process group that have left it, as Airflow's tasks do."""
-    listing = subprocess.check_output(["ps", "-A", "-o", "pid=,ppid=,pgid="], text=True)
-    rows = [tuple(map(int, line.split())) for line in listing.splitlines()]
+    import psutil  # The peers' environments import this module too, and may lack it.
+
+    rows = []
+    for pid in psutil.pids():
+        with suppress(psutil.Error, OSError):
+            rows.append((pid, psutil.Process(pid).ppid(), os.getpgid(pid)))
     members = {pid for pid, _, its_group in rows if its_group == group}
     family = set(members)
     while children := {pid for pid, parent, _ in rows if parent in family} - family:

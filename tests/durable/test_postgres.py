@@ -37,7 +37,7 @@ SYNC = b"S\0\0\0\x04"  # The message that ends a pipeline, and so commits.
 FIXTURES = Path(__file__).with_name("fixtures")
 
 
-def test_three_engines_through_four_faults(tmp_path):
+def test_three_engines_through_four_faults(postgres_programs, tmp_path):
     assert faults.trial(tmp_path, 60)["runs"] >= 60
 
 

@@ -337,7 +337,7 @@ def test_a_dead_engines_command_is_gone_before_its_retry_and_its_slot_is_free(
         with DAG("sleepy", pools={{"one": 1}}):
             BashOperator(task_id="nap", pool="one", retries=1, bash_command='''
                 cd {tmp_path}
-                if [ -e pid ]; then ! ps -o stat= -p $(cat pid) | grep -v Z; exit; fi
+                if [ -e pid ]; then ! grep -s '^State:.[^ZX]' /proc/$(cat pid)/status; exit; fi
                 env -i sleep 600 & echo $! > pid; echo napping; wait''')
         """,
     )

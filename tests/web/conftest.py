@@ -8,6 +8,7 @@ from fastapi import FastAPI
 import asyncflow
 from asyncflow import Engine, Scheduler
 from benchmarks.hosting import TOKEN, chromium, hosted
+from tests.programs import need
 
 IN_MEMORY_AND_STORED = ["in memory, mounted", "stored, at the root"]
 
@@ -42,8 +43,13 @@ async def serve(request, tmp_path):
         yield serve
 
 
+@pytest.fixture(scope="session")
+def chromium_program(pytestconfig):
+    need("Chromium", pytestconfig)
+
+
 @pytest.fixture
-async def page():
+async def page(chromium_program):
     async with chromium() as browser:
         page, errors = await browser.new_page(), []
         page.on("pageerror", lambda error: errors.append(error))

@@ -1,0 +1,37 @@
+"""Programs that pip cannot install. A test that needs a missing one is left out, and counted."""
+
+import shutil
+from collections import Counter
+
+import pytest
+
+from benchmarks import postgres
+
+# How to find each, and how to install it.
+PROGRAMS = {
+    "PostgreSQL": (postgres.version, "apt install postgresql, or put initdb on PATH"),
+    "Chromium": (lambda: shutil.which("chromium"), "apt install chromium, or put it on PATH"),
+}
+
+
+def need(name, config):
+    find, advice = PROGRAMS[name]
+    if find():
+        return
+    if config.getoption("require_programs"):
+        pytest.fail(f"{_reason(name)}: {advice}", pytrace=False)
+    pytest.skip(_reason(name))
+
+
+def _reason(name):
+    return f"{name} is not installed"
+
+
+def left_out(skipped):
+    """The lines of a summary. It goes by reports, as the tests run in other processes."""
+    for name, (_, advice) in PROGRAMS.items():
+        ids = [each.nodeid for each in skipped if each.longrepr[-1].endswith(_reason(name))]
+        if ids:
+            yield f"{len(ids)} for want of {name} ({advice}):"
+            files = Counter(each.partition("::")[0] for each in ids)
+            yield from (f"{count:6} in {file}" for file, count in sorted(files.items()))
