@@ -7,7 +7,9 @@ import subprocess
 import sys
 import textwrap
 import time
+from contextlib import asynccontextmanager
 from pathlib import Path
+from types import SimpleNamespace
 
 import psutil
 import psycopg
@@ -84,6 +86,51 @@ async def until(run, task_id, state):
         if (event.task_id, event.state) == (task_id, state):
             return event
     raise AssertionError(f"{task_id} never became {state}: {run.states}")
+
+
+@asynccontextmanager
+async def busiest_turn(engine=None):
+    """Gives the most `calls` of Python functions, and `events` of that engine, in one turn of the
+    loop. Unlike seconds, they do not depend on the machine. Other threads' calls do not count."""
+    most, calls, events = SimpleNamespace(calls=0, events=0), 0, []
+
+    def count(*_):
+        nonlocal calls
+        calls += 1
+
+    def take():
+        nonlocal calls
+        most.calls, most.events = max(most.calls, calls), max(most.events, len(events))
+        calls = 0
+        events.clear()
+
+    async def tick():
+        while True:
+            await asyncio.sleep(0)
+            take()
+
+    unsubscribe = engine.subscribe(events.append) if engine else lambda: None
+    ticker, tracer = asyncio.create_task(tick()), sys.gettrace()
+    await asyncio.sleep(0)
+    sys.settrace(count)
+    try:
+        yield most
+    finally:
+        sys.settrace(tracer)
+        take()
+        unsubscribe()
+        ticker.cancel()
+
+
+def client_of(engine):
+    """Of that engine's page and API, with no socket between."""
+    import httpx  # Worker processes import this module, and would be slower to start.
+
+    from asyncflow.web import create_app
+
+    transport = httpx.ASGITransport(create_app(engine, token="t"))
+    headers = {"authorization": "Bearer t"}
+    return httpx.AsyncClient(transport=transport, base_url="http://127.0.0.1", headers=headers)
 
 
 def write(path, text):

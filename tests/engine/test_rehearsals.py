@@ -1,0 +1,98 @@
+"""`engine.test_task(like=run)` only reads that run."""
+
+import asyncio
+
+import pytest
+
+from asyncflow import DAG, Engine, task
+from tests.support import until
+
+with DAG("sums") as sums:
+
+    @task
+    async def first():
+        return 41
+
+    @task
+    async def second(number):
+        return number + 1
+
+    second(first())
+
+with DAG("squares") as squares:
+
+    @task
+    async def square(number):
+        return number**2
+
+    task(sum, task_id="second")(square.override(task_id="first").expand(number=[2, 3]))
+
+
+@pytest.mark.parametrize(("dag", "results"), [(sums, (41, 42)), (squares, ([4, 9], 13))])
+async def test_a_runs_results_outlast_its_rehearsal(any_store, dag, results):
+    async with Engine(store=any_store, history=40) as engine:
+        run = await engine.run(dag)
+        assert (await engine.test_task(dag, "second", like=run)).result("second") == results[1]
+        await asyncio.gather(*(engine.run(DAG("empty")) for _ in range(100)))
+        assert (run.result("first"), run.result("second")) == results
+        assert [each.number for each in run.get_task_instance("second").tries] == [1]
+
+
+async def test_a_run_can_be_cleared_long_after_its_rehearsal(any_store):
+    async with Engine(dags=[sums], store=any_store) as engine:
+        run = await engine.run(sums)
+        await engine.test_task(sums, "second", like=run)
+        await asyncio.gather(*(engine.run(DAG("empty")) for _ in range(100)))
+        await run.clear("first", downstream=True)
+        assert await asyncio.wait_for(run.wait("second"), 30) == 42
+        assert [each.try_number for each in run.get_task_instances()] == [2, 2]
+
+
+class Order:
+    """`first` waits for the gate, and a rehearsal of `side` for ever."""
+
+    def __init__(self):
+        self.gate, self.is_rehearsing = asyncio.Event(), asyncio.Event()
+
+        @task
+        async def side(run_id):
+            if run_id != "r":
+                self.is_rehearsing.set()
+                await asyncio.Future()
+
+        with DAG("order") as self.dag:
+            first = task(self.gate.wait, task_id="first", on_interrupt="rerun")
+            first() >> task(lambda: "charged", task_id="charge")()
+            side()
+
+    async def rehearse(self, engine):
+        run = await engine.start(self.dag, run_id="r")
+        await until(run, "first", "running")
+        await run.wait("side")
+        rehearsal = asyncio.create_task(engine.test_task(self.dag, "side", like=run))
+        await self.is_rehearsing.wait()
+        return run, rehearsal
+
+
+ALL_WELL = {"first": "success", "charge": "success", "side": "success"}
+
+
+async def test_closing_during_a_rehearsal_leaves_the_run_to_be_resumed(store):
+    order = Order()
+    async with Engine(store=store, grace_period=0) as engine:
+        _, rehearsal = await order.rehearse(engine)
+    await asyncio.gather(rehearsal, return_exceptions=True)
+    order.gate.set()
+    async with Engine(dags=[order.dag], store=store) as engine:
+        run = await engine.run(order.dag, run_id="r")
+        assert (run.state, run.states) == ("success", ALL_WELL)
+
+
+async def test_cancelling_a_rehearsal_leaves_the_run_going(any_store):
+    order = Order()
+    async with Engine(store=any_store, grace_period=0) as engine:
+        run, rehearsal = await order.rehearse(engine)
+        rehearsal.cancel()
+        await asyncio.wait([rehearsal])
+        order.gate.set()
+        assert ((await run.wait()).state, run.states) == ("success", ALL_WELL)

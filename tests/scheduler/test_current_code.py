@@ -1,0 +1,110 @@
+"""With a `DagFolder`, code comes from the DAG as it is now. Without one, a request is refused."""
+
+import pytest
+
+from asyncflow import DagNotFound
+from tests.scheduler.test_serving import eventually, says, serving
+from tests.support import client_of, write
+
+RUN = "/api/dags/d/runs/r"
+PAGES = ["/dags/d/grid", "/dags/d/panel?run=r&task=load", "/dags/d/tasks?run=r", RUN]
+
+
+def text(version, dag_id="d"):
+    return f"""
+        from asyncflow import DAG, task
+
+        with DAG("{dag_id}", description="{version}"):
+            @task
+            def load():
+                assert "{version}" == "mended"
+                return "{version}"
+
+            load()
+        """
+
+
+# What becomes of the file, and what a refusal then says.
+MISHAPS = {
+    "syntax error": ("from asyncflow import DAG\nwith DAG(\n", "SyntaxError"),
+    "renamed": (text("mended", dag_id="other"), "`d`"),
+    "deleted": (None, "`d`"),
+}
+
+
+@pytest.fixture
+def file(tmp_path):
+    return write(tmp_path / "dags" / "d_file.py", text("faulty"))
+
+
+async def fail_and_look(scheduler, api):
+    run = await scheduler.engine.run(scheduler.dags["d"], run_id="r")
+    assert run.state == "failed"
+    for page in PAGES:
+        assert (await api.get(page)).status_code == 200
+    return run
+
+
+@pytest.mark.parametrize("how", ["over HTTP", "in Python"])
+async def test_a_run_that_was_looked_at_runs_the_mended_file(any_store, file, how):
+    async with serving(file.parent, any_store) as (scheduler, _):
+        api = client_of(scheduler.engine)
+        run = await fail_and_look(scheduler, api)
+        write(file, text("mended"))
+        await says(scheduler, "d", "mended")
+        if how == "over HTTP":
+            assert (await api.post(f"{RUN}/clear", json={})).json()["total"] == 1
+        else:
+            await run.retry()
+        assert (await api.get(f"{RUN}?wait=60")).json()["results"] == {"load": "mended"}
+        assert (await run.wait()).result("load") == "mended"
+
+
+async def test_a_dag_that_was_kept_from_before_a_change_runs_the_new_code(any_store, file):
+    async with serving(file.parent, any_store) as (scheduler, _):
+        kept = scheduler.dags["d"]
+        write(file, text("mended"))
+        await says(scheduler, "d", "mended")
+        assert (await scheduler.engine.run(kept)).result("load") == "mended"
+
+
+async def assert_refused_over_http(api, words):
+    for path in ("/api/dags/d/runs", f"{RUN}/clear", f"{RUN}/retry"):
+        answer = await api.post(path, json={})
+        assert answer.is_client_error and words in answer.json()["detail"], (path, answer.text)
+
+
+async def assert_untouched(api):
+    runs = (await api.get("/api/dags/d/runs")).json()["items"]
+    assert [(each["run_id"], each["state"]) for each in runs] == [("r", "failed")]
+    load = (await api.get(f"{RUN}/tasks/load")).json()
+    assert (load["state"], load["try_number"]) == ("failed", 1)
+
+
+@pytest.mark.parametrize("mishap", MISHAPS)
+async def test_a_dag_that_no_longer_loads_is_refused_until_it_is_mended(any_store, file, mishap):
+    content, words = MISHAPS[mishap]
+    async with serving(file.parent, any_store) as (scheduler, _):
+        api, kept = client_of(engine := scheduler.engine), scheduler.dags["d"]
+        run = await fail_and_look(scheduler, api)
+        write(file, content) if content else file.unlink()
+        await eventually(lambda: "d" not in scheduler.dags)
+        await assert_refused_over_http(api, words)
+        for request in (lambda: engine.start(kept), run.clear, run.retry):
+            with pytest.raises(DagNotFound, match=words):
+                await request()
+        await assert_untouched(api)
+        write(file, text("mended"))
+        await says(scheduler, "d", "mended")
+        await run.retry()
+        assert (await run.wait()).result("load") == "mended"
+
+
+async def test_a_file_that_broke_while_nothing_served_it_is_named_too(store, file):
+    async with serving(file.parent, store) as (scheduler, _):
+        await scheduler.engine.run(scheduler.dags["d"], run_id="r")
+    write(file, "from asyncflow import DAG\n1 / 0\n")
+    async with serving(file.parent, store) as (scheduler, files):
+        await eventually(lambda: files.errors)
+        await assert_refused_over_http(api := client_of(scheduler.engine), "ZeroDivisionError")
+        await assert_untouched(api)
