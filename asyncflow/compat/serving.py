@@ -83,6 +83,10 @@ class DagFolder:
         await is_watching.wait()
         if watching.done():
             watching.result()
+        store = self._internals.store
+        described = await self._internals.read(partial(described_in, store)) if store else {}
+        homes = {dag_id: Path(about.file) for dag_id, (_, about) in described.items()}
+        self._last_file_of = {k: v for k, v in homes.items() if v.is_relative_to(self._source)}
         self._unsubscribe = self._internals.topics.store_changes.add(self._on_store_change)
         self._internals.catalog.follow(self)
         await self._scan(set())
@@ -164,7 +168,10 @@ class DagFolder:
         return f"The DAG `{dag_id}` is gone from {home}." if home else None
 
     async def refresh(self, dag_id: str) -> None:
-        if (file := self._last_file_of.get(dag_id)) is None:
+        loading = (
+            path for path in self._loading if may_define(path, self._texts.get(path, b""), dag_id)
+        )
+        if (file := self._last_file_of.get(dag_id) or next(loading, None)) is None:
             return
         # The watcher may not have heard yet of a change that its caller has only just made.
         if await self._internals.off_loop(partial(_text_of, file)) != self._texts.get(file):
@@ -287,9 +294,5 @@ class DagFolder:
         """Those that were in this folder when it was last served."""
         if self._loading:
             await asyncio.wait(list(self._loading.values()))
-        store = self._internals.store
-        described = await self._internals.read(partial(described_in, store)) if store else {}
-        for dag_id, (_, about) in described.items():
-            if dag_id not in self._scheduler.dags and Path(about.file).is_relative_to(self._source):
-                self._last_file_of[dag_id] = Path(about.file)
-                self._scheduler.remove(dag_id)
+        for dag_id in self._last_file_of.keys() - self._scheduler.dags.keys():
+            self._scheduler.remove(dag_id)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import threading
 from collections.abc import Callable
 from itertools import count
@@ -9,8 +10,12 @@ from typing import Any, NamedTuple
 
 from asyncflow.core.errors import StoreError
 
-SQL = "SELECT kind, name, value, description FROM settings WHERE kind IN (?, ?, ?)"
-KINDS = ("variable", "connection", "pool")
+_ROWS = "SELECT kind, name, value, description FROM settings WHERE kind IN"
+# With one other encrypted value, if there is any, to check the key against.
+_SQL = (
+    f"{_ROWS} ('variable', 'connection', 'pool') "
+    f"UNION ALL SELECT * FROM ({_ROWS} ('key', 'state') LIMIT 1) AS sample"
+)
 
 
 class Entry(NamedTuple):
@@ -32,7 +37,7 @@ class Mirror:
         """It blocks. Of several calls at once, the one that began last stands."""
         ticket, known = next(self._tickets), self.entries
         entries = {}
-        for kind, name, stored, description in self._query(SQL, *KINDS):
+        for kind, name, stored, description in self._query(_SQL, ()):
             old = known.get((kind, name))
             text = old.text if old and old.stored == stored else None
             if not isinstance(text, str):
@@ -44,6 +49,11 @@ class Mirror:
         with self._lock:
             if ticket > self._newest:
                 self._newest, self.entries, self.is_loaded = ticket, entries, True
+
+    @property
+    def stands_in(self) -> bool:
+        """On an event loop. A thread can afford to ask the store itself."""
+        return self.is_loaded and asyncio._get_running_loop() is not None
 
     def get(self, kind: str, name: str) -> str | None:
         entry = self.entries.get((kind, name))

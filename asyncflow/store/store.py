@@ -59,8 +59,7 @@ class Store:
         """Its path, or its URL with any password. `str(store)` has none."""
         weakref.finalize(self, self.database.close)
         self.seal = Seal(self.database.key_file, self._any_secret)
-        query, seal = self.database.query, self.seal
-        self.mirror = Mirror(lambda sql, *args: query(sql, args), partial(_decrypted, seal))
+        self.mirror = Mirror(self.database.query, partial(_decrypted, self.seal))
         """An engine loads it, and keeps it up to date."""
 
     def __str__(self) -> str:
@@ -231,6 +230,9 @@ class Store:
         return None
 
     def _any_secret(self) -> str | None:
+        if self.mirror.stands_in:
+            entries = self.mirror.entries.items()
+            return next((entry.stored for (kind, _), entry in entries if kind != "pool"), None)
         rows = self.query("SELECT value FROM settings WHERE kind != 'pool' LIMIT 1")
         return rows[0][0] if rows else None
 

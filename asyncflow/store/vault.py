@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import time
 from collections.abc import Callable, Collection, Mapping
 
@@ -27,7 +26,7 @@ class _Settings:
         if pending := self.unwritten.get(key):
             return pending[0]
         store = self._store
-        if self._kind != "state" and store.mirror.is_loaded and asyncio._get_running_loop():
+        if self._kind != "state" and store.mirror.stands_in:
             return store.mirror.get(self._kind, key)
         return store.get(self._kind, key)
 
@@ -79,8 +78,6 @@ def _drop_expired(db: Connection) -> None:
 
 
 class StoredVault(Vault):
-    """On an event loop it reads the store's mirror. A thread can afford to ask the store itself."""
-
     def __init__(
         self,
         store: Store,

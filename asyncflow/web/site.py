@@ -87,6 +87,8 @@ class Site:
         return dag
 
     async def runnable(self, dag_id: str) -> DAG:
+        if self.code_of(dag_id) is None:
+            await self.internals.catalog.refresh(dag_id)
         if (dag := await self.require(dag_id)) is None:
             self.internals.catalog.refuse_if_missing(dag_id)
             raise DagNotFound(f"This engine has the runs of `{dag_id}`, but not its code.")

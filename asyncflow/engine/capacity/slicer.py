@@ -10,7 +10,7 @@ from itertools import islice
 from typing import TypeVar
 
 T = TypeVar("T")
-SLICE = 500
+SLICE = 250
 Steps = Iterator[None]
 """Work as a generator, which yields after each instance that it has dealt with."""
 

@@ -10,6 +10,7 @@ wide. It passes none while too little is free for any waiter.
 from __future__ import annotations
 
 import asyncio
+from collections.abc import Callable
 from heapq import heappop, heappush
 from itertools import count
 
@@ -47,6 +48,11 @@ class Slots:
 
     def is_full(self, room: int) -> bool:
         return self.free < room
+
+    def when_full(self, room: int, callback: Callable[[], object]) -> Callable[[], object]:
+        """Call it once it is known that the room is not there. Returns what calls that off."""
+        callback()
+        return lambda: None
 
     def note_demand(self, room: int) -> None:
         """This much more is waited for, or this much less."""

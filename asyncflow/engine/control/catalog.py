@@ -78,6 +78,10 @@ class Catalog:
         ):
             raise DagNotFound(why)
 
+    async def refresh(self, dag_id: str) -> None:
+        if self.source:
+            await self.source.refresh(dag_id)
+
     async def current(self, dag: DAG) -> DAG:
         """Whatever has taken its place. Raises `DagNotFound` if its file is broken or gone."""
         top = dag
@@ -85,9 +89,8 @@ class Catalog:
             top = top.parent_dag
         if top not in self._ever_scheduled:
             return dag
-        if self.source:
-            await self.source.refresh(top.dag_id)
-            self.refuse_if_missing(top.dag_id)
+        await self.refresh(top.dag_id)
+        self.refuse_if_missing(top.dag_id)
         if (latest := self._scheduled.get(top.dag_id, top)) is top:
             return dag
         for each in with_subdags([latest]):

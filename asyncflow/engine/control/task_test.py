@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Generator
 from copy import copy
+from itertools import chain
 from typing import Any
 
 from asyncflow.core.rules import FAILURE
@@ -43,11 +44,12 @@ class TaskTest(RunState):
     ) -> Generator[None, None, None]:
         graph, self._map_index = self.graph, map_index
         usual = graph[task_id]
-        for task in graph.tasks:
-            task.detach()
         if others:
             yield from snapshot.fill(graph, others)
             yield from graph.replay()
+        for each in chain(graph.tasks, graph.everyone()):
+            each.detach()
+            yield
         node = copy(usual.node)
         node.downstream, node.links = [], ()
         node.waits_for = node.waits_for_pairs = 0

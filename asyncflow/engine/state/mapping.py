@@ -190,6 +190,17 @@ class Fan(Instance):
             yield from fan.drop_surplus(len(items))
         for fan in fans:
             fan.become(items)
+        ended: list[tuple[float, int, Member]] = []
+        for member in chain.from_iterable(list(fan.members.values()) for fan in fans):
+            member.fan.has_started |= member.has_had_a_try
+            if member.event and member.state in BIT:
+                ended.append((member.event.time, len(ended), member))
+            yield
+        # In the order that they ended, as what a failure counts as depends on those before it.
+        for _, _, member in sorted(ended):
+            if not member.is_counted:
+                member.announce_end(BIT[member.state])
+            yield
         for fan in fans:
             yield from fan.catch_up()
 
@@ -226,11 +237,6 @@ class Fan(Instance):
             self.save()
 
     def catch_up(self) -> Steps:
-        for member in list(self.members.values()):
-            self.has_started |= member.has_had_a_try
-            if member.state in BIT and not member.is_counted:
-                member.announce_end(BIT[member.state])
-            yield
         for index, reason in self._skips.items():
             yield from self.skip(reason, index)
         self.judge()

@@ -67,8 +67,8 @@ class StoreJournal:
         """Characters of logs that wait to be written."""
         self._loop = shared.loop
         self._context = Context()
-        self._changed: dict[Try | Instance, Instance] = {}
-        """By its try, or by the instance itself if that has had none."""
+        self._changed: dict[tuple[int, str, int, int], tuple[Instance, Try | None]] = {}
+        """By the key of its row, which an instance shares with one that takes its place."""
         self._eventful: set[Bus] = set()
         self._runs: dict[int, tuple[Any, ...]] = {}
         self._released_runs: list[tuple[int]] = []
@@ -86,7 +86,8 @@ class StoreJournal:
             self.on_doubt()  # Its first commit takes its lease.
 
     def note(self, instance: Instance) -> None:
-        self._changed[instance.last_try or instance] = instance
+        key = instance.graph.bus.key, instance.node.task_id, instance.map_index, instance.try_number
+        self._changed[key] = instance, instance.last_try
         if not self._is_due:
             self.schedule()
 
@@ -113,7 +114,6 @@ class StoreJournal:
 
     @contextmanager
     def batch(self) -> Iterator[None]:
-        self.gather()  # An instance and the one that takes its place share a row.
         self._open_batches += 1
         try:
             yield
@@ -201,11 +201,11 @@ class StoreJournal:
     def gather(self) -> None:
         if self._changed or self._eventful:
             changes = writes.Changes(
-                [row_of(each, None if key is each else key) for key, each in self._changed.items()],  # type: ignore[arg-type]
+                [key + row_of(*changed) for key, changed in self._changed.items()],
                 runs=list(self._runs.values()),
                 released=self._released_runs,
             )
-            for bus in self._eventful.union([each.graph.bus for each in self._changed.values()]):
+            for bus in self._eventful.union([each.graph.bus for each, _ in self._changed.values()]):
                 if bus.saved == len(bus.history):
                     changes.silent.append((bus.key,))
                 changes.events += event_rows(bus.key, bus.history[bus.saved :])

@@ -8,7 +8,9 @@ every freed slot goes back, and the engine that has waited longest gets it.
 
 from __future__ import annotations
 
+import asyncio
 import random
+from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
 
 from asyncflow.engine.capacity.slots import Slots
@@ -31,6 +33,7 @@ class LeasedSlots(Slots):
         "leases",
         "others_wait",
         "recorded",
+        "undecided",
         "was_denied",
     )
 
@@ -40,17 +43,28 @@ class LeasedSlots(Slots):
         self.key = key
         self.free = self.leased = self.demand = self.forfeited = 0
         self.others_wait = self.was_denied = False
+        self.undecided: dict[Callable[[], object], None] = {}
         self.recorded = 0, 0
         """What it holds and wants, as the store last heard."""
 
     def is_full(self, room: int) -> bool:
         return self.was_denied or self.leased - self.free + self.demand + room > self.size
 
+    def when_full(self, room: int, callback: Callable[[], object]) -> Callable[[], object]:
+        if self.is_full(room):
+            return super().when_full(room, callback)
+        self.undecided[callback] = None
+        return lambda: self.undecided.pop(callback, None)
+
     def resize(self, name: str, size: int) -> None:
         self.name = name
         if size != self.size:
             self.size = size
             self.leases.attend(self)
+
+    def tell_undecided(self) -> None:
+        while self.undecided:
+            self.undecided.popitem()[0]()
 
     def note_demand(self, room: int) -> None:
         super().note_demand(room)
@@ -121,6 +135,8 @@ class Leases:
             limit.recorded, limit.others_wait = (lease.slots, ask.want), lease.others_wait
             limit.was_denied = lease.slots < ask.want
             limit.grant_waiting()
+            if limit.was_denied and limit.undecided:  # By then the lucky ones have gone on.
+                asyncio.get_running_loop().call_soon(limit.tell_undecided)
         if asks:
             self._journal.writer.keep_calling = any(limit.was_denied for limit in self._in_use)
 

@@ -22,14 +22,10 @@ _LONGEST_TRACEBACK = 100_000
 
 
 def row_of(instance: Instance, record: Try | None) -> tuple[Any, ...]:
-    """In the order of `TryRow`."""
+    """The fields of `TryRow` that follow its key."""
     event, graph = instance.event, instance.graph
     items = instance.mapped_items if instance.map_index < 0 else None
     return (
-        graph.bus.key,
-        instance.node.task_id,
-        instance.map_index,
-        record.number if record else 0,
         instance.state,
         storable(event.reason) if event else "",
         event.time if event else time(),

@@ -294,6 +294,8 @@ class DurableStorage(Storage):
 
     async def code_for(self, run: RunState) -> DAG | None:
         """The DAG, as it is now, under which this engine would adopt the run."""
+        if not (self.tracking[run].dag or self.own_dag(run.info.dag_id)):
+            await self.catalog.refresh(run.info.dag_id)
         if dag := self.tracking[run].dag or self.own_dag(run.info.dag_id):
             return await self.catalog.current(dag)
         self.catalog.refuse_if_missing(run.info.dag_id, run.info.dag.fileloc)

@@ -377,11 +377,13 @@ class LocalBackend(RunningTry):
 
     async def await_slots(self, claim: slots.Claim) -> slots.Claim:
         if full := slots.take(claim):
-            instance = self.instance
-            if full.is_full(dict(claim)[full]):
-                instance.say_it_waits(f"waiting for room in {full.name}")
-            urgency = self.step.task.priority_weight
-            await self.owner.waiters.wait_for(claim, full, instance.node.weight, urgency)
+            say = partial(self.instance.say_it_waits, f"waiting for room in {full.name}")
+            call_off = full.when_full(dict(claim)[full], say)
+            order = self.instance.node.weight, self.step.task.priority_weight
+            try:
+                await self.owner.waiters.wait_for(claim, full, *order)
+            finally:
+                call_off()
         return claim
 
     @asynccontextmanager
