@@ -2,10 +2,11 @@ PYTHON ?= python3
 VENV ?= .venv
 LOOP ?= asyncio
 PYTEST_OPTIONS ?=
+MINUTES ?= 10
 BIN := $(VENV)/bin
 READY := $(VENV)/.installed
 
-.PHONY: demo test test-providers lint format bench bench-long bench-peers compare-airflow
+.PHONY: demo test test-long test-providers lint format bench bench-long bench-peers compare-airflow
 
 demo: $(READY)
 	$(BIN)/asyncflow graph dags/trigger_rules.py
@@ -15,6 +16,9 @@ demo: $(READY)
 test: $(READY)
 	@$(BIN)/python -m compileall -q asyncflow
 	$(BIN)/pytest -q -n 3 --loop $(LOOP) $(PYTEST_OPTIONS)
+
+test-long: $(READY)
+	STATEFUL_MINUTES=$(MINUTES) $(BIN)/pytest -q tests/stateful $(PYTEST_OPTIONS)
 
 test-providers: .providers/.installed
 	.providers/bin/pytest -q -o addopts= tests/providers $(PYTEST_OPTIONS)

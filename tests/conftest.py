@@ -9,10 +9,12 @@ import pytest
 from asyncflow import Engine, Store, compat
 from benchmarks.cluster import scratch_cluster
 from benchmarks.postgres import scratch_server
+from tests import blocking
 from tests.programs import left_out, need
 from tests.support import LOOPS, ROOT
 
 compat.install()
+blocking.install()
 
 
 def pytest_addoption(parser):
@@ -111,6 +113,15 @@ def spawn(tmp_path):
 @pytest.fixture(params=LOOPS)
 def loop_factory(request):
     return LOOPS[request.param]
+
+
+@pytest.fixture(autouse=True)
+def blocking_calls():
+    """Any that the engine makes on a loop fails the test."""
+    blocking.calls.clear()
+    yield blocking.calls
+    if blocking.calls:
+        pytest.fail("\n".join(["The loop was blocked:", *sorted(set(blocking.calls))]), False)
 
 
 @pytest.fixture(autouse=True)

@@ -75,7 +75,7 @@ class DagFolder:
 
     async def __aenter__(self) -> Self:
         finder.install()
-        make_importable(self._folder)
+        await self._internals.in_thread(partial(make_importable, self._folder))
         self._modules = ProjectModules(self._folder)
         is_watching = asyncio.Event()
         watching = self._watching = self._internals.in_background(self._watch(is_watching))

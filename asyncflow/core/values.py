@@ -77,7 +77,7 @@ def _copy(value: Any, copies: dict[int, Any]) -> Any:
     twin = copies[id(value)] = value.copy() if kind is dict or kind is list else copy.copy(value)
     if isinstance(value, (dict, list, deque)):
         for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-            if type(item) not in ATOMS:
+            if type(item) not in ATOMS and is_plain(type(item)):
                 twin[key] = _copy(item, copies)
     elif not isinstance(value, (set, bytearray)):
         assign: Any = (

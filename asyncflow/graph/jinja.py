@@ -13,10 +13,17 @@ from jinja2.nativetypes import NativeEnvironment
 from jinja2.sandbox import SandboxedEnvironment, is_internal_attribute
 
 from asyncflow.core import dates
+from asyncflow.core.blocking import may_block
 from asyncflow.graph.shell_text import shell_code
 
 if TYPE_CHECKING:
     from asyncflow.graph.dag import DAG
+
+
+class _FileLoader(jinja2.FileSystemLoader):
+    def get_source(self, environment: jinja2.Environment, template: str) -> Any:
+        may_block()
+        return super().get_source(environment, template)
 
 
 class _Sandbox(SandboxedEnvironment):
@@ -47,7 +54,7 @@ class Templates:
         }
         if dag:
             folders = [dag.folder, *dag.template_searchpath]
-            options["loader"] = jinja2.FileSystemLoader(folders, encoding="utf-8-sig")
+            options["loader"] = _FileLoader(folders, encoding="utf-8-sig")
             options["undefined"] = dag.template_undefined or jinja2.StrictUndefined
             options |= dag.jinja_environment_kwargs or {}
         environment = (_NativeSandbox if native else _Sandbox)(**options)

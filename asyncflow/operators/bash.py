@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import AsyncIterator, Callable, Container, Iterable, Mapping, Sequence
-from contextlib import ExitStack, asynccontextmanager
+from contextlib import ExitStack, asynccontextmanager, suppress
 from functools import partial
 from typing import Any
 
@@ -107,10 +107,9 @@ class RunsBash(BaseOperator):
             with ExitStack() as files:
                 arguments = ["-c", command]
                 if len(script := os.fsencode(command)) > _LONGEST_ARGUMENT:
-                    file = files.enter_context(
-                        tempfile.NamedTemporaryFile(suffix=".sh", buffering=0)
-                    )
-                    file.write(script)
+                    new_file = partial(tempfile.NamedTemporaryFile, suffix=".sh", buffering=0)
+                    file = files.enter_context(await do_chore(new_file))
+                    await do_chore(partial(file.write, script))
                     arguments = [file.name]
                 code = await run_process(
                     [path_of("bash", os.environ.get("PATH")), *arguments],
@@ -147,7 +146,9 @@ async def _working_folder(given: str | os.PathLike[str] | None) -> AsyncIterator
 
 
 def _is_empty(folder: str) -> bool:
-    return os.path.isdir(folder) and not os.listdir(folder)
+    with suppress(OSError), os.scandir(folder) as entries:
+        return not any(entries)
+    return False
 
 
 class BashOperator(RunsBash, BaseAsyncOperator):

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
+from asyncflow.core.blocking import WouldBlock, quickly
 from asyncflow.core.errors import ArgumentError
 from asyncflow.core.values import isolate
 from asyncflow.operators.base import BaseAsyncOperator, BaseOperator
@@ -107,8 +108,7 @@ class PythonOperator(CallsFunction, BaseAsyncOperator):
         return result
 
     async def aexecute(self, context: Context) -> Any:
-        args, kwargs = await without_blocking(self._arguments, context)
-        return await self.python_callable(*args, **kwargs)
+        return await self._call(context)
 
     def shared_method(self, has_templates: bool) -> Callable[..., Any] | None:
         is_patched = vars(self).keys() & {"execute", "execute_callable"}
@@ -116,29 +116,31 @@ class PythonOperator(CallsFunction, BaseAsyncOperator):
         if not (self.stateless and is_plain):
             return None
         if has_templates:
-            return (
-                PythonOperator._render_and_await
-                if self.is_async
-                else PythonOperator._render_and_call
-            )
+            return PythonOperator._render_and_call
         may_clash = self.op_args and self.dag_dialect.context_names_are_reserved
-        if not may_clash and self._signature.is_filled_by(self.op_args, self.op_kwargs):
-            return PythonOperator._call_as_written
-        return PythonOperator.aexecute if self.is_async else PythonOperator._call
+        is_filled = not may_clash and self._signature.is_filled_by(self.op_args, self.op_kwargs)
+        return PythonOperator._call_as_written if is_filled else PythonOperator._call
 
     def _call_as_written(self, context: Context) -> Any:
         return self.python_callable(*self.op_args, **self.op_kwargs)
 
     def _call(self, context: Context) -> Any:
-        args, kwargs = self._arguments(context)
-        return self.python_callable(*args, **kwargs)
+        return self._call_with(self._arguments, context)
 
     def _render_and_call(self, context: Context) -> Any:
-        args, kwargs = self._rendered_arguments(context)
+        return self._call_with(self._rendered_arguments, context)
+
+    def _call_with(self, arguments: Callable[[Context], Any], context: Context) -> Any:
+        """It is no coroutine, so that a waiting instance holds one frame less."""
+        try:
+            is_async = self._signature.is_async
+            args, kwargs = quickly(arguments, context) if is_async else arguments(context)
+        except WouldBlock:
+            return self._await_with(arguments, context)
         return self.python_callable(*args, **kwargs)
 
-    async def _render_and_await(self, context: Context) -> Any:
-        args, kwargs = await without_blocking(self._rendered_arguments, context)
+    async def _await_with(self, arguments: Callable[[Context], Any], context: Context) -> Any:
+        args, kwargs = await without_blocking(arguments, context)
         return await self.python_callable(*args, **kwargs)
 
     def _arguments(self, context: Context) -> tuple[Sequence[Any], dict[str, Any]]:

@@ -1,7 +1,6 @@
 """The host's loop turns whatever becomes of the store, as nothing reads one on it."""
 
 import asyncio
-import sqlite3
 import sys
 import threading
 import traceback
@@ -25,6 +24,7 @@ from asyncflow import (
     task,
     wait_for_signal,
 )
+from asyncflow.runtime.calls import call
 from tests.support import client_of, run_once, until
 
 PATIENCE = 15  # Only a test that fails waits for it. A read gives up after longer.
@@ -157,30 +157,23 @@ async def test_a_synchronous_read_on_the_loop_raises_in_an_outage(database, outa
             engine.store.list_runs()
 
 
-@pytest.fixture
-def reads_on_loop(monkeypatch):
-    """The queries that either driver is given in a thread with a running loop."""
-    queries, connect, execute = [], sqlite3.connect, psycopg.Cursor.execute
+async def test_a_blocking_call_is_noticed_unless_it_is_the_task_s_own(store, blocking_calls):
+    async with Engine(store=store) as engine:
 
-    def note(query):
-        with suppress(RuntimeError):
-            if asyncio.get_running_loop() and "SELECT" in str(query).upper():
-                queries.append(" ".join(str(query).split())[:70])
+        @task
+        async def own():
+            return engine.store.list_runs()[0].run_id
 
-    def traced_connect(*arguments, **options):
-        (db := connect(*arguments, **options)).set_trace_callback(note)
-        return db
-
-    def traced_execute(cursor, query, *arguments, **options):
-        note(query)
-        return execute(cursor, query, *arguments, **options)
-
-    monkeypatch.setattr(sqlite3, "connect", traced_connect)
-    monkeypatch.setattr(psycopg.Cursor, "execute", traced_execute)
-    return queries
+        with DAG("own") as dag:
+            own()
+        assert (await engine.run(dag, run_id="r")).result("own") == "r"
+        assert blocking_calls == []
+        await call(engine.store.list_runs)  # A coroutine of ours, which calls it on the loop.
+    assert blocking_calls
+    blocking_calls.clear()
 
 
-async def test_the_engine_reads_no_store_on_the_loop(store, reads_on_loop):
+async def test_the_engine_reads_no_store_on_the_loop(store, blocking_calls):
     @task
     async def on_loop():
         Variable.set("seen", Variable.get("city", "Busan"))
@@ -209,13 +202,13 @@ async def test_the_engine_reads_no_store_on_the_loop(store, reads_on_loop):
         await run.questions()
         await run.cancel()
         await engine.join()
-    assert sorted(set(reads_on_loop)) == []
+    assert blocking_calls == []
 
 
-async def test_the_web_reads_no_store_on_the_loop(store, reads_on_loop):
+async def test_the_web_reads_no_store_on_the_loop(store, blocking_calls):
     async with Engine(store=store) as engine:
         await engine.run(talks, run_id="r")
-    run, readers = "/api/dags/talks/runs/r", {}
+    run = "/api/dags/talks/runs/r"
     paths = [
         *("/", "/settings", "/health", "/metrics", "/api/dags", "/api/settings/variables"),
         *(f"/api/dags/talks{rest}" for rest in ("", "/runs", "/graph")),
@@ -233,8 +226,5 @@ async def test_the_web_reads_no_store_on_the_loop(store, reads_on_loop):
     async with Engine(dags=[talks], store=store) as engine, Scheduler(engine):
         api = client_of(engine)
         for method, path, body in requests:
-            reads_on_loop.clear()
             assert (await api.request(method, path, json=body)).is_success, path
-            if reads_on_loop:
-                readers[f"{method} {path}"] = reads_on_loop[0]
-    assert readers == {}
+    assert blocking_calls == []

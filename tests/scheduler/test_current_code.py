@@ -2,7 +2,7 @@
 
 import pytest
 
-from asyncflow import DagNotFound
+from asyncflow import AsyncflowError, DagNotFound
 from tests.scheduler.test_serving import eventually, says, serving
 from tests.support import client_of, write
 
@@ -108,3 +108,43 @@ async def test_a_file_that_broke_while_nothing_served_it_is_named_too(store, fil
         await eventually(lambda: files.errors)
         await assert_refused_over_http(api := client_of(scheduler.engine), "ZeroDivisionError")
         await assert_untouched(api)
+
+
+def pipeline(version, first="extract"):
+    return f"""
+        from asyncflow import DAG, task, wait_for_signal
+
+        with DAG("d", description="{version}"):
+            say = task(lambda: "{version}")
+            go = wait_for_signal("go")
+            say.override(task_id="{first}")() >> go >> say.override(task_id="load")()
+        """
+
+
+async def waiting_run(scheduler):
+    run = await scheduler.engine.start(scheduler.dags["d"], run_id="r")
+    await run.wait("extract")
+    return run
+
+
+async def test_a_run_that_is_going_takes_the_new_code_when_it_is_cleared(any_store, file):
+    write(file, pipeline("old"))
+    async with serving(file.parent, any_store) as (scheduler, _):
+        run = await waiting_run(scheduler)
+        write(file, pipeline("new"))
+        await says(scheduler, "d", "new")
+        await run.clear("extract")
+        await scheduler.engine.signal("d", "r", "go")
+        assert [await run.wait(name) for name in ("extract", "load")] == ["new", "new"]
+
+
+async def test_it_is_refused_if_a_task_that_had_started_is_gone(any_store, file):
+    write(file, pipeline("old"))
+    async with serving(file.parent, any_store) as (scheduler, _):
+        run = await waiting_run(scheduler)
+        write(file, pipeline("new", first="fetch"))
+        await says(scheduler, "d", "new")
+        with pytest.raises(AsyncflowError, match="`extract` had started"):
+            await run.clear("go")
+        await scheduler.engine.signal("d", "r", "go")
+        assert await run.wait("load") == "old"

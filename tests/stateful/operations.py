@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from hypothesis import strategies as st
 
-from asyncflow import DAG, EmptyOperator, SignalTooLate, TaskNotFound
+from asyncflow import SignalTooLate, TaskNotFound
 from tests.stateful import views
 from tests.stateful.sketches import CROWD, LONGEST_LIST
 from tests.stateful.stage import Known, as_onlooker
@@ -250,7 +250,7 @@ class Cancel(OnRun):
 
 
 @operation
-class Rehearse(OnRun):
+class TryOneTask(OnRun):
     """`engine.test_task`."""
 
     task_id: str
@@ -278,10 +278,8 @@ class Rehearse(OnRun):
 
     async def on(self, seat, run):
         dag = seat.dags[run.dag_id]
-        rehearsal = await seat.engine.test_task(
-            dag, self.task_id, like=run, map_index=self.map_index
-        )
-        return str(rehearsal.state)
+        trial = await seat.engine.test_task(dag, self.task_id, like=run, map_index=self.map_index)
+        return str(trial.state)
 
 
 @operation
@@ -367,15 +365,3 @@ class Crowd(Start):
     @classmethod
     def draw(cls, draw, stage):
         return cls(CROWD.dag_id, stage.new_id(), (draw(SEATS),))
-
-
-@operation
-class Age(Operation):
-    """An engine with no store keeps all but its latest runs in another form."""
-
-    async def apply(self, world):
-        if not world.store:
-            with DAG("filler") as filler:
-                EmptyOperator(task_id="nothing")
-            for _ in range(40):
-                await world.seat(0).engine.run(filler)

@@ -22,7 +22,7 @@ from asyncflow.core.states import (
 )
 from asyncflow.core.values import copy_for_use, isolate
 from asyncflow.engine.api.records import InstanceRecord
-from asyncflow.engine.control import questions, requests
+from asyncflow.engine.control import requests
 from asyncflow.engine.control.operations import affected, operate
 from asyncflow.engine.control.resources import checked_resources
 from asyncflow.engine.control.storage import storage_of
@@ -278,6 +278,8 @@ class Run:
 
     async def questions(self) -> list[Question]:
         """What its human-in-the-loop tasks have asked, and nobody has answered yet."""
+        from asyncflow.engine.control import questions
+
         await self.refresh()
         return await questions.pending(self._state)
 
@@ -294,6 +296,8 @@ class Run:
 
         Raises `SignalTooLate` if it has been answered, or has ended. `user` defaults to the login.
         """
+        from asyncflow.engine.control import questions
+
         await self.refresh()
         await questions.answer(self._state, task_id, map_index, chosen_options, params_input, user)
 

@@ -10,11 +10,15 @@ wide. It passes none while too little is free for any waiter.
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Callable
 from heapq import heappop, heappush
 from itertools import count
+from typing import Protocol
 
 _turns = count()
+
+
+class Waiter(Protocol):
+    def say_it_waits(self, reason: str) -> None: ...
 
 
 class Slots:
@@ -28,6 +32,10 @@ class Slots:
         self.queue: list[tuple[int, int, WaitQueue]] = []
         self._wanted: dict[int, int] = {}
         """How many wait for each amount of room."""
+
+    @property
+    def reason(self) -> str:
+        return f"waiting for room in {self.name}"
 
     def resize(self, name: str, size: int) -> None:
         self.name = name
@@ -49,10 +57,12 @@ class Slots:
     def is_full(self, room: int) -> bool:
         return self.free < room
 
-    def when_full(self, room: int, callback: Callable[[], object]) -> Callable[[], object]:
-        """Call it once it is known that the room is not there. Returns what calls that off."""
-        callback()
-        return lambda: None
+    def tell_when_full(self, room: int, waiter: Waiter) -> None:
+        """Once it is known that the room is not there."""
+        waiter.say_it_waits(self.reason)
+
+    def call_off(self, waiter: Waiter) -> None:
+        """It waits no more, so it need not be told."""
 
     def note_demand(self, room: int) -> None:
         """This much more is waited for, or this much less."""
@@ -67,7 +77,7 @@ class Slots:
 Claim = tuple[tuple[Slots, int], ...]
 """Limits and the room needed in each. Those that more runs share come first."""
 
-_Waiter = tuple[int, int, int, asyncio.Future[None]]
+_Place = tuple[int, int, int, asyncio.Future[None]]
 
 
 def blocker(claim: Claim) -> Slots | None:
@@ -111,7 +121,7 @@ class WaitQueue:
         """It is in `occupied` for as long as anyone waits in it."""
         self._occupied = occupied
         self._waiters = 0
-        self._lanes: dict[Claim, list[_Waiter]] = {}
+        self._lanes: dict[Claim, list[_Place]] = {}
         self._claims_on: dict[Slots, dict[Claim, None]] = {}
         self._queued_at: set[Slots] = set()
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from asyncflow.core.errors import RunNotFound, SignalTooLate, TaskNotFound
 from asyncflow.core.states import FINISHED
@@ -14,7 +14,9 @@ from asyncflow.engine.control.watches import Watch
 from asyncflow.engine.state.phases import GOING, IDLE
 from asyncflow.engine.state.run import RunState
 from asyncflow.runtime.calls import without_blocking
-from asyncflow.runtime.questions import Question, answers_try
+
+if TYPE_CHECKING:
+    from asyncflow.runtime.questions import Question
 
 Address = tuple[str, str, str, int]
 """The ids of a DAG, a run and a task, and a map index."""
@@ -62,6 +64,8 @@ class Signals:
 
     async def make_room_for_answer(self, run: RunState, question: Question) -> None:
         """Drop the answer that an earlier try got."""
+        from asyncflow.runtime.questions import answers_try
+
         key = question.task_id, question.map_index
         if not answers_try(run.signals.get(key), question.try_number):
             run.signals.pop(key, None)

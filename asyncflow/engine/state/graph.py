@@ -130,7 +130,7 @@ class InstanceGraph:
     def skips_by(self, by: Instance) -> Steps:
         positions, children = self.plan.positions, by.node.task.downstream_task_ids
         for task_ids, reason in by.last_try.skips if by.last_try else ():
-            for index in sorted(positions[name] for name in task_ids if name in positions):
+            for index in sorted(map(positions.__getitem__, positions.keys() & task_ids)):
                 node = self.plan.nodes[index]
                 if (
                     by.map_index < 0

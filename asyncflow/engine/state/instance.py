@@ -102,13 +102,10 @@ class Instance:
         return last if last and last.ended is None and self.state not in FINISHED else None
 
     @property
-    def is_going(self) -> bool:
-        return not (self.state in FINISHED or self.is_detached)
-
-    @property
     def is_due(self) -> bool:
         """Whether it has yet to end, and may do so in this engine."""
-        return self.is_going and self.graph.run().phase is not SUSPENDING
+        is_over = self.state in FINISHED or self.is_detached
+        return not is_over and self.graph.run().phase is not SUSPENDING
 
     # The bus calls what follows, and none of it waits.
 
@@ -135,11 +132,8 @@ class Instance:
         self.waiting_for -= 1
         self.seen |= bit
         # `judge`, written out: this is the hottest path.
-        if (
-            self.verdict is None
-            and (verdict := decide(self.node.rule, tally_of(self.seen, self.waiting_for)))
-            is not None
-        ):
+        tally = tally_of(self.seen, self.waiting_for) if self.waiting_for else self.seen
+        if self.verdict is None and (verdict := decide(self.node.rule, tally)) is not None:
             self.verdict = verdict
             if self._wake is not None or not self._started:
                 self._started = True
@@ -194,7 +188,7 @@ class Instance:
 
     def say_it_waits(self, reason: str) -> None:
         if self.state is None or self.state is UP_FOR_RETRY:
-            self.publish(QUEUED, reason)
+            self.graph.bus.publish(self, QUEUED, reason)
 
     def start_total_timeout(self, now: float) -> float:
         """Returns when it began, which is earlier for a retry or a resumed run."""

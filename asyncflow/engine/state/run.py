@@ -207,7 +207,7 @@ class RunState:
     def _take_room(self, claim: slots.Claim) -> None:
         if claim and (full := slots.take(claim)):
             if full.is_full(1) or self.bus.run_state is not DagRunState.QUEUED:
-                self.publish(DagRunState.QUEUED, f"waiting for room in {full.name}")
+                self.publish(DagRunState.QUEUED, full.reason)
             self._admission = self.shared.in_background(self._await_room(claim))
         else:
             self._start(claim)

@@ -5,9 +5,10 @@ from __future__ import annotations
 import asyncio
 import threading
 from collections.abc import Callable, Coroutine, Mapping
-from dataclasses import dataclass, field
 from time import time_ns
 from typing import TYPE_CHECKING, Any, TypeVar
+
+from msgspec import Struct, field
 
 from asyncflow.core.errors import EngineClosed
 from asyncflow.engine.capacity.executors import Executors
@@ -38,8 +39,7 @@ class _UniqueTime:
             return self._microsecond / 1e6
 
 
-@dataclass(frozen=True, slots=True, eq=False)
-class Shared:
+class Shared(Struct, frozen=True, eq=False):
     loop: asyncio.AbstractEventLoop
     clock: Clock
     topics: Topics

@@ -67,8 +67,8 @@ class StoreJournal:
         """Characters of logs that wait to be written."""
         self._loop = shared.loop
         self._context = Context()
-        self._changed: dict[tuple[int, str, int, int], tuple[Instance, Try | None]] = {}
-        """By the key of its row, which an instance shares with one that takes its place."""
+        self._changed: dict[Try | tuple[int, str, int], Instance] = {}
+        """One for each row: by its try, or else by its place, which a cleared instance hands on."""
         self._eventful: set[Bus] = set()
         self._runs: dict[int, tuple[Any, ...]] = {}
         self._released_runs: list[tuple[int]] = []
@@ -86,8 +86,12 @@ class StoreJournal:
             self.on_doubt()  # Its first commit takes its lease.
 
     def note(self, instance: Instance) -> None:
-        key = instance.graph.bus.key, instance.node.task_id, instance.map_index, instance.try_number
-        self._changed[key] = instance, instance.last_try
+        key = instance.last_try or (
+            instance.graph.bus.key,
+            instance.node.task_id,
+            instance.map_index,
+        )
+        self._changed[key] = instance
         if not self._is_due:
             self.schedule()
 
@@ -114,6 +118,7 @@ class StoreJournal:
 
     @contextmanager
     def batch(self) -> Iterator[None]:
+        self.gather()
         self._open_batches += 1
         try:
             yield
@@ -199,13 +204,13 @@ class StoreJournal:
             self.from_any_thread(self.schedule)
 
     def gather(self) -> None:
-        if self._changed or self._eventful:
+        if (changed := self._changed) or self._eventful:
             changes = writes.Changes(
-                [key + row_of(*changed) for key, changed in self._changed.items()],
+                [row_of(each, key if type(key) is Try else None) for key, each in changed.items()],
                 runs=list(self._runs.values()),
                 released=self._released_runs,
             )
-            for bus in self._eventful.union([each.graph.bus for each, _ in self._changed.values()]):
+            for bus in self._eventful.union([each.graph.bus for each in changed.values()]):
                 if bus.saved == len(bus.history):
                     changes.silent.append((bus.key,))
                 changes.events += event_rows(bus.key, bus.history[bus.saved :])

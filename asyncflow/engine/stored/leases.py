@@ -10,10 +10,9 @@ from __future__ import annotations
 
 import asyncio
 import random
-from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
 
-from asyncflow.engine.capacity.slots import Slots
+from asyncflow.engine.capacity.slots import Slots, Waiter
 from asyncflow.store import writes
 from asyncflow.store.database import Connection
 from asyncflow.store.rows import indexable
@@ -43,18 +42,21 @@ class LeasedSlots(Slots):
         self.key = key
         self.free = self.leased = self.demand = self.forfeited = 0
         self.others_wait = self.was_denied = False
-        self.undecided: dict[Callable[[], object], None] = {}
+        self.undecided: dict[Waiter, None] = {}
         self.recorded = 0, 0
         """What it holds and wants, as the store last heard."""
 
     def is_full(self, room: int) -> bool:
         return self.was_denied or self.leased - self.free + self.demand + room > self.size
 
-    def when_full(self, room: int, callback: Callable[[], object]) -> Callable[[], object]:
+    def tell_when_full(self, room: int, waiter: Waiter) -> None:
         if self.is_full(room):
-            return super().when_full(room, callback)
-        self.undecided[callback] = None
-        return lambda: self.undecided.pop(callback, None)
+            waiter.say_it_waits(self.reason)
+        else:
+            self.undecided[waiter] = None
+
+    def call_off(self, waiter: Waiter) -> None:
+        self.undecided.pop(waiter, None)
 
     def resize(self, name: str, size: int) -> None:
         self.name = name
@@ -64,7 +66,7 @@ class LeasedSlots(Slots):
 
     def tell_undecided(self) -> None:
         while self.undecided:
-            self.undecided.popitem()[0]()
+            self.undecided.popitem()[0].say_it_waits(self.reason)
 
     def note_demand(self, room: int) -> None:
         super().note_demand(room)

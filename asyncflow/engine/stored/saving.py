@@ -22,10 +22,14 @@ _LONGEST_TRACEBACK = 100_000
 
 
 def row_of(instance: Instance, record: Try | None) -> tuple[Any, ...]:
-    """The fields of `TryRow` that follow its key."""
+    """Its run's key, and the fields of `TryRow`."""
     event, graph = instance.event, instance.graph
     items = instance.mapped_items if instance.map_index < 0 else None
     return (
+        graph.bus.key,
+        instance.node.task_id,
+        instance.map_index,
+        record.number if record else 0,
         instance.state,
         storable(event.reason) if event else "",
         event.time if event else time(),
@@ -67,7 +71,7 @@ def _detail(instance: Instance, record: Try) -> TryDetail:
     def clean(text: str) -> str:
         return storable(mask(text, graph.info.secrets))[-_LONGEST_TRACEBACK:]
 
-    error, graph = record.error, instance.graph
+    error, graph, tasks = record.error, instance.graph, instance.graph.plan.positions
     return TryDetail(
         clean(record.reason),
         None
@@ -76,7 +80,7 @@ def _detail(instance: Instance, record: Try) -> TryDetail:
         None if error is None else clean(format_error(error)),
         record.interruption is not None,
         record.rendered and {name: clean(text) for name, text in record.rendered.items()},
-        [([name for name in names if name in graph], storable(why)) for names, why in record.skips],
+        [([name for name in names if name in tasks], storable(why)) for names, why in record.skips],
         record.label and storable(record.label),
         record.returned and storable(record.returned),
         record.retry_delay,

@@ -56,7 +56,8 @@ class Attempt(LocalBackend):
     __slots__ = ("deadline", "keyed", "open_claim", "remote", "timed_from", "updates")
 
     def __init__(self, run: RunState, instance: Instance) -> None:
-        record = instance.open_try or Try(instance.try_number + 1, instance.last_try)
+        last = instance.last_try
+        record = (last and instance.open_try) or Try(instance.try_number + 1, last)
         LocalBackend.__init__(self, run, instance, record)
         self.open_claim: slots.Claim = ()
         """What it holds while it waits, too. `claim` is held only while its code runs."""

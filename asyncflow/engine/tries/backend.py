@@ -96,7 +96,7 @@ class LocalBackend(RunningTry):
         self.subtasks: Subtasks | None = None
         self.watch: Watch | None = None
         self._task: Task | None = None
-        self._context: Context | None = Context(self)
+        self._context: Context | None = None
 
     @property
     def owner(self) -> RunState:
@@ -377,13 +377,12 @@ class LocalBackend(RunningTry):
 
     async def await_slots(self, claim: slots.Claim) -> slots.Claim:
         if full := slots.take(claim):
-            say = partial(self.instance.say_it_waits, f"waiting for room in {full.name}")
-            call_off = full.when_full(dict(claim)[full], say)
-            order = self.instance.node.weight, self.step.task.priority_weight
+            instance, urgency = self.instance, self.step.task.priority_weight
+            full.tell_when_full(dict(claim)[full], instance)
             try:
-                await self.owner.waiters.wait_for(claim, full, *order)
+                await self.owner.waiters.wait_for(claim, full, instance.node.weight, urgency)
             finally:
-                call_off()
+                full.call_off(instance)
         return claim
 
     @asynccontextmanager

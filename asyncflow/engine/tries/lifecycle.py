@@ -9,7 +9,7 @@ from __future__ import annotations
 import asyncio
 
 from asyncflow.core.rules import Verdict
-from asyncflow.core.states import FAILED, RUNNING, SKIPPED, UP_FOR_RETRY
+from asyncflow.core.states import FAILED, FINISHED, RUNNING, SKIPPED, UP_FOR_RETRY
 from asyncflow.core.wording import describe
 from asyncflow.engine.control.past import await_previous_run
 from asyncflow.engine.state.instance import Instance
@@ -28,11 +28,11 @@ async def run_instance(instance: Instance, run: RunState) -> None:
     instance.on_coroutine_began()
     try:
         try:
-            if instance.verdict is None and instance.is_going:
+            if not (instance.verdict or instance.state in FINISHED or instance.is_detached):
                 await instance.await_verdict()
-            if run.sweeps and instance.is_going:
+            if run.sweeps and not (instance.state in FINISHED or instance.is_detached):
                 await run.until_swept()
-            if instance.verdict and instance.is_going:
+            if instance.verdict and not (instance.state in FINISHED or instance.is_detached):
                 await _act_on(instance.verdict, instance, run)
         except asyncio.CancelledError:
             instance.fail_unless_ended("its coroutine was cancelled")

@@ -42,11 +42,12 @@ class Environment(NamedTuple):
             create = [base, "-m", "venv", *([] if self.requirements else ["--without-pip"])]
         await _step("Creating the virtual environment", [*create, *shared, place])
         if self.system_site_packages and base == sys.executable:
-            _share_own_packages(place)
+            await do_chore(partial(_share_own_packages, place))
         if self.requirements:
             # An index's URL may hold a password, which a command line would show to every user.
             listed = scratch / "requirements.txt"
-            listed.write_text("\n".join([*self._index_lines(), *self.requirements, ""]), "utf-8")
+            text = "\n".join([*self._index_lines(), *self.requirements, ""])
+            await do_chore(partial(listed.write_text, text, "utf-8"))
             install: list[str | Path] = (
                 [uv, "pip", "install", "--python", python]
                 if uv
@@ -62,8 +63,8 @@ class Environment(NamedTuple):
         described = json.dumps([self, cache_key, sys.prefix, _OWN_VERSION])
         place = cache.absolute() / f"venv-{hashlib.sha256(described.encode()).hexdigest()[:16]}"
         complete = place / "complete"
-        cache.mkdir(parents=True, exist_ok=True)
-        with place.with_suffix(".lock").open("w") as lock:
+        await do_chore(partial(cache.mkdir, parents=True, exist_ok=True))
+        with await do_chore(lambda: place.with_suffix(".lock").open("w")) as lock:
             while not complete.exists():
                 try:
                     fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -75,7 +76,7 @@ class Environment(NamedTuple):
             else:
                 await do_chore(partial(shutil.rmtree, place, ignore_errors=True))
                 await self.build(place, scratch)
-                complete.touch()
+                await do_chore(complete.touch)
         return place / "bin" / "python"
 
     def _base_python(self, has_uv: bool) -> str:

@@ -143,7 +143,7 @@ class CallsOtherPython(PythonOperator):
             code, _ = await run_logged([python, "-u", script, folder], env)
             if code in self.skip_on_exit_code:
                 raise AirflowSkipException(f"the function's process {how_it_ended(code)}")
-            if code and (error := exchange.read_error(folder)):
+            if code and (error := await do_chore(partial(exchange.read_error, folder))):
                 raise AsyncflowError(f"`{self.python_callable.__name__}` failed with {error}")
             if code:
                 raise AsyncflowError(f"The function's process {how_it_ended(code)}.")

@@ -29,7 +29,7 @@ with DAG("squares") as squares:
 
 
 @pytest.mark.parametrize(("dag", "results"), [(sums, (41, 42)), (squares, ([4, 9], 13))])
-async def test_a_runs_results_outlast_its_rehearsal(any_store, dag, results):
+async def test_a_runs_results_outlast_a_task_test(any_store, dag, results):
     async with Engine(store=any_store, history=40) as engine:
         run = await engine.run(dag)
         assert (await engine.test_task(dag, "second", like=run)).result("second") == results[1]
@@ -38,7 +38,7 @@ async def test_a_runs_results_outlast_its_rehearsal(any_store, dag, results):
         assert [each.number for each in run.get_task_instance("second").tries] == [1]
 
 
-async def test_a_run_can_be_cleared_long_after_its_rehearsal(any_store):
+async def test_a_run_can_be_cleared_long_after_a_task_test(any_store):
     async with Engine(dags=[sums], store=any_store) as engine:
         run = await engine.run(sums)
         await engine.test_task(sums, "second", like=run)
@@ -49,15 +49,15 @@ async def test_a_run_can_be_cleared_long_after_its_rehearsal(any_store):
 
 
 class Order:
-    """`first` waits for the gate, and a rehearsal of `side` for ever."""
+    """`first` waits for the gate, and a test of `side` for ever."""
 
     def __init__(self):
-        self.gate, self.is_rehearsing = asyncio.Event(), asyncio.Event()
+        self.gate, self.is_testing = asyncio.Event(), asyncio.Event()
 
         @task
         async def side(run_id):
             if run_id != "r":
-                self.is_rehearsing.set()
+                self.is_testing.set()
                 await asyncio.Future()
 
         with DAG("order") as self.dag:
@@ -65,34 +65,34 @@ class Order:
             first() >> task(lambda: "charged", task_id="charge")()
             side()
 
-    async def rehearse(self, engine):
+    async def test_side(self, engine):
         run = await engine.start(self.dag, run_id="r")
         await until(run, "first", "running")
         await run.wait("side")
-        rehearsal = asyncio.create_task(engine.test_task(self.dag, "side", like=run))
-        await self.is_rehearsing.wait()
-        return run, rehearsal
+        testing = asyncio.create_task(engine.test_task(self.dag, "side", like=run))
+        await self.is_testing.wait()
+        return run, testing
 
 
 ALL_WELL = {"first": "success", "charge": "success", "side": "success"}
 
 
-async def test_closing_during_a_rehearsal_leaves_the_run_to_be_resumed(store):
+async def test_closing_during_a_task_test_leaves_the_run_to_be_resumed(store):
     order = Order()
     async with Engine(store=store, grace_period=0) as engine:
-        _, rehearsal = await order.rehearse(engine)
-    await asyncio.gather(rehearsal, return_exceptions=True)
+        _, testing = await order.test_side(engine)
+    await asyncio.gather(testing, return_exceptions=True)
     order.gate.set()
     async with Engine(dags=[order.dag], store=store) as engine:
         run = await engine.run(order.dag, run_id="r")
         assert (run.state, run.states) == ("success", ALL_WELL)
 
 
-async def test_cancelling_a_rehearsal_leaves_the_run_going(any_store):
+async def test_cancelling_a_task_test_leaves_the_run_going(any_store):
     order = Order()
     async with Engine(store=any_store, grace_period=0) as engine:
-        run, rehearsal = await order.rehearse(engine)
-        rehearsal.cancel()
-        await asyncio.wait([rehearsal])
+        run, testing = await order.test_side(engine)
+        testing.cancel()
+        await asyncio.wait([testing])
         order.gate.set()
         assert ((await run.wait()).state, run.states) == ("success", ALL_WELL)
