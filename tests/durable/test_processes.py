@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from functools import partial
 
 from asyncflow import (
     DAG,
@@ -12,7 +13,9 @@ from asyncflow import (
     Store,
     load_dags,
     task,
+    wait_for_signal,
 )
+from asyncflow.store.writes import add_request
 from tests.support import COMMAND, until, write
 
 WORKER = """
@@ -194,3 +197,18 @@ def test_logs_are_followed_through_retries_and_a_command_cancels_another(
     cancelled = json.loads(spawn([*COMMAND, "runs", "cancel", "talks", "--json"]).stdout.read())
     assert (cancelled["state"], owner.wait()) == ("failed", 1)
     assert "the run was cancelled" in follower.stdout.read()
+
+
+async def test_a_request_that_its_owner_cannot_read_is_dropped(store, caplog):
+    """Such as one from a later release."""
+    with DAG("waits") as dag:
+        wait_for_signal("go")
+    async with Engine(store=store) as owner, Engine(store=store) as other:
+        run = await owner.start(dag, run_id="r")
+        key = (await asyncio.to_thread(other.store.find_run, "waits", "r")).id
+        add = partial(add_request, run=key, request=b'{"type": "Pause"}')
+        await asyncio.to_thread(other.store.database.write, add)
+        await (await other.get_run(dag, "r")).mark("go", "success")
+        assert (await run.wait()).state == "success"
+        assert await asyncio.to_thread(other.store.query, "SELECT id FROM requests") == []
+    assert "was not carried out" in caplog.text

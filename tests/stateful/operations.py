@@ -42,6 +42,7 @@ class Operation:
     plays_alone = False
     awaits_the_end = False
     """Whether it returns only once its run has ended."""
+    reruns = False
     refusals = ()
     """The errors that count as answers."""
 
@@ -205,6 +206,7 @@ class Clear(OnRun):
     options: tuple[str, ...]
 
     weight = 3
+    reruns = True
     refusals = (TaskNotFound,)
 
     @classmethod
@@ -225,6 +227,7 @@ class Mark(OnRun):
     state: str
 
     weight = 2
+    reruns = True
     refusals = (TaskNotFound,)
 
     @classmethod
@@ -237,6 +240,8 @@ class Mark(OnRun):
 
 @operation
 class Retry(OnRun):
+    reruns = True
+
     async def on(self, seat, run):
         return _keys(await run.retry())
 

@@ -29,6 +29,8 @@ class Known:
     sketch: Sketch
     version: int
     """Of the code that its tries run."""
+    newest: int = 0
+    """A clear gives a run that is going the newest code too, if it finds anything to clear."""
     is_determined: bool = True
     runs_freely: bool = False
     is_going: bool = True
@@ -88,6 +90,8 @@ class Stage:
         for run_id in changed:
             run = self.known[run_id]
             run.is_determined &= changed.count(run_id) == 1
+            if any(each.reruns and run_id in each.changes(self) for each in operations):
+                run.newest = self.memory.version
             if not run.is_going:
                 run.version, run.is_going, run.runs_freely = self.memory.version, True, False
         calls = {

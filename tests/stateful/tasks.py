@@ -36,7 +36,9 @@ class Ledger:
             self.complaints.append(f"{this} has the context variables of someone who only looked")
         if run := self._known.get(this.run_id):
             self.begun.add(this)
-            if version < run.version or (run.is_determined and version != run.version):
+            if version < run.version or (
+                run.is_determined and version > max(run.version, run.newest)
+            ):
                 self.complaints.append(f"{this} ran version {version}, not {run.version}")
 
     def forget_surplus(self, run_id, task_ids, size):

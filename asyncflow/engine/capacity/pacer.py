@@ -48,7 +48,8 @@ class Pacer:
 
     def admit_now(self, instance: Paced) -> None:
         """In the place of a coroutine that is ending, so it adds none to the ready queue."""
-        self._room -= instance.proceed() and self._is_open
+        if instance.proceed() and self._is_open:
+            self._room -= 1
 
     def arrived(self) -> None:
         if not self._is_open:

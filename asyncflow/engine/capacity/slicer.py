@@ -11,7 +11,7 @@ from typing import TypeVar
 
 T = TypeVar("T")
 SLICE = 250
-Steps = Iterator[None]
+Sliceable = Iterator[None]
 """Work as a generator, which yields after each instance that it has dealt with."""
 
 
@@ -20,11 +20,11 @@ class Slicer:
 
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         self._loop, self._context = loop, Context()
-        self._waiting: deque[Steps] = deque()
+        self._waiting: deque[Sliceable] = deque()
         self._left = SLICE
         self._is_working = self._is_scheduled = False
 
-    def run(self, steps: Steps) -> None:
+    def run(self, steps: Sliceable) -> None:
         """Short work is done at once, unless this pass has used up its steps."""
         self._waiting.append(steps)
         if not self._is_working:
@@ -49,7 +49,7 @@ class Slicer:
         self._work()
 
 
-def reporting(steps: Generator[None, None, T], outcome: asyncio.Future[T]) -> Steps:
+def reporting(steps: Generator[None, None, T], outcome: asyncio.Future[T]) -> Sliceable:
     """The same work, which leaves its result or its error in `outcome`."""
     try:
         result = yield from steps

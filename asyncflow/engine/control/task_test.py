@@ -9,7 +9,7 @@ from typing import Any
 
 from asyncflow.core.rules import FAILURE
 from asyncflow.core.states import FAILED, SKIPPED, DagRunState
-from asyncflow.engine.capacity.slicer import Steps
+from asyncflow.engine.capacity.slicer import Sliceable
 from asyncflow.engine.control.starting import RunRequest, run_info_for
 from asyncflow.engine.control.storage import Storage, starters_context
 from asyncflow.engine.state import snapshot
@@ -62,7 +62,7 @@ class TaskTest(RunState):
         else:
             self._target.pick_up()
 
-    def _expand(self, fan: Fan) -> Steps:
+    def _expand(self, fan: Fan) -> Sliceable:
         try:
             yield from fan.expand(alone=True)
         except Unexpandable as refusal:

@@ -62,6 +62,7 @@ class Bus:
         if state not in MOVES[instance.state]:
             raise RuntimeError(f"`{node.task_id}` cannot go from {instance.state} to {state}.")
         instance.state = state
+        # `_add`, written out: this is the hottest path.
         instance.event = event = Event(
             self._dag_id,
             self._run_id,
@@ -110,8 +111,7 @@ class Bus:
             data,
         )
         self.history.append(event)
-        if self._readers or self._outside.callbacks:
-            self._announce(event)
+        self._announce(event)
 
     def catch_up(self, events: list[Event], state: DagRunState, reason: str) -> None:
         """Take the history that the store has."""

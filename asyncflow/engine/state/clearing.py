@@ -8,7 +8,7 @@ from copy import copy
 from typing import TypeVar
 
 from asyncflow.core.states import FINISHED, DagRunState, TaskInstanceState
-from asyncflow.engine.capacity.slicer import Steps
+from asyncflow.engine.capacity.slicer import Sliceable
 from asyncflow.engine.program import Program
 from asyncflow.engine.state.graph import InstanceGraph
 from asyncflow.engine.state.instance import Instance
@@ -27,7 +27,7 @@ def clear(
     program: Program,
     cleared: Collection[Instance],
     marks: Mapping[Instance, TaskInstanceState],
-) -> Steps:
+) -> Sliceable:
     """The run goes on under this DAG. A store gets all of the change, or after a crash none."""
     journal, info, had_ended = run.bus.journal, run.info, run.info.ended is not None
     with journal.batch() if journal else nullcontext():
@@ -85,7 +85,7 @@ class _Heirs:
         self._old, self._new, self._cleared, self._marks = old, new, cleared, marks
         self.marked: list[tuple[Instance, TaskInstanceState]] = []
 
-    def move_all(self) -> Steps:
+    def move_all(self) -> Sliceable:
         for index in self._old.plan.mapped:  # So that they make no more members.
             self._old.tasks[index].detach()
         for old in self._old.tasks:
@@ -101,7 +101,7 @@ class _Heirs:
                 self._new.tasks[new.node.index] = self._move(old, new)
             yield
 
-    def _move_fan(self, old: Fan, new: Fan) -> Steps:
+    def _move_fan(self, old: Fan, new: Fan) -> Sliceable:
         new.stored_size = len(old.items) if old.items else old.stored_size
         new.earlier_items = old.items or old.earlier_items
         for member in list(old.members.values()):

@@ -19,7 +19,7 @@ from asyncflow.engine.state.phases import OWNED
 from asyncflow.runtime.backend import InstanceSummary
 
 if TYPE_CHECKING:
-    from asyncflow.engine.capacity.slicer import Steps
+    from asyncflow.engine.capacity.slicer import Sliceable
     from asyncflow.engine.program import Program
     from asyncflow.engine.state.run import RunState
     from asyncflow.runtime.run_info import RunInfo
@@ -127,7 +127,7 @@ class InstanceGraph:
                 return values
         return {}
 
-    def skips_by(self, by: Instance) -> Steps:
+    def skips_by(self, by: Instance) -> Sliceable:
         positions, children = self.plan.positions, by.node.task.downstream_task_ids
         for task_ids, reason in by.last_try.skips if by.last_try else ():
             for index in sorted(map(positions.__getitem__, positions.keys() & task_ids)):
@@ -139,7 +139,7 @@ class InstanceGraph:
                 ):
                     yield from self.tasks[index].skip(reason, by.map_index)
 
-    def replay(self) -> Steps:
+    def replay(self) -> Sliceable:
         """Tell everyone of the instances that had ended before, as if they ended now."""
         for task in self.tasks:
             if task.state in BIT and not task.is_counted:
@@ -156,7 +156,7 @@ class InstanceGraph:
                 self.pushers.setdefault(key, []).append(each)
             yield
 
-    def go_on(self) -> Steps:
+    def go_on(self) -> Sliceable:
         """After a replay: take up the open tries, and apply again what branches had chosen."""
         branches = []
         for each in self.each():

@@ -24,7 +24,7 @@ from asyncflow.engine.state.tries import INTERRUPTED, RunningTry, Try
 if TYPE_CHECKING:
     from asyncflow.core.events import Event
     from asyncflow.core.outcomes import Outcome
-    from asyncflow.engine.capacity.slicer import Steps
+    from asyncflow.engine.capacity.slicer import Sliceable
     from asyncflow.engine.program import Step
     from asyncflow.engine.state.graph import InstanceGraph
     from asyncflow.graph.plan import Node
@@ -269,14 +269,14 @@ class Instance:
             self.interrupt(AirflowTaskTerminated(reason))
             record.state, record.reason, record.ended, record.wait = FAILED, reason, time(), None
 
-    def cut_short(self, cause: Exception, state: TaskInstanceState | None = None) -> Steps:
+    def cut_short(self, cause: Exception, state: TaskInstanceState | None = None) -> Sliceable:
         """End it, in a try or not, while its run goes on."""
-        for each in () if self.is_detached else self.everyone():
+        for each in () if self.is_detached else self.everyone(all=True):
             if not each.end_if_waiting(str(cause), state):
                 each.interrupt(cause)
             yield
 
-    def skip(self, reason: str, map_index: int) -> Steps:
+    def skip(self, reason: str, map_index: int) -> Sliceable:
         """A branch's word, which a mapped branch has only for the same index."""
         if map_index in (-1, self.map_index) and not self.has_had_a_try:
             self.end_if_waiting(reason)
@@ -330,7 +330,7 @@ class Instance:
         """With `all`, also the instances that have had no need to exist yet."""
         return (self,)
 
-    def everyone(self, *, all: bool = True) -> Iterable[Instance]:
+    def everyone(self, *, all: bool) -> Iterable[Instance]:
         """Also those from before its list was cleared, while there is no new one."""
         return (self,)
 

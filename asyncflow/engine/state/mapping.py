@@ -37,7 +37,7 @@ from asyncflow.graph.outputs import RETURN_KEY, Outcomes
 
 if TYPE_CHECKING:
     from asyncflow.core.outcomes import Outcome
-    from asyncflow.engine.capacity.slicer import Steps
+    from asyncflow.engine.capacity.slicer import Sliceable
     from asyncflow.engine.program import Step
     from asyncflow.engine.state.graph import InstanceGraph
     from asyncflow.graph.plan import Node
@@ -133,7 +133,7 @@ class Fan(Instance):
         self._judged: Tally | None = None
         self._skips: dict[int, str] = {}
 
-    def expand(self, *, alone: bool = False) -> Steps:
+    def expand(self, *, alone: bool = False) -> Sliceable:
         """Expand it, and the rest of its group. Raises `Unexpandable` before the first step."""
         assert self.node.expansion
         for source in self._sources():
@@ -159,14 +159,14 @@ class Fan(Instance):
             if self.state is FAILED:
                 self.graph.run().on_failure(self)
 
-    def expand_again(self) -> Steps:
+    def expand_again(self) -> Sliceable:
         """If its list is being made anew, it expands when that is done."""
         is_listed = all(source.summary() in FINISHED for source in self._sources())
         if self.items is None and self.stored_size and is_listed:
             with suppress(Unexpandable):
                 yield from self.expand()
 
-    def expand_if_written(self) -> Steps:
+    def expand_if_written(self) -> Sliceable:
         """A list that is written in the DAG has its instances from the start."""
         if self.items is None and self.state is None and not self._sources():
             with suppress(Unexpandable):
@@ -176,7 +176,7 @@ class Fan(Instance):
         outputs = self.node.expansion.outputs() if self.node.expansion else ()
         return [self.graph[output.operator.task_id] for output in outputs]
 
-    def _spread(self, items: Sequence[Any], alone: bool) -> Steps:
+    def _spread(self, items: Sequence[Any], alone: bool) -> Sliceable:
         graph, group = self.graph, self.node.task.mapped_group
         together: Any = (
             [graph[t.task_id] for t in group if t.task_id in graph]
@@ -218,7 +218,7 @@ class Fan(Instance):
             copy_for_use(value)
         return list(values.values()) if source.node.expansion else values.get(-1)
 
-    def drop_surplus(self, first_index: int) -> Steps:
+    def drop_surplus(self, first_index: int) -> Sliceable:
         surplus = [index for index in self.members if index >= first_index]
         for index in surplus:
             member = self.members.pop(index)
@@ -236,7 +236,7 @@ class Fan(Instance):
         if self.graph.can_run:
             self.save()
 
-    def catch_up(self) -> Steps:
+    def catch_up(self) -> Sliceable:
         for index, reason in self._skips.items():
             yield from self.skip(reason, index)
         self.judge()
@@ -328,11 +328,11 @@ class Fan(Instance):
         error = member.event.reason if member.state in FAILURES else None
         return given, member.state, value, error
 
-    def skip(self, reason: str, map_index: int) -> Steps:
+    def skip(self, reason: str, map_index: int) -> Sliceable:
         if self.items is None and map_index >= 0:
             self._skips[map_index] = reason
         elif self.items is None:
-            for each in self.everyone():
+            for each in self.everyone(all=True):
                 each.end_if_waiting(reason)
                 yield
         elif map_index < len(self.items):
@@ -344,7 +344,7 @@ class Fan(Instance):
             return (self,)
         return map(self.at, range(len(self.items))) if all else list(self.members.values())
 
-    def everyone(self, *, all: bool = True) -> Iterable[Instance]:
+    def everyone(self, *, all: bool) -> Iterable[Instance]:
         dormant = list(self.members.values()) if self.items is None else ()
         return chain(self.each(all=all), dormant)
 

@@ -1,6 +1,6 @@
 """A run's state, and its life: how it begins, is stopped, and ends.
 
-It owns its instances. Other layers call its methods and theirs, and assign nothing.
+It owns its instances. Other layers change its state, and theirs, only by calling their methods.
 """
 
 from __future__ import annotations
@@ -18,7 +18,7 @@ from asyncflow.core.wording import listing
 from asyncflow.engine.capacity import slots
 from asyncflow.engine.capacity.limits import RunLimits
 from asyncflow.engine.capacity.pacer import Pacer
-from asyncflow.engine.capacity.slicer import Steps, reporting
+from asyncflow.engine.capacity.slicer import Sliceable, reporting
 from asyncflow.engine.state.bus import Bus
 from asyncflow.engine.state.graph import InstanceGraph
 from asyncflow.engine.state.phases import (
@@ -243,7 +243,7 @@ class RunState:
             graph.tasks[index].judge()
         self.end_if_done()
 
-    def _prepare_openers(self) -> Steps:
+    def _prepare_openers(self) -> Sliceable:
         graph, is_scheduled = self.graph, self.info.run_type is DagRunType.SCHEDULED
         for task in graph.program.dated if is_scheduled else ():
             date = self.info.logical_date
@@ -268,7 +268,7 @@ class RunState:
         if not self._coroutines:
             self.end_if_done()
 
-    def sweep(self, steps: Steps) -> None:
+    def sweep(self, steps: Sliceable) -> None:
         """Make a change to many instances, in slices, after the sweeps that came before it."""
         if self.sweeps:
             return self.sweeps.add(steps)
@@ -299,7 +299,7 @@ class RunState:
             await self.sweeps.done.wait()
 
     def apply_skips(self, by: Instance) -> None:
-        def steps() -> Steps:
+        def steps() -> Sliceable:
             yield from () if by.is_detached else by.graph.skips_by(by)
 
         self.sweep(steps())
@@ -343,7 +343,7 @@ class RunState:
     def suspend(self, *, interrupt: bool = False) -> None:
         """Leave it in the store, as a crash would. Without `interrupt`, tries may finish first."""
 
-        def steps() -> Steps:
+        def steps() -> Sliceable:
             for instance in self.graph.everyone():
                 instance.suspend(interrupt)
                 yield
@@ -358,7 +358,7 @@ class RunState:
     def abandon(self) -> None:
         """For an engine that may have been taken for dead. Only the store can say how it stands."""
 
-        def steps() -> Steps:
+        def steps() -> Sliceable:
             for instance in graph.everyone():
                 instance.suspend(interrupt=True)
                 instance.detach()
@@ -511,6 +511,12 @@ class RunState:
         if ownership not in MOVES[self.ownership]:
             raise RuntimeError(f"The run {self.info.run_id} is {self.ownership} already.")
         self.ownership = ownership
+
+    def hold(self, reason: str) -> None:
+        """Only its state is saved, as it keeps any stop that an earlier engine had recorded."""
+        self.bus.publish_run(DagRunState.HELD, reason)
+        if self.bus.journal:
+            self.bus.journal.note_events(self.bus)
 
     async def until_inactive(self) -> None:
         if self.ending:

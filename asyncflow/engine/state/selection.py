@@ -11,7 +11,7 @@ from asyncflow.engine.state.instance import Instance
 from asyncflow.engine.state.reasons import heard_by
 
 Selection = Generator[None, None, dict[Instance, None]]
-"""Steps that end with the chosen instances."""
+"""Sliceable that end with the chosen instances."""
 
 
 def related(
@@ -22,7 +22,9 @@ def related(
         yield from graph.everyone()
         return
     origin, nodes = graph[task_id].node, graph.plan.nodes
-    yield from graph[task_id].everyone() if map_index is None else graph.named(task_id, map_index)
+    yield from (
+        graph[task_id].everyone(all=True) if map_index is None else graph.named(task_id, map_index)
+    )
     index = -1 if map_index is None else map_index
     for upstream in [way for way, is_asked in ((False, down), (True, up)) if is_asked]:
         reached = {task_id}

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from asyncflow.core.events import Event
 from asyncflow.core.states import FINISHED, DagRunState
-from asyncflow.engine.capacity.slicer import Steps
+from asyncflow.engine.capacity.slicer import Sliceable
 from asyncflow.engine.program import Program
 from asyncflow.engine.state.graph import InstanceGraph
 from asyncflow.engine.state.instance import Instance
@@ -81,7 +81,7 @@ def restore(
         yield from graph.go_on()
 
 
-def fill(graph: InstanceGraph, snapshot: Snapshot) -> Steps:
+def fill(graph: InstanceGraph, snapshot: Snapshot) -> Sliceable:
     graph.stop_reasons = snapshot.stop_reasons
     for saved in snapshot.instances:
         if instance := _place_for(graph, saved):
@@ -108,7 +108,7 @@ def _place_for(graph: InstanceGraph, saved: InstanceSnapshot) -> Instance | None
     return member
 
 
-def _resume_total_timeouts(graph: InstanceGraph, events: list[Event]) -> Steps:
+def _resume_total_timeouts(graph: InstanceGraph, events: list[Event]) -> Sliceable:
     """Each began at its instance's first event since that last ended or was cleared."""
     timed = {step.task.task_id for step in graph.program.steps if step.total_timeout}
     since: dict[tuple[str | None, int], float] = {}

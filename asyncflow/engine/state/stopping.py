@@ -13,7 +13,7 @@ from asyncflow.core.wording import listing
 from asyncflow.engine.subscribers import logger
 
 if TYPE_CHECKING:
-    from asyncflow.engine.capacity.slicer import Steps
+    from asyncflow.engine.capacity.slicer import Sliceable
     from asyncflow.engine.state.instance import Instance
     from asyncflow.engine.state.run import RunState
 
@@ -47,14 +47,14 @@ class Stopper:
         has_setup = any(link.role is Role.SETUP for link in node.sources)
         return self.how is Stop.FAIL_FAST or (self.how is Stop.CANCEL and has_setup)
 
-    def apply(self, run: RunState, how: Stop, reason: str) -> Steps:
+    def apply(self, run: RunState, how: Stop, reason: str) -> Sliceable:
         graph, is_timeout = run.graph, how is Stop.TIMEOUT
         cause = AirflowSkipException if is_timeout else AirflowTaskTerminated
         graph.stop_reasons += (reason,)
         alive = []
         # From the bottom up, so that no end is a verdict for another that is about to be ended.
         for task in reversed(graph.tasks):
-            for each in () if self.spares(task) else task.everyone():
+            for each in () if self.spares(task) else task.everyone(all=True):
                 if each.end_if_waiting(reason, SKIPPED if is_timeout else None):
                     self._note_cut(run, each if each.state is SKIPPED else None)
                 elif (record := each.open_try) and (record.is_paused or how is not Stop.DRAIN):

@@ -12,7 +12,7 @@ from collections.abc import Callable
 from itertools import count
 from typing import TYPE_CHECKING
 
-from asyncflow.engine.capacity.slicer import SLICE, Steps
+from asyncflow.engine.capacity.slicer import SLICE, Sliceable
 from asyncflow.engine.subscribers import logger
 
 if TYPE_CHECKING:
@@ -22,19 +22,19 @@ if TYPE_CHECKING:
 class Sweeps:
     """Those that one run has yet to finish."""
 
-    def __init__(self, first: Steps, bus: Bus, on_done: Callable[[], None]) -> None:
+    def __init__(self, first: Sliceable, bus: Bus, on_done: Callable[[], None]) -> None:
         self._queue = deque([first])
         self.done = asyncio.Event()
         self.steps = self._all(bus, on_done)
 
-    def add(self, steps: Steps) -> None:
+    def add(self, steps: Sliceable) -> None:
         self._queue.append(steps)
 
     def finish(self) -> None:
         """All at once, when there is no time left."""
         deque(self.steps, maxlen=0)
 
-    def _all(self, bus: Bus, on_done: Callable[[], None]) -> Steps:
+    def _all(self, bus: Bus, on_done: Callable[[], None]) -> Sliceable:
         while self._queue:
             try:
                 for number, _ in zip(count(1), self._queue.popleft()):

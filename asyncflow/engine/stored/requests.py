@@ -30,39 +30,46 @@ class Requests:
         """A look at the store that began before one was done may still report it."""
 
     async def carry_out(self, run: RunState, request: Request) -> None:
-        """Have a run's owner do it, or else do it here and leave the run for its DAG's engine."""
-        storage, place = self._storage, (run.info.dag_id, run.info.run_id)
-        journal, known, was_asked = storage.journal, len(run.bus.history), False
-        if not run.bus.key:
+        """The run may change hands at any moment, so it tries until one way has worked."""
+        if not run.bus.key:  # A test of one task, which is not stored.
             await apply(run, request)
             return
-        while True:
-            term = journal.term
-            if run in storage.active:
-                if run.ownership is not OWNED:  # It is being given up.
-                    await run.until_inactive()
-                elif await apply(run, request):
-                    await journal.committed()
-                    if term == journal.term:
-                        return
-                continue
-            code_for = storage.code_for if isinstance(request, Rerun) else storage.code_if_any
-            dag = await code_for(run)
-            async with storage.lock(*place):
-                if run in storage.active:  # It has been adopted meanwhile.
-                    continue
-                if (row := await storage.read(partial(self._store.find_run, *place))) is None:
-                    raise RunNotFound("The run has been pruned.")
-                if await storage.take(row):
-                    if await self._do_here(run, request, dag is not None) and term == journal.term:
-                        break
-                    continue
-            if was_asked := await self._ask_owner(row, request):
-                break
+        is_done = False
+        while not is_done:
+            way = self._on_active if run in self._storage.active else self._on_stored
+            is_done = await way(run, request)
+
+    async def _on_active(self, run: RunState, request: Request) -> bool:
+        journal, term = self._storage.journal, self._storage.journal.term
+        if run.ownership is not OWNED:  # It is being given up.
+            await run.until_inactive()
+            return False
+        if not await apply(run, request):
+            return False
+        await journal.committed()
+        return term == journal.term
+
+    async def _on_stored(self, run: RunState, request: Request) -> bool:
+        """Have its owner do it, or else do it here and leave the run for its DAG's engine."""
+        storage, place = self._storage, (run.info.dag_id, run.info.run_id)
+        term, known = storage.journal.term, len(run.bus.history)
+        dag = await (storage.code_for if isinstance(request, Rerun) else storage.code_if_any)(run)
+        async with storage.lock(*place):
+            if run in storage.active:  # It has been adopted meanwhile.
+                return False
+            if (row := await storage.read(partial(self._store.find_run, *place))) is None:
+                raise RunNotFound("The run has been pruned.")
+            if is_taken := await storage.take(row):
+                is_done = await self._do_here(run, request, dag is not None)
+                if not is_done or term != storage.journal.term:
+                    return False
+        if not (is_taken or await self._ask_owner(row, request)):
+            return False
         await storage.look_up(*place, dag)
         await storage.monitor.look_at_watched()
-        if was_asked and isinstance(request, Rerun):
+        if not is_taken and isinstance(request, Rerun):
             _require_effect(run, request, known)
+        return True
 
     async def _do_here(self, run: RunState, request: Request, has_dag: bool) -> bool:
         storage = self._storage
@@ -109,14 +116,13 @@ class Requests:
             run = self._storage.history.get(dag_id, run_id)
             if run and number not in self._serving and number not in self._served:
                 self._serving.add(number)
-                request = json.decode(data, type=Request)
-                self._storage.shared.in_background(self._serve(number, run, request))
+                self._storage.shared.in_background(self._serve(number, run, data))
 
-    async def _serve(self, number: int, run: RunState, request: Request) -> None:
+    async def _serve(self, number: int, run: RunState, data: bytes) -> None:
         journal, term = self._storage.journal, self._storage.journal.term
         try:
-            is_done = await apply(run, request)
-        except AsyncflowError as error:  # The asker could not know, and finds that nothing changed.
+            is_done = await apply(run, json.decode(data, type=Request))
+        except Exception as error:  # The asker must not wait for ever. It finds nothing changed.
             logger.warning("A request for %s was not carried out: %s", run.info.run_id, error)
             is_done = self._storage.shared.is_open
         if is_done and term == journal.term:

@@ -423,8 +423,7 @@ class DurableStorage(Storage):
     async def _leave(self, saved: Saved, held_for: str | None) -> RunState:
         run, held = await self.restore(saved, EDITED), DagRunState.HELD
         if held_for and run.bus.journal and (saved.row.state, saved.row.reason) != (held, held_for):
-            run.bus.publish_run(held, held_for)
-            self.journal.note_events(run.bus)
+            run.hold(held_for)
             self.journal.update_run(run.bus.key, state=held, reason=held_for)
         await self.release(run)
         return run

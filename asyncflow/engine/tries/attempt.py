@@ -137,7 +137,7 @@ class Attempt(LocalBackend):
         except BaseException as error:
             if self.shared.loop.is_closed():  # The coroutine is being destroyed.
                 raise
-            self._judge(error)
+            self._record_error(error)
         self.holds_thread = False
         if not instance.is_detached and (step.has_afterwork or record.state is not SUCCESS):
             await self._conclude()
@@ -236,7 +236,7 @@ class Attempt(LocalBackend):
 
     # How it has ended
 
-    def _judge(self, error: BaseException) -> None:
+    def _record_error(self, error: BaseException) -> None:
         record, task = self.record, asyncio.current_task()
         while task and task.cancelling():
             task.uncancel()
@@ -280,7 +280,7 @@ class Attempt(LocalBackend):
                 self.updates = self._asset_updates()
         except BaseException as error:
             if record.state is SUCCESS:
-                self._judge(error)
+                self._record_error(error)
         if record.state is UP_FOR_RETRY and task.retry_policy and record.retry_delay is None:
             await consult_policy(self)
         if record.state is UP_FOR_RETRY and self.owner.stops(self.instance):
