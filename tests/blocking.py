@@ -32,12 +32,7 @@ _AUDITED = {
 }
 # Each reads a small file, and only the first time.
 _CACHED = ("<frozen importlib", "linecache.py", f"zoneinfo{os.sep}", "mimetypes.py")
-_QUICK = (
-    os.devnull,
-    "/proc",
-    f"{_OURS}web{os.sep}templates",
-    os.path.join(tempfile.gettempdir(), "asyncflow-"),  # Whether a command left its folder empty.
-)
+_QUICK = (os.devnull, "/proc", f"{_OURS}web{os.sep}templates")
 
 calls = []
 """Those that have been noticed."""
@@ -70,8 +65,11 @@ def _is_harmless(code):
 
 
 def _audit(event, details):
-    if event in _AUDITED and not str(details[0]).startswith(_QUICK):
-        note((event, details[0]))
+    if event in _AUDITED:
+        # Whether a command left its folder empty. A test may move the folder for those.
+        scratch = os.path.join(tempfile.tempdir or "", "asyncflow-")
+        if not str(details[0]).startswith((*_QUICK, scratch)):
+            note((event, details[0]))
 
 
 def _noted(function, what):

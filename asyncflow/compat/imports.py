@@ -25,6 +25,12 @@ from asyncflow.runtime.vault import NotingVault, Vault
 _INSTALLED = (*sysconfig.get_paths().values(), *site.getsitepackages(), site.getusersitepackages())
 
 
+def _stamp_of(file: Path) -> tuple[int, int] | None:
+    with suppress(OSError):
+        return (status := file.stat()).st_mtime_ns, status.st_size
+    return None
+
+
 class ProjectModules:
     """The modules that are the project's own. All its DAGs and tasks share one copy of each."""
 
@@ -35,6 +41,19 @@ class ProjectModules:
         self.variables: dict[str, str | None] = {}
         """Those that were read by a load which imported any."""
         self.forgotten_at = monotonic()
+        self._stamps: dict[Path, object] = {}
+
+    def note_files(self, broken: Path | None) -> None:
+        """Those that are imported now, and one that failed to be. It blocks."""
+        files = filter(None, [*self.find().values(), broken])
+        self._stamps = {file: _stamp_of(file) for file in files} | self._stamps
+
+    def edited(self) -> set[Path]:
+        """Since they were noted. It blocks."""
+        stamps = self._stamps
+        edited = {file for file, stamp in stamps.items() if _stamp_of(file) != stamp}
+        self._stamps = {file: stamp for file, stamp in stamps.items() if file not in edited}
+        return edited
 
     def find(self) -> dict[str, Path]:
         found = {}

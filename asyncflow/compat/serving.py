@@ -174,8 +174,11 @@ class DagFolder:
         if (file := self._last_file_of.get(dag_id) or next(loading, None)) is None:
             return
         # The watcher may not have heard yet of a change that its caller has only just made.
-        if await self._internals.off_loop(partial(_text_of, file)) != self._texts.get(file):
-            await self._scan({file})
+        text, edited = await self._internals.off_loop(
+            lambda: (_text_of(file), self._modules.edited())
+        )
+        if edited or text != self._texts.get(file):
+            await self._scan(edited or {file})
         too_old = monotonic() - self._max_age
         is_quiet = self._internals.is_idle and not self._loading
         if is_quiet and self._modules.forgotten_at < too_old:
@@ -220,6 +223,10 @@ class DagFolder:
         self._modules.imported_by_loads |= load.new_modules
         if load.variables and load.new_modules & self._modules.find().keys():
             self._modules.variables |= load.variables
+        broken = Path(load.error.location.file) if load.error else None
+        await self._internals.off_loop(partial(self._modules.note_files, broken))
+        if file not in self._texts:
+            return None
         try:
             dags = self._own_dags(load)
             fresh = [dag for dag in dags if dag.dag_id not in self._file_of]

@@ -79,6 +79,9 @@ class Backend(Protocol):
         """Where its state is kept."""
 
     @property
+    def asset_shelf(self) -> Shelf: ...
+
+    @property
     def clock(self) -> Clock: ...
 
     @property

@@ -39,6 +39,23 @@ class Shelf:
         return [name for name in list(self._texts) if name.startswith(prefix)]
 
 
+class Overlay(Shelf):
+    """It reads another shelf, and keeps its own changes in memory."""
+
+    def __init__(self, base: Shelf, changes: Shelf) -> None:
+        self._base, self._changes = base, changes
+
+    def get(self, name: str) -> str | None:
+        changed = self._changes.get(name)
+        return self._base.get(name) if changed is None else changed or None
+
+    def put(self, name: str, text: str | None, expiry: float | None = None) -> None:
+        self._changes.put(name, text or "")
+
+    def names(self, prefix: str) -> Collection[str]:
+        return {*self._base.names(prefix), *self._changes.names(prefix)}
+
+
 class StateStore:
     def __init__(self, shelf: Shelf, *scope: object, retention: timedelta = NEVER_EXPIRE) -> None:
         self._shelf, self._prefix, self._retention = shelf, json.dumps(scope), retention
@@ -85,7 +102,7 @@ class AssetStates:
     """By inlet or outlet. For a task that has just one, it is also that one's state."""
 
     def __init__(self, backend: Backend) -> None:
-        self._shelf = backend.vault.shelf
+        self._shelf = backend.asset_shelf
         own = (*backend.task.inlets, *backend.task.outlets)
         self._assets = {each for each in own if isinstance(each, Asset)}
 

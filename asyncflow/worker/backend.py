@@ -30,7 +30,7 @@ from asyncflow.worker.loop import SideLoop
 T = TypeVar("T")
 _CALLED_AS_THEY_ARE = frozenset(
     {"waited", "summary", "summaries", "run_state", "previous_success", "xcom_push", "xcom_pull"}
-    | {"outcomes", "signal_sent", "asset_updates", "task_shelf"}
+    | {"outcomes", "signal_sent", "asset_updates", "task_shelf", "asset_shelf"}
 )
 _OF_ONE_COPY = frozenset({"_try_context", "_verbatim", "_is_definition", "_stands_for"})
 

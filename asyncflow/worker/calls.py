@@ -115,7 +115,6 @@ class RemoteVault(Vault):
 
     def __init__(self, caller: Caller, given: Mapping[str, str | None] | None = None) -> None:
         self._engines, self._given = Proxy(caller.call, "vault"), given or {}
-        self.shelf = self._engines.shelf  # type: ignore[assignment]
 
     def get_variable(self, key: str) -> Any:
         if key in self._given:

@@ -67,6 +67,27 @@ async def test_one_that_may_not_run_again_fails_as_interrupted(store):
     assert "interrupted" in drive.reason and "EngineClosed" not in drive.reason
 
 
+async def test_one_that_will_not_stop_once_it_is_marked_does_not_hold_its_run(any_store, caplog):
+    began, released = asyncio.Event(), asyncio.Event()
+
+    @task
+    async def mule(load):
+        began.set()
+        while not released.is_set():
+            with suppress(asyncio.CancelledError):
+                await released.wait()
+
+    with DAG("farm") as farm:
+        mule.expand(load=[1])
+    async with Engine(store=any_store, cleanup_timeout=0.1) as engine:
+        run = await engine.start(farm)
+        await began.wait()
+        await run.mark("mule", "success")
+        assert (await run.wait()).state == "success"
+        released.set()
+    assert "`mule[0]`" in caplog.text
+
+
 async def test_a_task_that_will_not_stop_is_named_and_left_as_interrupted(any_store, caplog):
     began, released, ended = asyncio.Event(), asyncio.Event(), asyncio.Event()
 

@@ -48,7 +48,7 @@ async def test_a_cleared_run_never_has_an_onlookers_variables(any_store, later_r
     async with Engine(dags=[asks], store=any_store) as engine:
         await on_behalf_of("starter", engine.run(asks, run_id="r"))
         await asyncio.gather(*(engine.run(asks) for _ in range(later_runs)))
-        assert await rerun_by_others(engine) in (["starter", None] if any_store else ["starter"])
+        assert await rerun_by_others(engine) == "starter"
 
 
 async def test_a_run_that_is_cleared_in_a_later_engine_has_nobodys_variables(store):

@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from asyncflow import DAG, Engine, task
+from asyncflow import DAG, Asset, Engine, Resource, task, wait_for_signal
 from tests.support import until
 
 with DAG("sums") as sums:
@@ -96,3 +96,35 @@ async def test_cancelling_a_task_test_leaves_the_run_going(any_store):
         await asyncio.wait([testing])
         order.gate.set()
         assert ((await run.wait()).state, run.states) == ("success", ALL_WELL)
+
+
+async def test_it_has_the_runs_resources_and_needs_no_others(engine):
+    with DAG("d") as dag:
+        task(lambda: 1, task_id="plain")()
+        task(lambda key=Resource(): key.upper(), task_id="needy")()
+    run = await engine.run(dag, resources={"key": "abc"})
+    assert (await engine.test_task(dag, "plain")).result("plain") == 1
+    assert (await engine.test_task(dag, "needy", like=run)).result("needy") == "ABC"
+
+
+async def test_it_reads_an_assets_state_and_leaves_it_as_it_was(any_store):
+    @task(outlets=[Asset("rows")])
+    def load(asset_state_store):
+        asset_state_store.set("done", asset_state_store.get("done", 0) + 1)
+        return asset_state_store.get("done")
+
+    with DAG("d") as dag:
+        load()
+    async with Engine(store=any_store) as engine:
+        run = await engine.run(dag)
+        assert (await engine.test_task(dag, "load", like=run)).result("load") == 2
+        assert (await engine.run(dag)).result("load") == 2
+
+
+async def test_it_has_the_runs_signals(any_store):
+    with DAG("d") as dag:
+        wait_for_signal("paid")
+    async with Engine(store=any_store) as engine:
+        run = await engine.start(dag)
+        await engine.signal(dag, run.run_id, "paid", 7)
+        assert (await engine.test_task(dag, "paid", like=await run.wait())).result("paid") == 7

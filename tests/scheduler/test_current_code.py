@@ -148,3 +148,26 @@ async def test_it_is_refused_if_a_task_that_had_started_is_gone(any_store, file)
             await run.clear("go")
         await scheduler.engine.signal("d", "r", "go")
         assert await run.wait("load") == "old"
+
+
+async def test_a_module_that_was_just_edited_counts_at_once(file):
+    helper = write(file.with_name("rates.py"), "RATE = 0")
+    write(
+        file,
+        """
+        import rates
+        from asyncflow import DAG, task
+
+        with DAG("d"):
+            task(lambda: rates.RATE, task_id="read")()
+        """,
+    )
+    async with serving(file.parent, None) as (scheduler, _):
+        kept = scheduler.dags["d"]
+        for rate in ("11", "(", "222"):
+            write(helper, f"RATE = {rate}")
+            if rate == "(":
+                with pytest.raises(DagNotFound, match="SyntaxError"):
+                    await scheduler.engine.run(kept)
+            else:
+                assert (await scheduler.engine.run(kept)).result("read") == int(rate)

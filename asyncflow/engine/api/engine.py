@@ -189,7 +189,8 @@ class Engine:
         def open_store() -> Storage:
             from asyncflow.engine.stored.storage import DurableStorage
 
-            return DurableStorage(*common, self._settings, location, self._lease, self._resumes)
+            options = location, self._lease, self._resumes, self._history
+            return DurableStorage(*common, self._settings, *options)
 
         return await shared.threads.run(open_store)
 
@@ -339,7 +340,7 @@ class Engine:
     ) -> Run:
         """Make one try of one task, whatever its upstreams, and store nothing of it.
 
-        It sees the input, the conf, the logical date and the other tasks' XComs of the run `like`.
+        It sees the input, conf, logical date, resources, signals and XComs of the run `like`.
         """
         from asyncflow.engine.control.task_test import test_task
 

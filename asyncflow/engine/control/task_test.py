@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Generator
 from copy import copy
+from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -24,8 +25,13 @@ async def test_task(
 ) -> RunState:
     await storage.compiler.prepare(request.dag)
     info = run_info_for(storage, request)
-    program = storage.compiler.program_for(request.dag, info.resources)
+    info.add_resources(like.info.resources if like else {})
+    own = request.dag.get_task(task_id).required_resources()
+    needless = {name for task in request.dag.tasks for name in task.required_resources()} - {*own}
+    program = storage.compiler.program_for(request.dag, {*info.resources, *needless})
     run = TaskTest(storage, info, program, starters_context())
+    if like:
+        run.signals.update(await storage.read(partial(storage.signals.all_sent, like)))
     others = await like.perform(snapshot.take(like)) if like else None
     await run.perform(run.set_up(task_id, index, others))
     storage.shared.require_open()

@@ -15,6 +15,7 @@ from asyncflow.engine.state.instance import Instance
 from asyncflow.engine.state.mapping import Fan, Member
 from asyncflow.engine.state.phases import GOING, IDLE, OWNED, RUNNING
 from asyncflow.engine.state.run import RunState
+from asyncflow.engine.state.stopping import await_stop
 from asyncflow.graph.dag import DAG
 
 T = TypeVar("T", bound=Instance)
@@ -49,6 +50,7 @@ def clear(
         yield from heirs.move_all()
         yield from graph.replay()
         run.install(graph)
+        await_stop(run, heirs.stopped)
         for instance, state in heirs.marked:
             instance.publish(state, f"it was marked as {state}")
             yield
@@ -84,6 +86,7 @@ class _Heirs:
     ) -> None:
         self._old, self._new, self._cleared, self._marks = old, new, cleared, marks
         self.marked: list[tuple[Instance, TaskInstanceState]] = []
+        self.stopped: list[Instance] = []
 
     def move_all(self) -> Sliceable:
         for index in self._old.plan.mapped:  # So that they make no more members.
@@ -92,8 +95,7 @@ class _Heirs:
             new = self._new[name] if (name := old.node.task_id) in self._new else None
             if new is None or type(new) is not type(old):
                 for each in old.everyone(all=False):
-                    each.close_try(_CLEARED)
-                    each.detach()
+                    self._detach(each)
                     yield
             elif isinstance(old, Fan) and isinstance(new, Fan):
                 yield from self._move_fan(old, new)
@@ -123,10 +125,15 @@ class _Heirs:
         heir.try_number = heir.forgiven = old.try_number
         # A mark keeps its XComs.
         heir.cleared_at = old.cleared_at if old in self._marks else old.try_number
-        old.close_try(_CLEARED)
-        old.detach()
+        self._detach(old)
         self._announce(old, heir)
         return heir
+
+    def _detach(self, old: Instance) -> None:
+        old.close_try(_CLEARED)
+        old.detach()
+        if old.attempt:
+            self.stopped.append(old)
 
     def _is_renewed(self, instance: Instance) -> bool:
         return instance in self._cleared or instance in self._marks

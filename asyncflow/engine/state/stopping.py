@@ -63,9 +63,8 @@ class Stopper:
                 if each.coroutine or each.open_try:
                     alive.append(each)
                 yield
-        if how is not Stop.DRAIN and alive:
-            shared = run.shared
-            run.cancel_at_end(shared.loop.call_later(shared.cleanup_timeout, give_up, run, alive))
+        if how is not Stop.DRAIN:
+            await_stop(run, alive)
 
     def _note_cut(self, run: RunState, skipped: Instance | None) -> None:
         if skipped:
@@ -75,10 +74,17 @@ class Stopper:
             run.save()
 
 
+def await_stop(run: RunState, cancelled: list[Instance]) -> None:
+    """They get the engine's `cleanup_timeout`."""
+    if cancelled:
+        shared = run.shared
+        run.cancel_at_end(shared.loop.call_later(shared.cleanup_timeout, give_up, run, cancelled))
+
+
 def give_up(run: RunState, instances: Iterable[Instance]) -> None:
     """Go on without those of them that have ignored their cancellation."""
     if stubborn := [instance for instance in instances if instance.coroutine]:
-        names = listing((instance.node.task_id for instance in stubborn), 20)
+        names = listing((instance.name for instance in stubborn), 20)
         logger.warning("%s of %s %s did not stop in time.", names, run.info.dag_id, run.info.run_id)
     for instance in stubborn:
         if run.stopper and instance.state not in FINISHED:

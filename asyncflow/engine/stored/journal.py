@@ -335,9 +335,8 @@ class StoreJournal:
         try:
             _, unwritten = await asyncio.wait([self.committed()], timeout=timeout)
             if unwritten:
-                logger.error(
-                    "The engine closed before its last changes were stored: %s", self.error
-                )
+                cause = self.error or "the store does not answer."
+                logger.error("The engine closed before its last changes were stored: %s", cause)
         finally:
             self._is_closed = True
             for _, answer in self._calls:

@@ -68,6 +68,8 @@ class StoredSignals(Signals):
         await self._journal.call(partial(signals.drop_answer_before, key=key, try_number=number))
 
     def value_for(self, run: RunState, task_id: str, index: int) -> list[Any]:
+        if run.is_test:
+            return super().value_for(run, task_id, index)
         return [
             copy_for_use(v) for v in signals.value_at(self._store, (run.bus.key, task_id, index))
         ]

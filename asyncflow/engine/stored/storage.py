@@ -7,6 +7,7 @@ from the store and never starts. A followed run is adopted in place, so a `Run` 
 from __future__ import annotations
 
 import asyncio
+from collections import OrderedDict
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from contextlib import suppress
 from contextvars import Context
@@ -81,6 +82,7 @@ class DurableStorage(Storage):
         location: str | PathLike[str],
         lease: float,
         resumes: bool,
+        history: int,
     ) -> None:
         """It blocks, so it is for a thread."""
         self.store = store = Store(location)
@@ -103,6 +105,9 @@ class DurableStorage(Storage):
         """Until it is on disk that they have been given up."""
         self._abandoned: set[RunState] = set()
         """Those that it let go of for want of a lease, and has yet to see to their end."""
+        self._history_size = history
+        self._starters: OrderedDict[int, Context] = OrderedDict()
+        """For the latest runs that it has let go of, should one be cleared."""
         self._locks: WeakValueDictionary[object, asyncio.Lock] = WeakValueDictionary()
 
     async def open(self) -> None:
@@ -356,7 +361,8 @@ class DurableStorage(Storage):
                 raise
         info, program = code
         if run is None:
-            run = self._runs[row.id] = RunState(self, info, program, Context(), row.id, FOLLOWED)
+            starter = self._starters.get(row.id) or Context()
+            run = self._runs[row.id] = RunState(self, info, program, starter, row.id, FOLLOWED)
             self.tracking[run] = Tracking()
         info.add_resources(run.info.resources)
         if ownership is not FOLLOWED and term == self.journal.term:
@@ -436,6 +442,10 @@ class DurableStorage(Storage):
         was_edited = run.ownership is EDITED
         self.journal.note_release(run.bus)
         run.follow()
+        if run.context:
+            self._starters[run.bus.key] = run.context
+            if len(self._starters) > self._history_size:
+                self._starters.popitem(last=False)
         try:
             await self.journal.committed()
         finally:

@@ -47,6 +47,7 @@ from asyncflow.runtime.log import masked_result
 from asyncflow.runtime.progress import as_json_data
 from asyncflow.runtime.rendering import shown_values
 from asyncflow.runtime.run_info import LOST, RunInfo
+from asyncflow.runtime.state import Overlay, Shelf
 
 if TYPE_CHECKING:
     from asyncflow.core.events import AssetUpdate
@@ -57,7 +58,6 @@ if TYPE_CHECKING:
     from asyncflow.engine.state.journal import LogSource
     from asyncflow.engine.state.run import RunState
     from asyncflow.runtime.log import TryLog
-    from asyncflow.runtime.state import Shelf
     from asyncflow.runtime.vault import Vault
     from asyncflow.runtime.waiting import Clock
 
@@ -334,6 +334,12 @@ class LocalBackend(RunningTry):
     @property
     def task_shelf(self) -> Shelf:
         return self.vault.shelf if self.is_stored else self.run.shelf
+
+    @property
+    def asset_shelf(self) -> Shelf:
+        """A test of one task must not move a watermark that real runs go by."""
+        shelf = self.vault.shelf
+        return Overlay(shelf, self.run.shelf) if self.owner.is_test else shelf
 
     @property
     def other_runs(self) -> LocalRuns:
