@@ -189,8 +189,9 @@ class Engine:
         def open_store() -> Storage:
             from asyncflow.engine.stored.storage import DurableStorage
 
-            options = location, self._lease, self._resumes, self._history
-            return DurableStorage(*common, self._settings, *options)
+            return DurableStorage(
+                *common, self._settings, location, self._lease, self._resumes, self._history
+            )
 
         return await shared.threads.run(open_store)
 

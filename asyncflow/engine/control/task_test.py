@@ -13,6 +13,7 @@ from asyncflow.core.states import FAILED, SKIPPED, DagRunState
 from asyncflow.engine.capacity.slicer import Sliceable
 from asyncflow.engine.control.starting import RunRequest, run_info_for
 from asyncflow.engine.control.storage import Storage, starters_context
+from asyncflow.engine.program import Program
 from asyncflow.engine.state import snapshot
 from asyncflow.engine.state.instance import Instance
 from asyncflow.engine.state.mapping import Fan, Unexpandable
@@ -26,8 +27,9 @@ async def test_task(
     await storage.compiler.prepare(request.dag)
     info = run_info_for(storage, request)
     info.add_resources(like.info.resources if like else {})
-    own = request.dag.get_task(task_id).required_resources()
-    needless = {name for task in request.dag.tasks for name in task.required_resources()} - {*own}
+    whole = Program.of(request.dag.plan, storage.shared.executors.default)
+    own = (step.task.required_resources() for step in whole.steps if step.task.task_id == task_id)
+    needless = whole.resources.keys() - next(own, ())
     program = storage.compiler.program_for(request.dag, {*info.resources, *needless})
     run = TaskTest(storage, info, program, starters_context())
     if like:
