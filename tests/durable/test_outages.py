@@ -168,7 +168,8 @@ async def test_a_blocking_call_is_noticed_unless_it_is_the_task_s_own(store, blo
             own()
         assert (await engine.run(dag, run_id="r")).result("own") == "r"
         assert blocking_calls == []
-        await call(engine.store.list_runs)  # A coroutine of ours, which calls it on the loop.
+        for _ in range(100):  # A thread may have its answer before the loop has begun to wait.
+            await call(engine.store.list_runs)  # A coroutine of ours, which calls it on the loop.
     assert blocking_calls
     blocking_calls.clear()
 
