@@ -61,7 +61,8 @@ def _our_caller(frame):
 
 def _is_harmless(code):
     is_starting = code is threading.Thread.start.__code__
-    return is_starting or any(name in code.co_filename for name in _CACHED)
+    is_providers = f"airflow{os.sep}providers" in code.co_filename  # A task's code, like a user's.
+    return is_starting or is_providers or any(name in code.co_filename for name in _CACHED)
 
 
 def _audit(event, details):
