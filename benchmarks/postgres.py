@@ -36,6 +36,10 @@ def version() -> str | None:
         return None
 
 
+def pooler() -> str | None:
+    return shutil.which("pgbouncer") or shutil.which("pgbouncer", path="/usr/sbin")
+
+
 class Server:
     def __init__(self, folder: Path, user: dict[str, Any]) -> None:
         self._folder, self._user = folder, user
@@ -52,6 +56,47 @@ class Server:
 
     def start(self) -> None:
         self._run("pg_ctl", "-w", "-l", "log", "-o", f"-h {LOOPBACK} -p {self.port} -k ''", "start")
+
+    def take_standby(self) -> None:
+        """A copy of it as it is now, which hears of nothing later."""
+        command = [
+            binaries() / "pg_basebackup",
+            "-c",
+            "fast",
+            "-N",
+            "-d",
+            self.url,
+            "-D",
+            "standby",
+        ]
+        subprocess.run(command, cwd=self._folder, check=True, **self._user)
+
+    def fail_over(self) -> None:
+        """Crash, and have the standby take its address."""
+        self.stop()
+        shutil.rmtree(self._folder / "data")
+        (self._folder / "standby").rename(self._folder / "data")
+        (self._folder / "data" / "standby.signal").touch(0o644)
+        self.start()
+        self._run("pg_ctl", "-w", "promote")
+
+    @contextmanager
+    def pooled(self, mode: str) -> Iterator[str]:
+        """The URL of a PgBouncer in front of it."""
+        port, password = free_port(), (self._folder / "password").read_text()
+        (self._folder / "users").write_text(f'"bench" "{password}"\n')
+        (self._folder / "pooler.ini").write_text(
+            f"[databases]\n* = host={LOOPBACK} port={self.port}\n[pgbouncer]\n"
+            f"listen_addr = {LOOPBACK}\nlisten_port = {port}\nunix_socket_dir =\n"
+            f"auth_type = md5\nauth_file = users\npool_mode = {mode}\n"
+        )
+        words, options = [pooler() or "", "pooler.ini"], {"stderr": subprocess.PIPE, **self._user}
+        with subprocess.Popen(words, cwd=self._folder, text=True, **options) as process:
+            try:
+                assert any("process up" in line for line in process.stderr or ())
+                yield self.url.replace(f":{self.port}/", f":{port}/")
+            finally:
+                process.kill()
 
     def stop(self) -> None:
         """As in a crash: it recovers from its log at the next start."""

@@ -67,9 +67,7 @@ async def main(urls: list[str], store: str) -> Report:
         httpx.AsyncClient(follow_redirects=True) as client,
         Engine(store=store, resources={"client": client}) as engine,
     ):
-        # Under `engine.run`, Ctrl-C would cancel the crawl for good.
-        run = await engine.start(crawl, run_id="crawl", input=Pages(urls))
-        await run.wait()
+        run = await engine.run(crawl, run_id="crawl", input=Pages(urls))
         result: Report = run.result("report")
         return result
 

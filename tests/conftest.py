@@ -22,7 +22,7 @@ def pytest_addoption(parser):
     parser.addoption(
         "--require-programs",
         action="store_true",
-        help="Fail the tests that need a missing PostgreSQL or Chromium, rather than skip them.",
+        help="Fail the tests that need a missing program, rather than skip them.",
     )
 
 

@@ -11,6 +11,7 @@ from benchmarks import postgres
 PROGRAMS = {
     "PostgreSQL": (postgres.version, "apt install postgresql, or put initdb on PATH"),
     "Chromium": (lambda: shutil.which("chromium"), "apt install chromium, or put it on PATH"),
+    "PgBouncer": (postgres.pooler, "apt install pgbouncer, or put it on PATH"),
 }
 
 

@@ -1,6 +1,7 @@
 """`asyncflow serve`: the scheduler as a daemon."""
 
 import os
+import re
 import sys
 from contextlib import AbstractAsyncContextManager, nullcontext
 from pathlib import Path
@@ -12,7 +13,16 @@ import asyncflow
 from asyncflow.cli import options, streams
 from asyncflow.cli.engines import EngineOptions, runs_tasks
 from asyncflow.cli.finding import store_location
-from asyncflow.core.errors import MissingExtra, needing_extra
+from asyncflow.core.errors import AsyncflowError, MissingExtra, needing_extra
+
+_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 7 * 86_400}
+
+
+def _seconds(age: str) -> float:
+    """A bare number is refused, as days taken for seconds would delete everything."""
+    if not (found := re.fullmatch(r"(\d+(?:\.\d+)?) ?([smhdw])", age.strip())):
+        raise AsyncflowError("--keep-runs takes a number and one of s, m, h, d and w, such as 90d.")
+    return float(found[1]) * _UNITS[found[2]]
 
 
 def _page(
@@ -40,6 +50,10 @@ def serve(
     load_timeout: Annotated[
         float, typer.Option(metavar="SECONDS", help="For a file to load.")
     ] = 30,
+    keep_runs: Annotated[
+        str | None,
+        typer.Option(metavar="AGE", help="Delete runs this long after their end, such as 90d."),
+    ] = None,
     web: Annotated[bool, typer.Option(help="Serve the page and the HTTP API.")] = True,
     host: Annotated[str, typer.Option(metavar="ADDRESS")] = "127.0.0.1",
     port: Annotated[
@@ -61,7 +75,10 @@ def serve(
     from asyncflow.engine.subscribers import logger
 
     engine = asyncflow.Engine(
-        store=store_location(store), grace_period=grace_period, **engine_options
+        store=store_location(store),
+        keep_runs=None if keep_runs is None else _seconds(keep_runs),
+        grace_period=grace_period,
+        **engine_options,
     )
     scheduler = asyncflow.Scheduler(engine)
     dags = asyncflow.DagFolder(

@@ -25,7 +25,7 @@ def to_utc(moment: datetime | str | float | None) -> DateTime | None:
         moment = datetime.fromisoformat(moment)
     if moment.tzinfo is None:
         moment = moment.replace(tzinfo=UTC)
-    return pendulum.instance(moment).in_timezone(pendulum.UTC)
+    return pendulum.instance(moment.astimezone(UTC)).in_timezone(pendulum.UTC)
 
 
 def zone_named(zone: str | tzinfo) -> tzinfo:

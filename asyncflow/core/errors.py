@@ -11,7 +11,8 @@ AsyncflowError (also named AirflowException)
     InputError, RunConflict, QueueFull            why a run is refused
     MappingError, DagRunAlreadyExists, NoResult, EngineClosed, FellBehind, SignalTooLate
     BackfillStuck, WorkerDied
-    StoreError, StoreDamaged, LeaseLost, StoredError, UndecodableValue
+    StoreError                                    StoreDamaged, WriteRefused, LeaseLost, CommitsLost
+    StoredError, UndecodableValue
 AirflowTaskTimeout, AirflowTaskTerminated         not `Exception`s, so that `except Exception`
                                                   in a task cannot hold it up
 """
@@ -174,8 +175,16 @@ class StoreDamaged(StoreError):
     """Unlike a full disk or a lock, this will not pass."""
 
 
+class WriteRefused(StoreError):
+    """The store works, and will never take this data."""
+
+
 class LeaseLost(StoreError):
     """The engine was taken for dead, and its runs have gone to others."""
+
+
+class CommitsLost(LeaseLost):
+    """The store lacks commits that it had answered, as after a failover."""
 
 
 class StoredError(AsyncflowError):

@@ -1,6 +1,6 @@
 """Pieces of messages."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from itertools import islice
 
 
@@ -22,6 +22,14 @@ def listing(names: Iterable[str], most: int = 3) -> str:
     if len(shown) > most:
         shown[-1] = "more"
     return " and ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]]))
+
+
+def as_text(value: object, write: Callable[[object], str] = str) -> str:
+    """Like `str`, which however refuses a number of over 4,300 digits, and whatever holds one."""
+    try:
+        return write(value)
+    except Exception:
+        return hex(value) if isinstance(value, int) else f"<{type(value).__name__}>"
 
 
 def describe(error: BaseException) -> str:

@@ -65,6 +65,8 @@ class Topics:
         """They hear when another process has written to the store, or a task has set a Variable."""
         self.lapses: Subscribers[None] = Subscribers()
         """They hear when the engine's slots in the store may have gone to others."""
+        self.reconnections: Subscribers[None] = Subscribers()
+        """They hear when the store is reached anew, and may have lost its latest commits."""
         self.has_page = False
         """A web page is listening, so tries keep their rendered fields."""
 

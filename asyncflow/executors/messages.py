@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 if TYPE_CHECKING:
     from asyncflow.graph.source import DagFile
-    from asyncflow.runtime.secrets import Known
+    from asyncflow.runtime.secrets.registry import Lesson
 
 
 class Setting(NamedTuple):
@@ -52,7 +52,8 @@ class Segment(NamedTuple):
     is_stored: bool
     keeps_rendered: bool
     log_level: int
-    secrets: Known
+    secrets: list[Lesson]
+    """The run's, and then those of no run that the worker has yet to hear of."""
 
 
 class Ending(NamedTuple):

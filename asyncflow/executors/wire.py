@@ -157,6 +157,10 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if kind in _borrowed:
             return _shared, (_borrowed[kind],)
         reduced = super().reducer_override(kind)
+        if reduced is not NotImplemented and "__msgspec_cache__" in vars(kind):
+            reduced[2][0].pop(
+                "__msgspec_cache__", None
+            )  # From checking an input. It cannot travel.
         if (
             reduced is not NotImplemented
             and self._wire.is_engines
@@ -195,6 +199,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def _of_run(self, run: RunInfo) -> Any:
         state = vars(run) | {"secrets": run.secrets, "resources": {}}
         state.pop("_shelf", None)
+        state.pop("_scope", None)
         if run.dag is not self._wire.dag:  # An outline has no timetable, nor the input's class.
             state |= {"data_interval": run.data_interval, "input": None}
         return _made(RunInfo, state)

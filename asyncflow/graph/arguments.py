@@ -7,7 +7,7 @@ from typing import Any
 
 from asyncflow.core.errors import ArgumentError, DagWarning
 from asyncflow.core.rules import TriggerRule
-from asyncflow.core.wording import closest, did_you_mean
+from asyncflow.core.wording import as_text, closest, did_you_mean
 from asyncflow.graph.source import caller
 
 Converter = Callable[[Any], Any]
@@ -17,7 +17,7 @@ def convert(name: str, value: Any, converter: Converter) -> Any:
     try:
         return converter(value)
     except (TypeError, ValueError, AttributeError, OverflowError) as error:
-        raise ArgumentError(f"`{name}={value!r}` is not valid: {error}") from None
+        raise ArgumentError(f"`{name}={as_text(value, repr)}` is not valid: {error}") from None
 
 
 def unknown_argument(owner: str, name: str, known: Iterable[str]) -> ArgumentError:

@@ -23,25 +23,32 @@ def input_model(model: Any) -> type:
 
 
 def _is_pydantic(model: Any) -> bool:
-    return hasattr(model, "model_validate")
+    return hasattr(model, "model_validate") or hasattr(model, "__fields_set__")
+
+
+def _through_pydantic(model: Any, value: Any) -> Any:
+    """Version 1 has another name for it."""
+    return (getattr(model, "model_validate", None) or model.validate)(value)
 
 
 def validated(model: Any, value: Any) -> Any:
     """The run's own copy of `value`, which is an instance of `model` or a dict of its fields."""
     try:
         if _is_pydantic(model):
-            return isolate(model.model_validate(value))
+            return isolate(_through_pydantic(model, value))
         if isinstance(value, model):
             return _checked_within(isolate(value))
         if not isinstance(value, Mapping):
             raise TypeError(f"give one, or a dict of its fields, and not {type(value).__name__}")
         return model(**_converted(model, isolate(dict(value))))
     except (ValueError, TypeError) as error:
-        raise InputError(f"The input is no valid {model.__name__}: {_problem(error)}.") from None
+        raise InputError(
+            f"The input is no valid {model.__name__}: {without_values(error)}."
+        ) from None
 
 
-def _problem(error: Any) -> str:
-    """Without the values that Pydantic quotes, which may be secrets."""
+def without_values(error: Any) -> str:
+    """Its message, without the values that Pydantic quotes, which may be secrets."""
     if not hasattr(error, "errors"):
         return str(error).rstrip(".")
     return "; ".join(
@@ -77,7 +84,7 @@ def _converted(model: type, fields: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _other(kind: Any, value: Any) -> Any:
-    return kind.model_validate(value) if _is_pydantic(kind) else value
+    return _through_pydantic(kind, value) if _is_pydantic(kind) else value
 
 
 def _checked_within(value: Any) -> Any:
@@ -95,7 +102,8 @@ def _checked_within(value: Any) -> Any:
 
 
 def _field_names(model: Any) -> Iterable[str]:
-    fields = model.model_fields if _is_pydantic(model) else model.__dataclass_fields__
+    marks = "model_fields", "__dataclass_fields__", "__fields__"
+    fields = next(getattr(model, mark) for mark in marks if hasattr(model, mark))
     return [*fields, *getattr(model, "model_computed_fields", ())]
 
 

@@ -3,15 +3,25 @@
 from __future__ import annotations
 
 import json
+import re
 from typing import Any
 from urllib.parse import parse_qsl, quote, unquote, urlencode, urlsplit
 
 from asyncflow.core.errors import AirflowNotFoundException, AsyncflowError
 from asyncflow.core.extensions import EXTENSIONS
-from asyncflow.runtime.secrets import mask_secret
+from asyncflow.runtime.secrets import mask_secret, mask_setting, secrets_in
 from asyncflow.runtime.vault import CONNECTION_PREFIX, current_vault
 
 _WHOLE_EXTRA = "__extra__"  # A query key that holds all of `extra`, when it is not flat text.
+# In `http://https://example.org`, the second scheme is a part of the host.
+_SCHEMES = re.compile(r"([\w+.-]+):(?://([a-zA-Z][a-zA-Z\d+.-]*):(?=//))?")
+
+
+def _as_json(extra: str | None) -> Any:
+    try:
+        return json.loads(extra) if extra else {}
+    except ValueError:
+        return None
 
 
 class Connection:
@@ -45,8 +55,12 @@ class Connection:
             self.conn_type = {"postgresql": "postgres"}.get(
                 self.conn_type, self.conn_type.replace("-", "_")
             )
-        self.set_password(self.password)
-        mask_secret(self.extra_dejson)
+        mask_secret(self._secrets())
+
+    def _secrets(self) -> set[str]:
+        """An `extra` that is not JSON has no names to go by."""
+        extra = _as_json(self.extra)
+        return secrets_in({"password": [self.password, extra is None and self.extra], "": extra})
 
     @classmethod
     def get(cls, conn_id: str) -> Connection:
@@ -76,8 +90,7 @@ class Connection:
 
     def set_password(self, value: str | None) -> None:
         self.password = value
-        if value:
-            mask_secret([value, quote(value, safe="")])
+        mask_secret(value)
 
     def get_password(self) -> str | None:
         return self.password
@@ -100,38 +113,41 @@ class Connection:
         text = text.strip()
         try:
             if text.startswith("{"):
-                return cls(**json.loads(text) | {"conn_id": conn_id})
-            return cls(conn_id, uri=text)
+                found = cls(**json.loads(text) | {"conn_id": conn_id})
+                if _as_json(found.extra) is None:
+                    raise ValueError("its `extra` is not JSON")
+            else:
+                found = cls(conn_id, uri=text)
         except (TypeError, ValueError) as error:
             # What urllib says of a bad URI may quote a part of the password.
             hint = error if text.startswith("{") else "percent-encode its login and password"
             raise AsyncflowError(f"The Connection `{conn_id}` is not valid: {hint}.") from None
+        mask_setting(f"connection {conn_id}", found._secrets())
+        return found
 
     def _read_uri(self, uri: str) -> None:
-        self.conn_type, _, rest = uri.partition("://")
-        # In `http://https://example.org`, the second scheme is a part of the host.
-        protocol, separator, after = rest.partition("://")
-        if not (separator and protocol.isalnum()):
-            protocol, separator, after = "", "", rest
-        parts = urlsplit(f"//{after}")
-        address = parts.netloc.rpartition("@")[2]
-        host = address.rpartition(":")[0] if parts.port is not None else address
-        host = host if "%" in host else host.lower()  # An encoded host may be a file's path.
-        self.host = protocol + separator + unquote(host.strip("[]"))
+        schemes = _SCHEMES.match(uri)
+        kind, protocol = schemes.groups("") if schemes else ("", "")
+        parts = urlsplit(uri[schemes.end() :] if schemes else uri)
+        if parts.netloc.endswith(":") and parts.path.startswith("//"):
+            raise ValueError("a scheme follows the login")
+        host = unquote(parts.hostname or "")
+        if "/" in host:  # A file's path or a whole URL, which keeps its case.
+            host = unquote(parts.netloc.rpartition("@")[2].partition(":")[0])
+        self.conn_type = kind.lower()
+        self.host = f"{protocol.lower()}://{host}" if protocol and host else host
         self.port = parts.port
         self.schema = unquote(parts.path[1:])
         self.login = parts.username and unquote(parts.username)
         self.password = parts.password and unquote(parts.password)
-        if query := dict(parse_qsl(parts.query, keep_blank_values=True)):
-            self.extra = query.get(_WHOLE_EXTRA) or json.dumps(query)
+        if parts.query:
+            query = dict(parse_qsl(parts.query, keep_blank_values=True))
+            self.extra = query[_WHOLE_EXTRA] if _WHOLE_EXTRA in query else json.dumps(query)
 
     @property
     def extra_dejson(self) -> dict[str, Any]:
-        try:
-            extra: dict[str, Any] = json.loads(self.extra) if self.extra else {}
-        except json.JSONDecodeError as error:
-            raise ValueError(f"its `extra` is not JSON ({error})") from None
-        return extra
+        """As in Airflow, it is empty if `extra` is not JSON."""
+        return _as_json(self.extra) or {}
 
     def get_uri(self) -> str:
         def encoded(prefix: str, part: object) -> str:
@@ -143,8 +159,8 @@ class Connection:
         scheme = f"{self.conn_type.lower().replace('_', '-')}:" if self.conn_type else ""
         uri = f"{scheme}//{protocol}{separator}{user}{at}"
         uri += encoded("", host) + encoded(":", self.port) + encoded("/", self.schema)
-        if extra := self.extra_dejson:
-            flat = all(isinstance(value, str) for value in extra.values())
+        if (extra := _as_json(self.extra)) != {}:
+            flat = isinstance(extra, dict) and all(isinstance(each, str) for each in extra.values())
             uri += ("?" if self.schema else "/?") + urlencode(
                 extra if flat else {_WHOLE_EXTRA: self.extra}
             )

@@ -9,7 +9,8 @@ from collections.abc import Callable, Iterable
 
 from asyncflow.core.events import LogEntry
 from asyncflow.runtime.backend import current_try
-from asyncflow.runtime.secrets import MASK, is_sensitive, known, mask
+from asyncflow.runtime.secrets import MASK, is_sensitive, mask
+from asyncflow.runtime.secrets.registry import registry
 
 KEPT_CHARACTERS = 1_000_000
 LONGEST_LINE = 65_536
@@ -72,19 +73,30 @@ class TryLog:
 
 
 class _Abbreviator(reprlib.Repr):
-    def __init__(self) -> None:
+    def __init__(self, secrets: Iterable[str]) -> None:
         super().__init__()
+        self._secrets = secrets
         self.maxdict = self.maxlist = self.maxtuple = self.maxset = 20
         self.maxlevel = 4
         self.maxstring = self.maxother = 500
 
+    def repr1(self, x: object, level: int) -> str:
+        """It goes by the class's name, and a user's class may be named `array` or `set`."""
+        is_builtin = type(x).__module__ in ("builtins", "collections", "array")
+        return super().repr1(x, level) if is_builtin else self.repr_instance(x, level)
+
     # Text is masked before it is cut, since half a secret would not be recognised.
     def repr_str(self, x: str, level: int) -> str:
-        return super().repr_str(mask(x), level)
+        return super().repr_str(mask(x, self._secrets), level)
+
+    def repr_int(self, x: int, level: int) -> str:
+        """Python refuses to write out one of over 4,300 digits."""
+        bits = x.bit_length()
+        return super().repr_int(x, level) if bits < 2000 else f"<a number of {bits:,} bits>"
 
     def repr_instance(self, x: object, level: int) -> str:
         try:
-            text = mask(repr(x))
+            text = mask(repr(x), self._secrets)
         except Exception:
             text = f"<{type(x).__name__}>"
         return text if len(text) <= self.maxother else text[: self.maxother] + "..."
@@ -93,13 +105,17 @@ class _Abbreviator(reprlib.Repr):
         return super().repr_dict({k: MASK if is_sensitive(k) else v for k, v in x.items()}, level)
 
 
-abbreviated = _Abbreviator().repr
-"""A value as a line of a log."""
+def abbreviated(value: object, secrets: Iterable[str] = ()) -> str:
+    """A value as a line of a log."""
+    return (_Abbreviator(secrets) if secrets else _PLAIN).repr(value)
+
+
+_PLAIN = _Abbreviator(())
 
 
 def masked_result(value: object, secrets: Iterable[str]) -> str | None:
     """A result as a log shows it, if that holds a secret which a later reader may not know."""
-    shown = mask(abbreviated(value), secrets) if secrets or known() else ""
+    shown = mask(abbreviated(value, secrets), secrets) if secrets or registry else ""
     return shown if MASK in shown else None
 
 

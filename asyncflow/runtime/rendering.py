@@ -141,10 +141,10 @@ class Renderer:
             raise TemplateError(f"{describe(error)} (in the template {_excerpt(text)})") from error
 
 
-def shown_values(values: Mapping[str, Any]) -> dict[str, str]:
+def shown_values(values: Mapping[str, Any], secrets: Iterable[str] = ()) -> dict[str, str]:
     """Templated fields as text for people, without secrets and without the empty ones."""
     return {
-        name: (mask(value) if isinstance(value, str) else abbreviated(value))[:_LONGEST_SHOWN]
+        name: (mask if isinstance(value, str) else abbreviated)(value, secrets)[:_LONGEST_SHOWN]
         for name, value in values.items()
         if value is not None and not (type(value) in (tuple, list, dict) and not value)
     }

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from copy import copy
 from datetime import datetime
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -11,6 +12,8 @@ from asyncflow.core.dates import to_utc
 from asyncflow.core.events import AssetUpdate, Partition
 from asyncflow.core.states import DagRunType
 from asyncflow.runtime.secrets import secrets_in
+from asyncflow.runtime.secrets.registry import Scope
+from asyncflow.runtime.secrets.spellings import spellings_of
 from asyncflow.runtime.state import Shelf
 
 if TYPE_CHECKING:
@@ -67,6 +70,20 @@ class RunInfo:
         shelf: Shelf = vars(self).setdefault("_shelf", Shelf())
         return shelf
 
+    @property
+    def named_secrets(self) -> Scope:
+        """Those that its tasks have given to `mask_secret`."""
+        scope: Scope = vars(self).get("_scope") or vars(self).setdefault("_scope", Scope())
+        return scope
+
+    def under(self, dag: DAG) -> RunInfo:
+        """The same run under another version of its DAG."""
+        self.shelf, self.named_secrets  # Both are to have the same.
+        twin = copy(self)
+        twin.dag = dag
+        vars(twin).pop("secrets", None)
+        return twin
+
     @cached_property
     def logical_date(self) -> DateTime:
         return to_utc(self.logical_time)
@@ -77,10 +94,11 @@ class RunInfo:
 
     @cached_property
     def secrets(self) -> list[str]:
-        """Those in its conf, params, input and resources, which are masked in this run alone."""
+        """The spellings of those in its conf, params, input and resources. Only it masks them."""
         texts = [value for value in self.resources.values() if isinstance(value, str)]
         given = [self.conf, dict(self.dag.params), self.input, self.resources]
-        return secrets_in(given) + secrets_in(texts, sensitive=True)
+        found = secrets_in(given) | secrets_in(texts, sensitive=True)
+        return [*{spelling for secret in found for spelling in spellings_of(secret)}]
 
     def add_resources(self, resources: Mapping[str, Any], *, replace: bool = False) -> None:
         kept = {name: value for name, value in self.resources.items() if value is not LOST}

@@ -7,7 +7,7 @@ from typing import Any
 
 from asyncflow.core.errors import AirflowNotFoundException, AsyncflowError
 from asyncflow.graph.params import NOTSET
-from asyncflow.runtime.secrets import mask_secret
+from asyncflow.runtime.secrets import is_sensitive, mask_setting, secrets_in
 from asyncflow.runtime.vault import CONNECTION_PREFIX, VARIABLE_PREFIX, current_vault
 
 
@@ -16,10 +16,11 @@ class VariableNotFound(AirflowNotFoundException, KeyError):
 
 
 def mask_variable(key: str, text: str) -> None:
-    mask_secret(text, key)
-    if text.lstrip().startswith(("{", "[")):
-        with suppress(ValueError):
-            mask_secret(json.loads(text), key)
+    forms = [text]
+    if text.lstrip().startswith(("{", "[", '"')):
+        with suppress(ValueError, RecursionError):
+            forms.append(json.loads(text))
+    mask_setting(f"variable {key}", secrets_in(forms, is_sensitive(key)))
 
 
 def mask_environment() -> None:

@@ -91,6 +91,10 @@ class Bookmarks:
     async def refresh(self) -> None:
         """Only a store has other writers."""
 
+    async def reread(self) -> set[str]:
+        """All of them, even if they are older. Returns the DAGs that have none now."""
+        return set()
+
     async def set_paused(self, dag_id: str, is_paused: bool) -> None:
         await self.refresh()
         while (mark := self.read(dag_id)) and not await self.move(

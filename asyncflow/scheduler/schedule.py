@@ -59,6 +59,11 @@ class Schedule:
         self.dag, self._partitions, self._has_recalled = dag, None, False
         self.wake()
 
+    def start_over(self) -> None:
+        """From what the store has."""
+        self.updates, self._described = [], None
+        self.replace_dag(self.dag)
+
     async def _recall_updates(self, mark: Bookmark) -> None:
         """For its DAG as that now is. A partition may still lack updates from long ago."""
         dag, log, last_id = self.dag, self._engine.assets, self._engine.assets.last_id

@@ -80,6 +80,7 @@ class Scheduler:
         self._watchers: dict[tuple[str, str], asyncio.Task[None]] = {}
         self._watched: dict[tuple[str, str], tuple[Asset, AssetWatcher]] = {}
         self._store_has_changed = asyncio.Event()
+        self._must_reread = False
         self._exits: ExitStack | None = None
         self.load_errors: Mapping[str, DagLoadError] = {}
         """By path, why files of the folder that it serves do not load."""
@@ -97,6 +98,7 @@ class Scheduler:
         exits.callback(_open.pop, self.engine, None)
         exits.callback(internals.topics.retirements.add(self._on_retirement))
         exits.callback(internals.topics.store_changes.add(lambda _: self._store_has_changed.set()))
+        exits.callback(internals.topics.reconnections.add(self._on_reconnection))
         exits.callback(internals.topics.lapses.add(self._on_lapse))
         exits.callback(internals.topics.asset_updates.add(self._on_update))
         exits.callback(internals.in_background(self._watch_the_clock()).cancel)
@@ -241,7 +243,7 @@ class Scheduler:
         while await self._store_has_changed.wait():
             self._store_has_changed.clear()
             with suppress(StoreError):  # It hears again when the store is back.
-                await self._bookmarks.refresh()
+                await (self._reread() if self._must_reread else self._bookmarks.refresh())
             self._on_store_change()
 
     def _on_store_change(self) -> None:
@@ -250,6 +252,24 @@ class Scheduler:
         self._wake([*moved, *(each for each in self._schedules.values() if each.is_held_up)])
         if any(each and each.dag.timetable.asset_condition for each in moved):
             self._tend_watchers()
+
+    def _on_reconnection(self, _: None) -> None:
+        self._must_reread = True
+        self._store_has_changed.set()
+
+    async def _reread(self) -> None:
+        """The store may have lost its latest commits, even a DAG's whole bookmark."""
+        self._must_reread = False
+        try:
+            known = {name: self._bookmarks.read(name) for name in self._schedules}
+            lost = await self._bookmarks.reread()
+            if moves := {name: (None, mark) for name in lost if (mark := known.get(name))}:
+                await self._bookmarks.move(moves)
+        except StoreError:
+            self._must_reread = True
+            raise
+        for schedule in self._schedules.values():
+            schedule.start_over()
 
     def _on_lapse(self, _: None) -> None:
         for key, watched in self._watched.items():

@@ -28,6 +28,13 @@ class StoredBookmarks(Bookmarks):
                 self._marks[mark.dag_id], self._last_turn = mark, mark.turn
                 self.moved.add(mark.dag_id)
 
+    async def reread(self) -> set[str]:
+        rows = await self._engine.read(partial(schedules.moved_after, self._store, 0))
+        marks = {mark.dag_id: mark for mark in map(Bookmark._make, rows)}
+        self._marks |= marks
+        self._last_turn = max((mark.turn for mark in marks.values()), default=0)
+        return self._marks.keys() - marks.keys()
+
     async def move(self, moves: Mapping[str, tuple[Bookmark | None, Bookmark]]) -> bool:
         moved = await self._engine.commit(
             lambda db: [schedules.move(db, *m) for m in moves.values()]

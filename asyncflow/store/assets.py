@@ -7,16 +7,26 @@ from collections.abc import Iterable, Sequence
 from msgspec import json
 from msgspec.structs import replace
 
+from asyncflow.core.errors import UnserializableValue
 from asyncflow.core.events import AssetUpdate
 from asyncflow.store.database import Connection
-from asyncflow.store.rows import indexable
+from asyncflow.store.rows import indexable, storable
 from asyncflow.store.store import Store
 
 _LAST_ID = "SELECT coalesce(max(id), 0) FROM asset_updates"
 
 
 def _keys(store: Store, keys: Iterable[str]) -> Iterable[str]:
-    return map(indexable, keys) if store.database.is_shared else keys
+    return {*map(indexable if store.database.is_shared else storable, keys)}
+
+
+def check(update: AssetUpdate) -> None:
+    for text in (*update.keys, update.partition.key if update.partition else ""):
+        if storable(text) != text or "\0" in text:
+            raise UnserializableValue(
+                f"With a store, an asset's name, URI, alias and partition must be Unicode text "
+                f"without a NUL, not {text!a}."
+            )
 
 
 def last_id(store: Store) -> int:

@@ -56,6 +56,12 @@ class Database(Protocol):
     def write(self, work: Callable[[Connection], T]) -> T:
         """All of it or none. `work` may be called again, should a connection break."""
 
+    def problem(self, error: Exception) -> StoreError:
+        """What an error within `work` means. It is a `WriteRefused` if the data is at fault."""
+
+    def shrink(self) -> bool:
+        """Give some unused room back to the disk. False if there is none."""
+
     def is_alive(self, owner: str | None) -> bool: ...
 
     def oust(self, db: Connection, owner: str) -> bool:
@@ -100,6 +106,16 @@ def require_known_format(name: object, version: int) -> None:
         raise StoreError(
             f"{name} has the format {version}, from a newer asyncflow. This one reads up to "
             f"{len(MIGRATIONS)}, and has left it as it is."
+        )
+
+
+def require_no_engines(name: object, version: int, engines: Sequence[str]) -> None:
+    """Before a migration. An owner's id begins with its process id."""
+    if engines:
+        processes = ", ".join(sorted({owner.partition("-")[0] for owner in engines}))
+        raise StoreError(
+            f"{name} has the format {version}, and an older asyncflow is using it (process "
+            f"{processes}). Stop that first, so that the store can be migrated. It is unchanged."
         )
 
 

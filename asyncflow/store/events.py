@@ -5,7 +5,7 @@ from typing import Any
 
 from msgspec import json
 
-from asyncflow.core.errors import StoreError
+from asyncflow.core.errors import StoreDamaged
 from asyncflow.core.events import Event
 from asyncflow.core.states import DagRunState, TaskInstanceState
 from asyncflow.store.rows import storable
@@ -26,6 +26,11 @@ def event_rows(run: int, events: Sequence[Event]) -> Iterator[tuple[int, int, by
         yield run, batch[-1].number, json.encode(fields)
 
 
+def number_before(row: tuple[int, int, bytes]) -> int:
+    """That of the last event before this row's."""
+    return row[1] - len(_decoder.decode(row[2]))
+
+
 def read_events(dag_id: str, run_id: str, batches: Iterable[bytes]) -> list[Event]:
     events: list[Event] = []
     try:
@@ -35,5 +40,5 @@ def read_events(dag_id: str, run_id: str, batches: Iterable[bytes]) -> list[Even
                 source = dag_id, run_id, task_id, index, try_number
                 events.append(Event(*source, state, reason, time, len(events) + 1, data))
     except ValueError as error:
-        raise StoreError(f"A record in the store is damaged: {error}.") from None
+        raise StoreDamaged(f"A record in the store is damaged: {error}.") from None
     return events

@@ -77,10 +77,10 @@ def snapshot_of(dag: DAG) -> Snapshot:
             dag.dialect.name,
             [_task_shape(node) for node in sharing_the_gil(plan.nodes)],
             [
-                GroupShape(name, g.parent_group.group_id if g.parent_group else None, g.tooltip)
+                GroupShape(name, _id_of(g.parent_group), storable(g.tooltip or ""))
                 for name, g in dag.task_group_dict.items()
             ],
-            [(*edge, label) for edge, label in dag.edge_labels.items()],
+            [(*edge, storable(label)) for edge, label in dag.edge_labels.items()],
         )
         data = json.encode(shape)
         plan.derived[Snapshot] = Snapshot(hashlib.sha256(data).hexdigest()[:32], data)
@@ -88,20 +88,24 @@ def snapshot_of(dag: DAG) -> Snapshot:
     return snapshot
 
 
+def _id_of(group: TaskGroup | None) -> str | None:
+    return group.group_id if group else None
+
+
 def _task_shape(node: Node) -> TaskShape:
-    task, group = node.task, node.task.mapped_group
+    task = node.task
     return TaskShape(
         task.task_id,
-        task.operator_name,
+        storable(task.operator_name),
         task.trigger_rule,
         sorted(task.upstream_task_ids),
         [name for name in _FLAGS if getattr(task, name)],
-        task.task_group.group_id if task.task_group else None,
+        _id_of(task.task_group),
         [output.operator.task_id for output in node.expansion.outputs()]
         if node.expansion
         else None,
         digest_of(node.expansion) if node.expansion else None,
-        group.group_id if group else None,
+        _id_of(task.mapped_group),
         {name: storable(text) for name, text in shown_values(templated_values(task)).items()},
         task._bounds.max_failures,
         sorted(task._takes_outcomes_of),
@@ -114,6 +118,8 @@ def digest_of(expansion: Expansion) -> str:
 
 def _steady(value: Any) -> Any:
     """`value` without what differs from one process to the next."""
+    if type(value) is int and value.bit_length() > 14_000:  # Python refuses to write it out.
+        return hex(value)
     if type(value) in ATOMS:
         return value
     if isinstance(value, XComArg):

@@ -60,12 +60,13 @@ def count_unfinished(store: Store, dag_id: str) -> int:
 
 
 def unfinished_elsewhere(store: Store, owner: str) -> list[tuple[int, str, str, str | None]]:
-    """The key, DAG, id and owner of each run that may go on, and is not this owner's."""
+    """The key, DAG, id and owner of each run that may go on or owes a callback, but not ours."""
     sql = (
         "SELECT id, dag_id, run_id, owner FROM runs "
-        "WHERE ended IS NULL AND state != 'held' AND (owner IS NULL OR owner != ?)"
+        "WHERE %s AND state != 'held' AND (owner IS NULL OR owner != ?)"
     )
-    return sorted(store.query(sql, owner))  # With an ORDER BY, SQLite would scan ended runs too.
+    both = f"{sql % 'ended IS NULL'} UNION ALL {sql % 'callback IS NOT NULL'}"
+    return sorted(store.query(both, owner, owner))  # With an ORDER BY, SQLite would scan all runs.
 
 
 def pushers(store: Store, run: int) -> list[str]:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from msgspec import Struct, msgpack
 
-from asyncflow.core.errors import StoreError, UnserializableValue
+from asyncflow.core.errors import StoreDamaged, UnserializableValue
 from asyncflow.core.states import DagRunState
 
 _LONGEST_NAME = 2000
@@ -27,7 +27,9 @@ class RunRow(NamedTuple):
     stop: str | None
     deadline: float | None
     graph: str
-    inputs: bytes
+    callback: int | None
+    """The position of its DAG's next callback, while that is owed."""
+    calls: int | None
     events: int
     """How many it has."""
 
@@ -38,7 +40,8 @@ class RunRow(NamedTuple):
 
     @property
     def can_go_on(self) -> bool:
-        return self.ended is None and self.state != DagRunState.HELD
+        is_over = self.ended is not None and self.callback is None
+        return not is_over and self.state != DagRunState.HELD
 
 
 class Inputs(NamedTuple):
@@ -68,12 +71,17 @@ class TryRow(NamedTuple):
     forgiven: int
     size: int | None
     was_cut_off: bool
+    callback: int | None
+    calls: int | None
     outcome: str | None
     started: float | None
     ended: float | None
     lag: float | None
     detail: bytes | None
     xcoms: bytes | None
+
+
+TRY_COLUMNS = ", ".join(TryRow._fields)
 
 
 class StateCount(NamedTuple):
@@ -119,7 +127,7 @@ def unpack(data: bytes, kind: Any) -> Any:
     try:
         return msgpack.decode(data, type=kind)
     except ValueError as error:
-        raise StoreError(f"A record in the store is damaged: {error}.") from None
+        raise StoreDamaged(f"A record in the store is damaged: {error}.") from None
 
 
 def check_key(key: object) -> None:
@@ -130,6 +138,8 @@ def check_key(key: object) -> None:
 def check_name(name: str) -> None:
     """A setting's. It goes into an index, whose entries PostgreSQL limits."""
     check_key(name)
+    if "\0" in name:
+        raise UnserializableValue(f"With a store, a name cannot hold a NUL, as {name!a} does.")
     if len(name.encode()) > _LONGEST_NAME:
         raise UnserializableValue(f"A store keeps names of up to {_LONGEST_NAME:,} bytes.")
 
@@ -137,7 +147,7 @@ def check_name(name: str) -> None:
 def indexable(key: str) -> str:
     """The same limit, for a key that is only looked up."""
     is_short = len(data := key.encode("utf-8", "backslashreplace")) <= _LONGEST_NAME
-    return key if is_short else sha256(data).hexdigest()
+    return data.decode() if is_short else sha256(data).hexdigest()
 
 
 def storable(text: str) -> str:

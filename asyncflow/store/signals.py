@@ -10,7 +10,6 @@ from time import time
 from typing import Any
 
 from asyncflow.core.states import FINISHED
-from asyncflow.store import codec
 from asyncflow.store.database import Connection
 from asyncflow.store.store import Store
 
@@ -34,14 +33,12 @@ def after(store: Store, last: int) -> list[tuple[int, str, str, str, int]]:
 
 
 def value_at(store: Store, key: Key) -> list[Any]:
-    return [codec.decode_or_mark(data) for (data,) in store.query(_VALUE, *key)]
+    return [store.codec.decode(data) for (data,) in store.query(_VALUE, *key)]
 
 
 def values_of(store: Store, run: int) -> dict[tuple[str, int], Any]:
     sql = "SELECT task_id, map_index, value FROM signals WHERE run = ? AND value IS NOT NULL"
-    return {
-        (task, index): codec.decode_or_mark(data) for task, index, data in store.query(sql, run)
-    }
+    return {(task, index): store.codec.decode(data) for task, index, data in store.query(sql, run)}
 
 
 def add(db: Connection, dag_id: str, run_id: str, key: tuple[str, int], data: bytes) -> str | int:
@@ -83,12 +80,12 @@ def give_up(db: Connection, key: Key, try_number: int) -> None:
     )
 
 
-def drop_answer_before(db: Connection, key: Key, try_number: int) -> None:
+def drop_answer_before(db: Connection, store: Store, key: Key, try_number: int) -> None:
     """Make room for this try's answer, if an earlier try got one or timed out."""
     row = db.execute(f"SELECT value, gave_up FROM signals WHERE {_AT_KEY}", key).fetchone()
     if row is None:
         return
-    signal = row[0] and codec.decode_or_mark(row[0])
+    signal = row[0] and store.codec.decode(row[0])
     answered = signal.get("answers_try", 0) if isinstance(signal, dict) else 0
     if max(answered, row[1] or 0) < try_number:
         db.execute(f"DELETE FROM signals WHERE {_AT_KEY}", key)

@@ -6,25 +6,29 @@ import os
 import time
 import weakref
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from datetime import timedelta
 from functools import partial
 from typing import Any, Literal, NamedTuple, Self
 
-from asyncflow.core.errors import ArgumentError, RunNotFound, StoreError
+from asyncflow.core.errors import ArgumentError, RunNotFound, UnserializableValue
 from asyncflow.core.events import Event, LogEntry
-from asyncflow.core.values import Undecodable
-from asyncflow.graph.arguments import convert, seconds
+from asyncflow.graph.arguments import at_least, convert, seconds
 from asyncflow.runtime.calls import awaitable
-from asyncflow.store import codec, writes
+from asyncflow.store import pruning, writes
+from asyncflow.store.codec import LARGEST_VALUE, Codec
 from asyncflow.store.database import Connection, is_postgres, open_database
 from asyncflow.store.events import read_events
 from asyncflow.store.graphs import Shape, read_shape
 from asyncflow.store.mirror import Mirror
-from asyncflow.store.rows import RunRow, StateCount, TryRow, check_name
+from asyncflow.store.rows import TRY_COLUMNS, RunRow, StateCount, TryRow, check_name, storable
 from asyncflow.store.sealing import Seal
 
 Kind = Literal["variable", "connection", "pool", "state"]
 _RUNS = "SELECT *, (SELECT coalesce(max(number), 0) FROM events WHERE run = runs.id) FROM runs"
+_TRIES = f"SELECT {TRY_COLUMNS} FROM tries"
+PAUSE_IN_PRUNING = 0.002
+"""Seconds between its steps, in which engines get their turns."""
 
 
 class Setting(NamedTuple):
@@ -46,6 +50,17 @@ class RunSummary(NamedTuple):
     """An engine that is alive is running it. An unfinished run without one waits to be resumed."""
 
 
+def _as_bytes(text: str) -> bytes:
+    """Bytes that are not UTF-8, as from a file's name, come back as they were."""
+    if len(text) > LARGEST_VALUE:
+        raise UnserializableValue(f"A store keeps texts of up to {LARGEST_VALUE:,} characters.")
+    with suppress(UnicodeEncodeError):
+        data = text.encode("utf-8", "surrogateescape")
+        if text.isascii() or data.decode("utf-8", "surrogateescape") == text:
+            return data
+    raise UnserializableValue("With a store, a value must be Unicode text, with no lone surrogate.")
+
+
 def _decrypted(seal: Seal, kind: str, stored: str) -> str:
     return stored if kind == "pool" else seal.open(stored).decode("utf-8", "surrogateescape")
 
@@ -59,6 +74,7 @@ class Store:
         """Its path, or its URL with any password. `str(store)` has none."""
         weakref.finalize(self, self.database.close)
         self.seal = Seal(self.database.key_file, self._any_secret)
+        self.codec = Codec(self.seal)
         self.mirror = Mirror(self.database.query, partial(_decrypted, self.seal))
         """An engine loads it, and keeps it up to date."""
 
@@ -76,7 +92,8 @@ class Store:
         self.database.close()
 
     def query(self, sql: str, *args: object) -> list[Any]:
-        return self.database.query(sql, args)
+        """Nothing is stored under a name that is not Unicode, so one finds nothing."""
+        return self.database.query(sql, [storable(a) if type(a) is str else a for a in args])
 
     def runs(self, where: str, *args: object) -> list[RunRow]:
         return [RunRow(*row) for row in self.query(f"{_RUNS} WHERE {where}", *args)]
@@ -135,7 +152,7 @@ class Store:
             row = RunRow(*found)
             (graph,) = db.execute("SELECT data FROM graphs WHERE hash = ?", (row.graph,)).fetchone()
             tries = db.execute(
-                "SELECT * FROM tries WHERE run = ? ORDER BY task_id, map_index, number", (run,)
+                f"{_TRIES} WHERE run = ? ORDER BY task_id, map_index, number", (run,)
             )
             batches = db.execute("SELECT data FROM events WHERE run = ? ORDER BY number", (run,))
             return row, graph, tries.fetchall(), batches.fetchall()
@@ -146,10 +163,14 @@ class Store:
         events = read_events(row.dag_id, row.run_id, (data for (data,) in batches))
         return row, graph, [TryRow(*each) for each in tries], events
 
+    def inputs_of(self, run: int) -> bytes | None:
+        rows = self.query("SELECT data FROM inputs WHERE run = ?", run)
+        return rows[0][0] if rows else None
+
     def instances(self, run: int, task_id: str) -> list[TryRow]:
         """The latest row of each of a task's instances, and first that of a mapped task itself."""
         rows = self.query(
-            "SELECT * FROM tries WHERE run = ? AND task_id = ? ORDER BY map_index, number",
+            f"{_TRIES} WHERE run = ? AND task_id = ? ORDER BY map_index, number",
             run,
             task_id,
         )
@@ -197,29 +218,13 @@ class Store:
     ) -> int:
         """Delete the runs that ended longer ago than this, with their logs. Returns how many."""
         before = time.time() - convert("older_than", older_than, seconds)
-        ids = self.query(f"SELECT id FROM runs WHERE {writes.PRUNABLE}", before, dag_id)
-        if not dry_run:
-            for start in range(0, len(ids), 100):  # Engines get their turns between.
-                runs = [run for (run,) in ids[start : start + 100]]
-                self.database.write(partial(writes.prune, runs=runs, before=before))
-            self.database.write(partial(writes.sweep, before=None if dag_id else before))
-        return len(ids)
-
-    def pack(self, value: list[Any], *, is_secret: bool) -> bytes:
-        data = codec.encode(value)
-        return codec.encode({"sealed": self.seal.close(data)}) if is_secret else data
-
-    def unpack(self, data: bytes) -> Any:
-        """The list that was packed, or an `Undecodable`."""
-        value = codec.decode_or_mark(data)
-        try:
-            return (
-                codec.decode_or_mark(self.seal.open(value["sealed"]))
-                if isinstance(value, dict)
-                else value
-            )
-        except StoreError as error:
-            return Undecodable(str(error).rstrip("."))
+        if dry_run:
+            return pruning.count(self.database, before, dag_id)
+        deleted = 0
+        for count in pruning.steps(self.database, before, dag_id):
+            deleted += count
+            time.sleep(PAUSE_IN_PRUNING)
+        return deleted
 
     def get(self, kind: Kind, name: str) -> str | None:
         """A Variable's value, a Connection's URI or JSON, or a pool's size."""
@@ -249,11 +254,17 @@ class Store:
         }
 
     def sealed(self, kind: Kind, setting: Setting | None) -> Setting | None:
-        if setting is None or kind == "pool":
-            return setting
-        return setting._replace(
-            value=self.seal.close(setting.value.encode("utf-8", "surrogateescape")).decode()
-        )
+        """It refuses what could not be read again."""
+        if setting is None:
+            return None
+        value, description = setting
+        if not (isinstance(value, str) and isinstance(description, str | None)):
+            raise ArgumentError(f"A {kind}'s value and description are text.")
+        if kind == "pool":
+            value = str(convert("slots", value, at_least(-1)))
+        else:
+            value = self.seal.close(_as_bytes(value)).decode()
+        return Setting(value, description and storable(description))
 
     def put(self, kind: Kind, settings: Mapping[str, Setting | None]) -> None:
         """All of them or none. `None` deletes."""

@@ -33,6 +33,9 @@ class Listener(Protocol):
     def on_trouble(self, error: StoreError | None) -> None:
         """The database is out of reach, or is back."""
 
+    def on_reconnect(self) -> None:
+        """It may be another server now, which lacks the latest commits."""
+
     def on_doubt(self) -> None:
         """The engine may have been taken for dead. A commit will tell."""
 
@@ -103,4 +106,5 @@ class Writer:
         raise NotImplementedError
 
     def _leave(self) -> None:
+        """Free its runs and slots if it can. If not, others do once they find it dead."""
         raise NotImplementedError

@@ -10,13 +10,11 @@ from operator import itemgetter, length_hint
 from typing import Any, NamedTuple
 
 from msgspec import Struct
-from msgspec.structs import astuple
 
 from asyncflow.runtime.run_info import RunInfo
 from asyncflow.store.database import Connection
-from asyncflow.store.rows import TryRow
+from asyncflow.store.rows import TRY_COLUMNS, TryRow
 
-PRUNABLE = "ended < ? AND owner IS NULL AND dag_id = coalesce(?, dag_id)"
 _MOST_ROWS = 512
 _MOST_BYTES = 100_000_000  # PostgreSQL takes no message of over 1 GB.
 _last = itemgetter(-1)
@@ -27,20 +25,21 @@ _TRY_UPDATES = ", ".join(
     else f"{name} = excluded.{name}"
     for name in TryRow._fields[4:]
 )
-_TRIES = (
-    "INSERT INTO tries VALUES %s ON CONFLICT (run, task_id, map_index, number) "
+TRIES = (
+    f"INSERT INTO tries ({TRY_COLUMNS}) VALUES %s ON CONFLICT (run, task_id, map_index, number) "
     f"DO UPDATE SET {_TRY_UPDATES}"
 )
-_LOGS = "INSERT INTO logs (run, task_id, map_index, number, time, level, text) VALUES %s"
-_EVENTS = "INSERT INTO events VALUES %s"
-_RUNS = (
+LOGS = "INSERT INTO logs (run, task_id, map_index, number, time, level, text) VALUES %s"
+EVENTS = "INSERT INTO events VALUES %s"
+RUNS = (
     "UPDATE runs SET state = column2, reason = column3, "
     "started = CAST(column4 AS DOUBLE PRECISION), ended = CAST(column5 AS DOUBLE PRECISION), "
-    "deadline = CAST(column6 AS DOUBLE PRECISION), stop = column7 "
+    "deadline = CAST(column6 AS DOUBLE PRECISION), stop = column7, "
+    "callback = CAST(column8 AS BIGINT), calls = CAST(column9 AS BIGINT) "
     "FROM (VALUES %s) AS changed WHERE id = CAST(column1 AS BIGINT)"
 )
-_RELEASE = "UPDATE runs SET version = version + 1, owner = NULL WHERE id IN (%s)"
-_TOUCH = "UPDATE runs SET version = version + 1 WHERE id IN (%s)"
+RELEASE = "UPDATE runs SET version = version + 1, owner = NULL WHERE id IN (%s)"
+TOUCH = "UPDATE runs SET version = version + 1 WHERE id IN (%s)"
 
 
 @cache
@@ -53,40 +52,35 @@ def _weight(rows: Sequence[Sequence[Any]]) -> int:
     return sum(map(length_hint, map(_last, rows)))
 
 
-def _in_bulk(db: Connection, sql: str, rows: Sequence[Sequence[Any]]) -> None:
-    """Many rows to a statement: `executemany` would wait for the GIL again after each one."""
-    start = 0
-    while left := len(rows) - start:
-        count = min(_MOST_ROWS, 1 << left.bit_length() - 1)  # Few sizes, so that all stay compiled.
-        while count > 1 and _weight(rows[start : start + count]) > _MOST_BYTES:
-            count //= 2
-        db.execute(
-            _statement(sql, len(rows[0]), count),
-            [*chain.from_iterable(rows[start : start + count])],
-        )
-        start += count
+class Rows(Struct):
+    """One of the statements above, for many rows. Each begins with its run's key."""
+
+    sql: str
+    rows: Sequence[tuple[Any, ...]]
+
+    def __call__(self, db: Connection) -> None:
+        """Many to a statement: `executemany` would wait for the GIL again after each one."""
+        rows, start = self.rows, 0
+        while left := len(rows) - start:
+            count = min(_MOST_ROWS, 1 << left.bit_length() - 1)  # Few sizes, so all stay compiled.
+            while count > 1 and _weight(rows[start : start + count]) > _MOST_BYTES:
+                count //= 2
+            db.execute(
+                _statement(self.sql, len(rows[0]), count),
+                [*chain.from_iterable(rows[start : start + count])],
+            )
+            start += count
 
 
-class Changes(Struct):
-    """What has happened to runs since the last commit, as rows."""
-
-    tries: list[tuple[Any, ...]]
-    events: list[tuple[int, int, bytes]] = []
-    runs: list[tuple[Any, ...]] = []
-    silent: list[tuple[int]] = []
-    """The runs that have changed without an event."""
-    released: list[tuple[int]] = []
-
-    def write(self, db: Connection) -> None:
-        for sql, rows in zip(
-            (_TRIES, _EVENTS, _RUNS, _TOUCH, _RELEASE), astuple(self), strict=True
-        ):
-            if rows:
-                _in_bulk(db, sql, rows)
-
-
-def add_logs(db: Connection, rows: Sequence[Sequence[Any]]) -> None:
-    _in_bulk(db, _LOGS, rows)
+def add_samples(db: Connection) -> None:
+    """Harmless rows. A store that refuses even these has no quarrel with anyone's data."""
+    db.execute(
+        "INSERT INTO runs (id, dag_id, run_id, run_type, logical_time, created, graph, state, "
+        "reason, version) VALUES (0, '', '', '', 0, 0, '', '', '', 0)"
+    )
+    Rows(TRIES, [(0, "", -1, 0, None, "", 0, 0, 0, None, False, *[None] * 8)])(db)
+    Rows(EVENTS, [(0, 0, b"")])(db)
+    Rows(LOGS, [(0, "", -1, 0, 0, "", "")])(db)
 
 
 def drop_instances(db: Connection, run: int, task_id: str, first_index: int) -> None:
@@ -107,17 +101,21 @@ def put_graph(db: Connection, hash: str, data: bytes) -> None:
 
 
 def add_run(
-    db: Connection, run: RunInfo, owner: str | None, graph: str, inputs: bytes
+    db: Connection, run: RunInfo, owner: str | None, graph: str, inputs: bytes | None
 ) -> int | None:
     """Returns its id, or `None` if the DAG has a run of that name."""
     times = run.logical_time, run.created, run.deadline
     cursor = db.execute(
         "INSERT INTO runs (dag_id, run_id, run_type, logical_time, created, deadline, owner, "
-        "graph, inputs, state, reason, version) "
-        "VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, 'queued', '', 0) ON CONFLICT DO NOTHING RETURNING id",
-        (run.dag_id, run.run_id, run.run_type, *times, owner, graph, inputs),
+        "graph, state, reason, version) "
+        "VALUES (?, ?, ?, ?, ?, ?, ?, ?, 'queued', '', 0) ON CONFLICT DO NOTHING RETURNING id",
+        (run.dag_id, run.run_id, run.run_type, *times, owner, graph),
     )
-    return next((key for (key,) in cursor.fetchall()), None)
+    for (key,) in cursor.fetchall():
+        if inputs:
+            db.execute("INSERT INTO inputs VALUES (?, ?)", (key, inputs))
+        return int(key)
+    return None
 
 
 def update_run(db: Connection, run: int, **columns: object) -> None:
@@ -174,26 +172,6 @@ def put_setting(
 
 def put_key_sample(db: Connection, token: str) -> None:
     db.execute("INSERT INTO settings VALUES ('key', '', ?, NULL) ON CONFLICT DO NOTHING", (token,))
-
-
-def prune(db: Connection, runs: Sequence[int], before: float) -> None:
-    for run in runs:  # It may have been cleared since it was chosen.
-        if db.execute(
-            f"DELETE FROM runs WHERE id = ? AND {PRUNABLE}", (run, before, None)
-        ).rowcount:
-            for table in ("tries", "events", "signals", "logs", "requests"):
-                db.execute(f"DELETE FROM {table} WHERE run = ?", (run,))
-
-
-def sweep(db: Connection, before: float | None) -> None:
-    """Of assets' updates, never one that a DAG has yet to use, nor a latest: ids go on from it."""
-    db.execute("DELETE FROM graphs WHERE hash NOT IN (SELECT graph FROM runs)")
-    db.execute(
-        "DELETE FROM asset_updates WHERE time < ? "
-        "AND id < (SELECT max(id) FROM asset_updates AS same WHERE same.key = asset_updates.key) "
-        "AND NOT EXISTS (SELECT 1 FROM schedules WHERE last_update < id AND about IS NOT NULL)",
-        (before,),
-    )
 
 
 class Lease(NamedTuple):

@@ -6,6 +6,7 @@ from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.staticfiles import StaticFiles
 from starlette.exceptions import HTTPException
+from starlette.types import Receive, Scope, Send
 
 import asyncflow
 from asyncflow.core import errors
@@ -23,8 +24,15 @@ _STATUSES = {
     errors.SignalTooLate: 409,
     errors.QueueFull: 429,
     errors.EngineClosed: 503,
+    errors.WriteRefused: 422,
     errors.StoreError: 503,
 }
+
+
+class _App(FastAPI):
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        sign_in.hide_token(scope)  # No middleware comes before FastAPI's own tracing.
+        await super().__call__(scope, receive, send)
 
 
 def create_app(
@@ -41,7 +49,7 @@ def create_app(
     """
     if token is None and authenticate is None:
         raise errors.ArgumentError("The web app needs a `token` or an `authenticate` function.")
-    app = FastAPI(title="asyncflow", version=asyncflow.__version__, docs_url=None, redoc_url=None)
+    app = _App(title="asyncflow", version=asyncflow.__version__, docs_url=None, redoc_url=None)
     app.state.site, app.state.token = Site(engine), None if token is None else Token(token)
     app.state.metrics = metrics.Metrics(engine)
     app.add_middleware(Guard, app.state.token, authenticate, max_request_bytes)

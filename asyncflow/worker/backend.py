@@ -112,7 +112,7 @@ class RemoteBackend:
         return RemoteVault(self.caller)
 
     def keep_rendered(self, values: Mapping[str, Any]) -> None:
-        self.caller.tell("keep_rendered", shown_values(values))
+        self.caller.tell("keep_rendered", shown_values(values, self.run.secrets))
 
     @cached_property
     def _items(self) -> Sequence[Any] | None:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 from asyncflow.core.errors import AsyncflowError
 from asyncflow.executors.link import Frame, Kind
 from asyncflow.executors.wire import Wire, loads
-from asyncflow.runtime import secrets
+from asyncflow.runtime.secrets.registry import registry
 from asyncflow.runtime.vault import CONNECTION_PREFIX, VARIABLE_PREFIX, Vault
 from asyncflow.worker.line import Line
 
@@ -30,8 +30,6 @@ class Caller:
         """Its calls are answered though the try has been stopped."""
         self.interruption: BaseException | None = None
         self.is_over = False
-        self.told: secrets.Known = ()
-        """The secrets that the engine knows of."""
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("a task's context belongs to its try")
@@ -78,11 +76,10 @@ class Caller:
 
     def _tell_of_secrets(self) -> None:
         """The engine masks, so it must hear of a secret before any text that may hold it."""
-        if (known := secrets.known()) is not self.told:
-            fresh, self.told = tuple(each for each in known if each not in self.told), known
-            if fresh:
-                data = self.wire.dumps(("remote.learn_secrets", (fresh,), {}, False))
-                self._line.send(Frame(Kind.CALL, 0, data))
+        if news := registry.news:
+            fresh = [news.popleft() for _ in range(len(news))]
+            data = self.wire.dumps(("remote.learn_secrets", (fresh,), {}, False))
+            self._line.send(Frame(Kind.CALL, 0, data))
 
 
 def _too_late() -> AsyncflowError:

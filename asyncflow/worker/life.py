@@ -11,6 +11,7 @@ import signal
 import sys
 import threading
 import time
+from collections import deque
 from contextlib import suppress
 from contextvars import Context
 from queue import SimpleQueue
@@ -22,8 +23,9 @@ from asyncflow.executors.local import overrides, perform_blocking, perform_on_lo
 from asyncflow.executors.messages import Segment, Setting
 from asyncflow.executors.processes import STOP_WAIT
 from asyncflow.executors.wire import loads
-from asyncflow.runtime import capture, secrets
+from asyncflow.runtime import capture
 from asyncflow.runtime.backend import current_try
+from asyncflow.runtime.secrets.registry import registry
 from asyncflow.runtime.variables import mask_environment
 from asyncflow.runtime.vault import serve_threads
 from asyncflow.runtime.waiting import Pause
@@ -61,6 +63,7 @@ class Life:
     def serve(self) -> None:
         logging.getLogger().addHandler(logging.NullHandler())  # Records go to the try's log.
         capture.install()
+        registry.news = deque()
         self._streams = sys.stdout, sys.stderr
         signal.signal(_INTERRUPT, self._raise_cause)
         self._line.start()
@@ -120,8 +123,8 @@ class Life:
         return before is not None and before[0] != len(sys.modules) and before[1] != now
 
     def _perform(self, caller: Caller, segment: Segment, mark: str) -> None:
-        secrets.learn(segment.secrets)
-        caller.told = segment.secrets
+        for lesson in segment.secrets[1:]:
+            registry.learn(lesson, None, is_news=False)
         if logging.root.level != segment.log_level:
             logging.root.setLevel(segment.log_level)
         loaded = self._library.get(segment.dag, caller)
@@ -129,6 +132,7 @@ class Life:
         backend: Any = RemoteBackend(
             caller, self._loop, segment, mark, recipe, loaded.run(segment, caller)
         )
+        registry.learn(segment.secrets[0], backend.run.named_secrets, is_news=False)
         current_try.set(backend)
         serve_threads(self, backend.vault)
         if segment.resumes:

@@ -23,8 +23,8 @@ def test_a_profile_has_the_critical_path_and_where_each_task_s_time_went(monkeyp
 
     async def main():
         loop = asyncio.get_running_loop()
-        for module in ("state.bus", "state.run", "tries.attempt"):
-            monkeypatch.setattr(f"asyncflow.engine.{module}.time", lambda: 1 + loop.time())
+        for clock in ("time", "monotonic"):
+            monkeypatch.setattr(f"asyncflow.engine.state.bus.{clock}", lambda: 1 + loop.time())
         monkeypatch.setattr("asyncflow.engine.state.shared.time_ns", lambda: 10**9)
         return (await run_once(dag)).profile()
 

@@ -1,6 +1,7 @@
 """Kill random runs with SIGKILL, resume them, and check a ledger of what their tasks did.
 
-python -m tests.durable.crashes KILLS: so many at seeded moments, after one at each commit point.
+python -m tests.durable.crashes KILLS sqlite|postgres: one kill at each commit point of a few DAGs,
+and then so many at seeded moments.
 """
 
 import asyncio
@@ -18,6 +19,7 @@ from collections import Counter
 from datetime import date, timedelta
 from functools import partial
 from pathlib import Path
+from uuid import uuid4
 
 from asyncflow import (
     DAG,
@@ -31,9 +33,30 @@ from asyncflow import (
     get_current_context,
     task,
 )
+from asyncflow.store.postgres.pipeline import Pipeline
+from benchmarks.postgres import scratch_server
 
 ENDED = {"success", "failed", "skipped", "upstream_failed"}
 RULES = ["all_success"] * 3 + ["all_done", "none_failed", "none_failed_min_one_success"]
+
+ALARMS = "failed", "up_for_retry"
+"""The states whose callbacks are called once more if they were cut off."""
+
+
+def callbacks(ledger, state, is_dags=False):
+    """Two, so that one is owed while the other is called."""
+
+    def sign(position, context):
+        ti = context["ti"]
+        place = "- -1 0" if is_dags else f"{ti.task_id} {ti.map_index} {ti.try_number}"
+        with open(ledger, "a") as file:
+            file.write(f"{place} {state} {position}\n")
+
+    async def on_loop(context):
+        await asyncio.sleep(0.001)
+        sign(1, context)
+
+    return [partial(sign, 0), on_loop]
 
 
 def build(seed, ledger):
@@ -85,6 +108,10 @@ def build(seed, ledger):
 
     def add(name, **options):
         options["task_id"] = name
+        if chance.random() < 0.4:
+            options["on_success_callback"] = callbacks(ledger, "success")
+            options["on_failure_callback"] = callbacks(ledger, "failed")
+            options["on_retry_callback"] = callbacks(ledger, "up_for_retry")
         match chance.choice(
             [
                 "quick",
@@ -119,7 +146,13 @@ def build(seed, ledger):
         return made, made
 
     again = chance.choice([{"retries": 1000}, {"retries": 1, "on_interrupt": "rerun"}])
-    with DAG("random", default_args={"retry_delay": 0, **again}, pools={"two": 2}) as dag:
+    with DAG(
+        "random",
+        default_args={"retry_delay": 0, **again},
+        pools={"two": 2},
+        on_success_callback=callbacks(ledger, "success", is_dags=True),
+        on_failure_callback=callbacks(ledger, "failed", is_dags=True),
+    ) as dag:
         tails = []
         for number in range(chance.randint(6, 12)):
             head, tail = add(f"t{number}", trigger_rule=chance.choice(RULES))
@@ -134,18 +167,20 @@ def die():
 
 def die_at_commit_point(point):
     """There is one point just before each commit, and one just after."""
-    points, connect = itertools.count(), sqlite3.connect
+    points, connect, commit = itertools.count(), sqlite3.connect, Pipeline.commit
+
+    def doomed(function, *args):
+        if next(points) == point:
+            die()
+        result = function(*args)
+        return die() if next(points) == point else result
 
     class Doomed(sqlite3.Connection):
         def execute(self, sql, *args):
-            if sql == "COMMIT" and next(points) == point:
-                die()
-            cursor = super().execute(sql, *args)
-            if sql == "COMMIT" and next(points) == point:
-                die()
-            return cursor
+            return doomed(super().execute, sql) if sql == "COMMIT" else super().execute(sql, *args)
 
     sqlite3.connect = lambda *args, **options: connect(*args, **options, factory=Doomed)
+    Pipeline.commit = lambda self: doomed(commit, self)
 
 
 def die_after(seconds):
@@ -154,18 +189,18 @@ def die_after(seconds):
     timer.start()
 
 
-async def run_to_end(dag, store):
+async def run_to_end(dag, store, run_id, once_open=lambda: None):
     async with Engine(store=store) as engine:
-        return await engine.run(dag, run_id="only")
+        once_open()
+        return await engine.run(dag, run_id=run_id)
 
 
-def in_child(dag, store, doom):
-    """Returns whether the child was killed."""
+def in_child(dag, store, run_id, doom):
+    """Returns whether the child was killed. A doom may give another, for when the store is open."""
     if (pid := os.fork()) == 0:
         try:
             signal.alarm(30)
-            doom()
-            asyncio.run(run_to_end(dag, store))
+            asyncio.run(run_to_end(dag, store, run_id, doom() or (lambda: None)))
             os._exit(0)
         except BaseException:
             traceback.print_exc()
@@ -175,36 +210,60 @@ def in_child(dag, store, doom):
     return code != 0
 
 
-async def read_run(store):
-    async with Engine(store=store) as engine:
+async def read_run(store, run_id):
+    """With how often each callback that the kill has cut off had been begun."""
+    sql = (
+        "SELECT task_id, map_index, number, t.state, t.callback, t.calls "
+        "FROM tries t JOIN runs ON id = run WHERE run_id = ? AND t.calls > 0 UNION ALL "
+        "SELECT '-', -1, 0, state, callback, calls FROM runs WHERE run_id = ? AND calls > 0"
+    )
+    async with Engine(store=store, resume=False) as engine:
         try:
-            return await engine.get_run("random", "only")
+            run = await engine.get_run("random", run_id)
         except RunNotFound:
-            return None
+            return None, {}
+        rows = await asyncio.to_thread(engine.store.query, sql, run_id, run_id)
+        return run, {tuple(map(str, row[:5])): row[5] for row in rows}
 
 
 def outcome(run):
     return run.state, {each.name: (each.state, each.xcoms) for each in run.get_task_instances()}
 
 
-def trial(seed, dooms):
+def trial(seed, dooms, url=None):
     """Run one DAG under each doom in turn until it ends. Returns the number of kills."""
     with tempfile.TemporaryDirectory() as folder:
-        ledger, store = Path(folder, "ledger"), Path(folder, "state.db")
-        dag = build(seed, ledger)
-        expected = outcome(asyncio.run(run_to_end(dag, None)))
+        ledger, store = Path(folder, "ledger"), url or Path(folder, "state.db")
+        dag, run_id = build(seed, ledger), uuid4().hex
+        expected = outcome(asyncio.run(run_to_end(dag, None, run_id)))
         ledger.write_text("")
-        last_tries = {}
+        last_tries, cut_off = {}, {}
         for kills, doom in enumerate([*dooms, lambda: None]):
-            was_killed = in_child(dag, store, doom)
-            lines = [line.split() for line in ledger.read_text().splitlines()]
-            starts = [(name, int(index), int(number)) for name, index, number in lines]
-            run = asyncio.run(read_run(store))
+            was_killed = in_child(dag, store, run_id, doom)
+            lines = [tuple(line.split()) for line in ledger.read_text().splitlines()]
+            starts = [(line[0], int(line[1]), int(line[2])) for line in lines if len(line) == 3]
+            run, begun = asyncio.run(read_run(store, run_id))
             check(dag, run, starts, last_tries)
+            calls = Counter(line for line in lines if len(line) == 5)
+            check_callbacks(dag, run, calls, cut_off := cut_off | begun, not was_killed)
             if not was_killed:
                 assert outcome(run) == expected, f"seed {seed}:\n{outcome(run)}\n{expected}"
                 return kills
     raise AssertionError("a child without a doom was killed")
+
+
+def check_callbacks(dag, run, calls, cut_off, is_over):
+    ends = [("-", -1, 0, run.state)] if run and run.state in ENDED else []
+    for each in run.get_task_instances() if run else ():
+        tries = each.tries if dag.get_task(each.task_id).on_success_callback else ()
+        ends += [(each.task_id, each.map_index, t.number, t.state) for t in tries if t.ended]
+    due = {(*map(str, end), position) for end in ends for position in "01"}
+    assert calls.keys() <= due, f"called for an end that is not stored: {calls.keys() - due}"
+    for callback in due:
+        most = 2 if callback[3] in ALARMS else 1
+        assert calls[callback] <= (most if callback in cut_off else 1), f"{callback} was repeated"
+        is_excused = not is_over or cut_off.get(callback) == most
+        assert calls[callback] or is_excused, f"{callback} was never called"
 
 
 def check(dag, run, starts, last_tries):
@@ -222,25 +281,38 @@ def check(dag, run, starts, last_tries):
             last_tries.setdefault((each.task_id, each.map_index), each.try_number)
 
 
-def at_each_commit_point(seed):
+def at_each_commit_point(seed, url=None):
     point = 0
-    while trial(seed, [partial(die_at_commit_point, point)]):
+    while trial(seed, [partial(die_at_commit_point, point)], url):
         point += 1
     return point
 
 
-def at_random_moments(wanted):
+def at_random_moments(wanted, url=None):
+    """Most are timed from when the store is open, which on PostgreSQL takes longer than a run."""
+
+    def doom(chance):
+        dying = partial(die_after, chance.uniform(0.001, 0.04))
+        return dying if chance.random() < 0.1 else lambda: dying
+
     kills = seed = 0
     while kills < wanted:
         chance = random.Random(seed)
-        delays = [chance.uniform(0.004, 0.05) for _ in range(4)]
-        kills += trial(seed, [partial(die_after, delay) for delay in delays])
+        kills += trial(seed, [doom(chance) for _ in range(6)], url)
         seed += 1
     return kills, seed
 
 
-if __name__ == "__main__":
-    wanted = int(sys.argv[1])
-    points = sum(at_each_commit_point(seed) for seed in range(1 + wanted // 100))
-    kills, dags = at_random_moments(wanted)
+def main(wanted, url=None):
+    points = sum(at_each_commit_point(seed, url) for seed in range(1 + wanted // 1000))
+    kills, dags = at_random_moments(wanted, url)
     print(f"{points} kills at commit points, and {kills} at random moments in {dags} DAGs")
+
+
+if __name__ == "__main__":
+    if sys.argv[2] == "sqlite":
+        main(int(sys.argv[1]))
+    elif sys.argv[2] == "postgres":
+        with tempfile.TemporaryDirectory() as home, scratch_server(Path(home)) as server:
+            os.environ["ASYNCFLOW_HOME"] = home
+            main(int(sys.argv[1]), server.url)

@@ -25,8 +25,11 @@ from asyncflow import (
 from tests.support import COMMAND, ROOT, command, is_alive, until, write
 
 
-def test_runs_survive_being_killed_at_any_moment():
-    words = [sys.executable, "-m", "tests.durable.crashes", "25"]
+@pytest.mark.parametrize("kind", ["sqlite", "postgres"])
+def test_runs_survive_being_killed_at_any_moment(kind, request):
+    if kind == "postgres":
+        request.getfixturevalue("postgres_programs")
+    words = [sys.executable, "-m", "tests.durable.crashes", "25", kind]
     done = subprocess.run(words, cwd=ROOT, capture_output=True, text=True, timeout=110)
     assert done.returncode == 0, done.stderr
     at_commits, at_random, _ = map(int, re.findall(r"\d+", done.stdout))

@@ -3,7 +3,6 @@
 import asyncio
 import enum
 import logging
-import shutil
 import sqlite3
 import stat
 from collections import Counter, deque, namedtuple
@@ -26,19 +25,16 @@ from asyncflow import (
     Connection,
     EmptyOperator,
     Engine,
-    RunNotFound,
     Setting,
     Store,
     StoreError,
     Variable,
-    load_dags,
     register_type,
     task,
 )
 from tests.support import command, python, run_once, run_task, stored_bytes, until
 
 only_sqlite = pytest.mark.parametrize("store", ["sqlite"], indirect=True)
-FIXTURES = Path(__file__).with_name("fixtures")
 Pair = namedtuple("Pair", "left right")
 
 
@@ -198,19 +194,6 @@ async def test_earlier_runs_are_read_from_the_store(store):
     assert [run.result("count") for run in runs] == [(1, False), (2, True), (3, True)]
 
 
-async def test_pruning_deletes_only_ended_runs(store):
-    with DAG("hangs") as hangs:
-        task(asyncio.Event().wait, task_id="wait")()
-    async with Engine(store=store, grace_period=0) as engine:
-        await engine.run(DAG("empty"), run_id="r")
-        await engine.start(hangs)
-        assert engine.store.prune(timedelta(days=1)) == 0
-        assert engine.store.prune(timedelta(0)) == 1
-        assert [run.dag_id for run in engine.store.list_runs()] == ["hangs"]
-        with pytest.raises(RunNotFound):
-            await engine.get_run("empty", "r")
-
-
 async def test_secrets_are_nowhere_in_the_files_or_in_what_a_later_process_shows(store):
     secrets = "hunter-conn", "hunter-var", "hunter-conf", "hunter-set"
     with Store(store) as stored:
@@ -304,46 +287,6 @@ async def test_a_store_whose_creation_was_cut_off_opens(store):
     """)
     assert store.with_name("state.db-journal").exists()
     assert (await run_once(DAG("empty"), store=store)).state == "success"
-
-
-@pytest.mark.parametrize("is_copied", [False, True], ids=["in place", "copied to postgres"])
-async def test_a_store_of_format_1_opens_whole(tmp_path, request, is_copied):
-    store = shutil.copytree(FIXTURES / "format-1", tmp_path / "copy") / "state.db"
-    if is_copied:
-        Store(store).copy_to(store := request.getfixturevalue("database"))
-    dags = load_dags(FIXTURES / "format_1.py", store=store)
-    async with Engine(store=store) as engine:
-        assert [(run.run_id, run.state) for run in engine.store.list_runs()] == [
-            ("unfinished", "running"),
-            ("ended", "failed"),
-        ]
-        assert (engine.store.get("variable", "api_token"), engine.store.pool_sizes()) == (
-            "not-a-real-one",
-            {"narrow": 2},
-        )
-        assert engine.store.get("connection", "db") == "postgres://me:example@127.0.0.1/db"
-        ended = await engine.get_run("kept", "ended")
-        assert ended.result("make") == dags["kept"].get_task("make").python_callable()
-        assert (ended.result("double"), ended.conf, ended.states["not_taken"]) == (
-            [2, 4],
-            {"password": "example"},
-            "skipped",
-        )
-        assert ended.get_task_instance("echo").tries[0].rendered_fields == {
-            "bash_command": "echo 2024-03-04"
-        }
-        assert "2024-03-04" in ended.get_task_instance("echo").log
-        assert [each.state for each in ended.get_task_instance("last").tries] == [
-            "up_for_retry",
-            "failed",
-        ]
-        assert "ValueError: as planned" in ended.get_task_instance("last").log
-        resumed = await engine.run(dags["kept"], run_id="unfinished")
-        assert (
-            resumed.state,
-            resumed.result("waits"),
-            resumed.get_task_instance("waits").try_number,
-        ) == ("success", (1, 2), 1)
 
 
 @only_sqlite

@@ -87,8 +87,7 @@ async def test_a_deadline_stands_across_a_restart(kind, store, monkeypatch):
         run = await engine.start(dag, run_id="r", timeout=3600 if kind == "run" else None)
         await until(run, "never", "up_for_reschedule")
     later = run.logical_date.timestamp() + 3601
-    for module in ("state.run", "state.snapshot"):
-        monkeypatch.setattr(f"asyncflow.engine.{module}.time", lambda: later)
+    monkeypatch.setattr("asyncflow.engine.state.bus.time", lambda: later)
     async with Engine(store=store) as engine:
         run = await engine.run(dag, run_id="r")
     assert run.state == "failed" and "3600 s" in run.get_task_instance("never").reason

@@ -52,7 +52,7 @@ async def test_cancelling_engine_run_cancels_the_run_that_it_began(engine):
         nap(600) >> EmptyOperator(task_id="after", trigger_rule="all_done")
     caller = asyncio.create_task(engine.run(dag, run_id="mine"))
     await asyncio.sleep(0)
-    run = await engine.start(dag, run_id="mine")
+    run = await engine.get_run(dag, "mine")
     await until(run, "nap", "running")
     caller.cancel()
     await run.wait()

@@ -11,6 +11,7 @@ from asyncflow import (
     BashOperator,
     DefinitionError,
     EmptyOperator,
+    Engine,
     NoResult,
     PythonOperator,
     Resource,
@@ -19,8 +20,9 @@ from asyncflow import (
     result,
     task,
     task_group,
+    wait_for_signal,
 )
-from tests.support import run_once, run_task, virtually
+from tests.support import run_once, run_task, until, virtually
 
 
 @task
@@ -254,3 +256,21 @@ def inner(value):
 def test_a_mistake_is_named(mistake, message):
     with pytest.raises(DefinitionError, match=message), DAG("mistakes"):
         mistake()
+
+
+async def test_a_wait_for_an_item_of_a_list_that_is_gone_does_not_hold_the_run(any_store):
+    @task_group
+    def each(item):
+        wait_for_signal("go")
+
+    with DAG("d") as dag:
+        each.expand(item=task(lambda: [1, 2], task_id="items")())
+    async with Engine(store=any_store) as engine:
+        await until(run := await engine.start(dag), "each.go", "up_for_reschedule")
+        await run.mark("items", "failed")
+        assert (await run.wait()).states == {"items": "failed", "each.go": "upstream_failed"}
+        await run.retry()
+        await run.wait("items")
+        for index in (0, 1):
+            await engine.signal(dag, run.run_id, "go", index, map_index=index)
+        assert await run.wait("each.go") == [0, 1]

@@ -13,7 +13,7 @@ from types import ModuleType
 import pytest
 
 from asyncflow import DagFolder, Engine, Scheduler, Setting, Store
-from asyncflow.store import codec
+from asyncflow.store.codec import classes
 from tests.support import COMMAND, command, write
 
 
@@ -296,10 +296,13 @@ async def test_a_file_that_was_reloaded_leaves_no_earlier_load_in_memory(folder,
         assert len(loads) <= 3
 
 
-def test_a_stored_value_can_be_read_while_its_module_is_being_imported_anew(monkeypatch):
+def test_a_stored_value_can_be_read_while_its_module_is_being_imported_anew(
+    monkeypatch, store_file
+):
     monkeypatch.setitem(sys.modules, "renewed", module := ModuleType("renewed"))
     exec("import dataclasses\n@dataclasses.dataclass\nclass Box: size: int", vars(module))
-    data = codec.encode(module.Box(1))
+    codec = Store(store_file).codec
+    data, _ = codec.encode(module.Box(1))
     vars(module).clear()
     gc.collect()
     assert codec.decode(data).size == 1
@@ -314,4 +317,4 @@ def test_a_stored_value_can_be_read_while_another_thread_imports(monkeypatch):
             return super().startswith(prefix)
 
     monkeypatch.setitem(sys.modules, Importing("dag_file_00000000_busy"), sys)
-    assert codec.loaded_class("dag_file_busy:Box") is None and "just_imported" in sys.modules
+    assert classes.loaded("dag_file_busy:Box") is None and "just_imported" in sys.modules

@@ -5,6 +5,7 @@
     worlds      one store, or none, with its engines
     stage       what keeps the three worlds in step
     operations  what is played: add yours there
+    faults      what befalls the stores
     invariants  what holds after every step, and at the end
     views       the ways to read a run
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from hypothesis import strategies as st
 
 from asyncflow import SignalTooLate, TaskNotFound
-from tests.stateful import views
+from tests.stateful import faults, views
 from tests.stateful.sketches import CROWD, LONGEST_LIST
 from tests.stateful.stage import Known, as_onlooker
 
@@ -43,6 +43,9 @@ class Operation:
     awaits_the_end = False
     """Whether it returns only once its run has ended."""
     reruns = False
+    is_fault = False
+    can_be_repeated = True
+    """With no more effect, as it is after a `StoreError`."""
     refusals = ()
     """The errors that count as answers."""
 
@@ -170,9 +173,29 @@ class Release(OnRun):
         # Room in the pool lets every run go on.
         return stage.going() if self.run_id == stage.crowd() else [self.run_id]
 
+    def _chosen(self, world):
+        held = sorted(each for each in world.ledger.held if each.run_id == self.run_id)
+        return held[self.position % len(held)] if held else None
+
     async def apply(self, world):
-        if held := sorted(each for each in world.ledger.held if each.run_id == self.run_id):
-            world.ledger.release(held[self.position % len(held)])
+        world.ledger.release(self._chosen(world))
+
+
+@operation
+class Poison(Release):
+    """The try pushes what both stores refuse. In memory it fails instead, as it is to there."""
+
+    weight = 1
+    plays_alone = True
+
+    def prepare(self, stage):
+        # The list that is refused may already have cut its mapped tasks shorter.
+        run, this = stage.known[self.run_id], self._chosen(stage.memory)
+        run.is_determined &= run.sketch[this.task_id].kind != "list" and not stage.crowd()
+
+    async def apply(self, world):
+        world.ledger.poisoned.add(self._chosen(world))
+        await super().apply(world)
 
 
 @operation
@@ -181,6 +204,7 @@ class Signal(OnRun):
     map_index: int
     value: int
 
+    can_be_repeated = False
     refusals = (SignalTooLate, TaskNotFound)
 
     @classmethod
@@ -354,6 +378,59 @@ class Reopen(Operation):
         else:
             for each in sorted(world.ledger.held):
                 world.ledger.release(each, InterruptedError())
+
+
+@dataclass(frozen=True)
+class Fault(Operation):
+    """It befalls the stores while the others of its batch are played."""
+
+    is_fault = True
+
+    async def apply(self, world):
+        if world.store:
+            async with world.one_fault_at_a_time:
+                await asyncio.to_thread(self.befall, world.store)
+
+
+@operation
+class CutConnections(Fault):
+    def befall(self, store):
+        faults.cut_connections(store)
+
+
+@operation
+class Outage(Fault):
+    seconds: float
+
+    @classmethod
+    def draw(cls, draw, stage):
+        return cls(draw(one_of([0.01, 0.05, 0.3])))
+
+    def befall(self, store):
+        faults.go_away(store, self.seconds)
+
+
+@operation
+class LoseLease(Fault):
+    which: int
+
+    @classmethod
+    def draw(cls, draw, stage):
+        return cls(draw(SEATS))
+
+    def changes(self, stage):
+        return stage.going()
+
+    def prepare(self, stage):
+        stage.interrupts_all = True
+
+    def befall(self, store):
+        faults.take_lease(store, self.which)
+
+    async def apply(self, world):
+        await super().apply(world)
+        for seat in world.seats:  # An engine learns of it from a commit.
+            await seat.engine.update_asset("anything")
 
 
 @operation

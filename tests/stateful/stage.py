@@ -13,7 +13,9 @@ from contextvars import copy_context
 from dataclasses import dataclass
 from itertools import count
 
-from asyncflow import SignalTooLate, TaskNotFound
+import httpx
+
+from asyncflow import SignalTooLate, StoreError, TaskNotFound
 from tests.stateful.sketches import CROWD, PROBE, Sketch
 from tests.stateful.tasks import is_onlooker
 from tests.stateful.views import ENDED, differences, picture
@@ -56,6 +58,8 @@ class Stage:
         self.sketches, self.known = sketches, {}
         self._all = {each.dag_id: each for each in (*sketches, CROWD, PROBE)}
         self._numbers = count()
+        self.interrupts_all = False
+        """In this batch an engine is taken for dead, while its tries go on."""
         self.worlds = [
             World(name, store, self._all.values(), self.known)
             for name, store in {"memory": None, **stores}.items()
@@ -85,17 +89,23 @@ class Stage:
     async def play(self, operations):
         """Launch them in one pass of the loop, and return once all worlds are at rest."""
         changed = [run_id for each in operations for run_id in each.changes(self)]
+        has_fault, self.interrupts_all = any(each.is_fault for each in operations), False
         for each in operations:
             each.prepare(self)
+        for world in self.stored:
+            world.ledger.may_overlap = self.interrupts_all
+        unsure = [each for each in operations if each.reruns or not each.can_be_repeated]
+        at_risk = {name for each in unsure for name in each.changes(self)} if has_fault else ()
         for run_id in changed:
             run = self.known[run_id]
             run.is_determined &= changed.count(run_id) == 1
+            run.is_determined &= not (self.interrupts_all or run_id in at_risk)
             if any(each.reruns and run_id in each.changes(self) for each in operations):
                 run.newest = self.memory.version
             if not run.is_going:
                 run.version, run.is_going, run.runs_freely = self.memory.version, True, False
         calls = {
-            world: [asyncio.create_task(_answer(each, world)) for each in operations]
+            world: [asyncio.create_task(_answer(each, world, has_fault)) for each in operations]
             for world in self.worlds
         }
         try:
@@ -193,8 +203,13 @@ class Stage:
         return standing
 
 
-async def _answer(operation, world):
-    try:
-        return await operation.apply(world)
-    except operation.refusals as refusal:
-        return type(refusal).__name__
+async def _answer(operation, world, has_fault):
+    while True:
+        try:
+            return await operation.apply(world)
+        except operation.refusals as refusal:
+            return type(refusal).__name__
+        except (StoreError, httpx.HTTPStatusError) as error:
+            status = getattr(error, "response", httpx.Response(503)).status_code
+            if not has_fault or status != 503:
+                raise

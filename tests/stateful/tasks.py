@@ -6,7 +6,15 @@ from contextvars import ContextVar
 from itertools import groupby
 from typing import NamedTuple
 
-from asyncflow import DAG, AirflowSkipException, task, task_group, wait_for_signal
+from asyncflow import (
+    DAG,
+    AirflowFailException,
+    AirflowSkipException,
+    task,
+    task_group,
+    wait_for_signal,
+)
+from tests.durable.refusing import POISON
 from tests.stateful.sketches import LONGEST_LIST, POOLS
 
 is_onlooker = ContextVar("is_onlooker", default=False)
@@ -22,8 +30,10 @@ class Try(NamedTuple):
 class Ledger:
     """What the tasks of one world know at first hand."""
 
-    def __init__(self, known, on_change):
-        self._known, self._on_change = known, on_change
+    def __init__(self, known, on_change, has_store):
+        self._known, self._on_change, self.has_store = known, on_change, has_store
+        self.poisoned = set()
+        self.may_overlap = False
         self._slots = Counter()
         self.begun = set()
         self.held = {}
@@ -51,7 +61,7 @@ class Ledger:
 
     async def work(self, this, spec):
         self._slots[spec.pool] += spec.slots
-        if self._slots[spec.pool] > POOLS[spec.pool]:
+        if self._slots[spec.pool] > POOLS[spec.pool] and not self.may_overlap:
             self.complaints.append(f"{this} overfills the pool {spec.pool}")
         try:
             run = self._known.get(this.run_id)
@@ -77,7 +87,13 @@ def build(sketch, version, ledger):
         ledger.note_start(this, version)
         await ledger.work(this, spec)
         turn = this.number - 1 + max(this.map_index, 0)
-        if (end := spec.script[turn % len(spec.script)]) != "ok":
+        end = spec.script[turn % len(spec.script)]
+        if this in ledger.poisoned:
+            ledger.poisoned.remove(this)
+            ti.xcom_push("note", POISON)
+            if end != "fail" and not ledger.has_store:
+                raise AirflowFailException("as the stores refuse it")
+        if end != "ok":
             raise ValueError("as scripted") if end == "fail" else AirflowSkipException
         if spec.kind == "branch":
             return sorted(task.downstream_task_ids)[turn % 3 :][:1]

@@ -20,7 +20,8 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 
-from tests.stateful import invariants
+from tests.durable.refusing import refuse
+from tests.stateful import faults, invariants
 from tests.stateful.operations import Start, batches
 from tests.stateful.sketches import sketches
 from tests.stateful.stage import Stage
@@ -55,12 +56,22 @@ class Machine(RuleBasedStateMachine):
         caplog.clear()
         with psycopg.connect(database, autocommit=True) as db:
             db.execute("DROP SCHEMA IF EXISTS asyncflow CASCADE")
+        for store in self._stores.values():
+            refuse(store, "tries", "xcoms")
 
     def _run(self, coroutine):
         self._is_sound = False
         try:
             self._runner.run(coroutine)
-            errors = [each for each in self._caplog.records if each.levelno >= logging.ERROR]
+            has_had_faults = any(each.is_fault for batch in self._played for each in batch)
+            errors = [
+                each
+                for each in self._caplog.records
+                if each.levelno >= logging.ERROR
+                and not (
+                    has_had_faults and any(words in each.getMessage() for words in faults.LOGGED)
+                )
+            ]
             assert not errors, self._caplog.text
         except Exception as error:
             self._on_failure(error, "\n".join(map(repr, [*self.stage.sketches, *self._played])))

@@ -68,8 +68,9 @@ class World:
         self._sketches = sketches
         self.version = 0
         self.changed = asyncio.Event()
-        self.ledger = Ledger(known, self.changed.set)
+        self.ledger = Ledger(known, self.changed.set, store is not None)
         self.seats = []
+        self.one_fault_at_a_time = asyncio.Lock()
 
     def build_dags(self):
         return {each.dag_id: build(each, self.version, self.ledger) for each in self._sketches}

@@ -5,6 +5,7 @@ import pytest
 from asyncflow import DAG, EmptyOperator, Engine
 from asyncflow.web import create_app
 from benchmarks.hosting import TOKEN
+from tests.support import python
 
 with DAG("plain") as plain:
     EmptyOperator(task_id="a")
@@ -80,3 +81,38 @@ async def test_a_large_request_is_refused(serve):
             {"detail": "A request has at most 100 bytes."},
         )
     assert (await site.stranger.post("/sign-in", content=b"x" * 10_001)).status_code == 413
+
+
+@pytest.mark.parametrize("is_mounted", [False, True])
+def test_the_sign_in_links_token_reaches_no_trace_and_no_access_log(is_mounted):
+    done = python(f"""
+        import asyncio, logging, socket, sys
+        import fastapi, httpx, uvicorn
+        from opentelemetry import trace
+        from opentelemetry.sdk.trace import TracerProvider
+        from opentelemetry.sdk.trace.export import ConsoleSpanExporter, SimpleSpanProcessor
+        from asyncflow import Engine
+        from asyncflow.web import create_app
+
+        trace.set_tracer_provider(provider := TracerProvider())
+        provider.add_span_processor(SimpleSpanProcessor(ConsoleSpanExporter()))
+        app, prefix = create_app(Engine(), token="opensesame"), "/flows" * {is_mounted}
+        if prefix:
+            (host := fastapi.FastAPI()).mount(prefix, app)
+            app = host
+
+        async def main():
+            listener = socket.create_server(("127.0.0.1", 0))
+            server = uvicorn.Server(uvicorn.Config(app, lifespan="off", ws="none"))
+            serving = asyncio.create_task(server.serve([listener]))
+            async with httpx.AsyncClient(trust_env=False) as client:
+                url = f"http://127.0.0.1:{{listener.getsockname()[1]}}{{prefix}}/sign-in"
+                assert (await client.get(url + "?token=opensesame")).cookies
+            server.should_exit = True
+            await serving
+
+        asyncio.run(main())
+    """)
+    assert done.returncode == 0, done.stderr
+    assert '/sign-in HTTP/1.1" 303' in done.stdout and '"trace_id"' in done.stdout
+    assert "opensesame" not in done.stdout + done.stderr

@@ -3,19 +3,14 @@
 import json
 import os
 import re
-from configparser import ConfigParser
-from functools import lru_cache
 from typing import Any
 
 from asyncflow.compat import folders
 from asyncflow.compat.providers import import_string, installed
 from asyncflow.compat.standins.exceptions import AirflowConfigException
 from asyncflow.graph.params import NOTSET
-
-
-def get_airflow_home() -> str:
-    return os.path.expanduser(os.environ.get("AIRFLOW_HOME", "~/airflow"))
-
+from asyncflow.runtime.configuration import config_file, option, variable_for
+from asyncflow.runtime.configuration import get_airflow_home as get_airflow_home
 
 AIRFLOW_HOME = get_airflow_home()
 _LOGS = os.path.join(AIRFLOW_HOME, "logs")
@@ -75,21 +70,6 @@ _SENSITIVE = re.compile("password|secret|token|_key$|_conn$|_kwargs$|broker_url|
 _TRUTH = {"t": True, "true": True, "1": True, "f": False, "false": False, "0": False}
 
 
-@lru_cache(maxsize=1)
-def _file(path: str) -> ConfigParser:
-    parser = ConfigParser(interpolation=None, strict=False)
-    parser.read(path, "utf-8-sig")
-    return parser
-
-
-def _cfg() -> ConfigParser:
-    return _file(os.environ.get("AIRFLOW_CONFIG") or os.path.join(AIRFLOW_HOME, "airflow.cfg"))
-
-
-def _variable_for(section: str, key: str) -> str:
-    return f"AIRFLOW__{section.replace('.', '_')}__{key}".upper()
-
-
 def _dags_folder() -> str:
     """The one that was loaded last, or else the nearest."""
     nearby = (
@@ -100,8 +80,7 @@ def _dags_folder() -> str:
 
 class Conf:
     def _find(self, section: str, key: str) -> str | None:
-        text = os.environ.get(_variable_for(section, key))
-        if text is not None or (text := _cfg().get(section, key, fallback=None)) is not None:
+        if (text := option(section, key)) is not None:
             return text
         return _dags_folder() if (section, key) == ("core", "dags_folder") else None
 
@@ -117,11 +96,11 @@ class Conf:
         if key in _DEFAULTS.get(section, ()):
             return _DEFAULTS[section][key]
         for provider in installed().values():
-            option = provider.data.get("config", {}).get(section, {}).get("options", {}).get(key)
-            if option and (option.get("default") is not None or fallback is NOTSET):
-                return option.get("default")
+            known = provider.data.get("config", {}).get(section, {}).get("options", {}).get(key)
+            if known and (known.get("default") is not None or fallback is NOTSET):
+                return known.get("default")
         if fallback is NOTSET:
-            name = _variable_for(section, key)
+            name = variable_for(section, key)
             raise AirflowConfigException(f"The setting [{section}] {key} has no value. Set {name}.")
         return fallback
 
@@ -168,7 +147,7 @@ class Conf:
     def as_dict(self, display_sensitive: bool = False) -> dict[str, dict[str, Any]]:
         """Without providers' defaults."""
         options = [("core", "dags_folder")]
-        for source in (_DEFAULTS, _cfg()):
+        for source in (_DEFAULTS, config_file()):
             options += [(section, key) for section in source for key in source[section]]
         for name in os.environ:
             if len(parts := name.lower().split("__", 2)) == 3 and parts[0] == "airflow":
@@ -190,7 +169,7 @@ class Conf:
         return self.get(section, option, None) is not None
 
     def set(self, section: str, option: str, value: str) -> None:
-        os.environ[_variable_for(section, option)] = value
+        os.environ[variable_for(section, option)] = value
 
     def __repr__(self) -> str:
         return "<settings>"

@@ -1,6 +1,5 @@
 """What a value has become when Airflow hands it back, and which values Airflow refuses."""
 
-import copy
 import json
 from datetime import date, timedelta, tzinfo
 from decimal import Decimal
@@ -11,7 +10,7 @@ from uuid import UUID
 
 from asyncflow.core.blocking import MANY, may_block
 from asyncflow.core.errors import UnserializableValue
-from asyncflow.core.values import isolate, record_fields
+from asyncflow.core.values import copy_frame, copy_on_use, is_data_frame, isolate, record_fields
 
 
 def as_airflow3_returns(value: Any) -> Any:
@@ -71,18 +70,33 @@ def _json_key(key: Any) -> str:
 def _copy_of_object(value: Any) -> Any:
     kind = type(value)
     if hasattr(kind, "serialize") and hasattr(kind, "deserialize"):
-        return kind.deserialize(
-            as_airflow3_returns(value.serialize()), getattr(kind, "__version__", 0)
-        )
+        return copy_on_use(_through_serialize(value), _through_serialize)
     if (names := record_fields(value)) is not None and kind is not SimpleNamespace:
-        for name in () if hasattr(kind, "__pydantic_fields__") else names:
-            as_airflow3_returns(getattr(value, name))
-        return isolate(value)
+        twin = isolate(value)
+        for name in () if hasattr(kind, "__fields_set__") else names:
+            returned = as_airflow3_returns(part := getattr(value, name))
+            if _holds_object(part):
+                object.__setattr__(twin, name, returned)
+        return twin
     if kind.__module__ == "numpy" and not hasattr(value, "__len__"):  # A number, not an array.
         return value
-    if kind.__module__.startswith("pandas") and kind.__name__ == "DataFrame":
-        return copy.deepcopy(value)
+    if is_data_frame(kind):
+        return copy_on_use(copy_frame(value), copy_frame)
     raise _refusal(value)
+
+
+def _through_serialize(value: Any) -> Any:
+    kind = type(value)
+    return kind.deserialize(as_airflow3_returns(value.serialize()), getattr(kind, "__version__", 0))
+
+
+def _holds_object(value: Any) -> bool:
+    """One that `isolate` would leave shared."""
+    if isinstance(value, dict | list | tuple):
+        return any(map(_holds_object, value.values() if isinstance(value, dict) else value))
+    if names := record_fields(value):
+        return any(_holds_object(getattr(value, name)) for name in names)
+    return hasattr(value, "serialize") or is_data_frame(type(value))
 
 
 def _refusal(value: Any, role: str = "a value") -> UnserializableValue:

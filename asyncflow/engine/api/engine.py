@@ -31,7 +31,6 @@ from asyncflow.engine.control.shutdown import shut_down
 from asyncflow.engine.control.starting import RunRequest, run_info_for, start
 from asyncflow.engine.control.storage import Storage
 from asyncflow.engine.memory.storage import MemoryStorage
-from asyncflow.engine.state.run import RunState
 from asyncflow.engine.state.shared import Shared
 from asyncflow.engine.subscribers import EventStream, TryOutput
 from asyncflow.engine.tries.callbacks import run_dag_callbacks
@@ -68,6 +67,7 @@ class Engine:
     dags: the DAGs that tasks may start or look at by id, as a list or a mapping.
     store: the path of a SQLite file, or a postgresql:// URL, in which runs outlast the process.
     resume: whether the stored, unfinished runs of `dags` go on here.
+    keep_runs: how long the store keeps a run after its end. By default, for ever.
     lease: seconds of silence after which it is taken for dead, on PostgreSQL and on Dask.
     resources: objects for parameters whose default is `Resource()`, by name.
     variables, connections: by name, beside those in the environment. A Connection is a URI, or
@@ -91,6 +91,7 @@ class Engine:
         dags: Mapping[str, DAG] | Iterable[DAG] = (),
         store: str | os.PathLike[str] | None = None,
         resume: bool = True,
+        keep_runs: timedelta | float | None = None,
         lease: float = 30.0,
         resources: Mapping[str, Any] | None = None,
         variables: Mapping[str, Any] | None = None,
@@ -109,6 +110,9 @@ class Engine:
         delays: bool = True,
     ) -> None:
         self._location, self._resumes = store, resume
+        self._keep_runs = convert("keep_runs", keep_runs, optional(seconds))
+        if store is None and keep_runs is not None:
+            raise ArgumentError("`keep_runs` needs a store. Without one, use `history`.")
         self._lease = convert("lease", lease, positive_seconds)
         self._settings = _as_text(variables), _as_text(connections)
         self._resources, self._delays = checked_resources(resources), delays
@@ -187,11 +191,10 @@ class Engine:
             return MemoryStorage(*common, Vault(*self._settings, PROCESS_VAULT), self._history)
 
         def open_store() -> Storage:
-            from asyncflow.engine.stored.storage import DurableStorage
+            from asyncflow.engine.stored.storage import DurableStorage, Options
 
-            return DurableStorage(
-                *common, self._settings, location, self._lease, self._resumes, self._history
-            )
+            options = Options(self._lease, self._resumes, self._history, self._keep_runs)
+            return DurableStorage(*common, self._settings, location, options)
 
         return await shared.threads.run(open_store)
 
@@ -240,31 +243,19 @@ class Engine:
         resources: Mapping[str, Any] | None = None,
         timeout: timedelta | float | None = None,
     ) -> Run:
-        """Like `start`, but return when it has ended. Cancelling this cancels the run it began."""
+        """Like `start`, but return when it has ended.
+
+        With a store, cancelling this only stops the waiting. In memory it cancels the run that it
+        began, unless another caller has joined that.
+        """
         storage = self._internals.require_open()
         request = RunRequest(dag, input, conf, run_id, logical_date, resources, timeout)
-
-        def cancel(state: RunState, is_new: bool) -> None:
-            if storage.shared.is_open and is_new:
-                state.cancel("the run was cancelled")
-
-        def cancel_once_stored(storing: asyncio.Task[tuple[RunState, bool]]) -> None:
-            if not storing.cancelled() and not storing.exception():
-                cancel(*storing.result())
-
-        if storage.store:
-            storing = storage.shared.in_background(start(storage, request))
-            try:
-                state, is_new = await asyncio.shield(storing)
-            except asyncio.CancelledError:
-                storing.add_done_callback(cancel_once_stored)
-                raise
-        else:
-            state, is_new = await start(storage, request)
+        state, is_new = await start(storage, request)
         try:
             await state.wait()
         except asyncio.CancelledError:
-            cancel(state, is_new)
+            if is_new and storage.shared.is_open and not (storage.store or state.is_joined):
+                state.cancel("the run was cancelled")
             raise
         return Run(state)
 
@@ -366,6 +357,8 @@ class Engine:
 
     async def join(self) -> None:
         """Wait until no run is active, such as those that tasks have started."""
+        if self._storage:
+            await self._storage.resumed()
         while self._storage and (runs := self._storage.unfinished()):
             for run in runs:
                 await run.ended.wait()

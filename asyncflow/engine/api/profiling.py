@@ -8,7 +8,6 @@ from collections.abc import Iterator
 from heapq import heappop, heappush
 from itertools import pairwise
 from operator import attrgetter
-from time import time
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from asyncflow.core.states import FINISHED, QUEUED, RUNNING
@@ -66,7 +65,7 @@ class Profile:
     def __init__(self, run: RunState) -> None:
         graph = run.graph
         self.dag_id, self.run_id = run.info.dag_id, run.info.run_id
-        self.created, self.ended = run.info.created, run.info.ended or time()
+        self.created, self.ended = run.info.created, run.info.ended or run.bus.now()
         by_instance: dict[tuple[str, int], list[Event]] = defaultdict(list)
         cleared: dict[tuple[str, int], float] = {}
         for event in run.bus.history:

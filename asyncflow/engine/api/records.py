@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import AsyncIterator
-from time import time
 from typing import Any, NamedTuple
 
 from asyncflow.core.events import LogEntry
@@ -69,7 +68,7 @@ class TryRecord:
         if self.state is SKIPPED:
             return f"Skipped: {record.reason}"
         if RETURN_KEY in record.xcoms and self._task.show_return_value_in_logs:
-            shown = record.returned or abbreviated(record.xcoms[RETURN_KEY])
+            shown = record.returned or abbreviated(record.xcoms[RETURN_KEY], self._run.info.secrets)
             return self._masked(f"Returned {shown}")
         return None
 
@@ -185,7 +184,7 @@ class InstanceRecord:
     def duration(self) -> float | None:
         """Seconds from the first try's start to the last one's end, since it was last cleared."""
         tries = [each for each in self.tries if each.number > self._instance.cleared_at]
-        return (tries[-1].ended or time()) - tries[0].started if tries else None
+        return (tries[-1].ended or self._run.bus.now()) - tries[0].started if tries else None
 
     @property
     def error(self) -> BaseException | None:
@@ -207,7 +206,7 @@ class InstanceRecord:
         """Each as a line of text, with secrets masked."""
         secrets = self._run.info.secrets
         return {
-            key: MASK if is_sensitive(key) else mask(abbreviated(value), secrets)
+            key: MASK if is_sensitive(key) else mask(abbreviated(value, secrets), secrets)
             for key, value in list(self._instance.xcoms.items())
         }
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import AsyncIterator, Generator, Iterable, Mapping
-from time import time
 from typing import TYPE_CHECKING, Any, Self, overload
 
 from asyncflow.core.blocking import MANY, may_block
@@ -95,7 +94,7 @@ class Run:
     @property
     def duration(self) -> float:
         """In seconds, so far."""
-        return (self._state.info.ended or time()) - self._state.info.created
+        return (self._state.info.ended or self._state.bus.now()) - self._state.info.created
 
     def result(self, task_id: str | None = None) -> Any:
         """What a task returned. If it has not succeeded, raises `NoResult` from the error.
@@ -222,13 +221,12 @@ class Run:
         return await without_blocking(self.result, task_id, fallback=in_thread)
 
     async def cancel(self) -> Self:
-        """Fail the running tasks and skip the rest. Returns after clean-ups and teardowns."""
+        """Fail the running tasks and skip the rest. Returns after clean-ups and teardowns.
+
+        With a store it raises `StoreError`, unless the cancel is on disk.
+        """
         await self._notice_a_restart()
-        state, reason = self._state, "the run was cancelled"
-        if self.is_running_here:
-            state.cancel(reason)
-        elif state.info.ended is None:
-            await operate(state, requests.Cancel(reason))
+        await storage_of(self._state).cancel(self._state, "the run was cancelled")
         return await self.wait()
 
     async def clear(

@@ -8,6 +8,8 @@ from collections.abc import Collection, Iterable, Sequence
 from msgspec.structs import replace
 
 from asyncflow.core.events import AssetUpdate
+from asyncflow.engine.state.journal import LogSource
+from asyncflow.engine.state.tries import Try
 from asyncflow.engine.subscribers import Subscribers
 
 _REMEMBERED = 1000
@@ -22,7 +24,15 @@ class AssetLog:
         """That of the latest update which the listeners have heard of."""
         self._by_key: dict[str, deque[AssetUpdate]] = defaultdict(lambda: deque(maxlen=_REMEMBERED))
 
-    def add(self, updates: Sequence[AssetUpdate]) -> None:
+    def checked(self, updates: Sequence[AssetUpdate]) -> Sequence[AssetUpdate]:
+        """Raises if they could not be kept."""
+        return updates
+
+    def add(self, updates: Sequence[AssetUpdate], source: LogSource, record: Try) -> None:
+        """Those of a try that has just succeeded."""
+        self._keep(updates)
+
+    def _keep(self, updates: Sequence[AssetUpdate]) -> None:
         for update in updates:
             self.last_id += 1
             update = replace(update, id=self.last_id)
@@ -31,7 +41,7 @@ class AssetLog:
             self._listeners.notify(update)
 
     async def announce(self, update: AssetUpdate) -> None:
-        self.add([update])
+        self._keep([update])
 
     def since(self, keys: Collection[str], last_id: int) -> list[AssetUpdate]:
         """With a store it blocks."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Generator
+from collections.abc import Container, Generator
 
 from asyncflow.core.errors import AirflowSkipException, AsyncflowError
 from asyncflow.core.states import FAILURES, SKIPPED, UPSTREAM_FAILED, TaskInstanceState
@@ -88,10 +88,10 @@ def affected(graph: InstanceGraph, request: Clear | Retry) -> selection.Selectio
 def _rerun(run: RunState, request: Clear | Retry | Mark, dag: DAG) -> Generator[None, None, bool]:
     if run.ownership is FOLLOWED:
         return False
-    graph, marks = run.graph, dict[Instance, TaskInstanceState]()
+    graph, marks = run.graph, dict[Instance, tuple[TaskInstanceState, str]]()
     if isinstance(request, Mark):
         for each in graph.named(request.task_id, request.map_index):
-            marks[each] = request.state
+            marks[each] = request.state, f"it was marked as {request.state}"
             yield
         cleared = yield from _freed_by(graph, request, marks)
     else:
@@ -111,9 +111,7 @@ def _rerun(run: RunState, request: Clear | Retry | Mark, dag: DAG) -> Generator[
     return True
 
 
-def _freed_by(
-    graph: InstanceGraph, mark: Mark, marked: dict[Instance, TaskInstanceState]
-) -> selection.Selection:
+def _freed_by(graph: InstanceGraph, mark: Mark, marked: Container[Instance]) -> selection.Selection:
     """Those below it that its failure, or a cancellation, had kept from running."""
     freed: dict[Instance, None] = {}
     if mark.state not in FAILURES:

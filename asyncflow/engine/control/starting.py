@@ -71,10 +71,19 @@ async def start(storage: Storage, request: RunRequest) -> tuple[RunState, bool]:
         _check_id(run_id)
     if storage.catalog.source:
         dag = request.dag = await storage.catalog.current(dag)
+    if run_id and storage.store:  # Of several callers, the first decides what the run is.
+        async with storage.lock(dag.dag_id, run_id, "start"):
+            return await _join_or_create(storage, request)
+    return await _join_or_create(storage, request)
+
+
+async def _join_or_create(storage: Storage, request: RunRequest) -> tuple[RunState, bool]:
+    dag, run_id = request.dag, request.run_id
     while True:  # Another process may take the id, or prune its run, between two steps.
         if run_id and (known := await storage.read(partial(storage.history.info_of, dag, run_id))):
             _refuse_if_different(request, known)
             if run := await storage.join(dag, run_id, checked_resources(request.resources)):
+                run.is_joined = True
                 return run, False
             continue
         if request.may_be_refused:
@@ -88,6 +97,8 @@ async def create(
 ) -> RunState | None:
     """`None` if its id has been taken meanwhile, or if the `condition` does not hold."""
     dag, compiler = request.dag, storage.compiler
+    if dag.max_active_runs:  # Older runs have the first claim on its room.
+        await storage.resumed()
     if compiler.is_slow(dag):
         await compiler.prepare(dag)
     if request.input is None and request.conf is None:
@@ -137,7 +148,15 @@ def _conf_of(request: RunRequest) -> dict[str, Any]:
 
 def _date_of(request: RunRequest) -> datetime | None:
     date = request.logical_date
-    return None if date is None else convert("logical_date", date, to_utc)
+    return None if date is None else convert("logical_date", date, _exact_date)
+
+
+def _exact_date(given: datetime | str) -> datetime:
+    """A run keeps it as a float, which far from today is coarser than a microsecond."""
+    date = to_utc(given)
+    if not (1 < date.year < 9999 and datetime.fromtimestamp(date.timestamp(), UTC) == date):
+        raise ValueError("give a date in the years 2 to 9998, in whole seconds if it is far off.")
+    return date
 
 
 def _input_of(request: RunRequest) -> Any:

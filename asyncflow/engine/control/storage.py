@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from collections.abc import AsyncIterator, Callable, Container, Iterator, Mapping
 from contextvars import Context, copy_context
 from typing import TYPE_CHECKING, Any, TypeVar, cast
+from weakref import WeakValueDictionary
 
 from asyncflow.core.errors import StoreError
 from asyncflow.engine.control.compiler import Compiler, Rewrite
@@ -53,6 +54,7 @@ class Storage(ABC):
         """The runs that are going on in this engine."""
         self.watchlist = Watchlist(shared, history)
         self._in_order = asyncio.Lock()
+        self._locks: WeakValueDictionary[object, asyncio.Lock] = WeakValueDictionary()
 
     @property
     def error(self) -> StoreError | None:
@@ -88,6 +90,14 @@ class Storage(ABC):
     def on_new_dags(self) -> None:
         return None
 
+    async def resumed(self) -> None:
+        """Until it has taken up the runs that it found without an owner as it opened."""
+        return
+
+    async def marks_of_orphans(self) -> Container[str]:
+        """Those of the tries whose commands are running, on this machine."""
+        return ()
+
     def unfinished(self) -> list[RunState]:
         """The runs that this engine has yet to see to their end."""
         return list(self.active)
@@ -95,6 +105,10 @@ class Storage(ABC):
     def outline_hash(self, run: RunState) -> str | None:
         """That of its graph, if the run was only read from a store."""
         return None
+
+    def lock(self, dag_id: str, run_id: str, purpose: str = "") -> asyncio.Lock:
+        """With no other purpose, it is held while a stored run is read, or changes hands."""
+        return self._locks.setdefault((dag_id, run_id, purpose), asyncio.Lock())
 
     def activate(self, run: RunState) -> None:
         if not (run.is_test or run in self.active):
@@ -141,6 +155,11 @@ class Storage(ABC):
     @abstractmethod
     async def request(self, run: RunState, request: Request) -> None:
         """Returns once it has been carried out, wherever the run is."""
+
+    async def cancel(self, run: RunState, reason: str) -> None:
+        """Its tries here are stopped before this first awaits. It returns once that is kept."""
+        if run in self.active:
+            run.cancel(reason)
 
     def whole_log(self, source: LogSource, record: Try | None) -> list[LogEntry]:
         return record.log.entries() if record and record.log else []

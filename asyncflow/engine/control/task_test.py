@@ -6,7 +6,6 @@ from collections.abc import Generator
 from copy import copy
 from functools import partial
 from itertools import chain
-from typing import Any
 
 from asyncflow.core.rules import FAILURE
 from asyncflow.core.states import FAILED, SKIPPED, DagRunState
@@ -86,7 +85,7 @@ class TaskTest(RunState):
     def apply_skips(self, by: Instance) -> None:
         """Nor to skip."""
 
-    def conclude(self) -> Any:
+    def conclude(self) -> None:
         size = len(self._target.mapped_items or ())
         if self._target.bits() & FAILURE:
             self.publish(DagRunState.FAILED, why(self._target))

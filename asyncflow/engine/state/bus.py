@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable
-from time import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from time import monotonic, time
 from typing import TYPE_CHECKING, Any
+
+from msgspec.structs import replace
 
 from asyncflow.core.events import Event
 from asyncflow.core.rules import BIT
@@ -24,6 +26,7 @@ class Bus:
 
     __slots__ = (
         "_dag_id",
+        "_epoch",
         "_outside",
         "_readers",
         "_run_id",
@@ -54,6 +57,20 @@ class Bus:
         self.settled: Callable[[], Awaitable[None]] | None = None
         """Waits until those are on disk."""
         self.is_closed = False
+        self._epoch = 0.0
+        """What to add to the monotonic clock, as the wall clock stood at its furthest."""
+
+    def now(self) -> float:
+        """The run's time: the wall clock's, but if that steps back, this goes on as it was."""
+        wall, steady = time(), monotonic()
+        if wall - steady < self._epoch:
+            return steady + self._epoch
+        self._epoch = wall - steady
+        return wall
+
+    def go_on_from(self, moment: float) -> None:
+        """Its time is no earlier than this, which it has already seen."""
+        self._epoch = max(self._epoch, moment - monotonic())
 
     def publish(self, instance: Instance, state: TaskInstanceState | None, reason: str) -> None:
         if instance.is_detached:
@@ -71,7 +88,7 @@ class Bus:
             instance.try_number,
             state,
             reason,
-            time(),
+            self.now(),
             len(self.history) + 1,
         )
         self.history.append(event)
@@ -106,7 +123,7 @@ class Bus:
             try_number,
             state,
             reason,
-            time(),
+            self.now(),
             number,
             data,
         )
@@ -118,6 +135,17 @@ class Bus:
         self.history, self.saved = events, len(events)
         self.run_state, self.run_reason = state, reason
         self._wake_readers()
+
+    def take_back(self, stored: int, since: Mapping[tuple[str | None, int], int]) -> None:
+        """Drop the events of these instances after those numbers. The first `stored` all stay."""
+        kept = (
+            event
+            for event in self.history[stored:]
+            if event.number <= since.get((event.task_id, event.map_index), event.number)
+        )
+        renumbered = [replace(event, number=n) for n, event in enumerate(kept, stored + 1)]
+        self.catch_up(self.history[:stored] + renumbered, DagRunState.RUNNING, "")
+        self.saved = stored
 
     def close(self) -> None:
         """The run is unfinished, yet no more will be heard of it here."""

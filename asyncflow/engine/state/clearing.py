@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping
 from contextlib import nullcontext
-from copy import copy
 from typing import TypeVar
 
 from asyncflow.core.states import FINISHED, DagRunState, TaskInstanceState
@@ -19,6 +18,8 @@ from asyncflow.engine.state.stopping import await_stop
 from asyncflow.graph.dag import DAG
 
 T = TypeVar("T", bound=Instance)
+Mark = tuple[TaskInstanceState, str]
+"""The state to end an instance in, and the reason."""
 _CLEARED = "it was cleared"
 
 
@@ -27,7 +28,7 @@ def clear(
     dag: DAG,
     program: Program,
     cleared: Collection[Instance],
-    marks: Mapping[Instance, TaskInstanceState],
+    marks: Mapping[Instance, Mark],
 ) -> Sliceable:
     """The run goes on under this DAG. A store gets all of the change, or after a crash none."""
     journal, info, had_ended = run.bus.journal, run.info, run.info.ended is not None
@@ -38,10 +39,7 @@ def clear(
                 run.storage.activate(run)
         info.ended = None
         if dag is not info.dag:
-            info.shelf  # Both are to have the same.
-            info = copy(info)
-            info.dag = dag
-            vars(info).pop("secrets", None)
+            info = info.under(dag)
             if journal:
                 journal.note_dag(run.bus.key, dag)
         graph = InstanceGraph(run, info, program)
@@ -51,8 +49,8 @@ def clear(
         yield from graph.replay()
         run.install(graph)
         await_stop(run, heirs.stopped)
-        for instance, state in heirs.marked:
-            instance.publish(state, f"it was marked as {state}")
+        for instance, mark in heirs.marked:
+            instance.publish(*mark)
             yield
         yield from graph.go_on()
         _go_on(run)
@@ -82,10 +80,10 @@ class _Heirs:
         old: InstanceGraph,
         new: InstanceGraph,
         cleared: Collection[Instance],
-        marks: Mapping[Instance, TaskInstanceState],
+        marks: Mapping[Instance, Mark],
     ) -> None:
         self._old, self._new, self._cleared, self._marks = old, new, cleared, marks
-        self.marked: list[tuple[Instance, TaskInstanceState]] = []
+        self.marked: list[tuple[Instance, Mark]] = []
         self.stopped: list[Instance] = []
 
     def move_all(self) -> Sliceable:

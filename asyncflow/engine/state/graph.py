@@ -21,6 +21,7 @@ from asyncflow.runtime.backend import InstanceSummary
 if TYPE_CHECKING:
     from asyncflow.engine.capacity.slicer import Sliceable
     from asyncflow.engine.program import Program
+    from asyncflow.engine.state.callbacks import Owed
     from asyncflow.engine.state.run import RunState
     from asyncflow.runtime.run_info import RunInfo
 
@@ -32,6 +33,7 @@ class InstanceGraph:
         "cut_off",
         "explained",
         "info",
+        "owed",
         "pacer",
         "past_waits",
         "plan",
@@ -59,6 +61,8 @@ class InstanceGraph:
         self.unfinished = len(self.tasks)
         self.cut_off: set[Instance] = set()
         """Those that were skipped because the run was stopped."""
+        self.owed: dict[Instance, Owed] = {}
+        """Those whose callbacks have yet to be called, for the state that they are in."""
         self.stop_reasons: tuple[str, ...] = ()
         """Why the run has been stopped, each time that it has."""
         self.pushers: dict[str, list[Instance]] = {}
@@ -157,7 +161,7 @@ class InstanceGraph:
             yield
 
     def go_on(self) -> Sliceable:
-        """After a replay: take up the open tries, and apply again what branches had chosen."""
+        """After a replay: take up open tries and callbacks, and apply what branches had chosen."""
         branches = []
         for each in self.each():
             if each.last_try and each.has_had_a_try:
@@ -168,13 +172,16 @@ class InstanceGraph:
             yield
         for each in sorted(branches, key=_time_of):
             yield from self.skips_by(each)
+        for each in list(self.owed):
+            each.see_to_callbacks()
+            yield
 
     def dismantle(self) -> None:
         """Break its cycles. Left to the garbage collector, many runs would stall the host."""
         for index in self.plan.mapped if self.tasks else ():
             fan: Any = self.tasks[index]
             fan.members, fan.tolerance = {}, None
-        self.tasks, self.cut_off, self.pushers = [], set(), {}
+        self.tasks, self.cut_off, self.pushers, self.owed = [], set(), {}, {}
 
 
 def _time_of(instance: Instance) -> float:

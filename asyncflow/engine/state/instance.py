@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Collection, Iterable, Sequence
-from time import time
 from typing import TYPE_CHECKING, Any
 
 from asyncflow.core.errors import AirflowTaskTerminated, MappingError
@@ -18,6 +17,7 @@ from asyncflow.core.states import (
     UP_FOR_RETRY,
     TaskInstanceState,
 )
+from asyncflow.engine.state.callbacks import Owed
 from asyncflow.engine.state.phases import SUSPENDING
 from asyncflow.engine.state.tries import INTERRUPTED, RunningTry, Try
 
@@ -157,7 +157,9 @@ class Instance:
 
     def proceed(self) -> bool:
         """The pacer's call to create or wake the coroutine. False if there is no need."""
-        if self.state in FINISHED or self.is_detached:
+        if self.is_detached or (
+            self.state in FINISHED and (self.coroutine or self not in self.graph.owed)
+        ):
             return False
         if self._wake is None:
             run = self.graph.run()
@@ -190,6 +192,9 @@ class Instance:
         if self.state is None or self.state is UP_FOR_RETRY:
             self.graph.bus.publish(self, QUEUED, reason)
 
+    def stop_waiting_if_dropped(self) -> None:
+        """Only a member can be."""
+
     def start_total_timeout(self, now: float) -> float:
         """Returns when it began, which is earlier for a retry or a resumed run."""
         self.ready_at = now if self.ready_at is None else self.ready_at
@@ -207,6 +212,8 @@ class Instance:
             return
         self.graph.bus.publish(self, record.state, reason)
         record.ended = self.event.time  # type: ignore[union-attr]
+        if self.step.calls_back:
+            self.owe_callbacks()
         if record.skips and record.state is not UP_FOR_RETRY:
             self.graph.run().apply_skips(self)
         if record.state is FAILED:
@@ -215,14 +222,37 @@ class Instance:
     def forgive_try(self) -> None:
         self.forgiven += 1
 
-    def give_up_retry(self) -> Try | None:
-        """If it has failed while it waited for a retry, its last try has too. Returns that."""
-        last = self.last_try
-        if last and last.state is UP_FOR_RETRY and self.has_had_a_try and not self.is_detached:
+    def _end_between_tries(self, state: TaskInstanceState, reason: str) -> None:
+        """If it fails while it waits for a retry, its last try has failed too."""
+        self.publish(state, reason)
+        last = self.last_try if self.has_had_a_try and not self.is_detached else None
+        if state is FAILED and last and last.state is UP_FOR_RETRY:
             last.state = FAILED
-            self.save()
-            return last
-        return None
+            self.note_callbacks(None)
+            self.owe_callbacks()
+
+    def owe_callbacks(self) -> None:
+        """For the state that it has just reached."""
+        is_failure = self.state in (FAILED, UP_FOR_RETRY)
+        if self.state in self.step.callbacks or (is_failure and self.step.task.email):
+            self.note_callbacks(Owed())
+            self.see_to_callbacks()
+
+    def see_to_callbacks(self) -> None:
+        """One that has ended needs a coroutine for them alone."""
+        if self.graph.can_run and self.state in FINISHED and not self.coroutine:
+            self._has_begun = False
+            self.graph.pacer.admit_now(self)
+
+    def note_callbacks(self, owed: Owed | None) -> None:
+        """Even as its engine closes, unless a clear has put another in its place."""
+        graph = self.graph
+        if owed:
+            graph.owed[self] = owed
+        else:
+            graph.owed.pop(self, None)
+        if graph.bus.journal and (not self.is_detached or graph is graph.run().graph):
+            graph.bus.journal.note(self)
 
     def save(self) -> None:
         """For a change to its last try that has no event."""
@@ -231,7 +261,7 @@ class Instance:
 
     def fail_unless_ended(self, reason: str) -> None:
         if self.coroutine and self.is_due:
-            self.publish(FAILED, reason)
+            self._end_between_tries(FAILED, reason)
             self.graph.run().on_failure(self)
 
     def on_coroutine_ended(self) -> None:
@@ -250,7 +280,7 @@ class Instance:
         """End it now unless it is in a try: as skipped, or as failed if it has had one."""
         if self.state in FINISHED or self.open_try:
             return False
-        self.publish(state or (FAILED if self.has_had_a_try else SKIPPED), reason)
+        self._end_between_tries(state or (FAILED if self.has_had_a_try else SKIPPED), reason)
         self.cancel_coroutine()
         return True
 
@@ -267,7 +297,14 @@ class Instance:
         """Record its open try as failed, without waiting for that to stop."""
         if record := self.open_try:
             self.interrupt(AirflowTaskTerminated(reason))
-            record.state, record.reason, record.ended, record.wait = FAILED, reason, time(), None
+            record.state, record.reason, record.wait = FAILED, reason, None
+            record.ended = self.graph.bus.now()
+
+    def take_back_try(self) -> None:
+        """For one whose start is not on disk, so that its code has not begun."""
+        if record := self.open_try:
+            self.last_try, self.try_number = record.previous, record.number - 1
+        self.detach()
 
     def cut_short(self, cause: Exception, state: TaskInstanceState | None = None) -> Sliceable:
         """End it, in a try or not, while its run goes on."""
@@ -290,6 +327,8 @@ class Instance:
 
     def take_place_of(self, other: Instance) -> None:
         """Go on in a new graph, where `other` was made for it."""
+        if owed := self.graph.owed.get(self):
+            other.graph.owed[self] = owed
         self.graph, self.node, self.step = other.graph, other.node, other.step
         self.waiting_for, self.seen, self.is_counted = other.waiting_for, other.seen, False
         other.detach()
@@ -307,6 +346,9 @@ class Instance:
             elif self.attempt:
                 self.attempt.interrupt(AirflowTaskTerminated(INTERRUPTED))
             self.detach()
+        elif self in self.graph.owed:  # Callbacks get the time that tries do.
+            if interrupt:
+                self.detach()
         elif self.coroutine and not self._has_begun:
             self.detach()
         elif interrupt or not self.attempt:

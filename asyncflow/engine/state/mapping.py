@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 
 from asyncflow.core import rules
 from asyncflow.core.blocking import MANY, may_block
-from asyncflow.core.errors import MappingError, UndecodableValue
+from asyncflow.core.errors import AirflowSkipException, MappingError, UndecodableValue
 from asyncflow.core.rules import BIT, UNFINISHED, Role, Tally, Verdict, decide, tally_of
 from asyncflow.core.states import (
     FAILED,
@@ -84,6 +84,12 @@ class Member(Instance):
             if link.paired and (other := self.graph.tasks[link.node]).mapped_items:
                 other.at(self.map_index).hear(link.role, bit)
         self.fan.on_member_ended(self, bit)
+
+    def stop_waiting_if_dropped(self) -> None:
+        """Its task has ended without a list, so nobody can see it, or knows what it waits for."""
+        if self.fan.items is None and self.fan.state in FINISHED and self.open_try:
+            self.graph.cut_off.add(self)
+            self.interrupt(AirflowSkipException("its list is gone"))
 
     def take_place_of(self, other: Any) -> None:
         super().take_place_of(other)
@@ -247,12 +253,21 @@ class Fan(Instance):
 
     def announce_end(self, bit: Tally) -> None:
         """Having no instances is no loss to a reducer, which gets an empty list."""
+        if self.members and self.graph.can_run:
+            self.graph.run().sweep(self._end_waits())
         if not (self.event and self.event.reason == _EMPTY):
             return super().announce_end(bit)
         self.is_counted = True
         for link in (link for link in self.node.links if link.paired):
             self.graph.tasks[link.node].hear(link.role, bit, paired=True)
         return self._tell(bit, rules.SUCCESS)
+
+    def _end_waits(self) -> Sliceable:
+        """Those of the members from an earlier list. A running try may still finish."""
+        for member in list(self.members.values()):
+            if member.attempt and member.last_try and member.last_try.is_paused:
+                member.stop_waiting_if_dropped()
+            yield
 
     def on_upstream_ended(self, bit: Tally) -> None:
         self.hear(Role.UPSTREAM, bit)

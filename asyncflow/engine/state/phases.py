@@ -33,7 +33,7 @@ OWNED, EDITED, FOLLOWED = Ownership
 
 MOVES: dict[str, set[str]] = {
     # A run goes back to idle when it is cleared, is read anew, or its engine loses its lease.
-    IDLE: {IDLE, QUEUED, ENDED, SUSPENDED},
+    IDLE: {IDLE, QUEUED, ENDING, ENDED, SUSPENDED},
     QUEUED: {IDLE, RUNNING, SUSPENDING, ENDING},
     RUNNING: {IDLE, SUSPENDING, ENDING},
     SUSPENDING: {IDLE, ENDING},

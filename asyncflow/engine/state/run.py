@@ -9,10 +9,10 @@ import asyncio
 from collections.abc import Coroutine, Generator
 from contextvars import Context
 from functools import partial
-from time import time
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from asyncflow.core import rules
+from asyncflow.core.errors import RunNotFound
 from asyncflow.core.states import ENDED_RUN, DagRunState, DagRunType
 from asyncflow.core.wording import listing
 from asyncflow.engine.capacity import slots
@@ -20,6 +20,7 @@ from asyncflow.engine.capacity.limits import RunLimits
 from asyncflow.engine.capacity.pacer import Pacer
 from asyncflow.engine.capacity.slicer import Sliceable, reporting
 from asyncflow.engine.state.bus import Bus
+from asyncflow.engine.state.callbacks import Owed
 from asyncflow.engine.state.graph import InstanceGraph
 from asyncflow.engine.state.phases import (
     ENDED,
@@ -83,7 +84,10 @@ class RunState:
         "ending",
         "graph",
         "info",
+        "is_gone",
+        "is_joined",
         "limits",
+        "owed",
         "ownership",
         "pacer",
         "phase",
@@ -113,6 +117,7 @@ class RunState:
         """The context variables of whoever started it. Each try starts from a copy."""
         self.phase, self.ownership = IDLE, ownership
         self.bus = Bus(info.dag_id, info.run_id, shared.topics.events, key)
+        self.bus.go_on_from(info.created)
         self.pacer = Pacer()
         self.limits = RunLimits(shared.limits, info.dag)
         self.waiters = slots.WaitQueue(shared.gate.queued)
@@ -131,6 +136,12 @@ class RunState:
         self.ending: asyncio.Task[None] | None = None
         self.callback: Try | None = None
         """What its DAG's callback ran as."""
+        self.owed: Owed | None = None
+        """While its DAG's callbacks have yet to be called."""
+        self.is_joined = False
+        """Someone has asked for it by its id, after whoever began it."""
+        self.is_gone = False
+        """From its store, while it was followed."""
         self._coroutines = 0
         self._claim: slots.Claim = ()
         self._admission: asyncio.Task[None] | None = None
@@ -187,7 +198,7 @@ class RunState:
 
     def _stop_at(self, moment: float, allowed: float, how: Stop) -> None:
         stop = partial(self.stop, how, f"the run timed out after {round(allowed, 6):g} s")
-        if (left := moment - time()) > 0:
+        if (left := moment - self.bus.now()) > 0:
             self.cancel_at_end(self.shared.clock.set_deadline(left, stop))
         else:
             stop()
@@ -225,7 +236,7 @@ class RunState:
 
     def _start(self, claim: slots.Claim) -> None:
         self._move(RUNNING)
-        self._claim, self._admission, self.started = claim, None, self.started or time()
+        self._claim, self._admission, self.started = claim, None, self.started or self.bus.now()
         self.publish(DagRunState.RUNNING)
         if timeout := self.info.dag.dagrun_timeout:
             seconds = timeout.total_seconds()
@@ -389,16 +400,36 @@ class RunState:
     def end_if_done(self) -> None:
         if self._coroutines or self.sweeps or self.phase not in GOING:
             return
-        if self.graph.unfinished and self.phase is not SUSPENDING:
+        graph, is_suspending = self.graph, self.phase is SUSPENDING
+        if graph.unfinished and not is_suspending:
             return
         self._stand_down()
         self._move(ENDING)
-        callbacks = None if self.graph.unfinished else self.conclude()
+        if not (graph.unfinished or (is_suspending and graph.owed)):
+            self.conclude()
         if self._claim:
             self._release_room()
-        if self.bus.journal or callbacks:
+        self._begin_to_finish()
+
+    def resume_end(self, stop: Stop | None) -> None:
+        """For a run that had ended, whose engine did not get through its DAG's callbacks."""
+        self.stopper = stop and Stopper(stop, self.bus.run_reason, had_started=True)
+        self.storage.activate(self)
+        self._move(ENDING)
+        self._begin_to_finish()
+
+    def call_off_end(self) -> None:
+        """For one whose end is not on disk. It is left to be cleared."""
+        if ending := self.ending:
+            self.ending = None
+            ending.cancel()
+            if self.ownership is FOLLOWED:
+                self._change_hands(OWNED)
+
+    def _begin_to_finish(self) -> None:
+        if self.bus.journal or self.owed:
             name, start = f"The end of {self.info.dag_id}", self.shared.in_background
-            self.ending = self.context.copy().run(start, self._finish(callbacks), name)
+            self.ending = self.context.copy().run(start, self._finish(), name)
         else:
             self._retire()
 
@@ -413,8 +444,8 @@ class RunState:
         claim, self._claim = self._claim, ()
         slots.release(claim)
 
-    def conclude(self) -> Any:
-        """Publish how the run has ended, and return the DAG's callbacks for that."""
+    def conclude(self) -> None:
+        """Publish how the run has ended."""
         graph = self.graph
         if self.stopper and self.stopper.has_cut_short:
             self.publish(DagRunState.FAILED, self.stopper.reason)
@@ -426,16 +457,26 @@ class RunState:
             self.publish(DagRunState.FAILED, reason)
         else:
             self.publish(DagRunState.SUCCESS)
-            return self.info.dag.on_success_callback
-        return self.info.dag.on_failure_callback
+        if self.callbacks and graph.tasks:
+            self.note_callbacks(self.ending, Owed())
 
-    async def _finish(self, callbacks: Any) -> None:
+    @property
+    def callbacks(self) -> Any:
+        """Its DAG's, for the state that it has ended in."""
+        dag, is_success = self.info.dag, self.bus.run_state is DagRunState.SUCCESS
+        return dag.on_success_callback if is_success else dag.on_failure_callback
+
+    def note_callbacks(self, ending: asyncio.Task[Any] | None, owed: Owed | None) -> None:
+        """From the task that ends it, unless it has begun again since."""
+        if self.ending is ending or self.phase is ENDED:
+            self.owed = owed
+            self.save()
+
+    async def _finish(self) -> None:
         try:
-            if callbacks and self.graph.tasks:
-                if self.bus.journal:
-                    await self.bus.journal.committed()
-                await self.shared.run_dag_callbacks(self, callbacks)
-            if self.bus.journal:
+            if self.owed and self.graph.tasks:
+                await self.shared.run_dag_callbacks(self)
+            if self.bus.journal and self.ending is asyncio.current_task():
                 await self.storage.release(self)
         finally:
             if self.ending is asyncio.current_task():  # Or else it has been abandoned.
@@ -486,8 +527,17 @@ class RunState:
             return
         self.ended.set()
 
+    def vanish(self) -> None:
+        self.is_gone = True
+        self.settle(is_closing=True)
+
     async def wait(self) -> None:
         await self.ended.wait()
+        if self.is_gone:
+            raise RunNotFound(
+                f"The store no longer has the run {self.info.run_id}. It has been pruned, or the "
+                "store has lost it in a failover."
+            )
         if self.phase is SUSPENDED:
             message = f"The engine closed first. The run {self.info.run_id} can be resumed."
             raise self.shared.closed_error(message)
@@ -522,11 +572,11 @@ class RunState:
         if self.ending:
             await asyncio.wait([self.ending])
 
-    def reopen(self, started: float | None = None) -> None:
+    def reopen(self, started: float | None = None, owed: Owed | None = None) -> None:
         """Before it gets a new graph, unless it is going."""
         self._move(IDLE)
         self.ended.clear()
-        self.pacer, self.stopper, self.started = Pacer(), None, started
+        self.pacer, self.stopper, self.started, self.owed = Pacer(), None, started, owed
 
     def install(self, graph: InstanceGraph) -> None:
         if self.phase is IDLE:

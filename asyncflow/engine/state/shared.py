@@ -35,7 +35,9 @@ class _UniqueTime:
 
     def __call__(self) -> float:
         with self._lock:
-            self._microsecond = max(time_ns() // 1000, self._microsecond + 1)
+            now, following = time_ns() // 1000, self._microsecond + 1
+            # After a step back of the wall clock, it follows that.
+            self._microsecond = following if 0 < following - now < 1_000_000 else now
             return self._microsecond / 1e6
 
 
@@ -56,14 +58,14 @@ class Shared(Struct, frozen=True, eq=False):
     delays: bool
     sends_alerts: bool
     run_instance: Callable[[Instance, RunState], Coroutine[Any, Any, None]]
-    run_dag_callbacks: Callable[[RunState, Any], Coroutine[Any, Any, None]]
+    run_dag_callbacks: Callable[[RunState], Coroutine[Any, Any, None]]
     background: dict[asyncio.Task[Any], str | None] = field(default_factory=dict)
     """Tasks beside the instances' own. Closing waits for those that have a description."""
     closing: asyncio.Event = field(default_factory=asyncio.Event)
     loop_thread: int = field(default_factory=threading.get_ident)
     lock: threading.Lock = field(default_factory=threading.Lock)
     unique_time: Callable[[], float] = field(default_factory=_UniqueTime)
-    """No two calls give the same microsecond, so no two runs share a generated id."""
+    """Calls in a row give different microseconds, so that runs get different ids."""
 
     @property
     def is_open(self) -> bool:

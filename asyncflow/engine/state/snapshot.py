@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Generator
 from copy import copy
-from time import time
 from typing import NamedTuple
 
 from asyncflow.core.events import Event
 from asyncflow.core.states import FINISHED, DagRunState
 from asyncflow.engine.capacity.slicer import Sliceable
 from asyncflow.engine.program import Program
+from asyncflow.engine.state.callbacks import Owed
 from asyncflow.engine.state.graph import InstanceGraph
 from asyncflow.engine.state.instance import Instance
 from asyncflow.engine.state.mapping import Fan, Member
@@ -31,6 +31,7 @@ class InstanceSnapshot(NamedTuple):
     size: int
     """For a mapped task itself, into how many instances it has expanded."""
     was_cut_off: bool
+    owed: Owed | None = None
 
 
 class Snapshot(NamedTuple):
@@ -40,6 +41,7 @@ class Snapshot(NamedTuple):
     stop_reasons: tuple[str, ...]
     events: list[Event]
     instances: list[InstanceSnapshot]
+    owed: Owed | None = None
 
 
 def take(run: RunState) -> Generator[None, None, Snapshot]:
@@ -66,7 +68,8 @@ def restore(
     run: RunState, snapshot: Snapshot, info: RunInfo, program: Program
 ) -> Generator[None, None, None]:
     """Give the run the snapshot's instances and history, under a DAG that may have changed."""
-    run.reopen(snapshot.started)
+    run.reopen(snapshot.started, snapshot.owed)
+    run.bus.go_on_from(snapshot.events[-1].time if snapshot.events else info.created)
     graph = InstanceGraph(run, info, program)
     yield from fill(graph, snapshot)
     yield from _resume_total_timeouts(graph, snapshot.events)
@@ -91,6 +94,8 @@ def fill(graph: InstanceGraph, snapshot: Snapshot) -> Sliceable:
             instance.cleared_at, instance.forgiven = saved.cleared_at, saved.forgiven
             if saved.was_cut_off:
                 graph.cut_off.add(instance)
+            if saved.owed:
+                graph.owed[instance] = saved.owed
         yield
 
 
@@ -118,7 +123,7 @@ def _resume_total_timeouts(graph: InstanceGraph, events: list[Event]) -> Sliceab
         elif event.task_id in timed:
             since.setdefault((event.task_id, event.map_index), event.time)
         yield
-    offset = graph.run().shared.elapsed() - time()
+    offset = graph.run().shared.elapsed() - graph.bus.now()
     for each in graph.everyone() if since else ():
         if began := since.get((each.node.task_id, each.map_index)):
             each.start_total_timeout(began + offset)

@@ -50,17 +50,20 @@ class Try(Struct, eq=False):
     """What it is paused for."""
     unsaved: dict[str, bytes] | None = None
     """Its XComs, encoded, until the store has them for good."""
+    has_new_xcoms: bool = False
+    """Since the store was last given them."""
     returned: str | None = None
     """Its result as its log shows it, if that holds a secret."""
     is_restored: bool = False
-    has_orphans: bool = False
-    """Its commands have outlived the engine that started them."""
 
     def stop(self, cause: BaseException) -> None:
         """From now on nothing that its code returns or pushes counts."""
         self.interruption = cause
         self.xcoms = dict(self.xcoms)  # A push that is under way in a thread lands in the old one.
         self.unsaved = self.unsaved and dict(self.unsaved)
+
+    def forget_xcoms(self) -> None:
+        self.xcoms, self.unsaved, self.has_new_xcoms = {}, {}, True
 
 
 class RunningTry:

@@ -10,7 +10,7 @@ from asyncflow.core.states import FINISHED, RUNNING, TaskInstanceState
 from asyncflow.engine.control.catalog import Catalog
 from asyncflow.engine.control.history import History, Listed
 from asyncflow.engine.state.run import RunState
-from asyncflow.engine.stored.inputs import info_of, unpack_inputs
+from asyncflow.engine.stored.inputs import info_of, read_inputs
 from asyncflow.engine.stored.loading import xcoms_of
 from asyncflow.graph.dag import DAG
 from asyncflow.runtime.backend import InstanceSummary
@@ -36,7 +36,7 @@ class StoredHistory(History):
         return self._active.get((dag_id, run_id))
 
     def _info(self, dag: DAG, row: RunRow) -> RunInfo:
-        return info_of(dag, row, unpack_inputs(self._store, row))
+        return info_of(self._store, dag, row, read_inputs(self._store, row))
 
     def dag_ids(self) -> list[str]:
         return self._store.dag_ids()
@@ -136,7 +136,9 @@ class StoredHistory(History):
             )
             wanted = (each for each in rows if indexes is None or each.map_index in indexes)
             if values := {
-                each.map_index: xcoms[key] for each in wanted if key in (xcoms := xcoms_of(each))
+                each.map_index: xcoms[key]
+                for each in wanted
+                if key in (xcoms := xcoms_of(self._store, each))
             }:
                 return values
         return {}

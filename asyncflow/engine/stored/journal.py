@@ -8,14 +8,15 @@ from __future__ import annotations
 
 import asyncio
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from contextvars import Context
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
-from asyncflow.core.errors import LeaseLost, StoreError, UnserializableValue
-from asyncflow.core.values import ATOMS
+from msgspec import Struct
+
+from asyncflow.core.errors import LeaseLost, StoreError, UnserializableValue, WriteRefused
 from asyncflow.engine.capacity.pacer import AT_ONCE
 from asyncflow.engine.state.bus import Bus
 from asyncflow.engine.state.instance import Instance
@@ -29,12 +30,14 @@ from asyncflow.engine.stored.logs import LogSaver
 from asyncflow.engine.stored.saving import row_of, row_of_run
 from asyncflow.engine.subscribers import logger
 from asyncflow.graph.dag import DAG
+from asyncflow.runtime.backend import current_try
 from asyncflow.runtime.calls import do_chore, without_blocking
 from asyncflow.runtime.waiting import Pause, TaskDeferred
-from asyncflow.store import codec, writes
+from asyncflow.store import writes
 from asyncflow.store.database import Connection
 from asyncflow.store.events import event_rows
 from asyncflow.store.graphs import snapshot_of
+from asyncflow.store.refusals import sort_out
 from asyncflow.store.rows import Wait, check_key
 from asyncflow.store.store import Store
 from asyncflow.store.writer import Work, Writer
@@ -42,20 +45,49 @@ from asyncflow.store.writer import Work, Writer
 T = TypeVar("T")
 RETRY_WAIT = 0.2
 _MOST_FOR_A_TRY = 500_000_000  # They share a row, which SQLite limits to twice that.
-_Call = tuple[Work, asyncio.Future[Any]]
+
+
+class Owner(NamedTuple):
+    """Who fails if the store refuses a write: a try, or else a whole run."""
+
+    run: int
+    task_id: str = ""
+    map_index: int = -1
+    number: int = 0
+
+
+class Write(Struct):
+    work: Work
+    owner: Owner | None
+
+    def __call__(self, db: Connection) -> None:
+        self.work(db)
+
+
+class _Call(Struct):
+    work: Work
+    answer: asyncio.Future[Any]
+
+    def __call__(self, db: Connection) -> Any:
+        return self.work(db)
+
+    def fail(self, error: StoreError) -> None:
+        if not self.answer.done():
+            self.answer.set_exception(error)
+
+
+class Handlers(NamedTuple):
+    on_change: Callable[[], None]
+    on_reconnect: Callable[[], None]
+    let_go: Callable[[bool], None]
+    """Of all runs, as the lease has lapsed. It is told whether that is lost."""
+    answer_for: Callable[[list[tuple[Work, WriteRefused]]], Awaitable[None]]
 
 
 class StoreJournal:
-    def __init__(
-        self,
-        shared: Shared,
-        store: Store,
-        writer: Writer,
-        on_change: Callable[[], None],
-        let_go: Callable[[bool], None],
-    ) -> None:
+    def __init__(self, shared: Shared, store: Store, writer: Writer, handlers: Handlers) -> None:
         self.store, self.writer = store, writer
-        self.on_change, self._let_go = on_change, let_go
+        self._shared, self._handlers, self.on_change = shared, handlers, handlers.on_change
         self.term = 0
         """Grows each time that the lease is lost, and with it what was not committed."""
         self.has_lapsed = self.is_out_of_reach = False
@@ -73,12 +105,18 @@ class StoreJournal:
         self._runs: dict[int, tuple[Any, ...]] = {}
         self._released_runs: list[tuple[int]] = []
         self._onlookers: set[asyncio.Future[None]] = set()
-        self._writes: list[Work] = []
+        self.pending: list[Work] = []
+        """The writes of the next commit."""
         self._calls: list[_Call] = []
         self._waiters: list[asyncio.Future[None]] = []
         self._released: deque[asyncio.Future[None]] = deque()
         self._is_due = self._is_writing = self._is_closed = False
         self._open_batches = 0
+
+    @property
+    def is_failing(self) -> bool:
+        """Waiting for a commit is no use. A database may be away for as long as the lease lasts."""
+        return self.has_lapsed or self._is_closed or bool(self.error and not self.is_out_of_reach)
 
     def start(self) -> None:
         self.writer.start(self, self.store.mirror.refresh)
@@ -110,11 +148,11 @@ class StoreJournal:
 
     def note_dag(self, run_key: int, dag: DAG) -> None:
         graph = snapshot_of(dag)
-        self.write(partial(writes.put_graph, hash=graph.hash, data=graph.data))
+        self.write(partial(writes.put_graph, hash=graph.hash, data=graph.data), Owner(run_key))
         self.update_run(run_key, graph=graph.hash)
 
     def update_run(self, run_key: int, **columns: Any) -> None:
-        self.write(partial(writes.update_run, run=run_key, **columns))
+        self.write(partial(writes.update_run, run=run_key, **columns), Owner(run_key))
 
     @contextmanager
     def batch(self) -> Iterator[None]:
@@ -130,39 +168,40 @@ class StoreJournal:
         """`write`, from any thread. `then` is called on the loop once that is on disk."""
 
         def on_loop() -> None:
-            self.write(work)
+            self.write(work, owner)
             self.committed().add_done_callback(lambda _: then())
 
+        source = getattr(current_try.get(), "log_source", (0,))
+        owner = Owner(*source) if source[0] else None
         on_loop() if asyncio._get_running_loop() is self._loop else self.from_any_thread(on_loop)
 
-    def write(self, work: Work) -> None:
-        """In order with the instances' changes, and again after a failure until it is kept."""
+    def write(self, work: Work, owner: Owner | None = None) -> None:
+        """In order with the instances' changes, and again after an outage until it is kept."""
         self.gather()
-        self._writes.append(work)
+        self.pending.append(Write(work, owner))
         self.schedule()
 
     def drop_members(self, fan: Instance, first_index: int) -> None:
         key, task_id = fan.graph.bus.key, fan.node.task_id
-        self.write(lambda db: writes.drop_instances(db, key, task_id, first_index))
+        self.write(lambda db: writes.drop_instances(db, key, task_id, first_index), Owner(key))
 
-    async def pack_wait(self, pauses: int, pause: Pause) -> Wait | None:
-        return await without_blocking(waits.as_stored, self.store, pauses, pause)
+    async def pack_wait(self, pauses: int, pause: Pause, now: float) -> Wait | None:
+        return await without_blocking(waits.as_stored, self.store, pauses, pause, now)
 
-    async def unpack_wait(self, wait: Wait) -> TaskDeferred:
-        return await do_chore(partial(waits.as_deferral, self.store, wait))
+    async def unpack_wait(self, wait: Wait, now: float) -> TaskDeferred:
+        return await do_chore(partial(waits.as_deferral, self.store, wait, now))
 
     def open_log(self, source: LogSource) -> LogSaver:
         return LogSaver(self, source)
 
-    @staticmethod
-    def round_trip(key: str, value: Any, others: Mapping[str, bytes]) -> tuple[bytes, Any]:
+    def round_trip(self, key: str, value: Any, others: Mapping[str, bytes]) -> tuple[bytes, Any]:
         check_key(key)
-        data = codec.encode(value)
+        data, twin = self.store.codec.encode(value)
         if len(data) > 10_000 and sum(map(len, others.values())) + len(data) > _MOST_FOR_A_TRY:
             raise UnserializableValue(
                 f"A store keeps up to {_MOST_FOR_A_TRY:,} bytes of XComs for a try."
             )
-        return data, value if type(value) in ATOMS else codec.decode_as_encoded(data)
+        return data, twin
 
     def committed(self) -> asyncio.Future[None]:
         waiter = self._loop.create_future()
@@ -181,7 +220,7 @@ class StoreJournal:
         """Run it once in the next commit. Raises `StoreError` if that fails."""
         if self.has_lapsed and self.is_out_of_reach:
             raise StoreError(str(self.error))
-        self._calls.append((work, answer := self._loop.create_future()))
+        self._calls.append(_Call(work, answer := self._loop.create_future()))
         self.schedule()
         result: T = await answer
         return result
@@ -205,21 +244,29 @@ class StoreJournal:
 
     def gather(self) -> None:
         if (changed := self._changed) or self._eventful:
-            changes = writes.Changes(
-                [row_of(each, key if type(key) is Try else None) for key, each in changed.items()],
-                runs=list(self._runs.values()),
-                released=self._released_runs,
-            )
+            events: list[tuple[int, int, bytes]] = []
+            silent = []
             for bus in self._eventful.union([each.graph.bus for each in changed.values()]):
                 if bus.saved == len(bus.history):
-                    changes.silent.append((bus.key,))
-                changes.events += event_rows(bus.key, bus.history[bus.saved :])
+                    silent.append((bus.key,))
+                events += event_rows(bus.key, bus.history[bus.saved :])
                 bus.saved = len(bus.history)
+            tries = [
+                row_of(each, key if type(key) is Try else None) for key, each in changed.items()
+            ]
+            for sql, rows in (
+                (writes.TRIES, tries),
+                (writes.EVENTS, events),
+                (writes.RUNS, list(self._runs.values())),
+                (writes.TOUCH, silent),
+                (writes.RELEASE, self._released_runs),
+            ):
+                if rows:
+                    self.pending.append(writes.Rows(sql, rows))
             self._changed, self._eventful, self._runs, self._released_runs = {}, set(), {}, []
-            self._writes.append(changes.write)
         if self.log_rows:
             lines = [self.log_rows.popleft() for _ in range(len(self.log_rows))]
-            self._writes.append(partial(writes.add_logs, rows=lines))
+            self.pending.append(writes.Rows(writes.LOGS, lines))
 
     def _flush(self) -> None:
         if self._is_closed:
@@ -228,31 +275,26 @@ class StoreJournal:
         self.gather()
         if self._open_batches:
             return
-        work, calls, waiters, backlog = self._writes, self._calls, self._waiters, self.log_backlog
-        self._writes, self._calls, self._waiters = [], [], []
+        work, calls, waiters, backlog = self.pending, self._calls, self._waiters, self.log_backlog
+        self.pending, self._calls, self._waiters = [], [], []
         asks = self.leases.asks()
-        if not (work or calls or asks):
+        if not (work or calls or asks or self.error):  # Only a commit tells that an error is past.
             self._release(waiters)
             return
 
         def commit(db: Connection) -> tuple[list[Any], list[writes.Lease]]:
             for write in work:
                 write(db)
-            return [call(db) for call, _ in calls], [ask.make(db) for ask in asks]
+            return [call(db) for call in calls], [ask.make(db) for ask in asks]
 
         def done(results: Any, error: StoreError | None) -> None:
-            if isinstance(error, LeaseLost):
-                return self._start_over(calls, waiters)
-            for position, (_, answer) in enumerate(calls):
-                if not answer.done():
-                    answer.set_exception(error) if error else answer.set_result(
-                        results[0][position]
-                    )
-            self._report(error)
             if error:
-                self._writes[:0], self._waiters[:0], self._is_due = work, waiters, True
-                self._loop.call_later(RETRY_WAIT, self._go_on, context=self._context)
-                return None
+                self._waiters[:0], self._is_due = waiters, True
+                return self._on_failure(work, calls, error)
+            for call, result in zip(calls, results[0], strict=True):
+                if not call.answer.done():
+                    call.answer.set_result(result)
+            self._report(None)
             self.log_backlog = max(self.log_backlog - backlog, 0)
             self.leases.grant(asks, results[1])
             self._release(waiters)
@@ -262,10 +304,47 @@ class StoreJournal:
         self._is_writing = True
         self.writer.submit(commit, done)
 
+    def _on_failure(self, work: list[Work], calls: list[_Call], error: StoreError) -> None:
+        if isinstance(error, LeaseLost):
+            self._calls[:0] = calls
+            self._start_over(error)
+        elif isinstance(error, WriteRefused):
+            self._shared.in_background(self._sort_out(work, calls, error), "A write to the store")
+        else:
+            for call in calls:
+                call.fail(error)
+            self._report(error)
+            self.pending[:0] = work
+            self._loop.call_later(RETRY_WAIT, self._go_on, context=self._context)
+
+    async def _sort_out(self, work: list[Work], calls: list[_Call], error: WriteRefused) -> None:
+        commit: list[Work] = [*work, *calls]
+        try:
+            sorting = partial(sort_out, self.store.database, commit)
+            accepted, refused = await self._shared.threads.run(sorting)
+            if len(accepted) == len(commit) and not refused:
+                raise StoreError(f"The store {self.store} cannot be written: {error.__cause__}")
+        except StoreError as outage:
+            return self._on_failure(work, calls, StoreError(str(outage)))
+        self._calls[:0] = [each for each in accepted if isinstance(each, _Call)]
+        self.pending[:0] = [each for each in accepted if not isinstance(each, _Call)]
+        for each, refusal in refused:
+            if isinstance(each, _Call):
+                each.fail(refusal)
+        try:
+            await self._handlers.answer_for([p for p in refused if not isinstance(p[0], _Call)])
+        finally:
+            self._go_on()
+        return None
+
     def _go_on(self) -> None:
         self._is_writing = False
         if self._is_due:
             self._loop.call_soon(self._flush, context=self._context)
+
+    def on_reconnect(self) -> None:
+        self.on_doubt()
+        self.committed().add_done_callback(lambda _: self._handlers.on_reconnect())
 
     def on_doubt(self) -> None:
         self.write(lambda db: None)
@@ -279,25 +358,23 @@ class StoreJournal:
         self._stand_back(is_lost=False)
         if self.is_out_of_reach:
             calls, self._calls = self._calls, []
-            for _, answer in calls:
-                if not answer.done():
-                    answer.set_exception(StoreError(str(self.error)))
+            for call in calls:
+                call.fail(StoreError(str(self.error)))
 
     def _stand_back(self, *, is_lost: bool) -> None:
         self.leases.forfeit()
-        self._let_go(is_lost)
+        self._handlers.let_go(is_lost)
         self.on_doubt()
         self.on_change()
         self.committed().add_done_callback(lambda _: self.on_change())
 
-    def _start_over(self, calls: list[_Call], waiters: list[asyncio.Future[None]]) -> None:
-        """It was taken for dead. All that it has not committed is dropped, as by a crash."""
-        logger.error("The engine lost its lease on %s. Others may have its runs.", self.store)
+    def _start_over(self, error: LeaseLost) -> None:
+        """All that it has not committed is dropped, as by a crash."""
+        logger.error("%s", error)
         self.term += 1
         self._stand_back(is_lost=True)
         self.gather()
-        self._writes, self.log_backlog = [], 0
-        self._calls[:0], self._waiters[:0] = calls, waiters
+        self.pending, self.log_backlog = [], 0
         self.on_doubt()
         self._go_on()
 
@@ -330,7 +407,6 @@ class StoreJournal:
             self._loop.call_soon(self._release_some, context=self._context)
 
     async def close(self, timeout: float) -> None:
-        self.write(partial(writes.drop_owner, owner=self.writer.owner))
         self.leases.close()
         try:
             _, unwritten = await asyncio.wait([self.committed()], timeout=timeout)
@@ -339,8 +415,8 @@ class StoreJournal:
                 logger.error("The engine closed before its last changes were stored: %s", cause)
         finally:
             self._is_closed = True
-            for _, answer in self._calls:
-                answer.cancel()
+            for call in self._calls:
+                call.answer.cancel()
             self._release(list(self._onlookers))
             self.writer.close()
         await asyncio.wait([self.writer.stopped], timeout=0.1 if unwritten else timeout)

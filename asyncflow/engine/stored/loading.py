@@ -13,14 +13,14 @@ from asyncflow.core.values import Undecodable
 from asyncflow.engine.control.changes import objection
 from asyncflow.engine.control.resources import loss_of
 from asyncflow.engine.program import Program
+from asyncflow.engine.state.callbacks import Owed
 from asyncflow.engine.state.shared import Shared
 from asyncflow.engine.state.snapshot import InstanceSnapshot, Snapshot
-from asyncflow.engine.state.tries import Try, process_mark
-from asyncflow.engine.stored.inputs import unpack_inputs
+from asyncflow.engine.state.tries import Try
+from asyncflow.engine.stored.inputs import read_inputs
 from asyncflow.graph.sharing import sharing_the_gil
-from asyncflow.runtime.orphans import marked_processes
 from asyncflow.runtime.run_info import LOST, RunInfo
-from asyncflow.store import codec, history
+from asyncflow.store import history
 from asyncflow.store.graphs import Shape, read_shape
 from asyncflow.store.rows import Inputs, RunRow, TryDetail, TryRow, unpack
 from asyncflow.store.store import Store
@@ -37,9 +37,9 @@ class Saved(NamedTuple):
     """Those that wait for the reader, if it has taken the run."""
 
 
-def xcoms_of(row: TryRow) -> dict[str, Any]:
+def xcoms_of(store: Store, row: TryRow) -> dict[str, Any]:
     encoded = unpack(row.xcoms, dict[str, bytes]) if row.xcoms else {}
-    return {key: codec.decode_or_mark(data) for key, data in encoded.items()}
+    return {key: store.codec.decode(data) for key, data in encoded.items()}
 
 
 def load(shared: Shared, store: Store, key: int, reader: str) -> Saved | None:
@@ -47,32 +47,36 @@ def load(shared: Shared, store: Store, key: int, reader: str) -> Saved | None:
         return None
     row, graph, tries, events = found
     is_taken = row.owner == reader
-    has_open_try = is_taken and any(each.started and not each.ended for each in tries)
-    orphans = set(marked_processes().values()) if has_open_try else set()
     instances: dict[tuple[str, int], InstanceSnapshot] = {}
-    to_elapsed = shared.elapsed() - time()
+    to_elapsed = shared.elapsed() - max(time(), events[-1].time if events else 0)
     for each in sharing_the_gil(tries):
         place = each.task_id, each.map_index
         last = instances[place].last_try if place in instances else None
         if each.number and each.started is not None:
-            last = _try_of(each, last)
+            last = _try_of(store, each, last)
             last.waiting_since = each.started + to_elapsed
-            last.has_orphans = bool(orphans) and process_mark(key, *place, each.started) in orphans
         state = TaskInstanceState(each.state) if each.state else None
         event = Event(row.dag_id, row.run_id, *place, each.number, state, each.why, each.changed)
         counts = each.cleared_at, each.forgiven, each.size or 0
-        instances[place] = InstanceSnapshot(*place, event, last, *counts, each.was_cut_off)
+        instances[place] = InstanceSnapshot(
+            *place, event, last, *counts, each.was_cut_off, _owed(each)
+        )
     failures = {e.reason for e in events if e.task_id is None and e.state == "failed"}
     stop_reasons = (*failures, *([row.reason] if row.stop else ()))
     head = DagRunState(row.state), row.reason, row.started, stop_reasons
-    snapshot = Snapshot(*head, events, list(instances.values()))
+    snapshot = Snapshot(*head, events, list(instances.values()), _owed(row))
     requests = history.requests_to(store, reader) if is_taken else []
-    return Saved(row, read_shape(graph), unpack_inputs(store, row), snapshot, requests)
+    return Saved(row, read_shape(graph), read_inputs(store, row), snapshot, requests)
 
 
-def _try_of(row: TryRow, previous: Try | None) -> Try:
+def _owed(row: RunRow | TryRow) -> Owed | None:
+    return None if row.callback is None else Owed(row.callback, row.calls or 0)
+
+
+def _try_of(store: Store, row: TryRow, previous: Try | None) -> Try:
     detail: TryDetail = unpack(row.detail, TryDetail) if row.detail else _NO_DETAIL
     is_over = row.ended is not None
+    may_push = not is_over or row.callback is not None
     return Try(
         row.number,
         previous,
@@ -82,7 +86,7 @@ def _try_of(row: TryRow, previous: Try | None) -> Try:
         detail.reason,
         None if detail.error is None else StoredError(detail.error, detail.traceback or ""),
         AirflowTaskTerminated(detail.reason) if detail.was_stopped and is_over else None,
-        xcoms_of(row),
+        xcoms_of(store, row),
         tuple(detail.skips),
         rendered=detail.rendered,
         label=detail.label,
@@ -91,7 +95,7 @@ def _try_of(row: TryRow, previous: Try | None) -> Try:
         is_paused=detail.wait is not None,
         is_over=is_over,
         wait=detail.wait,
-        unsaved=unpack(row.xcoms, dict[str, bytes]) if row.xcoms and not is_over else None,
+        unsaved=unpack(row.xcoms, dict[str, bytes]) if row.xcoms and may_push else None,
         returned=detail.returned,
         is_restored=True,
     )

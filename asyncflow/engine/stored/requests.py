@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import asyncio
 from collections.abc import Iterable
 from functools import partial
 from typing import TYPE_CHECKING
 
 from msgspec import json
 
-from asyncflow.core.errors import AsyncflowError, RunNotFound
+from asyncflow.core.errors import AsyncflowError, RunNotFound, StoreError
+from asyncflow.core.states import DagRunState
 from asyncflow.engine.control.operations import apply
 from asyncflow.engine.control.requests import Cancel, Mark, Request, Rerun
 from asyncflow.engine.state.phases import EDITED, OWNED
@@ -20,6 +22,9 @@ from asyncflow.store.rows import RunRow
 
 if TYPE_CHECKING:
     from asyncflow.engine.stored.storage import DurableStorage
+
+_PATIENCE = 1.0
+"""Seconds between looks at whether the store has failed, while a cancel is not on disk."""
 
 
 class Requests:
@@ -38,6 +43,40 @@ class Requests:
         while not is_done:
             way = self._on_active if run in self._storage.active else self._on_stored
             is_done = await way(run, request)
+
+    async def cancel(self, run: RunState, reason: str) -> None:
+        """If this raises, the cancel is still carried out should the store come back."""
+
+        async def keep() -> None:
+            if is_here:
+                await run.until_swept()
+                await journal.committed()
+                if run.bus.history is history:  # Or else it was dropped with the lease.
+                    return
+            await self.carry_out(run, Cancel(reason))
+            if is_here and run.bus.run_state is DagRunState.SUCCESS:
+                raise StoreError(f"The run {run.info.run_id} ended before its cancel was stored.")
+
+        journal, history = self._storage.journal, run.bus.history
+        if is_here := run in self._storage.active:
+            run.cancel(reason)
+        elif run.info.ended is not None:
+            return
+        else:
+            run.shared.require_open()
+        keeping = run.shared.shielded(keep())
+        try:
+            while not (await asyncio.wait([keeping], timeout=_PATIENCE))[0]:
+                if journal.is_failing:
+                    cause = journal.error or "The store does not answer."
+                    raise StoreError(f"The cancel of {run.info.run_id} is not on disk. {cause}")
+        finally:
+            keeping.cancel()
+        if keeping.cancelled():
+            raise StoreError(
+                f"The engine closed before the cancel of {run.info.run_id} was stored."
+            )
+        keeping.result()
 
     async def _on_active(self, run: RunState, request: Request) -> bool:
         journal, term = self._storage.journal, self._storage.journal.term

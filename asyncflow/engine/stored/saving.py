@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from time import time
 from typing import Any
 
 from msgspec import msgpack
@@ -10,6 +9,7 @@ from msgspec import msgpack
 from asyncflow.core.errors import StoredError
 from asyncflow.core.states import SUCCESS
 from asyncflow.core.wording import describe
+from asyncflow.engine.state.callbacks import Owed
 from asyncflow.engine.state.instance import Instance
 from asyncflow.engine.state.run import RunState
 from asyncflow.engine.state.tries import Try
@@ -32,26 +32,34 @@ def row_of(instance: Instance, record: Try | None) -> tuple[Any, ...]:
         record.number if record else 0,
         instance.state,
         storable(event.reason) if event else "",
-        event.time if event else time(),
+        event.time if event else graph.bus.now(),
         instance.cleared_at,
         instance.forgiven,
         len(items) if items else None,
         instance in graph.cut_off,
+        *_of_callbacks(graph.owed.get(instance) if record is instance.last_try else None),
         *(_of_try(instance, record) if record else _NO_TRY),
     )
 
 
 def row_of_run(run: RunState) -> tuple[Any, ...]:
-    """In the order that `writes.Changes` takes."""
+    """In the order that `writes.RUNS` takes."""
     stopper, bus, info = run.stopper, run.bus, run.info
     reason = storable(stopper.reason if stopper and not bus.run_has_ended else bus.run_reason)
     times = run.started, info.ended, info.deadline
-    return bus.key, bus.run_state, reason, *times, stopper.how.name if stopper else None
+    stop = stopper.how.name if stopper else None
+    return bus.key, bus.run_state, reason, *times, stop, *_of_callbacks(run.owed)
+
+
+def _of_callbacks(owed: Owed | None) -> tuple[int | None, int | None]:
+    return (owed.position, owed.calls) if owed else (None, None)
 
 
 def _of_try(instance: Instance, record: Try) -> tuple[Any, ...]:
-    encoded, detail = record.unsaved, None
-    xcoms = None if encoded is None else msgpack.encode(dict(encoded))
+    xcoms = detail = None
+    if record.has_new_xcoms:
+        record.has_new_xcoms = False  # First, as a thread may be pushing.
+        xcoms = msgpack.encode(dict(record.unsaved or ()))
     is_plain = record.state is SUCCESS or record.ended is None
     if (
         not is_plain
@@ -62,7 +70,7 @@ def _of_try(instance: Instance, record: Try) -> tuple[Any, ...]:
         or record.label
     ):
         detail = msgpack.encode(_detail(instance, record))
-    if record.is_over:
+    if record.is_over and instance not in instance.graph.owed:
         record.unsaved = None
     return record.state, record.started, record.ended, record.lag, detail, xcoms
 
@@ -79,7 +87,7 @@ def _detail(instance: Instance, record: Try) -> TryDetail:
         else clean(str(error) if isinstance(error, StoredError) else describe(error)),
         None if error is None else clean(format_error(error)),
         record.interruption is not None,
-        record.rendered and {name: clean(text) for name, text in record.rendered.items()},
+        record.rendered and {storable(name): clean(text) for name, text in record.rendered.items()},
         [([name for name in names if name in tasks], storable(why)) for names, why in record.skips],
         record.label and storable(record.label),
         record.returned and storable(record.returned),

@@ -11,9 +11,9 @@ from asyncflow.core.values import copy_for_use
 from asyncflow.engine.control.signals import Signals, addressee, require_index, too_late, waiters_in
 from asyncflow.engine.control.storage import Storage
 from asyncflow.engine.state.run import RunState
-from asyncflow.engine.stored.journal import StoreJournal
+from asyncflow.engine.stored.journal import Owner, StoreJournal
 from asyncflow.runtime.questions import Question
-from asyncflow.store import codec, signals
+from asyncflow.store import signals
 
 
 class StoredSignals(Signals):
@@ -36,7 +36,7 @@ class StoredSignals(Signals):
                 tasks = self._store.shape_of(dag_id, run_id).tasks
                 takers = (task for task in tasks if "takes_signal" in task.flags)
                 waiters = {task.task_id: task.mapped_over is not None for task in takers}
-            return addressee(dag_id, waiters, name, index), codec.encode(value)
+            return addressee(dag_id, waiters, name, index), self._store.codec.encode(value)[0]
 
         async def keep() -> str | int:
             add = partial(
@@ -60,12 +60,16 @@ class StoredSignals(Signals):
     async def give_up(self, run: RunState, task_id: str, index: int, try_number: int) -> None:
         if run.bus.journal:
             key = run.bus.key, task_id, index
-            self._journal.write(partial(signals.give_up, key=key, try_number=try_number))
+            self._journal.write(
+                partial(signals.give_up, key=key, try_number=try_number), Owner(*key, try_number)
+            )
             await self._journal.committed()
 
     async def make_room_for_answer(self, run: RunState, question: Question) -> None:
         key, number = (run.bus.key, question.task_id, question.map_index), question.try_number
-        await self._journal.call(partial(signals.drop_answer_before, key=key, try_number=number))
+        await self._journal.call(
+            lambda db: signals.drop_answer_before(db, self._store, key, number)
+        )
 
     def value_for(self, run: RunState, task_id: str, index: int) -> list[Any]:
         if run.is_test:

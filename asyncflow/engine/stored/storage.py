@@ -6,15 +6,14 @@ from the store and never starts. A followed run is adopted in place, so a `Run` 
 
 from __future__ import annotations
 
-import asyncio
 from collections import OrderedDict
-from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from collections.abc import AsyncIterator, Callable, Container, Iterator, Mapping
 from contextlib import suppress
 from contextvars import Context
 from dataclasses import dataclass
 from functools import partial
 from os import PathLike
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
 from asyncflow.core.errors import DagNotFound, RunNotFound, StoreError
@@ -36,11 +35,14 @@ from asyncflow.engine.stored import loading
 from asyncflow.engine.stored.assets import StoredAssetLog
 from asyncflow.engine.stored.history import StoredHistory
 from asyncflow.engine.stored.inputs import info_of, pack_inputs
-from asyncflow.engine.stored.journal import StoreJournal
+from asyncflow.engine.stored.journal import Handlers, StoreJournal
 from asyncflow.engine.stored.loading import Saved
 from asyncflow.engine.stored.logs import read_log
 from asyncflow.engine.stored.monitor import Monitor
+from asyncflow.engine.stored.orphans import Orphans
+from asyncflow.engine.stored.refusals import answer_for
 from asyncflow.engine.stored.requests import Requests
+from asyncflow.engine.stored.retention import keep_pruning
 from asyncflow.engine.stored.signals import StoredSignals
 from asyncflow.engine.subscribers import logger
 from asyncflow.graph.dag import DAG
@@ -54,6 +56,15 @@ from asyncflow.store.store import Store
 from asyncflow.store.vault import StoredVault
 
 T = TypeVar("T")
+
+
+class Options(NamedTuple):
+    """As `Engine` describes them."""
+
+    lease: float
+    resumes: bool
+    history: int
+    keep_runs: float | None
 
 
 @dataclass
@@ -80,19 +91,19 @@ class DurableStorage(Storage):
         rewrite: Rewrite | None,
         settings: tuple[Mapping[str, str], Mapping[str, str]],
         location: str | PathLike[str],
-        lease: float,
-        resumes: bool,
-        history: int,
+        options: Options,
     ) -> None:
         """It blocks, so it is for a thread."""
         self.store = store = Store(location)
-        if store.database.is_shared and resumes:
+        if store.database.is_shared and options.resumes:
             store.require_key()
-        writer = store.database.writer(shared.loop, lease)
-        self.owner, self.resumes = writer.owner, resumes
+        writer = store.database.writer(shared.loop, options.lease)
+        self.owner, self.options = writer.owner, options
         super().__init__(shared, catalog, rewrite, StoredHistory(store, catalog))
         self.monitor, self.requests = Monitor(self), Requests(self)
-        self.journal = StoreJournal(shared, store, writer, self.monitor.on_change, self._let_go)
+        on_news = self.monitor.on_change, self.monitor.on_reconnect
+        handlers = Handlers(*on_news, self._let_go, partial(answer_for, self))
+        self.journal, self._orphans = StoreJournal(shared, store, writer, handlers), Orphans(shared)
         self.signals = StoredSignals(self, self.journal)
         self.assets = StoredAssetLog(self, self.journal)
         on_change = partial(shared.topics.store_changes.notify, None)
@@ -105,15 +116,15 @@ class DurableStorage(Storage):
         """Until it is on disk that they have been given up."""
         self._abandoned: set[RunState] = set()
         """Those that it let go of for want of a lease, and has yet to see to their end."""
-        self._history_size = history
         self._starters: OrderedDict[int, Context] = OrderedDict()
         """For the latest runs that it has let go of, should one be cleared."""
-        self._locks: WeakValueDictionary[object, asyncio.Lock] = WeakValueDictionary()
 
     async def open(self) -> None:
         self.shared.limits.share_through(self.journal.leases.limit)
         self.journal.start()
-        await self.monitor.look()
+        await self.monitor.start()
+        if (seconds := self.options.keep_runs) is not None:
+            self.shared.in_background(keep_pruning(self, seconds))
 
     async def close(self, timeout: float) -> None:
         self.monitor.on_change()
@@ -149,18 +160,26 @@ class DurableStorage(Storage):
     def on_new_dags(self) -> None:
         self.monitor.on_new_dags()
 
+    async def resumed(self) -> None:
+        await self.monitor.has_resumed.wait()
+
+    async def marks_of_orphans(self) -> Container[str]:
+        return await self._orphans.marks()
+
+    def loaded(self, key: int) -> RunState | None:
+        return self._runs.get(key)
+
     def unfinished(self) -> list[RunState]:
         return [*self.active, *self._abandoned]
 
     def outline_hash(self, run: RunState) -> str | None:
         return self.tracking[run].outline or None if run.bus.key else None
 
-    def lock(self, dag_id: str, run_id: str) -> asyncio.Lock:
-        """Held while a run is read, or changes hands."""
-        return self._locks.setdefault((dag_id, run_id), asyncio.Lock())
-
     async def request(self, run: RunState, request: Request) -> None:
         await self.shared.shielded(self.requests.carry_out(run, request))
+
+    async def cancel(self, run: RunState, reason: str) -> None:
+        await (self.requests.cancel if run.bus.key else super().cancel)(run, reason)
 
     # Logs
 
@@ -235,6 +254,7 @@ class DurableStorage(Storage):
     async def find(self, dag_id: str, run_id: str) -> RunState | None:
         if run := self.history.get(dag_id, run_id):
             return run
+        await self.monitor.resume_first(dag_id, run_id)
         return await self.shared.shielded(self.look_up(dag_id, run_id, None))
 
     async def join(self, dag: DAG, run_id: str, resources: Mapping[str, Any]) -> RunState | None:
@@ -295,7 +315,7 @@ class DurableStorage(Storage):
 
     def own_dag(self, dag_id: str) -> DAG | None:
         """The DAG, if this engine resumes its runs unasked."""
-        return self.catalog.dags.get(dag_id) if self.resumes else None
+        return self.catalog.dags.get(dag_id) if self.options.resumes else None
 
     async def code_for(self, run: RunState) -> DAG | None:
         """The DAG, as it is now, under which this engine would adopt the run."""
@@ -354,7 +374,9 @@ class DurableStorage(Storage):
         if code is None:
             known = run.info.dag if run and self.tracking[run].outline == row.graph else None
             try:
-                code = await self.shared.io_threads.run(partial(_outlined, saved, known))
+                code = await self.shared.io_threads.run(
+                    partial(_outlined, self.store, saved, known)
+                )
             except BaseException:
                 if ownership is not FOLLOWED:
                     self._give_back(row.id)
@@ -397,17 +419,17 @@ class DurableStorage(Storage):
             return await self.restore(await self._load(key), FOLLOWED)
         row = saved.row
         try:
-            if row.ended is not None:  # It ended as we were taking it.
+            if row.ended is not None and row.callback is None:  # It ended as we were taking it.
                 return await self._leave(saved, None)
             await self.compiler.prepare(dag)
-            info = await self.read(partial(info_of, dag, row, saved.inputs))
+            info = await self.read(partial(info_of, self.store, dag, row, saved.inputs))
             info.add_resources(resources)
             info.add_resources(known.info.resources if (known := self._runs.get(key)) else {})
             program = self.compiler.program_for(dag, info.resources)
             problem = await self.read(partial(loading.problem_with, saved, info, program, force))
             if term != self.journal.term:
                 return await self.restore(await self._load(key), FOLLOWED)
-            if problem:
+            if problem and row.ended is None:
                 logger.warning("The run %s of %s is held: %s.", row.run_id, dag.dag_id, problem)
                 return await self._leave(saved, problem)
         except BaseException:
@@ -415,7 +437,9 @@ class DurableStorage(Storage):
             raise
         run = await self.restore(saved, OWNED, (info, program), context)
         self.tracking[run].dag = dag
-        if run.ownership is OWNED:
+        if run.ownership is OWNED and row.ended is not None:
+            run.resume_end(Stop[row.stop] if row.stop else None)
+        elif run.ownership is OWNED:
             if snapshot_of(dag).hash != row.graph:
                 self.journal.note_dag(key, dag)
             self._begin(run)
@@ -444,7 +468,7 @@ class DurableStorage(Storage):
         run.follow()
         if run.context:
             self._starters[run.bus.key] = run.context
-            if len(self._starters) > self._history_size:
+            if len(self._starters) > self.options.history:
                 self._starters.popitem(last=False)
         try:
             await self.journal.committed()
@@ -460,17 +484,26 @@ class DurableStorage(Storage):
         for run in list(self._owned):
             run.finish_sweeps()
             if is_lost or (run.ownership is OWNED and run.phase is not ENDING):
-                self._owned.discard(run)
-                if run.bus.journal:
-                    self.journal.note_release(run.bus)
-                    self.journal.gather()
-                run.abandon()
-                self.tracking[run].stamp = -1
-                self._abandoned.add(run)
-                self._follow(run)
+                self.abandon(run)
         self.shared.topics.lapses.notify(None)
 
+    def abandon(self, run: RunState) -> None:
+        self._owned.discard(run)
+        if run.bus.journal:
+            self.journal.note_release(run.bus)
+            self.journal.gather()
+        run.abandon()
+        self.tracking[run].stamp = -1
+        self._abandoned.add(run)
+        self._follow(run)
 
-def _outlined(saved: Saved, outline: DAG | None) -> tuple[RunInfo, Program]:
+    def forget(self, run: RunState) -> None:
+        """The store no longer has a run that it follows."""
+        self.followed.pop(run.bus.key, None)
+        self._abandoned.discard(run)
+        run.vanish()
+
+
+def _outlined(store: Store, saved: Saved, outline: DAG | None) -> tuple[RunInfo, Program]:
     outline = outline or outline_of(saved.shape)
-    return info_of(outline, saved.row, saved.inputs), Program.of(outline.plan, None)
+    return info_of(store, outline, saved.row, saved.inputs), Program.of(outline.plan, None)

@@ -4,44 +4,44 @@ from __future__ import annotations
 
 from contextlib import suppress
 from importlib import import_module
-from time import time
 
 from asyncflow.core.errors import TaskDeferralError, UnserializableValue
 from asyncflow.core.values import copy_for_use
 from asyncflow.runtime.log import task_logger
 from asyncflow.runtime.waiting import BaseTrigger, Pause, PokeAgain, TaskDeferred
-from asyncflow.store import codec
+from asyncflow.store.codec import classes
 from asyncflow.store.rows import Wait
 from asyncflow.store.store import Store
 
 
-def as_stored(store: Store, pauses: int, pause: Pause) -> Wait | None:
+def as_stored(store: Store, pauses: int, pause: Pause, now: float) -> Wait | None:
     if not isinstance(pause, TaskDeferred):
         return Wait(pauses, afresh=pause.afresh) if isinstance(pause, PokeAgain) else None
     try:
         path, arguments = pause.trigger.serialize()
         module, _, name = path.rpartition(".")
         own = (kind for kind in type(pause.trigger).__mro__ if kind.__name__ == name)
-        tag = next(map(codec.name_of, own), f"{module}:{name}")
-        data = store.pack([tag, arguments, pause.method_name, pause.kwargs], is_secret=True)
+        tag = next(map(classes.tag_of, own), f"{module}:{name}")
+        parts = [tag, arguments, pause.method_name, pause.kwargs]
+        data, _ = store.codec.encode(parts, is_secret=True)
     except (NotImplementedError, UnserializableValue) as error:
         task_logger.warning(
             "This wait cannot be stored, so a restart would interrupt it: %s", error
         )
         return None
-    due = None if pause.timeout is None else time() + pause.timeout.total_seconds()
+    due = None if pause.timeout is None else now + pause.timeout.total_seconds()
     return Wait(pauses - 1, due, trigger=data)
 
 
-def as_deferral(store: Store, wait: Wait) -> TaskDeferred:
-    tag, arguments, method_name, kwargs = copy_for_use(store.unpack(wait.trigger or b""))
-    if codec.loaded_class(tag) is None:
+def as_deferral(store: Store, wait: Wait, now: float) -> TaskDeferred:
+    tag, arguments, method_name, kwargs = copy_for_use(store.codec.decode_list(wait.trigger or b""))
+    if classes.loaded(tag) is None:
         with suppress(ImportError):  # Operators often import their triggers only as they defer.
             import_module(tag.partition(":")[0])
-    kind = codec.loaded_class(tag)
+    kind = classes.loaded(tag)
     if kind is None or not issubclass(kind, BaseTrigger):
         raise TaskDeferralError(f"Its stored trigger `{tag}` is no trigger that can be found.")
-    timeout = None if wait.due is None else max(wait.due - time(), 0)
+    timeout = None if wait.due is None else max(wait.due - now, 0)
     return TaskDeferred(
         trigger=kind(**arguments), method_name=method_name, kwargs=kwargs, timeout=timeout
     )

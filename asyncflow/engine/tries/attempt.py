@@ -6,7 +6,7 @@ import asyncio
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
-from time import monotonic, time
+from time import monotonic
 from typing import TYPE_CHECKING, Any
 
 from asyncflow.core.errors import (
@@ -104,15 +104,16 @@ class Attempt(LocalBackend):
     async def make(self, reason: str) -> None:
         """From publishing its start to publishing its end. Nothing that its code raises escapes."""
         record, instance, step = self.record, self.instance, self.step
-        record.started = record.started or time()
+        bus = instance.graph.bus
+        record.started = record.started or bus.now()
         instance.begin_try(self, record, reason)
         token = current_try.set(self)
         try:
             if record.is_restored:
                 await self._go_on()
-            elif journal := instance.graph.bus.journal:
+            elif journal := bus.journal:
                 await journal.committed()
-                record.lag = time() - record.started
+                record.lag = bus.now() - record.started
             if self.keyed:
                 self.open_claim = self.keyed.begin(self.open_claim)
             while True:
@@ -152,12 +153,12 @@ class Attempt(LocalBackend):
             self._note_subtasks()
         instance.end_try(record, record.reason or reason)
         if self.updates and instance.state is SUCCESS:
-            self.storage.assets.add(self.updates)
+            self.storage.assets.add(self.updates, self.log_source, record)
 
     async def _go_on(self) -> None:
         """For a try that another engine began. Only one that was waiting can go on."""
         record = self.record
-        if record.has_orphans:
+        if self.process_mark in await self.storage.marks_of_orphans():
             from asyncflow.runtime.orphans import end_marked
 
             await self.in_thread(partial(end_marked, self.process_mark), chore=True)
@@ -277,7 +278,7 @@ class Attempt(LocalBackend):
                 render = Renderer(task, self.context, as_text=True).render
                 record.label = mask(await without_blocking(render, template), self.run.secrets)
             if self.step.updates_assets and record.state is SUCCESS and not self.owner.is_test:
-                self.updates = self._asset_updates()
+                self.updates = self.storage.assets.checked(self._asset_updates())
         except BaseException as error:
             if record.state is SUCCESS:
                 self._record_error(error)

@@ -17,7 +17,7 @@ from contextlib import asynccontextmanager, suppress
 from functools import partial
 from itertools import chain
 from queue import SimpleQueue
-from time import perf_counter, time
+from time import perf_counter
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from asyncflow.core.blocking import WouldBlock
@@ -214,7 +214,7 @@ class LocalBackend(RunningTry):
     def waited(self, across_tries: bool) -> float:
         now, record = self.shared.elapsed(), self.record
         if record.waiting_since is None:
-            record.waiting_since = now - (time() - record.started)
+            record.waiting_since = now - (self.instance.graph.bus.now() - record.started)
         since, earlier = record.waiting_since, record.previous
         while across_tries and earlier and earlier.number > self.instance.cleared_at:
             since = since if earlier.waiting_since is None else earlier.waiting_since
@@ -236,7 +236,7 @@ class LocalBackend(RunningTry):
         return self.instance.graph.bus.run_state
 
     def keep_rendered(self, values: Mapping[str, Any]) -> None:
-        self.record.rendered = shown_values(values)
+        self.record.rendered = shown_values(values, self.run.secrets)
 
     def xcom_push(self, key: str, value: Any) -> None:
         record, dialect, data = self.record, self.run.dag.dialect, None
@@ -251,7 +251,7 @@ class LocalBackend(RunningTry):
             raise AsyncflowError(f"The try of {self.describe()} is over, so it can push no XCom.")
         xcoms[key] = value
         if data is not None and unsaved is not None:
-            unsaved[key] = data
+            unsaved[key], record.has_new_xcoms = data, True
             if key == RETURN_KEY:
                 record.returned = masked_result(value, self.run.secrets)
         if dialect.pull_searches_all_tasks:

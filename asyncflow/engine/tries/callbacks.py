@@ -1,49 +1,135 @@
-"""The callbacks and e-mail alerts of a task, and the callbacks of a DAG."""
+"""The callbacks and e-mail alerts of a task, and the callbacks of a DAG.
+
+With a store, each call is on disk before it is made. So after a restart those that were never made
+are made, and one that was cut off is known.
+"""
 
 from __future__ import annotations
 
+import asyncio
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
-from asyncflow.core.states import FAILED
+from asyncflow.core.errors import TotalTimeout
+from asyncflow.core.states import FAILED, UP_FOR_RETRY, DagRunState
+from asyncflow.engine.capacity import slots
+from asyncflow.engine.state.callbacks import Owed
+from asyncflow.engine.state.instance import Instance
 from asyncflow.engine.state.run import RunState
 from asyncflow.engine.state.stopping import Stop
 from asyncflow.engine.state.tries import Try
 from asyncflow.engine.tries.backend import LocalBackend
+from asyncflow.graph.arguments import as_list
+from asyncflow.runtime.calls import is_async
+
+_Call = tuple[Any, Any]
+"""A callback and its argument."""
+_Note = Callable[[Owed | None], None]
+
+
+async def call_back_late(run: RunState, instance: Instance) -> None:
+    """For an instance that has no try under way: it was restored, or failed while it waited."""
+    record, event = instance.last_try, instance.event
+    if event and not instance.has_had_a_try:
+        error, times = TotalTimeout(event.reason), (event.time, event.time)
+        record = Try(instance.try_number, record, *times, FAILED, event.reason, error)
+    assert record
+    await call_back_task(LocalBackend(run, instance, record))
 
 
 async def call_back_task(backend: LocalBackend) -> None:
-    """Those for the state that its try has ended in."""
+    """Those that it owes for the state that its try has ended in."""
+
     step, record, instance = backend.step, backend.record, backend.instance
-    if instance.is_detached:
+    owed = instance.graph.owed.get(instance)
+
+    def note(progress: Owed | None) -> None:
+        nonlocal owed
+        if instance.graph.owed.get(instance) is owed:
+            instance.note_callbacks(owed := progress)
+
+    def goes_on() -> bool:
+        return not instance.is_detached and instance.graph.owed.get(instance) is owed
+
+    if instance.is_detached or owed is None:
         return
+    calls: list[_Call] = []
     if name := step.callbacks.get(record.state):
         if step.executor:  # For a callback that is a method of the operator.
             with suppress(Exception):
                 backend.task
         if record.error is not None:
             backend.context["exception"] = record.error
-        await backend.call_back(getattr(backend.own_task, name), backend.context)
-        if record.unsaved:
-            instance.save()
-    if step.task.email and backend.shared.sends_alerts:
+        calls += [(each, backend.context) for each in as_list(getattr(backend.own_task, name))]
+    is_failure = record.state in (FAILED, UP_FOR_RETRY)
+    if is_failure and step.task.email and backend.shared.sends_alerts:
         from asyncflow.engine.tries.alerts import send_alert
 
-        await backend.call_back(send_alert, backend)
+        calls.append((send_alert, backend))
+    await _call_in_turn(backend, calls, owed, is_failure, note, goes_on)
 
 
-async def run_dag_callbacks(run: RunState, callbacks: Any) -> None:
+async def run_dag_callbacks(run: RunState) -> None:
     """As in Airflow, the context is that of one task: one that failed, or else the last."""
-    instances = list(run.graph.each())
+    instances, ending = list(run.graph.each()), asyncio.current_task()
     instance = next((each for each in instances if each.state is FAILED), instances[-1])
     last, created = instance.last_try, run.info.created
     times = (last.started, last.ended) if last else (created, created)
     run.note_callback(record := Try(instance.try_number, last, *times))
     backend = LocalBackend(run, instance, record)
-    reason = "task_failure" if run.bus.run_reason else "success"
+    is_failure = run.bus.run_state is DagRunState.FAILED
     has_timed_out = run.stopper and run.stopper.how is Stop.TIMEOUT
+    reason = "task_failure" if is_failure else "success"
     backend.context["reason"] = "timed_out" if has_timed_out else reason
     if last and last.error is not None:
         backend.context["exception"] = last.error
-    await backend.call_back(callbacks, backend.context)
+    calls = [(each, backend.context) for each in as_list(run.callbacks)]
+    note = partial(run.note_callbacks, ending)
+    await _call_in_turn(
+        backend, calls, run.owed or Owed(), is_failure, note, lambda: run.ending is ending
+    )
     backend.is_over = record.is_over = True
+
+
+async def _call_in_turn(
+    backend: LocalBackend,
+    calls: list[_Call],
+    owed: Owed,
+    is_failure: bool,
+    note: _Note,
+    goes_on: Callable[[], bool],
+) -> None:
+    """An alarm is better raised twice than not at all. A third time, it may be what crashes."""
+    for position, (callback, argument) in enumerate(calls[owed.position :], owed.position):
+        made = owed.calls if position == owed.position else 0
+        if callback and made < (2 if is_failure else 1):
+            await _call(backend, callback, argument, Owed(position, made), note)
+            if not goes_on():
+                return
+    note(None)
+
+
+async def _call(
+    backend: LocalBackend, callback: Any, argument: Any, owed: Owed, note: _Note
+) -> None:
+    """It counts as made only once it has its thread, as it may have to wait long for that."""
+    run, held_thread = backend.owner, backend.holds_thread
+    claim = () if held_thread or is_async(callback) else run.shared.limits.thread
+    note(owed)
+    if full := slots.take(claim):
+        await run.waiters.wait_for(claim, full)
+    try:
+        backend.holds_thread |= bool(claim)
+        note(Owed(owed.position, owed.calls + 1))
+        try:
+            if journal := backend.instance.graph.bus.journal:
+                await journal.committed()
+        except asyncio.CancelledError:
+            note(owed)
+            raise
+        await backend.call_back(callback, argument)
+    finally:
+        backend.holds_thread = held_thread
+        slots.release(claim)

@@ -3,15 +3,11 @@
 from __future__ import annotations
 
 import asyncio
-from time import time
 
 from asyncflow.core.errors import TotalTimeout
 from asyncflow.core.states import FAILED
 from asyncflow.engine.state.instance import Instance
 from asyncflow.engine.state.run import RunState
-from asyncflow.engine.state.tries import Try
-from asyncflow.engine.tries.backend import LocalBackend
-from asyncflow.engine.tries.callbacks import call_back_task
 
 _LOOK_AGAIN = 0.01
 
@@ -39,16 +35,8 @@ class TaskDeadline:
             instance.interrupt(TotalTimeout(self._reason))
             return
         if last and instance.has_had_a_try:
-            reason = f"{self._reason}, and its last try ended with {last.reason}"
+            instance.end_if_waiting(f"{self._reason}, and its last try ended with {last.reason}")
         else:
-            reason, now = f"{self._reason} before it could start", time()
-            record = Try(instance.try_number, last, now, now, FAILED, error=TotalTimeout(reason))
-            self._run.spawn(self._call_back(record), instance.node.task_id)
-        instance.end_if_waiting(reason, FAILED)
+            instance.end_if_waiting(f"{self._reason} before it could start", FAILED)
+            instance.owe_callbacks()
         self._run.on_failure(instance)
-
-    async def _call_back(self, record: Try) -> None:
-        try:
-            await call_back_task(LocalBackend(self._run, self._instance, record))
-        finally:
-            self._run.on_coroutine_ended()

@@ -9,7 +9,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from hashlib import sha256
-from time import time
 from typing import Any
 
 from asyncflow.core.blocking import WouldBlock
@@ -74,7 +73,8 @@ def _key_of(attempt: LocalBackend, limit: Limit) -> str | BaseException:
     """On an operator of its own, as the try renders its copy only once it has begun."""
     if not limit.key:
         return "None"
-    preview = LocalBackend(attempt.owner, attempt.instance, Try(attempt.number - 1, started=time()))
+    now = attempt.owner.bus.now()
+    preview = LocalBackend(attempt.owner, attempt.instance, Try(attempt.number - 1, started=now))
     preview.is_over = True
     token = current_try.set(preview)
     try:

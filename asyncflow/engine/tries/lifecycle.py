@@ -7,9 +7,10 @@ variables of whoever started the run.
 from __future__ import annotations
 
 import asyncio
+from contextlib import suppress
 
 from asyncflow.core.rules import Verdict
-from asyncflow.core.states import FAILED, FINISHED, RUNNING, SKIPPED, UP_FOR_RETRY
+from asyncflow.core.states import FINISHED, RUNNING, SKIPPED, UP_FOR_RETRY
 from asyncflow.core.wording import describe
 from asyncflow.engine.control.past import await_previous_run
 from asyncflow.engine.state.instance import Instance
@@ -18,8 +19,7 @@ from asyncflow.engine.state.reasons import explain
 from asyncflow.engine.state.run import RunState
 from asyncflow.engine.subscribers import logger
 from asyncflow.engine.tries.attempt import Attempt
-from asyncflow.engine.tries.backend import LocalBackend
-from asyncflow.engine.tries.callbacks import call_back_task
+from asyncflow.engine.tries.callbacks import call_back_late
 from asyncflow.engine.tries.deadlines import TaskDeadline
 from asyncflow.engine.tries.retries import THREAD_WAIT, await_retry
 
@@ -32,14 +32,20 @@ async def run_instance(instance: Instance, run: RunState) -> None:
                 await instance.await_verdict()
             if run.sweeps and not (instance.state in FINISHED or instance.is_detached):
                 await run.until_swept()
-            if instance.verdict and not (instance.state in FINISHED or instance.is_detached):
+            if instance.verdict and not (
+                instance.state in FINISHED
+                or instance.is_detached
+                or instance in instance.graph.owed
+            ):
                 await _act_on(instance.verdict, instance, run)
         except asyncio.CancelledError:
             instance.fail_unless_ended("its coroutine was cancelled")
-        if instance.state is FAILED and (last := instance.give_up_retry()):
-            await call_back_task(LocalBackend(run, instance, last))
+        while instance in instance.graph.owed and instance.coroutine and not instance.is_detached:
+            with suppress(asyncio.CancelledError):  # It may owe others by now.
+                await call_back_late(run, instance)
     except Exception as error:
         logger.exception("The engine failed while running `%s`.", instance.node.task_id)
+        instance.note_callbacks(None)
         instance.fail_unless_ended(f"the engine failed: {describe(error)}")
     finally:
         instance.on_coroutine_ended()

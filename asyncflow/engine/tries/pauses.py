@@ -29,13 +29,14 @@ if TYPE_CHECKING:
 async def wait_out(attempt: Attempt, pause: Pause) -> None:
     """Return with the slots taken again, and the try's next step set."""
     instance, run, record = attempt.instance, attempt.owner, attempt.record
+    instance.stop_waiting_if_dropped()
     if record.interruption:
         raise record.interruption
     if run.stopper and run.stops(instance):
         raise AirflowTaskTerminated(run.stopper.reason)
     journal, wait = run.bus.journal, record.wait
     if journal and (instance.state is RUNNING or not isinstance(pause, PokeAgain)):
-        wait = await journal.pack_wait(record.pauses + 1, pause)
+        wait = await journal.pack_wait(record.pauses + 1, pause, run.bus.now())
     record.pauses = attempt.context["task_reschedule_count"] = record.pauses + 1
     record.wait, record.is_paused, attempt.holds_thread = wait, True, False
     slots.release(attempt.claim)
@@ -56,11 +57,11 @@ async def wait_out(attempt: Attempt, pause: Pause) -> None:
 
 async def resume_wait(attempt: Attempt) -> None:
     """The same for a try that was read from a store. A sensor pokes at once."""
-    record, journal = attempt.record, attempt.owner.bus.journal
+    record, bus = attempt.record, attempt.owner.bus
     assert record.wait
     record.pauses = attempt.context["task_reschedule_count"] = record.wait.pauses
-    if record.wait.trigger and journal:
-        return await wait_out(attempt, await journal.unpack_wait(record.wait))
+    if record.wait.trigger and (journal := bus.journal):
+        return await wait_out(attempt, await journal.unpack_wait(record.wait, bus.now()))
     if record.wait.afresh:
         _forget_progress(attempt)
     return await _take_place_again(attempt)
@@ -73,8 +74,9 @@ async def _take_place_again(attempt: Attempt) -> None:
 
 
 def _forget_progress(attempt: Attempt) -> None:
-    record, attempt.timed_from = attempt.record, None
-    record.xcoms, record.unsaved = {}, None if record.unsaved is None else {}
+    attempt.timed_from = None
+    if attempt.record.xcoms:
+        attempt.record.forget_xcoms()
 
 
 async def _until_next_poke(attempt: Attempt, pause: PokeAgain) -> None:

@@ -11,6 +11,7 @@ from contextlib import AsyncExitStack, suppress
 from functools import partial
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any
+from weakref import WeakKeyDictionary
 
 from asyncflow.core.blocking import WouldBlock, may_block, quickly
 from asyncflow.core.errors import (
@@ -27,7 +28,7 @@ from asyncflow.executors.messages import Carried, Ending, Parcel, Segment
 from asyncflow.executors.processes import STOP_WAIT
 from asyncflow.executors.wire import Wire, loads, loads_each, shared
 from asyncflow.graph.source import DagFile
-from asyncflow.runtime import secrets
+from asyncflow.runtime.secrets.registry import Lesson, registry
 from asyncflow.runtime.tracebacks import FORMATTED
 
 if TYPE_CHECKING:
@@ -40,6 +41,7 @@ _NOTICEABLE_WAIT = 1.0
 _MOST_LOST = 5
 _LONGEST_LOAD = 300.0
 _LARGE_CALL = 200_000
+_told: WeakKeyDictionary[Worker, frozenset[Lesson]] = WeakKeyDictionary()
 
 _OF_BACKEND = """asset_updates emit keep_rendered outcomes previous_success receive_signal resource
     run_state signal_sent skip summaries summary waited write_log xcom_pull xcom_push
@@ -168,8 +170,15 @@ class Remote:
             attempt.is_stored,
             attempt.keeps_rendered,
             logging.getLogger().level,
-            secrets.known(),
+            self._secrets(),
         )
+
+    def _secrets(self) -> list[Lesson]:
+        assert self._worker
+        lasting, told = registry.lasting(), _told.get(self._worker, frozenset())
+        _told[self._worker] = lasting
+        own = Lesson(None, frozenset(self._attempt.run.named_secrets.texts))
+        return [own, *(() if lasting is told else lasting - told)]
 
     async def _converse(self, request: Frame) -> None:
         """If this is cancelled, the worker and its commands are gone before it raises."""
@@ -275,8 +284,9 @@ class Remote:
         items = self._attempt.mapped_items()
         return None if items is None else (len(items), items[self._attempt.map_index])
 
-    def learn_secrets(self, known: secrets.Known) -> None:
-        secrets.learn(known)
+    def learn_secrets(self, lessons: list[Lesson]) -> None:
+        for lesson in lessons:
+            registry.learn(lesson, self._attempt.run.named_secrets)
 
     async def dag(self, dag_id: str) -> DAG:
         find = partial(self._attempt.other_runs.dag, dag_id)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-from time import time
 
 from asyncflow.core.backoff import backed_off
 from asyncflow.core.states import FAILED
@@ -27,7 +26,7 @@ async def await_retry(run: RunState, instance: Instance) -> None:
     assert last
     due = shared.elapsed() + (_retry_delay(instance, last) if shared.delays else 0)
     if last.is_restored:
-        due -= time() - (last.ended or 0)
+        due -= run.bus.now() - (last.ended or 0)
     stopped = last.interruption and run.stopped_tries.get(
         (instance.node.task_id, instance.map_index)
     )

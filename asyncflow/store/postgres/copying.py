@@ -49,7 +49,9 @@ def copy_store(source: Store, target: Store, database: PostgresDatabase) -> dict
 
 def _copy_table(old: Any, new: Session, table: str) -> int:
     cursor = new.raw.cursor()
-    with cursor.copy(f"COPY {table} FROM STDIN") as stream:
-        for row in old.execute(f"SELECT * FROM {table}"):
+    rows = old.execute(f"SELECT * FROM {table}")
+    columns = ", ".join(name for name, *_ in rows.description)
+    with cursor.copy(f"COPY {table} ({columns}) FROM STDIN") as stream:
+        for row in rows:
             stream.write_row(without_nul(row))
     return cursor.rowcount

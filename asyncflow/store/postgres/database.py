@@ -17,7 +17,7 @@ import psycopg
 from psycopg.conninfo import conninfo_to_dict
 
 from asyncflow.core.blocking import may_block
-from asyncflow.core.errors import ArgumentError, StoreError
+from asyncflow.core.errors import ArgumentError, StoreError, WriteRefused
 from asyncflow.runtime.secrets import mask_secret
 from asyncflow.store.database import Connection, home
 from asyncflow.store.postgres import owners, schema
@@ -29,6 +29,8 @@ OUTAGE_WAIT = 30.0
 """Seconds into an outage for which a thread's read waits. After that it fails at once."""
 _MOST_IDLE = 4
 _BRIEF = 0.75
+_OF_THE_DATA = ("09", "21", "22", "23", "27", "44", "54", "P0")
+"""Classes of SQLSTATE: bad values, constraints, triggers and limits."""
 
 
 def _in_new_thread(function: Callable[[], T]) -> Future[T]:
@@ -85,7 +87,15 @@ class PostgresDatabase:
 
     def problem(self, error: BaseException, what: str = "used") -> StoreError:
         cause = str(error).partition("\n")[0].rstrip(".")
-        problem = StoreError(f"The store {self.name} cannot be {what}: {cause}.")
+        if isinstance(error, psycopg.Error):
+            is_refusal = (error.sqlstate or "").startswith(_OF_THE_DATA)
+        else:
+            is_refusal = not isinstance(error, OSError | MemoryError | StoreError)
+        problem = (
+            WriteRefused(f"The store has refused this: {cause}.")
+            if is_refusal
+            else StoreError(f"The store {self.name} cannot be {what}: {cause}.")
+        )
         problem.__cause__ = error
         return problem
 
@@ -160,6 +170,10 @@ class PostgresDatabase:
                 return work(db)
 
         return self._use(in_turn)
+
+    def shrink(self) -> bool:
+        """The server's own vacuum sees to that."""
+        return False
 
     def is_alive(self, owner: str | None) -> bool:
         return owner is not None and self._use(

@@ -16,7 +16,10 @@ from asyncflow.store import writes
 from asyncflow.store.database import Connection
 
 # After a restart of the database, all get a whole lease in which to come back.
-_HAS_EXPIRED = "greatest(renewed, pg_postmaster_start_time()) + lease < clock_timestamp()"
+_HAS_EXPIRED = (
+    "renewed + lease < clock_timestamp() "
+    "AND clock_timestamp() - pg_postmaster_start_time() NOT BETWEEN INTERVAL '0' AND lease"
+)
 _SESSIONS = "FROM pg_stat_activity WHERE application_name = 'asyncflow ' || ?"
 
 
@@ -41,8 +44,12 @@ def join(db: Connection, owner: str, lease: float) -> None:
 
 
 def renew(db: Connection, owner: str) -> bool:
-    sql = "UPDATE owners SET renewed = clock_timestamp() WHERE id = ?"
-    return bool(db.execute(sql, (owner,)).rowcount)
+    """If the server's clock has stepped back, the others' leases run from now."""
+    sql = (
+        "UPDATE owners SET renewed = clock_timestamp() "
+        "WHERE id = ? OR renewed > clock_timestamp() RETURNING id"
+    )
+    return (owner,) in db.execute(sql, (owner,)).fetchall()
 
 
 def roll_call(

@@ -23,7 +23,7 @@ _TEXT, _BINARY = 0, 1
 class Refused(psycopg.Error):
     def __init__(self, result: PGresult) -> None:
         super().__init__(result.get_error_message())
-        self.code = (result.error_field(DiagnosticField.SQLSTATE) or b"").decode()
+        self.sqlstate = (result.error_field(DiagnosticField.SQLSTATE) or b"").decode()
         severity = result.error_field(DiagnosticField.SEVERITY_NONLOCALIZED)
         self.is_certain = severity == b"ERROR"
         """The server has undone the transaction. Otherwise the connection broke, who knows when."""

@@ -4,7 +4,8 @@ import re
 from pathlib import Path
 
 from asyncflow.core.errors import StoreError
-from asyncflow.store.database import MIGRATIONS, require_known_format
+from asyncflow.store.database import MIGRATIONS, require_known_format, require_no_engines
+from asyncflow.store.postgres import owners
 from asyncflow.store.postgres.session import Session
 
 _SPELLINGS = {
@@ -22,20 +23,30 @@ def prepare(db: Session, name: str) -> str:
     if _version(db, name) < len(MIGRATIONS):
         with db.transaction():
             db.execute("SELECT pg_advisory_xact_lock(?)", (_CREATION_LOCK,))
-            _migrate(db, _version(db, name))  # Another may have got here first.
+            _migrate(db, name, _version(db, name))  # Another may have got here first.
     return str(db.execute("SELECT id FROM format").fetchone()[0])
 
 
-def _migrate(db: Session, version: int) -> None:
+def _migrate(db: Session, name: str, version: int) -> None:
+    if 0 < version < len(MIGRATIONS):
+        _require_no_engines(db, name, version)  # Before it waits for one that has frozen.
+        db.execute("SELECT take_turn()")
+        db.execute("LOCK TABLE owners IN EXCLUSIVE MODE")
+        _require_no_engines(db, name, version)
     # Someone may have made it for a role that could not.
     if not db.execute("SELECT 1 FROM pg_namespace WHERE nspname = 'asyncflow'").fetchone():
         db.execute("CREATE SCHEMA asyncflow")
     for number, migration in enumerate(MIGRATIONS[version:], version + 1):
         sql = migration.read_text("utf-8")
         db.execute(re.sub("|".join(_SPELLINGS), lambda word: _SPELLINGS[word[0]], sql))
-        if number == 1:
-            db.execute(Path(__file__).with_name("additions.sql").read_text("utf-8"))
+        for additions in Path(__file__).parent.glob(f"additions_{number}.sql"):
+            db.execute(additions.read_text("utf-8"))
     db.execute("UPDATE format SET version = ?", (len(MIGRATIONS),))
+
+
+def _require_no_engines(db: Session, name: str, version: int) -> None:
+    living = [owner for owner, is_alive in owners.roll_call(db, 1e9).items() if is_alive]
+    require_no_engines(name, version, living)
 
 
 def _version(db: Session, name: str) -> int:

@@ -5,12 +5,14 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import count
 from typing import Any
 
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
+
+from asyncflow.store.postgres import poolers
 
 CHANNEL, SETTINGS_CHANNEL = "asyncflow", "asyncflow_settings"
 
@@ -29,6 +31,9 @@ def _patience(seconds: float) -> dict[str, Any]:
 _SETTINGS = """
     SET search_path = asyncflow;
     SET default_transaction_isolation = 'read committed';
+    SET extra_float_digits = 3;
+    SET statement_timeout = 0;
+    SET lock_timeout = 0;
     SET idle_in_transaction_session_timeout = '60s';
     SET tcp_keepalives_idle = 10;
     SET tcp_keepalives_interval = 5;
@@ -53,8 +58,11 @@ class Session:
     def __init__(self, url: str, name: str, patience: float) -> None:
         options: dict[str, Any] = _patience(patience) | conninfo_to_dict(url)
         options |= {"application_name": name, "client_encoding": "UTF8"}
-        self.raw = psycopg.connect(autocommit=True, cursor_factory=psycopg.RawCursor, **options)
+        connect = partial(psycopg.connect, autocommit=True, **options)
+        self.raw = connect(cursor_factory=psycopg.RawCursor)
         try:
+            self.backend = poolers.backend_of(self.raw)
+            poolers.require_own_session(self.raw, self.backend, connect)
             self.raw.execute(_SETTINGS)
         except BaseException:
             self.close()

@@ -1,7 +1,8 @@
 """Committing to PostgreSQL under a lease, and hearing of other engines' commits.
 
 Commits are numbered, and the database keeps the latest number. So when a connection breaks with
-one under way, sending it again tells whether it had been made.
+one under way, sending it again tells whether it had been made. And a number that is lower than the
+last one answered tells that commits have been lost, as in a failover to a standby that lagged.
 """
 
 from __future__ import annotations
@@ -19,7 +20,8 @@ from typing import TYPE_CHECKING, Any
 
 import psycopg
 
-from asyncflow.core.errors import LeaseLost, StoreError
+from asyncflow.core.errors import CommitsLost, LeaseLost, StoreError
+from asyncflow.store import writes
 from asyncflow.store.postgres import owners
 from asyncflow.store.postgres.pipeline import Pipeline, Refused
 from asyncflow.store.postgres.session import CHANNEL, SETTINGS_CHANNEL, Session
@@ -29,7 +31,7 @@ if TYPE_CHECKING:
     from asyncflow.store.postgres.database import PostgresDatabase
 
 RECONNECT_WAIT = 0.1
-_ALREADY_MADE, _NOT_AN_OWNER = "AF001", "AF002"
+_ALREADY_MADE, _NOT_AN_OWNER, _COMMITS_MISSING = "AF001", "AF002", "AF003"
 _RENEWALS = 10
 """In the span of one lease."""
 
@@ -38,7 +40,8 @@ class PostgresWriter(Writer):
     def __init__(self, database: PostgresDatabase, loop: AbstractEventLoop, lease: float) -> None:
         self._database, self._lease = database, lease
         self._db: Pipeline | None = None
-        self._number = 0
+        self._number = self._answered = 0
+        self._must_leave = False
         self._has_joined = self._has_news = self._has_warned = False
         self._announced = 0.0
         self._has_lease = False
@@ -47,7 +50,7 @@ class PostgresWriter(Writer):
         self._alarm, self._bell = os.pipe()
         self._watcher = threading.Thread(target=self._watch, name="asyncflow-lease", daemon=True)
         self._lapses_at = math.inf
-        self._is_new_connection = False
+        self._is_new_connection = self._was_cut_off = False
         super().__init__(loop, new_owner())
 
     def start(self, listener: Listener, refresh_settings: Callable[[], None]) -> None:
@@ -84,7 +87,8 @@ class PostgresWriter(Writer):
             began, was_connected = monotonic(), self._db is not None
             try:
                 db = self._joined()
-                db.execute("SELECT begin_commit(?, ?)", (self.owner, self._number))
+                turn = self.owner, self._number, self._answered
+                db.execute("SELECT begin_commit(?, ?, ?)", turn)
                 if result is not None:  # Should it have been made, its first answers are the true.
                     db.catch_up()
                 result = work(db)
@@ -100,33 +104,46 @@ class PostgresWriter(Writer):
                         return None, problem
             else:
                 self._note_renewal(began)
-                self._has_news = True
+                self._has_news, self._answered = True, self._number
                 return result, None
 
     def _joined(self) -> Pipeline:
         if (db := self._db) is None:
             earlier, session = self._backend, self._connect()
-            self._backend = session.raw.info.backend_pid
+            self._backend = session.backend
             db = self._db = Pipeline(session)
             if earlier not in (None, self._backend):  # It may not know that it is broken.
                 owners.cut_off(db, self.owner, earlier)
             db.execute(f"LISTEN {SETTINGS_CHANNEL}")
+            db.execute("SELECT skip_used_ids()")
             db.commit()
             self._is_new_connection = True
         if not self._has_joined:
+            if self._must_leave:
+                db.execute("SELECT take_turn()")
+                writes.drop_owner(db, self.owner)
             owners.join(db, self.owner, self._lease)
             db.commit()
-            self._has_joined = True
+            self._has_joined, self._must_leave, self._answered = True, False, 0
         return db
 
     def _outcome_of(self, error: Exception, result: Any) -> tuple[Any, StoreError | None] | None:
         """`None` if the connection failed, so that there is no telling yet."""
-        code = error.code if isinstance(error, Refused) and error.is_certain else None
+        code = error.sqlstate if isinstance(error, Refused) and error.is_certain else None
         if code == _ALREADY_MADE:
+            self._answered = self._number
             return result, None
+        if code == _COMMITS_MISSING:
+            self._has_joined, self._has_lease, self._must_leave = False, False, True
+            return None, CommitsLost(
+                f"The store {self._database.name} has lost commits that it had answered, as after "
+                "a failover to a standby that lagged. Runs may be gone, and tasks may run again."
+            )
         if code == _NOT_AN_OWNER:
             self._has_joined = self._has_lease = False
-            return None, LeaseLost("The engine has lost its lease on the store.")
+            return None, LeaseLost(
+                f"The engine lost its lease on {self._database.name}. Others may have its runs."
+            )
         if code or not isinstance(error, psycopg.Error | OSError):
             return None, self._database.problem(error, "written")
         self._database.note_outage()
@@ -156,8 +173,15 @@ class PostgresWriter(Writer):
         return None
 
     def _leave(self) -> None:
-        self._announced = 0
-        self._between_commits()
+        for _ in range(2 * self._has_joined):  # Its connection may have broken unnoticed.
+            try:
+                (db := self._joined()).execute("SELECT take_turn()")
+                writes.drop_owner(db, self.owner)
+                db.execute("SELECT pg_notify(?, ?)", (CHANNEL, self.owner))
+                db.commit()
+                break
+            except (psycopg.Error, OSError, StoreError):
+                self._hang_up()
         self._hang_up()
         self._watcher.join(1)
 
@@ -167,8 +191,9 @@ class PostgresWriter(Writer):
             try:
                 with closing(db := self._connect()):
                     self._listen(db)
-            except (psycopg.Error, OSError) as error:
+            except (psycopg.Error, OSError, StoreError) as error:
                 self._database.note_outage()
+                self._was_cut_off = True
                 if db is None:  # One broken connection is no news.
                     self._tell(self._listener.on_trouble, self._database.problem(error))
                 self._is_closing.wait(RECONNECT_WAIT)
@@ -179,6 +204,8 @@ class PostgresWriter(Writer):
         db.raw.add_notify_handler(lambda note: senders.add(note.payload))
         db.execute(f"LISTEN {CHANNEL}")
         self._tell(self._listener.on_trouble, None)
+        if self._was_cut_off:
+            self._tell(self._listener.on_reconnect)
         ears = select.poll()
         for descriptor in (db.raw.fileno(), self._alarm):
             ears.register(descriptor, select.POLLIN)

@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
-import sqlite3
 import threading
 from asyncio import AbstractEventLoop
-from collections.abc import Callable, Sequence
-from contextlib import closing
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
 from asyncflow.core.blocking import may_block
+from asyncflow.core.errors import StoreError
 from asyncflow.store.database import Connection
-from asyncflow.store.sqlite import opening, owners
+from asyncflow.store.sqlite import connection, opening, owners
+from asyncflow.store.sqlite.connection import Session
 from asyncflow.store.sqlite.writer import SqliteWriter
 
 T = TypeVar("T")
+_MOST_IDLE = 4
+_PAGES_AT_ONCE = 256
 
 
 class SqliteDatabase:
@@ -26,31 +29,54 @@ class SqliteDatabase:
         self.location: str | Path = path
         self.name = str(path)
         self.key_file = Path(f"{path}.key")
-        self._lock = threading.RLock()
-        self._reader: sqlite3.Connection | None = None
+        self._idle: list[Session] = []
         self._has_set = threading.Event()
         opening.prepare(path)
 
-    def query(self, sql: str, args: Sequence[Any]) -> list[Any]:
+    @contextmanager
+    def _session(self) -> Iterator[Session]:
         may_block()
-        with self._lock, opening.explained(self._path):
-            self._reader = self._reader or opening.connect(self._path)
-            return self._reader.execute(sql, args).fetchall()
+        with connection.explained(self._path):
+            try:
+                session = self._idle.pop()
+            except IndexError:
+                session = Session(self._path)
+            try:
+                yield session
+            finally:
+                self._idle.append(session) if len(self._idle) < _MOST_IDLE else session.close()
+
+    def query(self, sql: str, args: Sequence[Any]) -> list[Any]:
+        with self._session() as session:
+            return session.db.execute(sql, args).fetchall()
 
     def read(self, work: Callable[[Connection], T]) -> T:
-        return self._transact(work, "DEFERRED")
+        with self._session() as session, connection.transaction(session.db, "DEFERRED") as db:
+            return work(db)
 
     def write(self, work: Callable[[Connection], T]) -> T:
-        return self._transact(work, "IMMEDIATE")
+        with self._session() as session, session.turn() as db:
+            with connection.transaction(db, "IMMEDIATE"):
+                result = work(db)
+            self._empty_the_log(db)
+            return result
 
-    def _transact(self, work: Callable[[Connection], T], kind: str) -> T:
-        may_block()
-        with (
-            opening.explained(self._path),
-            closing(opening.connect(self._path)) as db,
-            opening.transaction(db, kind),
-        ):
-            return work(db)
+    def _empty_the_log(self, db: Connection) -> None:
+        """So that the next write starts it over, and pruning needs little room."""
+        with suppress(StoreError), connection.explained(self._path):
+            db.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
+
+    def shrink(self) -> bool:
+        free = "SELECT * FROM pragma_freelist_count, pragma_auto_vacuum"
+        with self._session() as session, session.turn() as db:
+            if not all(db.execute(free).fetchone()):
+                return False
+            db.executescript(f"PRAGMA incremental_vacuum({_PAGES_AT_ONCE})")
+            self._empty_the_log(db)
+        return True
+
+    def problem(self, error: Exception) -> StoreError:
+        return connection.problem(self._path, error)
 
     def is_alive(self, owner: str | None) -> bool:
         return owners.is_alive(self._path, owner)
@@ -66,7 +92,6 @@ class SqliteDatabase:
         return SqliteWriter(self._path, loop, self._has_set)
 
     def close(self) -> None:
-        with self._lock:
-            if self._reader:
-                self._reader.close()
-            self._reader = None
+        with suppress(IndexError):
+            while True:
+                self._idle.pop().close()

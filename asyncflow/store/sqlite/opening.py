@@ -3,53 +3,27 @@
 import os
 import sqlite3
 import time
-from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, suppress
 from pathlib import Path
 
 from asyncflow.core.errors import StoreError
-from asyncflow.store.database import MIGRATIONS, require_known_format
+from asyncflow.store.database import MIGRATIONS, require_known_format, require_no_engines
+from asyncflow.store.sqlite import owners
+from asyncflow.store.sqlite.connection import LOCK_WAIT, connect, explained, transaction
 
 APPLICATION_ID = 0x4153464C  # "ASFL"
-LOCK_WAIT = 5.0
-"""Seconds for which another's write may hold ours up before that counts as an error."""
-
-
-def connect(path: Path, mode: str = "rw") -> sqlite3.Connection:
-    db = sqlite3.connect(
-        f"{path.as_uri()}?mode={mode}",
-        uri=True,
-        timeout=LOCK_WAIT,
-        isolation_level=None,
-        check_same_thread=False,
-    )
-    if mode == "rw":
-        db.execute("PRAGMA synchronous = FULL")
-    return db
-
-
-@contextmanager
-def explained(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except (sqlite3.Error, OSError, UnicodeEncodeError) as error:
-        raise StoreError(f"The store {path} cannot be used: {error}.") from error
-
-
-@contextmanager
-def transaction(db: sqlite3.Connection, kind: str = "IMMEDIATE") -> Iterator[sqlite3.Connection]:
-    db.execute(f"BEGIN {kind}")
-    try:
-        yield db
-        db.execute("COMMIT")
-    except BaseException:
-        with suppress(sqlite3.Error):  # SQLite rolls back by itself on some errors.
-            db.execute("ROLLBACK")
-        raise
+_OLDEST = (3, 35)
+_MIGRATION_WAIT = 600.0
+"""Seconds for which it waits for another process that is migrating the store."""
 
 
 def prepare(path: Path) -> None:
     """Make `path` a store of the present version, or raise and leave it as it was."""
+    if sqlite3.sqlite_version_info < _OLDEST:
+        raise StoreError(
+            f"A store needs SQLite {'.'.join(map(str, _OLDEST))} or later, and this Python has "
+            f"{'.'.join(map(str, sqlite3.sqlite_version_info))}. Use a newer one, or PostgreSQL."
+        )
     with explained(path):
         path.parent.mkdir(0o700, parents=True, exist_ok=True)
         with suppress(FileExistsError):  # SQLite gives its other files the same permissions.
@@ -66,15 +40,34 @@ def prepare(path: Path) -> None:
             return
         if not version:
             path.chmod(0o600)
-        with closing(connect(path)) as db:
+        with closing(connect(path, wait=_MIGRATION_WAIT if version else None)) as db:
+            if not version:
+                db.execute("PRAGMA auto_vacuum = INCREMENTAL")
             _use_wal(db)
-            with transaction(db):
-                version = _version(db, path)  # Another may have got here first.
-                for migration in MIGRATIONS[version:]:
-                    for statement in migration.read_text("utf-8").split(";\n"):
-                        db.execute(statement)
-                db.execute(f"PRAGMA application_id = {APPLICATION_ID}")
-                db.execute(f"PRAGMA user_version = {len(MIGRATIONS)}")
+            if _migrate(db, path) == 1:
+                _make_shrinkable(db)
+
+
+def _migrate(db: sqlite3.Connection, path: Path) -> int:
+    """Returns the version that it had."""
+    with transaction(db, "IMMEDIATE"):
+        if (version := _version(db, path)) == len(MIGRATIONS):  # Another has got here first.
+            return version
+        require_no_engines(path, version, owners.living(path) if version else ())
+        for number, migration in enumerate(MIGRATIONS[version:], version + 1):
+            for file in migration, *Path(__file__).parent.glob(f"additions_{number}.sql"):
+                for statement in file.read_text("utf-8").split(";\n"):
+                    db.execute(statement)
+        db.execute(f"PRAGMA application_id = {APPLICATION_ID}")
+        db.execute(f"PRAGMA user_version = {len(MIGRATIONS)}")
+    return version
+
+
+def _make_shrinkable(db: sqlite3.Connection) -> None:
+    """It rewrites the file. Without room for that, the store only reuses what pruning frees."""
+    with suppress(sqlite3.OperationalError):
+        db.execute("PRAGMA auto_vacuum = INCREMENTAL")
+        db.execute("VACUUM")
 
 
 def _version(db: sqlite3.Connection, path: Path) -> int:

@@ -10,12 +10,10 @@ from threading import Event
 from time import monotonic
 from typing import Any
 
-from asyncflow.core.errors import StoreDamaged, StoreError
+from asyncflow.core.errors import StoreError
 from asyncflow.store import writes
-from asyncflow.store.sqlite import opening, owners
+from asyncflow.store.sqlite import connection, owners
 from asyncflow.store.writer import POLL, ROLL_CALL, Work, Writer, new_owner
-
-_DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 
 
 class SqliteWriter(Writer):
@@ -25,24 +23,22 @@ class SqliteWriter(Writer):
         self._version_at_commit = self._version_of_settings = None
         self._has_joined = False
         self._next_poll = self._next_roll_call = 0.0
-        with opening.explained(path):
-            self._db = opening.connect(path)
+        with connection.explained(path):
+            self._session = connection.Session(path)
+            self._db = self._session.db
             self._presence = owners.Presence(path, owner := new_owner())
         super().__init__(loop, owner)
 
     def _commit(self, work: Work) -> tuple[Any, StoreError | None]:
         try:
-            with opening.transaction(self._db):
+            with self._session.writing():
                 if not self._has_joined:
-                    self._db.execute("INSERT INTO owners VALUES (?)", (self.owner,))
+                    self._db.execute("REPLACE INTO owners VALUES (?)", (self.owner,))
                 result = work(self._db)
                 (self._version_at_commit,) = self._db.execute("PRAGMA data_version").fetchone()
         except Exception as error:
-            problem = StoreError(f"The store {self._path} cannot be written: {error}.")
-            if getattr(error, "sqlite_errorcode", 0) & 0xFF in _DAMAGE:
-                problem = StoreDamaged(f"The store {self._path} is damaged: {error}.")
-            problem.__cause__ = error
-            return None, problem
+            self._has_joined = False  # So that even an empty commit shows whether it can write.
+            return None, connection.problem(self._path, error, "written")
         self._has_joined = True
         return result, None
 
@@ -74,11 +70,15 @@ class SqliteWriter(Writer):
         known = self._db.execute("SELECT id FROM owners").fetchall()
         dead = [owner for (owner,) in known if not owners.is_alive(self._path, owner)]
         for owner in dead:
-            with opening.transaction(self._db):
+            with self._session.writing():
                 writes.drop_owner(self._db, owner)
             owners.forget(self._path, owner)
         return bool(dead)
 
     def _leave(self) -> None:
+        with suppress(sqlite3.Error, OSError):
+            if self._has_joined:
+                with self._session.writing():
+                    writes.drop_owner(self._db, self.owner)
         self._presence.close()
-        self._db.close()
+        self._session.close()

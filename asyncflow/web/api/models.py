@@ -70,7 +70,7 @@ class RunLine:
 
     @classmethod
     def of(cls, run: Listed) -> RunLine:
-        duration = (run.ended or time()) - run.created
+        duration = max((run.ended or time()) - run.created, 0)
         return cls(*run[:3], iso(run.logical_time), iso(run.created), duration)
 
 

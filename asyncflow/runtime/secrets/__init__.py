@@ -1,0 +1,55 @@
+"""Keeping secrets out of logs and error messages."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from asyncflow.runtime.backend import current_try
+from asyncflow.runtime.secrets.names import is_sensitive as is_sensitive
+from asyncflow.runtime.secrets.names import secrets_in as secrets_in
+from asyncflow.runtime.secrets.registry import Lesson, registry
+
+MASK = "***"
+
+
+def mask_secret(secret: Any, name: str | None = None) -> None:
+    """Hide `secret` in every log. If a `name` is given, only if it is a secret's.
+
+    In a task, that lasts for as long as its run is in memory. Elsewhere it lasts for good.
+    """
+    sensitive = is_sensitive(name) if name else not isinstance(secret, Mapping)
+    if texts := frozenset(secrets_in(secret, sensitive)):
+        backend = current_try.get()
+        scope = backend.run.named_secrets if backend else None
+        registry.learn(Lesson(None if scope else name or "", texts), scope)
+
+
+def mask_setting(source: str, texts: Iterable[str]) -> None:
+    """Those of a Variable or a Connection, which a module may keep from one run to the next."""
+    if texts := frozenset(texts):
+        registry.learn(Lesson(source, texts), None)
+
+
+def mask(text: str, more: Iterable[str] = ()) -> str:
+    """`more` are the spellings of a run's own."""
+    found = [each for each in more if each in text]
+    if registry:
+        found += registry.index.find(text)
+    for secret in sorted(found, key=len, reverse=True):
+        text = text.replace(secret, MASK)
+    return text
+
+
+def mask_data(data: Any, more: Iterable[str] = ()) -> Any:
+    """The same for each string in JSON data."""
+    if isinstance(data, dict):
+        return {mask(key, more): mask_data(item, more) for key, item in data.items()}
+    if isinstance(data, list):
+        return [mask_data(item, more) for item in data]
+    return mask(data, more) if isinstance(data, str) else data
+
+
+def redact(value: Any) -> Any:
+    """`value` for showing, without what lies under sensitive keys."""
+    if isinstance(value, dict):
+        return {key: MASK if is_sensitive(key) else redact(item) for key, item in value.items()}
+    return [redact(item) for item in value] if isinstance(value, list) else value

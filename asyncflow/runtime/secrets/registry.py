@@ -1,0 +1,109 @@
+"""The secrets that this process knows, and for how long it knows each.
+
+All are masked in every log, as one that a file or a run has read may reach another's tasks.
+"""
+
+from __future__ import annotations
+
+import os
+import threading
+import weakref
+from collections import deque
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from asyncflow.runtime.secrets.index import Index
+from asyncflow.runtime.secrets.spellings import spellings_of
+
+_VERSIONS = 8  # Of a token that is renewed again and again, only the latest are kept.
+
+
+class Lesson(NamedTuple):
+    """Some secrets, as they pass between an engine and a worker."""
+
+    source: str | None
+    """A Variable or a Connection, or nothing. `None` if they belong to the run."""
+    texts: frozenset[str]
+
+
+class Scope:
+    """The secrets that a run's tasks have named. They are forgotten when it is."""
+
+    def __init__(self) -> None:
+        self.texts: set[str] = set()
+        weakref.finalize(self, registry.forget, self.texts).atexit = False
+
+
+class Registry:
+    def __init__(self) -> None:
+        self.index = Index()
+        self.news: deque[Lesson] | None = None
+        """In a worker, those that its engine has yet to hear of."""
+        self._holders: dict[str, int] = {}
+        self._by_source: dict[str, dict[frozenset[str], None]] = {}
+        self._lasting: frozenset[Lesson] | None = frozenset()
+        self._forgotten: deque[set[str]] = deque()
+        self.renew_lock()
+
+    def renew_lock(self) -> None:
+        self._lock = threading.Lock()
+
+    def __bool__(self) -> bool:
+        return bool(self._holders)
+
+    def learn(self, lesson: Lesson, scope: Scope | None, *, is_news: bool = True) -> None:
+        source, texts = lesson
+        if source is None and scope:
+            with self._lock:
+                self._hold(fresh := texts - scope.texts, 1)
+                scope.texts |= fresh
+        elif texts not in self._by_source.get(source or "", ()):
+            with self._lock:
+                self._keep(source or "", fresh := texts)
+        else:
+            return
+        if fresh and is_news and self.news is not None:
+            self.news.append(lesson)
+        self.forget(set())
+
+    def _keep(self, source: str, texts: frozenset[str]) -> None:
+        versions = self._by_source.setdefault(source, {})
+        if texts not in versions:
+            self._hold(texts, 1)
+            versions[texts], self._lasting = None, None
+        if source and len(versions) > _VERSIONS:
+            del versions[oldest := next(iter(versions))]
+            self._hold(oldest, -1)
+
+    def forget(self, texts: set[str]) -> None:
+        """The garbage collector may call this at any point, so it never waits for the lock."""
+        self._forgotten.extend([texts] if texts else ())
+        if self._forgotten and self._lock.acquire(blocking=False):
+            try:
+                while self._forgotten:
+                    self._hold(self._forgotten.popleft(), -1)
+            finally:
+                self._lock.release()
+
+    def _hold(self, texts: Iterable[str], change: int) -> None:
+        for text in texts:
+            before = self._holders.pop(text, 0)
+            if after := before + change:
+                self._holders[text] = after
+            for spelling in () if before and after else spellings_of(text):
+                self.index.count(spelling, change)
+
+    def lasting(self) -> frozenset[Lesson]:
+        """Those of no run. It is the same object until they change."""
+        with self._lock:
+            if self._lasting is None:
+                self._lasting = frozenset(
+                    Lesson(source, texts)
+                    for source, versions in self._by_source.items()
+                    for texts in versions
+                )
+            return self._lasting
+
+
+registry = Registry()
+os.register_at_fork(after_in_child=registry.renew_lock)

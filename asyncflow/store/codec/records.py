@@ -1,0 +1,74 @@
+"""The forms of dataclasses, attrs classes, msgspec structs and named tuples.
+
+A record comes back without its constructor's changes being made twice. If its fields have changed,
+it goes through that constructor, which refuses a field that it does not know.
+"""
+
+from functools import partial
+from typing import Any
+
+from msgspec import Struct, structs
+
+from asyncflow.core.values import isolate, record_fields
+from asyncflow.store.codec.form import CanPack, Form
+
+
+def of_named_tuple(kind: Any) -> Form:
+    def from_data(data: dict[str, Any]) -> Any:
+        return kind._make(data.values()) if (*data,) == kind._fields else kind(**data)
+
+    return Form(kind._asdict, from_data, 1)
+
+
+def form_of(kind: Any) -> Form | None:
+    if issubclass(kind, Struct):
+        return Form(fields_of, partial(_struct, kind), 1)
+    if hasattr(kind, "__attrs_attrs__"):
+        names = {field.name for field in kind.__attrs_attrs__}
+    elif hasattr(kind, "__dataclass_fields__"):
+        from dataclasses import fields
+
+        names = {field.name for field in fields(kind)}
+    else:
+        return None
+    return Form(record_data, partial(_record, kind, names), 2, fallback=_without_others)
+
+
+def fields_of(record: Any) -> dict[str, Any]:
+    return {name: getattr(record, name) for name in record_fields(record) or ()}
+
+
+def _struct(kind: Any, data: dict[str, Any]) -> Any:
+    if not (hasattr(kind, "__post_init__") and (*data,) == kind.__struct_fields__):
+        return kind(**data)
+    struct = kind(**isolate(data))  # There is no other way to make one.
+    for name, value in data.items():
+        structs.force_setattr(struct, name, value)
+    return struct
+
+
+def record_data(record: Any) -> list[Any]:
+    """Its fields, and its other attributes."""
+    fields = fields_of(record)
+    others = {k: v for k, v in getattr(record, "__dict__", {}).items() if k not in fields}
+    others.pop("__orig_class__", None)  # `Box[int](1)` leaves it.
+    return [fields, others]
+
+
+def _without_others(record: Any, can_pack: CanPack) -> list[Any]:
+    """Only its constructor can make those again."""
+    return [fields_of(record), None]
+
+
+def _record(kind: Any, names: set[str], data: list[Any]) -> Any:
+    fields, others = data
+    if fields.keys() != names:
+        return kind(**fields)
+    record = kind(**isolate(fields)) if others is None else object.__new__(kind)
+    return filled(record, fields | (others or {}))
+
+
+def filled(record: Any, attributes: dict[str, Any]) -> Any:
+    for name, value in attributes.items():
+        object.__setattr__(record, name, value)
+    return record

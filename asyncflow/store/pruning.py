@@ -1,0 +1,73 @@
+"""Deleting ended runs, in steps that each write little, however large a run is.
+
+A run is gone with its first step. Its other rows follow, and a later pruning deletes any that a
+crash has left.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import partial
+
+from asyncflow.store.database import Connection, Database
+
+_PRUNABLE = "ended < ? AND owner IS NULL AND dag_id = coalesce(?, dag_id)"
+_RUNS_AT_ONCE, _ROWS_AT_ONCE = 100, 500
+_KEYS = {
+    "tries": "run, task_id, map_index, number",
+    "events": "run, number",
+    "inputs": "run",
+    **dict.fromkeys(("logs", "signals", "requests"), "id"),
+}
+# Never one that a DAG has yet to use, nor an asset's latest: ids go on from it.
+_OLD_UPDATES = (
+    "time < ? "
+    "AND id < (SELECT max(id) FROM asset_updates AS same WHERE same.key = asset_updates.key) "
+    "AND NOT EXISTS (SELECT 1 FROM schedules WHERE last_update < id AND about IS NOT NULL)"
+)
+
+
+def count(database: Database, before: float, dag_id: str | None) -> int:
+    sql = f"SELECT count(*) FROM runs WHERE {_PRUNABLE}"
+    return int(database.query(sql, (before, dag_id))[0][0])
+
+
+def steps(database: Database, before: float, dag_id: str | None = None) -> Iterator[int]:
+    """Each blocks, and gives the number of runs that it has deleted."""
+    sql = f"SELECT id FROM runs WHERE id > ? AND {_PRUNABLE} ORDER BY id LIMIT {_RUNS_AT_ONCE}"
+    last = 0
+    yield from _delete_remains(database)
+    while runs := [run for (run,) in database.query(sql, (last, before, dag_id))]:
+        yield database.write(partial(_delete_runs, runs=runs, before=before))
+        yield from _delete_remains(database)
+        last = runs[-1]
+    yield from _delete(database, "graphs", "hash", "hash NOT IN (SELECT graph FROM runs)")
+    if dag_id is None:
+        yield from _delete(database, "asset_updates", "id, key", _OLD_UPDATES, before)
+    while database.shrink():
+        yield 0
+
+
+def _listed(runs: list[int]) -> str:
+    return f"({', '.join(map(str, runs))})"
+
+
+def _delete_runs(db: Connection, runs: list[int], before: float) -> int:
+    chosen = f"FROM runs WHERE id IN {_listed(runs)} AND {_PRUNABLE}"  # One may have been cleared.
+    db.execute(f"INSERT INTO pruned SELECT id {chosen}", (before, None))
+    return db.execute(f"DELETE {chosen}", (before, None)).rowcount
+
+
+def _delete_remains(database: Database) -> Iterator[int]:
+    if runs := [run for (run,) in database.query("SELECT run FROM pruned", ())]:
+        for table, key in (*_KEYS.items(), ("pruned", "run")):
+            yield from _delete(database, table, key, f"run IN {_listed(runs)}")
+
+
+def _delete(database: Database, table: str, key: str, where: str, *args: object) -> Iterator[int]:
+    some = f"SELECT {key} FROM {table} WHERE {where} LIMIT {_ROWS_AT_ONCE}"
+    sql = f"DELETE FROM {table} WHERE ({key}) IN ({some})"
+    is_left = bool(database.query(some, args))
+    while is_left:
+        is_left = database.write(lambda db: db.execute(sql, args).rowcount) == _ROWS_AT_ONCE
+        yield 0
