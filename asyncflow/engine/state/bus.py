@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from asyncflow.engine.subscribers import Subscribers
 
 _READ_WITHOUT_PAUSE = 1024
+_LOOK_AGAIN = 0.05
+"""Seconds between looks at whether the wall clock has been set forward, or the machine has slept."""
 
 
 class Bus:
@@ -27,6 +29,7 @@ class Bus:
     __slots__ = (
         "_dag_id",
         "_epoch",
+        "_next_look",
         "_outside",
         "_readers",
         "_run_id",
@@ -57,16 +60,15 @@ class Bus:
         self.settled: Callable[[], Awaitable[None]] | None = None
         """Waits until those are on disk."""
         self.is_closed = False
-        self._epoch = 0.0
+        self._next_look = self._epoch = 0.0
         """What to add to the monotonic clock, as the wall clock stood at its furthest."""
 
     def now(self) -> float:
         """The run's time: the wall clock's, but if that steps back, this goes on as it was."""
-        wall, steady = time(), monotonic()
-        if wall - steady < self._epoch:
-            return steady + self._epoch
-        self._epoch = wall - steady
-        return wall
+        if (steady := monotonic()) >= self._next_look:
+            self._next_look = steady + _LOOK_AGAIN
+            self._epoch = max(self._epoch, time() - monotonic())
+        return steady + self._epoch
 
     def go_on_from(self, moment: float) -> None:
         """Its time is no earlier than this, which it has already seen."""
@@ -79,7 +81,7 @@ class Bus:
         if state not in MOVES[instance.state]:
             raise RuntimeError(f"`{node.task_id}` cannot go from {instance.state} to {state}.")
         instance.state = state
-        # `_add`, written out: this is the hottest path.
+        steady = monotonic()  # `now` and `_add`, written out: this is the hottest path.
         instance.event = event = Event(
             self._dag_id,
             self._run_id,
@@ -88,7 +90,7 @@ class Bus:
             instance.try_number,
             state,
             reason,
-            self.now(),
+            steady + self._epoch if steady < self._next_look else self.now(),
             len(self.history) + 1,
         )
         self.history.append(event)
