@@ -11,6 +11,7 @@ from asyncflow.engine.api.internals import Internals, RunRequest
 from asyncflow.scheduler.bookmarks import About, Bookmark, Bookmarks
 from asyncflow.store import history, schedules
 from asyncflow.store.database import Connection
+from asyncflow.store.rows import storable
 from asyncflow.store.store import Store
 
 
@@ -58,7 +59,11 @@ class StoredBookmarks(Bookmarks):
         return run is not None
 
     def describe(self, dag_id: str, about: About | None) -> None:
-        data = json.encode(about) if about else None
+        data = None
+        if about:
+            texts = storable(about.file), about.dialect, storable(about.schedule)
+            problem = about.problem and storable(about.problem)
+            data = json.encode(About(*texts, about.next_run, problem))
         self._engine.commit_later(partial(schedules.describe, dag_id=dag_id, data=data))
 
 

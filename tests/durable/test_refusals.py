@@ -4,6 +4,7 @@ import asyncio
 import os
 import sqlite3
 from contextlib import closing
+from datetime import UTC, datetime
 
 import pytest
 
@@ -14,6 +15,7 @@ from asyncflow import (
     EmptyOperator,
     Engine,
     Limit,
+    Scheduler,
     StoreError,
     Variable,
     mask_secret,
@@ -146,6 +148,24 @@ async def test_a_run_that_cannot_be_recorded_at_all_is_held(store, where):
         run = await engine.run(dag)
         assert run.state == "held" and "no_poison_in" in run.reason
         assert (await engine.run(DAG("empty"))).state == "success"
+
+
+async def test_so_is_one_whose_hold_is_refused_too(store):
+    refuse(store, "tries", "task_id")
+    refuse(store, "runs", "reason")
+    with DAG("d") as dag:
+        say.override(task_id="poison")("b")
+    run = await run_once(dag, store=store)
+    assert run.state == "held" and "no_poison_in_runs" in run.reason
+
+
+async def test_a_dag_in_a_folder_with_a_latin_1_name_is_scheduled(store):
+    with DAG("d", schedule="@once", start_date=datetime(2024, 1, 1, tzinfo=UTC)) as dag:
+        say("a")
+    dag.fileloc = f"/{LATIN_1}/d.py"
+    async with Engine(store=store) as engine, Scheduler(engine, [dag]) as scheduler:
+        await scheduler.join()
+        assert [run.state for run in engine.store.list_runs()] == ["success"]
 
 
 async def test_odd_values_stop_nothing(store):

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 _READ_WITHOUT_PAUSE = 1024
 _LOOK_AGAIN = 0.05
-"""Seconds between looks at whether the wall clock has been set forward, or the machine has slept."""
+"""Seconds between looks at the wall clock, which jumps when it is set or the machine sleeps."""
 
 
 class Bus:

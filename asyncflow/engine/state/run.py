@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Coroutine, Generator
+from contextlib import suppress
 from contextvars import Context
 from functools import partial
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
@@ -475,7 +476,8 @@ class RunState:
     async def _finish(self) -> None:
         try:
             if self.owed and self.graph.tasks:
-                await self.shared.run_dag_callbacks(self)
+                with suppress(asyncio.CancelledError):  # What it still owes stays in the store.
+                    await self.shared.run_dag_callbacks(self)
             if self.bus.journal and self.ending is asyncio.current_task():
                 await self.storage.release(self)
         finally:

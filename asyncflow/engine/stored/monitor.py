@@ -181,7 +181,8 @@ class Monitor:
             with suppress(RunNotFound):
                 found = await self._shared.shielded(storage.look_up(dag_id, run_id, dag))
             if (followed := storage.followed.get(key)) and followed is not found:
-                storage.forget(followed)
+                storage.unfollow(followed)
+                followed.vanish()
         except Exception as error:
             if type(error) is StoreError:  # An outage, and no fault of this run's.
                 raise

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from asyncflow.engine.stored.storage import DurableStorage
 
 _LOST_LINE = "A part of this log could not be stored."
+_THE_HOLD = "the hold"  # No task has such an id.
 
 
 async def answer_for(storage: DurableStorage, refused: list[tuple[Work, WriteRefused]]) -> None:
@@ -40,8 +41,11 @@ async def answer_for(storage: DurableStorage, refused: list[tuple[Work, WriteRef
             logger.error("A write has been dropped. %s", error)
     for key, errors in by_run.items():
         run = storage.loaded(key)
-        if run is None or not await run.perform(_fail_tries(storage, run, errors)):
-            _hold(storage, key, run, next(iter(errors.values())))
+        error = next(iter(errors.values()))
+        if Owner(key, _THE_HOLD) in errors:
+            _hold_here(storage, run, error)
+        elif run is None or not await run.perform(_fail_tries(storage, run, errors)):
+            _hold(storage, key, run, error)
 
 
 def _owner_of(write: Work) -> Owner | None:
@@ -131,5 +135,13 @@ def _hold(storage: DurableStorage, key: int, run: RunState | None, error: WriteR
         if not (isinstance(write, Write) and write.owner and write.owner.run == key)
     ]
     held = {"state": DagRunState.HELD, "reason": reason, "ended": None, "callback": None}
-    journal.write(lambda db: writes.update_run(db, key, owner=None, **held))
+    journal.write(lambda db: writes.update_run(db, key, owner=None, **held), Owner(key, _THE_HOLD))
     journal.committed().add_done_callback(lambda _: journal.on_change())
+
+
+def _hold_here(storage: DurableStorage, run: RunState | None, error: WriteRefused) -> None:
+    """Not even its hold can be stored. The next engine finds it as after a crash."""
+    if run:
+        storage.unfollow(run)
+        run.hold(str(error).rstrip("."))
+        run.settle()

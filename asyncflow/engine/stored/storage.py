@@ -497,11 +497,9 @@ class DurableStorage(Storage):
         self._abandoned.add(run)
         self._follow(run)
 
-    def forget(self, run: RunState) -> None:
-        """The store no longer has a run that it follows."""
+    def unfollow(self, run: RunState) -> None:
         self.followed.pop(run.bus.key, None)
         self._abandoned.discard(run)
-        run.vanish()
 
 
 def _outlined(store: Store, saved: Saved, outline: DAG | None) -> tuple[RunInfo, Program]:
