@@ -38,6 +38,8 @@ class RunInfo:
     updates: Sequence[AssetUpdate] = ()
     """Those of the assets that made it due."""
     partition: Partition | None = None
+    parent: int | None = None
+    """The key of the stored run whose task started it."""
 
     def __init__(
         self,

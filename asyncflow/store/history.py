@@ -65,7 +65,7 @@ def unfinished_elsewhere(store: Store, owner: str) -> list[tuple[int, str, str, 
         "SELECT id, dag_id, run_id, owner FROM runs "
         "WHERE %s AND state != 'held' AND (owner IS NULL OR owner != ?)"
     )
-    both = f"{sql % 'ended IS NULL'} UNION ALL {sql % 'callback IS NOT NULL'}"
+    both = f"{sql % 'ended IS NULL'} UNION ALL {sql % 'owed IS NOT NULL'}"
     return sorted(store.query(both, owner, owner))  # With an ORDER BY, SQLite would scan all runs.
 
 

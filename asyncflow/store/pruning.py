@@ -11,7 +11,11 @@ from functools import partial
 
 from asyncflow.store.database import Connection, Database
 
-_PRUNABLE = "ended < ? AND owner IS NULL AND dag_id = coalesce(?, dag_id)"
+_PRUNABLE = (
+    "ended < ? AND owner IS NULL AND dag_id = coalesce(?, dag_id) "
+    # Or else its parent would start it again.
+    "AND NOT EXISTS (SELECT 1 FROM runs AS above WHERE id = runs.parent AND ended IS NULL)"
+)
 _RUNS_AT_ONCE, _ROWS_AT_ONCE = 100, 500
 _KEYS = {
     "tries": "run, task_id, map_index, number",

@@ -27,9 +27,9 @@ class RunRow(NamedTuple):
     stop: str | None
     deadline: float | None
     graph: str
-    callback: int | None
-    """The position of its DAG's next callback, while that is owed."""
-    calls: int | None
+    parent: int | None
+    owed: str | None
+    """Set while callbacks are."""
     events: int
     """How many it has."""
 
@@ -40,7 +40,7 @@ class RunRow(NamedTuple):
 
     @property
     def can_go_on(self) -> bool:
-        is_over = self.ended is not None and self.callback is None
+        is_over = self.ended is not None and self.owed is None
         return not is_over and self.state != DagRunState.HELD
 
 
@@ -71,8 +71,7 @@ class TryRow(NamedTuple):
     forgiven: int
     size: int | None
     was_cut_off: bool
-    callback: int | None
-    calls: int | None
+    owed: str | None
     outcome: str | None
     started: float | None
     ended: float | None
@@ -97,7 +96,7 @@ class StateCount(NamedTuple):
 
 
 class Wait(Struct, omit_defaults=True):
-    """What a paused try waits for. With no `trigger`, its next poke."""
+    """What a paused try waits for. With no `trigger`, its next poke, or its very beginning."""
 
     pauses: int
     due: float | None = None

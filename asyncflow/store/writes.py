@@ -34,8 +34,7 @@ EVENTS = "INSERT INTO events VALUES %s"
 RUNS = (
     "UPDATE runs SET state = column2, reason = column3, "
     "started = CAST(column4 AS DOUBLE PRECISION), ended = CAST(column5 AS DOUBLE PRECISION), "
-    "deadline = CAST(column6 AS DOUBLE PRECISION), stop = column7, "
-    "callback = CAST(column8 AS BIGINT), calls = CAST(column9 AS BIGINT) "
+    "deadline = CAST(column6 AS DOUBLE PRECISION), stop = column7, owed = column8 "
     "FROM (VALUES %s) AS changed WHERE id = CAST(column1 AS BIGINT)"
 )
 RELEASE = "UPDATE runs SET version = version + 1, owner = NULL WHERE id IN (%s)"
@@ -78,7 +77,7 @@ def add_samples(db: Connection) -> None:
         "INSERT INTO runs (id, dag_id, run_id, run_type, logical_time, created, graph, state, "
         "reason, version) VALUES (0, '', '', '', 0, 0, '', '', '', 0)"
     )
-    Rows(TRIES, [(0, "", -1, 0, None, "", 0, 0, 0, None, False, *[None] * 8)])(db)
+    Rows(TRIES, [(0, "", -1, 0, None, "", 0, 0, 0, None, False, *[None] * 7)])(db)
     Rows(EVENTS, [(0, 0, b"")])(db)
     Rows(LOGS, [(0, "", -1, 0, 0, "", "")])(db)
 
@@ -107,9 +106,9 @@ def add_run(
     times = run.logical_time, run.created, run.deadline
     cursor = db.execute(
         "INSERT INTO runs (dag_id, run_id, run_type, logical_time, created, deadline, owner, "
-        "graph, state, reason, version) "
-        "VALUES (?, ?, ?, ?, ?, ?, ?, ?, 'queued', '', 0) ON CONFLICT DO NOTHING RETURNING id",
-        (run.dag_id, run.run_id, run.run_type, *times, owner, graph),
+        "parent, graph, state, reason, version) "
+        "VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, 'queued', '', 0) ON CONFLICT DO NOTHING RETURNING id",
+        (run.dag_id, run.run_id, run.run_type, *times, owner, run.parent, graph),
     )
     for (key,) in cursor.fetchall():
         if inputs:

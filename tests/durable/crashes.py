@@ -5,6 +5,7 @@ and then so many at seeded moments.
 """
 
 import asyncio
+import faulthandler
 import itertools
 import os
 import random
@@ -21,6 +22,8 @@ from functools import partial
 from pathlib import Path
 from uuid import uuid4
 
+from msgspec import json
+
 from asyncflow import (
     DAG,
     AirflowFailException,
@@ -33,6 +36,7 @@ from asyncflow import (
     get_current_context,
     task,
 )
+from asyncflow.engine.state.callbacks import Owed
 from asyncflow.store.postgres.pipeline import Pipeline
 from benchmarks.postgres import scratch_server
 
@@ -148,6 +152,7 @@ def build(seed, ledger):
     again = chance.choice([{"retries": 1000}, {"retries": 1, "on_interrupt": "rerun"}])
     with DAG(
         "random",
+        description=f"seed {seed}",
         default_args={"retry_delay": 0, **again},
         pools={"two": 2},
         on_success_callback=callbacks(ledger, "success", is_dags=True),
@@ -195,27 +200,36 @@ async def run_to_end(dag, store, run_id, once_open=lambda: None):
         return await engine.run(dag, run_id=run_id)
 
 
+def run_before_a_fork(coroutine):
+    """A thread that is still ending may hold a lock of SQLite's, which the child would keep."""
+    others = set(threading.enumerate())
+    result = asyncio.run(coroutine)
+    for thread in set(threading.enumerate()) - others:
+        thread.join()
+    return result
+
+
 def in_child(dag, store, run_id, doom):
     """Returns whether the child was killed. A doom may give another, for when the store is open."""
     if (pid := os.fork()) == 0:
         try:
-            signal.alarm(30)
+            faulthandler.dump_traceback_later(30, exit=True, file=sys.__stderr__)
             asyncio.run(run_to_end(dag, store, run_id, doom() or (lambda: None)))
             os._exit(0)
         except BaseException:
             traceback.print_exc()
             os._exit(1)
     code = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
-    assert code in (0, -signal.SIGKILL), f"the child ended with {code}"
+    assert code in (0, -signal.SIGKILL), f"the child of {dag.description} ended with {code}"
     return code != 0
 
 
 async def read_run(store, run_id):
     """With how often each callback that the kill has cut off had been begun."""
     sql = (
-        "SELECT task_id, map_index, number, t.state, t.callback, t.calls "
-        "FROM tries t JOIN runs ON id = run WHERE run_id = ? AND t.calls > 0 UNION ALL "
-        "SELECT '-', -1, 0, state, callback, calls FROM runs WHERE run_id = ? AND calls > 0"
+        "SELECT task_id, map_index, number, t.state, t.owed "
+        "FROM tries t JOIN runs ON id = run WHERE run_id = ? AND t.owed IS NOT NULL UNION ALL "
+        "SELECT '-', -1, 0, state, owed FROM runs WHERE run_id = ? AND owed IS NOT NULL"
     )
     async with Engine(store=store, resume=False) as engine:
         try:
@@ -223,7 +237,8 @@ async def read_run(store, run_id):
         except RunNotFound:
             return None, {}
         rows = await asyncio.to_thread(engine.store.query, sql, run_id, run_id)
-        return run, {tuple(map(str, row[:5])): row[5] for row in rows}
+        debts = [(row[:4], json.decode(row[4], type=Owed)) for row in rows]
+        return run, {(*map(str, end), str(it.position)): it.calls for end, it in debts if it.calls}
 
 
 def outcome(run):
@@ -235,14 +250,14 @@ def trial(seed, dooms, url=None):
     with tempfile.TemporaryDirectory() as folder:
         ledger, store = Path(folder, "ledger"), url or Path(folder, "state.db")
         dag, run_id = build(seed, ledger), uuid4().hex
-        expected = outcome(asyncio.run(run_to_end(dag, None, run_id)))
+        expected = outcome(run_before_a_fork(run_to_end(dag, None, run_id)))
         ledger.write_text("")
         last_tries, cut_off = {}, {}
         for kills, doom in enumerate([*dooms, lambda: None]):
             was_killed = in_child(dag, store, run_id, doom)
             lines = [tuple(line.split()) for line in ledger.read_text().splitlines()]
             starts = [(line[0], int(line[1]), int(line[2])) for line in lines if len(line) == 3]
-            run, begun = asyncio.run(read_run(store, run_id))
+            run, begun = run_before_a_fork(read_run(store, run_id))
             check(dag, run, starts, last_tries)
             calls = Counter(line for line in lines if len(line) == 5)
             check_callbacks(dag, run, calls, cut_off := cut_off | begun, not was_killed)

@@ -133,3 +133,40 @@ async def test_a_try_that_waits_for_another_engine_s_slots_is_queued(store):
         await until(await first.start(dag), "work", "running")
         event = await until(await second.start(dag), "work", "queued")
         assert "`one`" in event.reason
+
+
+async def test_a_branch_hides_no_failure_however_soon_it_ends(any_store):
+    @task.branch(trigger_rule="all_done")
+    async def choose():
+        return []
+
+    with DAG("d") as dag:
+        failing = task(lambda: 1 / 0, task_id="divide")()
+        below = task(lambda: None, task_id="below")()
+        failing >> choose() >> below << failing
+    async with Engine(store=any_store) as engine:
+        assert (await engine.run(dag)).states["below"] == "upstream_failed"
+
+
+async def test_a_retry_below_a_task_of_a_mapped_group_that_was_marked_as_a_whole(any_store):
+    is_listed = asyncio.Event()
+
+    @task
+    async def items():
+        await is_listed.wait()
+        return [0, 1]
+
+    @task_group
+    def each(item):
+        second = task(lambda ti: 1 / (ti.try_number - 1), task_id="second")()
+        task(lambda: None, task_id="first")() >> second
+
+    with DAG("d") as dag:
+        each.expand(item=items())
+    async with Engine(store=any_store) as engine:
+        run = await engine.start(dag)
+        await run.mark("each.first", "success")
+        is_listed.set()
+        assert (await run.wait()).state == "failed"
+        await run.retry()
+        assert (await run.wait()).state == "success"

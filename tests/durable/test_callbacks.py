@@ -129,3 +129,38 @@ async def test_one_that_only_waited_for_a_thread_is_still_owed(store):
         may_end.set()
     async with Engine(store=store) as engine:
         assert ((await engine.run(dag, run_id="r")).state, len(called)) == ("success", 1)
+
+
+@pytest.mark.parametrize("fatal", ["retry", "failure", "dag_failure"])
+@pytest.mark.parametrize("change", ["tasks mark d work success", "tasks clear d", "runs cancel d"])
+async def test_they_outlast_a_change_that_is_made_before_the_restart(
+    tmp_path, store_file, fatal, change
+):
+    file = write(tmp_path / "d.py", FILE.format(fatal=fatal, deaths=1))
+    words = "run", file, "--run-id", "r", "--store", store_file
+    assert command(*words, cwd=tmp_path).returncode == -9
+    command(*change.split(), "--store", store_file)
+    before = len((tmp_path / "ledger").read_text().split())
+    command(*words, cwd=tmp_path)
+    owed = "failure" if (fatal, change) == ("retry", "runs cancel d") else fatal
+    assert (tmp_path / "ledger").read_text().split()[before:][:2] == [owed, f"after_{owed}"]
+
+
+async def test_a_clear_cuts_none_off_and_repeats_none(any_store):
+    heard = []
+
+    async def run_again(context):
+        await run.clear("work")
+        await asyncio.sleep(0)
+        heard.append("cleared")
+
+    @task(on_failure_callback=[run_again, lambda context: heard.append(context["ti"].try_number)])
+    async def work(ti):
+        heard.append("work")
+        assert ti.try_number == 2
+
+    with DAG("d") as dag:
+        work()
+    async with Engine(store=any_store) as engine:
+        run = await engine.start(dag)
+        assert ((await run.wait()).state, heard) == ("success", ["work", "cleared", 1, "work"])

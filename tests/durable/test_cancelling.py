@@ -79,3 +79,32 @@ async def test_a_cancel_outlasts_the_lease_that_it_was_made_under(cable, databas
             cable.is_cut = False
             elsewhere = await (await rival.get_run(order.dag, "r")).wait()
             assert elsewhere.reason == "the run was cancelled"
+
+
+async def test_a_cancel_from_another_engine_is_kept_through_an_outage(store_file):
+    order = Order()
+    async with Engine(store=store_file) as engine, Engine(store=store_file) as other:
+        run = await engine.start(order.dag, run_id="r")
+        await order.began.wait()
+        followed = await other.get_run("order", "r")
+        with closing(sqlite3.connect(store_file, isolation_level=None)) as other_program:
+            other_program.execute("BEGIN IMMEDIATE")
+            with pytest.raises(StoreError, match="is not on disk"):
+                await followed.cancel()
+        assert (await run.wait()).reason == "the run was cancelled"
+
+
+async def test_a_teardown_that_an_outage_kept_from_beginning_still_runs(cable):  # noqa: F811
+    order, tries = Order(), []
+    with order.dag:
+        hold = task(lambda: None, task_id="hold")()
+        release = task(lambda ti: tries.append(ti.try_number), task_id="release")()
+        hold >> order.dag.get_task("charge") >> release.as_teardown(setups=hold)
+    async with Engine(dags=[order.dag], store=cable.url, lease=1) as engine:
+        run = await engine.start(order.dag)
+        await order.began.wait()
+        cable.pull()
+        with pytest.raises(StoreError, match="is not on disk"):
+            await run.cancel()
+        cable.is_cut = False
+        assert ((await run.wait()).states["release"], tries) == ("success", [1])

@@ -13,6 +13,7 @@ from asyncflow import (
     Engine,
     RunNotFound,
     Store,
+    TriggerDagRunOperator,
     task,
     wait_for_signal,
 )
@@ -108,3 +109,16 @@ async def test_waiting_runs_resume_behind_the_opening_and_share_their_searches(s
         await engine.join()
         assert {run.state for run in engine.store.list_runs(limit=200)} == {"success"}
     assert 0 < len(searches) < 100
+
+
+async def test_pruning_spares_a_run_until_the_one_that_started_it_has_ended(store):
+    with DAG("parent") as parent:
+        TriggerDagRunOperator(task_id="start", trigger_dag_id="child") >> wait_for_signal("go")
+    async with Engine(dags=[parent, DAG("child")], store=store) as engine:
+        run = await engine.start(parent)
+        await run.wait("start")
+        await (await engine.get_run("child", engine.store.list_runs("child")[0].run_id)).wait()
+        assert engine.store.prune(0) == 0
+        await run.cancel()
+        await run.wait()
+        assert engine.store.prune(0) == 2

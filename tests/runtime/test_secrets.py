@@ -172,3 +172,13 @@ def test_the_index_finds_just_what_a_search_does(strings, text, data):
         index.count(string, -1)
     text += "".join(strings[::7])
     assert index.find(text) == {string for string in strings[gone:] if string in text}
+
+
+async def test_a_long_number_and_what_jinja_writes_as_json():
+    with DAG("d") as dag:
+        text = "{{ dag_run.conf | tojson }}"
+        BashOperator(task_id="say", bash_command='echo "$TEXT"', env={"TEXT": text})
+    run = await run_once(dag, conf={"max_tokens": 4096, "password": "a&Sö", "token": 98765432})
+    assert (
+        '{"max_tokens": 4096, "password": "***", "token": ***}' in run.get_task_instance("say").log
+    )

@@ -11,6 +11,7 @@ from tests.support import run_once, stored_bytes
 
 HEAD = """
 import dataclasses, functools, ipaddress, re, threading, typing, uuid
+from dataclasses import dataclass
 from datetime import datetime
 from decimal import Decimal
 from typing import Annotated, Any, Generic, Literal, TypeVar
@@ -71,6 +72,7 @@ KINDS = {
             pattern: re.Pattern
             key: SecretStr
             cents: Cents
+            size: ByteSize = Field("1KB", validate_default=True)
         make = lambda: M(url="https://example.org", ip="::1", pattern="a+", key="hunter2", cents=1)
     """,
     "types with no form": """
@@ -170,7 +172,36 @@ MIGRATES = """
 IN_CENTS = "class M(BaseModel):\n cents: Cents\n %s\nmake = lambda: M(cents=3)"
 AS_DATACLASS = "@pydantic.dataclasses.dataclass\nclass M: %s\nmake = lambda: M(3)"
 AS_VERSION_1 = "class M(v1.BaseModel): %s\nmake = lambda: M(a=3)"
+CONVERTING = {
+    "model_post_init": "class M(BaseModel):\n a: int\n %s\n def model_post_init(self, _): ",
+    "a dataclass": "@dataclass\nclass M:\n a: int\n %s\n def __post_init__(self): ",
+    "Pydantic's": "@pydantic.dataclasses.dataclass\nclass M:\n a: int\n %s\n"
+    " def __post_init__(self): ",
+    "a struct": "class M(msgspec.Struct):\n a: int\n %s\n def __post_init__(self): ",
+}
+CONVERTING = {
+    name: f"{text}self.a *= 100\nmake = lambda: M(a=3)" for name, text in CONVERTING.items()
+}
+CONVERTING["__init__"] = (
+    "class M(BaseModel):\n a: int\n %s\n def __init__(self, a): super().__init__(a=a * 100)\n"
+    "make = lambda: M(3)"
+)
+DECODING = "class M(BaseModel):\n a: %s\n %s\nmake = lambda: M(a=%r)"
+NUMBERED = "import enum\nE = enum.%s('E', %r, module='shop')\nmake = lambda: %s"
 CHANGES = {
+    **{
+        f"a new field beside {name}": (text % "", text % "b: int = 1", "M(a=300, b=1)")
+        for name, text in CONVERTING.items()
+    },
+    "a new field beside base64": (
+        *(DECODING % ("Base64Bytes", new, b"WVdKag==") for new in ("", "b: int = 1")),
+        "M(a=b'YWJj', b=1)",
+    ),
+    "renumbered members": (*(NUMBERED % ("Enum", m, "E.b") for m in ("a b", "c a b")), "<E.b: 3>"),
+    "renumbered flags": (
+        *(NUMBERED % ("Flag", names, "E.a | E.b") for names in ("a b", "c a b")),
+        "<E.a|b: 6>",
+    ),
     "a migration": (OLD, MIGRATES, "M(percent=30, total=Decimal('9.5'), note=None, added=False)"),
     "a field is gone": (OLD, "class M(BaseModel): total: float", "M(total=9.5)"),
     "renamed, with an alias": (
@@ -184,6 +215,13 @@ CHANGES = {
     "a type in version 1": (AS_VERSION_1 % "a: int", AS_VERSION_1 % "a: str", "M(a='3')"),
 }
 REFUSALS = {
+    "a member is gone": (*(NUMBERED % ("Enum", m, "E.a") for m in ("a b", "b")), "no member `a`"),
+    "JSON": (*(DECODING % ("Json", new, '"12"') for new in ("", "b: int = 1")), "a second time"),
+    "a new field made from a converted one": (
+        CONVERTING["a dataclass"] % "",
+        (CONVERTING["a dataclass"] % "b: int = 0").replace("*= 100", "*= 100; self.b = self.a"),
+        "changed twice",
+    ),
     "renamed": (OLD, OLD.replace("discount: int", "percent: int = 0"), "`percent` would get"),
     "a new constraint": (OLD, OLD.replace(": int", ": int = Field(lt=10)"), "less than 10"),
     "a required field": (OLD, OLD.replace("note: str = None", "due: int"), "`due`: Field required"),
@@ -195,8 +233,8 @@ REFUSALS = {
     "renamed in a dataclass": (AS_DATACLASS % "a: int", AS_DATACLASS % "b: int = 0", "`b` would"),
     "renamed in version 1": (AS_VERSION_1 % "a: int", AS_VERSION_1 % "b: int = 0", "`b` would"),
     "renamed beside a type with no form": (
-        "class M(BaseModel): a: ByteSize\nmake = lambda: M(a=3)",
-        "class M(BaseModel): b: ByteSize = 0",
+        "class M(BaseModel): a: ImportString\nmake = lambda: M(a='math.sin')",
+        "class M(BaseModel): b: ImportString = None",
         "`b` would",
     ),
 }

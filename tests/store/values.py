@@ -3,7 +3,7 @@
 import dataclasses
 import enum
 import os
-from collections import Counter, OrderedDict, defaultdict, deque
+from collections import ChainMap, Counter, OrderedDict, UserDict, UserList, defaultdict, deque
 from datetime import timedelta, timezone
 from pathlib import Path
 from types import SimpleNamespace
@@ -111,6 +111,8 @@ def _containers(parts):
         lists,
         lists.map(tuple),
         lists.map(deque),
+        st.lists(KEYS, max_size=2).map(UserList),
+        st.dictionaries(KEYS, KEYS, max_size=2).map(UserDict).map(ChainMap),
         st.dictionaries(TEXTS, parts, max_size=3),
         dicts,
         dicts.map(OrderedDict),
@@ -128,6 +130,8 @@ def exactly(value):
     """Something to compare that tells types apart, and takes NaN for itself."""
     if isinstance(value, dict):
         parts = [*map(exactly, value.items())]
+    elif isinstance(value, ChainMap | UserDict | UserList):
+        parts = exactly(value.maps if isinstance(value, ChainMap) else value.data)
     elif isinstance(value, list | tuple | deque | set | frozenset):
         parts = [*map(exactly, value)]
     elif hasattr(value, "content"):

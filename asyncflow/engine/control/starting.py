@@ -45,6 +45,7 @@ class RunRequest(Struct):
     due: float | None = None
     updates: Sequence[AssetUpdate] = ()
     partition: Partition | None = None
+    parent: int | None = None
 
     @classmethod
     def for_date(cls, dag: DAG, run_type: DagRunType, run: DagRunInfo) -> RunRequest:
@@ -137,6 +138,8 @@ def run_info_for(storage: Storage, request: RunRequest) -> RunInfo:
     if request.run_type is not DagRunType.MANUAL:
         info.run_type, info.due, info.updates = request.run_type, request.due, request.updates
         info.partition = request.partition
+    if request.parent:
+        info.parent = request.parent
     return info
 
 

@@ -3,8 +3,16 @@
 from msgspec import Struct
 
 
-class Owed(Struct, frozen=True, eq=False):
+class Owed(Struct, frozen=True, eq=False, omit_defaults=True):
+    """It outlasts a clear or a mark. Its fields are part of the stored format."""
+
     position: int = 0
     """That of the next, in their list."""
     calls: int = 0
     """How often that one has been called, and cut off."""
+    failure: str = ""
+    """Why its run has failed, or its task without a try. Otherwise the last try tells the end."""
+
+
+class UnderWay(Owed, frozen=True):
+    """While this engine makes the call that it counts."""

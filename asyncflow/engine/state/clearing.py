@@ -9,6 +9,7 @@ from typing import TypeVar
 from asyncflow.core.states import FINISHED, DagRunState, TaskInstanceState
 from asyncflow.engine.capacity.slicer import Sliceable
 from asyncflow.engine.program import Program
+from asyncflow.engine.state.callbacks import Owed
 from asyncflow.engine.state.graph import InstanceGraph
 from asyncflow.engine.state.instance import Instance
 from asyncflow.engine.state.mapping import Fan, Member
@@ -34,7 +35,7 @@ def clear(
     journal, info, had_ended = run.bus.journal, run.info, run.info.ended is not None
     with journal.batch() if journal else nullcontext():
         if run.phase not in GOING:
-            run.reopen(None if had_ended else run.started)
+            run.reopen(None if had_ended else run.started, run.owed)
             if run.ownership is OWNED:
                 run.storage.activate(run)
         info.ended = None
@@ -123,14 +124,18 @@ class _Heirs:
         heir.try_number = heir.forgiven = old.try_number
         # A mark keeps its XComs.
         heir.cleared_at = old.cleared_at if old in self._marks else old.try_number
+        if owed := self._old.owed.get(old):
+            self._new.owed[heir] = (
+                Owed(owed.position + 1, 0, owed.failure) if old.is_in_callback else owed
+            )
         self._detach(old)
         self._announce(old, heir)
         return heir
 
     def _detach(self, old: Instance) -> None:
         old.close_try(_CLEARED)
-        old.detach()
-        if old.attempt:
+        old.detach(spare=old.is_in_callback)
+        if old.attempt or old.is_in_callback:
             self.stopped.append(old)
 
     def _is_renewed(self, instance: Instance) -> bool:

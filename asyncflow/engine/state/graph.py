@@ -62,7 +62,7 @@ class InstanceGraph:
         self.cut_off: set[Instance] = set()
         """Those that were skipped because the run was stopped."""
         self.owed: dict[Instance, Owed] = {}
-        """Those whose callbacks have yet to be called, for the state that they are in."""
+        """Those whose callbacks have yet to be called, for their latest end."""
         self.stop_reasons: tuple[str, ...] = ()
         """Why the run has been stopped, each time that it has."""
         self.pushers: dict[str, list[Instance]] = {}

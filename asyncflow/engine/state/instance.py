@@ -15,9 +15,10 @@ from asyncflow.core.states import (
     RUNNING,
     SKIPPED,
     UP_FOR_RETRY,
+    UPSTREAM_FAILED,
     TaskInstanceState,
 )
-from asyncflow.engine.state.callbacks import Owed
+from asyncflow.engine.state.callbacks import Owed, UnderWay
 from asyncflow.engine.state.phases import SUSPENDING
 from asyncflow.engine.state.tries import INTERRUPTED, RunningTry, Try
 
@@ -106,6 +107,16 @@ class Instance:
         """Whether it has yet to end, and may do so in this engine."""
         is_over = self.state in FINISHED or self.is_detached
         return not is_over and self.graph.run().phase is not SUSPENDING
+
+    @property
+    def is_in_callback(self) -> bool:
+        return type(self.graph.owed.get(self)) is UnderWay
+
+    @property
+    def is_bound_to_fail(self) -> bool:
+        """By a failure upstream, even if its coroutine has yet to say so."""
+        verdict = decide(self.node.rule, self.tally())
+        return verdict is not None and verdict.state is UPSTREAM_FAILED
 
     # The bus calls what follows, and none of it waits.
 
@@ -228,21 +239,25 @@ class Instance:
         last = self.last_try if self.has_had_a_try and not self.is_detached else None
         if state is FAILED and last and last.state is UP_FOR_RETRY:
             last.state = FAILED
-            self.note_callbacks(None)
+            self.note_callbacks(Owed() if self in self.graph.owed else None)
             self.owe_callbacks()
 
-    def owe_callbacks(self) -> None:
-        """For the state that it has just reached."""
+    def owe_callbacks(self, failure: str = "") -> None:
+        """For the state that it has just reached. `failure` is the reason, if it had no try."""
         is_failure = self.state in (FAILED, UP_FOR_RETRY)
         if self.state in self.step.callbacks or (is_failure and self.step.task.email):
-            self.note_callbacks(Owed())
+            self.note_callbacks(Owed(failure=failure))
             self.see_to_callbacks()
 
     def see_to_callbacks(self) -> None:
-        """One that has ended needs a coroutine for them alone."""
-        if self.graph.can_run and self.state in FINISHED and not self.coroutine:
-            self._has_begun = False
+        """It needs a coroutine for them alone, unless its run has ended, whose end calls them."""
+        if self.coroutine or not self.graph.can_run or self.graph.info.ended is not None:
+            return
+        if self.state in FINISHED:
+            self._has_begun, self._started = False, True
             self.graph.pacer.admit_now(self)
+        else:
+            self.start()
 
     def note_callbacks(self, owed: Owed | None) -> None:
         """Even as its engine closes, unless a clear has put another in its place."""
@@ -264,14 +279,15 @@ class Instance:
             self._end_between_tries(FAILED, reason)
             self.graph.run().on_failure(self)
 
-    def on_coroutine_ended(self) -> None:
+    def on_coroutine_ended(self, *, only_called_back: bool) -> None:
         """A retry gets a new coroutine, so that it starts from fresh context variables."""
         self.attempt = self.predecessor = None
         if self.coroutine:
             self.coroutine = None
-            if self.state is UP_FOR_RETRY and self.is_due:
-                self._has_begun = False
-                self.graph.pacer.admit_now(self)
+            if (self.state is UP_FOR_RETRY or only_called_back) and self.is_due:
+                self._has_begun, self._started = False, self.verdict is not None
+                if self._started:
+                    self.graph.pacer.admit_now(self)
             self.graph.run().on_coroutine_ended()
 
     # The run calls what follows.
@@ -315,7 +331,7 @@ class Instance:
 
     def skip(self, reason: str, map_index: int) -> Sliceable:
         """A branch's word, which a mapped branch has only for the same index."""
-        if map_index in (-1, self.map_index) and not self.has_had_a_try:
+        if map_index in (-1, self.map_index) and not (self.has_had_a_try or self.is_bound_to_fail):
             self.end_if_waiting(reason)
         yield
 
@@ -333,14 +349,23 @@ class Instance:
         self.waiting_for, self.seen, self.is_counted = other.waiting_for, other.seen, False
         other.detach()
 
-    def detach(self) -> None:
+    def detach(self, *, spare: bool = False) -> None:
         """From now on nothing that it does is heard."""
         self.is_detached = True
-        self.cancel_coroutine()
+        if not spare:
+            self.cancel_coroutine()
+
+    def postpone_unbegun_try(self) -> None:
+        """Its start may yet reach the disk, and must not count there as an interruption."""
+        journal, record = self.graph.bus.journal, self.open_try
+        if journal and record and record.awaits_commit and not record.interruption:
+            journal.note_unbegun(self, record)
+            self.detach()
 
     def suspend(self, interrupt: bool) -> None:
         """Stop without a word to the store, which then holds what a crash would have left."""
         if (record := self.open_try) and (interrupt or record.is_paused):
+            self.postpone_unbegun_try()
             if self.attempt and record.is_paused:
                 self.attempt.cancel_subtasks()  # No `on_kill`: what it waits for is to go on.
             elif self.attempt:

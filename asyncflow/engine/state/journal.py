@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from asyncflow.engine.state.bus import Bus
     from asyncflow.engine.state.instance import Instance
     from asyncflow.engine.state.run import RunState
+    from asyncflow.engine.state.tries import Try
     from asyncflow.graph.dag import DAG
     from asyncflow.runtime.log import TryLog
     from asyncflow.runtime.waiting import Pause, TaskDeferred
@@ -31,6 +32,9 @@ class Journal(Protocol):
     """What is noted in one pass of the loop is committed together. Noting never waits."""
 
     def note(self, instance: Instance) -> None: ...
+
+    def note_unbegun(self, instance: Instance, record: Try) -> None:
+        """Whoever resumes its run is to make that very try."""
 
     def note_events(self, bus: Bus) -> None: ...
 

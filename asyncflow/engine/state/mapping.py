@@ -65,11 +65,11 @@ class Member(Instance):
         super().__init__(fan.graph, fan.node, fan.step)
         self.fan = fan
         self.map_index = map_index
-        self.waiting_for, self.is_detached = fan.pairs, fan.is_detached
+        self.waiting_for, self.is_detached = fan.node.waits_for_pairs, fan.is_detached
 
     def tally(self) -> Tally:
-        fan = self.fan
-        return tally_of(self.seen | fan.seen, self.waiting_for + fan.waiting_for - fan.pairs)
+        fan, pairs = self.fan, self.node.waits_for_pairs  # Both count these, and either may hear.
+        return tally_of(self.seen | fan.seen, self.waiting_for + fan.waiting_for - pairs)
 
     def announce_start(self) -> None:
         if not self.fan.has_started:
@@ -136,7 +136,7 @@ class Fan(Instance):
         self._ended: Tally = 0
         """The same, but with the failures that are tolerated as successes."""
         self._told_reducers: Tally = 0
-        self._judged: Tally | None = None
+        self._judged: tuple[Tally, int] | None = None
         self._skips: dict[int, str] = {}
 
     def expand(self, *, alone: bool = False) -> Sliceable:
@@ -279,7 +279,7 @@ class Fan(Instance):
     def judge(self) -> None:
         if self.items is None:
             return super().judge()
-        shared = tally_of(self.seen, self.waiting_for - self.pairs)
+        shared = tally_of(self.seen, self.waiting_for - self.pairs), self.pairs
         if shared != self._judged and self.graph.can_run:  # Once for each state, not each event.
             self._judged = shared
             settles_all = decide(self.node.rule, self.tally()) is not None
@@ -347,7 +347,7 @@ class Fan(Instance):
         if self.items is None and map_index >= 0:
             self._skips[map_index] = reason
         elif self.items is None:
-            for each in self.everyone(all=True):
+            for each in () if self.is_bound_to_fail else self.everyone(all=True):
                 each.end_if_waiting(reason)
                 yield
         elif map_index < len(self.items):

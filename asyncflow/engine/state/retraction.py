@@ -52,6 +52,8 @@ def retract(
         record.state = FAILED
     run.bus.take_back(stored, since | {(None, -1): stored})
     run.call_off_end()
+    for each in run.graph.owed.keys() & failed.keys():
+        each.note_callbacks(None)
     for each in undone:
         each.take_back_try()
         yield

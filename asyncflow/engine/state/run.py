@@ -190,8 +190,18 @@ class RunState:
             self._stop_at(info.deadline, info.deadline - info.created, Stop.CANCEL)
         if self.phase is not QUEUED or (self.stopper and not self.started):
             return
-        if not self.shared.gate.admit(self._seek_room):
+        if self.owed and self.graph.tasks:
             self._say_it_is_queued()
+            self._admission = self.context.copy().run(self.shared.in_background, self._call_back())
+        elif not self.shared.gate.admit(self._seek_room):
+            self._say_it_is_queued()
+
+    async def _call_back(self) -> None:
+        """For an earlier end. It was cleared after a crash, by an engine that lacked its DAG."""
+        await self.shared.run_dag_callbacks(self)
+        if self._admission is asyncio.current_task():
+            self._admission = None
+            self.shared.gate.admit(self._seek_room)
 
     def _say_it_is_queued(self) -> None:
         if self.bus.run_has_ended:
@@ -412,15 +422,15 @@ class RunState:
             self._release_room()
         self._begin_to_finish()
 
-    def resume_end(self, stop: Stop | None) -> None:
-        """For a run that had ended, whose engine did not get through its DAG's callbacks."""
-        self.stopper = stop and Stopper(stop, self.bus.run_reason, had_started=True)
+    def resume_end(self) -> None:
+        """For a run that had ended with callbacks still owed."""
         self.storage.activate(self)
         self._move(ENDING)
         self._begin_to_finish()
 
     def call_off_end(self) -> None:
         """For one whose end is not on disk. It is left to be cleared."""
+        self.owed = None
         if ending := self.ending:
             self.ending = None
             ending.cancel()
@@ -458,18 +468,20 @@ class RunState:
             self.publish(DagRunState.FAILED, reason)
         else:
             self.publish(DagRunState.SUCCESS)
-        if self.callbacks and graph.tasks:
-            self.note_callbacks(self.ending, Owed())
+        dag, has_failed = self.info.dag, self.bus.run_state is DagRunState.FAILED
+        has_own = dag.on_failure_callback if has_failed else dag.on_success_callback
+        if (has_own or (graph.owed and not self.owed)) and graph.tasks:
+            has_timed_out = self.stopper and self.stopper.how is Stop.TIMEOUT
+            failure = "timed_out" if has_timed_out else "task_failure"
+            self.owed = Owed(failure=failure if has_failed else "")
+            self.save()
 
-    @property
-    def callbacks(self) -> Any:
-        """Its DAG's, for the state that it has ended in."""
-        dag, is_success = self.info.dag, self.bus.run_state is DagRunState.SUCCESS
-        return dag.on_success_callback if is_success else dag.on_failure_callback
+    def is_served_by(self, task: asyncio.Task[Any] | None) -> bool:
+        """Whether that is still to call its DAG's callbacks."""
+        return task in (self.ending, self._admission)
 
-    def note_callbacks(self, ending: asyncio.Task[Any] | None, owed: Owed | None) -> None:
-        """From the task that ends it, unless it has begun again since."""
-        if self.ending is ending or self.phase is ENDED:
+    def note_callbacks(self, caller: asyncio.Task[Any] | None, owed: Owed | None) -> None:
+        if self.is_served_by(caller) or self.phase is ENDED:
             self.owed = owed
             self.save()
 

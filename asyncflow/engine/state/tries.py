@@ -46,6 +46,8 @@ class Try(Struct, eq=False):
     """Its callbacks have ended too."""
 
     # What follows is for a stored run.
+    awaits_commit: bool = False
+    """Its code has not begun, as its start is on its way to the disk."""
     wait: Wait | None = None
     """What it is paused for."""
     unsaved: dict[str, bytes] | None = None

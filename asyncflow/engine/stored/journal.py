@@ -133,6 +133,11 @@ class StoreJournal:
         if not self._is_due:
             self.schedule()
 
+    def note_unbegun(self, instance: Instance, record: Try) -> None:
+        record.wait, record.awaits_commit = Wait(pauses=0), False
+        self.note(instance)
+        self.gather()
+
     def note_events(self, bus: Bus) -> None:
         self._eventful.add(bus)
         self.schedule()

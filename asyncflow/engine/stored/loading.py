@@ -6,6 +6,8 @@ from collections import Counter
 from time import time
 from typing import Any, NamedTuple
 
+from msgspec import json
+
 from asyncflow.core.errors import AirflowTaskTerminated, StoredError
 from asyncflow.core.events import Event
 from asyncflow.core.states import FINISHED, RUNNING, DagRunState, TaskInstanceState
@@ -70,13 +72,13 @@ def load(shared: Shared, store: Store, key: int, reader: str) -> Saved | None:
 
 
 def _owed(row: RunRow | TryRow) -> Owed | None:
-    return None if row.callback is None else Owed(row.callback, row.calls or 0)
+    return json.decode(row.owed, type=Owed) if row.owed else None
 
 
 def _try_of(store: Store, row: TryRow, previous: Try | None) -> Try:
     detail: TryDetail = unpack(row.detail, TryDetail) if row.detail else _NO_DETAIL
     is_over = row.ended is not None
-    may_push = not is_over or row.callback is not None
+    may_push = not is_over or row.owed is not None
     return Try(
         row.number,
         previous,

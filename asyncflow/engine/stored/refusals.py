@@ -134,7 +134,7 @@ def _hold(storage: DurableStorage, key: int, run: RunState | None, error: WriteR
         for write in journal.pending
         if not (isinstance(write, Write) and write.owner and write.owner.run == key)
     ]
-    held = {"state": DagRunState.HELD, "reason": reason, "ended": None, "callback": None}
+    held = {"state": DagRunState.HELD, "reason": reason, "ended": None, "owed": None}
     journal.write(lambda db: writes.update_run(db, key, owner=None, **held), Owner(key, _THE_HOLD))
     journal.committed().add_done_callback(lambda _: journal.on_change())
 

@@ -46,6 +46,7 @@ class Requests:
 
     async def cancel(self, run: RunState, reason: str) -> None:
         """If this raises, the cancel is still carried out should the store come back."""
+        outage: StoreError | None = None
 
         async def keep() -> None:
             if is_here:
@@ -53,9 +54,21 @@ class Requests:
                 await journal.committed()
                 if run.bus.history is history:  # Or else it was dropped with the lease.
                     return
-            await self.carry_out(run, Cancel(reason))
+            while await is_refused_by_outage():
+                await asyncio.sleep(_PATIENCE)
             if is_here and run.bus.run_state is DagRunState.SUCCESS:
                 raise StoreError(f"The run {run.info.run_id} ended before its cancel was stored.")
+
+        async def is_refused_by_outage() -> bool:
+            nonlocal outage
+            try:
+                await self.carry_out(run, Cancel(reason))
+            except StoreError as error:
+                if type(error) is not StoreError or not run.shared.is_open:
+                    raise
+                outage = error
+                return True
+            return False
 
         journal, history = self._storage.journal, run.bus.history
         if is_here := run in self._storage.active:
@@ -67,8 +80,8 @@ class Requests:
         keeping = run.shared.shielded(keep())
         try:
             while not (await asyncio.wait([keeping], timeout=_PATIENCE))[0]:
-                if journal.is_failing:
-                    cause = journal.error or "The store does not answer."
+                if journal.is_failing or outage:
+                    cause = journal.error or outage or "The store does not answer."
                     raise StoreError(f"The cancel of {run.info.run_id} is not on disk. {cause}")
         finally:
             keeping.cancel()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from msgspec import msgpack
+from msgspec import json, msgpack
 
 from asyncflow.core.errors import StoredError
 from asyncflow.core.states import SUCCESS
@@ -37,7 +37,7 @@ def row_of(instance: Instance, record: Try | None) -> tuple[Any, ...]:
         instance.forgiven,
         len(items) if items else None,
         instance in graph.cut_off,
-        *_of_callbacks(graph.owed.get(instance) if record is instance.last_try else None),
+        _packed(graph.owed.get(instance)) if graph.owed and record is instance.last_try else None,
         *(_of_try(instance, record) if record else _NO_TRY),
     )
 
@@ -48,11 +48,11 @@ def row_of_run(run: RunState) -> tuple[Any, ...]:
     reason = storable(stopper.reason if stopper and not bus.run_has_ended else bus.run_reason)
     times = run.started, info.ended, info.deadline
     stop = stopper.how.name if stopper else None
-    return bus.key, bus.run_state, reason, *times, stop, *_of_callbacks(run.owed)
+    return bus.key, bus.run_state, reason, *times, stop, _packed(run.owed)
 
 
-def _of_callbacks(owed: Owed | None) -> tuple[int | None, int | None]:
-    return (owed.position, owed.calls) if owed else (None, None)
+def _packed(owed: Owed | None) -> str | None:
+    return json.encode(owed).decode() if owed else None
 
 
 def _of_try(instance: Instance, record: Try) -> tuple[Any, ...]:
@@ -65,6 +65,8 @@ def _of_try(instance: Instance, record: Try) -> tuple[Any, ...]:
         not is_plain
         or record.returned
         or record.pauses
+        or record.wait
+        or record.is_restored
         or record.rendered
         or record.skips
         or record.label

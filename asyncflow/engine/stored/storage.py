@@ -419,7 +419,7 @@ class DurableStorage(Storage):
             return await self.restore(await self._load(key), FOLLOWED)
         row = saved.row
         try:
-            if row.ended is not None and row.callback is None:  # It ended as we were taking it.
+            if row.ended is not None and row.owed is None:  # It ended as we were taking it.
                 return await self._leave(saved, None)
             await self.compiler.prepare(dag)
             info = await self.read(partial(info_of, self.store, dag, row, saved.inputs))
@@ -438,7 +438,7 @@ class DurableStorage(Storage):
         run = await self.restore(saved, OWNED, (info, program), context)
         self.tracking[run].dag = dag
         if run.ownership is OWNED and row.ended is not None:
-            run.resume_end(Stop[row.stop] if row.stop else None)
+            run.resume_end()
         elif run.ownership is OWNED:
             if snapshot_of(dag).hash != row.graph:
                 self.journal.note_dag(key, dag)
@@ -490,6 +490,8 @@ class DurableStorage(Storage):
     def abandon(self, run: RunState) -> None:
         self._owned.discard(run)
         if run.bus.journal:
+            for instance in run.graph.everyone():
+                instance.postpone_unbegun_try()
             self.journal.note_release(run.bus)
             self.journal.gather()
         run.abandon()

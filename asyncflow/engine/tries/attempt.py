@@ -111,9 +111,10 @@ class Attempt(LocalBackend):
         try:
             if record.is_restored:
                 await self._go_on()
-            elif journal := bus.journal:
+            if (journal := bus.journal) and not record.pauses:
+                record.awaits_commit = True
                 await journal.committed()
-                record.lag = bus.now() - record.started
+                record.awaits_commit, record.lag = False, bus.now() - record.started
             if self.keyed:
                 self.open_claim = self.keyed.begin(self.open_claim)
             while True:

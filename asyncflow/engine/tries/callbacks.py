@@ -13,14 +13,14 @@ from functools import partial
 from typing import Any
 
 from asyncflow.core.errors import TotalTimeout
-from asyncflow.core.states import FAILED, UP_FOR_RETRY, DagRunState
+from asyncflow.core.states import FAILED, UP_FOR_RETRY
 from asyncflow.engine.capacity import slots
-from asyncflow.engine.state.callbacks import Owed
+from asyncflow.engine.state.callbacks import Owed, UnderWay
 from asyncflow.engine.state.instance import Instance
 from asyncflow.engine.state.run import RunState
-from asyncflow.engine.state.stopping import Stop
 from asyncflow.engine.state.tries import Try
 from asyncflow.engine.tries.backend import LocalBackend
+from asyncflow.engine.tries.retries import THREAD_WAIT
 from asyncflow.graph.arguments import as_list
 from asyncflow.runtime.calls import is_async
 
@@ -31,10 +31,11 @@ _Note = Callable[[Owed | None], None]
 
 async def call_back_late(run: RunState, instance: Instance) -> None:
     """For an instance that has no try under way: it was restored, or failed while it waited."""
-    record, event = instance.last_try, instance.event
-    if event and not instance.has_had_a_try:
-        error, times = TotalTimeout(event.reason), (event.time, event.time)
-        record = Try(instance.try_number, record, *times, FAILED, event.reason, error)
+    record, now = instance.last_try, run.bus.now()
+    if failure := instance.graph.owed[instance].failure:
+        record = Try(instance.try_number, record, now, now, FAILED, failure, TotalTimeout(failure))
+    elif instance.predecessor:  # It was cleared in the middle of a callback.
+        await asyncio.wait([instance.predecessor], timeout=THREAD_WAIT)
     assert record
     await call_back_task(LocalBackend(run, instance, record))
 
@@ -51,7 +52,8 @@ async def call_back_task(backend: LocalBackend) -> None:
             instance.note_callbacks(owed := progress)
 
     def goes_on() -> bool:
-        return not instance.is_detached and instance.graph.owed.get(instance) is owed
+        is_here = not (instance.is_detached or backend.owner.ended.is_set())
+        return is_here and instance.graph.owed.get(instance) is owed
 
     if instance.is_detached or owed is None:
         return
@@ -73,23 +75,24 @@ async def call_back_task(backend: LocalBackend) -> None:
 
 async def run_dag_callbacks(run: RunState) -> None:
     """As in Airflow, the context is that of one task: one that failed, or else the last."""
-    instances, ending = list(run.graph.each()), asyncio.current_task()
+    caller, owed, dag = asyncio.current_task(), run.owed or Owed(), run.info.dag
+    for instance in list(run.graph.owed) if run.ending else ():
+        await call_back_late(run, instance)
+        if not run.is_served_by(caller):
+            return
+    instances = list(run.graph.each())
     instance = next((each for each in instances if each.state is FAILED), instances[-1])
     last, created = instance.last_try, run.info.created
     times = (last.started, last.ended) if last else (created, created)
     run.note_callback(record := Try(instance.try_number, last, *times))
     backend = LocalBackend(run, instance, record)
-    is_failure = run.bus.run_state is DagRunState.FAILED
-    has_timed_out = run.stopper and run.stopper.how is Stop.TIMEOUT
-    reason = "task_failure" if is_failure else "success"
-    backend.context["reason"] = "timed_out" if has_timed_out else reason
+    backend.context["reason"] = owed.failure or "success"
     if last and last.error is not None:
         backend.context["exception"] = last.error
-    calls = [(each, backend.context) for each in as_list(run.callbacks)]
-    note = partial(run.note_callbacks, ending)
-    await _call_in_turn(
-        backend, calls, run.owed or Owed(), is_failure, note, lambda: run.ending is ending
-    )
+    callbacks = dag.on_failure_callback if owed.failure else dag.on_success_callback
+    calls = [(each, backend.context) for each in as_list(callbacks)]
+    note, goes_on = partial(run.note_callbacks, caller), partial(run.is_served_by, caller)
+    await _call_in_turn(backend, calls, owed, bool(owed.failure), note, goes_on)
     backend.is_over = record.is_over = True
 
 
@@ -105,7 +108,7 @@ async def _call_in_turn(
     for position, (callback, argument) in enumerate(calls[owed.position :], owed.position):
         made = owed.calls if position == owed.position else 0
         if callback and made < (2 if is_failure else 1):
-            await _call(backend, callback, argument, Owed(position, made), note)
+            await _call(backend, callback, argument, Owed(position, made, owed.failure), note)
             if not goes_on():
                 return
     note(None)
@@ -122,7 +125,7 @@ async def _call(
         await run.waiters.wait_for(claim, full)
     try:
         backend.holds_thread |= bool(claim)
-        note(Owed(owed.position, owed.calls + 1))
+        note(UnderWay(owed.position, owed.calls + 1, owed.failure))
         try:
             if journal := backend.instance.graph.bus.journal:
                 await journal.committed()

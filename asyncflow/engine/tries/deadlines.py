@@ -37,6 +37,6 @@ class TaskDeadline:
         if last and instance.has_had_a_try:
             instance.end_if_waiting(f"{self._reason}, and its last try ended with {last.reason}")
         else:
-            instance.end_if_waiting(f"{self._reason} before it could start", FAILED)
-            instance.owe_callbacks()
+            instance.end_if_waiting(reason := f"{self._reason} before it could start", FAILED)
+            instance.owe_callbacks(reason)
         self._run.on_failure(instance)

@@ -26,16 +26,17 @@ from asyncflow.engine.tries.retries import THREAD_WAIT, await_retry
 
 async def run_instance(instance: Instance, run: RunState) -> None:
     instance.on_coroutine_began()
+    is_owing = instance in instance.graph.owed
     try:
         try:
-            if not (instance.verdict or instance.state in FINISHED or instance.is_detached):
+            if not (
+                instance.verdict or is_owing or instance.state in FINISHED or instance.is_detached
+            ):
                 await instance.await_verdict()
             if run.sweeps and not (instance.state in FINISHED or instance.is_detached):
                 await run.until_swept()
             if instance.verdict and not (
-                instance.state in FINISHED
-                or instance.is_detached
-                or instance in instance.graph.owed
+                is_owing or instance.state in FINISHED or instance.is_detached
             ):
                 await _act_on(instance.verdict, instance, run)
         except asyncio.CancelledError:
@@ -48,7 +49,7 @@ async def run_instance(instance: Instance, run: RunState) -> None:
         instance.note_callbacks(None)
         instance.fail_unless_ended(f"the engine failed: {describe(error)}")
     finally:
-        instance.on_coroutine_ended()
+        instance.on_coroutine_ended(only_called_back=is_owing)
 
 
 async def _act_on(verdict: Verdict, instance: Instance, run: RunState) -> None:

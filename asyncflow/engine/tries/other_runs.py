@@ -70,7 +70,7 @@ class LocalRuns:
     ) -> RunInfo:
         resources = self._caller.info.resources
         request = RunRequest(dag, None, conf, run_id, logical_date, resources, None, data_interval)
-        request.may_be_refused = False
+        request.may_be_refused, request.parent = False, self._caller.bus.key
         run, _ = await start(self._storage, request)
         self._caller.children[run] = None
         return run.info

@@ -64,7 +64,11 @@ async def resume_wait(attempt: Attempt) -> None:
         return await wait_out(attempt, await journal.unpack_wait(record.wait, bus.now()))
     if record.wait.afresh:
         _forget_progress(attempt)
-    return await _take_place_again(attempt)
+    await _take_place_again(attempt)
+    if not record.pauses:  # It had not begun.
+        record.wait, record.started, attempt.timed_from = None, bus.now(), None
+        attempt.instance.save()
+    return None
 
 
 async def _take_place_again(attempt: Attempt) -> None:

@@ -40,11 +40,13 @@ def mask(text: str, more: Iterable[str] = ()) -> str:
 
 
 def mask_data(data: Any, more: Iterable[str] = ()) -> Any:
-    """The same for each string in JSON data."""
+    """The same for each string and whole number in JSON data."""
     if isinstance(data, dict):
         return {mask(key, more): mask_data(item, more) for key, item in data.items()}
     if isinstance(data, list):
         return [mask_data(item, more) for item in data]
+    if type(data) is int and mask(str(data), more) == MASK:
+        return MASK
     return mask(data, more) if isinstance(data, str) else data
 
 

@@ -9,6 +9,7 @@ from asyncflow.core.values import ATOMS, record_fields
 from asyncflow.runtime.configuration import option
 
 SHORTEST = 3  # Masking anything shorter would garble a log and give the secret away besides.
+_SECRET_NUMBERS = range(10**5, 10**100)  # A smaller one is more likely a `max_tokens`.
 # A name counts if it holds one of these, as in Airflow. They cover those of Airflow 2 and 3.
 _USUAL = (
     "pass(word|wd|phrase)|secret|token|bearer|authorization|auth_header|keyfile_dict|dsn|webhook_url"
@@ -36,12 +37,14 @@ def is_sensitive(name: object) -> bool:
 
 
 def secrets_in(value: Any, sensitive: bool = False) -> set[str]:
-    """The strings in `value` that lie under a key such as `password`."""
+    """The strings and long numbers in `value` that lie under a key such as `password`."""
     found, seen, pending, test = set(), {}, [(value, sensitive)], None
     while pending:
         value, sensitive = pending.pop()
         if sensitive and isinstance(value, bytes):
             value = value.decode(errors="surrogateescape")
+        elif sensitive and type(value) is int and value in _SECRET_NUMBERS:
+            value = str(value)
         if isinstance(value, str):
             if sensitive and len(value.strip()) >= SHORTEST:
                 found.add(str.__str__(value))

@@ -28,6 +28,7 @@ def _swapping(swaps: dict[str, str]) -> _Escape:
 
 
 _MARKUP = {"&": "&amp;", "<": "&lt;", ">": "&gt;"}
+_safe_in_html = _swapping({each: f"\\u{ord(each):04x}" for each in "<>&'"})
 # These are also applied to each other's output, as when JSON is in a dict that is printed.
 _WRAPPING: tuple[_Escape, ...] = (
     lambda text: repr(text)[1:-1],
@@ -51,7 +52,8 @@ _OTHERS: tuple[_Escape, ...] = (
     _swapping(_MARKUP | {'"': "&quot;"}),
     _swapping(_MARKUP | {'"': "&quot;", "'": "&#x27;"}),  # html.escape
     _swapping(_MARKUP | {'"': "&#34;", "'": "&#39;"}),  # Jinja
-    _swapping({each: f"\\u{ord(each):04x}" for each in "<>&'"}),  # Jinja's tojson
+    lambda text: _safe_in_html(json.dumps(text)[1:-1]),  # Jinja's tojson
+    lambda text: _safe_in_html(json.dumps(text, ensure_ascii=False)[1:-1]),
     _swapping({"'": "'\"'\"'"}),  # shlex.quote
     _swapping({"'": "'\\''"}),  # set -x
     _swapping({"'": "''"}),  # SQL and YAML

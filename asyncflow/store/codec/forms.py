@@ -4,21 +4,19 @@ from __future__ import annotations
 
 import ipaddress
 import re
-import sys
-from collections import Counter, OrderedDict, defaultdict, deque
+from collections import ChainMap, Counter, OrderedDict, UserDict, UserList, defaultdict, deque
 from collections.abc import Callable
 from decimal import Decimal
 from enum import Enum
 from fractions import Fraction
-from io import BytesIO
-from pathlib import PosixPath, PurePosixPath
+from pathlib import PosixPath, PurePosixPath, PureWindowsPath
 from types import SimpleNamespace
 from typing import Any, TypeVar
 from uuid import UUID
 
 from asyncflow.core.caches import cached_by_code
-from asyncflow.core.values import copy_frame, is_data_frame
-from asyncflow.store.codec import models, records, times
+from asyncflow.core.values import is_data_frame
+from asyncflow.store.codec import enums, frames, models, records, times
 from asyncflow.store.codec.classes import Finder, tag_of
 from asyncflow.store.codec.form import Form, leaf, opaque, refusal
 
@@ -44,13 +42,18 @@ def _defaultdict_data(value: defaultdict[Any, Any]) -> list[Any]:
     return [factory and factory.__name__, dict(value)]
 
 
+# Python 3.13 has these in a submodule. Their tags stay as they are.
+_TAGS: dict[type, str] = {
+    kind: f"pathlib:{kind.__name__}" for kind in (PosixPath, PurePosixPath, PureWindowsPath)
+}
 _BY_TAG: dict[str, Form] = {
     **times.FORMS,
     **{tag_of(kind): Form(list, kind, 1) for kind in (tuple, set, frozenset)},
     **{tag_of(kind): leaf(str, kind) for kind in (Decimal, UUID, complex, *_ADDRESSES)},
     **{tag_of(kind): Form(dict, kind, 1) for kind in (Counter, OrderedDict)},
-    "pathlib:PosixPath": leaf(str, PosixPath),
-    "pathlib:PurePosixPath": leaf(str, PurePosixPath),
+    **{tag: leaf(str, kind) for kind, tag in _TAGS.items()},
+    **{tag_of(kind): opaque(lambda value: value.data, kind, 1) for kind in (UserDict, UserList)},
+    "collections:ChainMap": opaque(lambda value: value.maps, lambda maps: ChainMap(*maps), 2),
     "builtins:dict": Form(lambda value: [[*pair] for pair in value.items()], dict, 2),
     "builtins:int": leaf(hex, lambda text: int(text, 16)),
     "builtins:str": leaf(
@@ -74,8 +77,6 @@ _BY_TAG: dict[str, Form] = {
         lambda path: path.serialize(), _storage_path
     ),
 }
-# Python 3.13 has these in a submodule. Their tags stay as they are.
-_TAGS: dict[type, str] = {PosixPath: "pathlib:PosixPath", PurePosixPath: "pathlib:PurePosixPath"}
 
 
 def register_type(
@@ -115,7 +116,7 @@ def _derived(kind: Any) -> Form | None:
     if hasattr(kind, "get_secret_value"):
         return Form(kind.get_secret_value, kind, is_secret=True)
     if issubclass(kind, Enum):
-        return leaf(lambda member: member.value, kind)
+        return enums.form_of(kind)
     if issubclass(kind, tuple) and hasattr(kind, "_fields"):
         return records.of_named_tuple(kind)
     if hasattr(kind, "serialize") and hasattr(kind, "deserialize"):  # Airflow's convention.
@@ -129,11 +130,7 @@ def _derived(kind: Any) -> Form | None:
 
 def _of_library(kind: Any) -> Form | None:
     if is_data_frame(kind):
-        return Form(
-            kind.to_parquet,
-            lambda data: sys.modules["pandas"].read_parquet(BytesIO(data)),
-            copy=copy_frame,
-        )
+        return frames.FORM
     if kind.__module__.startswith("pandas") and kind.__name__ == "Timestamp":
         return leaf(
             lambda at: [at.value, times.zone_data(at.tzinfo, at)],
@@ -143,4 +140,6 @@ def _of_library(kind: Any) -> Form | None:
         return leaf(lambda number: number.item(), kind)
     if kind.__module__.startswith("pydantic") and hasattr(kind, "unicode_string"):  # A URL.
         return leaf(str, kind)
+    if kind.__module__.startswith("pydantic") and issubclass(kind, int):  # `ByteSize`.
+        return leaf(int, kind)
     return None

@@ -59,7 +59,13 @@ class _Model:
             for name, field in self.fields.items()
         )
         settings = (each for each in config.items() if each[0].startswith(_CHECKING))
-        return Stamp.of([*fields, *settings], functions_in(dict(kind.__pydantic_core_schema__)))
+        validators = functions_in(dict(kind.__pydantic_core_schema__))
+        return Stamp.of([*fields, *settings], [*validators, *self._hooks()])
+
+    def _hooks(self) -> list[Any]:
+        """They may change its fields as a validator does."""
+        names = "__init__", "model_post_init", "__post_init__"
+        return [getattr(self.kind, name, None) for name in names]
 
     @cached_property
     def arguments(self) -> list[Any] | None:
@@ -140,7 +146,9 @@ class _Model:
             if stored.stamp != self.stamp.as_number():
                 self._refuse_if_renamed(self._names_in(fields), model)
             return self._finish(model, stored)
-        if stored.stamp is None:  # Format 1 tells of a change only by the fields' names.
+        if stored.stamp is None and not self.stamp.validators:  # Validating it twice does no harm.
+            is_same = False
+        elif stored.stamp is None:  # Format 1 tells of a change only by the fields' names.
             extra = {name: fields[name] for name in fields.keys() - self.fields.keys()}
             is_same = fields.keys() >= self.fields.keys() and (
                 not extra or self.kind.model_config.get("extra") == "allow"
@@ -233,6 +241,7 @@ class _OldModel(_Model):
             *(each.func for field in fields for each in field.class_validators.values()),
             *kind.__pre_root_validators__,
             *(function for _, function in kind.__post_root_validators__),
+            *self._hooks(),
         ]
         shapes = ((f.name, f.alias, f.annotation, f.field_info.get_constraints()) for f in fields)
         return Stamp.of([(*shape[:3], sorted(shape[3])) for shape in shapes], validators)

@@ -1,21 +1,28 @@
 """The forms of dataclasses, attrs classes, msgspec structs and named tuples.
 
 A record comes back without its constructor's changes being made twice. If its fields have changed,
-it goes through that constructor, which refuses a field that it does not know.
+it goes through that constructor, which refuses a field that it does not know, and which may change
+a stored field only to something that it would then leave alone.
 """
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 from msgspec import Struct, structs
 
-from asyncflow.core.values import isolate, record_fields
+from asyncflow.core.errors import UndecodableValue
+from asyncflow.core.values import isolate, record_fields, same_data
+from asyncflow.core.wording import listing
 from asyncflow.store.codec.form import CanPack, Form
 
 
 def of_named_tuple(kind: Any) -> Form:
     def from_data(data: dict[str, Any]) -> Any:
-        return kind._make(data.values()) if (*data,) == kind._fields else kind(**data)
+        if (*data,) != kind._fields:
+            record, kept = _migrated(kind, data, kind._asdict)
+            data = record._asdict() | kept
+        return kind._make(data.values())
 
     return Form(kind._asdict, from_data, 1)
 
@@ -39,9 +46,12 @@ def fields_of(record: Any) -> dict[str, Any]:
 
 
 def _struct(kind: Any, data: dict[str, Any]) -> Any:
-    if not (hasattr(kind, "__post_init__") and (*data,) == kind.__struct_fields__):
+    if not hasattr(kind, "__post_init__"):
         return kind(**data)
-    struct = kind(**isolate(data))  # There is no other way to make one.
+    if (*data,) == kind.__struct_fields__:
+        struct = kind(**isolate(data))  # There is no other way to make one.
+    else:
+        struct, data = _migrated(kind, data, fields_of)
     for name, value in data.items():
         structs.force_setattr(struct, name, value)
     return struct
@@ -63,9 +73,30 @@ def _without_others(record: Any, can_pack: CanPack) -> list[Any]:
 def _record(kind: Any, names: set[str], data: list[Any]) -> Any:
     fields, others = data
     if fields.keys() != names:
-        return kind(**fields)
+        record, kept = _migrated(kind, fields, fields_of)
+        return filled(record, kept and kept | (others or {}))
     record = kind(**isolate(fields)) if others is None else object.__new__(kind)
     return filled(record, fields | (others or {}))
+
+
+def _migrated(
+    kind: Any, old: dict[str, Any], read: Callable[[Any], dict[str, Any]]
+) -> tuple[Any, dict[str, Any]]:
+    """A new record, and the fields to put back, which it has changed a second time."""
+    new = read(record := kind(**isolate(old)))
+    if not (altered := [name for name in old if not same_data(old[name], new[name])]):
+        return record, {}
+    try:
+        again = read(kind(**isolate({name: new[name] for name in old})))
+    except Exception:  # Whatever its constructor raises.
+        again = {name: new[name] for name in new.keys() - altered}
+    unsteady = {name for name in new if name not in again or not same_data(new[name], again[name])}
+    if unsteady & old.keys() and (derived := unsteady - old.keys()):
+        twice = listing(sorted(unsteady & old.keys()))
+        raise UndecodableValue(
+            f"{listing(sorted(derived))} would be made from {twice} changed twice"
+        )
+    return record, {name: old[name] for name in unsteady & old.keys()}
 
 
 def filled(record: Any, attributes: dict[str, Any]) -> Any:

@@ -3,6 +3,8 @@
 import dis
 import re
 from collections.abc import Iterable, Iterator
+from inspect import unwrap
+from json import loads
 from types import CodeType
 from typing import Any, NamedTuple
 from zlib import crc32
@@ -20,7 +22,7 @@ class Stamp(NamedTuple):
 
     @classmethod
     def of(cls, fields: Iterable[object], validators: Iterable[Any]) -> "Stamp":
-        own = (each for each in validators if not _is_pydantics(each))
+        own = (unwrap(each) for each in validators if each and not _only_checks(each))
         return cls(_checksum(fields), _checksum({part for each in own for part in _parts(each)}))
 
     @classmethod
@@ -35,14 +37,17 @@ def _checksum(parts: Iterable[object]) -> int:
     return crc32("\n".join(sorted(_OF_THIS_PROCESS.sub("", ascii(p)) for p in parts)).encode())
 
 
-def _is_pydantics(function: Any) -> bool:
-    return str(getattr(function, "__module__", "")).startswith("pydantic")
+def _only_checks(function: Any) -> bool:
+    """Pydantic's own do, but for those that decode, as that of `Base64Bytes` does."""
+    is_pydantics = str(getattr(function, "__module__", "")).startswith("pydantic")
+    return is_pydantics and not getattr(function, "__qualname__", "").startswith("Encoded")
 
 
 def functions_in(schema: Any) -> Iterator[Any]:
     """The validators of a core schema, and of the models within it."""
     if isinstance(schema, dict):
         is_node = isinstance(schema.get("type"), str)  # Or else its keys are fields' names.
+        yield from [loads] if is_node and schema["type"] == "json" else ()
         for key, part in schema.items():
             if not (is_node and key in _NOT_VALIDATION):
                 yield from [part] if key == "function" and callable(part) else functions_in(part)
@@ -54,7 +59,7 @@ def functions_in(schema: Any) -> Iterator[Any]:
 def _parts(function: Any) -> Iterator[object]:
     name = getattr(function, "__qualname__", type(function).__qualname__)
     yield name
-    if code := getattr(function, "__code__", None):
+    if function is not loads and (code := getattr(function, "__code__", None)):
         yield from ((name, word) for word in _words(code))
 
 

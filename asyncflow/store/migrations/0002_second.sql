@@ -9,12 +9,13 @@ CREATE TABLE inputs (
 INSERT INTO inputs SELECT id, inputs FROM runs;
 ALTER TABLE runs DROP COLUMN inputs;
 
--- While callbacks are owed: the position of the next, and how often it has been called.
-ALTER TABLE runs ADD callback INTEGER;
-ALTER TABLE runs ADD calls INTEGER;
-CREATE INDEX runs_owing ON runs (id) WHERE callback IS NOT NULL;
-ALTER TABLE tries ADD callback INTEGER;
-ALTER TABLE tries ADD calls INTEGER;
+-- The run whose task started it.
+ALTER TABLE runs ADD parent INTEGER;
+
+-- While callbacks are owed. JSON: see engine/state/callbacks.py.
+ALTER TABLE runs ADD owed TEXT;
+ALTER TABLE tries ADD owed TEXT;
+CREATE INDEX runs_owing ON runs (id) WHERE owed IS NOT NULL;
 
 -- The runs that are gone, while their other rows are being deleted.
 CREATE TABLE pruned (run INTEGER PRIMARY KEY);

@@ -13,8 +13,7 @@ CREATE TABLE new_tries (
     forgiven INTEGER NOT NULL,
     size INTEGER,
     was_cut_off BOOLEAN NOT NULL,
-    callback INTEGER,
-    calls INTEGER,
+    owed TEXT,
     outcome TEXT,
     started DOUBLE PRECISION,
     ended DOUBLE PRECISION,
@@ -25,7 +24,7 @@ CREATE TABLE new_tries (
 );
 INSERT INTO new_tries
     SELECT run, task_id, map_index, number, state, why, changed, cleared_at, forgiven, size,
-        was_cut_off, callback, calls, outcome, started, ended, lag, detail, xcoms
+        was_cut_off, owed, outcome, started, ended, lag, detail, xcoms
     FROM tries;
 DROP TABLE tries;
 ALTER TABLE new_tries RENAME TO tries;
