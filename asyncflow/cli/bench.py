@@ -1,88 +1,162 @@
-"""`asyncflow bench`: hop latency and throughput on this machine."""
+"""`asyncflow bench`: scheduling latency on this machine."""
 
-import math
+import re
+import signal
 import sys
-from collections import Counter
-from contextlib import ExitStack
-from enum import StrEnum
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from asyncflow.cli import options, streams
 from asyncflow.core.errors import AsyncflowError
-from asyncflow.core.wording import span
 
-_BAR = 40
-
-
-class Shape(StrEnum):
-    CHAIN = "chain"
-    FAN = "fan"
-    RUNS = "runs"
+_SECONDS = {"s": 1, "ms": 1e-3, "us": 1e-6, "µs": 1e-6, "μs": 1e-6}
+_BYTES = {"": 1, "b": 1, "kb": 1e3, "mb": 1e6, "kib": 2**10, "mib": 2**20}
+_SHAPES = (
+    "chain (the default), fan, runs (that many four-task runs at once), or a pattern: stencil, "
+    "fft, tree, sweep, all-to-all or random."
+)
 
 
-class Kind(StrEnum):
-    ASYNC = "async"
-    DEF = "def"
-    BASH = "bash"
-
-
-class Where(StrEnum):
-    MEMORY = "memory"
-    SQLITE = "sqlite"
+def _option(metavar: str, help: str) -> Any:
+    return typer.Option(metavar=metavar, help=help, show_default=False)
 
 
 def bench(
-    shape: Annotated[
-        Shape, typer.Option(help="`runs` is that many four-task runs at once.")
-    ] = Shape.CHAIN,
-    size: Annotated[
-        int | None,
-        typer.Option(min=2, max=1_000_000, metavar="N", help="Default: 1,000, or 100 for Bash."),
-    ] = None,
-    kind: Annotated[Kind, typer.Option(help="Of task.")] = Kind.ASYNC,
+    shape: Annotated[str | None, _option("NAME", _SHAPES)] = None,
+    size: Annotated[int | None, _option("N", "Default: 1,000, or 100 for Bash and Dask.")] = None,
+    width: Annotated[int | None, _option("N", "Of a pattern. Default: 8.")] = None,
+    steps: Annotated[int | None, _option("N", "Default: 128, or 16 for Bash and Dask.")] = None,
+    graph: Annotated[Path | None, _option("FILE", "A WfFormat file or a DAG file.")] = None,
+    dag: Annotated[str | None, _option("DAG_ID", "If that file has several.")] = None,
+    kind: Annotated[
+        str, _option("NAME", "async (the default), def (in threads), bash, process or dask.")
+    ] = "async",
+    workers: Annotated[int | None, _option("N", "Processes. Default: one for each core.")] = None,
     store: Annotated[
-        Where, typer.Option(help="`sqlite` is a scratch file in the working folder.")
-    ] = Where.MEMORY,
-    repeat: Annotated[int, typer.Option(min=1, max=1000, metavar="N")] = 5,
+        str, _option("NAME|URL", "memory (the default), sqlite, or a postgresql:// URL.")
+    ] = "memory",
+    work: Annotated[str, _option("TIME", "CPU time in each task, such as 200us.")] = "0",
+    payload: Annotated[str, _option("BYTES", "What each task passes on, such as 10kB.")] = "0",
+    metg: Annotated[
+        bool, typer.Option("--metg", help="Find the smallest task that is half useful work.")
+    ] = False,
+    rate: Annotated[
+        list[str] | None, _option("N,...", "Runs a second to offer, such as 100,200,400.")
+    ] = None,
+    duration: Annotated[
+        float | None, _option("SECONDS", "Of each repetition at each rate. Default: 1.")
+    ] = None,
+    repeat: Annotated[int, _option("N", "Default: 5.")] = 5,
+    compare: Annotated[
+        Path | None, _option("OLD.json", "Exit with 1 if slower than that report.")
+    ] = None,
+    plot: Annotated[Path | None, _option("FILE", "Write a chart, as SVG.")] = None,
     as_json: options.AsJson = False,
 ) -> None:
-    """Measure the time from one task to the next, and tasks a second, with idle tasks."""
-    import tempfile
+    """Measure scheduling latency and throughput, beside the same work in bare asyncio."""
+    from asyncflow import bench as lab
 
-    from asyncflow.engine.api.blocking import run_in_new_loop
-    from asyncflow.testing import measure_speed
-
-    size, path = size or (100 if kind is Kind.BASH else 1000), None
-    with ExitStack() as scratch:
-        if store is Where.SQLITE:  # The temporary folder may be in memory, where an fsync is free.
-            try:
-                folder = tempfile.TemporaryDirectory(dir=".", prefix=".bench-")
-            except OSError as error:
-                raise AsyncflowError(f"No store can be made here: {error}.") from None
-            path = Path(scratch.enter_context(folder), "state.db")
-        speed = run_in_new_loop(
-            measure_speed(shape.value, size, kind.value, store=path, repeat=repeat)
-        )
-    p50, p99, bins = speed.percentile(0.5), speed.percentile(0.99), _histogram(speed.hops)
-    rate = speed.tasks_per_second
+    out = streams.reserve_stdout()
+    if dag and not graph:
+        raise AsyncflowError("--dag needs --graph.")
+    if plot:
+        _check_plot(plot, inputs=[graph, compare])
+    experiment = lab.Experiment(
+        shape=shape,
+        size=size,
+        width=width,
+        steps=steps,
+        graph=lab.read_graph(graph, dag) if graph else None,
+        kind=kind,
+        workers=workers,
+        store=store,
+        work=_parse_work(work),
+        payload=round(_parse_amount(payload, _BYTES, "--payload takes a size such as 10kB")),
+        metg=metg,
+        rates=_parse_rates(rate or []),
+        duration=duration,
+        repeat=repeat,
+    )
+    old = lab.read_baseline(compare, experiment) if compare else None
+    for number in signal.SIGTERM, signal.SIGHUP:  # As after Ctrl-C, the scratch store is removed.
+        if signal.getsignal(number) is not signal.SIG_IGN:
+            signal.signal(number, _interrupt)
+    with _progress_bar() as on_progress:
+        report = lab.measure(experiment, on_progress)
+    changes = lab.compare(old, report) if old else []
     if as_json:
-        given = {"shape": shape, "size": size, "kind": kind, "store": store, "repeat": repeat}
-        histogram = [{"up_to_us": bound * 1e6, "hops": count} for bound, count in bins]
-        hops = {"hop_p50_us": p50 * 1e6, "hop_p99_us": p99 * 1e6, "histogram": histogram}
-        return streams.write_json(sys.stdout, given | hops | {"tasks_per_second": rate})
-    print(f"{shape} of {size:,}, {kind} tasks, {store}, {repeat} times\n")
-    print(f"hop p50 {span(p50)}, p99 {span(p99)}; {rate:,.0f} tasks a second\n")
-    most = max(count for _, count in bins)
-    for bound, count in bins:
-        bar = "█" * math.ceil(_BAR * count / most)
-        print(f"up to {span(bound):>9}  {bar:<{_BAR}} {count:,}")
-    return None
+        comparison = {"comparison": [each._asdict() for each in changes]} if old else {}
+        streams.write_json(out, report | comparison)
+    else:
+        comparison_text = f"\n\n{lab.changes_to_text(changes)}" if old else ""
+        print(lab.to_text(report) + comparison_text, file=out, flush=True)
+    if plot:
+        with _writing(plot):
+            plot.write_text(lab.to_svg(report), "utf-8")
+    if any(each.is_regression for each in changes):
+        raise typer.Exit(1)
 
 
-def _histogram(hops: list[float]) -> list[tuple[float, int]]:
-    """Two bins to each doubling."""
-    counts = Counter(math.ceil(2 * math.log2(max(hop * 1e6, 1))) for hop in hops)
-    return [(2 ** (step / 2) / 1e6, counts[step]) for step in range(min(counts), max(counts) + 1)]
+def _interrupt(number: int, frame: Any) -> None:
+    on_ctrl_c = signal.getsignal(signal.SIGINT)  # It is ignored in a shell's background job.
+    (on_ctrl_c if callable(on_ctrl_c) else signal.default_int_handler)(number, frame)
+
+
+def _parse_amount(text: str, units: dict[str, float], expected: str) -> float:
+    found = re.fullmatch(r"(\d{1,15}(?:\.\d*)?|\.\d+) ?(\D*)", text.strip())
+    if not found or found[2].lower() not in units:
+        raise AsyncflowError(f"{expected}, not {text!r}.")
+    return float(found[1]) * units[found[2].lower()]
+
+
+def _parse_work(text: str) -> float:
+    # A bare 0.001 is plainly seconds, but a bare 50 hardly is.
+    units = _SECONDS | ({"": 1} if re.fullmatch(r"0|0?\.\d+", text) else {})
+    return _parse_amount(text, units, "--work takes a time with its unit, such as 200us or 5ms")
+
+
+def _parse_rates(texts: list[str]) -> list[float]:
+    expected = "--rate takes numbers such as 100,200,400"
+    return [_parse_amount(each, {"": 1}, expected) for text in texts for each in text.split(",")]
+
+
+@contextmanager
+def _writing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise AsyncflowError(f"The plot {path} cannot be written: {error.strerror}.") from None
+
+
+def _check_plot(path: Path, inputs: list[Path | None]) -> None:
+    with _writing(path):
+        if not path.exists():
+            path.touch()
+            path.resolve().unlink()
+        elif any(each and each.exists() and path.samefile(each) for each in inputs):
+            raise AsyncflowError(f"The plot would overwrite {path}, which is an input.")
+        else:
+            path.open("a").close()
+
+
+@contextmanager
+def _progress_bar() -> Iterator[Callable[[str, int, int], None]]:
+    from rich.console import Console
+    from rich.progress import Progress
+
+    # It is drawn only when told, since a thread that redraws it would be in the figures.
+    bar = Progress(
+        console=Console(stderr=True),
+        auto_refresh=False,
+        transient=True,
+        disable=not sys.stderr.isatty(),
+    )
+    line = bar.add_task("starting", total=None)
+    with bar:
+        yield lambda stage, done, total: bar.update(
+            line, description=stage, completed=done, total=total, refresh=True
+        )
