@@ -57,7 +57,8 @@ def read_baseline(file: str | os.PathLike[str], experiment: Experiment) -> Repor
     old: Report = read_json(Path(file))
     settings = experiment.settings()
     try:
-        _judged(old)
+        if not _judged(old):
+            raise ValueError("it has no figures")
         repeat, theirs = int(old["repeat"]), {key: old[key] for key in settings}
     except (AttributeError, KeyError, TypeError, ValueError, msgspec.ValidationError) as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else error

@@ -67,11 +67,15 @@ def _database_beside(url: str) -> Iterator[str]:
             cause = str(error).partition("\n")[0].rstrip(".")
             raise StoreError(f"The scratch database {name} cannot be {verb}: {cause}.") from None
 
-    execute(f"CREATE DATABASE {name} TEMPLATE template0", "made")
-    try:
+    with ExitStack() as stack:
+        # First, since Ctrl-C may come between the server's commit and its answer.
+        stack.callback(execute, f"DROP DATABASE IF EXISTS {name} WITH (FORCE)", "dropped")
+        try:
+            execute(f"CREATE DATABASE {name} TEMPLATE template0", "made")
+        except StoreError:
+            stack.pop_all()
+            raise
         yield f"{url.rstrip('?&')}{'&' if '?' in url else '?'}dbname={name}"
-    finally:
-        execute(f"DROP DATABASE {name} WITH (FORCE)", "dropped")
 
 
 @contextmanager

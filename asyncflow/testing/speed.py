@@ -1,5 +1,6 @@
 """The hops and throughput of `asyncflow.bench`, on the caller's loop and with no floor."""
 
+import asyncio
 import os
 from pathlib import Path
 from statistics import median
@@ -33,11 +34,14 @@ async def measure_speed(
     from asyncflow.bench.timing import Timer
 
     experiment = Experiment(shape=shape, size=size, kind=kind, repeat=repeat)
-    with TemporaryDirectory(prefix="asyncflow-bench-") as folder:
-        scratch = Scratch(Path(folder), None if store is None else os.fspath(store))
+    folder = await asyncio.to_thread(TemporaryDirectory[str], prefix="asyncflow-bench-")
+    scratch = Scratch(Path(folder.name), None if store is None else os.fspath(store))
+    try:
         async with on_engine(experiment, scratch) as run:
             timer = Timer(run, experiment, scratch.folder)
             _warm_up, *batches = [await timer.batch(experiment.runs, 0) for _ in range(repeat + 1)]
+    finally:
+        await asyncio.to_thread(folder.cleanup)
     tasks = experiment.runs * len(experiment.workflow.upstreams)
     hops = sorted(hop for batch in batches for hop in batch.hops)
     return Speed(hops, median(tasks / batch.seconds for batch in batches))
