@@ -67,7 +67,9 @@ def _from_wfformat(path: Path) -> Graph:
     tasks = (workflow.specification or workflow).tasks or workflow.jobs
     if not tasks:
         raise ArgumentError(f"{path} lists no tasks.")
-    field = "id" if workflow.specification else "name"  # By which tasks refer to each other.
+    # Before version 1.5 tasks go by name, but Nextflow's records repeat names and have ids.
+    only_ids_differ = len({task.name for task in tasks}) < len(tasks) == len({t.id for t in tasks})
+    field = "id" if workflow.specification or only_ids_differ else "name"
     keys = [str(getattr(task, field)) for task in tasks]
     if not all(keys):
         raise ArgumentError(f"In {path}, task number {keys.index('') + 1} has no `{field}`.")

@@ -93,9 +93,10 @@ def _cluster(folder: Path, workers: int) -> Iterator[str]:
         output, processes = stack.enter_context(log.open("wb")), []
         for words in [["scheduler", "--port=0"]] + [worker] * workers:
             command = [sys.executable, "-m", "dask", *words, *common]
-            processes.append(subprocess.Popen(command, stdout=output, stderr=output))
-            stack.enter_context(processes[-1])
-            stack.callback(processes[-1].kill)
+            # In a group of its own, so that Ctrl-C does not end it before its clients.
+            process = subprocess.Popen(command, stdout=output, stderr=output, process_group=0)
+            processes.append(stack.enter_context(process))
+            stack.callback(process.kill)
         deadline = time.monotonic() + _DASK_START
         while not contact.exists():
             if time.monotonic() > deadline or any(each.poll() for each in processes):

@@ -14,7 +14,7 @@ from asyncflow.cli import options, streams
 from asyncflow.core.errors import AsyncflowError
 
 _SECONDS = {"s": 1, "ms": 1e-3, "us": 1e-6, "µs": 1e-6, "μs": 1e-6}
-_BYTES = {"": 1, "b": 1, "kb": 1e3, "mb": 1e6, "kib": 2**10, "mib": 2**20}
+_BYTES = {"": 1, "b": 1, "kb": 1e3, "mb": 1e6, "gb": 1e9, "kib": 2**10, "mib": 2**20}
 _SHAPES = (
     "chain (the default), fan, runs (that many four-task runs at once), or a pattern: stencil, "
     "fft, tree, sweep, all-to-all or random."

@@ -64,6 +64,12 @@ def old_format(tasks, runtime):
     return {tasks: listed}
 
 
+OLD_FORMAT_BY_ID = {
+    "tasks": [
+        {"name": "same", "id": id, "parents": above, "runtimeInSeconds": RUNTIMES[id]}
+        for id, above in PARENTS.items()
+    ]
+}
 NEW_FORMAT = {
     "specification": {
         "tasks": [{"name": "same", "id": id, "parents": above} for id, above in PARENTS.items()]
@@ -84,6 +90,7 @@ def recorded(folder, workflow, encoding="utf-8"):
         (old_format("jobs", "runtime"), "utf-8"),
         (old_format("tasks", "runtime"), "utf-8-sig"),
         (old_format("tasks", "runtimeInSeconds"), "utf-16"),
+        (OLD_FORMAT_BY_ID, "utf-8"),
         (NEW_FORMAT, "utf-8"),
     ],
 )
