@@ -6,13 +6,13 @@ may lead back to it.
 
 from collections.abc import Callable
 from functools import lru_cache
-from typing import Any, TypeVar
+from typing import TypeVar
 
 T = TypeVar("T")
 _clears: list[Callable[[], None]] = []
 
 
-def cached_by_code(function: Callable[[Any], T]) -> Callable[[Any], T]:
+def cached_by_code(function: Callable[..., T]) -> Callable[..., T]:
     cached = lru_cache(maxsize=1024)(function)
     _clears.append(cached.cache_clear)
     return cached

@@ -4,8 +4,6 @@ from collections.abc import Callable, Mapping
 from datetime import timedelta
 from typing import Any, NamedTuple
 
-from asyncflow.core.values import isolate
-
 
 class Dialect(NamedTuple):
     """How a DAG behaves. The defaults are those of a DAG imported from `asyncflow`."""
@@ -45,8 +43,8 @@ class Dialect(NamedTuple):
     groups_take_positional_id: bool = True
     """`@task_group("name")` names the group. Otherwise only `group_id=` does."""
 
-    store_value: Callable[[Any], Any] = isolate
-    """Turns what a task pushes into what others will pull, or refuses it."""
+    store_value: Callable[[Any], Any] | None = None
+    """Turns what a task pushes into what others will pull, or refuses it. `None` copies it."""
     task_arguments_are_templates: bool = False
     context_names_are_reserved: bool = False
     """Passing a positional argument whose parameter is named like a context key is an error."""

@@ -8,7 +8,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, Self
 
-from asyncflow.core.blocking import WouldBlock
+from asyncflow.core.blocking import WouldBlock, quickly
 from asyncflow.core.errors import AsyncflowError, MappingError
 from asyncflow.core.values import ATOMS
 from asyncflow.core.wording import describe
@@ -116,7 +116,10 @@ async def perform_on_loop(recipe: Recipe, backend: Backend) -> None:
         for step in _steps_after(recipe, task, backend, result):
             await call(step)
     elif type(result) not in ATOMS:
-        await without_blocking(_keep, recipe, task, backend, result)
+        try:  # `without_blocking`, written out: most real tasks come this way.
+            quickly(_keep, recipe, task, backend, result)
+        except WouldBlock:
+            await backend.off_loop(partial(_keep, recipe, task, backend, result))
     elif result is not None or recipe.feeds_mapping:
         _keep(recipe, task, backend, result)
 

@@ -6,8 +6,8 @@ import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from asyncflow.core.copying import isolate
 from asyncflow.core.errors import ArgumentError, MappingError
-from asyncflow.core.values import isolate
 from asyncflow.graph import scope
 from asyncflow.graph.arguments import warn
 from asyncflow.graph.inputs import RunInput

@@ -10,8 +10,8 @@ from typing import Any, NoReturn
 import msgspec
 
 from asyncflow.core.caches import cached_by_code
+from asyncflow.core.copying import isolate
 from asyncflow.core.errors import ArgumentError, InputError
-from asyncflow.core.values import isolate
 from asyncflow.core.wording import did_you_mean
 from asyncflow.graph.placeholders import Placeholder
 

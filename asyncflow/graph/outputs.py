@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn
 
+from asyncflow.core.copying import isolate
 from asyncflow.core.errors import ArgumentError, MappingError, XComNotFound
-from asyncflow.core.values import isolate
 from asyncflow.graph.brackets import CanBracket
 from asyncflow.graph.placeholders import Placeholder
 
@@ -65,6 +65,14 @@ class XComArg(Placeholder, CanBracket, _AnyValue):
     @property
     def is_result(self) -> bool:
         return self.key == RETURN_KEY
+
+    @property
+    def is_one_result(self) -> bool:
+        """It stands for just what one instance returns."""
+        task = self.operator
+        return (
+            type(self) is XComArg and self.is_result and not (task.is_mapped or task.mapped_group)
+        )
 
     def outputs(self) -> Sequence[XComArg]:
         """The plain outputs that it is made from."""

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Mapping, MutableMapping
 from enum import Enum
 from typing import Any, Final
 
+from asyncflow.core.copying import isolate
 from asyncflow.core.errors import ParamValidationError
-from asyncflow.core.values import isolate
 from asyncflow.graph.placeholders import Placeholder
 from asyncflow.graph.source import caller
 

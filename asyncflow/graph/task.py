@@ -8,9 +8,10 @@ from collections.abc import Callable, Iterable, Mapping, MutableMapping, Sequenc
 from types import MethodType
 from typing import TYPE_CHECKING, Any, ClassVar
 
+from asyncflow.core.copying import isolate
 from asyncflow.core.dialect import ASYNCFLOW, Dialect
 from asyncflow.core.errors import ArgumentError, DefinitionError
-from asyncflow.core.values import ATOMS, is_plain, isolate
+from asyncflow.core.values import ATOMS, is_plain
 from asyncflow.core.wording import closest, listing
 from asyncflow.graph import arguments, scope
 from asyncflow.graph.brackets import CanBracket

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
+from asyncflow.core.copying import isolate
 from asyncflow.core.errors import ArgumentError
-from asyncflow.core.values import isolate
 from asyncflow.core.wording import listing
 from asyncflow.graph.arguments import unknown_argument
 from asyncflow.graph.expansion import Expansion, KeywordsExpansion, ProductExpansion

@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from asyncflow.core.blocking import WouldBlock, quickly
+from asyncflow.core.copying import isolate
 from asyncflow.core.errors import ArgumentError
-from asyncflow.core.values import isolate
 from asyncflow.operators.base import BaseAsyncOperator, BaseOperator
+from asyncflow.operators.binding import Binding
 from asyncflow.operators.branch import BranchMixIn, SkipMixin
 from asyncflow.runtime.backend import current_try
 from asyncflow.runtime.calls import call_blocking, without_blocking
 from asyncflow.runtime.context import Context
 from asyncflow.runtime.rendering import Renderer, is_constant
 from asyncflow.runtime.signatures import Signature, signature_of
+
+_Arguments = Callable[[Context], tuple[Sequence[Any], dict[str, Any]]]
 
 
 class CallsFunction(BaseOperator):
@@ -108,40 +112,31 @@ class PythonOperator(CallsFunction, BaseAsyncOperator):
         return result
 
     async def aexecute(self, context: Context) -> Any:
-        return await self._call(context)
+        return await _Call(self._arguments).make(self, context)
 
     def shared_method(self, has_templates: bool) -> Callable[..., Any] | None:
         is_patched = vars(self).keys() & {"execute", "execute_callable"}
         is_plain = self.templates_dict is None and not (is_patched or self._signature.is_generator)
         if not (self.stateless and is_plain):
             return None
-        if has_templates:
-            return PythonOperator._render_and_call
         may_clash = self.op_args and self.dag_dialect.context_names_are_reserved
         is_filled = not may_clash and self._signature.is_filled_by(self.op_args, self.op_kwargs)
-        return PythonOperator._call_as_written if is_filled else PythonOperator._call
+        if not has_templates:
+            return PythonOperator._call_as_written if is_filled else _Call(self._arguments).make
+        binding = Binding.of(self.op_args, self.op_kwargs, self.argument_renderer({}).is_constant)
+        if binding is None:
+            return _Call(self._rendered_arguments).make
+        bound = binding.arguments
+        return _Call(bound if is_filled else partial(self._with_context, bound)).make
 
     def _call_as_written(self, context: Context) -> Any:
         return self.python_callable(*self.op_args, **self.op_kwargs)
 
-    def _call(self, context: Context) -> Any:
-        return self._call_with(self._arguments, context)
-
-    def _render_and_call(self, context: Context) -> Any:
-        return self._call_with(self._rendered_arguments, context)
-
-    def _call_with(self, arguments: Callable[[Context], Any], context: Context) -> Any:
-        """It is no coroutine, so that a waiting instance holds one frame less."""
-        try:
-            is_async = self._signature.is_async
-            args, kwargs = quickly(arguments, context) if is_async else arguments(context)
-        except WouldBlock:
-            return self._await_with(arguments, context)
-        return self.python_callable(*args, **kwargs)
-
-    async def _await_with(self, arguments: Callable[[Context], Any], context: Context) -> Any:
-        args, kwargs = await without_blocking(arguments, context)
-        return await self.python_callable(*args, **kwargs)
+    def _with_context(
+        self, given: _Arguments, context: Context
+    ) -> tuple[Sequence[Any], dict[str, Any]]:
+        args, kwargs = given(context)
+        return args, self._keywords(args, kwargs, context)
 
     def _arguments(self, context: Context) -> tuple[Sequence[Any], dict[str, Any]]:
         return self.op_args, self._keywords(self.op_args, self.op_kwargs, context)
@@ -153,6 +148,28 @@ class PythonOperator(CallsFunction, BaseAsyncOperator):
         if (backend := current_try.get()) and backend.keeps_rendered:
             backend.keep_rendered({"op_args": args, "op_kwargs": kwargs})
         return args, self._keywords(args, kwargs, context)
+
+
+class _Call:
+    """A way to call a task's function that all its tries share."""
+
+    __slots__ = ("_arguments",)
+
+    def __init__(self, arguments: _Arguments) -> None:
+        self._arguments = arguments
+
+    def make(self, task: CallsFunction, context: Context) -> Any:
+        """It is no coroutine, so that a waiting instance holds one frame less."""
+        try:
+            is_async, arguments = task._signature.is_async, self._arguments
+            args, kwargs = quickly(arguments, context) if is_async else arguments(context)
+        except WouldBlock:
+            return self._make_later(task, context)
+        return task.python_callable(*args, **kwargs)
+
+    async def _make_later(self, task: CallsFunction, context: Context) -> Any:
+        args, kwargs = await without_blocking(self._arguments, context)
+        return await task.python_callable(*args, **kwargs)
 
 
 class BranchPythonOperator(BranchMixIn, PythonOperator):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Coroutine, Iterable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, TypeVar
 
 if TYPE_CHECKING:
     from asyncflow.core.events import AssetUpdate
@@ -20,6 +20,8 @@ if TYPE_CHECKING:
     from asyncflow.runtime.waiting import Clock
 
 T = TypeVar("T")
+Source = tuple[str, Literal["result", "input", "text"], str]
+"""Where an argument came from: its keyword, if any, and a task, a path or its text."""
 
 
 class InstanceSummary(NamedTuple):
@@ -113,8 +115,11 @@ class Backend(Protocol):
     ) -> dict[int, Any]:
         """Copies of one task's values, by map index. With no task, the latest from any."""
 
-    def keep_rendered(self, values: Mapping[str, Any]) -> None:
-        """Record its templated fields, as rendered."""
+    def result_of(self, task_id: str) -> Any:
+        """A copy of what an unmapped task of its run has returned."""
+
+    def keep_rendered(self, values: Mapping[str, Any], sources: list[Source] | None = None) -> None:
+        """Record its templated fields, as rendered, or else only the `sources` of its arguments."""
 
     @property
     def process_mark(self) -> str:

@@ -4,7 +4,7 @@ import logging
 import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import Any, TextIO
 
 from asyncflow.runtime.backend import current_try
@@ -50,18 +50,16 @@ class _Records:
         record = self.original(*args, **kwargs)
         # One from an earlier engine may live on, inside a factory of the host's.
         if self is _records and (backend := current_try.get()) is not None:
-            text = f"{record.msg!r} % {record.args!r}"
-            with suppress(Exception):  # A log call with wrong arguments does not fail its task.
-                text = self._formatter.format(record)
+            try:
+                has_more = record.exc_info or record.stack_info
+                text = self._formatter.format(record) if has_more else record.getMessage()
+            except Exception:  # A log call with wrong arguments does not fail its task.
+                text = f"{record.msg!r} % {record.args!r}"
             backend.write_log(record.levelname.lower(), text)
-            if (
-                mask(text, secrets := backend.run.secrets) != text
-            ):  # The host's handlers get it too.
+            if mask(text, secrets := backend.run.secrets) != text:  # The host's handlers get it.
                 record.msg, record.args = mask(getattr(record, "message", text), secrets), ()
-                record.exc_text, record.exc_info = (
-                    mask(record.exc_text or "", secrets) or None,
-                    None,
-                )
+                record.exc_text = mask(record.exc_text or "", secrets) or None
+                record.exc_info = None
         return record
 
 

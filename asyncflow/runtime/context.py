@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator, Mapping, MutableMapping
 from typing import Any
 
 from asyncflow.core import dates
+from asyncflow.core.copying import isolate
 from asyncflow.core.errors import AsyncflowError
-from asyncflow.core.values import isolate
 from asyncflow.graph.dag import DAG
 from asyncflow.runtime.assets import InletEvents, OutletEvents, TriggeringEvents
 from asyncflow.runtime.backend import Backend, current_try

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
+from asyncflow.core.copying import isolate
 from asyncflow.core.dates import to_utc
 from asyncflow.core.states import DagRunState, DagRunType
-from asyncflow.core.values import isolate
 from asyncflow.graph.outputs import RETURN_KEY
 from asyncflow.runtime.backend import current_try
 from asyncflow.runtime.calls import awaitable

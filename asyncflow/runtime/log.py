@@ -2,10 +2,10 @@
 
 import logging
 import reprlib
-import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
+from threading import RLock
 
 from asyncflow.core.events import LogEntry
 from asyncflow.runtime.backend import current_try
@@ -21,47 +21,64 @@ STREAMS = ("stdout", "stderr")
 class TryLog:
     """Keeps the end of what a try said. Text is masked by the line, so a secret is never split."""
 
-    def __init__(self, secrets: Iterable[str], on_entry: Callable[[LogEntry], None]) -> None:
+    __slots__ = (
+        "_dropped",
+        "_dropped_lines",
+        "_entries",
+        "_lock",
+        "_secrets",
+        "_size",
+        "_unfinished",
+    )
+
+    def __init__(self, secrets: Iterable[str]) -> None:
         self._secrets = secrets
-        self._on_entry = on_entry
-        self._entries: deque[LogEntry] = deque()
-        self._size = self._count = 0
-        self._dropped_lines = 0
-        self._unfinished = dict.fromkeys(STREAMS, "")
-        self._lock = threading.RLock()
+        self._entries: list[LogEntry] | deque[LogEntry] = []
+        """A list is smaller, and does until entries are dropped."""
+        self._size = self._dropped = self._dropped_lines = 0
+        self._unfinished: dict[str, str] = {}
+        self._lock = RLock()
+
+    def on_entry(self, entry: LogEntry) -> None:
+        """For a subclass, which hears of each in order."""
 
     def write(self, level: str, text: str) -> None:
         """Add a record, or any piece of a stream."""
         with self._lock:
-            if level not in STREAMS:
-                return self._add(level, text)
-            lines, newline, rest = (self._unfinished[level] + text).rpartition("\n")
-            if len(rest) > LONGEST_LINE:
-                lines, newline, rest = lines + newline + rest, "\n", ""
-            self._unfinished[level] = rest
-            return self._add(level, lines) if newline else None
+            if level in STREAMS:
+                text, newline, rest = (self._unfinished.pop(level, "") + text).rpartition("\n")
+                if len(rest) > LONGEST_LINE:
+                    text += newline + rest
+                else:
+                    self._unfinished.update({level: rest} if rest else ())
+                    if not newline:
+                        return
+            entry = LogEntry(time.time(), level, mask(text, self._secrets)[-KEPT_CHARACTERS:])
+            self._entries.append(entry)
+            self._size += len(entry.text) + _ENTRY_COST
+            if self._size > KEPT_CHARACTERS:
+                self._drop_oldest()
+            self.on_entry(entry)
 
     def flush(self) -> None:
-        with self._lock:
-            for level in STREAMS:
-                if self._unfinished[level]:
+        if self._unfinished:
+            with self._lock:
+                for level in sorted(self._unfinished, reverse=True):
                     self.write(level, "\n")
 
-    def _add(self, level: str, text: str) -> None:
-        entry = LogEntry(time.time(), level, mask(text, self._secrets)[-KEPT_CHARACTERS:])
-        self._entries.append(entry)
-        self._count += 1
-        self._size += len(entry.text) + _ENTRY_COST
-        while self._size > KEPT_CHARACTERS and len(self._entries) > 1:
-            oldest = self._entries.popleft().text
+    def _drop_oldest(self) -> None:
+        entries = self._entries
+        self._entries = entries = entries if isinstance(entries, deque) else deque(entries)
+        while self._size > KEPT_CHARACTERS and len(entries) > 1:
+            oldest = entries.popleft().text
             self._size -= len(oldest) + _ENTRY_COST
+            self._dropped += 1
             self._dropped_lines += oldest.count("\n") + 1
-        self._on_entry(entry)
 
     def numbered(self) -> list[tuple[int, LogEntry]]:
         """Those that are kept, each with its place among all, from 1."""
         with self._lock:
-            return list(enumerate(self._entries, self._count - len(self._entries) + 1))
+            return list(enumerate(self._entries, self._dropped + 1))
 
     def entries(self) -> list[LogEntry]:
         with self._lock:
@@ -115,7 +132,7 @@ _PLAIN = _Abbreviator(())
 
 def masked_result(value: object, secrets: Iterable[str]) -> str | None:
     """A result as a log shows it, if that holds a secret which a later reader may not know."""
-    shown = mask(abbreviated(value, secrets), secrets) if secrets or registry else ""
+    shown = mask(abbreviated(value, secrets), secrets) if secrets or registry.holders else ""
     return shown if MASK in shown else None
 
 

@@ -11,6 +11,7 @@ from asyncflow.core.errors import AsyncflowError, TemplateError
 from asyncflow.core.values import ATOMS, rebuild_tuple
 from asyncflow.core.wording import describe
 from asyncflow.graph.expansion import MappedArgument
+from asyncflow.graph.outputs import XComArg
 from asyncflow.graph.params import NOTSET
 from asyncflow.graph.placeholders import Placeholder, nested_template_fields
 from asyncflow.graph.task import Task
@@ -18,6 +19,7 @@ from asyncflow.runtime.log import abbreviated
 from asyncflow.runtime.secrets import mask
 
 _LONGEST_SHOWN = 4096
+_NO_TEXT = ATOMS - {str}
 # Jinja also drops one final newline and turns CRLF into LF.
 _MARK = re.compile("{[{%#]|\r")
 
@@ -60,8 +62,12 @@ class Renderer:
         self._task = task
         self._context = context
         self._templates = templates
+        self._inert = _NO_TEXT if templates else ATOMS
         self._as_text = as_text
         self._ancestors: tuple[int, ...] = ()
+
+    def is_constant(self, value: Any) -> bool:
+        return type(value) in self._inert or is_constant(value, self._task)
 
     def render_fields(self, owner: Any, fields: Iterable[str]) -> None:
         for name in fields:
@@ -76,8 +82,15 @@ class Renderer:
             setattr(owner, name, self.render(value))
 
     def render(self, value: Any) -> Any:
-        if id(value) in self._task._verbatim:
+        kind = type(value)
+        if kind in self._inert or id(value) in self._task._verbatim:
             return value
+        if kind is XComArg:
+            return value.resolve(self._context)
+        if (kind is list or kind is dict) and self._inert.issuperset(
+            map(type, value.values() if kind is dict else value)
+        ):
+            return value.copy()
         if isinstance(value, str):
             is_template = self._templates and _is_template(value, self._task)
             return self._render_text(value) if is_template else value
@@ -85,7 +98,7 @@ class Renderer:
             return value.resolve(self._context, self.render)
         if isinstance(value, Placeholder):
             return value.resolve(self._context)
-        if type(value) in ATOMS or id(value) in self._ancestors:
+        if id(value) in self._ancestors:
             return value
         outer = self._ancestors
         self._ancestors += (id(value),)

@@ -95,11 +95,16 @@ class RunInfo:
         return self.dag.timetable.infer_manual_data_interval(run_after=self.logical_date)
 
     @cached_property
+    def given_secrets(self) -> set[str]:
+        return secrets_in([self.conf, self.input]) if self.conf or self.input is not None else set()
+
+    @cached_property
     def secrets(self) -> list[str]:
         """The spellings of those in its conf, params, input and resources. Only it masks them."""
-        texts = [value for value in self.resources.values() if isinstance(value, str)]
-        given = [self.conf, dict(self.dag.params), self.input, self.resources]
-        found = secrets_in(given) | secrets_in(texts, sensitive=True)
+        found = self.given_secrets
+        if self.dag.params or self.resources:
+            texts = [value for value in self.resources.values() if isinstance(value, str)]
+            found = found | secrets_in([dict(self.dag.params), self.resources, {"secret": texts}])
         return [*{spelling for secret in found for spelling in spellings_of(secret)}]
 
     def add_resources(self, resources: Mapping[str, Any], *, replace: bool = False) -> None:

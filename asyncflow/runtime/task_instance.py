@@ -86,6 +86,8 @@ class TaskInstance:
         elif group or task.is_mapped:
             values = list(self._backend.xcom_pull(task.task_id, key).values())
             return None if not values and dag.dialect.empty_map_gives_none else values
+        elif key == RETURN_KEY and task.task_id in dag.task_dict:
+            return self._backend.result_of(task.task_id)
         else:
             index = -1
         return self._backend.xcom_pull(task.task_id, key, indexes=(index,)).get(index, default)

@@ -93,13 +93,15 @@ def requests_to(store: Store, owner: str) -> list[tuple[int, str, str, bytes]]:
     """The id, DAG, run and data of each that waits for this owner."""
     sql = (
         "SELECT q.id, r.dag_id, r.run_id, q.request FROM requests q "
-        "JOIN runs r ON r.id = q.run WHERE r.owner = ? ORDER BY q.id"
+        "JOIN runs r ON r.id = q.run WHERE r.owner = ? AND refusal IS NULL ORDER BY q.id"
     )
     return store.query(sql, owner)
 
 
-def is_request_open(store: Store, request: int) -> bool:
-    return bool(store.query("SELECT 1 FROM requests WHERE id = ?", request))
+def answer_to(store: Store, request: int) -> str | None:
+    """Nothing while it is open, an empty text once it is done, and otherwise its refusal."""
+    rows = store.query("SELECT refusal FROM requests WHERE id = ?", request)
+    return rows[0][0] if rows else ""
 
 
 # What follows is asked within a commit.

@@ -7,6 +7,7 @@ from msgspec import Struct, msgpack
 
 from asyncflow.core.errors import StoreDamaged, UnserializableValue
 from asyncflow.core.states import DagRunState
+from asyncflow.runtime.backend import Source
 
 _LONGEST_NAME = 2000
 
@@ -120,6 +121,7 @@ class TryDetail(Struct, omit_defaults=True):
     """Its result as its log shows it, if that holds a secret which a later reader may not know."""
     retry_delay: float | None = None
     wait: Wait | None = None
+    sources: list[Source] | None = None
 
 
 def unpack(data: bytes, kind: Any) -> Any:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cache
 from itertools import chain
 from operator import itemgetter, length_hint
@@ -37,6 +37,10 @@ RUNS = (
     "deadline = CAST(column6 AS DOUBLE PRECISION), stop = column7, owed = column8 "
     "FROM (VALUES %s) AS changed WHERE id = CAST(column1 AS BIGINT)"
 )
+_NEW_RUNS = (
+    "INSERT INTO runs (dag_id, run_id, run_type, logical_time, created, deadline, owner, parent, "
+    "graph, state, version, reason) VALUES %s ON CONFLICT DO NOTHING RETURNING id, dag_id, run_id"
+)
 RELEASE = "UPDATE runs SET version = version + 1, owner = NULL WHERE id IN (%s)"
 TOUCH = "UPDATE runs SET version = version + 1 WHERE id IN (%s)"
 
@@ -58,16 +62,21 @@ class Rows(Struct):
     rows: Sequence[tuple[Any, ...]]
 
     def __call__(self, db: Connection) -> None:
+        for statement in self._statements():
+            db.execute(*statement)
+
+    def answers(self, db: Connection) -> list[Any]:
+        return [row for each in self._statements() for row in db.execute(*each).fetchall()]
+
+    def _statements(self) -> Iterator[tuple[str, list[Any]]]:
         """Many to a statement: `executemany` would wait for the GIL again after each one."""
         rows, start = self.rows, 0
         while left := len(rows) - start:
             count = min(_MOST_ROWS, 1 << left.bit_length() - 1)  # Few sizes, so all stay compiled.
             while count > 1 and _weight(rows[start : start + count]) > _MOST_BYTES:
                 count //= 2
-            db.execute(
-                _statement(self.sql, len(rows[0]), count),
-                [*chain.from_iterable(rows[start : start + count])],
-            )
+            values = [*chain.from_iterable(rows[start : start + count])]
+            yield _statement(self.sql, len(rows[0]), count), values
             start += count
 
 
@@ -99,22 +108,43 @@ def put_graph(db: Connection, hash: str, data: bytes) -> None:
         db.execute("INSERT INTO graphs VALUES (?, ?) ON CONFLICT DO NOTHING", (hash, data))
 
 
-def add_run(
-    db: Connection, run: RunInfo, owner: str | None, graph: str, inputs: bytes | None
-) -> int | None:
-    """Returns its id, or `None` if the DAG has a run of that name."""
+class NewRun(Struct):
+    run: RunInfo
+    owner: str | None
+    graph: tuple[str, bytes]
+    inputs: bytes | None
+
+    def __call__(self, db: Connection) -> int | None:
+        return add_runs(db, [self])[0]
+
+
+def add_runs(db: Connection, runs: Sequence[NewRun]) -> list[int | None]:
+    """The id of each, or `None` if its DAG has a run of that name."""
+    for graph in dict(new.graph for new in runs).items():
+        put_graph(db, *graph)
+    added = Rows(_NEW_RUNS, [_row_of(new) for new in runs]).answers(db)
+    ids = {(dag_id, run_id): key for key, dag_id, run_id in added}
+    keys = [ids.pop((new.run.dag_id, new.run.run_id), None) for new in runs]
+    inputs = [(key, new.inputs) for key, new in zip(keys, runs, strict=True) if key and new.inputs]
+    Rows("INSERT INTO inputs VALUES %s", inputs)(db)
+    return keys
+
+
+def _row_of(new: NewRun) -> tuple[Any, ...]:
+    run = new.run
     times = run.logical_time, run.created, run.deadline
-    cursor = db.execute(
-        "INSERT INTO runs (dag_id, run_id, run_type, logical_time, created, deadline, owner, "
-        "parent, graph, state, reason, version) "
-        "VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, 'queued', '', 0) ON CONFLICT DO NOTHING RETURNING id",
-        (run.dag_id, run.run_id, run.run_type, *times, owner, run.parent, graph),
+    return (
+        run.dag_id,
+        run.run_id,
+        run.run_type,
+        *times,
+        new.owner,
+        run.parent,
+        new.graph[0],
+        "queued",
+        0,
+        "",
     )
-    for (key,) in cursor.fetchall():
-        if inputs:
-            db.execute("INSERT INTO inputs VALUES (?, ?)", (key, inputs))
-        return int(key)
-    return None
 
 
 def update_run(db: Connection, run: int, **columns: object) -> None:
@@ -148,6 +178,10 @@ def drop_owner(db: Connection, owner: str) -> None:
 def add_request(db: Connection, run: int, request: bytes) -> int:
     sql = "INSERT INTO requests (run, request) VALUES (?, ?) RETURNING id"
     return int(db.execute(sql, (run, request)).fetchall()[0][0])
+
+
+def refuse_request(db: Connection, request: int, refusal: str) -> None:
+    db.execute("UPDATE requests SET refusal = ? WHERE id = ?", (refusal, request))
 
 
 def drop_request(db: Connection, request: int) -> bool:

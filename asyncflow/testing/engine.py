@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from datetime import datetime
 from typing import Any
 
+from asyncflow.core.copying import isolate
 from asyncflow.core.errors import TaskNotFound
-from asyncflow.core.values import isolate
 from asyncflow.core.wording import did_you_mean
 from asyncflow.engine.api.blocking import run_to_end
 from asyncflow.engine.api.engine import Engine, internals_of

@@ -30,7 +30,7 @@ from asyncflow.worker.loop import SideLoop
 T = TypeVar("T")
 _CALLED_AS_THEY_ARE = frozenset(
     {"waited", "summary", "summaries", "run_state", "previous_success", "xcom_push", "xcom_pull"}
-    | {"outcomes", "signal_sent", "asset_updates", "task_shelf", "asset_shelf"}
+    | {"outcomes", "result_of", "signal_sent", "asset_updates", "task_shelf", "asset_shelf"}
 )
 _OF_ONE_COPY = frozenset({"_try_context", "_verbatim", "_is_definition", "_stands_for"})
 
@@ -111,7 +111,7 @@ class RemoteBackend:
     def vault(self) -> RemoteVault:
         return RemoteVault(self.caller)
 
-    def keep_rendered(self, values: Mapping[str, Any]) -> None:
+    def keep_rendered(self, values: Mapping[str, Any], sources: object = None) -> None:
         self.caller.tell("keep_rendered", shown_values(values, self.run.secrets))
 
     @cached_property

@@ -4,6 +4,8 @@ import asyncio
 import json
 from functools import partial
 
+import pytest
+
 from asyncflow import (
     DAG,
     EmptyOperator,
@@ -11,6 +13,7 @@ from asyncflow import (
     ExternalTaskSensor,
     Setting,
     Store,
+    TaskNotFound,
     load_dags,
     task,
     wait_for_signal,
@@ -199,7 +202,7 @@ def test_logs_are_followed_through_retries_and_a_command_cancels_another(
     assert "the run was cancelled" in follower.stdout.read()
 
 
-async def test_a_request_that_its_owner_cannot_read_is_dropped(store, caplog):
+async def test_a_request_that_its_owner_cannot_read_is_refused(store):
     """Such as one from a later release."""
     with DAG("waits") as dag:
         wait_for_signal("go")
@@ -210,5 +213,22 @@ async def test_a_request_that_its_owner_cannot_read_is_dropped(store, caplog):
         await asyncio.to_thread(other.store.database.write, add)
         await (await other.get_run(dag, "r")).mark("go", "success")
         assert (await run.wait()).state == "success"
-        assert await asyncio.to_thread(other.store.query, "SELECT id FROM requests") == []
-    assert "was not carried out" in caplog.text
+        ((refusal,),) = await asyncio.to_thread(other.store.query, "SELECT refusal FROM requests")
+        assert "Pause" in refusal
+
+
+async def test_whoever_asks_an_owner_gets_the_owner_s_own_error(store):
+    may_list = asyncio.Event()
+
+    @task
+    async def items(ti):
+        return [0] if ti.try_number == 1 else await may_list.wait()
+
+    with DAG("d") as dag:
+        task(lambda item: None, task_id="each").expand(item=items()) >> wait_for_signal("go")
+    async with Engine(store=store, grace_period=0) as owner, Engine(store=store) as other:
+        await (run := await owner.start(dag, run_id="r")).wait("each")
+        followed = await other.get_run(dag, "r")
+        await run.clear("items", downstream=True)
+        with pytest.raises(TaskNotFound, match="no instance 0"):
+            await followed.mark("each", "success", 0)

@@ -9,8 +9,9 @@ from typing import Any
 from uuid import UUID
 
 from asyncflow.core.blocking import MANY, may_block
+from asyncflow.core.copying import copy_frame, copy_on_use, isolate
 from asyncflow.core.errors import UnserializableValue
-from asyncflow.core.values import copy_frame, copy_on_use, is_data_frame, isolate, record_fields
+from asyncflow.core.values import is_data_frame, record_fields
 
 
 def as_airflow3_returns(value: Any) -> Any:

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import AsyncIterator
 from typing import Any, NamedTuple
 
+from asyncflow.core.copying import isolate
 from asyncflow.core.events import LogEntry
 from asyncflow.core.states import SKIPPED, TaskInstanceState
-from asyncflow.core.values import isolate
+from asyncflow.engine.api.arguments import shown_arguments
 from asyncflow.engine.control.storage import storage_of
 from asyncflow.engine.state.instance import Instance
 from asyncflow.engine.state.reasons import why
@@ -55,7 +56,9 @@ class TryRecord:
     def rendered_fields(self) -> dict[str, str]:
         """With a store or a web page, the templated fields as text, with secrets masked."""
         task, fields = self._task, self._record.rendered
-        if fields is None:
+        if self._record.sources:
+            fields = shown_arguments(self._record.sources, self._run.graph)
+        elif fields is None:
             fields = getattr(task, "recorded_fields", None) or shown_values(templated_values(task))
         return {name: self._masked(text) for name, text in fields.items()}
 

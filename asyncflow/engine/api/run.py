@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator, Generator, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Self, overload
 
 from asyncflow.core.blocking import MANY, may_block
+from asyncflow.core.copying import copy_for_use, isolate
 from asyncflow.core.errors import ArgumentError, NoResult, RunNotFound
 from asyncflow.core.events import Event
 from asyncflow.core.rules import Role
@@ -19,7 +20,6 @@ from asyncflow.core.states import (
     DagRunType,
     TaskInstanceState,
 )
-from asyncflow.core.values import copy_for_use, isolate
 from asyncflow.engine.api.records import InstanceRecord
 from asyncflow.engine.control import requests
 from asyncflow.engine.control.operations import affected, operate

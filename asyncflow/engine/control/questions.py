@@ -8,9 +8,9 @@ from datetime import UTC, datetime
 from functools import partial
 from typing import Any
 
+from asyncflow.core.copying import copy_for_use
 from asyncflow.core.errors import SignalTooLate
 from asyncflow.core.states import FINISHED
-from asyncflow.core.values import copy_for_use
 from asyncflow.engine.control.storage import storage_of
 from asyncflow.engine.state.instance import Instance
 from asyncflow.engine.state.run import RunState

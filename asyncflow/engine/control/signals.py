@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
+from asyncflow.core.copying import copy_for_use, isolate
 from asyncflow.core.errors import RunNotFound, SignalTooLate, TaskNotFound
 from asyncflow.core.states import FINISHED
-from asyncflow.core.values import copy_for_use
 from asyncflow.core.wording import did_you_mean, listing
 from asyncflow.engine.control.history import History
 from asyncflow.engine.control.watches import Watch
@@ -34,7 +34,7 @@ class Signals:
             raise RunNotFound(f"The DAG `{dag_id}` has no run {run_id}.")
         task_id = addressee(dag_id, waiters_in(run), name, index)
         if (task_id, index) not in run.signals:
-            keep, threads = run.info.dag.dialect.store_value, run.shared.io_threads
+            keep, threads = run.info.dag.dialect.store_value or isolate, run.shared.io_threads
             value = await without_blocking(keep, value, fallback=threads.run)
             await run.until_swept()
         if (task_id, index) in run.signals:

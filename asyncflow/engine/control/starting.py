@@ -10,10 +10,11 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
 
+from asyncflow.core.copying import isolate
 from asyncflow.core.dates import to_utc
 from asyncflow.core.errors import ArgumentError, InputError, RunConflict
 from asyncflow.core.states import DagRunType
-from asyncflow.core.values import Undecodable, isolate, record_fields, same_data
+from asyncflow.core.values import Undecodable, record_fields, same_data
 from asyncflow.engine.control.resources import checked_resources
 from asyncflow.engine.control.storage import Condition, Storage
 from asyncflow.engine.state.run import RunState

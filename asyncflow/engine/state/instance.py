@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from asyncflow.core.errors import AirflowTaskTerminated, MappingError
@@ -30,6 +30,8 @@ if TYPE_CHECKING:
     from asyncflow.engine.state.graph import InstanceGraph
     from asyncflow.graph.plan import Node
 
+Rest = Callable[[], Awaitable[None]]
+"""What is left of a try that its instance's earlier coroutine began."""
 _GOING_ON = Verdict(RUNNING, "")
 
 
@@ -174,7 +176,7 @@ class Instance:
             return False
         if self._wake is None:
             run = self.graph.run()
-            self.coroutine = run.spawn(run.shared.run_instance(self, run), self.node.task_id)
+            self.coroutine = run.spawn(run.shared.run_instance(self, run, None), self.node.task_id)
         elif self._wake.done():
             return False
         else:
@@ -183,9 +185,10 @@ class Instance:
 
     # Its coroutine calls what follows.
 
-    def on_coroutine_began(self) -> None:
+    def on_coroutine_began(self, was_paced: bool) -> None:
         self._has_begun = True
-        self.graph.pacer.arrived()
+        if was_paced:
+            self.graph.pacer.arrived()
 
     async def await_verdict(self) -> None:
         wake = self._wake = asyncio.get_running_loop().create_future()
@@ -279,7 +282,7 @@ class Instance:
             self._end_between_tries(FAILED, reason)
             self.graph.run().on_failure(self)
 
-    def on_coroutine_ended(self, *, only_called_back: bool) -> None:
+    def on_coroutine_ended(self, only_called_back: bool) -> None:
         """A retry gets a new coroutine, so that it starts from fresh context variables."""
         self.attempt = self.predecessor = None
         if self.coroutine:
@@ -308,6 +311,15 @@ class Instance:
             self.cancel_coroutine()
         else:  # It was restored, and its coroutine has yet to take it up.
             record.stop(cause)
+
+    def move_on(self, rest: Rest) -> asyncio.Task[None]:
+        """To a new coroutine. Returns the old one, for which the run waits no more."""
+        run, old = self.graph.run(), self.coroutine
+        assert old
+        self.coroutine = run.spawn(run.shared.run_instance(self, run, rest), self.node.task_id)
+        self._has_begun = False
+        run.on_coroutine_ended()
+        return old
 
     def close_try(self, reason: str) -> None:
         """Record its open try as failed, without waiting for that to stop."""

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any
 
 from asyncflow.core import rules
 from asyncflow.core.blocking import MANY, may_block
+from asyncflow.core.copying import copy_for_use
 from asyncflow.core.errors import AirflowSkipException, MappingError, UndecodableValue
 from asyncflow.core.rules import BIT, UNFINISHED, Role, Tally, Verdict, decide, tally_of
 from asyncflow.core.states import (
@@ -27,7 +28,7 @@ from asyncflow.core.states import (
     UPSTREAM_FAILED,
     TaskInstanceState,
 )
-from asyncflow.core.values import Undecodable, copy_for_use
+from asyncflow.core.values import Undecodable
 from asyncflow.engine.capacity.pacer import AT_ONCE
 from asyncflow.engine.state.instance import Instance
 from asyncflow.engine.state.tolerance import Tolerance

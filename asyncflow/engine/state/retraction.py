@@ -22,7 +22,7 @@ def reject(instance: Instance, record: Try, error: WriteRefused) -> bool:
     instance.interrupt(error)
     record.error, record.reason = error, str(error)
     record.forget_xcoms()
-    record.rendered = record.label = record.returned = record.wait = None
+    record.rendered = record.sources = record.label = record.returned = record.wait = None
     record.skips = ()
     instance.save()
     return record.state in (SUCCESS, SKIPPED)

@@ -22,7 +22,7 @@ from asyncflow.runtime.backend import current_try
 from asyncflow.runtime.waiting import Clock
 
 if TYPE_CHECKING:
-    from asyncflow.engine.state.instance import Instance
+    from asyncflow.engine.state.instance import Instance, Rest
     from asyncflow.engine.state.run import RunState
 
 T = TypeVar("T")
@@ -57,7 +57,7 @@ class Shared(Struct, frozen=True, eq=False):
     cleanup_timeout: float
     delays: bool
     sends_alerts: bool
-    run_instance: Callable[[Instance, RunState], Coroutine[Any, Any, None]]
+    run_instance: Callable[[Instance, RunState, Rest | None], Coroutine[Any, Any, None]]
     run_dag_callbacks: Callable[[RunState], Coroutine[Any, Any, None]]
     background: dict[asyncio.Task[Any], str | None] = field(default_factory=dict)
     """Tasks beside the instances' own. Closing waits for those that have a description."""
@@ -88,7 +88,9 @@ class Shared(Struct, frozen=True, eq=False):
     def in_background(
         self, coroutine: Coroutine[Any, Any, T], description: str | None = None
     ) -> asyncio.Task[T]:
-        task = asyncio.Task(coroutine, loop=self.loop)
+        return self.watch_over(asyncio.Task(coroutine, loop=self.loop), description)
+
+    def watch_over(self, task: asyncio.Task[T], description: str | None) -> asyncio.Task[T]:
         self.background[task] = description
         task.add_done_callback(self.background.pop)
         return task

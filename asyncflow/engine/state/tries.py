@@ -9,6 +9,8 @@ from msgspec import Struct
 from asyncflow.core.states import RUNNING, TaskInstanceState
 
 if TYPE_CHECKING:
+    from asyncflow.core.copiers import Copier
+    from asyncflow.runtime.backend import Source
     from asyncflow.runtime.log import TryLog
     from asyncflow.store.rows import Wait
 
@@ -30,8 +32,12 @@ class Try(Struct, eq=False):
     xcoms: dict[str, Any] = {}
     skips: tuple[tuple[list[str], str], ...] = ()
     """The tasks that it has chosen to skip, with the reason."""
+    result: tuple[Any, Copier] | None = None
+    """Its returned value once more, with the quick way to copy that."""
     log: TryLog | None = None
     rendered: dict[str, str] | None = None
+    sources: list[Source] | None = None
+    """In place of `rendered`, if its arguments can be shown from the run's own values."""
     label: str | None = None
     """Its rendered `map_index_template`."""
     lag: float = 0.0
@@ -65,7 +71,7 @@ class Try(Struct, eq=False):
         self.unsaved = self.unsaved and dict(self.unsaved)
 
     def forget_xcoms(self) -> None:
-        self.xcoms, self.unsaved, self.has_new_xcoms = {}, {}, True
+        self.xcoms, self.result, self.unsaved, self.has_new_xcoms = {}, None, {}, True
 
 
 class RunningTry:

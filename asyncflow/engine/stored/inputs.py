@@ -11,7 +11,6 @@ from asyncflow.core.states import DagRunType
 from asyncflow.core.values import Undecodable
 from asyncflow.graph.timetables import DataInterval
 from asyncflow.runtime.run_info import LOST, RunInfo
-from asyncflow.runtime.secrets import secrets_in
 from asyncflow.store.rows import Inputs, RunRow
 
 if TYPE_CHECKING:
@@ -30,7 +29,7 @@ def pack_inputs(store: Store, info: RunInfo) -> bytes | None:
     inputs = Inputs(info.conf, interval, input, list(info.resources), info.due, updates, partition)
     if inputs == _NOTHING:
         return None
-    is_secret = bool(secrets_in([info.conf, info.input]))
+    is_secret = bool(info.given_secrets)
     data, (conf, *_) = store.codec.encode(list(inputs), is_secret=is_secret, levels=1)
     info.conf, info.input = conf, twin
     return data

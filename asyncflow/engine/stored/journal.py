@@ -12,6 +12,7 @@ from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from contextvars import Context
 from functools import partial
+from itertools import groupby
 from typing import Any, NamedTuple, TypeVar
 
 from msgspec import Struct
@@ -74,6 +75,15 @@ class _Call(Struct):
     def fail(self, error: StoreError) -> None:
         if not self.answer.done():
             self.answer.set_exception(error)
+
+
+def _make(calls: list[_Call], db: Connection) -> list[Any]:
+    """New runs that follow each other share their statements."""
+    results: list[Any] = []
+    for kind, group in groupby((call.work for call in calls), type):
+        works: list[Any] = [*group]
+        results += writes.add_runs(db, works) if kind is writes.NewRun else (w(db) for w in works)
+    return results
 
 
 class Handlers(NamedTuple):
@@ -290,7 +300,7 @@ class StoreJournal:
         def commit(db: Connection) -> tuple[list[Any], list[writes.Lease]]:
             for write in work:
                 write(db)
-            return [call(db) for call in calls], [ask.make(db) for ask in asks]
+            return _make(calls, db), [ask.make(db) for ask in asks]
 
         def done(results: Any, error: StoreError | None) -> None:
             if error:

@@ -91,6 +91,7 @@ def _try_of(store: Store, row: TryRow, previous: Try | None) -> Try:
         xcoms_of(store, row),
         tuple(detail.skips),
         rendered=detail.rendered,
+        sources=detail.sources,
         label=detail.label,
         lag=row.lag or 0,
         retry_delay=detail.retry_delay,

@@ -9,16 +9,17 @@ from typing import TYPE_CHECKING
 
 from msgspec import json
 
-from asyncflow.core.errors import AsyncflowError, RunNotFound, StoreError
+from asyncflow.core.errors import AsyncflowError, DagNotFound, RunNotFound, StoreError, TaskNotFound
 from asyncflow.core.states import DagRunState
+from asyncflow.core.wording import describe
 from asyncflow.engine.control.operations import apply
-from asyncflow.engine.control.requests import Cancel, Mark, Request, Rerun
+from asyncflow.engine.control.requests import Cancel, Request, Rerun
 from asyncflow.engine.state.phases import EDITED, OWNED
 from asyncflow.engine.state.run import RunState
 from asyncflow.engine.state.stopping import Stop
-from asyncflow.engine.subscribers import logger
 from asyncflow.store import history, writes
-from asyncflow.store.rows import RunRow
+from asyncflow.store.rows import RunRow, storable
+from asyncflow.store.writer import Work
 
 if TYPE_CHECKING:
     from asyncflow.engine.stored.storage import DurableStorage
@@ -104,7 +105,7 @@ class Requests:
     async def _on_stored(self, run: RunState, request: Request) -> bool:
         """Have its owner do it, or else do it here and leave the run for its DAG's engine."""
         storage, place = self._storage, (run.info.dag_id, run.info.run_id)
-        term, known = storage.journal.term, len(run.bus.history)
+        term = storage.journal.term
         dag = await (storage.code_for if isinstance(request, Rerun) else storage.code_if_any)(run)
         async with storage.lock(*place):
             if run in storage.active:  # It has been adopted meanwhile.
@@ -119,8 +120,6 @@ class Requests:
             return False
         await storage.look_up(*place, dag)
         await storage.monitor.look_at_watched()
-        if not is_taken and isinstance(request, Rerun):
-            _require_effect(run, request, known)
         return True
 
     async def _do_here(self, run: RunState, request: Request, has_dag: bool) -> bool:
@@ -150,12 +149,16 @@ class Requests:
 
         data = json.encode(request)
         number = await storage.call(partial(writes.add_request, run=row.id, request=data))
+        drop = partial(writes.drop_request, request=number)
         while True:
             changed = storage.monitor.changed
-            if not await storage.read(partial(history.is_request_open, store, number)):
+            if refusal := await storage.read(partial(history.answer_to, store, number)):
+                storage.write(drop)
+                raise _as_error(refusal)
+            if refusal is not None:
                 return True
             if not await storage.read(is_owner_there):
-                return not await storage.call(partial(writes.drop_request, request=number))
+                return not await storage.call(drop)
             await changed.wait()
 
     def serve(self, waiting: list[tuple[int, str, str, bytes]]) -> None:
@@ -172,25 +175,26 @@ class Requests:
 
     async def _serve(self, number: int, run: RunState, data: bytes) -> None:
         journal, term = self._storage.journal, self._storage.journal.term
+        answer: Work = partial(writes.drop_request, request=number)
         try:
             is_done = await apply(run, json.decode(data, type=Request))
-        except Exception as error:  # The asker must not wait for ever. It finds nothing changed.
-            logger.warning("A request for %s was not carried out: %s", run.info.run_id, error)
+        except Exception as error:
+            answer = partial(writes.refuse_request, request=number, refusal=_as_refusal(error))
             is_done = self._storage.shared.is_open
         if is_done and term == journal.term:
-            journal.write(partial(writes.drop_request, request=number))
+            journal.write(answer)
             await journal.committed()
             self._served.update([number] if term == journal.term else ())
         self._serving.discard(number)
 
 
-def _require_effect(run: RunState, request: Rerun, known: int) -> None:
-    wanted = request.state if isinstance(request, Mark) else None
-    history = run.bus.history
-    if not any(
-        history[at].task_id and history[at].state is wanted for at in range(known, len(history))
-    ):
-        raise AsyncflowError(
-            f"The engine that runs {run.info.run_id} has refused this, and its log says why. "
-            "Its DAG's file may be broken, or may have changed."
-        )
+def _as_refusal(error: Exception) -> str:
+    text = str(error) if isinstance(error, AsyncflowError) else describe(error)
+    return json.encode([type(error).__name__, storable(text)]).decode()
+
+
+def _as_error(refusal: str) -> AsyncflowError:
+    name, text = json.decode(refusal)
+    return {kind.__name__: kind for kind in (TaskNotFound, DagNotFound)}.get(name, AsyncflowError)(
+        text
+    )

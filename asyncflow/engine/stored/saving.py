@@ -13,6 +13,7 @@ from asyncflow.engine.state.callbacks import Owed
 from asyncflow.engine.state.instance import Instance
 from asyncflow.engine.state.run import RunState
 from asyncflow.engine.state.tries import Try
+from asyncflow.runtime.backend import Source
 from asyncflow.runtime.secrets import mask
 from asyncflow.runtime.tracebacks import format_error
 from asyncflow.store.rows import TryDetail, storable
@@ -72,6 +73,8 @@ def _of_try(instance: Instance, record: Try) -> tuple[Any, ...]:
         or record.label
     ):
         detail = msgpack.encode(_detail(instance, record))
+    elif record.sources:
+        detail = msgpack.encode(TryDetail(sources=_sources(instance, record.sources)))
     if record.is_over and instance not in instance.graph.owed:
         record.unsaved = None
     return record.state, record.started, record.ended, record.lag, detail, xcoms
@@ -95,4 +98,13 @@ def _detail(instance: Instance, record: Try) -> TryDetail:
         record.returned and storable(record.returned),
         record.retry_delay,
         record.wait,
+        record.sources and _sources(instance, record.sources),
     )
+
+
+def _sources(instance: Instance, sources: list[Source]) -> list[Source]:
+    secrets = instance.graph.info.secrets
+    return [
+        (storable(keyword), kind, storable(mask(name, secrets)) if kind == "text" else name)
+        for keyword, kind, name in sources
+    ]

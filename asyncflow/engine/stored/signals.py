@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
+from asyncflow.core.copying import copy_for_use
 from asyncflow.core.errors import RunNotFound
-from asyncflow.core.values import copy_for_use
 from asyncflow.engine.control.signals import Signals, addressee, require_index, too_late, waiters_in
 from asyncflow.engine.control.storage import Storage
 from asyncflow.engine.state.run import RunState

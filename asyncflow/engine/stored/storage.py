@@ -209,14 +209,10 @@ class DurableStorage(Storage):
     ) -> int | None:
         graph = snapshot_of(info.dag)
         inputs = await without_blocking(pack_inputs, self.store, info, fallback=self.read)
-
-        def insert(db: Connection) -> int | None:
-            if condition and not condition(db):
-                return None
-            writes.put_graph(db, *graph)
-            return writes.add_run(db, info, owner, graph.hash, inputs)
-
-        return await self.journal.call(insert)
+        new = writes.NewRun(info, owner, graph, inputs)
+        if condition is None:
+            return await self.journal.call(new)
+        return await self.journal.call(lambda db: new(db) if condition(db) else None)
 
     async def enqueue(self, info: RunInfo) -> bool:
         key = await self.shared.shielded(self._insert(info, None, None))

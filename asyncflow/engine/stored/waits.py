@@ -5,8 +5,8 @@ from __future__ import annotations
 from contextlib import suppress
 from importlib import import_module
 
+from asyncflow.core.copying import copy_for_use
 from asyncflow.core.errors import TaskDeferralError, UnserializableValue
-from asyncflow.core.values import copy_for_use
 from asyncflow.runtime.log import task_logger
 from asyncflow.runtime.waiting import BaseTrigger, Pause, PokeAgain, TaskDeferred
 from asyncflow.store.codec import classes

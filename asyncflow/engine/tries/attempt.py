@@ -27,7 +27,7 @@ from asyncflow.engine.tries.backend import LocalBackend
 from asyncflow.engine.tries.callbacks import call_back_task
 from asyncflow.engine.tries.pauses import resume_wait, wait_out
 from asyncflow.engine.tries.retries import THREAD_WAIT, consult_policy
-from asyncflow.engine.tries.timeouts import Stopwatch
+from asyncflow.engine.tries.timeouts import LeftBehind, Stopwatch
 from asyncflow.executors.local import overrides, perform_blocking, perform_on_loop
 from asyncflow.runtime.backend import current_try
 from asyncflow.runtime.calls import without_blocking
@@ -62,6 +62,7 @@ class Attempt(LocalBackend):
         self.open_claim: slots.Claim = ()
         """What it holds while it waits, too. `claim` is held only while its code runs."""
         self.deadline: float | None = None
+        """By the monotonic clock, while a `Stopwatch` times its code."""
         self.timed_from = record.waiting_since
         self.keyed: KeyedClaim | None = None
         self.remote: Remote | None = None
@@ -109,7 +110,7 @@ class Attempt(LocalBackend):
         instance.begin_try(self, record, reason)
         token = current_try.set(self)
         try:
-            if record.is_restored:
+            if record.is_restored or record.interruption:
                 await self._go_on()
             if (journal := bus.journal) and not record.pauses:
                 record.awaits_commit = True
@@ -122,7 +123,7 @@ class Attempt(LocalBackend):
                 self.holds_thread = not step.on_loop
                 try:
                     if step.timeout is not None:
-                        await Stopwatch(self, self.time_left() or 0).run()
+                        await Stopwatch(self, self.time_left() or 0)
                     elif self.remote:
                         await self.remote.perform()
                     elif step.on_loop:
@@ -137,7 +138,7 @@ class Attempt(LocalBackend):
                 raise record.interruption
             record.state = SUCCESS
         except BaseException as error:
-            if self.shared.loop.is_closed():  # The coroutine is being destroyed.
+            if type(error) is LeftBehind or self.shared.loop.is_closed():  # Or it is destroyed.
                 raise
             self._record_error(error)
         self.holds_thread = False
@@ -157,9 +158,9 @@ class Attempt(LocalBackend):
             self.storage.assets.add(self.updates, self.log_source, record)
 
     async def _go_on(self) -> None:
-        """For a try that another engine began. Only one that was waiting can go on."""
+        """For a try that another engine or task began. Only one that was waiting can go on."""
         record = self.record
-        if self.process_mark in await self.storage.marks_of_orphans():
+        if record.is_restored and self.process_mark in await self.storage.marks_of_orphans():
             from asyncflow.runtime.orphans import end_marked
 
             await self.in_thread(partial(end_marked, self.process_mark), chore=True)
@@ -212,6 +213,10 @@ class Attempt(LocalBackend):
         if self.record.interruption:
             return
         self.record.stop(cause)
+        if self.deadline and self.instance.coroutine:
+            self.deadline = None
+            left_behind = self.instance.move_on(self._end_in_time)
+            self.own_subtasks().track(self.shared.watch_over(left_behind, self.describe()))
         self.cancel_subtasks()
         self._note_subtasks()
         # A worker calls its own `on_kill`, but a try that has paused has no worker.
@@ -220,6 +225,14 @@ class Attempt(LocalBackend):
             backend = self.for_callbacks()
             backend.holds_thread = True  # Every thread may be waiting for just this call.
             self.start_on_loop(backend.call_back(backend.task.on_kill))  # type: ignore[attr-defined]
+
+    async def _end_in_time(self) -> None:
+        try:
+            await self.make("")
+        finally:
+            self.release_slots()
+        await self.finish()
+        self.close()
 
     def _note_subtasks(self) -> None:
         self.owner.stopped_tries[self.task_id, self.map_index] = self.own_subtasks()

@@ -21,13 +21,15 @@ from time import perf_counter
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from asyncflow.core.blocking import WouldBlock
+from asyncflow.core.copying import copier_for, copy_for_use
 from asyncflow.core.errors import (
     AirflowFailException,
     AirflowTaskTimeout,
     ArgumentError,
     AsyncflowError,
 )
-from asyncflow.core.values import ATOMS, copy_for_use
+from asyncflow.core.states import FINISHED
+from asyncflow.core.values import ATOMS
 from asyncflow.engine.capacity import slots
 from asyncflow.engine.capacity.subtasks import Subtasks
 from asyncflow.engine.control.resources import loss_of
@@ -40,7 +42,7 @@ from asyncflow.executors.local import render_for_show, run_callbacks
 from asyncflow.graph.outputs import RETURN_KEY
 from asyncflow.graph.task import Task
 from asyncflow.operators.mapped import MappedOperator
-from asyncflow.runtime.backend import InstanceSummary, current_try
+from asyncflow.runtime.backend import InstanceSummary, Source, current_try
 from asyncflow.runtime.calls import Caught, caught, unwrap
 from asyncflow.runtime.context import Context
 from asyncflow.runtime.log import masked_result
@@ -155,8 +157,9 @@ class LocalBackend(RunningTry):
 
     @property
     def keeps_rendered(self) -> bool:
-        has_page = self.shared.topics.has_page
-        return self.is_stored or (has_page and self.map_index < _SHOWN_INDEXES)
+        if self.instance.graph.bus.journal:
+            return True
+        return self.shared.topics.has_page and self.map_index < _SHOWN_INDEXES
 
     @property
     def process_mark(self) -> str:
@@ -235,21 +238,31 @@ class LocalBackend(RunningTry):
     def run_state(self) -> DagRunState:
         return self.instance.graph.bus.run_state
 
-    def keep_rendered(self, values: Mapping[str, Any]) -> None:
-        self.record.rendered = shown_values(values, self.run.secrets)
+    def keep_rendered(self, values: Mapping[str, Any], sources: list[Source] | None = None) -> None:
+        """A result as a source always means that of a first try, which no clear takes away."""
+        above = (self.instance.graph[name] for _, kind, name in sources or () if kind == "result")
+        if sources and all(e.state in FINISHED and e.cleared_at < e.try_number == 1 for e in above):
+            self.record.sources = sources
+        else:
+            self.record.rendered = shown_values(values, self.run.secrets)
 
     def xcom_push(self, key: str, value: Any) -> None:
-        record, dialect, data = self.record, self.run.dag.dialect, None
-        if type(value) not in ATOMS or type(value) is bytes:
+        record, dialect, data, copier = self.record, self.run.dag.dialect, None, None
+        if dialect.store_value:
             value = dialect.store_value(value)
+        elif type(value) not in ATOMS:
+            value = (copier := copier_for(value))(value)
         if journal := self.instance.graph.bus.journal:
             record.unsaved = record.unsaved or {}
-            data, value = journal.round_trip(key, value, record.unsaved)
+            data, twin = journal.round_trip(key, value, record.unsaved)
+            value, copier = twin, copier if twin is value else None
         xcoms, unsaved = record.xcoms, record.unsaved
         self.refuse_if_stopped()
         if self.is_over:
             raise AsyncflowError(f"The try of {self.describe()} is over, so it can push no XCom.")
         xcoms[key] = value
+        if copier and key == RETURN_KEY:
+            record.result = value, copier
         if data is not None and unsaved is not None:
             unsaved[key], record.has_new_xcoms = data, True
             if key == RETURN_KEY:
@@ -282,6 +295,16 @@ class LocalBackend(RunningTry):
         else:
             found = run.graph.pull(task_id, key, indexes)
         return {index: copy_for_use(value) for index, value in found.items()}
+
+    def result_of(self, task_id: str) -> Any:
+        graph = self.instance.graph
+        source = graph.tasks[graph.plan.positions[task_id]]
+        if (last := source.last_try) is None or source.try_number <= source.cleared_at:
+            return None
+        if type(value := last.xcoms.get(RETURN_KEY)) in ATOMS:
+            return value
+        known = last.result
+        return known[1](value) if known and known[0] is value else copy_for_use(value)
 
     def skip(self, task_ids: Iterable[str], reason: str) -> None:
         self.refuse_if_stopped()
@@ -374,9 +397,12 @@ class LocalBackend(RunningTry):
         return True
 
     def _open_log(self) -> TryLog:
+        run, record = self.owner, self.record
+        place = self.step.task.task_id, self.instance.map_index, record.number
         with self.shared.lock:
-            place, record = (self.task_id, self.map_index, self.number), self.record
-            record.log = record.log or PublishedLog(self.owner, place, self.log_source)
+            journal = run.bus.journal
+            writer = journal.open_log(self.log_source) if journal else None
+            record.log = record.log or PublishedLog(run, place, writer)
             return record.log
 
     # Its slots, threads and asyncio tasks

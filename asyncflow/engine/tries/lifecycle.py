@@ -13,7 +13,7 @@ from asyncflow.core.rules import Verdict
 from asyncflow.core.states import FINISHED, RUNNING, SKIPPED, UP_FOR_RETRY
 from asyncflow.core.wording import describe
 from asyncflow.engine.control.past import await_previous_run
-from asyncflow.engine.state.instance import Instance
+from asyncflow.engine.state.instance import Instance, Rest
 from asyncflow.engine.state.mapping import Fan
 from asyncflow.engine.state.reasons import explain
 from asyncflow.engine.state.run import RunState
@@ -22,34 +22,37 @@ from asyncflow.engine.tries.attempt import Attempt
 from asyncflow.engine.tries.callbacks import call_back_late
 from asyncflow.engine.tries.deadlines import TaskDeadline
 from asyncflow.engine.tries.retries import THREAD_WAIT, await_retry
+from asyncflow.engine.tries.timeouts import LeftBehind
 
 
-async def run_instance(instance: Instance, run: RunState) -> None:
-    instance.on_coroutine_began()
-    is_owing = instance in instance.graph.owed
+async def run_instance(instance: Instance, run: RunState, rest: Rest | None) -> None:
+    instance.on_coroutine_began(not rest)
+    is_owing, is_left_behind = instance in instance.graph.owed, False
     try:
         try:
-            if not (
-                instance.verdict or is_owing or instance.state in FINISHED or instance.is_detached
-            ):
-                await instance.await_verdict()
-            if run.sweeps and not (instance.state in FINISHED or instance.is_detached):
-                await run.until_swept()
-            if instance.verdict and not (
-                is_owing or instance.state in FINISHED or instance.is_detached
-            ):
-                await _act_on(instance.verdict, instance, run)
+            if rest:
+                await rest()
+            elif not (is_owing or instance.state in FINISHED or instance.is_detached):
+                if not instance.verdict:
+                    await instance.await_verdict()
+                if run.sweeps:
+                    await run.until_swept()
+                if instance.verdict and not (instance.state in FINISHED or instance.is_detached):
+                    await _act_on(instance.verdict, instance, run)
         except asyncio.CancelledError:
             instance.fail_unless_ended("its coroutine was cancelled")
         while instance in instance.graph.owed and instance.coroutine and not instance.is_detached:
             with suppress(asyncio.CancelledError):  # It may owe others by now.
                 await call_back_late(run, instance)
+    except LeftBehind:
+        is_left_behind = True
     except Exception as error:
         logger.exception("The engine failed while running `%s`.", instance.node.task_id)
         instance.note_callbacks(None)
         instance.fail_unless_ended(f"the engine failed: {describe(error)}")
     finally:
-        instance.on_coroutine_ended(only_called_back=is_owing)
+        if not is_left_behind:
+            instance.on_coroutine_ended(is_owing)
 
 
 async def _act_on(verdict: Verdict, instance: Instance, run: RunState) -> None:

@@ -2,38 +2,33 @@
 
 from __future__ import annotations
 
-from functools import partial
-
 from asyncflow.core.events import LogEntry
-from asyncflow.engine.state.journal import LogSource, LogWriter
+from asyncflow.engine.state.journal import LogWriter
 from asyncflow.engine.state.run import RunState
-from asyncflow.engine.subscribers import Subscribers, TryOutput
+from asyncflow.engine.subscribers import TryOutput
 from asyncflow.runtime.log import TryLog
 
 
 class PublishedLog(TryLog):
     """It holds neither its try nor its run, as it stays in the try's record."""
 
-    def __init__(self, run: RunState, place: tuple[str, int, int], source: LogSource) -> None:
-        info, journal = run.info, run.bus.journal
-        self._writer = journal.open_log(source) if journal else None
-        origin = info.dag_id, info.run_id, *place
-        on_entry = partial(_publish, run.shared.topics.output, origin, self._writer)
-        super().__init__(info.secrets, on_entry)
+    __slots__ = ("_info", "_place", "_subscribers", "_writer")
+
+    def __init__(
+        self, run: RunState, place: tuple[str, int, int], writer: LogWriter | None
+    ) -> None:
+        TryLog.__init__(self, run.info.secrets)
+        self._info, self._place, self._writer = run.info, place, writer
+        self._subscribers = run.shared.topics.output
+
+    def on_entry(self, entry: LogEntry) -> None:
+        if self._writer:
+            self._writer.add(entry)
+        if self._subscribers.callbacks:
+            info = self._info
+            self._subscribers.notify(TryOutput(info.dag_id, info.run_id, *self._place, entry))
 
     def flush(self) -> None:
-        super().flush()
+        TryLog.flush(self)
         if self._writer:
             self._writer.catch_up(self)
-
-
-def _publish(
-    subscribers: Subscribers[TryOutput],
-    origin: tuple[str, str, str, int, int],
-    writer: LogWriter | None,
-    entry: LogEntry,
-) -> None:
-    if writer:
-        writer.add(entry)
-    if subscribers.callbacks:
-        subscribers.notify(TryOutput(*origin, entry))

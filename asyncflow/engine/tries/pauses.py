@@ -6,9 +6,9 @@ import asyncio
 from contextlib import aclosing
 from typing import TYPE_CHECKING, Any
 
+from asyncflow.core.copying import isolate
 from asyncflow.core.errors import AirflowTaskTerminated, TaskDeferralError, TaskDeferralTimeout
 from asyncflow.core.states import DEFERRED, RUNNING, UP_FOR_RESCHEDULE
-from asyncflow.core.values import isolate
 from asyncflow.core.wording import describe
 from asyncflow.engine.capacity import slots
 from asyncflow.engine.state.phases import SUSPENDING

@@ -44,7 +44,7 @@ _LARGE_CALL = 200_000
 _told: WeakKeyDictionary[Worker, frozenset[Lesson]] = WeakKeyDictionary()
 
 _OF_BACKEND = """asset_updates emit keep_rendered outcomes previous_success receive_signal resource
-    run_state signal_sent skip summaries summary waited write_log xcom_pull xcom_push
+    result_of run_state signal_sent skip summaries summary waited write_log xcom_pull xcom_push
     task_shelf.get task_shelf.names task_shelf.put asset_shelf.get asset_shelf.names asset_shelf.put
     vault.delete_variable vault.get_connection vault.get_variable vault.set_variable
     other_runs.cancel other_runs.dags other_runs.find other_runs.run_again other_runs.run_id_at

@@ -31,8 +31,10 @@ def mask_setting(source: str, texts: Iterable[str]) -> None:
 
 def mask(text: str, more: Iterable[str] = ()) -> str:
     """`more` are the spellings of a run's own."""
+    if not (more or registry.holders):
+        return text
     found = [each for each in more if each in text]
-    if registry:
+    if registry.holders:
         found += registry.index.find(text)
     for secret in sorted(found, key=len, reverse=True):
         text = text.replace(secret, MASK)

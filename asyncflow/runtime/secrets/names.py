@@ -3,9 +3,11 @@
 import re
 from collections.abc import Callable, Mapping
 from functools import lru_cache
+from itertools import repeat
 from typing import Any
 
-from asyncflow.core.values import ATOMS, record_fields
+from asyncflow.core.caches import cached_by_code
+from asyncflow.core.values import ATOMS, is_plain, record_fields
 from asyncflow.runtime.configuration import option
 
 SHORTEST = 3  # Masking anything shorter would garble a log and give the secret away besides.
@@ -15,6 +17,8 @@ _USUAL = (
     "pass(word|wd|phrase)|secret|token|bearer|authorization|auth_header|keyfile_dict|dsn|webhook_url"
     "|(api|access|private|service)_?key|service_account|connection_string|prox(y|ies)"
 )
+_Test = Callable[[tuple[Any, ...]], list[str]]
+"""Gives those of some names that are sensitive."""
 
 
 def _plain(name: str) -> str:
@@ -22,18 +26,24 @@ def _plain(name: str) -> str:
 
 
 @lru_cache(maxsize=1)
-def _test_with(added: str) -> Callable[[str], bool]:
+def _test_with(added: str) -> _Test:
     words = [_USUAL, *(_plain(each) for each in added.split(",") if each.strip())]
     pattern = re.compile("|".join(words))
-    return lru_cache(maxsize=4096)(lambda name: bool(pattern.search(_plain(name))))
+    is_secret = lru_cache(maxsize=4096)(lambda name: bool(pattern.search(_plain(name))))
+
+    def test(names: tuple[Any, ...]) -> list[str]:
+        return [name for name in names if isinstance(name, str) and is_secret(name)]
+
+    remembering = lru_cache(maxsize=256)(test)  # Rows and records repeat their names.
+    return lambda names: (remembering if len(names) < 100 else test)(names)
 
 
-def _test() -> Callable[[str], bool]:
+def _test() -> _Test:
     return _test_with(option("core", "sensitive_var_conn_names") or "")
 
 
 def is_sensitive(name: object) -> bool:
-    return isinstance(name, str) and _test()(name)
+    return isinstance(name, str) and bool(_test()((name,)))
 
 
 def secrets_in(value: Any, sensitive: bool = False) -> set[str]:
@@ -41,30 +51,44 @@ def secrets_in(value: Any, sensitive: bool = False) -> set[str]:
     found, seen, pending, test = set(), {}, [(value, sensitive)], None
     while pending:
         value, sensitive = pending.pop()
-        if sensitive and isinstance(value, bytes):
-            value = value.decode(errors="surrogateescape")
-        elif sensitive and type(value) is int and value in _SECRET_NUMBERS:
-            value = str(value)
-        if isinstance(value, str):
-            if sensitive and len(value.strip()) >= SHORTEST:
-                found.add(str.__str__(value))
-        elif type(value) not in ATOMS and (id(value), sensitive) not in seen:
+        if type(value) in ATOMS or isinstance(value, str | bytes):
+            if sensitive and len((text := _text_of(value)).strip()) >= SHORTEST:
+                found.add(text)
+        elif (id(value), sensitive) not in seen:
             seen[id(value), sensitive] = value
-            if isinstance(value, list | tuple | set | frozenset):
-                pending += ((item, sensitive) for item in value)
-            elif hasattr(type(value), "get_secret_value"):  # Pydantic's SecretStr.
-                pending.append((value.get_secret_value(), True))
-            elif parts := _by_name(value):
+            if (read := _reader_of(type(value))) is None:
+                continue
+            if type(parts := read(value)) is dict and parts:
                 test = test or _test()
-                pending += (
-                    (part, sensitive or (isinstance(name, str) and test(name)))
-                    for name, part in parts.items()
-                )
+                if secret_names := test(tuple(parts)):
+                    pending += ((parts[name], True) for name in secret_names)
+                parts = parts.values()
+            if sensitive or not ATOMS.issuperset(map(type, parts)):
+                pending += zip(parts, repeat(sensitive))
     return found
 
 
-def _by_name(value: Any) -> Mapping[Any, Any]:
-    if isinstance(value, Mapping):
-        return value
-    fields = {name: getattr(value, name) for name in record_fields(value) or ()}
-    return fields and fields | (getattr(value, "__pydantic_extra__", None) or {})
+def _text_of(atom: Any) -> str:
+    if isinstance(atom, bytes):
+        return atom.decode(errors="surrogateescape")
+    if isinstance(atom, str):
+        return str.__str__(atom)
+    return str(atom) if type(atom) is int and atom in _SECRET_NUMBERS else ""
+
+
+@cached_by_code
+def _reader_of(kind: type) -> Callable[[Any], Any] | None:
+    """It gives a value's parts, in a dict if they have names."""
+    if issubclass(kind, list | tuple | set | frozenset):
+        return lambda items: items
+    if hasattr(kind, "get_secret_value"):  # Pydantic's SecretStr.
+        return lambda secret: {"secret": secret.get_secret_value()}
+    if issubclass(kind, Mapping):
+        return dict
+    if hasattr(kind, "__pydantic_extra__"):
+        return lambda model: vars(model) | (model.__pydantic_extra__ or {})
+    return _fields_of if is_plain(kind) else None
+
+
+def _fields_of(record: Any) -> dict[str, Any]:
+    return {name: getattr(record, name) for name in record_fields(record) or ()}

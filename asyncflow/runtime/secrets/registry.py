@@ -39,7 +39,8 @@ class Registry:
         self.index = Index()
         self.news: deque[Lesson] | None = None
         """In a worker, those that its engine has yet to hear of."""
-        self._holders: dict[str, int] = {}
+        self.holders: dict[str, int] = {}
+        """For each secret, how many runs and sources have it."""
         self._by_source: dict[str, dict[frozenset[str], None]] = {}
         self._lasting: frozenset[Lesson] | None = frozenset()
         self._forgotten: deque[set[str]] = deque()
@@ -47,9 +48,6 @@ class Registry:
 
     def renew_lock(self) -> None:
         self._lock = threading.Lock()
-
-    def __bool__(self) -> bool:
-        return bool(self._holders)
 
     def learn(self, lesson: Lesson, scope: Scope | None, *, is_news: bool = True) -> None:
         source, texts = lesson
@@ -87,9 +85,9 @@ class Registry:
 
     def _hold(self, texts: Iterable[str], change: int) -> None:
         for text in texts:
-            before = self._holders.pop(text, 0)
+            before = self.holders.pop(text, 0)
             if after := before + change:
-                self._holders[text] = after
+                self.holders[text] = after
             for spelling in () if before and after else spellings_of(text):
                 self.index.count(spelling, change)
 

@@ -10,7 +10,9 @@ from asyncflow.store.codec.form import Form, leaf
 
 
 def form_of(kind: Any) -> Form:
-    return leaf(_to_data, partial(_member, kind))
+    return leaf(
+        _to_data, partial(_member, kind), is_exact=lambda member: member._name_ in kind.__members__
+    )
 
 
 def _to_data(member: Any) -> Any:

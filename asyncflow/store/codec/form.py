@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from asyncflow.core.copying import isolate
 from asyncflow.core.errors import UnserializableValue
-from asyncflow.core.values import isolate
 
 CanPack = Callable[[Any], bool]
 
@@ -19,12 +19,18 @@ class Form(NamedTuple):
     copy: Callable[[Any], Any] | None = None
     """For a class whose values can be changed, and are no plain data."""
     is_secret: bool = False
+    is_exact: Callable[[Any], bool] = lambda value: False
+    """Whether a value is sure to come back as it is, if its parts do. If not, it is read back."""
     fallback: Callable[[Any, CanPack], Any] | None = None
     """Gives other data, if a part of the usual data cannot be stored."""
 
 
-def leaf(to_data: Callable[[Any], Any], from_data: Callable[[Any], Any]) -> Form:
-    return Form(to_data, from_data, is_leaf=True)
+def always(value: Any) -> bool:
+    return True
+
+
+def leaf(to_data: Callable[[Any], Any], from_data: Callable[[Any], Any], **more: Any) -> Form:
+    return Form(to_data, from_data, is_leaf=True, **more)
 
 
 def opaque(to_data: Callable[[Any], Any], from_data: Callable[[Any], Any], levels: int = 0) -> Form:

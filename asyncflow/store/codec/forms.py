@@ -14,11 +14,11 @@ from types import SimpleNamespace
 from typing import Any, TypeVar
 from uuid import UUID
 
-from asyncflow.core.caches import cached_by_code
+from asyncflow.core.caches import cached_by_code, forget_code
 from asyncflow.core.values import is_data_frame
 from asyncflow.store.codec import enums, frames, models, records, times
 from asyncflow.store.codec.classes import Finder, tag_of
-from asyncflow.store.codec.form import Form, leaf, opaque, refusal
+from asyncflow.store.codec.form import Form, always, leaf, opaque, refusal
 
 T = TypeVar("T")
 _FACTORIES = {kind.__name__: kind for kind in (list, set, dict, int, float, str)}
@@ -48,13 +48,18 @@ _TAGS: dict[type, str] = {
 }
 _BY_TAG: dict[str, Form] = {
     **times.FORMS,
-    **{tag_of(kind): Form(list, kind, 1) for kind in (tuple, set, frozenset)},
-    **{tag_of(kind): leaf(str, kind) for kind in (Decimal, UUID, complex, *_ADDRESSES)},
+    **{tag_of(kind): Form(list, kind, 1, is_exact=always) for kind in (tuple, set, frozenset)},
+    **{
+        tag_of(kind): leaf(str, kind, is_exact=always)
+        for kind in (Decimal, UUID, complex, *_ADDRESSES)
+    },
     **{tag_of(kind): Form(dict, kind, 1) for kind in (Counter, OrderedDict)},
     **{tag: leaf(str, kind) for kind, tag in _TAGS.items()},
     **{tag_of(kind): opaque(lambda value: value.data, kind, 1) for kind in (UserDict, UserList)},
     "collections:ChainMap": opaque(lambda value: value.maps, lambda maps: ChainMap(*maps), 2),
-    "builtins:dict": Form(lambda value: [[*pair] for pair in value.items()], dict, 2),
+    "builtins:dict": Form(
+        lambda value: [[*pair] for pair in value.items()], dict, 2, is_exact=always
+    ),
     "builtins:int": leaf(hex, lambda text: int(text, 16)),
     "builtins:str": leaf(
         lambda text: text.encode("utf-8", "surrogatepass"),
@@ -91,8 +96,10 @@ def register_type(
     """
     tag = _TAGS[kind] = name or tag_of(kind)
     _BY_TAG[tag] = opaque(to_data, from_data)
+    forget_code()
 
 
+@cached_by_code
 def of_class(kind: type) -> tuple[str, Form | None]:
     """Its tag and its form."""
     tag = _TAGS.get(kind) or tag_of(kind)

@@ -9,8 +9,8 @@ from io import BytesIO
 from typing import Any
 
 from asyncflow.core.blocking import may_block
+from asyncflow.core.copying import copy_frame
 from asyncflow.core.errors import UnserializableValue
-from asyncflow.core.values import copy_frame
 from asyncflow.store.codec.form import CanPack, Form
 
 

@@ -8,16 +8,17 @@ from __future__ import annotations
 
 import json
 import operator
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from functools import cached_property, reduce
 from types import UnionType
 from typing import Any, NamedTuple, Union, get_args, get_origin
 
+from asyncflow.core.copying import isolate
 from asyncflow.core.errors import UndecodableValue
-from asyncflow.core.values import isolate, same_data
+from asyncflow.core.values import same_data
 from asyncflow.core.wording import listing
 from asyncflow.store.codec import classes, records
-from asyncflow.store.codec.form import CanPack, Form, refusal
+from asyncflow.store.codec.form import CanPack, Form, always, refusal
 from asyncflow.store.codec.stamps import Stamp, functions_in
 
 _CHECKING = ("strict", "extra", "use_enum_values", "allow_inf_nan", "str_", "anystr_", "val_")
@@ -68,6 +69,10 @@ class _Model:
         return [getattr(self.kind, name, None) for name in names]
 
     @cached_property
+    def number(self) -> int:
+        return self.stamp.as_number()
+
+    @cached_property
     def arguments(self) -> list[Any] | None:
         arguments = getattr(self.kind, "__pydantic_generic_metadata__", {}).get("args")
         return [*map(_type_data, arguments)] if arguments else None
@@ -106,15 +111,13 @@ class _Model:
         return {name: value for name, value in values.items() if name in self.fields}
 
     def to_data(self, model: Any) -> list[Any]:
-        return _trimmed(self._stored(model))
-
-    def _stored(self, model: Any) -> _Stored:
+        """A `_Stored`."""
         fields, (given, private, extra) = self.values_of(model), self.state_of(model)
-        named = None if fields.keys() == given else sorted(given)
-        return _Stored(fields, named, private, self.stamp.as_number(), extra, self.arguments)
+        data = [fields, None if fields.keys() == given else sorted(given), private, self.number]
+        return data if extra is None is self.arguments else _trimmed([*data, extra, self.arguments])
 
     def fallback(self, model: Any, can_pack: CanPack) -> list[Any]:
-        stored = self._stored(model)
+        stored = _Stored(*self.to_data(model))
         if remade := [
             name for name, value in (stored.private or {}).items() if not can_pack(value)
         ]:
@@ -143,7 +146,7 @@ class _Model:
         fields, private, extra = stored.fields, stored.private, stored.extra
         if isinstance(fields, str):
             model = self.from_json(fields)
-            if stored.stamp != self.stamp.as_number():
+            if stored.stamp != self.number:
                 self._refuse_if_renamed(self._names_in(fields), model)
             return self._finish(model, stored)
         if stored.stamp is None and not self.stamp.validators:  # Validating it twice does no harm.
@@ -155,7 +158,7 @@ class _Model:
             )
             fields = {name: fields[name] for name in self.fields} if is_same else fields
         else:
-            is_same = stored.stamp == self.stamp.as_number()
+            is_same = stored.stamp == self.number
         if not is_same:
             return self._finish(self._migrated(stored), stored)
         if stored.remade or (
@@ -292,7 +295,7 @@ class _Dataclass(_Model):
         if len(data) == 2:  # Format 1 has its fields and its other attributes.
             fields, others = data
             is_same = others is not None and fields.keys() == self.fields.keys()
-            data = [fields, None, others, self.stamp.as_number() if is_same else 0]
+            data = [fields, None, others, self.number if is_same else 0]
         return super().from_data(data)
 
     def _set_in(self, model: Any) -> Collection[str]:
@@ -304,7 +307,7 @@ class _Dataclass(_Model):
         ]
 
 
-def _trimmed(stored: _Stored) -> list[Any]:
+def _trimmed(stored: Iterable[Any]) -> list[Any]:
     data = list(stored)
     while data[-1] is None:
         data.pop()
@@ -321,7 +324,7 @@ def form_of(kind: Any) -> Form | None:
         model = _OldModel(kind)
     else:
         return None
-    return Form(model.to_data, model.from_data, 2, fallback=model.fallback)
+    return Form(model.to_data, model.from_data, 2, is_exact=always, fallback=model.fallback)
 
 
 def generic_form(tag: str, find: classes.Finder) -> Form | None:

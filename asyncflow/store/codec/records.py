@@ -11,10 +11,11 @@ from typing import Any
 
 from msgspec import Struct, structs
 
+from asyncflow.core.copying import isolate
 from asyncflow.core.errors import UndecodableValue
-from asyncflow.core.values import isolate, record_fields, same_data
+from asyncflow.core.values import dataclass_fields, record_fields, same_data
 from asyncflow.core.wording import listing
-from asyncflow.store.codec.form import CanPack, Form
+from asyncflow.store.codec.form import CanPack, Form, always
 
 
 def of_named_tuple(kind: Any) -> Form:
@@ -24,7 +25,7 @@ def of_named_tuple(kind: Any) -> Form:
             data = record._asdict() | kept
         return kind._make(data.values())
 
-    return Form(kind._asdict, from_data, 1)
+    return Form(kind._asdict, from_data, 1, is_exact=always)
 
 
 def form_of(kind: Any) -> Form | None:
@@ -33,12 +34,15 @@ def form_of(kind: Any) -> Form | None:
     if hasattr(kind, "__attrs_attrs__"):
         names = {field.name for field in kind.__attrs_attrs__}
     elif hasattr(kind, "__dataclass_fields__"):
-        from dataclasses import fields
-
-        names = {field.name for field in fields(kind)}
+        names = set(dataclass_fields(kind))
     else:
         return None
-    return Form(record_data, partial(_record, kind, names), 2, fallback=_without_others)
+
+    def is_whole(record: Any) -> bool:
+        return all(hasattr(record, name) for name in names)
+
+    from_data = partial(_record, kind, names)
+    return Form(record_data, from_data, 2, is_exact=is_whole, fallback=_without_others)
 
 
 def fields_of(record: Any) -> dict[str, Any]:

@@ -4,7 +4,9 @@ from collections.abc import Callable
 from datetime import date, datetime, time, timedelta, timezone, tzinfo
 from typing import Any
 
-from asyncflow.store.codec.form import leaf
+from asyncflow.store.codec.form import always, leaf
+
+_STORED_ZONES = "datetime", "zoneinfo", "pendulum.tz.timezone"
 
 
 def _pendulum() -> Any:
@@ -14,13 +16,17 @@ def _pendulum() -> Any:
 
 
 def zone_data(zone: tzinfo | None, moment: datetime | None = None) -> Any:
-    if zone is None or type(zone).__module__ in ("datetime", "zoneinfo", "pendulum.tz.timezone"):
+    if zone is None or type(zone).__module__ in _STORED_ZONES:
         return zone
     name = getattr(zone, "zone", None)  # As pytz has it.
     offset = zone.utcoffset(moment) or timedelta()
     # pytz tells the two readings of a repeated hour apart by the zone, and not by `fold`.
     is_same = name and (not moment or _zone(name).utcoffset(moment) == offset)
     return _zone(name or "") if is_same else timezone(offset)
+
+
+def _has_plain_zone(value: datetime) -> bool:
+    return value.tzinfo is None or type(value.tzinfo).__module__ in _STORED_ZONES
 
 
 def _zone(key: str) -> tzinfo:
@@ -62,16 +68,22 @@ def _with_fold(make: Callable[[], Any]) -> Callable[[Any], Any]:
 
 
 FORMS = {
-    "datetime:date": leaf(_date_data, lambda data: date(*data)),
+    "datetime:date": leaf(_date_data, lambda data: date(*data), is_exact=always),
     "datetime:time": leaf(_time_data, _with_fold(lambda: time)),
-    "datetime:datetime": leaf(_datetime_data, _with_fold(lambda: datetime)),
+    "datetime:datetime": leaf(
+        _datetime_data, _with_fold(lambda: datetime), is_exact=_has_plain_zone
+    ),
     "datetime:timedelta": leaf(
-        lambda span: [span.days, span.seconds, span.microseconds], lambda data: timedelta(*data)
+        lambda span: [span.days, span.seconds, span.microseconds],
+        lambda data: timedelta(*data),
+        is_exact=always,
     ),
     "datetime:timezone": leaf(
-        _offset_data, lambda data: timezone(*data) if isinstance(data, list) else timezone(data)
+        _offset_data,
+        lambda data: timezone(*data) if isinstance(data, list) else timezone(data),
+        is_exact=always,
     ),
-    "zoneinfo:ZoneInfo": leaf(lambda zone: zone.key, _zone),
+    "zoneinfo:ZoneInfo": leaf(lambda zone: zone.key, _zone, is_exact=lambda zone: bool(zone.key)),
     "pendulum.date:Date": leaf(_date_data, lambda data: _pendulum().Date(*data)),
     "pendulum.time:Time": leaf(_time_data, _with_fold(lambda: _pendulum().Time)),
     "pendulum.datetime:DateTime": leaf(_datetime_data, _with_fold(lambda: _pendulum().DateTime)),

@@ -17,5 +17,8 @@ ALTER TABLE runs ADD owed TEXT;
 ALTER TABLE tries ADD owed TEXT;
 CREATE INDEX runs_owing ON runs (id) WHERE owed IS NOT NULL;
 
+-- Why its run's owner has not done it, until the asker has read that. JSON: a class and a message.
+ALTER TABLE requests ADD refusal TEXT;
+
 -- The runs that are gone, while their other rows are being deleted.
 CREATE TABLE pruned (run INTEGER PRIMARY KEY);
