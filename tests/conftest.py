@@ -7,6 +7,7 @@ import psycopg
 import pytest
 
 from asyncflow import Engine, Store, compat
+from asyncflow.runtime.secrets.registry import registry
 from benchmarks.cluster import scratch_cluster
 from benchmarks.postgres import scratch_server
 from tests import blocking
@@ -136,3 +137,13 @@ def own_home(monkeypatch, tmp_path_factory):
 def own_import_path(monkeypatch):
     """Loading a DAG file adds its folder to the path."""
     monkeypatch.setattr(sys, "path", list(sys.path))
+
+
+@pytest.fixture(autouse=True)
+def own_secrets():
+    """Those of Variables and Connections last for good, and would be masked in later tests."""
+    yield
+    while registry._by_source:
+        for texts in registry._by_source.popitem()[1]:
+            registry._hold(texts, -1)
+    registry._lasting = None

@@ -126,6 +126,7 @@ class Task(TaskOptions, CanBracket):
     _try_context: Mapping[str, Any] | None = None
     _pre_execute_hook: Callable[..., Any] | None = None
     _post_execute_hook: Callable[..., Any] | None = None
+    _checked_attributes = frozenset({"trigger_rule"})
     _is_definition = False
     """False while the task is being built, and in a try's copy. Otherwise a change is the DAG's."""
 
@@ -206,7 +207,8 @@ class Task(TaskOptions, CanBracket):
         del self._defaults
         self._is_definition = True
         for field in self.template_fields:
-            self._depend_on(getattr(self, field, None))
+            if type(value := getattr(self, field, None)) not in ATOMS:
+                self._depend_on(value)
 
     def _depend_on(self, argument: Any) -> None:
         for placeholder in placeholders_in(argument):
@@ -217,12 +219,17 @@ class Task(TaskOptions, CanBracket):
                     self._takes_outcomes_of |= {output.operator.task_id}
 
     def __setattr__(self, name: str, value: Any) -> None:
-        object.__setattr__(self, name, converted(name, value) if name == "trigger_rule" else value)
+        if name in self._checked_attributes:
+            value = self._checked_attribute(name, value)
+        object.__setattr__(self, name, value)
         if self._is_definition:
             if name in self.template_fields:
                 self._depend_on(value)
             if self._dag:
                 self._dag.invalidate_plan()
+
+    def _checked_attribute(self, name: str, value: Any) -> Any:
+        return converted(name, value)
 
     def expand_over(self, expansion: Expansion) -> None:
         """Make this a mapped task, with an instance for each of the expansion's items."""

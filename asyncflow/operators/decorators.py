@@ -166,6 +166,8 @@ class TaskFactory(Generic[P, R]):
         """`kwargs` and what `default_args` adds, once the call is known to fit the function."""
         signature = self._signature
         _refuse_formatted_placeholders((*args, *kwargs.values()), options)
+        if len(args) <= len(signature.positional) and signature.is_filled_by(args, kwargs):
+            return kwargs
         if not signature.takes_any_keyword:
             for name in kwargs.keys() - signature.named:
                 raise unknown_argument(f"The function `{self._name}`", name, signature.named)

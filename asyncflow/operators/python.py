@@ -27,6 +27,7 @@ class CallsFunction(BaseOperator):
     template_fields: Sequence[str] = ("templates_dict", "op_args", "op_kwargs")
     python_callable: Callable[..., Any]
     _signature: Signature
+    _checked_attributes = BaseOperator._checked_attributes | {"python_callable"}
 
     def __init__(
         self,
@@ -48,14 +49,15 @@ class CallsFunction(BaseOperator):
             self.template_ext = templates_exts
         self.show_return_value_in_logs = show_return_value_in_logs
 
-    def __setattr__(self, name: str, value: Any) -> None:
-        if name == "python_callable":
-            if not callable(value):
-                raise ArgumentError(
-                    f"`python_callable` must be a function, not {value!r}. Do not call it."
-                )
-            self._signature = signature_of(value)
-        super().__setattr__(name, value)
+    def _checked_attribute(self, name: str, value: Any) -> Any:
+        if name != "python_callable":
+            return super()._checked_attribute(name, value)
+        if not callable(value):
+            raise ArgumentError(
+                f"`python_callable` must be a function, not {value!r}. Do not call it."
+            )
+        vars(self)["_signature"] = signature_of(value)
+        return value
 
     def is_field_constant(self, name: str) -> bool:
         if name == "op_kwargs" and type(self.op_kwargs) is dict:  # The function gets a new dict.

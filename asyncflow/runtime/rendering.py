@@ -44,7 +44,7 @@ def is_constant(value: Any, task: Task) -> bool:
     if isinstance(value, str):
         return not _is_template(value, task)
     if type(value) is tuple:
-        return all(is_constant(item, task) for item in value)
+        return _NO_TEXT.issuperset(map(type, value)) or all(is_constant(v, task) for v in value)
     return type(value) in ATOMS
 
 

@@ -25,6 +25,7 @@ from asyncflow import (
     Connection,
     EmptyOperator,
     Engine,
+    RunConflict,
     Setting,
     Store,
     StoreError,
@@ -357,3 +358,11 @@ def test_a_full_disk_stops_new_tries_until_there_is_room(store):
         asyncio.run(main())
     """)
     assert done.stdout == "1 success [1000000] 1000000 said while it was full\n", done.stderr
+
+
+async def test_of_two_new_runs_of_one_id_in_one_commit_the_first_is_kept(store):
+    dag = DAG("d")
+    async with Engine(store=store) as engine:
+        asks = (engine.enqueue(dag, run_id=name, conf={"n": n}) for n, name in enumerate("aab"))
+        first, second, third = await asyncio.gather(*asks, return_exceptions=True)
+        assert (first.conf, type(second), third.conf) == ({"n": 0}, RunConflict, {"n": 2})

@@ -3,6 +3,7 @@
 import asyncio
 import threading
 import time
+from contextlib import suppress
 from datetime import timedelta
 from itertools import pairwise
 
@@ -280,3 +281,27 @@ async def test_a_task_is_not_timed_out_because_another_blocked_the_loop():
 
 async def test_stop_iteration_is_reported_as_itself():
     assert (await run_task(task(lambda: next(iter([])), task_id="t"))).reason == "StopIteration"
+
+
+def test_code_that_outlives_its_timeout_keeps_its_asyncio_task_and_its_log():
+    tasks = []
+
+    @task(execution_timeout=10, retries=1, retry_delay=0)
+    async def stubborn(ti):
+        tasks.append(asyncio.current_task())
+        if ti.try_number == 1:
+            with suppress(asyncio.CancelledError):
+                await asyncio.sleep(600)
+            with suppress(TimeoutError):
+                async with asyncio.timeout(5):
+                    await asyncio.sleep(600)
+            tasks.append(asyncio.current_task())
+            print("left behind until", now())
+        return now()
+
+    with DAG("outlives") as dag:
+        stubborn()
+    run = virtually(run_once(dag))
+    first, _ = run.get_task_instance("stubborn").tries
+    assert (first.reason, run.result("stubborn")) == ("timed out after 10 s", 15)
+    assert "left behind until 15" in first.log and tasks[0] is tasks[1] is not tasks[2]
