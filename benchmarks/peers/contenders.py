@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from benchmarks.peers.workloads import Case
+from benchmarks.peers.workloads import WIDTH, Case
 
 MEMORY, DURABLE = "in memory", "durable, with fsync"
 OURS, FLOOR = "asyncflow", "floor"
@@ -16,6 +16,8 @@ class Contender(NamedTuple):
     durability: str
     cases: tuple[Case, ...] = ()
     note: str = ""
+    real_note: str = ""
+    """How the real task gets its order and its timeout."""
     needs_postgres: bool = False
 
     @property
@@ -27,11 +29,22 @@ def sizes(chain: int, fan: int, many: int) -> tuple[Case, ...]:
     return Case("chain", chain), Case("fan", fan), Case("many", many)
 
 
-MEMORY_CASES = sizes(1000, 10_000, 200)
+def stencil(steps: int) -> Case:
+    return Case("metg", WIDTH * steps)
+
+
+SERVICE = Case("service", 200)
+MEMORY_CASES = (*sizes(1000, 10_000, 200), stencil(25), Case("real", 1000))
 # LangGraph's hop grows with the graph, so the durable class has a short chain as well.
-DURABLE_CASES = (Case("chain", 100), *sizes(1000, 1000, 200))
-QUICK_CASES = sizes(5, 5, 2)
+DURABLE_CASES = (Case("chain", 100), *sizes(1000, 1000, 200), stencil(10), Case("real", 100))
+POSTGRES_CASES = Case("chain", 100), Case("fan", 1000), stencil(10), Case("real", 100), SERVICE
+QUICK_SIZES = {"chain": 5, "fan": 5, "many": 2, "metg": WIDTH * 2, "real": 5, "service": 2}
 IN_TURN = "A blocking call, so many runs go in turn."
+BY_REFERENCE = "Shared by reference."
+NO_TIMEOUT = f"{BY_REFERENCE} No timeout: it has none for a task."
+OURS_COPIED = "Copied, so that no task sees another's changes. `execution_timeout`."
+OURS_STORED = f"Serialised for the store. {OURS_COPIED}"
+DBOS_STORED = f"Pickled for the database. {BY_REFERENCE} The step's `timeout_seconds`."
 
 AIRFLOW = Contender(
     "Airflow, tuned",
@@ -51,14 +64,30 @@ AIRFLOW_FILE = Contender(
     AIRFLOW.cases[:1],
     "The DAG file of Airflow's chain, unchanged, through `load_dags`, with a store.",
 )
-OURS_BY_CLASS = {
-    MEMORY: Contender("asyncflow", OURS, "memory", MEMORY, MEMORY_CASES, "Default settings."),
-    DURABLE: Contender(
-        "asyncflow, with a store", OURS, "store", DURABLE, DURABLE_CASES, "Default settings."
-    ),
-}
+OURS_IN_MEMORY = Contender(
+    "asyncflow", OURS, "memory", MEMORY, MEMORY_CASES, "Default settings.", OURS_COPIED
+)
+OURS_ON_SQLITE = Contender(
+    "asyncflow, with a store",
+    OURS,
+    "store",
+    DURABLE,
+    (*DURABLE_CASES, SERVICE),
+    "Default settings, on SQLite.",
+    OURS_STORED,
+)
+OURS_ON_POSTGRES = Contender(
+    "asyncflow, PostgreSQL",
+    OURS,
+    "postgres",
+    DURABLE,
+    POSTGRES_CASES,
+    "Default settings.",
+    OURS_STORED,
+    needs_postgres=True,
+)
 CONTENDERS = [
-    OURS_BY_CLASS[MEMORY],
+    OURS_IN_MEMORY,
     Contender(
         "Bare asyncio",
         FLOOR,
@@ -66,22 +95,54 @@ CONTENDERS = [
         MEMORY,
         MEMORY_CASES,
         "The floor, not a peer: an asyncio task for each node, and no features.",
+        "Copied through pickle. `asyncio.timeout`.",
     ),
     Contender(
-        "Dask, get_sync", "dask", "sync", MEMORY, MEMORY_CASES, f"One task at a time. {IN_TURN}"
+        "Dask, get_sync",
+        "dask",
+        "sync",
+        MEMORY,
+        MEMORY_CASES,
+        f"One task at a time. {IN_TURN}",
+        NO_TIMEOUT,
     ),
-    Contender("Dask, threaded", "dask", "threaded", MEMORY, MEMORY_CASES, f"2 threads. {IN_TURN}"),
-    Contender("Hamilton", "hamilton", "async", MEMORY, MEMORY_CASES, "`AsyncDriver`."),
-    Contender("LangGraph", "langgraph", "memory", MEMORY, MEMORY_CASES, "No checkpointer."),
+    Contender(
+        "Dask, threaded",
+        "dask",
+        "threaded",
+        MEMORY,
+        MEMORY_CASES,
+        f"2 threads. {IN_TURN}",
+        NO_TIMEOUT,
+    ),
+    Contender(
+        "Hamilton",
+        "hamilton",
+        "async",
+        MEMORY,
+        MEMORY_CASES,
+        "`AsyncDriver`.",
+        f"{BY_REFERENCE} `asyncio.timeout` in the body.",
+    ),
+    Contender(
+        "LangGraph",
+        "langgraph",
+        "memory",
+        MEMORY,
+        MEMORY_CASES,
+        "No checkpointer.",
+        f"{BY_REFERENCE} The node's `timeout`.",
+    ),
     Contender(
         "Dagster",
         "dagster",
         "ephemeral",
         MEMORY,
-        sizes(1000, 1000, 200),
+        (*sizes(1000, 1000, 200), stencil(10), Case("real", 100)),
         f"`execute_in_process` on an ephemeral instance, one op at a time. {IN_TURN}",
+        NO_TIMEOUT,
     ),
-    OURS_BY_CLASS[DURABLE],
+    OURS_ON_SQLITE,
     Contender(
         "Bare asyncio, with SQLite",
         FLOOR,
@@ -89,6 +150,7 @@ CONTENDERS = [
         DURABLE,
         DURABLE_CASES,
         "The floor with a commit after each task, on the loop; WAL, `synchronous = FULL`.",
+        "Copied through pickle, and the pickle is stored. `asyncio.timeout`.",
     ),
     Contender(
         "LangGraph, SQLite",
@@ -97,23 +159,45 @@ CONTENDERS = [
         DURABLE,
         DURABLE_CASES,
         '`AsyncSqliteSaver` with `durability="sync"`.',
+        f"Serialised for the checkpoint. {BY_REFERENCE} The node's `timeout`.",
     ),
-    Contender("DBOS, SQLite as shipped", "dbos", "shipped", DURABLE, DURABLE_CASES, "Async steps."),
+    Contender(
+        "DBOS, SQLite as shipped",
+        "dbos",
+        "shipped",
+        DURABLE,
+        (*DURABLE_CASES, SERVICE),
+        "Async steps.",
+        DBOS_STORED,
+    ),
     Contender(
         "DBOS, SQLite WAL",
         "dbos",
         "wal",
         DURABLE,
-        DURABLE_CASES,
+        (*DURABLE_CASES, SERVICE),
         "Async steps; WAL, `synchronous = FULL`.",
+        DBOS_STORED,
+    ),
+    OURS_ON_POSTGRES,
+    Contender(
+        "DBOS, PostgreSQL",
+        "dbos",
+        "postgres",
+        DURABLE,
+        POSTGRES_CASES,
+        "Async steps. Its ratios are to asyncflow on PostgreSQL.",
+        DBOS_STORED,
+        needs_postgres=True,
     ),
     Contender(
         "Prefect, records late",
         "prefect",
         "server",
         DURABLE,
-        sizes(100, 100, 25),
+        (*sizes(100, 100, 25), Case("real", 100)),  # No METG: each point waits for its records.
         "Its server, on PostgreSQL. Task states reach it late: the figures leave that out.",
+        f"Not stored, as by default. {BY_REFERENCE} The task's `timeout_seconds`.",
         needs_postgres=True,
     ),
     AIRFLOW,
@@ -121,16 +205,22 @@ CONTENDERS = [
 ]
 
 
+def ours_beside(contender: Contender) -> Contender:
+    """The asyncflow that its ratios are to."""
+    if contender.config == OURS_ON_POSTGRES.config:
+        return OURS_ON_POSTGRES
+    return OURS_IN_MEMORY if contender.durability == MEMORY else OURS_ON_SQLITE
+
+
 def select(names: list[str], quick: bool) -> list[Contender]:
-    """Those of these names, with asyncflow at every size that another of its class has."""
+    """Those of these names, with asyncflow at every size of those that it is set beside."""
     chosen = [contender for contender in CONTENDERS if contender.name in names]
 
     def cases(contender: Contender) -> tuple[Case, ...]:
+        group = [contender, *(other for other in chosen if ours_beside(other) == contender)]
+        wanted = {case for member in group for case in member.cases}
         if quick:
-            return QUICK_CASES[: len(contender.cases)]
-        if contender not in OURS_BY_CLASS.values():
-            return contender.cases
-        classmates = [other for other in chosen if other.durability == contender.durability]
-        return tuple(sorted({case for other in classmates for case in other.cases}))
+            wanted = {Case(case.workload, QUICK_SIZES[case.workload]) for case in wanted}
+        return tuple(sorted(wanted))  # So the service, which fills the store, comes last.
 
     return [contender._replace(cases=cases(contender)) for contender in chosen]

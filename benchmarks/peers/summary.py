@@ -1,15 +1,23 @@
 """From each round's repetitions to a row of medians, and from rows to ratios."""
 
+import math
 from statistics import median
 
-from benchmarks.peers.contenders import AIRFLOW, AIRFLOW_FILE, OURS_BY_CLASS, Contender
+from benchmarks.peers.contenders import AIRFLOW, AIRFLOW_FILE, Contender, ours_beside
 from benchmarks.peers.workloads import Case
 
 FIGURES = {
+    "real": ["us_per_task", "hop_p50_us", "hop_p99_us"],
+    "service": ["runs_per_s", "runs_per_cpu_s"],
+    "metg": ["metg_us"],
     "chain": ["hop_p50_us", "hop_p99_us", "us_per_task"],
     "fan": ["tasks_per_s"],
     "many": ["runs_per_s"],
 }
+
+
+def is_rate(figure: str) -> bool:
+    return figure.endswith(("_per_s", "_per_cpu_s"))
 
 
 def summarise(contender: Contender, case: Case, rounds: list[dict]) -> dict:
@@ -20,7 +28,9 @@ def summarise(contender: Contender, case: Case, rounds: list[dict]) -> dict:
         "name": contender.name,
         "is_peer": contender.is_peer,
         "class": contender.durability,
+        "beside": ours_beside(contender).label,
         "note": contender.note,
+        "real_note": contender.real_note,
         "workload": case.workload,
         "size": case.size,
         "error": f"{errors[0]} ({len(errors)} of {len(rounds)} rounds)" if errors else None,
@@ -32,11 +42,23 @@ def summarise(contender: Contender, case: Case, rounds: list[dict]) -> dict:
         return row
     first = rounds[0]["repetitions"][0]
     row["dag_file_sha256"] = first.get("dag_file_sha256")
+    row["order"] = first.get("order")
     for figure in first.keys() & {*FIGURES[case.workload], "recorded_after_s"}:
-        medians = [median(each[figure] for each in outcome["repetitions"]) for outcome in rounds]
-        row["figures"][figure] = median(medians)
-        row["ranges"][figure] = [min(medians), max(medians)]
+        medians = [_median([each[figure] for each in outcome["repetitions"]]) for outcome in rounds]
+        row["figures"][figure] = _median(medians)
+        ordered = sorted(medians, key=_or_infinity)
+        row["ranges"][figure] = [ordered[0], ordered[-1]]
     return row
+
+
+def _or_infinity(value: float | None) -> float:
+    """A METG that was not reached is worse than any that was."""
+    return math.inf if value is None else value
+
+
+def _median(values: list[float | None]) -> float | None:
+    middle = median(map(_or_infinity, values))
+    return None if middle == math.inf else middle
 
 
 def leads(rows: list[dict]) -> list[dict]:
@@ -45,7 +67,7 @@ def leads(rows: list[dict]) -> list[dict]:
         _lead(ours, theirs, figure)
         for theirs in rows
         for ours in rows
-        if ours["label"] == OURS_BY_CLASS[theirs["class"]].label
+        if ours["label"] == theirs["beside"]
         and ours["name"] != theirs["name"]
         and (ours["workload"], ours["size"]) == (theirs["workload"], theirs["size"])
         for figure in FIGURES[theirs["workload"]]
@@ -67,9 +89,9 @@ def _lead(ours: dict, theirs: dict, figure: str) -> dict:
     our_figure, their_figure = ours["figures"].get(figure), theirs["figures"].get(figure)
     times = None
     if our_figure and their_figure:
-        is_rate = figure.endswith("_per_s")
-        times = our_figure / their_figure if is_rate else their_figure / our_figure
+        times = our_figure / their_figure if is_rate(figure) else their_figure / our_figure
     return {key: theirs[key] for key in ("label", "is_peer", "class", "workload", "size")} | {
+        "order": theirs.get("order"),
         "figure": figure,
         "ours": our_figure,
         "theirs": their_figure,

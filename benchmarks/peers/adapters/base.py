@@ -8,6 +8,7 @@ from contextlib import AsyncExitStack
 from urllib.request import urlopen
 
 from benchmarks.peers import workloads
+from benchmarks.peers.service import Serve
 from benchmarks.peers.workloads import Case, Stamp
 
 RunOnce = Callable[[str], object]
@@ -25,6 +26,13 @@ class Adapter:
         pass
 
     async def build(self, case: Case) -> RunOnce:
+        raise NotImplementedError
+
+    async def build_real(self, case: Case) -> RunOnce:
+        """A chain of real tasks, whose run gives the last one's result."""
+        raise NotImplementedError
+
+    async def build_service(self) -> Serve:
         raise NotImplementedError
 
     def prepare(self, case: Case, run_ids: list[str]) -> None:

@@ -5,6 +5,7 @@ import os
 import dagster as dg
 
 from benchmarks.peers.adapters.base import Adapter
+from benchmarks.peers.orders import Order, real_body
 from benchmarks.peers.workloads import body
 
 QUIET = {"loggers": {"console": {"config": {"log_level": "ERROR"}}}}
@@ -13,6 +14,16 @@ QUIET = {"loggers": {"console": {"config": {"log_level": "ERROR"}}}}
 @dg.op(ins={"after": dg.In(dg.Nothing)}, out=dg.Out(dg.Nothing))
 def no_op(context):
     body(context.run.tags["run"], context.op_handle.name)
+
+
+@dg.op
+def first(context) -> Order:
+    return real_body(context.run.tags["run"], context.op_handle.name)
+
+
+@dg.op
+def real(context, order: Order) -> Order:
+    return real_body(context.run.tags["run"], context.op_handle.name, order)
 
 
 class Dagster(Adapter):
@@ -34,6 +45,21 @@ class Dagster(Adapter):
 
         def run(run_id):
             job.execute_in_process(QUIET, self.instance, tags={"run": run_id})
+
+        return run
+
+    async def build_real(self, case):
+        head, *rest = case.graph()
+
+        @dg.job(resource_defs={"io_manager": dg.mem_io_manager})
+        def job():
+            order = first.alias(head)()
+            for name in rest:
+                order = real.alias(name)(order)
+
+        def run(run_id):
+            result = job.execute_in_process(QUIET, self.instance, tags={"run": run_id})
+            return result.output_for_node(rest[-1])
 
         return run
 

@@ -8,11 +8,16 @@ from langgraph.graph import START, StateGraph
 from langgraph.types import Send
 
 from benchmarks.peers.adapters.base import Adapter
+from benchmarks.peers.orders import TIMEOUT, Order, async_real_body
 from benchmarks.peers.workloads import HEAD, async_body
 
 
 class State(TypedDict):
     run_id: str
+
+
+class RealState(State):
+    order: Order
 
 
 def node(name=None):
@@ -22,10 +27,17 @@ def node(name=None):
     return no_op
 
 
-def with_edges(graph):
-    builder = StateGraph(State)
+def real_node(name):
+    async def real(state):
+        return {"order": await async_real_body(state["run_id"], name, state.get("order"))}
+
+    return real
+
+
+def with_edges(graph, schema=State, make_node=node, **options):
+    builder = StateGraph(schema)
     for name, upstreams in graph.items():
-        builder.add_node(name, node(name))
+        builder.add_node(name, make_node(name), **options)
         builder.add_edge(upstreams if len(upstreams) > 1 else (upstreams or [START])[0], name)
     return builder
 
@@ -56,11 +68,18 @@ class LangGraph(Adapter):
     async def build(self, case):
         graph = case.graph()
         builder = with_send(graph) if case.workload == "fan" else with_edges(graph)
+        return self.runner(builder, len(graph))
+
+    async def build_real(self, case):
+        builder = with_edges(case.graph(), RealState, real_node, timeout=TIMEOUT)
+        return self.runner(builder, case.size)
+
+    def runner(self, builder, tasks):
         app = builder.compile(checkpointer=self.saver)
 
         async def run(run_id):
-            config = {"recursion_limit": len(graph) + 10, "configurable": {"thread_id": run_id}}
-            await app.ainvoke({"run_id": run_id}, config, **self.options)
+            config = {"recursion_limit": tasks + 10, "configurable": {"thread_id": run_id}}
+            return (await app.ainvoke({"run_id": run_id}, config, **self.options)).get("order")
 
         return run
 

@@ -7,6 +7,7 @@ from time import perf_counter
 import httpx
 
 from benchmarks.peers.adapters.base import Adapter, start_server, wait_until_up
+from benchmarks.peers.orders import TIMEOUT, async_real_body
 from benchmarks.peers.processes import LOOPBACK, free_port
 from benchmarks.peers.workloads import async_body, levels
 
@@ -59,6 +60,28 @@ class Prefect(Adapter):
 
         async def run(run_id):
             await workflow(run_id)
+
+        return run
+
+    async def build_real(self, case):
+        from prefect import flow, task
+        from prefect.cache_policies import NO_CACHE
+
+        names = list(case.graph())
+
+        @task(cache_policy=NO_CACHE, persist_result=False, timeout_seconds=TIMEOUT)
+        async def real(run_id, name, order):
+            return await async_real_body(run_id, name, order)
+
+        @flow(persist_result=False, validate_parameters=False)
+        async def real_workflow(run_id):
+            order = None
+            for name in names:
+                order = await real(run_id, name, order)
+            return order
+
+        async def run(run_id):
+            return await real_workflow(run_id)
 
         return run
 
