@@ -1,5 +1,6 @@
 """The harness that compares asyncflow with its peers works, and its checks can fail."""
 
+import copy
 import json
 import os
 import subprocess
@@ -8,11 +9,18 @@ import time
 
 import pytest
 
-from benchmarks.peers import contenders, summary, table, worker
+from asyncflow.bench import pattern
+from benchmarks.peers import contenders, granularity, orders, service, summary, table, worker
 from benchmarks.peers.adapters.base import Adapter
 from benchmarks.peers.processes import process_tree
-from benchmarks.peers.workloads import Case, CheckFailed, body
+from benchmarks.peers.workloads import Case, CheckFailed, body, check_work, set_work, sinks
 from tests.support import ROOT, is_alive
+
+
+@pytest.fixture(autouse=True)
+def no_work_is_left_set():
+    yield
+    set_work(0)
 
 
 def run_harness(folder, only):
@@ -28,14 +36,16 @@ def run_harness(folder, only):
     return process, json.loads((folder / "results.json").read_text("utf-8"))
 
 
-def test_a_quick_run_measures_asyncflow_and_the_floor(tmp_path):
+def test_a_quick_run_measures_asyncflow_and_the_floor(tmp_path, postgres_programs):
     process, results = run_harness(tmp_path, "asyncflow,floor")
     assert process.returncode == 0, process.stderr
-    assert len(results["rows"]) == 4 * 3 + 1
+    assert len(results["rows"]) == 5 * 5 + 1 + 1
     markdown = (tmp_path / "results.md").read_text("utf-8")
     for row in results["rows"]:
         assert row["figures"].keys() == set(summary.FIGURES[row["workload"]])
-        assert f"| {row['label']} | {row['size']} |" in markdown
+        order = " (order copied)" if row["workload"] == "real" else ""
+        assert f"| {row['label']}{order} | {row['size']} |" in markdown
+    assert markdown.index("Real tasks, chain of") < markdown.index("Empty tasks, chain of")
     assert not list(tmp_path.glob("state-*"))
 
 
@@ -64,20 +74,118 @@ async def test_an_engine_that_cheats_fails_the_check(calls, complaint):
         await worker.repetition(Adapter("cheat"), Case("chain", 3), run)
 
 
-def test_every_size_of_a_peer_has_a_ratio():
-    everyone = contenders.select([each.name for each in contenders.CONTENDERS], quick=False)
+async def real_chain(hand_over):
+    def run(run_id):
+        order = None
+        for name in "head", "t1", "t2":
+            order = hand_over(orders.real_body(run_id, name, order))
+        return order
+
+    return await worker.repetition(Adapter("stand-in"), Case("real", 3), run)
+
+
+async def test_sharing_an_order_is_told_from_copying_it():
+    assert (await real_chain(lambda order: order))["order"] == "shared"
+    assert (await real_chain(copy.deepcopy))["order"] == "copied"
+
+
+def lose_the_lines(order):
+    order.lines.clear()
+    return order
+
+
+@pytest.mark.parametrize("hand_over", [lambda _: None, dict, lose_the_lines])
+async def test_an_order_that_is_lost_or_changed_fails_the_check(hand_over, monkeypatch):
+    monkeypatch.setattr(orders, "ORDER", orders.new_order())
+    with pytest.raises(CheckFailed, match="the first one's order"):
+        await real_chain(hand_over)
+
+
+async def serve(steps=service.STEPS):
+    value = orders.ORDER
+    for step in steps:
+        value = await step(value)
+    return value
+
+
+async def test_a_service_counts_its_runs():
+    assert (await service.under_load(serve, 3, seconds=0))["runs"] == 3
+
+
+@pytest.mark.parametrize(
+    ("steps", "complaint"),
+    [
+        (service.STEPS[:-1], "wrong result"),
+        (service.STEPS[1:], "made the calls"),
+        ((service.check, *service.STEPS), "made the calls"),
+    ],
+)
+async def test_a_service_that_cheats_fails_the_check(steps, complaint):
+    with pytest.raises(CheckFailed, match=complaint):
+        await service.under_load(lambda: serve(steps), 3, seconds=0)
+
+
+def test_the_stencil_is_that_of_asyncflow_bench():
+    graph = contenders.stencil(5).graph()
+    assert graph == pattern("stencil", 4, 5).upstreams
+    assert sinks(graph) == ["t4_0", "t4_1", "t4_2", "t4_3"]
+
+
+async def test_a_task_that_skips_its_work_fails_the_check():
+    class Skipper(Adapter):
+        def take_stamps(self):
+            return [(self.run_id, "head", 0, 1000), (self.run_id, "t1", 2000, 2001)]
+
+        def run(self, run_id):
+            self.run_id = run_id
+
+    skipper = Skipper("cheat")
+    with pytest.raises(CheckFailed, match="less than its work"):
+        await worker.repetition(skipper, Case("chain", 2), skipper.run, work=1e-6)
+    check_work([("run", "head", 0, 1000)], 1e-6)
+
+
+async def test_metg_is_twice_a_fixed_overhead():
+    async def wall_time(work):
+        return 8 * (work + 100e-6)
+
+    assert (await granularity.metg(wall_time, 8))["metg_us"] == pytest.approx(200)
+
+
+@pytest.mark.parametrize(("found", "wanted"), [([1, None, 2], 2), ([1, None, None], None)])
+def test_a_metg_that_was_not_reached_counts_as_the_worst(found, wanted):
+    rounds = [{"repetitions": [{"metg_us": each}]} for each in found]
+    row = summary.summarise(contenders.OURS_IN_MEMORY, contenders.stencil(2), rounds)
+    assert (row["figures"], row["ranges"]) == ({"metg_us": wanted}, {"metg_us": [1, None]})
+
+
+def rows_of_everyone(cost_of):
     rows = []
-    for contender in everyone:
-        cost = 4 if contender.is_peer else 1
-        figures = dict.fromkeys(summary.FIGURES["chain"], cost)
-        figures |= {"tasks_per_s": 1 / cost, "runs_per_s": 1 / cost}
+    for contender in contenders.select([each.name for each in contenders.CONTENDERS], quick=False):
+        cost = cost_of(contender)
         for case in contender.cases:
+            names = summary.FIGURES[case.workload]
+            figures = {name: 1 / cost if name.endswith("_s") else cost for name in names}
             rows.append(summary.summarise(contender, case, [{"repetitions": [figures]}]))
+    return rows
+
+
+def test_every_size_of_a_peer_has_a_ratio():
+    rows = rows_of_everyone(lambda contender: 4 if contender.is_peer else 1)
     leads = [lead for lead in summary.leads(rows) if lead["is_peer"]]
     assert {(lead["label"], lead["workload"], lead["size"], lead["times"]) for lead in leads} == {
         (row["label"], row["workload"], row["size"], 4) for row in rows if row["is_peer"]
     }
     assert summary.airflow_file_lead(rows)["times"] == 4
+
+
+def test_dbos_on_postgres_is_set_beside_asyncflow_on_postgres():
+    rows = rows_of_everyone(
+        lambda contender: 2 if contender.label == "asyncflow, PostgreSQL" else 1
+    )
+    assert {lead["label"] for lead in summary.leads(rows) if lead["times"] != 1} == {
+        "DBOS, PostgreSQL"
+    }
 
 
 def test_a_descendant_that_left_the_process_group_is_stopped():
