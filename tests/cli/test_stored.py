@@ -140,7 +140,7 @@ def test_the_hint_to_resume_names_the_store_only_if_the_call_did(file, store_fil
     assert named.endswith(f"resume etl r --store {store_file}\n")
 
 
-@pytest.mark.parametrize("words", ["bench --store", "pools list", "runs show"])
+@pytest.mark.parametrize("words", ["bench --shape", "pools list", "runs show"])
 def test_a_url_in_the_wrong_place_is_quoted_without_its_password(words):
     said = refusal(*words.split(), "postgresql://me:hunter2@127.0.0.1/flows")
     assert "postgresql://me:***@127.0.0.1/flows" in said and "hunter2" not in said

@@ -198,6 +198,10 @@ CHANGES = {
         "M(a=b'YWJj', b=1)",
     ),
     "renumbered members": (*(NUMBERED % ("Enum", m, "E.b") for m in ("a b", "c a b")), "<E.b: 3>"),
+    "members that are text": (
+        *(NUMBERED % ("StrEnum", m, "E.b") for m in ("b", "a b")),
+        "<E.b: 'b'>",
+    ),
     "renumbered flags": (
         *(NUMBERED % ("Flag", names, "E.a | E.b") for names in ("a b", "c a b")),
         "<E.a|b: 6>",

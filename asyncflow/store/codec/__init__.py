@@ -50,7 +50,7 @@ class Codec:
         """The value, or an `Undecodable`."""
         try:
             return self._decode(data, classes.loaded)
-        except (UndecodableValue, StoreError, ValueError, RecursionError) as error:
+        except (UndecodableValue, StoreError, ValueError, TypeError, RecursionError) as error:
             return Undecodable(str(error).rstrip("."))
 
     def decode_list(self, data: bytes) -> Any:

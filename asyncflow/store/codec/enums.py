@@ -28,7 +28,7 @@ def _member(kind: Any, data: Any) -> Any:
     ((name, value),) = data.items()
     names = name.split("|") if issubclass(kind, Flag) else [name]
     if all(each in kind.__members__ for each in names):
-        return reduce(operator.or_, map(kind.__getitem__, names))
+        return reduce(operator.or_, (kind[each] for each in names))
     if isinstance(value, int):  # Another member may have moved up to its number.
         raise UndecodableValue(f"it has no member `{name}` now")
     return kind(value)
