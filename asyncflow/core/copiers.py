@@ -6,7 +6,7 @@ calls than one does, and the function that it makes has nothing left to find out
 """
 
 import copy
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping
 from gc import get_referents
 from itertools import chain
 from operator import attrgetter
@@ -33,12 +33,17 @@ class _NoTree(Exception):
 def tree_copier(value: Any, special: Mapping[Any, Copier]) -> Copier | None:
     """`None` if it is no tree, or holds an object whose id or class is among the `special`."""
     kind = type(value)
-    parts = value.values() if kind is dict else value if kind is list else None
-    if parts is not None and len(parts) <= MANY and ATOMS.issuperset(map(type, parts)):
-        return dict.copy if kind is dict else list.copy
-    survey = _Survey(special, set())
     try:
-        copier = survey.of_kind(kind, (value,)) or _itself
+        if (kind is dict or kind is list) and len(value) <= MANY:  # The usual tops, written out.
+            parts = value.values() if kind is dict else value
+            if (kinds := {*map(type, parts)}) <= ATOMS:
+                return dict.copy if kind is dict else list.copy
+            survey = _Survey(special, {id(value)}, len(value))
+            found = survey.by_kind(kinds, parts)
+            copier = _dict_copier(found) if kind is dict else _list_copier(found)
+        else:
+            survey = _Survey(special, set())
+            copier = survey.of_kind(kind, (value,)) or _itself
     except (_NoTree, RecursionError, AttributeError):  # The last for a slot that is empty.
         return None
     return _slow(copier) if survey.size > MANY else copier
@@ -49,7 +54,7 @@ class _Survey(Struct, gc=False):
     seen: set[int]
     size: int = 0
 
-    def of_kind(self, kind: type, values: Sequence[Any]) -> Copier | None:
+    def of_kind(self, kind: type, values: Collection[Any]) -> Copier | None:
         """`None` if they need no copying."""
         if kind is not dict and kind is not list:
             if not is_plain(kind):
@@ -78,9 +83,12 @@ class _Survey(Struct, gc=False):
         else:
             parts = [part for each in holders for part in (each.values() if are_dicts else each)]
             kinds = {type(part) for part in parts}
+        return () if kinds <= ATOMS else self.by_kind(kinds, parts)
+
+    def by_kind(self, kinds: set[type], parts: Collection[Any]) -> _Parts:
         found: _Parts = ()
         for kind in kinds:
-            if kind not in ATOMS and (is_plain(kind) or self.special):
+            if kind not in ATOMS and (kind is dict or self.special or is_plain(kind)):
                 if len(kinds) == 1:
                     return ((None, copier),) if (copier := self.of_kind(kind, parts)) else ()
                 if copier := self.of_kind(kind, [part for part in parts if type(part) is kind]):
@@ -90,7 +98,7 @@ class _Survey(Struct, gc=False):
     def _of_attributes(self, dicts: Iterable[Any]) -> Copier:
         return _dict_copier(parts) if (parts := self._of_parts([*dicts], True)) else dict.copy
 
-    def _of_tuples(self, kind: type, tuples: Sequence[Any]) -> Copier | None:
+    def _of_tuples(self, kind: type, tuples: Collection[Any]) -> Copier | None:
         """One that needs no copying may well come twice."""
         distinct = {id(each): each for each in tuples}.values()
         if not (parts := self._of_parts(distinct)):
@@ -99,7 +107,7 @@ class _Survey(Struct, gc=False):
             raise _NoTree
         return _tuple_copier(kind, _list_copier(parts))
 
-    def _of_records(self, kind: type, records: Sequence[Any]) -> Copier:
+    def _of_records(self, kind: type, records: Collection[Any]) -> Copier:
         if (slots := _slots_of(kind)) is None:
             raise _NoTree
         if slots is _MODEL_SLOTS:

@@ -55,6 +55,7 @@ class Step(Recipe):
         "executor",
         "has_afterwork",
         "has_own_limits",
+        "is_direct",
         "looks_back",
         "needs",
         "reruns",
@@ -99,6 +100,11 @@ class Step(Recipe):
         self.has_own_limits = bool(
             task.max_active_tis_per_dag or task.max_active_tis_per_dagrun or task._bounds.limit
         )
+        self.is_direct = (
+            not (self.looks_back or self.total_timeout or self.has_own_limits or self.executor)
+            and not task.is_teardown
+        )
+        """Its first try waits for nothing but slots."""
 
     def _executor_of(self, task: BaseOperator, default: str) -> str:
         if task.operator_class.stays_in_engine and not self.has_hooks:

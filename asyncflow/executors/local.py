@@ -29,9 +29,8 @@ _Step = Callable[[], Any]
 
 
 def overrides(task: BaseOperator, method: str) -> bool:
-    return getattr(task.operator_class, method) is not getattr(
-        BaseOperator, method
-    ) or method in vars(task)
+    is_own = getattr(task.operator_class, method) is not getattr(BaseOperator, method)
+    return is_own or method in vars(task)
 
 
 def _execute(task: BaseOperator, context: Context) -> Any:
@@ -42,10 +41,10 @@ class Recipe:
     """What the tries of one task need, worked out once, so that they pay for nothing else."""
 
     __slots__ = (
+        "bare",
         "begins",
         "feeds_mapping",
         "has_hooks",
-        "is_bare",
         "method",
         "on_loop",
         "renders",
@@ -77,10 +76,9 @@ class Recipe:
             or overrides(task, "pre_execute")
             or overrides(task, "post_execute")
         )
-        shared = None if self.has_hooks or task._own_params else task.shared_method(has_templates)
-        self.is_bare = shared is not None
-        """The try makes and renders a copy of the operator only if its code asks to see one."""
-        self.method = shared or self.method
+        needs_copy = self.has_hooks or task._own_params
+        self.bare = None if needs_copy else task.shared_method(has_templates)
+        """In place of `method`. The try then copies the operator only if its code asks for it."""
 
     def changed(self, **fields: Any) -> Self:
         twin = copy.copy(self)
@@ -93,7 +91,7 @@ class Recipe:
             return task.resume_execution(name, kwargs, context)
 
         on_loop = is_async(getattr(operator, name, None))
-        return self.changed(method=resume, on_loop=on_loop, begins=True, is_bare=False)
+        return self.changed(method=resume, on_loop=on_loop, begins=True, bare=None)
 
 
 def render_for_show(recipe: Recipe, task: Task, context: Context) -> None:
@@ -104,12 +102,14 @@ def render_for_show(recipe: Recipe, task: Task, context: Context) -> None:
 
 
 async def perform_on_loop(recipe: Recipe, backend: Backend) -> None:
-    task = recipe.task if recipe.is_bare else await without_blocking(_prepare, recipe, backend)
+    task = (
+        recipe.task if (bare := recipe.bare) else await without_blocking(_prepare, recipe, backend)
+    )
     if recipe.has_hooks and recipe.begins:
         for step in _steps_before(task, backend):
             await call(step)
     try:
-        result = await recipe.method(task, context=backend.context)
+        result = await (bare(backend) if bare else recipe.method(task, context=backend.context))
     except SystemExit as exit:
         result = _exit_result(task, exit)
     if recipe.has_hooks:
@@ -126,12 +126,15 @@ async def perform_on_loop(recipe: Recipe, backend: Backend) -> None:
 
 def perform_blocking(recipe: Recipe, backend: Backend) -> None:
     """All the steps share one thread, so a hook can open what `execute` uses."""
-    task = recipe.task if recipe.is_bare else _prepare(recipe, backend)
+    task = recipe.task if (bare := recipe.bare) else _prepare(recipe, backend)
     if recipe.has_hooks and recipe.begins:
         for step in _steps_before(task, backend):
             call_blocking(step)
     try:
-        result = call_blocking(recipe.method, task, context=backend.context)
+        if bare:
+            result = call_blocking(bare, backend)
+        else:
+            result = call_blocking(recipe.method, task, context=backend.context)
     except SystemExit as exit:
         result = _exit_result(task, exit)
     if recipe.has_hooks:

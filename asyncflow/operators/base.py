@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NoReturn
 
 from asyncflow.graph.outputs import RETURN_KEY
 from asyncflow.graph.task import Task
-from asyncflow.runtime.backend import current_try
+from asyncflow.runtime.backend import Backend, current_try
 from asyncflow.runtime.calls import block_on, is_async
 from asyncflow.runtime.context import Context
 from asyncflow.runtime.log import LoggingMixin
@@ -119,9 +119,10 @@ class BaseOperator(Task, LoggingMixin):
         """The method to await on the loop, or `None` if `execute` needs a thread."""
         return type(self).execute if is_async(self.execute) else None
 
-    def shared_method(self, has_templates: bool) -> Callable[..., Any] | None:
+    def shared_method(self, has_templates: bool) -> Callable[[Backend], Any] | None:
         """A form of its method that all tries can call on this one operator, unrendered."""
-        return self.loop_method() if self.stateless and not has_templates else None
+        method = self.loop_method() if self.stateless and not has_templates else None
+        return method and (lambda backend: method(self, context=backend.context))
 
     def named_arguments(self, context: Context) -> Mapping[str, Any]:
         """What the key of its `Limit` may ask for, the first argument first."""

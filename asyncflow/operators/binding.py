@@ -8,8 +8,7 @@ from typing import Any
 
 from asyncflow.graph.inputs import RunInput
 from asyncflow.graph.outputs import XComArg
-from asyncflow.runtime.backend import Source
-from asyncflow.runtime.context import Context
+from asyncflow.runtime.backend import Backend, Source
 from asyncflow.runtime.log import abbreviated
 
 
@@ -35,10 +34,14 @@ class Binding:
                 return None
         return cls(args, kwargs)
 
-    def arguments(self, context: Context) -> tuple[list[Any], dict[str, Any]]:
-        backend, args, kwargs = context.backend, [*self._args], {**self._kwargs}
+    def arguments(self, backend: Backend) -> tuple[list[Any], dict[str, Any]]:
+        args, kwargs = [*self._args], {**self._kwargs}
         for place, source in self._open:
-            value = backend.result_of(source) if type(source) is str else source.resolve(context)
+            value = (
+                backend.result_of(source)
+                if type(source) is str
+                else source.resolve(backend.context)
+            )
             if type(place) is int:
                 args[place] = value
             else:

@@ -12,13 +12,13 @@ from asyncflow.core.errors import ArgumentError
 from asyncflow.operators.base import BaseAsyncOperator, BaseOperator
 from asyncflow.operators.binding import Binding
 from asyncflow.operators.branch import BranchMixIn, SkipMixin
-from asyncflow.runtime.backend import current_try
+from asyncflow.runtime.backend import Backend, current_try
 from asyncflow.runtime.calls import call_blocking, without_blocking
 from asyncflow.runtime.context import Context
 from asyncflow.runtime.rendering import Renderer, is_constant
 from asyncflow.runtime.signatures import Signature, signature_of
 
-_Arguments = Callable[[Context], tuple[Sequence[Any], dict[str, Any]]]
+_Arguments = tuple[Sequence[Any], Mapping[str, Any]]
 
 
 class CallsFunction(BaseOperator):
@@ -114,64 +114,63 @@ class PythonOperator(CallsFunction, BaseAsyncOperator):
         return result
 
     async def aexecute(self, context: Context) -> Any:
-        return await _Call(self._arguments).make(self, context)
+        kwargs = await without_blocking(self.determine_kwargs, context)
+        return await self.python_callable(*self.op_args, **kwargs)
 
-    def shared_method(self, has_templates: bool) -> Callable[..., Any] | None:
-        is_patched = vars(self).keys() & {"execute", "execute_callable"}
+    def shared_method(self, has_templates: bool) -> Callable[[Backend], Any] | None:
+        is_patched = "execute" in vars(self) or "execute_callable" in vars(self)
         is_plain = self.templates_dict is None and not (is_patched or self._signature.is_generator)
         if not (self.stateless and is_plain):
             return None
         may_clash = self.op_args and self.dag_dialect.context_names_are_reserved
         is_filled = not may_clash and self._signature.is_filled_by(self.op_args, self.op_kwargs)
         if not has_templates:
-            return PythonOperator._call_as_written if is_filled else _Call(self._arguments).make
+            return self._call_as_written if is_filled else _Call(self, self._as_written, False).make
         binding = Binding.of(self.op_args, self.op_kwargs, self.argument_renderer({}).is_constant)
-        if binding is None:
-            return _Call(self._rendered_arguments).make
-        bound = binding.arguments
-        return _Call(bound if is_filled else partial(self._with_context, bound)).make
+        return _Call(self, binding.arguments if binding else self._rendered, is_filled).make
 
-    def _call_as_written(self, context: Context) -> Any:
+    def _call_as_written(self, backend: Backend) -> Any:
         return self.python_callable(*self.op_args, **self.op_kwargs)
 
-    def _with_context(
-        self, given: _Arguments, context: Context
-    ) -> tuple[Sequence[Any], dict[str, Any]]:
-        args, kwargs = given(context)
-        return args, self._keywords(args, kwargs, context)
+    def _as_written(self, backend: Backend) -> _Arguments:
+        return self.op_args, self.op_kwargs
 
-    def _arguments(self, context: Context) -> tuple[Sequence[Any], dict[str, Any]]:
-        return self.op_args, self._keywords(self.op_args, self.op_kwargs, context)
-
-    def _rendered_arguments(self, context: Context) -> tuple[Sequence[Any], dict[str, Any]]:
-        render = self.argument_renderer(context).render
+    def _rendered(self, backend: Backend) -> _Arguments:
+        render = self.argument_renderer(backend.context).render
         args = render(isolate(self.op_args)) if self.op_args else ()
         kwargs = render(isolate(self.op_kwargs)) if self.op_kwargs else {}
-        if (backend := current_try.get()) and backend.keeps_rendered:
+        if backend.keeps_rendered:
             backend.keep_rendered({"op_args": args, "op_kwargs": kwargs})
-        return args, self._keywords(args, kwargs, context)
+        return args, kwargs
 
 
 class _Call:
     """A way to call a task's function that all its tries share."""
 
-    __slots__ = ("_arguments",)
+    __slots__ = ("_given", "_is_async", "_is_filled", "_task")
 
-    def __init__(self, arguments: _Arguments) -> None:
-        self._arguments = arguments
+    def __init__(
+        self, task: CallsFunction, given: Callable[[Backend], _Arguments], is_filled: bool
+    ) -> None:
+        self._task, self._given, self._is_filled = task, given, is_filled
+        self._is_async = task._signature.is_async
 
-    def make(self, task: CallsFunction, context: Context) -> Any:
+    def make(self, backend: Backend) -> Any:
         """It is no coroutine, so that a waiting instance holds one frame less."""
+        arguments = self._given if self._is_filled else self._with_context
         try:
-            is_async, arguments = task._signature.is_async, self._arguments
-            args, kwargs = quickly(arguments, context) if is_async else arguments(context)
+            args, kwargs = quickly(arguments, backend) if self._is_async else arguments(backend)
         except WouldBlock:
-            return self._make_later(task, context)
-        return task.python_callable(*args, **kwargs)
+            return self._make_later(partial(arguments, backend), backend)
+        return self._task.python_callable(*args, **kwargs)
 
-    async def _make_later(self, task: CallsFunction, context: Context) -> Any:
-        args, kwargs = await without_blocking(self._arguments, context)
-        return await task.python_callable(*args, **kwargs)
+    async def _make_later(self, arguments: Callable[[], _Arguments], backend: Backend) -> Any:
+        args, kwargs = await backend.off_loop(arguments)
+        return await self._task.python_callable(*args, **kwargs)
+
+    def _with_context(self, backend: Backend) -> _Arguments:
+        args, kwargs = self._given(backend)
+        return args, self._task._keywords(args, kwargs, backend.context)
 
 
 class BranchPythonOperator(BranchMixIn, PythonOperator):

@@ -60,7 +60,7 @@ def _stand_in(step: Step, outcome: Any) -> Step:
             raise outcome
         return task.stand_in(context, isolate(outcome))
 
-    return step.changed(method=method, on_loop=True, renders=False, has_hooks=False, is_bare=False)
+    return step.changed(method=method, on_loop=True, renders=False, has_hooks=False, bare=None)
 
 
 def run_dag(

@@ -90,7 +90,7 @@ class RemoteBackend:
             self._task = self.recipe.task.copy_for_try(self.context)
             if self._carried:
                 vars(self._task).update(loads_each(self._carried.attributes))
-            elif self.recipe.is_bare:
+            elif self.recipe.bare:
                 render_for_show(self.recipe, self._task, self.context)
         return self._task
 

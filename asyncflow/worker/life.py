@@ -136,7 +136,7 @@ class Life:
         current_try.set(backend)
         serve_threads(self, backend.vault)
         if segment.resumes:
-            backend.recipe = recipe.changed(is_bare=False)
+            backend.recipe = recipe.changed(bare=None)
             recipe = backend.recipe = recipe.resumed(*segment.resumes, backend.task)
         if not segment.begins:
             recipe = backend.recipe = recipe.changed(begins=False)

@@ -103,7 +103,7 @@ class Attempt(LocalBackend):
             slots.release(claim)
 
     async def make(self, reason: str) -> None:
-        """From publishing its start to publishing its end. Nothing that its code raises escapes."""
+        """From publishing its start to its callbacks. Nothing that its code raises escapes."""
         record, instance, step = self.record, self.instance, self.step
         bus = instance.graph.bus
         record.started = record.started or bus.now()
@@ -156,6 +156,13 @@ class Attempt(LocalBackend):
         instance.end_try(record, record.reason or reason)
         if self.updates and instance.state is SUCCESS:
             self.storage.assets.add(self.updates, self.log_source, record)
+        if self.claim or self.open_claim:
+            self.release_slots()
+        if step.calls_back or record.interruption:
+            await self._finish()
+        self.is_over = record.is_over = True
+        if not record.interruption:
+            self._context = self._task = self.remote = self.keyed = None
 
     async def _go_on(self) -> None:
         """For a try that another engine or task began. Only one that was waiting can go on."""
@@ -215,7 +222,7 @@ class Attempt(LocalBackend):
         self.record.stop(cause)
         if self.deadline and self.instance.coroutine:
             self.deadline = None
-            left_behind = self.instance.move_on(self._end_in_time)
+            left_behind = self.instance.move_on(partial(self.make, ""))
             self.own_subtasks().track(self.shared.watch_over(left_behind, self.describe()))
         self.cancel_subtasks()
         self._note_subtasks()
@@ -225,14 +232,6 @@ class Attempt(LocalBackend):
             backend = self.for_callbacks()
             backend.holds_thread = True  # Every thread may be waiting for just this call.
             self.start_on_loop(backend.call_back(backend.task.on_kill))  # type: ignore[attr-defined]
-
-    async def _end_in_time(self) -> None:
-        try:
-            await self.make("")
-        finally:
-            self.release_slots()
-        await self.finish()
-        self.close()
 
     def _note_subtasks(self) -> None:
         self.owner.stopped_tries[self.task_id, self.map_index] = self.own_subtasks()
@@ -321,15 +320,10 @@ class Attempt(LocalBackend):
             )
         ]
 
-    async def finish(self) -> None:
+    async def _finish(self) -> None:
         """Once its end is published: its callbacks, and the clean-up of what was stopped."""
         await call_back_task(self.for_callbacks() if self.is_stopped else self)
         if self.is_stopped and self.subtasks:
             has_process = self.step.executor or self.step.task.operator_class.uses_subprocess
             killing = TERMINATE_WAIT + OUTPUT_WAIT if has_process else 0
             await self.subtasks.wait(CLEANUP_WAIT + killing, threads=False)
-
-    def close(self) -> None:
-        self.is_over = self.record.is_over = True
-        if not self.record.interruption:
-            self._context = self._task = self.remote = self.keyed = None

@@ -203,7 +203,7 @@ class LocalBackend(RunningTry):
 
     def fill_in(self, task: Task) -> None:
         """Make a fresh copy of the operator look like the one that the try ran on."""
-        if self.step.is_bare or (self.step.executor and self.record is self.instance.last_try):
+        if self.step.bare or (self.step.executor and self.record is self.instance.last_try):
             render_for_show(self.step, task, self.context)
 
     def describe(self) -> str:

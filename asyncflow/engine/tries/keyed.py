@@ -79,7 +79,7 @@ def _key_of(attempt: LocalBackend, limit: Limit) -> str | BaseException:
     token = current_try.set(preview)
     try:
         task: Any = preview.task
-        if attempt.step.renders and not attempt.step.is_bare:
+        if attempt.step.renders and not attempt.step.bare:
             task.render_template_fields(preview.context)
         key = _call(limit.key, task.named_arguments(preview.context), preview.context)
         if " at 0x" in (text := ascii(to_json_data(key))):

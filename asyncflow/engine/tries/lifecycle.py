@@ -7,6 +7,7 @@ variables of whoever started the run.
 from __future__ import annotations
 
 import asyncio
+from collections.abc import Awaitable
 from contextlib import suppress
 
 from asyncflow.core.rules import Verdict
@@ -55,7 +56,16 @@ async def run_instance(instance: Instance, run: RunState, rest: Rest | None) -> 
             instance.on_coroutine_ended(is_owing)
 
 
-async def _act_on(verdict: Verdict, instance: Instance, run: RunState) -> None:
+def _act_on(verdict: Verdict, instance: Instance, run: RunState) -> Awaitable[None]:
+    """Most tries have nothing to wait for, and so need no frame for that."""
+    step = instance.step
+    is_first = verdict.state is RUNNING and not instance.last_try and type(instance) is not Fan
+    if is_first and step.is_direct and not run.limits.while_running(step):
+        return Attempt(run, instance).make(verdict.reason)
+    return _wait_and_try(verdict, instance, run)
+
+
+async def _wait_and_try(verdict: Verdict, instance: Instance, run: RunState) -> None:
     step = instance.step
     if type(instance) is Fan and (verdict.state is RUNNING or instance.items):
         return instance.expand_or_end()
@@ -85,9 +95,7 @@ async def _act_on(verdict: Verdict, instance: Instance, run: RunState) -> None:
     finally:
         if attempt.claim or attempt.open_claim:
             attempt.release_slots()
-    if step.calls_back or attempt.record.interruption:
-        await attempt.finish()
-    return attempt.close()
+    return None
 
 
 def _waits_for_the_past(verdict: Verdict, instance: Instance) -> bool:
