@@ -222,7 +222,8 @@ class DAG:
             self.add_task(task)
 
     def add_edge(self, upstream: Task, downstream: Task, label: str | None = None) -> None:
-        self.add_tasks((upstream, downstream))
+        self.add_task(upstream)
+        self.add_task(downstream)
         edge = above, below = upstream.task_id, downstream.task_id
         upstream.downstream_task_ids.add(below)
         downstream.upstream_task_ids.add(above)

@@ -159,7 +159,7 @@ def _weight_rule(rule: Any) -> WeightRule:
 
 _CONVERTERS: dict[str, arguments.Converter] = {
     "trigger_rule": arguments.trigger_rule,
-    "retries": lambda count: at_least(0)(count or 0),
+    "retries": lambda count: at_least(0)(count) if count else 0,
     "retry_delay": arguments.duration,
     "retry_exponential_backoff": lambda factor: (
         factor if isinstance(factor, bool) else float(factor or 0)

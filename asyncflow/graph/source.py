@@ -35,6 +35,6 @@ def is_ours(filename: str) -> bool:
 def caller() -> Location:
     """The innermost line outside asyncflow that led to this call."""
     frame: FrameType = sys._getframe(1)
-    while frame.f_back and is_ours(frame.f_code.co_filename):
+    while frame.f_back and frame.f_code.co_filename.startswith(_PACKAGE):
         frame = frame.f_back
     return Location(frame.f_code.co_filename, frame.f_lineno)
