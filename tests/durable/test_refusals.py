@@ -199,7 +199,7 @@ async def test_two_clears_of_one_mapped_task_in_one_commit(store):
 async def test_health_recovers_with_nothing_left_to_write(store_file, monkeypatch, caplog):
     monkeypatch.setattr("asyncflow.store.sqlite.connection.LOCK_WAIT", 0.1)
     recovered = asyncio.Event()
-    caplog.handler.addFilter(lambda record: "again" in record.msg and recovered.set())
+    caplog.handler.addFilter(lambda record: ("again" in record.msg and recovered.set()) or True)
     async with Engine(store=store_file) as engine:
         api = client_of(engine)
         with closing(sqlite3.connect(store_file, isolation_level=None)) as other_program:
