@@ -1,6 +1,7 @@
 """Dagster: `execute_in_process` on one ephemeral instance."""
 
 import os
+import sys
 
 import dagster as dg
 
@@ -30,6 +31,7 @@ class Dagster(Adapter):
     packages = ("dagster",)
 
     async def start(self, cases):
+        sys.setrecursionlimit(100_000)  # It walks a chain recursively.
         os.environ["DAGSTER_DISABLE_TELEMETRY"] = "1"
         settings = {"telemetry": {"enabled": False}}
         self.instance = dg.DagsterInstance.ephemeral(os.getcwd(), settings=settings)
