@@ -36,6 +36,8 @@ def tree_copier(value: Any, special: Mapping[Any, Copier]) -> Copier | None:
     try:
         if (kind is dict or kind is list) and len(value) <= MANY:  # The usual tops, written out.
             parts = value.values() if kind is dict else value
+            if kind is dict and not ATOMS.issuperset(map(type, value)):
+                _Survey(special, set()).require_fixed((value,))
             if (kinds := {*map(type, parts)}) <= ATOMS:
                 return dict.copy if kind is dict else list.copy
             survey = _Survey(special, {id(value)}, len(value))
@@ -61,8 +63,16 @@ class _Survey(Struct, gc=False):
                 if self.special and not self.special.keys().isdisjoint([kind, *map(id, values)]):
                     raise _NoTree
                 return None
-            if kind is tuple or (issubclass(kind, tuple) and hasattr(kind, "_fields")):
+            if (
+                issubclass(kind, tuple)
+                and not kind.__dictoffset__
+                and not hasattr(kind, "n_fields")
+            ):
                 return self._of_tuples(kind, values)
+            if kind is set or kind is frozenset:
+                self.require_fixed(values)
+                if kind is frozenset:
+                    return None
         expected = len(seen := self.seen) + len(values)
         seen.update(map(id, values if self.size <= MANY else _sharing_the_gil(values)))
         if len(seen) != expected:
@@ -73,6 +83,11 @@ class _Survey(Struct, gc=False):
             return _list_copier(parts) if (parts := self._of_parts(values)) else list.copy
         return set.copy if kind is set else self._of_records(kind, values)
 
+    def require_fixed(self, holders: Collection[Any]) -> None:
+        """Of keys, and the members of sets."""
+        if self._of_parts([[*each] for each in holders]):
+            raise _NoTree
+
     def _of_parts(self, holders: Collection[Any], are_dicts: bool = False) -> _Parts:
         self.size += (count := sum(map(len, holders)))
         if self.size > MANY:
@@ -81,6 +96,8 @@ class _Survey(Struct, gc=False):
         if self.size <= MANY and len(parts := get_referents(*holders)) == count:
             kinds = {*map(type, parts)}
         else:
+            if are_dicts and not {type(key) for each in holders for key in each} <= ATOMS:
+                self.require_fixed(holders)
             parts = [part for each in holders for part in (each.values() if are_dicts else each)]
             kinds = {type(part) for part in parts}
         return () if kinds <= ATOMS else self.by_kind(kinds, parts)

@@ -5,9 +5,10 @@ Plain data is copied. Any other object is passed by reference, unless it has bee
 """
 
 import copy
+import operator
 import pickle
 import weakref
-from collections import deque
+from collections import OrderedDict, deque
 from typing import Any, TypeVar
 
 import msgspec
@@ -15,12 +16,13 @@ import msgspec
 from asyncflow.core.blocking import MANY, may_block
 from asyncflow.core.copiers import Copier, tree_copier
 from asyncflow.core.errors import UndecodableValue, UnserializableValue
-from asyncflow.core.values import ATOMS, Undecodable, is_plain, rebuild_tuple, record_fields
+from asyncflow.core.values import ATOMS, Undecodable, attributes_of, is_plain, tuple_like
+from asyncflow.core.wording import describe
 
 T = TypeVar("T")
 
-_SIZED = frozenset({tuple, list, dict, set, deque})
-_PYDANTIC_SLOTS = "__pydantic_extra__", "__pydantic_private__"
+_SIZED = frozenset({tuple, list, dict, set, frozenset, deque})
+_FILLED = OrderedDict, dict, list, deque, set
 _copiers: dict[int | type, Copier] = {}
 """For the objects of `copy_on_use`, by their ids."""
 
@@ -81,29 +83,59 @@ def _copy(value: Any, copies: dict[int, Any]) -> Any:
         if not (_copiers and (copier := _copiers.get(id(value)) or _copiers.get(kind))):
             return value
         return copies.setdefault(id(value), copy_on_use(copier(value), copier))
-    if len(copies) == MANY or (kind in _SIZED and len(value) > MANY):
+    if len(copies) >= MANY or (kind in _SIZED and len(value) > MANY):
         may_block()
-    if isinstance(value, tuple):
-        return copies.setdefault(id(value), rebuild_tuple(value, lambda item: _copy(item, copies)))
-    twin = copies[id(value)] = value.copy() if kind is dict or kind is list else copy.copy(value)
-    if isinstance(value, (dict, list, deque)):
-        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-            if type(item) not in ATOMS:
-                twin[key] = _copy(item, copies)
-    elif not isinstance(value, (set, bytearray)):
-        _copy_fields(value, twin, copies)
-    return twin
+    twin = _shell_of(value, copies)
+    if copies.setdefault(id(value), twin) is twin and twin is not value:
+        _copy_items(twin, copies)
+        if kind not in _SIZED:
+            _copy_attributes(value, twin, copies)
+    return copies[id(value)]
 
 
-def _copy_fields(record: Any, twin: Any, copies: dict[int, Any]) -> None:
-    is_struct = isinstance(record, msgspec.Struct)
+def _shell_of(value: Any, copies: dict[int, Any]) -> Any:
+    """A shallow copy. One that cannot be filled later has copies of its items already."""
+    if isinstance(value, tuple | frozenset):
+        items = [_copy(item, copies) for item in value]
+        if all(map(operator.is_, items, value)) and not getattr(value, "__dict__", None):
+            return value
+        if isinstance(value, tuple):
+            return tuple_like(value, items)
+        return frozenset.__new__(type(value), items)
+    try:
+        return copy.copy(value)
+    except RecursionError:
+        raise
+    except Exception as error:  # Whatever its class raises.
+        problem = f"A `{type(value).__name__}` cannot be copied: {describe(error)}"
+        raise UnserializableValue(problem) from error
+
+
+def _copy_items(twin: Any, copies: dict[int, Any]) -> None:
+    """By the methods of its built-in base, as its own may refuse, or change what they get."""
+    base: Any = next((each for each in _FILLED if isinstance(twin, each)), None)
+    if base is None:
+        return
+    is_mapping = issubclass(base, dict)
+    items = [*(base.items(twin) if is_mapping else base.__iter__(twin))]
+    copies[id(items)] = items  # So that no id in `copies` comes to mean another object.
+    base.clear(twin)
+    if is_mapping:
+        for key, item in items:
+            base.__setitem__(twin, _copy(key, copies), _copy(item, copies))
+    else:
+        (base.update if base is set else base.extend)(twin, [_copy(each, copies) for each in items])
+
+
+def _copy_attributes(value: Any, twin: Any, copies: dict[int, Any]) -> None:
+    is_struct = isinstance(value, msgspec.Struct)
     assign: Any = msgspec.structs.force_setattr if is_struct else object.__setattr__
-    if hasattr(type(record), "__fields_set__"):
-        if vars(twin) is vars(record):  # As Pydantic 1 copies.
-            assign(twin, "__dict__", dict(vars(record)))
-            assign(twin, "__fields_set__", set(record.__fields_set__))
-        for name in _PYDANTIC_SLOTS:
-            if part := getattr(record, name, None):
-                assign(twin, name, _copy(part, copies))
-    for name in {*(record_fields(record) or ()), *getattr(record, "__dict__", ())}:
-        assign(twin, name, _copy(getattr(record, name), copies))
+    if (own := getattr(value, "__dict__", None)) is value:  # Its keys are its attributes.
+        return assign(twin, "__dict__", twin)  # type: ignore[no-any-return]
+    if own is not None and vars(twin) is own:  # As Pydantic 1 copies.
+        assign(twin, "__dict__", dict(own))
+    parts = attributes_of(value) | attributes_of(twin)
+    copies[id(parts)] = parts
+    for name, part in parts.items():
+        assign(twin, name, _copy(part, copies))
+    return None

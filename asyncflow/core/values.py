@@ -18,7 +18,7 @@ ATOMS = frozenset({type(None), bool, int, float, str, bytes})
 DEEPEST = 100
 """How many levels of a value are stored or shown. Copying and encoding it recurse that far."""
 
-_CONTAINERS = (tuple, list, dict, set, deque, bytearray)
+_CONTAINERS = (tuple, list, dict, set, frozenset, deque, bytearray)
 _RECORD_MARKS = (
     "__dataclass_fields__",
     "__attrs_attrs__",
@@ -57,16 +57,33 @@ def record_fields(value: Any) -> Iterable[str] | None:
     return list(getattr(kind, "__struct_fields__", None) or getattr(value, "__dict__", ()))
 
 
+def attributes_of(value: Any) -> dict[str, Any]:
+    """Those in its `__dict__`, and those in its slots."""
+    state: Any = object.__getstate__(value)
+    in_dict, in_slots = state if type(state) is tuple else (state, None)
+    return {**(in_dict or {}), **(in_slots or {})}
+
+
 def is_data_frame(kind: type) -> bool:
     return kind.__module__.startswith("pandas") and kind.__name__ == "DataFrame"
 
 
 def rebuild_tuple(value: tuple[Any, ...], convert: Callable[[Any], Any]) -> tuple[Any, ...]:
-    """`value` with its items converted. A named tuple stays one."""
+    """`value` with its items converted. It keeps its class and its attributes."""
     items = list(map(convert, value))
     if all(map(operator.is_, items, value)):
         return value
-    return value._make(items) if hasattr(value, "_make") else tuple(items)
+    return tuple_like(value, items)
+
+
+def tuple_like(value: tuple[Any, ...], items: list[Any]) -> tuple[Any, ...]:
+    kind = type(value)
+    if hasattr(kind, "n_sequence_fields"):  # Such as `os.stat_result`.
+        return kind(items)
+    twin = tuple.__new__(kind, items)
+    if attributes := getattr(value, "__dict__", None):
+        vars(twin).update(attributes)
+    return twin
 
 
 def same_data(one: Any, other: Any) -> bool:

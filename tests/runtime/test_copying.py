@@ -135,3 +135,84 @@ async def test_arguments_are_shown_as_each_try_had_them(store):
             ]
             (made,) = each.get_task_instance("whole").tries
             assert made.rendered_fields == {"op_args": "(Box(content='open sesame'),)"}
+
+
+class Page(list):
+    pass
+
+
+class Couple(tuple):
+    pass
+
+
+class ByAttribute(dict):
+    def __init__(self, **items):
+        super().__init__(**items)
+        self.__dict__ = self
+
+
+@dataclasses.dataclass(frozen=True)
+class User:
+    name: str
+    notes: list = dataclasses.field(default_factory=list, compare=False)
+
+
+class Admin(User):
+    __slots__ = ("rights",)
+
+
+def having(value, **attributes):
+    for name, part in attributes.items():
+        object.__setattr__(value, name, part)
+    return value
+
+
+@pytest.mark.parametrize(
+    ("value", "inner"),
+    [
+        (having(Page([1]), notes=[]), lambda page: page.notes),
+        (having(Couple((1, 2)), notes=[]), lambda couple: couple.notes),
+        (Couple(([], 2)), lambda couple: couple[0]),
+        (ByAttribute(tags=[]), lambda found: found.tags is found["tags"] and found.tags),
+        (having(Admin("a"), rights=[]), lambda admin: admin.rights),
+        ({User("a")}, lambda users: next(iter(users)).notes),
+        ([frozenset({User("a")})], lambda users: next(iter(users[0])).notes),
+        ({User("a"): 1}, lambda users: next(iter(users)).notes),
+        ([{(User("a"), 1): 1}], lambda users: next(iter(users[0]))[0].notes),
+    ],
+)
+def test_attributes_keys_and_members_are_copied_too(value, inner):
+    one, other = passed(value)
+    assert one == value and type(one) is type(value) and inner(one) == []
+    assert len({id(inner(each)) for each in (value, one, other)}) == 3
+
+
+def test_a_class_may_say_that_it_needs_no_copy_and_one_that_refuses_is_named():
+    class Fixed(pydantic.BaseModel, frozen=True):
+        def __copy__(self):
+            return self
+
+    class ReadOnly(dict):
+        def __setitem__(self, *_):
+            raise TypeError("read-only")
+
+    assert passed(fixed := Fixed())[0] is fixed
+    with DAG("d") as dag:
+        task(lambda: ReadOnly(a=[1]), task_id="make")()
+    assert "`ReadOnly` cannot be copied" in run(dag).get_task_instance("make").reason
+
+
+@dataclasses.dataclass
+class Problem(Exception):
+    code: int
+
+
+async def test_a_store_keeps_a_records_slots_and_refuses_what_it_could_not_rebuild(store):
+    with DAG("d") as dag:
+        task(lambda: having(Admin("a"), rights=[1]), task_id="admin")()
+        task(lambda: Problem(3), task_id="problem")()
+    run_id = (await run_once(dag, store=store)).run_id
+    async with Engine(store=store) as engine:
+        ran = await engine.get_run("d", run_id)
+        assert ran.result("admin").rights == [1]
+        assert "register_type" in ran.get_task_instance("problem").reason

@@ -13,7 +13,7 @@ from msgspec import Struct, structs
 
 from asyncflow.core.copying import isolate
 from asyncflow.core.errors import UndecodableValue
-from asyncflow.core.values import dataclass_fields, record_fields, same_data
+from asyncflow.core.values import attributes_of, dataclass_fields, record_fields, same_data
 from asyncflow.core.wording import listing
 from asyncflow.store.codec.form import CanPack, Form, always
 
@@ -36,6 +36,10 @@ def form_of(kind: Any) -> Form | None:
     elif hasattr(kind, "__dataclass_fields__"):
         names = set(dataclass_fields(kind))
     else:
+        return None
+    try:
+        object.__new__(kind)
+    except TypeError:  # A base such as `dict` or `Exception` holds more than its attributes.
         return None
 
     def is_whole(record: Any) -> bool:
@@ -64,7 +68,7 @@ def _struct(kind: Any, data: dict[str, Any]) -> Any:
 def record_data(record: Any) -> list[Any]:
     """Its fields, and its other attributes."""
     fields = fields_of(record)
-    others = {k: v for k, v in getattr(record, "__dict__", {}).items() if k not in fields}
+    others = {k: v for k, v in attributes_of(record).items() if k not in fields}
     others.pop("__orig_class__", None)  # `Box[int](1)` leaves it.
     return [fields, others]
 
