@@ -1,5 +1,7 @@
 """Sending what a try prints or logs to its own log, while the host's output passes through."""
 
+import codecs
+import io
 import logging
 import sys
 import threading
@@ -34,11 +36,31 @@ class _Stream:
     def writelines(self, lines: Iterable[str]) -> None:
         self.write("".join(lines))
 
+    @property
+    def buffer(self) -> Any:
+        return _Buffer(self) if current_try.get() else self.original.buffer
+
     def isatty(self) -> bool:
         return current_try.get() is None and self.original.isatty()
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.original, name)
+
+
+class _Buffer(io.BufferedIOBase):
+    def __init__(self, stream: _Stream) -> None:
+        self._stream = stream
+        self._decoder = codecs.getincrementaldecoder("utf-8")("backslashreplace")
+
+    def write(self, data: Any) -> int:
+        self._stream.write(self._decoder.decode(data := bytes(memoryview(data))))
+        return len(data)
+
+    def writable(self) -> bool:
+        return True
+
+    def fileno(self) -> int:
+        return self._stream.original.fileno()
 
 
 class _Records:

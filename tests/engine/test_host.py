@@ -9,8 +9,8 @@ import threading
 import anyio
 import pytest
 
-from asyncflow import DAG, EmptyOperator, Engine, chain, task
-from tests.support import now, python, run_on, run_once, until, virtually
+from asyncflow import DAG, EmptyOperator, Engine, Variable, chain, task
+from tests.support import now, python, run_on, run_once, run_task, until, virtually
 
 
 @task
@@ -348,3 +348,13 @@ async def test_a_run_inside_a_task_keeps_its_own_logs():
 
     run = await run_once(dag_of(outer))
     assert run.get_task_instance("outer").log == "outer\nReturned 'inner'"
+
+
+async def test_bytes_that_a_task_writes_are_in_its_log_masked(capfd):
+    def write():
+        out = sys.stdout.buffer
+        for byte in f"é {Variable.get('api_token')}\n".encode():
+            out.write(bytes([byte]))
+
+    done = await run_task(task(write), variables={"api_token": "Kw1xabc"})
+    assert done.tries[0].output[0].text == "é ***" and capfd.readouterr().out == ""
