@@ -111,11 +111,15 @@ class _Stages:
         lone = await self._in_turns("one run", partial(Timer.batch, runs=1, work=experiment.work))
         alone = [median(batch.seconds for batch in batches) for batches in lone]
         # About two seconds' worth, so that an overload soon drains.
-        backlog = min(max(round(2 / alone[0]), 20), MOST_BACKLOG)
+        most = [min(max(round(2 / seconds), 20), MOST_BACKLOG) for seconds in alone]
+        backlogs = {timer.run: runs for timer, runs in zip(self._timers, most, strict=True)}
+
+        async def take(rate: float, timer: Timer) -> list[float]:
+            return await timer.latencies(rate, backlogs[timer.run])
+
         medians: list[dict[float, float]] = [{}, {}]
         for rate in self._report["offered_rates"]:
-            take = partial(Timer.latencies, rate=rate, backlog=backlog)
-            sides = await self._in_turns(f"{rate:,g} runs a second", take)
+            sides = await self._in_turns(f"{rate:,g} runs a second", partial(take, rate))
             ours, floor = points = [self._at_rate(rate, latencies) for latencies in sides]
             self._report.setdefault("rates", []).append({"rate": rate, **ours, "floor": floor})
             for by_rate, point in zip(medians, points, strict=True):
