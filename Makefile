@@ -37,7 +37,7 @@ format: $(READY)
 	$(BIN)/ruff check --fix .
 
 bench: $(READY)
-	@for name in real overhead kinds wide durable orders scale; do $(BIN)/python -m benchmarks.$$name || exit; echo; done
+	@for name in real overhead kinds wide durable orders isolated scale; do $(BIN)/python -m benchmarks.$$name || exit; echo; done
 
 bench-long: $(READY)
 	@$(BIN)/python -m benchmarks.scale million

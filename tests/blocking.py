@@ -66,10 +66,10 @@ def _is_harmless(code):
 
 
 def _audit(event, details):
-    if event in _AUDITED:
+    if event in _AUDITED and not (event == "open" and isinstance(details[0], int)):  # As a pipe.
         # Whether a command left its folder empty. A test may move the folder for those.
         scratch = os.path.join(tempfile.tempdir or "", "asyncflow-")
-        if not str(details[0]).startswith((*_QUICK, scratch)):
+        if not str(details[0]).removeprefix("b'").startswith((*_QUICK, scratch)):
             note((event, details[0]))
 
 

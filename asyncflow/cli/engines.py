@@ -23,7 +23,7 @@ def _engine_options(
         list[str] | None, typer.Option("--pool", metavar="NAME=SLOTS", help="A pool's size.")
     ] = None,
     executor: Annotated[
-        str | None, _option("executor", "NAME", "local (the default), process or dask.")
+        str | None, _option("executor", "NAME", "local, isolated, process or dask.")
     ] = None,
     processes: Annotated[
         int | None, _option("processes", "N", "Worker processes. Default: one for each core.")

@@ -56,7 +56,9 @@ def airflow_version_of(dialect: str) -> int | None:
 
 
 def load_dags(path: Path, airflow_version: int | None, store: Location | None) -> Dags:
-    dags = asyncflow.load_dags(path, airflow_version=airflow_version, store=if_it_exists(store))
+    from asyncflow.compat.loader import load_path
+
+    dags = load_path(path, airflow_version, if_it_exists(store), stands_in=True)
     for error in dags.errors.values():
         streams.complain("warning", error)
     return dags

@@ -148,6 +148,10 @@ class _Finder:
 _FINDER = _Finder()
 
 
+def find_spec(name: str) -> ModuleSpec | None:
+    return _FINDER.find_spec(name, None)
+
+
 def install() -> None:
     """From now on `import airflow` gives asyncflow, under Airflow's names."""
     if _FINDER in sys.meta_path:

@@ -6,33 +6,24 @@ import asyncio
 import ctypes
 import importlib
 import os
-import site
 import sys
-import sysconfig
 import threading
 from contextlib import suppress
 from importlib.util import cache_from_source
 from pathlib import Path
 from time import monotonic
 
-from asyncflow.compat.loader import load_file
+from asyncflow.compat.loader import environment_for, load_file
+from asyncflow.compat.separation import Separate, is_projects, stamp_of
 from asyncflow.core.errors import DagLoadError, Location
 from asyncflow.core.wording import describe
 from asyncflow.graph.dag import DAG
-from asyncflow.graph.source import is_ours
+from asyncflow.graph.source import DagFile
 from asyncflow.runtime.vault import NotingVault, Vault
-
-_INSTALLED = (*sysconfig.get_paths().values(), *site.getsitepackages(), site.getusersitepackages())
-
-
-def _stamp_of(file: Path) -> tuple[int, int] | None:
-    with suppress(OSError):
-        return (status := file.stat()).st_mtime_ns, status.st_size
-    return None
 
 
 class ProjectModules:
-    """The modules that are the project's own. All its DAGs and tasks share one copy of each."""
+    """The project's own modules that its files share, as all do but Airflow's under the command."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = f"{folder}{os.sep}"
@@ -46,12 +37,12 @@ class ProjectModules:
     def note_files(self, broken: Path | None) -> None:
         """Those that are imported now, and one that failed to be. It blocks."""
         files = filter(None, [*self.find().values(), broken])
-        self._stamps = {file: _stamp_of(file) for file in files} | self._stamps
+        self._stamps = {file: stamp_of(file) for file in files} | self._stamps
 
     def edited(self) -> set[Path]:
         """Since they were noted. It blocks."""
         stamps = self._stamps
-        edited = {file for file, stamp in stamps.items() if _stamp_of(file) != stamp}
+        edited = {file for file, stamp in stamps.items() if stamp_of(file) != stamp}
         self._stamps = {file: stamp for file, stamp in stamps.items() if file not in edited}
         return edited
 
@@ -66,7 +57,7 @@ class ProjectModules:
             ):
                 continue
             is_near = file.startswith(self._folder) or name in self.imported_by_loads
-            if is_near and not (file.startswith(_INSTALLED) or is_ours(file)):
+            if is_near and is_projects(file):
                 found[name] = Path(file)
         return found
 
@@ -88,8 +79,9 @@ class ProjectModules:
 class Load:
     """One load of one file, in a thread of its own, which a hung file may keep."""
 
-    def __init__(self, file: Path, folder: Path, airflow_version: int | None, vault: Vault) -> None:
+    def __init__(self, file: Path, vault: Vault) -> None:
         self.file = file
+        self.environment: Separate | None = None
         self.began = monotonic()
         self.dags: list[DAG] = []
         self.error: DagLoadError | None = None
@@ -99,21 +91,28 @@ class Load:
         self._vault = NotingVault(vault)
         self._loop = asyncio.get_running_loop()
         self.ended: asyncio.Future[None] = self._loop.create_future()
+
+    def start(self, source: DagFile) -> None:
+        self.environment = environment_for(source)
         self._thread = threading.Thread(
-            target=self._load, args=(folder, airflow_version), name="asyncflow-load", daemon=True
+            target=self._load, args=(source,), name="asyncflow-load", daemon=True
         )
         self._thread.start()
+
+    def fail(self, error: DagLoadError, *, has_hung: bool = False) -> None:
+        self._end([], error)
+        self.has_hung = has_hung
 
     @property
     def variables(self) -> dict[str, str | None]:
         return dict(self._vault.seen)
 
-    def _load(self, folder: Path, airflow_version: int | None) -> None:
+    def _load(self, source: DagFile) -> None:
         dags, error = [], None
         with suppress(_GivenUp, RuntimeError):  # The second if the loop has closed.
             importlib.invalidate_caches()
             try:
-                dags = load_file(self.file, folder, airflow_version, self._vault)
+                dags = load_file(source, self._vault, self.environment)
             except DagLoadError as raised:
                 error = raised
             except BaseException as raised:
@@ -134,8 +133,9 @@ class Load:
             line = frame.f_lineno if frame.f_code.co_filename == str(self.file) else None
             frame = frame.f_back
         message = f"It was still loading after {seconds:g} s."
-        self._end([], DagLoadError(message, Location(str(self.file), line)))
-        self.has_hung = True
+        self.fail(DagLoadError(message, Location(str(self.file), line)), has_hung=True)
+        if self.environment:
+            self.environment.leave()
         ident = ctypes.c_ulong(self._thread.ident or 0)
         ctypes.pythonapi.PyThreadState_SetAsyncExc(ident, ctypes.py_object(_GivenUp))
 

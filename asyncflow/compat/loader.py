@@ -1,12 +1,14 @@
 """Loading DAG files, and saying in one line why one does not load."""
 
+import marshal
 import os
 import sys
 import threading
 import traceback
 import warnings
 import zlib
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext, suppress
 from contextvars import Token
 from itertools import count
 from pathlib import Path
@@ -17,6 +19,7 @@ from asyncflow.compat import finder
 from asyncflow.compat.folders import dag_files, make_importable
 from asyncflow.compat.paths import all_modules
 from asyncflow.compat.providers import advice_on, provider_of
+from asyncflow.compat.separation import Separate, is_airflow_file, noting_modules
 from asyncflow.compat.versions import chosen_version, version_setting
 from asyncflow.core.caches import forget_code
 from asyncflow.core.dialect import ASYNCFLOW
@@ -30,7 +33,7 @@ from asyncflow.core.errors import (
 )
 from asyncflow.core.wording import describe, did_you_mean, listing
 from asyncflow.graph import scope
-from asyncflow.graph.dag import DAG
+from asyncflow.graph.dag import DAG, with_subdags
 from asyncflow.graph.source import DagFile
 from asyncflow.runtime.secrets import mask
 from asyncflow.runtime.tracebacks import is_users
@@ -46,21 +49,24 @@ class UnknownDag(DagNotFound, KeyError):
 class Dags(dict[str, DAG]):
     """DAGs by id. `errors` holds, by path, why files of a folder did not load."""
 
-    def __init__(self, source: Path, airflow_version: int | None, vault: Vault) -> None:
+    def __init__(
+        self, source: Path, airflow_version: int | None, vault: Vault, stands_in: bool = False
+    ) -> None:
         super().__init__()
         self.source = source
         self.search_neighbours = False
         """If set, an id that it lacks is looked for in the other files of the source's folder."""
         self._folder = source if source.is_dir() else source.parent
         self._airflow_version = airflow_version
-        self._vault = vault
+        self._vault, self._stands_in = vault, stands_in
         self._loaded: set[Path] = set()
         self._lock = threading.Lock()
         self.errors: dict[str, DagLoadError] = {}
 
     def load(self, file: Path) -> None:
         self._loaded.add(file)
-        self.add(load_file(file, self._folder, self._airflow_version, self._vault))
+        source = read_file(file, self._folder, self._airflow_version, self._stands_in)
+        self.add(load_file(source, self._vault, environment_for(source)))
 
     def load_folder(self, until: str | None = None) -> None:
         """With `until`, the files that mention that id come first, and it stops at that DAG."""
@@ -135,6 +141,17 @@ def load_dags(
     `airflow_version` makes Airflow files behave as in Airflow 2 or 3, whatever they import.
     With a `store`, the files can read its Variables and Connections as they load.
     """
+    return load_path(path, airflow_version, store, stands_in=False)
+
+
+def load_path(
+    path: str | os.PathLike[str],
+    airflow_version: int | None,
+    store: str | os.PathLike[str] | None,
+    *,
+    stands_in: bool,
+) -> Dags:
+    """Where we stand in for Airflow, its files load as if alone, and their tries are isolated."""
     source = existing_source(path)
     finder.install()
     make_importable(source if source.is_dir() else source.parent)
@@ -144,7 +161,7 @@ def load_dags(
         from asyncflow.store.vault import StoredVault
 
         vault = StoredVault(Store(store))
-    dags = Dags(source, airflow_version, vault)
+    dags = Dags(source, airflow_version, vault, stands_in)
     if source.is_dir():
         dags.load_folder()
     else:
@@ -152,39 +169,84 @@ def load_dags(
     return dags
 
 
-def load_file(
-    file: Path, folder: Path, airflow_version: int | None, vault: Vault, text: bytes | None = None
-) -> list[DAG]:
+def read_file(file: Path, folder: Path, airflow_version: int | None, stands_in: bool) -> DagFile:
     if file.suffix == ".zip":
         raise DagLoadError("DAGs are not loaded from a .zip. Unpack it.", Location(str(file)))
+    try:
+        text = file.read_bytes()
+    except OSError as error:
+        raise DagLoadError(describe(error), Location(str(file))) from error
+    version = airflow_version or {"2": 2, "3": 3}.get(version_setting(None))
+    return DagFile(file, folder, text, version, {}, next(_loads), stands_in)
+
+
+def environment_for(source: DagFile) -> Separate | None:
+    return Separate() if source.stands_in and is_airflow_file(source.text) else None
+
+
+def _compiled(source: DagFile) -> DagFile:
+    """Not by importlib, whose bytecode cache can miss an edit that was made within a second."""
+    if source.code:
+        return source
+    code = compile(source.text, source.path, "exec", dont_inherit=True)
+    return source._replace(code=marshal.dumps(code))
+
+
+def load_file(source: DagFile, vault: Vault, environment: Separate | None) -> list[DAG]:
+    with _reporting(source), nullcontext() if environment else noting_modules():
+        source = _compiled(source)
+        built = _run(source, noting := NotingVault(vault), environment)
+        source = source._replace(variables=noting.seen)
+        for dag in with_subdags(built):
+            dag.file = source
+        for dag in built:
+            # Compiling finds a cycle. The mark goes with the plan, should the DAG be changed.
+            dag.plan.derived[DagFile] = True
+    return built
+
+
+def load_again(source: DagFile, vault: Vault, *, is_alone: bool) -> list[DAG]:
+    """In a worker, which may have no other file and so need not keep this one apart."""
+    make_importable(source.folder)
+    environment = None if is_alone else environment_for(source)
+    with _reporting(source), nullcontext() if is_alone or environment else noting_modules():
+        return _run(_compiled(source), vault, environment)
+
+
+def _module_name(file: Path) -> str:
+    return f"dag_file_{zlib.crc32(bytes(file)):08x}_{file.stem.replace('.', '_')}"
+
+
+@contextmanager
+def _reporting(source: DagFile) -> Iterator[None]:
+    try:
+        yield
+    except (Exception, SystemExit) as error:
+        sys.modules.pop(_module_name(source.path), None)
+        location = _location(error, source.path, source.folder)
+        raise DagLoadError(mask(load_problem(error)), location) from error
+
+
+def _run(source: DagFile, vault: Vault, environment: Separate | None) -> list[DAG]:
     forget_code()  # Or the file's earlier loads would stay in memory.
-    module = ModuleType(f"dag_file_{zlib.crc32(bytes(file)):08x}_{file.stem.replace('.', '_')}")
-    module.__file__ = str(file)
+    module = ModuleType(_module_name(source.path))
+    module.__file__ = str(source.path)
     sys.modules[module.__name__] = module  # Dataclasses and type hints look it up.
     built: list[DAG] = []
     tokens: list[Token[Any]] = [
         scope.built_dags.set(built),
-        chosen_version.set(airflow_version),
-        outside_tasks.set(noting := NotingVault(vault)),
+        chosen_version.set(source.airflow_version),
+        outside_tasks.set(vault),
     ]
     try:
-        # Not through importlib, whose bytecode cache can miss an edit made within a second.
-        text = file.read_bytes() if text is None else text
-        exec(compile(text, file, "exec", dont_inherit=True), vars(module))
-        built += [value for value in vars(module).values() if isinstance(value, DAG)]
-        built = _one_for_each_id(built)
-        version = airflow_version or {"2": 2, "3": 3}.get(version_setting(None))
-        source = DagFile(file, folder, text, version, noting.seen, next(_loads))
-        for dag in built:
-            dag.file, dag.module = source, module
-            # Compiling finds a cycle. The mark goes with the plan, should the DAG be changed.
-            dag.plan.derived[DagFile] = True
-    except (Exception, SystemExit) as error:
-        sys.modules.pop(module.__name__, None)
-        raise DagLoadError(mask(load_problem(error)), _location(error, file, folder)) from error
+        with environment.loading(module) if environment else nullcontext():
+            exec(marshal.loads(source.code), vars(module))
     finally:
         for token in tokens:
             token.var.reset(token)
+    built += [value for value in vars(module).values() if isinstance(value, DAG)]
+    for dag in with_subdags(built := _one_for_each_id(built)):
+        dag.file, dag.module, dag.environment = source, module, environment
     return built
 
 

@@ -5,26 +5,30 @@ from __future__ import annotations
 import asyncio
 import os
 from collections.abc import Coroutine, Iterable
-from contextlib import suppress
+from contextlib import AsyncExitStack, suppress
 from functools import cache, partial
 from pathlib import Path
 from time import monotonic
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 from asyncflow.compat import finder
 from asyncflow.compat.folders import dag_files, make_importable
 from asyncflow.compat.imports import Load, ProjectModules
-from asyncflow.compat.loader import existing_source, id_used_twice, may_define
+from asyncflow.compat.loader import existing_source, id_used_twice, may_define, read_file
+from asyncflow.compat.separation import is_airflow_file, is_busy
+from asyncflow.compat.trial import Trial
 from asyncflow.compat.watching import changes_in
-from asyncflow.core.errors import DagLoadError, Location
+from asyncflow.core.errors import AsyncflowError, DagLoadError, Location
 from asyncflow.core.wording import listing
 from asyncflow.engine.api.engine import internals_of
 from asyncflow.engine.subscribers import logger
 from asyncflow.graph.arguments import convert, positive_seconds
 from asyncflow.graph.dag import DAG
+from asyncflow.graph.source import DagFile
 from asyncflow.scheduler.scheduler import Scheduler
 from asyncflow.scheduler.stored import described_in
 
+T = TypeVar("T")
 _PATIENCE = 1.0
 """Seconds for which one file's load holds up the next."""
 
@@ -68,9 +72,12 @@ class DagFolder:
         self._last_file_of: dict[str, Path] = {}
         """With the DAGs that are gone."""
         self._loading: dict[Path, asyncio.Task[None]] = {}
+        self._tried: dict[Path, bytes] = {}
+        """The texts that a child has survived, with the project's modules as they are now."""
+        self._imports: dict[str, None] = {}
         self._stale: set[Path] = set()
         self._one_at_a_time = asyncio.Lock()
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._tasks: set[asyncio.Task[Any]] = set()
         self._stop = asyncio.Event()
 
     async def __aenter__(self) -> Self:
@@ -103,7 +110,7 @@ class DagFolder:
             task.cancel()
         await asyncio.wait([self._watching])
 
-    def _start(self, coroutine: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+    def _start(self, coroutine: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         self._tasks.add(task := self._internals.in_background(coroutine))
         task.add_done_callback(self._tasks.discard)
         return task
@@ -121,12 +128,20 @@ class DagFolder:
         for file in old.keys() - texts.keys():
             self.errors.pop(str(file), None)
             self._loads.pop(file, None)
+            self._tried.pop(file, None)
             self._drop(file, keeping=())
         if any(changed & {file, *file.parents} for file in self._modules.find().values()):
             self._renew_modules()
         may_mend = any(path.suffix for path in changed - texts.keys())
         for file, text in texts.items():
-            if text != old.get(file) or (may_mend and str(file) in self.errors):
+            own = (
+                load.environment.files
+                if (load := self._loads.get(file)) and load.environment
+                else ()
+            )
+            uses_changed = any(changed & {each, *each.parents} for each in list(own))
+            if text != old.get(file) or uses_changed or (may_mend and str(file) in self.errors):
+                self._tried.pop(file, None)
                 self._reload(file)
         await asyncio.sleep(0)
 
@@ -174,8 +189,9 @@ class DagFolder:
         if (file := self._last_file_of.get(dag_id) or next(loading, None)) is None:
             return
         # The watcher may not have heard yet of a change that its caller has only just made.
+        own = load.environment if (load := self._loads.get(file)) else None
         text, edited = await self._internals.off_loop(
-            lambda: (_text_of(file), self._modules.edited())
+            lambda: (_text_of(file), (own or self._modules).edited())
         )
         if edited or text != self._texts.get(file):
             await self._scan(edited or {file})
@@ -184,10 +200,12 @@ class DagFolder:
         if is_quiet and self._modules.forgotten_at < too_old:
             self._modules.forget()
         load = self._loads.get(file)
-        if file in self._loading or (
-            load and load.began < max(too_old, self._modules.forgotten_at)
-        ):
-            await asyncio.wait([self._loading.get(file) or self._reload(file)])
+        if loading_now := self._loading.get(file):
+            await asyncio.wait([loading_now])
+        elif load and load.began < (too_old if own else max(too_old, self._modules.forgotten_at)):
+            reloading = self._reload(file)
+            if not (own and is_busy()):  # Its tries load it anew, so it need not wait for another.
+                await asyncio.wait([reloading])
 
     def _reload(self, file: Path) -> asyncio.Task[None]:
         self._stale.add(file)
@@ -204,22 +222,55 @@ class DagFolder:
         self._on_store_change(None)
 
     async def _load(self, file: Path) -> None:
-        async with self._one_at_a_time:
+        """Files take turns, but a slow one gives up its turn."""
+        async with AsyncExitStack() as turn:
+            await turn.enter_async_context(self._one_at_a_time)
             self._stale.discard(file)
-            load = Load(file, self._folder, self._airflow_version, self._internals.vault)
-            await asyncio.wait([load.ended], timeout=min(_PATIENCE, self._load_timeout))
-            if load.ended.done():
-                return await self._take(load)
-        await asyncio.wait([load.ended], timeout=self._load_timeout - _PATIENCE)
-        if not load.ended.done():
-            load.give_up(self._load_timeout)
-        return await self._take(load)
+            load = Load(file, self._internals.vault)
+            try:
+                read = partial(read_file, file, self._folder, self._airflow_version, True)
+                source = await self._internals.off_loop(read)
+            except DagLoadError as error:
+                load.fail(error)
+            else:
+                if is_airflow_file(source.text) and self._tried.get(file) != source.text:
+                    await self._try_in_child(load, source, turn)
+                if not load.ended.done():
+                    load.start(source)
+                    if not await self._await(load.ended, turn, self._load_timeout):
+                        load.give_up(self._load_timeout)
+            await self._take(load)
+
+    async def _try_in_child(self, load: Load, source: DagFile, turn: AsyncExitStack) -> None:
+        try:
+            child = await self._internals.child_for_trial(self._imports)
+        except (OSError, AsyncflowError) as error:
+            return load.fail(
+                DagLoadError(f"No process could try it: {error}", Location(str(load.file)))
+            )
+        trial = Trial(self._internals, child, source)
+        judging = self._start(trial.problem(self._load_timeout))
+        await self._await(judging, turn, None)
+        if problem := judging.result():
+            return load.fail(problem, has_hung=trial.has_hung)
+        self._tried[load.file] = source.text
+        return None
+
+    async def _await(
+        self, end: asyncio.Future[Any], turn: AsyncExitStack, most: float | None
+    ) -> bool:
+        await asyncio.wait([end], timeout=min(_PATIENCE, most or _PATIENCE))
+        if not end.done():
+            await turn.aclose()
+            await asyncio.wait([end], timeout=most and most - _PATIENCE)
+        return end.done()
 
     async def _take(self, load: Load) -> None:
         file = load.file
         if file not in self._texts:
             return None
         self._loads[file] = load
+        self._imports |= load.environment.imports if load.environment else {}
         self._modules.imported_by_loads |= load.new_modules
         if load.variables and load.new_modules & self._modules.find().keys():
             self._modules.variables |= load.variables

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
 
+from asyncflow.core.dialect import ASYNCFLOW
 from asyncflow.core.errors import DefinitionError
 from asyncflow.core.states import FAILED, SKIPPED, SUCCESS, UP_FOR_RETRY
 from asyncflow.executors.local import Recipe
@@ -20,6 +21,7 @@ from asyncflow.operators.base import BaseOperator
 Needs = tuple[tuple[str, ...], str, int]
 """Where a task runs, its pool, and how many of that pool's slots it takes."""
 
+ISOLATED = "isolated"
 _NONE: Mapping[str, float] = {}
 _CALLBACKS = {
     SUCCESS: "on_success_callback",
@@ -56,6 +58,7 @@ class Step(Recipe):
         "has_afterwork",
         "has_own_limits",
         "is_direct",
+        "isolates_callbacks",
         "looks_back",
         "needs",
         "reruns",
@@ -75,8 +78,10 @@ class Step(Recipe):
             self.retry_delay: float = converted("retry_delay", task.retry_delay).total_seconds()
             timeout = converted("execution_timeout", task.execution_timeout)
             require_own_user(task.run_as_user)
-            self.executor = default_executor and self._executor_of(task, default_executor)
+            named = executor_for(task.dag, default_executor, task.executor)
+            self.executor = self._executor_of(task, named)
             """Empty for the engine's own process."""
+            self.isolates_callbacks = named == ISOLATED
             self.dask_resources = _dask_resources(task) if self.executor == "dask" else _NONE
         except DefinitionError as error:
             raise DefinitionError(error.message, task.dag.ids.locations[task.task_id]) from None
@@ -106,11 +111,21 @@ class Step(Recipe):
         )
         """Its first try waits for nothing but slots."""
 
-    def _executor_of(self, task: BaseOperator, default: str) -> str:
-        if task.operator_class.stays_in_engine and not self.has_hooks:
-            return ""
-        name = task.executor if task.executor in EXECUTORS else task.dag.executor or default
-        return "" if name == "local" else name
+    def _executor_of(self, task: BaseOperator, named: str) -> str:
+        if named and not self.has_hooks:
+            is_built_in = named == ISOLATED and not task.runs_users_code()
+            return "" if is_built_in or task.operator_class.stays_in_engine else named
+        return named
+
+
+def executor_for(dag: DAG, default: str | None, own: str | None = None) -> str:
+    """Empty for the engine's own process. `default` is the engine's, as `Executors` has it."""
+    if default is None:
+        return ""
+    name = own if own in EXECUTORS else dag.executor or default
+    if not name and dag.file and dag.file.stands_in and dag.dialect.name != ASYNCFLOW.name:
+        return ISOLATED
+    return "" if name == "local" else name or ""
 
 
 def _dask_resources(task: BaseOperator) -> Mapping[str, float]:
@@ -134,6 +149,8 @@ class Program:
         self.pools = {step.needs[1:]: step.task for step in reversed(steps)}
         """The same for each pool and number of slots."""
         self.on_dask = next((step.task for step in steps if step.executor == "dask"), None)
+        self.shares_process = any(not s.executor and s.task.runs_users_code() for s in steps)
+        """Some of its users' code runs in the engine's process."""
         self.shipment: Any = None
         """Its DAG as workers get it, once one has needed that."""
         self.looks_back = any(step.looks_back for step in steps)

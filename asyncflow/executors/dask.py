@@ -46,6 +46,9 @@ class DaskWorker:
         if not watcher.cancelled():
             watcher.get_loop().call_later(1, self._link.abort)
 
+    def stand_aside(self) -> None:
+        self.send(Frame(Kind.STAND_ASIDE))
+
     def release(self) -> None:
         self._timer.cancel()
         self._link.close()
@@ -67,9 +70,10 @@ class DaskWorker:
 
 class DaskPool:
     def __init__(
-        self, scheduler: str | Client, listen: tuple[str, int] | None, patience: float
+        self, scheduler: str | Client, listen: tuple[str, int] | None, lease: float
     ) -> None:
-        self._scheduler, self._listen, self._patience = scheduler, listen, patience
+        self._scheduler, self._listen = scheduler, listen
+        self._patience = 0.7 * lease  # So that a silent engine's tries end before its lease does.
         self._id = secrets.token_hex(8)
         self._opening: asyncio.Task[None] | None = None
         self._client: Client | None = None
@@ -79,18 +83,19 @@ class DaskPool:
         self._callers: set[asyncio.Task[None]] = set()
 
     async def hire(
-        self, label: str, resources: Mapping[str, float], priority: int
+        self, label: str, queue: str | None, resources: Mapping[str, float], priority: int
     ) -> DaskWorker | None:
         """`None` if the one that came has given up on the engine."""
         client = await self._connected()
         passwords = (secrets.token_bytes(PASSWORD_BYTES) for _ in range(2))
         is_secure = client.scheduler.address.startswith("tls:")
-        ticket = Ticket(self._id, *self._address, is_secure, self._patience, *passwords)
+        key = f"{label}-{secrets.token_hex(16)}"
+        ticket = Ticket(self._id, key, queue, *self._address, is_secure, self._patience, *passwords)
         caller = self._expected[ticket.password] = asyncio.get_running_loop().create_future()
         future = client.submit(
             relay.attend,
             ticket,
-            key=f"{label}-{secrets.token_hex(16)}",
+            key=key,
             resources=dict(resources) or None,
             priority=priority,
         )

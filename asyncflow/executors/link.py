@@ -35,6 +35,10 @@ class Kind(IntEnum):
     # To a relay.
     ALIVE = 11
     KILL = 12
+    STAND_ASIDE = 13
+    # From a worker's pipes.
+    OUTPUT = 14
+    """Its number is the descriptor."""
 
 
 class Frame(NamedTuple):
@@ -56,6 +60,9 @@ class Worker(Protocol):
 
     async def receive(self) -> Frame | None:
         """`None` if it is out of reach."""
+
+    def stand_aside(self) -> None:
+        """Its try waits, so it is no longer to keep other tries from a worker."""
 
     def release(self) -> None:
         """Its work has ended by itself."""
@@ -95,6 +102,18 @@ class Link(asyncio.Protocol):
             await self._arrival
         return self._frames.popleft()
 
+    @property
+    def is_behind(self) -> bool:
+        return len(self._frames) > _MOST_UNREAD
+
+    def add(self, frame: Frame) -> None:
+        """As if it had arrived."""
+        self._frames.append(frame)
+        self._wake()
+
+    def take(self) -> Frame | None:
+        return self._frames.popleft() if self._frames else None
+
     def close(self) -> None:
         self._transport.close()
 
@@ -119,7 +138,7 @@ class Link(asyncio.Protocol):
                 break
             self._frames.append(Frame(kind, number, bytes(buffer[HEADER.size : end])))
             del buffer[:end]
-        if len(self._frames) > _MOST_UNREAD and not self._is_paused:
+        if self.is_behind and not self._is_paused:
             self._is_paused = True
             self._transport.pause_reading()
         return self._wake()

@@ -153,7 +153,7 @@ async def run_callbacks(callbacks: Any, *args: Any) -> None:
             _report_broken(callback, error)
 
 
-def _run_callbacks_blocking(callbacks: Any, *args: Any) -> None:
+def run_callbacks_blocking(callbacks: Any, *args: Any) -> None:
     for callback in filter(None, as_list(callbacks)):
         try:
             call_blocking(callback, *args)
@@ -190,7 +190,7 @@ def _steps_before(task: BaseOperator, backend: Backend) -> list[_Step]:
     if overrides(task, "pre_execute"):
         steps.append(partial(task.pre_execute, context=context))
     if task.on_execute_callback:
-        steps.append(partial(_run_callbacks_blocking, task.on_execute_callback, context))
+        steps.append(partial(run_callbacks_blocking, task.on_execute_callback, context))
     return steps
 
 

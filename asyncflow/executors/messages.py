@@ -6,15 +6,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 if TYPE_CHECKING:
     from asyncflow.graph.source import DagFile
+    from asyncflow.runtime.run_info import RunInfo
     from asyncflow.runtime.secrets.registry import Lesson
-
-
-class Setting(NamedTuple):
-    """What each try finds in its process, whatever the one before it has changed."""
-
-    environment: dict[bytes, bytes]
-    folder: str
-    import_path: list[str]
 
 
 class Parcel(NamedTuple):
@@ -32,13 +25,23 @@ class Carried(NamedTuple):
 
     attributes: dict[str, bytes]
     context: dict[str, bytes]
+    project_state: bytes
+
+
+class Callback(NamedTuple):
+    is_dags: bool
+    attribute: str
+    position: int
+    """In that attribute's list."""
 
 
 class Segment(NamedTuple):
     """A try's work up to its end, or to its next pause."""
 
     dag: str
-    run: tuple[str, float]
+    run_key: tuple[str, float]
+    run: RunInfo | None
+    """Left out for a worker that may have it already."""
     task_id: str
     map_index: int
     number: int
@@ -54,6 +57,8 @@ class Segment(NamedTuple):
     log_level: int
     secrets: list[Lesson]
     """The run's, and then those of no run that the worker has yet to hear of."""
+    callback: Callback | None
+    """In place of the try's own work."""
 
 
 class Ending(NamedTuple):

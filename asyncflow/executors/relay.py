@@ -7,12 +7,16 @@ from __future__ import annotations
 
 import asyncio
 import hmac
-from contextlib import suppress
+from collections.abc import Awaitable, Callable
+from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from asyncflow.executors.link import Frame, Kind, Link
-from asyncflow.executors.processes import STOP_WAIT, ProcessPool, WorkerProcess
+from asyncflow.executors.processes import STOP_WAIT, WorkerProcess, Workers
+from asyncflow.executors.warm import WarmPool
+from asyncflow.runtime.guardian import Guardian
 
 PASSWORD_BYTES = 32
 _CONNECT_WAIT = 30.0
@@ -22,6 +26,9 @@ _IDLE_LIFE = 300.0
 @dataclass(frozen=True)
 class Ticket:
     engine: str
+    key: str
+    """That of the Dask task which is given it."""
+    queue: str | None
     host: str
     port: int
     is_secure: bool
@@ -32,17 +39,27 @@ class Ticket:
     """What the engine answers with, so that no other listener is taken for it."""
 
 
+class _Pool(WarmPool):
+    def __init__(self, size: int) -> None:
+        super().__init__(Workers(Guardian(), asyncio.to_thread), size)
+
+    async def close(self) -> None:
+        await super().close()
+        await self._workers.close()
+        await asyncio.to_thread(self._workers.guardian.close)
+
+
 class _Pools:
     """One for each engine, so that no process serves two. An unused one is closed in time."""
 
     def __init__(self) -> None:
-        self._pools: dict[str, ProcessPool] = {}
+        self._pools: dict[str, _Pool] = {}
         self._timers: dict[str, asyncio.TimerHandle] = {}
         self._closing: set[asyncio.Task[None]] = set()
 
-    def of(self, engine: str, size: int) -> ProcessPool:
+    def of(self, engine: str, size: int) -> _Pool:
         if engine not in self._pools:
-            self._pools[engine] = ProcessPool(size, asyncio.to_thread)
+            self._pools[engine] = _Pool(size)
         self._put_off_closing(engine)
         return self._pools[engine]
 
@@ -73,12 +90,25 @@ async def attend(ticket: Ticket) -> None:
     home: Any = get_worker()
     if (link := await _call(ticket, home.security)) is None:
         return
-    try:
+    async with AsyncExitStack() as exits:
+        exits.callback(link.close)
         pools: _Pools = home.extensions.setdefault("asyncflow", _Pools())
         worker = await pools.of(ticket.engine, home.state.nthreads).hire()
-        await _relay(link, worker, ticket.patience)
-    finally:
-        link.close()
+        await _relay(link, worker, ticket.patience, partial(_secede, home, ticket, exits))
+
+
+async def _secede(home: Any, ticket: Ticket, exits: AsyncExitStack) -> None:
+    """As `distributed.secede` does, which serves only a task that has a thread."""
+    from distributed.worker_state_machine import SecedeEvent
+
+    async def widen(queue: str, places: int) -> None:
+        await home.set_resources(**{queue: home.state.total_resources[queue] + places})
+
+    # A task that secedes keeps its resources.
+    if ticket.queue and ticket.queue in home.state.total_resources:
+        exits.push_async_callback(widen, ticket.queue, -1)
+        await widen(ticket.queue, 1)
+    home.handle_stimulus(SecedeEvent(key=ticket.key, compute_duration=0, stimulus_id=ticket.key))
 
 
 async def _call(ticket: Ticket, security: Any) -> Link | None:
@@ -114,7 +144,9 @@ async def _heard(engine: Link, patience: float) -> Frame | None:
         return None
 
 
-async def _relay(engine: Link, worker: WorkerProcess, patience: float) -> None:
+async def _relay(
+    engine: Link, worker: WorkerProcess, patience: float, secede: Callable[[], Awaitable[None]]
+) -> None:
     rest = asyncio.Event()
     rest.set()
 
@@ -129,18 +161,21 @@ async def _relay(engine: Link, worker: WorkerProcess, patience: float) -> None:
 
     carrier, is_spoilt = asyncio.create_task(upward()), True
     try:
-        was_stopped = False
+        was_stopped = has_seceded = False
         while (frame := await _heard(engine, patience)) and frame.kind != Kind.KILL:
             if frame.kind in (Kind.PREPARE, Kind.PERFORM):
                 rest.clear()
             was_stopped |= frame.kind == Kind.STOP
-            if frame.kind != Kind.ALIVE:
+            if frame.kind not in (Kind.ALIVE, Kind.STAND_ASIDE):
                 worker.send(frame)
+            elif frame.kind == Kind.STAND_ASIDE and not has_seceded:
+                has_seceded = True
+                await secede()
         is_spoilt = was_stopped or frame is not None or carrier.done() or not rest.is_set()
         if is_spoilt and frame is None and not carrier.done():  # The engine is gone.
             worker.send(Frame(Kind.STOP))
             with suppress(TimeoutError):
-                await asyncio.wait_for(rest.wait(), STOP_WAIT)
+                await asyncio.wait_for(rest.wait(), min(STOP_WAIT, patience / 7))
     finally:
         carrier.cancel()
         if is_spoilt:

@@ -10,6 +10,7 @@ from contextlib import suppress
 from functools import lru_cache
 from io import BytesIO
 from itertools import count
+from operator import attrgetter
 from pkgutil import resolve_name
 from types import CodeType, FunctionType, ModuleType, TracebackType
 from typing import Any
@@ -22,6 +23,7 @@ from asyncflow.core.values import ATOMS
 from asyncflow.core.wording import describe
 from asyncflow.graph.dag import DAG
 from asyncflow.graph.group import TaskGroup
+from asyncflow.graph.source import FileEnvironment
 from asyncflow.graph.task import Task
 from asyncflow.operators.decorators import TaskFactory
 from asyncflow.runtime.run_info import RunInfo
@@ -40,7 +42,7 @@ _STRUCTURE = frozenset(
 )
 _STAYS = frozenset(
     {f"on_{end}_callback" for end in ("success", "failure", "retry", "skipped")}
-    | {"retry_policy", "plan", "templates", "parent_dag", "file", "module"}
+    | {"retry_policy", "plan", "templates", "parent_dag", "file", "module", "environment"}
 )
 _ARGUMENTS = ("default_args", "_fixed", "_instance_defaults")
 
@@ -59,7 +61,10 @@ def _dag_of(name: str) -> Any:
 
 
 def _class_of(name: str, key: str) -> Any:
-    return shared[name].classes.get(key) or resolve_name(key)
+    wire, (module, _, path) = shared[name], key.partition(":")
+    if key not in wire.classes and wire.environment:
+        return attrgetter(path)(wire.environment.module(module))
+    return wire.classes.get(key) or resolve_name(key)
 
 
 def _cached(function: Any, options: dict[str, Any]) -> Any:
@@ -152,8 +157,9 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
     def _of_class(self, kind: type) -> Any:
         """One that came whole goes back by name, or its copied methods would replace the real."""
-        if self._whole is None and (key := _key_of(kind)) in self._wire.classes:
-            return _class_of, (self._wire.name, key)
+        wire, key = self._wire, _key_of(kind)
+        if self._whole is None and (key in wire.classes or wire.is_own_by_name(kind)):
+            return _class_of, (wire.name, key)
         if kind in _borrowed:
             return _shared, (_borrowed[kind],)
         reduced = super().reducer_override(kind)
@@ -211,7 +217,14 @@ class Wire:
     def __init__(self, dag: DAG | None = None, name: str = "", *, is_engines: bool = False) -> None:
         self.dag, self.is_engines = dag, is_engines
         self.classes = _classes_in(dag) if dag else {}
+        self.environment = dag.environment if dag else None
         self.name = share(self) if is_engines else name
+
+    def is_own_by_name(self, kind: type) -> bool:
+        """Whether it is of a project's module, of which each side has its own copy."""
+        module = self.environment and self.environment.modules.get(kind.__module__)
+        top, name = kind.__qualname__.partition(".")[0], kind.__qualname__
+        return bool(module) and hasattr(module, top) and "<locals>" not in name
 
     def dumps(self, value: Any, whole: frozenset[str] | None = None) -> bytes:
         """With `whole`, the DAG itself crosses, with the code of these tasks."""
@@ -233,9 +246,21 @@ class Wire:
         return pickled
 
 
-def loads(data: bytes) -> Any:
+class _Unpickler(pickle.Unpickler):
+    environment: FileEnvironment
+
+    def find_class(self, module: str, name: str) -> Any:
+        if module.startswith("dag_file_") or module == "__main__":
+            return super().find_class(module, name)
+        return attrgetter(name)(self.environment.module(module))
+
+
+def loads(data: bytes, environment: FileEnvironment | None = None) -> Any:
+    """With the `environment` of a file, names are those of that file's own modules."""
     try:
-        value, lent = pickle.loads(data)
+        if environment:
+            (unpickler := _Unpickler(BytesIO(data))).environment = environment
+        value, lent = unpickler.load() if environment else pickle.loads(data)
     except Exception as error:
         raise UnserializableValue(
             f"A value cannot pass between the engine and a worker: {describe(error)}"
@@ -245,9 +270,11 @@ def loads(data: bytes) -> Any:
     return value
 
 
-def loads_each(pickled: Mapping[str, bytes]) -> dict[str, Any]:
+def loads_each(
+    pickled: Mapping[str, bytes], environment: FileEnvironment | None = None
+) -> dict[str, Any]:
     values = {}
     for name, data in pickled.items():
         with suppress(UnserializableValue):
-            values[name] = loads(data)
+            values[name] = loads(data, environment)
     return values

@@ -25,7 +25,7 @@ from asyncflow.graph.outputs import RETURN_KEY, XComArg
 from asyncflow.graph.params import NOTSET, DagParam, ParamsDict
 from asyncflow.graph.plan import Plan, compile_plan
 from asyncflow.graph.schedules import create_timetable
-from asyncflow.graph.source import DagFile, caller
+from asyncflow.graph.source import DagFile, FileEnvironment, caller
 from asyncflow.graph.task import TASK_OPTIONS, Task
 from asyncflow.graph.timetables import DagRunInfo, DataInterval, Timetable
 
@@ -53,6 +53,7 @@ class DAG:
     """The DAG of which it is a SubDAG."""
     file: DagFile | None = None
     module: ModuleType | None = None
+    environment: FileEnvironment | None = None
     """The file that was loaded to build it, and what that became."""
     schedule_refusal: str | None = None
     """Why no scheduler may take it, if so."""

@@ -15,7 +15,7 @@ from asyncflow.graph.limit import Limit
 from asyncflow.graph.retry_policy import RetryPolicy
 from asyncflow.graph.weights import WeightRule
 
-EXECUTORS = ("local", "process", "dask")
+EXECUTORS = ("local", "isolated", "process", "dask")
 Callbacks: TypeAlias = Callable[..., Any] | Sequence[Callable[..., Any]] | None
 
 
@@ -138,7 +138,7 @@ def _on_interrupt(choice: str) -> str:
 
 def executor_name(name: str) -> str:
     if name not in EXECUTORS:
-        raise ValueError(f"give {listing(EXECUTORS)}.".replace(" and ", " or "))
+        raise ValueError(f"give {listing(EXECUTORS, 4)}.".replace(" and ", " or "))
     return name
 
 

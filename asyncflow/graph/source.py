@@ -4,8 +4,12 @@ from __future__ import annotations
 
 import os
 import sys
-from types import FrameType
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from types import FrameType, ModuleType
 from typing import TYPE_CHECKING, NamedTuple
+from weakref import WeakValueDictionary
 
 from asyncflow.core.errors import Location
 
@@ -26,6 +30,49 @@ class DagFile(NamedTuple):
     """Those that it read."""
     load: int
     """Tells this load from all others."""
+    stands_in: bool = False
+    """It was loaded where we stand in for Airflow: by the command, or by a `DagFolder`."""
+    code: bytes = b""
+    """Its text, compiled and marshalled, once it has loaded."""
+
+
+class FileEnvironment:
+    """What an Airflow file has to itself, where we stand in for Airflow."""
+
+    _alive: WeakValueDictionary[int, FileEnvironment] = WeakValueDictionary()
+    preferred: ContextVar[FileEnvironment | None] = ContextVar("asyncflow.file", default=None)
+    """That whose classes are meant, where a stored value names one."""
+
+    def __init__(self) -> None:
+        self.modules: dict[str, ModuleType] = {}
+        self.variables: Mapping[bytes, bytes | None] = {}
+        """Those that it has set, or unset."""
+        self.imports: dict[str, None] = {}
+        """Those of installed modules that may be made ahead, as `module` or `module:name`."""
+        self.is_imposed = False
+        self._alive[id(self)] = self
+
+    @classmethod
+    def all(cls) -> list[FileEnvironment]:
+        """The latest first."""
+        return [each for ref in reversed(cls._alive.valuerefs()) if (each := ref())]
+
+    @classmethod
+    @contextmanager
+    def preferring(cls, environment: FileEnvironment | None) -> Iterator[None]:
+        token = cls.preferred.set(environment)
+        try:
+            yield
+        finally:
+            cls.preferred.reset(token)
+
+    def module(self, name: str) -> ModuleType:
+        """What the file would get if it imported that."""
+        raise NotImplementedError
+
+    def impose(self) -> None:
+        """Make it the whole process's, for tasks that run here."""
+        raise NotImplementedError
 
 
 def is_ours(filename: str) -> bool:

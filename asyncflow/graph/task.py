@@ -207,7 +207,8 @@ class Task(TaskOptions, CanBracket):
         del self._defaults
         self._is_definition = True
         for field in self.template_fields:
-            if type(value := getattr(self, field, None)) not in ATOMS:
+            kind = type(value := getattr(self, field, None))
+            if kind not in ATOMS and (kind not in (tuple, dict) or value):
                 self._depend_on(value)
 
     def _depend_on(self, argument: Any) -> None:

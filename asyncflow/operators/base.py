@@ -18,6 +18,9 @@ from asyncflow.runtime.waiting import TRIGGER_FAILED, BaseTrigger, StartTriggerA
 if TYPE_CHECKING:
     from asyncflow.operators.mapped import PartialOperator
 
+_FUNCTIONS = "python_callable", "output_processor", "execution_date_fn", "execute"
+"""Where one of our own operators may have been given code."""
+
 
 def is_nearer(operator: BaseOperator, method: str, than: str) -> bool:
     """Whether `method` is defined at or below the last class to override the method `than`."""
@@ -114,6 +117,15 @@ class BaseOperator(Task, LoggingMixin):
     @property
     def operator_class(self) -> type[BaseOperator]:
         return type(self)
+
+    def runs_users_code(self) -> bool:
+        """If not, it needs no process of its own. Templates and callbacks do not count."""
+        is_ours = self.operator_class.__module__.startswith("asyncflow.")
+        given = self.given_arguments()
+        return not is_ours or any(given.get(name) for name in _FUNCTIONS)
+
+    def given_arguments(self) -> Mapping[str, Any]:
+        return vars(self)
 
     def loop_method(self) -> Callable[..., Any] | None:
         """The method to await on the loop, or `None` if `execute` needs a thread."""

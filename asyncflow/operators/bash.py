@@ -15,9 +15,9 @@ from asyncflow.operators.base import BaseAsyncOperator, BaseOperator
 from asyncflow.runtime.backend import current_try
 from asyncflow.runtime.calls import call, do_chore
 from asyncflow.runtime.commands import render_command
-from asyncflow.runtime.context import Context
-from asyncflow.runtime.orphans import mark_of
-from asyncflow.runtime.process import environment, how_it_ended, path_of, run_process
+from asyncflow.runtime.context import Context, context_variables
+from asyncflow.runtime.environment import environment, getenv
+from asyncflow.runtime.process import how_it_ended, mark_of, path_of, run_process
 from asyncflow.runtime.rendering import Renderer
 
 LONGEST_RESULT = 16_000_000
@@ -77,17 +77,7 @@ class RunsBash(BaseOperator):
     def get_env(self, context: Context) -> dict[str, str]:
         env = environment() if self.env is None or self.append_env else {}
         env |= {name: str(value) for name, value in (self.env or {}).items()}
-        ti = context.get("ti")
-        facts = {
-            "AIRFLOW_CTX_DAG_ID": self.dag_id,
-            "AIRFLOW_CTX_TASK_ID": self.task_id,
-            "AIRFLOW_CTX_DAG_RUN_ID": context.get("run_id"),
-            "AIRFLOW_CTX_TRY_NUMBER": ti and ti.try_number,
-            "AIRFLOW_CTX_DAG_OWNER": self.owner,
-            "AIRFLOW_CTX_DAG_EMAIL": ",".join(as_list(self.email)),
-            self.dag_dialect.date_variable: context.get("ts"),
-        }
-        return env | {name: str(value) for name, value in facts.items() if value}
+        return env | context_variables(self, context)
 
     async def run_command(self, context: Context) -> tuple[int, str]:
         """Return the exit code, and the last line of stdout and stderr together."""
@@ -112,7 +102,7 @@ class RunsBash(BaseOperator):
                     await do_chore(partial(file.write, script))
                     arguments = [file.name]
                 code = await run_process(
-                    [path_of("bash", os.environ.get("PATH")), *arguments],
+                    [path_of("bash", getenv("PATH")), *arguments],
                     env=self.get_env(context) | mark_of(backend),
                     cwd=folder,
                     encoding=self.output_encoding,

@@ -95,6 +95,9 @@ class MappedOperator(BaseOperator):
     def operator_name(self) -> str:
         return getattr(self._class, "custom_operator_name", self.task_type)
 
+    def given_arguments(self) -> Mapping[str, Any]:
+        return {**self._fixed, **dict.fromkeys(getattr(self._expansion, "arguments", ()), True)}
+
     def needs_rendering(self) -> bool:
         return True
 

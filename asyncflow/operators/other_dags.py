@@ -56,8 +56,7 @@ class _WaitsForRun(BaseAsyncOperator):
 
     async def _wait_in_place(self, trigger: DagRunTrigger, context: Context) -> None:
         backend = current_try.get()
-        # Another task's code may still need what its slots stand for.
-        async with backend.standing_aside() if backend and self.owns_try() else nullcontext():
+        async with backend.standing_aside(wholly=self.owns_try()) if backend else nullcontext():
             (event,) = [event async for event in trigger.run()]
         await self.execute_complete(context, event.payload)
 

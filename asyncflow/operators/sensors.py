@@ -6,7 +6,7 @@ import glob
 import os
 import time
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from datetime import timedelta
 from itertools import count
 from typing import Any
@@ -61,6 +61,13 @@ class PokeReturnValue:
 
 def _result_of(found: Any) -> Any:
     return found.xcom_value if isinstance(found, PokeReturnValue) else None
+
+
+async def _wait_in_place(seconds: float) -> None:
+    """What it waits for may be a task that needs its thread or worker."""
+    backend = current_try.get()
+    async with backend.standing_aside(wholly=False) if backend else nullcontext():
+        await idle_for(seconds)
 
 
 class BaseSensorOperator(BaseAsyncOperator):
@@ -130,7 +137,7 @@ class BaseSensorOperator(BaseAsyncOperator):
                 return _result_of(found)
             seconds = self._pause_or_wait(pokes, context)
             if backend := current_try.get():
-                backend.on_loop(idle_for(seconds))  # Which ends if the try is stopped.
+                backend.on_loop(_wait_in_place(seconds))  # Which ends if the try is stopped.
             else:
                 time.sleep(seconds)
         return None
@@ -142,7 +149,7 @@ class BaseSensorOperator(BaseAsyncOperator):
                 found = await (self.apoke(context) if self.is_async else call(self.poke, context))
             if found:
                 return _result_of(found)
-            await idle_for(self._pause_or_wait(pokes, context))
+            await _wait_in_place(self._pause_or_wait(pokes, context))
         return None
 
     def _count_pokes(self) -> Iterator[int]:

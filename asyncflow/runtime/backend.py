@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from asyncflow.core.states import DagRunState, TaskInstanceState
     from asyncflow.graph.task import Task
     from asyncflow.runtime.context import Context
+    from asyncflow.runtime.guardian import Guardian
     from asyncflow.runtime.other_runs import OtherRuns
     from asyncflow.runtime.run_info import RunInfo
     from asyncflow.runtime.state import Shelf
@@ -125,6 +126,10 @@ class Backend(Protocol):
     def process_mark(self) -> str:
         """What its commands are known by, should they outlive its process. It may be empty."""
 
+    @property
+    def guardian(self) -> Guardian | None:
+        """For its commands, if another engine may retry it and nothing else would end them."""
+
     def mapped_items(self) -> Sequence[Any] | None:
         """What the try's task, or its group, is mapped over."""
 
@@ -152,8 +157,11 @@ class Backend(Protocol):
     def write_log(self, level: str, text: str) -> bool:
         """Returns false if the try is over, so that the text is not the try's to keep."""
 
-    def standing_aside(self) -> AbstractAsyncContextManager[None]:
-        """On the loop: free the try's slots for a wait that cannot unwind its code."""
+    def standing_aside(self, *, wholly: bool) -> AbstractAsyncContextManager[None]:
+        """On the loop: free the try's slots for a wait that cannot unwind its code.
+
+        Unless `wholly`, only those for its thread or worker, as its code may need its pool's.
+        """
 
     async def in_thread(self, function: Callable[[], T], *, chore: bool = False) -> T:
         """From the loop, call a blocking function in one of the engine's threads.

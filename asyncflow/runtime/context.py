@@ -8,7 +8,9 @@ from typing import Any
 from asyncflow.core import dates
 from asyncflow.core.copying import isolate
 from asyncflow.core.errors import AsyncflowError
+from asyncflow.graph.arguments import as_list
 from asyncflow.graph.dag import DAG
+from asyncflow.graph.task import Task
 from asyncflow.runtime.assets import InletEvents, OutletEvents, TriggeringEvents
 from asyncflow.runtime.backend import Backend, current_try
 from asyncflow.runtime.calls import without_blocking
@@ -94,6 +96,21 @@ def keys_of(dag: DAG) -> Mapping[str, _Getter]:
 def date_in(context: Mapping[str, Any], key: str = "logical_date") -> Any:
     """For a run that has no dates, the moment when it became due."""
     return context.get(key) or context["dag_run"].run_after
+
+
+def context_variables(task: Task, context: Mapping[str, Any]) -> dict[str, str]:
+    """Those that Airflow puts in a try's environment."""
+    ti = context.get("ti")
+    facts = {
+        "AIRFLOW_CTX_DAG_ID": task.dag_id,
+        "AIRFLOW_CTX_TASK_ID": task.task_id,
+        "AIRFLOW_CTX_DAG_RUN_ID": context.get("run_id"),
+        "AIRFLOW_CTX_TRY_NUMBER": ti and ti.try_number,
+        "AIRFLOW_CTX_DAG_OWNER": task.owner,
+        "AIRFLOW_CTX_DAG_EMAIL": ",".join(as_list(task.email)),
+        task.dag_dialect.date_variable: context.get("ts"),
+    }
+    return {name: str(value) for name, value in facts.items() if value}
 
 
 def get_current_context() -> Context:

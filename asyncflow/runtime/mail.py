@@ -12,6 +12,7 @@ from unicodedata import normalize
 from asyncflow.core.errors import AirflowFailException, AirflowNotFoundException, AsyncflowError
 from asyncflow.runtime.calls import block_on, do_chore
 from asyncflow.runtime.connections import Connection
+from asyncflow.runtime.environment import getenv
 from asyncflow.runtime.log import task_logger
 from asyncflow.runtime.secrets import mask_secret
 
@@ -42,7 +43,7 @@ class _Server(NamedTuple):
 
 
 def _setting(name: str, section: str = "SMTP") -> str | None:
-    return os.environ.get(f"AIRFLOW__{section}__{name}") or None
+    return getenv(f"AIRFLOW__{section}__{name}") or None
 
 
 def _is_true(value: object) -> bool:

@@ -1,63 +1,129 @@
-"""Commands that have outlived a crashed engine. They are known by a mark in their environment."""
+"""Ending all the processes of a try. As a script it is the guardian, which does so for an engine.
 
+A try's processes are known by their sessions, by their parents, and by a mark in their environment.
+Where the system's table of processes cannot be read, only process groups can be reached.
+"""
+
+import json
+import math
 import os
+import select
 import signal
 import time
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
-from pathlib import Path
-
-from asyncflow.runtime.backend import Backend
-from asyncflow.runtime.process import TERMINATE_WAIT
+from typing import Any
 
 MARK_VARIABLE = "ASYNCFLOW_TRY"
-_PREFIX = f"{MARK_VARIABLE}=".encode()
+TERMINATE_WAIT = 2.0
+"""Seconds from SIGTERM to SIGKILL."""
 
 
-def mark_of(backend: Backend | None) -> dict[str, str]:
-    return {MARK_VARIABLE: mark} if backend and (mark := backend.process_mark) else {}
+def all_pids() -> list[int]:
+    with suppress(OSError):
+        import psutil
+
+        return list(psutil.pids())
+    return []
+
+
+def _living(pids: Iterable[int]) -> Iterator[tuple[int, Any]]:
+    for pid in pids:
+        import psutil
+
+        with suppress(psutil.Error, OSError):
+            if (process := psutil.Process(pid)).status() != psutil.STATUS_ZOMBIE:
+                yield pid, process
 
 
 def is_running(pid: int) -> bool:
-    """Without /proc none can be seen."""
-    with suppress(OSError):
-        return Path(f"/proc/{pid}/stat").read_bytes().rpartition(b") ")[2][:1] not in b"ZX"
-    return False
+    return any(_living([pid]))
 
 
-def _processes() -> list[int]:
-    return [pid for folder in Path("/proc").glob("[0-9]*") if is_running(pid := int(folder.name))]
+def _ask(question: Any) -> Any:
+    with suppress(Exception):  # It has ended, or is another user's.
+        return question()
+    return None
 
 
 def marked_processes() -> dict[int, str]:
-    marks = {}
-    for pid in _processes():
+    found = ((pid, _ask(process.environ)) for pid, process in _living(all_pids()))
+    return {pid: env[MARK_VARIABLE] for pid, env in found if env and MARK_VARIABLE in env}
+
+
+def _members(sessions: set[int], marks: Collection[str]) -> set[int]:
+    """It adds the sessions that they have started."""
+    table = {}
+    for pid, process in _living(all_pids()):
         with suppress(OSError):
-            for entry in Path(f"/proc/{pid}/environ").read_bytes().split(b"\0"):
-                if entry.startswith(_PREFIX):
-                    marks[pid] = os.fsdecode(entry.removeprefix(_PREFIX))
-    return marks
+            table[pid] = os.getsid(pid), _ask(process.ppid)
+    found = {pid for pid, mark in marked_processes().items() if mark in marks} if marks else set()
+    while True:
+        sessions |= {table[pid][0] for pid in found & table.keys()} - {os.getsid(0)}
+        more = {pid for pid, (sid, parent) in table.items() if sid in sessions or parent in found}
+        if (more := more - {os.getpid()}) <= found:
+            return found - {os.getpid()}
+        found |= more
 
 
-def _in_sessions(sessions: set[int]) -> list[int]:
-    members = []
-    for pid in _processes():
-        with suppress(OSError):
-            members += [pid] if os.getsid(pid) in sessions else []
-    return members
-
-
-def end_marked(*marks: str, at_once: bool = False) -> None:
-    """End their whole sessions, as a child may have dropped its environment. It blocks."""
-    sessions = set()
-    for pid, found in marked_processes().items():
-        with suppress(OSError):
-            sessions |= {os.getsid(pid)} if found in marks else set()
-    sessions.discard(os.getsid(0))
-    for number in (signal.SIGTERM, signal.SIGKILL)[at_once:]:
+def end_all(leaders: Collection[int], marks: Collection[str], *, gently: bool = False) -> None:
+    """Those of these sessions or with these marks, and all that they have started. It blocks."""
+    sessions = set(leaders)
+    for number in (signal.SIGTERM, signal.SIGKILL)[not gently :]:
         deadline, told = time.monotonic() + TERMINATE_WAIT, set[int]()
-        while (left := _in_sessions(sessions)) and time.monotonic() < deadline:
-            for pid in set(left) - told:
+        left = _members(sessions, marks)  # First, while each still has its parent.
+        for leader in set(leaders) - left:
+            with suppress(OSError):
+                os.killpg(leader, number)
+        while left and time.monotonic() < deadline:
+            for pid in left - told:
                 with suppress(OSError):
                     os.kill(pid, number)
-            told.update(left)
-            time.sleep(0.01)
+            told |= left
+            time.sleep(0.005)
+            left = _members(sessions, marks)
+
+
+def _guard(engine: int) -> None:
+    """Each line of its input is a deadline, a session to watch, or one to forget."""
+    watched: dict[int, tuple[str, bool]] = {}
+    deadline, unread = math.inf, b""
+
+    def end_watched(spares_commands: bool) -> None:
+        for gently in False, True:
+            chosen = {
+                pid: mark
+                for pid, (mark, is_command) in watched.items()
+                if gently == (is_command and spares_commands)
+            }
+            if chosen:
+                end_all(chosen, set(chosen.values()) - {""}, gently=gently)
+
+    is_alive = True
+    while is_alive:
+        is_alive = os.getppid() == engine  # A process that it has forked may keep the pipe open.
+        if select.select([0], [], [], min(max(deadline - time.monotonic(), 0), 0.1))[0]:
+            if not (data := os.read(0, 65_536)):
+                break
+            *lines, unread = (unread + data).split(b"\n")
+            for line in lines:
+                match json.loads(line):
+                    case float(moment):
+                        deadline = moment
+                    case [pid, mark, is_command]:
+                        watched[pid] = mark, is_command
+                    case int(pid):
+                        watched.pop(pid, None)
+                    case None:
+                        is_alive = False
+            time.sleep(0.02)  # Or else each line would wake it, at a cost to the engine.
+        elif time.monotonic() >= deadline:
+            end_watched(spares_commands=False)
+            deadline = math.inf
+    end_watched(spares_commands=deadline > time.monotonic() + TERMINATE_WAIT)
+
+
+if __name__ == "__main__":
+    import sys
+
+    _guard(int(sys.argv[1]))

@@ -10,21 +10,16 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import lru_cache
 
-TERMINATE_WAIT = 2.0
-"""Seconds from SIGTERM to SIGKILL."""
+from asyncflow.runtime.backend import Backend, current_try
+from asyncflow.runtime.orphans import MARK_VARIABLE, TERMINATE_WAIT, all_pids
+
 OUTPUT_WAIT = 1.0
 """Seconds for which a command's background children may still write once it has exited."""
 _CHUNK = 65_536
 
 
-def environment() -> dict[str, str]:
-    """A copy of `os.environ`. Decoding that anew for each command would add a tenth to its cost."""
-    return _decoded(tuple(os.environ._data.items())).copy()  # type: ignore[attr-defined]
-
-
-@lru_cache(maxsize=1)
-def _decoded(pairs: tuple[tuple[bytes, bytes], ...]) -> dict[str, str]:
-    return {os.fsdecode(name): os.fsdecode(value) for name, value in pairs}
+def mark_of(backend: Backend | None) -> dict[str, str]:
+    return {MARK_VARIABLE: mark} if backend and (mark := backend.process_mark) else {}
 
 
 @lru_cache(maxsize=8)
@@ -48,7 +43,11 @@ async def run_process(
     group = _ProcessGroup(
         arguments, env, cwd, lambda data: on_output(decoder.decode(data, not data))
     )
+    backend, pid = current_try.get(), group.leader.pid
+    guardian = backend.guardian if backend else None
     try:
+        if backend and guardian:
+            guardian.watch(pid, backend.process_mark, is_command=True)
         on_start()
         await asyncio.wait([group.exited])
         if not group.output_ended.done():
@@ -58,6 +57,8 @@ async def run_process(
         raise
     finally:
         group.close()
+        if guardian:
+            guardian.forget(pid)
     return group.leader.wait()
 
 
@@ -93,8 +94,7 @@ def signal_session(leader: int, number: int) -> None:
     with suppress(ProcessLookupError, PermissionError):
         os.killpg(leader, number)
     # A program such as `timeout` makes a group of its own, but stays in the leader's session.
-    entries = os.listdir("/proc") if os.path.isdir("/proc") else ()
-    for pid in map(int, filter(str.isdecimal, entries)):
+    for pid in all_pids():
         with suppress(OSError):
             if os.getsid(pid) == leader != os.getpgid(pid):
                 os.kill(pid, number)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import threading
 from collections.abc import Mapping
 from contextvars import ContextVar
@@ -10,6 +9,7 @@ from typing import NoReturn
 
 from asyncflow.core.errors import AsyncflowError
 from asyncflow.runtime.backend import current_try
+from asyncflow.runtime.environment import getenv
 from asyncflow.runtime.state import Shelf
 
 VARIABLE_PREFIX = "AIRFLOW_VAR_"
@@ -32,7 +32,7 @@ class Vault:
         """Holds the state of assets, and with a store that of tasks."""
 
     def get_variable(self, key: str) -> str | None:
-        text = os.environ.get(VARIABLE_PREFIX + key.upper())
+        text = getenv(VARIABLE_PREFIX + key.upper())
         text = self.own_variable(key) if text is None else text
         return self._fallback.get_variable(key) if text is None and self._fallback else text
 
@@ -48,7 +48,8 @@ class Vault:
             self._fallback.delete_variable(key)
 
     def get_connection(self, conn_id: str) -> str | None:
-        text = os.environ.get(CONNECTION_PREFIX + conn_id.upper(), self._connections.get(conn_id))
+        text = getenv(CONNECTION_PREFIX + conn_id.upper())
+        text = self._connections.get(conn_id) if text is None else text
         return self._fallback.get_connection(conn_id) if text is None and self._fallback else text
 
     def given(self, kind: str) -> dict[str, str]:

@@ -57,6 +57,8 @@ class Writer:
         self._queue: SimpleQueue[tuple[Work, Done] | None] = SimpleQueue()
         self.keep_calling = False
         """Call `on_change` at every look, as something waits that time alone may settle."""
+        self.on_renewal: Callable[[float], None] = lambda deadline: None
+        """From any thread, with when its tries must be gone, by the monotonic clock."""
         self.stopped: asyncio.Future[None] = self._loop.create_future()
 
     def start(self, listener: Listener, refresh_settings: Callable[[], None]) -> None:

@@ -22,10 +22,10 @@ from asyncflow.runtime.log import STREAMS
 from asyncflow.runtime.progress import as_json_data
 from asyncflow.runtime.rendering import shown_values
 from asyncflow.runtime.run_info import RunInfo
-from asyncflow.runtime.secrets import mask
 from asyncflow.runtime.waiting import Clock
 from asyncflow.worker.calls import Caller, Proxy, RemoteRuns, RemoteVault
 from asyncflow.worker.loop import SideLoop
+from asyncflow.worker.project_state import ProjectState
 
 T = TypeVar("T")
 _CALLED_AS_THEY_ARE = frozenset(
@@ -50,6 +50,8 @@ class _OwnItem(Sequence[Any]):
 
 class RemoteBackend:
     clock = Clock()
+    guardian = None
+    project_state: ProjectState | None = None
 
     def __init__(
         self,
@@ -61,7 +63,7 @@ class RemoteBackend:
         run: RunInfo,
     ) -> None:
         self.caller, self._loop = caller, loop
-        self._carried = segment.carried
+        self._carried, self.is_callback = segment.carried, bool(segment.callback)
         self.recipe = recipe
         self.run = run
         self.task_id, self.map_index = segment.task_id, segment.map_index
@@ -88,9 +90,9 @@ class RemoteBackend:
             if self.recipe.task.is_mapped:  # For whatever asks while its operator is being built.
                 self._task = Task.copy_for_try(self.recipe.task, self.context)
             self._task = self.recipe.task.copy_for_try(self.context)
-            if self._carried:
+            if self._carried and (self._carried.attributes or not self.is_callback):
                 vars(self._task).update(loads_each(self._carried.attributes))
-            elif self.recipe.bare:
+            elif self.recipe.bare or self.is_callback:
                 render_for_show(self.recipe, self._task, self.context)
         return self._task
 
@@ -101,7 +103,8 @@ class RemoteBackend:
             for name, value in (vars(task) if task else {}).items()
             if name not in _OF_ONE_COPY and not (name in shared and value is shared[name])
         }
-        return Carried(wire.dumps_each(changed), wire.dumps_each(self.context.additions()))
+        state = self.project_state.changes() if self.project_state else b""
+        return Carried(wire.dumps_each(changed), wire.dumps_each(self.context.additions()), state)
 
     @cached_property
     def other_runs(self) -> RemoteRuns:
@@ -109,7 +112,7 @@ class RemoteBackend:
 
     @property
     def vault(self) -> RemoteVault:
-        return RemoteVault(self.caller)
+        return RemoteVault(self.caller.call)
 
     def keep_rendered(self, values: Mapping[str, Any], sources: object = None) -> None:
         self.caller.tell("keep_rendered", shown_values(values, self.run.secrets))
@@ -140,17 +143,16 @@ class RemoteBackend:
         return await self.caller.acall("receive_signal", is_last_call=is_last_call)
 
     def write_log(self, level: str, text: str) -> bool:
-        if self.caller.is_forked and level in STREAMS:  # It has no way to the try's log.
+        if self.caller.is_forked:  # Its only way to the try's log.
+            data = (text if level in STREAMS else f"{text}\n").encode(errors="backslashreplace")
             with suppress(OSError):
-                os.write(
-                    1 + STREAMS.index(level), mask(text, self.run.secrets).encode(errors="replace")
-                )
+                os.write(1 if level == "stdout" else 2, data)
             return True
         return self.caller.tell("write_log", level, str(text))
 
     @asynccontextmanager
-    async def standing_aside(self) -> AsyncIterator[None]:
-        await self.caller.acall("remote.stand_aside")
+    async def standing_aside(self, *, wholly: bool) -> AsyncIterator[None]:
+        await self.caller.acall("remote.stand_aside", wholly)
         yield
         await self.caller.acall("remote.come_back")
 

@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Any, NoReturn
 from asyncflow.core.errors import AsyncflowError
 from asyncflow.executors.link import Frame, Kind
 from asyncflow.executors.wire import Wire, loads
-from asyncflow.runtime.secrets.registry import registry
 from asyncflow.runtime.vault import CONNECTION_PREFIX, VARIABLE_PREFIX, Vault
+from asyncflow.worker.children import FOR_CHILDREN, ask_worker
 from asyncflow.worker.line import Line
 
 if TYPE_CHECKING:
@@ -39,6 +39,8 @@ class Caller:
         return self._line.is_inherited
 
     def call(self, path: str, *args: Any, **kwargs: Any) -> Any:
+        if self.is_forked and path.startswith(FOR_CHILDREN):
+            return ask_worker(path, *args)
         return _value_of(self._ask(path, args, kwargs).result())
 
     async def acall(self, path: str, *args: Any, **kwargs: Any) -> Any:
@@ -49,37 +51,30 @@ class Caller:
         if self.is_forked:
             return False
         data = self.wire.dumps((path, args, {}, self.is_on_kill))
+        self._line.await_output()
         with self._line.lock:
             if not self.is_over:
-                self._tell_of_secrets()
                 self._line.send(Frame(Kind.CALL, 0, data))
             return not self.is_over
 
     def end(self, data: bytes, is_spent: bool) -> None:
         with self._line.lock:
-            self._tell_of_secrets()
             self.is_over = True
             self._line.give_up_on_replies(_too_late())
             self._line.send(Frame(Kind.ENDED, is_spent, data))
 
     def _ask(self, path: str, args: Any, kwargs: Any) -> Future[Frame]:
         if self.is_forked:
-            raise AsyncflowError("A process that a task has forked cannot reach the engine.")
+            raise AsyncflowError(
+                "A process that a task has forked can use only Variables and Connections."
+            )
         if self.interruption:
             raise type(self.interruption)(*self.interruption.args)
         data = self.wire.dumps((path, args, kwargs, self.is_on_kill))
         with self._line.lock:
             if self.is_over:
                 raise _too_late()
-            self._tell_of_secrets()
             return self._line.ask(data)
-
-    def _tell_of_secrets(self) -> None:
-        """The engine masks, so it must hear of a secret before any text that may hold it."""
-        if news := registry.news:
-            fresh = [news.popleft() for _ in range(len(news))]
-            data = self.wire.dumps(("remote.learn_secrets", (fresh,), {}, False))
-            self._line.send(Frame(Kind.CALL, 0, data))
 
 
 def _too_late() -> AsyncflowError:
@@ -110,8 +105,10 @@ class Proxy:
 class RemoteVault(Vault):
     """The Variables that are `given` come first, then the environment, then the engine's."""
 
-    def __init__(self, caller: Caller, given: Mapping[str, str | None] | None = None) -> None:
-        self._engines, self._given = Proxy(caller.call, "vault"), given or {}
+    def __init__(
+        self, call: Callable[..., Any], given: Mapping[str, str | None] | None = None
+    ) -> None:
+        self._engines, self._given = Proxy(call, "vault"), given or {}
 
     def get_variable(self, key: str) -> Any:
         if key in self._given:

@@ -47,13 +47,15 @@ class Loaded:
         return recipe
 
     def run(self, segment: Segment, caller: Caller) -> RunInfo:
-        if segment.run not in self._runs:
-            _keep(self._runs, segment.run, caller.call("remote.run"), _MOST_RUNS)
-        return self._runs[segment.run]
+        if segment.run_key not in self._runs:
+            run = segment.run or caller.call("remote.run")
+            _keep(self._runs, segment.run_key, run, _MOST_RUNS)
+        return self._runs[segment.run_key]
 
 
 class Library:
-    def __init__(self) -> None:
+    def __init__(self, is_isolated: bool) -> None:
+        self._is_isolated = is_isolated
         self._loaded: dict[str, Loaded] = {}
         self._built: dict[int, list[DAG]] = {}
         self._environment: dict[str, str] = {}
@@ -61,20 +63,23 @@ class Library:
         self._projects: dict[Path, ProjectModules] = {}
         self._seen: dict[Path, int | None] = {}
 
-    def get(self, name: str, caller: Caller) -> Loaded:
+    def get(self, name: str, caller: Caller, parcel: Parcel | None = None) -> Loaded:
         """It leaves the process as the DAG's file did."""
-        if self._environment:
+        if self._environment and not self._is_isolated:
             os.environ.update(self._environment)
         if name not in self._loaded:
             self._drop_those_gone(caller)
-            parcel, before = caller.call("remote.parcel"), dict(os.environ)
+            parcel, before = parcel or caller.call("remote.parcel"), dict(os.environ)
             with muted():  # The engine has shown what the file prints.
                 dag, module = self._unpack(parcel, caller)
             self._environment |= dict(os.environ.items() - before.items())
             _keep(self._loaded, name, Loaded(dag, name, module), _MOST_DAGS)
-        if module := self._loaded[name].module:  # Another version may have been loaded since.
+        loaded = self._loaded[name]
+        if module := loaded.module:  # Another version may have been loaded since.
             sys.modules[module.__name__] = module
-        return self._loaded[name]
+        if loaded.wire.environment:
+            loaded.wire.environment.impose()
+        return loaded
 
     def _drop_those_gone(self, caller: Caller) -> None:
         """Each reload makes new DAGs, and only the engine knows whether a run has an old one."""
@@ -92,7 +97,7 @@ class Library:
 
             compat.install()
         if (file := parcel.file) and file.load not in self._built:
-            dags = self._load(file, RemoteVault(caller, file.variables))
+            dags = self._load(file, caller)
             _keep(self._built, file.load, dags, _MOST_DAGS)
         built = self._built[file.load] if file else []
         if module := built[0].module if built else None:
@@ -100,26 +105,28 @@ class Library:
         if parcel.pickled:
             dag = loads(parcel.pickled)
             dag.file, dag.module = file, module
+            dag.environment = built[0].environment if built else None
             return dag, module
         for dag in with_subdags(built):
             if dag.dag_id == parcel.dag_id:
                 return dag, module
         raise AsyncflowError(f"In the worker, its file did not build the DAG `{parcel.dag_id}`.")
 
-    def _load(self, file: DagFile, vault: RemoteVault) -> list[DAG]:
-        from asyncflow.compat.folders import make_importable
+    def _load(self, file: DagFile, caller: Caller) -> list[DAG]:
+        from asyncflow.compat.loader import load_again
+
+        if self._is_isolated:
+            return load_again(file, RemoteVault(caller.call), is_alone=True)
         from asyncflow.compat.imports import ProjectModules
-        from asyncflow.compat.loader import load_file
 
         project = self._projects.setdefault(file.folder, ProjectModules(file.folder))
         if any(_changed_at(path) != seen for path, seen in self._seen.items()):
             self._seen = {}
             for each in self._projects.values():
                 each.forget()
-        make_importable(file.folder)
         before = set(sys.modules)
         try:
-            return load_file(file.path, file.folder, file.airflow_version, vault, file.text)
+            return load_again(file, RemoteVault(caller.call, file.variables), is_alone=False)
         finally:
             project.imported_by_loads |= set(sys.modules) - before
             self._seen = {path: _changed_at(path) for path in project.find().values()} | self._seen

@@ -2,100 +2,122 @@
 
 from __future__ import annotations
 
+import atexit
 import copy
-import fcntl
 import logging
 import os
 import pickle
 import signal
 import sys
 import threading
-import time
-from collections import deque
 from contextlib import suppress
 from contextvars import Context
 from queue import SimpleQueue
 from typing import Any
 
-from asyncflow.core.errors import AirflowTaskTerminated
+from asyncflow.core.dialect import ASYNCFLOW
+from asyncflow.core.errors import AirflowTaskTerminated, AirflowTaskTimeout, AsyncflowError
 from asyncflow.executors.link import Frame, Kind
-from asyncflow.executors.local import overrides, perform_blocking, perform_on_loop, run_callbacks
-from asyncflow.executors.messages import Segment, Setting
+from asyncflow.executors.local import (
+    overrides,
+    perform_blocking,
+    perform_on_loop,
+    run_callbacks,
+    run_callbacks_blocking,
+)
+from asyncflow.executors.messages import Callback, Segment
 from asyncflow.executors.processes import STOP_WAIT
 from asyncflow.executors.wire import loads
+from asyncflow.graph.arguments import as_list
+from asyncflow.operators.sensors import BaseSensorOperator
 from asyncflow.runtime import capture
 from asyncflow.runtime.backend import current_try
-from asyncflow.runtime.secrets.registry import registry
+from asyncflow.runtime.context import context_variables
+from asyncflow.runtime.environment import Setting, variables_now
+from asyncflow.runtime.orphans import MARK_VARIABLE
+from asyncflow.runtime.secrets.registry import Lesson, registry
 from asyncflow.runtime.variables import mask_environment
 from asyncflow.runtime.vault import serve_threads
 from asyncflow.runtime.waiting import Pause
 from asyncflow.worker.backend import RemoteBackend
 from asyncflow.worker.calls import Caller
+from asyncflow.worker.children import ADDRESS_VARIABLE, serve_children
 from asyncflow.worker.dags import Library
 from asyncflow.worker.endings import ending_of
 from asyncflow.worker.line import Line
 from asyncflow.worker.loop import SideLoop
+from asyncflow.worker.output import flush, redirect
+from asyncflow.worker.project_state import ProjectState
+from asyncflow.worker.threads import share_with_threads
 
 _INTERRUPT = signal.SIGUSR2
 
 
 class Life:
-    def __init__(self, link: int, lifeline: int) -> None:
+    """An isolated one makes one segment, and is then killed."""
+
+    def __init__(self, descriptors: list[int], *, is_isolated: bool) -> None:
+        link, *pipes = descriptors
         self._orders: SimpleQueue[Frame | None] = SimpleQueue()
-        self._lifeline = lifeline
-        os.set_inheritable(lifeline, False)
-        fcntl.fcntl(lifeline, fcntl.F_SETOWN, -os.getpid())
-        self._die_with_parent(True)
+        self._is_isolated, self._last_ahead = is_isolated, next(reversed(sys.modules))
         self._setting: Setting | None = None
         os.umask(umask := os.umask(0))
         self._umask = umask
-        self._library, self._loop = Library(), SideLoop()
+        self._library, self._loop = Library(is_isolated), SideLoop()
+        self._caller: Caller | None = None
         self._backend: RemoteBackend | None = None
         self._before: tuple[int, dict[bytes, bytes]] | None = None
         self._cause: BaseException | None = None
         self._stopping: threading.Thread | None = None
-        self._line = Line(link, self._on_order)
-
-    def _die_with_parent(self, at_once: bool) -> None:
-        """When the pipe closes the system sends SIGIO, which ends even code that holds the GIL."""
-        fcntl.fcntl(self._lifeline, fcntl.F_SETFL, os.O_ASYNC if at_once else 0)
+        self._line = Line(link, redirect(*pipes), self._on_order)
 
     def serve(self) -> None:
         logging.getLogger().addHandler(logging.NullHandler())  # Records go to the try's log.
         capture.install()
-        registry.news = deque()
+        registry.on_news = self._tell_of
         self._streams = sys.stdout, sys.stderr
         signal.signal(_INTERRUPT, self._raise_cause)
         self._line.start()
         while order := self._orders.get():
             if order.kind == Kind.SETTING:
-                self._setting = setting = pickle.loads(order.data)
-                sys.path[:] = dict.fromkeys([*setting.import_path, *sys.path])
-                self._put_back()
-                mask_environment()
+                self._settle(*pickle.loads(order.data))
             else:
                 Context().run(self._carry_out, order)
-                self._put_back()
+                if not self._is_isolated:
+                    self._put_back()
+
+    def _settle(self, setting: Setting, address: str) -> None:
+        if self._setting is None:
+            serve_children(address, self._call)
+        variables = setting.variables | {ADDRESS_VARIABLE.encode(): os.fsencode(address)}
+        kept = [] if self._is_isolated else sys.path
+        path = list(dict.fromkeys([*setting.import_path, *kept]))
+        self._setting = Setting(variables, setting.folder, path)
+        self._setting.restore()
+
+    def _call(self, path: str, *args: Any) -> Any:
+        if self._caller is None:
+            raise AsyncflowError("Its try is over.")
+        return self._caller.call(path, *args)
+
+    def _tell_of(self, lesson: Lesson) -> None:
+        with suppress(AsyncflowError, AirflowTaskTerminated, AirflowTaskTimeout):
+            self._call("remote.learn_secrets", [lesson])
 
     def _put_back(self) -> None:
-        setting = self._setting
-        assert setting
-        now = os.environ._data  # type: ignore[attr-defined]
-        if now != setting.environment:
-            for name in now.keys() - setting.environment.keys():
-                del os.environb[name]
-            os.environb.update(setting.environment)
-            time.tzset()
+        assert self._setting
+        self._setting._replace(import_path=list(sys.path)).restore()
         sys.stdout, sys.stderr = self._streams
         os.umask(self._umask)
-        with suppress(OSError):
-            os.chdir(setting.folder)
 
     def _carry_out(self, order: Frame) -> None:
-        caller, error, reports_back = Caller(self._line), None, False
+        self._caller = caller = Caller(self._line)
+        error, reports_back = None, False
         try:
             if order.kind == Kind.PREPARE:
-                self._library.get(order.data.decode(), caller)
+                mask_environment()
+                name, parcel = loads(order.data)
+                self._library.get(name, caller, parcel)
             else:
                 segment: Segment = loads(order.data[order.number :])
                 reports_back = segment.reports_back
@@ -103,6 +125,7 @@ class Life:
         except BaseException as raised:
             error = raised
         if self._line.is_inherited:  # A forked process has come back from the task's code.
+            flush()
             os._exit(0)
         backend, self._backend = self._backend, None
         is_spent = self._is_spent()
@@ -110,17 +133,17 @@ class Life:
             self._stopping.join()
         carries = backend and (reports_back or isinstance(error, Pause))
         carried = backend.carry() if backend and carries else None
-        with suppress(OSError, ValueError):
-            sys.stdout.flush()
         is_plain = error is None and carried is None
         ending = b"" if is_plain else caller.wire.dumps(ending_of(caller.wire, error, carried))
+        if self._is_isolated and backend and not self._cause:
+            atexit._run_exitfuncs()
+        flush()
         caller.end(ending, is_spent)
 
     def _is_spent(self) -> bool:
         """A module that sets the environment as it is imported would not do so for the next try."""
         before, self._before = self._before, None
-        now = os.environ._data  # type: ignore[attr-defined]
-        return before is not None and before[0] != len(sys.modules) and before[1] != now
+        return before is not None and before[0] != len(sys.modules) and before[1] != variables_now()
 
     def _perform(self, caller: Caller, segment: Segment, mark: str) -> None:
         for lesson in segment.secrets[1:]:
@@ -133,29 +156,34 @@ class Life:
             caller, self._loop, segment, mark, recipe, loaded.run(segment, caller)
         )
         registry.learn(segment.secrets[0], backend.run.named_secrets, is_news=False)
-        current_try.set(backend)
+        share_with_threads(backend)
         serve_threads(self, backend.vault)
-        if segment.resumes:
+        os.environ[MARK_VARIABLE] = mark
+        if self._is_isolated or backend.run.dag.dialect.name != ASYNCFLOW.name:
+            os.environ.update(context_variables(recipe.task, backend.context))
+        state = segment.carried.project_state if segment.carried else b""
+        pokes = issubclass(recipe.task.operator_class, BaseSensorOperator) and not segment.callback
+        if self._is_isolated and (state or pokes or segment.reports_back):
+            backend.project_state = ProjectState(recipe.task, loaded.wire, state, self._last_ahead)
+        if segment.resumes and not segment.callback:
             backend.recipe = recipe.changed(bare=None)
             recipe = backend.recipe = recipe.resumed(*segment.resumes, backend.task)
         if not segment.begins:
             recipe = backend.recipe = recipe.changed(begins=False)
-        # A command has a session of its own, which only a worker that lives can end.
-        runs_command = recipe.task.operator_class.uses_subprocess
-        self._before = len(sys.modules), dict(os.environ._data)  # type: ignore[attr-defined]
+        self._before = len(sys.modules), dict(variables_now())
+        if segment.callback:
+            recipe = backend.recipe = recipe.changed(on_loop=False)
         self._backend = backend
-        try:
-            if self._cause:
-                raise self._cause
-            if runs_command:
-                self._die_with_parent(False)
-            if recipe.on_loop:
-                self._loop.run(perform_on_loop(recipe, backend))
-            else:
-                perform_blocking(recipe, backend)
-        finally:
-            if runs_command and not self._cause:
-                self._die_with_parent(True)
+        if self._cause:
+            raise self._cause
+        if segment.callback:
+            _call_back(segment.callback, backend)
+        elif not recipe.on_loop:
+            perform_blocking(recipe, backend)
+        elif self._is_isolated:
+            self._loop.run_here(perform_on_loop(recipe, backend))
+        else:
+            self._loop.run(perform_on_loop(recipe, backend))
 
     def _on_order(self, order: Frame | None) -> None:
         if order and order.kind != Kind.STOP:
@@ -181,7 +209,7 @@ class Life:
     def _stop(self, backend: RemoteBackend) -> None:
         """`on_kill` may use the engine, though the try's own code may not."""
         task: Any = backend.operator
-        if task and overrides(task, "on_kill"):
+        if task and overrides(task, "on_kill") and not backend.is_callback:
             twin: Any = copy.copy(backend)
             twin.caller = Caller(self._line)
             twin.caller.wire, twin.caller.is_on_kill = backend.caller.wire, True
@@ -195,3 +223,13 @@ class Life:
     def _raise_cause(self, *_: object) -> None:
         if self._cause and self._backend:
             raise self._cause
+
+
+def _call_back(callback: Callback, backend: RemoteBackend) -> None:
+    owner: Any = backend.run.dag
+    if not callback.is_dags:
+        with suppress(Exception):  # Its try has failed to build it too.
+            backend.task
+        owner = backend.operator or backend.recipe.task
+    chosen = as_list(getattr(owner, callback.attribute))[callback.position :][:1]
+    run_callbacks_blocking(chosen, backend.context)

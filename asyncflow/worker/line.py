@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import os
+import select
 import socket
 import threading
+import time
 from collections.abc import Callable
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
@@ -14,12 +16,14 @@ from asyncflow.executors.link import HEADER, Frame, Kind
 
 
 class Line:
-    def __init__(self, descriptor: int, on_order: Callable[[Frame | None], None]) -> None:
+    def __init__(
+        self, descriptor: int, outputs: list[int], on_order: Callable[[Frame | None], None]
+    ) -> None:
         """`on_order` gets, in a thread, all frames but replies, and `None` at the end."""
         os.set_inheritable(descriptor, False)
         self._socket = socket.socket(fileno=descriptor)
         self._socket.setblocking(True)
-        self._on_order = on_order
+        self._on_order, self._outputs = on_order, outputs
         self.lock = threading.RLock()
         self._numbers = count(1)
         self._awaited: dict[int, Future[Frame]] = {}
@@ -39,6 +43,16 @@ class Line:
     def send(self, frame: Frame) -> None:
         with self.lock, suppress(ConnectionError):  # The listener will say so.
             self._socket.sendall(frame.encoded())
+
+    def await_output(self) -> None:
+        """So that a line of the log does not overtake what was written to a descriptor before."""
+        unread = select.poll()
+        for descriptor in self._outputs:
+            unread.register(descriptor, select.POLLIN)
+        for _ in range(50):
+            if not unread.poll(0):
+                return
+            time.sleep(0.0002)
 
     def ask(self, data: bytes) -> Future[Frame]:
         reply = self._awaited[number := next(self._numbers)] = Future()

@@ -13,21 +13,34 @@ from asyncflow.runtime.calls import caught, unwrap
 T = TypeVar("T")
 
 
+def _turning(loop: asyncio.AbstractEventLoop) -> asyncio.AbstractEventLoop:
+    def turn() -> None:
+        while True:
+            with suppress(SystemExit, KeyboardInterrupt):  # From a task that a try has made.
+                loop.run_forever()
+
+    threading.Thread(target=turn, name="asyncflow-loop", daemon=True).start()
+    return loop
+
+
 class SideLoop:
     def __init__(self) -> None:
         self._tasks: set[asyncio.Task[Any]] = set()
 
     @cached_property
     def _loop(self) -> asyncio.AbstractEventLoop:
-        loop = asyncio.new_event_loop()
+        return _turning(asyncio.new_event_loop())
 
-        def turn() -> None:
-            while True:
-                with suppress(SystemExit, KeyboardInterrupt):  # From a task that a try has made.
-                    loop.run_forever()
-
-        threading.Thread(target=turn, name="asyncflow-loop", daemon=True).start()
-        return loop
+    def run_here(self, coroutine: Coroutine[Any, Any, T]) -> T:
+        """As a process's first use of it. The loop gets its own thread only afterwards."""
+        loop = self._loop = asyncio.new_event_loop()
+        self._tasks.add(task := loop.create_task(caught(coroutine)))
+        task.add_done_callback(self._tasks.discard)
+        while not task.done():
+            with suppress(SystemExit, KeyboardInterrupt):
+                loop.run_until_complete(asyncio.wait([task]))
+        _turning(loop)
+        return unwrap(task)  # type: ignore[no-any-return]
 
     @property
     def is_current(self) -> bool:

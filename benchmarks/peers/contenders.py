@@ -62,7 +62,13 @@ AIRFLOW_FILE = Contender(
     "airflow-file",
     DURABLE,
     AIRFLOW.cases[:1],
-    "The DAG file of Airflow's chain, unchanged, through `load_dags`, with a store.",
+    "The DAG file of Airflow's chain, unchanged, in a `DagFolder` with a store. Default settings: "
+    "a new process for each task.",
+)
+AIRFLOW_FILE_LOCAL = AIRFLOW_FILE._replace(
+    label="asyncflow, Airflow's file in threads",
+    config="airflow-local",
+    note='The same with `executor="local"`.',
 )
 OURS_IN_MEMORY = Contender(
     "asyncflow", OURS, "memory", MEMORY, MEMORY_CASES, "Default settings.", OURS_COPIED
@@ -202,6 +208,7 @@ CONTENDERS = [
     ),
     AIRFLOW,
     AIRFLOW_FILE,
+    AIRFLOW_FILE_LOCAL,
 ]
 
 

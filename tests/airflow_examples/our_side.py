@@ -1,22 +1,33 @@
 """Records asyncflow's results for the examples that Airflow's recording names."""
 
 import sys
-from importlib import import_module
-from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
 from typing import Any
 
-from asyncflow import DAG, Engine, Run, load_dags
-from asyncflow.compat import install
+from asyncflow import DAG, Engine, Run
+from asyncflow.compat.loader import load_path
 from asyncflow.engine.api.blocking import run_to_end
 from tests.airflow_examples import recording
 
+STARTUP = """
+import sys
+from importlib.util import module_from_spec, spec_from_file_location
+from asyncflow.compat import install
 
-def make_importable(examples: Path) -> None:
+install()
+import airflow
+
+spec = spec_from_file_location("airflow.example_dags", {!r})
+sys.modules[spec.name] = airflow.example_dags = module_from_spec(spec)
+"""
+
+
+def make_importable(examples: Path, folder: Path) -> None:
     """Some import their neighbours as `airflow.example_dags.*`. Nothing else of Airflow is seen."""
-    install()
-    spec = spec_from_file_location("airflow.example_dags", examples / "__init__.py")
-    sys.modules[spec.name] = import_module("airflow").example_dags = module_from_spec(spec)
+    exec(code := STARTUP.format(str(examples / "__init__.py")), {})
+    (folder / "startup").mkdir()
+    (folder / "startup" / "sitecustomize.py").write_text(code, "utf-8")  # For the workers.
+    sys.path.insert(0, str(folder / "startup"))
 
 
 def is_mapped(task: Any) -> bool:
@@ -25,8 +36,8 @@ def is_mapped(task: Any) -> bool:
 
 def main(folder: Path, reference: Path, major: int) -> None:
     theirs = recording.read(reference / "shapes.json")
-    make_importable(Path(theirs["sources"][0]))
-    bags = [load_dags(source, airflow_version=major) for source in theirs["sources"]]
+    make_importable(Path(theirs["sources"][0]), folder)
+    bags = [load_path(source, major, None, stands_in=True) for source in theirs["sources"]]
     found = [dag for bag in bags for dag in bag.values()]
     for dag in found:
         found += [task.subdag for task in dag.tasks if getattr(task, "subdag", None)]

@@ -79,7 +79,6 @@ def test_it_gives_each_finding_with_its_file_and_line(project):
         ("broken.py", 3, "error"): "ZeroDivisionError",
         ("tidy.py", 4, "unsupported"): "Airflow's database",
         ("tidy.py", 5, "unsupported"): "airflow.models.Nothing",
-        ("tidy.py", 6, "differs"): "share one process",
         ("old.py", 5, "error"): "--airflow-version",
         ("old.py", 6, "differs"): "`sla`",
         ("old.py", 7, "unsupported"): "command `airflow`",
@@ -107,7 +106,7 @@ def test_people_get_lines_and_the_command_that_installs(project):
     text = command("check", "dags", "--airflow-version", "2", cwd=project).stdout
     assert "dags/broken.py:3: error: ZeroDivisionError" in text
     assert "asyncflow providers install mysql oracle snowflake" in text
-    assert text.endswith("Files that load: 2 of 4. Problems: 10. Differences: 4.\n")
+    assert text.endswith("Files that load: 2 of 4. Problems: 10. Differences: 3.\n")
 
 
 @pytest.mark.parametrize(("name", "code"), [("clean.py", 0), ("broken.py", 1), ("absent.py", 2)])

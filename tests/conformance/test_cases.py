@@ -65,7 +65,7 @@ async def test_api(case, any_store, scratch, tmp_path):
         assert await differences(case, engine, dags) == []
 
 
-@pytest.mark.parametrize("executor", ["process", "dask"])
+@pytest.mark.parametrize("executor", ["isolated", "process", "dask"])
 @pytest.mark.parametrize("part", range(PARTS))
 async def test_in_workers(executor, part, scratch, tmp_path, request):
     """Many cases share an engine, so that its workers are warm and start only once."""

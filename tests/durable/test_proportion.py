@@ -2,7 +2,6 @@
 
 import asyncio
 from datetime import timedelta
-from pathlib import Path
 
 import psutil
 import pytest
@@ -100,8 +99,8 @@ async def test_waiting_runs_resume_behind_the_opening_and_share_their_searches(s
     async with Engine(store=store) as engine:
         runs = await asyncio.gather(*(engine.start(waits, run_id=f"r{n}") for n in range(200)))
         await asyncio.gather(*(until(run, "paid", "up_for_reschedule") for run in runs))
-    searches, glob = [], Path.glob
-    monkeypatch.setattr(Path, "glob", lambda *given: searches.append(given) or glob(*given))
+    searches, pids = [], psutil.pids
+    monkeypatch.setattr(psutil, "pids", lambda: searches.append(1) or pids())
     async with Engine(dags=[waits], store=store) as engine:
         assert not all(run.is_owned for run in engine.store.list_runs(limit=200))
         assert (await engine.get_run(waits, "r199")).is_running_here

@@ -2,12 +2,14 @@ import pytest
 
 from asyncflow import Engine
 
+in_warm_workers = pytest.mark.parametrize("abroad", ["process", "dask"], indirect=True)
 
-@pytest.fixture(params=["process", "dask"])
+
+@pytest.fixture(params=["isolated", "process", "dask"])
 def abroad(request):
     """An engine's options for running all its tasks in workers."""
-    if request.param == "process":
-        return {"executor": "process", "processes": 4}
+    if request.param != "dask":
+        return {"executor": request.param, "processes": 4}
     return {"executor": "dask", "dask": request.getfixturevalue("cluster").address}
 
 

@@ -33,6 +33,7 @@ from asyncflow import (
     wait_for_signal,
 )
 from asyncflow.testing import run_dag
+from tests.executors.conftest import in_warm_workers
 from tests.support import python, run_once, run_task, until, write
 
 
@@ -268,6 +269,7 @@ async def test_a_file_is_loaded_in_the_worker_as_it_was_and_again_when_it_change
             assert (await engine.run(dag)).result("say__1").text == f"{word} {word} set"
 
 
+@in_warm_workers
 async def test_bash_runs_there_and_a_conf_value_stays_text(abroad):
     def build():
         BashOperator(task_id="say", bash_command="echo $PPID {{ dag_run.conf.word }}")
@@ -290,6 +292,7 @@ async def test_a_flood_of_output_and_a_large_value_get_through(engine):
     assert run.result("len") == 20_000_000 and "\n19999\n" in run.get_task_instance("flood").log
 
 
+@in_warm_workers
 async def test_a_run_keeps_its_files_classes_and_variables_through_a_reload(engine, tmp_path):
     source = """
         import sys
@@ -357,8 +360,8 @@ async def test_a_forked_child_prints_no_secret(capfd):
         child.start()
         child.join()
 
-    await run_task(task(fork), executor="process", variables={"api_token": "for-no-child"})
-    assert capfd.readouterr().out == "sees ***\n"
+    done = await run_task(task(fork), executor="process", variables={"api_token": "for-no-child"})
+    assert "sees ***" in done.log and capfd.readouterr().out == ""
 
 
 async def test_a_trigger_that_cannot_be_pickled_is_serialized(abroad):

@@ -12,6 +12,7 @@ import time
 import pytest
 
 from asyncflow import DAG, BaseOperator, BashOperator, Engine, Variable, task
+from tests.executors.conftest import in_warm_workers
 from tests.support import COMMAND, is_alive, run_on, run_once, run_task, wait_until, write
 
 
@@ -90,6 +91,7 @@ async def test_cancelling_calls_on_kill_and_finally_and_ends_commands(engine):
     assert run.get_task_instance("tidy").log.splitlines()[1:3] == ["killing True asked", "finally"]
 
 
+@in_warm_workers
 async def test_a_warm_worker_forgets_what_a_task_has_changed(abroad, tmp_path):
     def look():
         return os.getpid(), os.getcwd(), os.environ.get("MEDDLED"), "PATH" in os.environ
@@ -118,6 +120,7 @@ def test_workers_are_gone_once_the_engine_has_closed(loop_factory):
     assert not is_alive(done.xcoms["return_value"])
 
 
+@in_warm_workers
 def test_workers_and_their_commands_die_with_a_killed_engine(abroad, tmp_path, spawn):
     file = write(
         tmp_path / "left.py",

@@ -12,19 +12,18 @@ def start_and_wait(thread):
     if thread.name == "asyncflow-line":
         thread.join()
 threading.Thread.start = start_and_wait
-runpy.run_module("asyncflow.worker", run_name="__main__")
+runpy.run_module("asyncflow.worker.main", run_name="__main__")
 """
 
 
 def test_a_worker_ends_if_its_engine_died_while_it_started():
     ours, theirs = socket.socketpair()
-    lifeline, held = os.pipe()
+    out, err = os.pipe(), os.pipe()
     ours.close()
-    os.close(held)
-    with theirs, open(lifeline, "rb"):
-        inherited = theirs.fileno(), lifeline
+    with theirs, open(out[0]), open(out[1], "w"), open(err[0]) as said, open(err[1], "w") as end:
+        inherited = theirs.fileno(), *out, *err
         worker = subprocess.run(
-            [sys.executable, "-c", HASTY_WORKER, *map(str, inherited)],
+            [sys.executable, "-c", HASTY_WORKER, "warm", *map(str, inherited)],
             pass_fds=inherited,
             start_new_session=True,
             capture_output=True,
@@ -32,4 +31,5 @@ def test_a_worker_ends_if_its_engine_died_while_it_started():
             timeout=30,
             check=False,
         )
-    assert worker.stderr == ""
+        end.close()
+        assert (worker.returncode, worker.stderr, said.read()) == (0, "", "")

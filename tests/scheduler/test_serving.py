@@ -195,7 +195,7 @@ def test_backfill(folder):
     )
     assert (command(*words).returncode, ledger(folder)) == (1, [])
     assert (command(*words, "--rerun", "failed").returncode, ledger(folder)) == (0, ["03"])
-    assert answer(*words, "--rerun", "all", LAST_DAY="03")["left"] > 0
+    assert answer(*words, "--rerun", "all", "--executor=local", LAST_DAY="03")["left"] > 0
     assert answer(*words, "--rerun", "all")["states"] == {"success": 4}
     assert ledger(folder) == ["02", "03", "04", "05"]
     empty = command(*words[:3], "--from", "2024-02-01", "--to", "2024-01-01")

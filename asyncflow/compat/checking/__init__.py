@@ -8,7 +8,7 @@ from asyncflow.compat.checking.definitions import findings_in_dag
 from asyncflow.compat.checking.findings import Finding
 from asyncflow.compat.checking.sources import findings_in_source
 from asyncflow.compat.folders import dag_files, python_files, side_folders
-from asyncflow.compat.loader import existing_source, load_dags
+from asyncflow.compat.loader import existing_source, load_path
 from asyncflow.core.errors import DagLoadError, DagWarning, Location
 from asyncflow.graph import scope
 from asyncflow.graph.dag import DAG
@@ -36,13 +36,13 @@ def check_dags(
     airflow_version: int | None = None,
     store: str | os.PathLike[str] | None = None,
 ) -> Report:
-    """Loads as `load_dags` does, and reads the project's other modules without running them."""
+    """Loads as the command does, and reads the project's other modules without running them."""
     source = existing_source(path)
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", DagWarning)
         token = scope.is_checking.set(True)
         try:
-            found = load_dags(path, airflow_version=airflow_version, store=store)
+            found = load_path(path, airflow_version, store, stands_in=True)
             dags, errors = dict(found), found.errors
         except DagLoadError as error:
             dags, errors = {}, {str(source): error}

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from importlib import import_module
 from pathlib import Path
 
-from asyncflow.compat.checking.findings import Finding, Kind
+from asyncflow.compat.checking.findings import Finding
 from asyncflow.compat.loader import load_problem
 from asyncflow.compat.providers import PREFIX, installed, provider_of
 from asyncflow.compat.standins import database, plugins, silent
@@ -13,11 +13,6 @@ from asyncflow.core.errors import Location
 
 _POLICIES = {"policy", "dag_policy", "task_policy", "task_instance_mutation_hook"}
 _POLICIES |= {"pod_mutation_hook", "get_airflow_context_vars"}
-_SHARED = "Tasks share one process, so the others see this change too."
-_CALLS: dict[str, tuple[Kind, str]] = {
-    **dict.fromkeys(("os.chdir", "os.putenv", "os.environ.update"), ("differs", _SHARED)),
-    "signal.signal": ("unsupported", "A task runs in a thread, which cannot handle signals."),
-}
 _DATABASE = (
     "`{}` is of Airflow's database, which asyncflow does not have: a query fails. Use DagRun.find, "
     "dag_run.get_task_instances, xcom_pull, Variable, BaseHook.get_connection or asyncflow.Store."
@@ -29,7 +24,7 @@ def findings_in_source(file: Path) -> Iterator[Finding]:
         tree = ast.parse(file.read_bytes())
     except (SyntaxError, ValueError, OSError, RecursionError):
         return  # If a DAG file needs it, loading that says why.
-    for node, in_function, is_optional in _walk(tree):
+    for node, is_optional in _walk(tree):
         at = Location(str(file), getattr(node, "lineno", None))
         match node:
             case ast.Import(names) if not is_optional:
@@ -41,12 +36,6 @@ def findings_in_source(file: Path) -> Iterator[Finding]:
             case ast.FunctionDef(name) if name in _POLICIES:
                 if file.stem == "airflow_local_settings":
                     yield Finding("unsupported", at, f"The policy `{name}` is never applied.")
-            case ast.Call(ast.Attribute() as function) if in_function:
-                if known := _CALLS.get(_dotted(function)):
-                    yield Finding(known[0], at, known[1])
-            case ast.Subscript(target, _, ast.Store()) if in_function:
-                if _dotted(target) == "os.environ":
-                    yield Finding("differs", at, _SHARED)
 
 
 def _dotted(node: ast.expr) -> str:
@@ -57,18 +46,17 @@ def _dotted(node: ast.expr) -> str:
     return ".".join([getattr(node, "id", "?"), *parts])
 
 
-def _walk(tree: ast.AST) -> Iterator[tuple[ast.AST, bool, bool]]:
-    """Each node, whether it is in a function, and whether an import there may well fail."""
-    stack = [(tree, False, False)]
+def _walk(tree: ast.AST) -> Iterator[tuple[ast.AST, bool]]:
+    """Each node, and whether an import there may well fail."""
+    stack = [(tree, False)]
     while stack:
         yield (entry := stack.pop())
-        node, in_function, is_optional = entry
-        in_function |= isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef)
+        node, is_optional = entry
         if isinstance(node, ast.Try):
             is_optional |= any(map(_catches_import_error, node.handlers))
         elif isinstance(node, ast.If):
             is_optional |= _dotted(node.test).endswith("TYPE_CHECKING")
-        stack += [(child, in_function, is_optional) for child in ast.iter_child_nodes(node)][::-1]
+        stack += [(child, is_optional) for child in ast.iter_child_nodes(node)][::-1]
 
 
 def _catches_import_error(handler: ast.ExceptHandler) -> bool:

@@ -73,7 +73,7 @@ class Engine:
     variables, connections: by name, beside those in the environment. A Connection is a URI, or
         a dict of its fields.
     threads, subprocesses: how many `def` tasks, and how many commands, run at once.
-    executor: "local", "process" or "dask", for the tasks and DAGs that name none.
+    executor: "local", "isolated", "process" or "dask", for the tasks and DAGs that name none.
     processes: how many worker processes there are at most. By default, one for each core.
     dask: a Dask scheduler's address, or an asynchronous client.
     dask_listen: where Dask's workers call this engine, as HOST or HOST:PORT.
@@ -98,7 +98,7 @@ class Engine:
         connections: Mapping[str, str | Mapping[str, Any]] | None = None,
         threads: int = 32,
         subprocesses: int = 32,
-        executor: str = "local",
+        executor: str | None = None,
         processes: int | None = None,
         dask: Any = None,
         dask_listen: str | None = None,
@@ -124,7 +124,7 @@ class Engine:
             processes,
             convert("pools", pools or {}, pool_sizes),
         )
-        executor = convert("executor", executor, executor_name)
+        executor = convert("executor", executor, optional(executor_name)) or ""
         self._executors = Executors(
             None if self._variant.runs_all_locally else executor,
             processes,

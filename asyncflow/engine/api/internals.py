@@ -7,7 +7,7 @@ in an engine but through it.
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Collection, Coroutine
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from asyncflow.core.errors import EngineClosed
@@ -25,6 +25,7 @@ from asyncflow.runtime.waiting import Clock
 
 if TYPE_CHECKING:
     from asyncflow.engine.control.assets import AssetLog
+    from asyncflow.executors.processes import WorkerProcess
     from asyncflow.runtime.vault import Vault
     from asyncflow.store.database import Connection
     from asyncflow.store.store import Store
@@ -85,6 +86,11 @@ class Internals:
     async def off_loop(self, function: Callable[[], T]) -> T:
         """The same for brief work, of which there may be much at once."""
         return await self._opened.shared.io_threads.run(function)
+
+    async def child_for_trial(self, imports: Collection[str]) -> WorkerProcess:
+        """A new process, in which a file may be loaded."""
+        shared = self._opened.shared
+        return await shared.executors.isolated(shared.threads).hire(imports, is_trial=True)
 
     async def take_turn(self, key: tuple[str, ...], name: str) -> Callable[[], None]:
         """Wait to be the only one on the store with this key. Returns what ends the turn."""

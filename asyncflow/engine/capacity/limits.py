@@ -7,10 +7,11 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING
 from weakref import WeakValueDictionary
 
-from asyncflow.core.errors import DefinitionError
+from asyncflow.core.errors import ArgumentError, DefinitionError
 from asyncflow.core.wording import did_you_mean
 from asyncflow.engine.capacity.slots import Claim, Slots
 from asyncflow.graph.options import TaskOptions
+from asyncflow.runtime.configuration import option
 
 if TYPE_CHECKING:
     from asyncflow.engine.program import Program, Step
@@ -24,6 +25,13 @@ def _one_of(size: int, what: str) -> Claim:
     return ((Slots(f"the engine's {size} {what}", size), 1),)
 
 
+def _parallelism() -> int:
+    text = (option("core", "parallelism") or "32").strip()
+    if not text.isdecimal():
+        raise ArgumentError(f"Airflow's setting `parallelism` is a whole number, not {text!r}.")
+    return int(text) or sys.maxsize
+
+
 class Limits:
     """Those that all runs share."""
 
@@ -35,6 +43,7 @@ class Limits:
             ("",): (),
             ("subprocess",): _one_of(subprocesses, "subprocesses"),
             ("process",): _one_of(processes, "worker processes"),
+            ("isolated",): _one_of(_parallelism(), "isolated processes (parallelism)"),
         }
         self.own_pools = dict(pools)
         self.pool_sizes = {TaskOptions.pool: UNLIMITED} | self.own_pools
@@ -56,6 +65,12 @@ class Limits:
         if place not in self._places:
             self._places[place] = _one_of(ON_DASK, "places on Dask")
         return self._places[place]
+
+    def is_place(self, limit: Slots) -> bool:
+        """Whether it stands for threads or processes."""
+        return any(
+            limit is each for claim in (self.thread, *self._places.values()) for each, _ in claim
+        )
 
     def adopt_stored_pools(self, sizes: Mapping[str, int]) -> None:
         """The engine's own sizes come first, then the store's, then a DAG's."""

@@ -49,6 +49,8 @@ class Compiler:
         if self._rewrite:
             program = self._rewrite(dag, program)
         shared.limits.check_pools(dag, program)
+        if dag.environment and program.shares_process:
+            dag.environment.impose()
         if program.on_dask:
             shared.executors.require_dask(program.on_dask)
         if program.resources:

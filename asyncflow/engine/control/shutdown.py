@@ -32,7 +32,7 @@ async def shut_down(storage: Storage, grace_period: float) -> None:
                 await _interrupt(storage, cleanup_timeout)
             finally:
                 try:
-                    await shared.executors.close()
+                    await shared.executors.close(shared.threads)
                 finally:
                     await storage.close(max(cleanup_timeout, 1))
 

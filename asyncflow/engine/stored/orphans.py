@@ -9,7 +9,7 @@ from asyncflow.runtime.orphans import marked_processes
 
 
 class Orphans:
-    """A search reads all of `/proc`, so the tries that ask at about the same time share one."""
+    """A search looks at every process, so the tries that ask at about the same time share one."""
 
     def __init__(self, shared: Shared) -> None:
         self._shared = shared

@@ -46,6 +46,7 @@ from asyncflow.engine.stored.retention import keep_pruning
 from asyncflow.engine.stored.signals import StoredSignals
 from asyncflow.engine.subscribers import logger
 from asyncflow.graph.dag import DAG
+from asyncflow.graph.source import FileEnvironment
 from asyncflow.runtime.calls import without_blocking
 from asyncflow.runtime.run_info import RunInfo
 from asyncflow.store import writes
@@ -98,6 +99,7 @@ class DurableStorage(Storage):
         if store.database.is_shared and options.resumes:
             store.require_key()
         writer = store.database.writer(shared.loop, options.lease)
+        writer.on_renewal = shared.executors.guardian.allow_until
         self.owner, self.options = writer.owner, options
         super().__init__(shared, catalog, rewrite, StoredHistory(store, catalog))
         self.monitor, self.requests = Monitor(self), Requests(self)
@@ -411,7 +413,9 @@ class DurableStorage(Storage):
     ) -> RunState:
         """The run is ours already. If it cannot go on here, it is held or given up again."""
         term = self.journal.term
-        if (saved := await self.load_taken(key)) is None:
+        with FileEnvironment.preferring(dag.environment):
+            saved = await self.load_taken(key)
+        if saved is None:
             return await self.restore(await self._load(key), FOLLOWED)
         row = saved.row
         try:

@@ -7,6 +7,7 @@ from importlib import import_module
 
 from asyncflow.core.copying import copy_for_use
 from asyncflow.core.errors import TaskDeferralError, UnserializableValue
+from asyncflow.runtime.environment import file_environment
 from asyncflow.runtime.log import task_logger
 from asyncflow.runtime.waiting import BaseTrigger, Pause, PokeAgain, TaskDeferred
 from asyncflow.store.codec import classes
@@ -37,7 +38,7 @@ def as_deferral(store: Store, wait: Wait, now: float) -> TaskDeferred:
     tag, arguments, method_name, kwargs = copy_for_use(store.codec.decode_list(wait.trigger or b""))
     if classes.loaded(tag) is None:
         with suppress(ImportError):  # Operators often import their triggers only as they defer.
-            import_module(tag.partition(":")[0])
+            (own.module if (own := file_environment()) else import_module)(tag.partition(":")[0])
     kind = classes.loaded(tag)
     if kind is None or not issubclass(kind, BaseTrigger):
         raise TaskDeferralError(f"Its stored trigger `{tag}` is no trigger that can be found.")

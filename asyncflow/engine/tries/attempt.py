@@ -31,7 +31,8 @@ from asyncflow.engine.tries.timeouts import LeftBehind, Stopwatch
 from asyncflow.executors.local import overrides, perform_blocking, perform_on_loop
 from asyncflow.runtime.backend import current_try
 from asyncflow.runtime.calls import without_blocking
-from asyncflow.runtime.process import OUTPUT_WAIT, TERMINATE_WAIT
+from asyncflow.runtime.orphans import TERMINATE_WAIT, end_all
+from asyncflow.runtime.process import OUTPUT_WAIT
 from asyncflow.runtime.progress import as_json_data
 from asyncflow.runtime.rendering import Renderer
 from asyncflow.runtime.secrets import mask
@@ -84,7 +85,7 @@ class Attempt(LocalBackend):
         if self.step.executor:
             from asyncflow.engine.tries.remote import Remote
 
-            self.remote = self.remote or Remote(self)
+            self.remote = self.remote or Remote(self, self.step.executor)
             await self.remote.hire()
 
     def release_slots(self) -> None:
@@ -162,15 +163,13 @@ class Attempt(LocalBackend):
             await self._finish()
         self.is_over = record.is_over = True
         if not record.interruption:
-            self._context = self._task = self.remote = self.keyed = None
+            self._context = self._task = self.remote = self.keyed = self.carried = None
 
     async def _go_on(self) -> None:
         """For a try that another engine or task began. Only one that was waiting can go on."""
         record = self.record
         if record.is_restored and self.process_mark in await self.storage.marks_of_orphans():
-            from asyncflow.runtime.orphans import end_marked
-
-            await self.in_thread(partial(end_marked, self.process_mark), chore=True)
+            await self.in_thread(partial(end_all, (), [self.process_mark], gently=True), chore=True)
         if record.wait is None and not record.interruption:
             self.count_as_interrupted()
             record.stop(AirflowTaskTerminated(INTERRUPTED))
@@ -194,9 +193,7 @@ class Attempt(LocalBackend):
 
     def start_afresh(self, step: Step) -> None:
         self.step = step
-        self._task = self._context = None
-        if self.remote:
-            self.remote.carried = None
+        self._task = self._context = self.carried = None
 
     def fill_in(self, task: Task) -> None:
         if self.remote and (attributes := self.remote.attributes()):
@@ -243,6 +240,7 @@ class Attempt(LocalBackend):
         # The thread that it left behind still holds its slot, and an alert must not wait for that.
         backend.holds_thread = bool(self.subtasks)
         backend.use_task(self._task)
+        backend.carried = self.carried
         if self.remote and not self._task and (attributes := self.remote.attributes()):
             with suppress(Exception):
                 vars(backend.task).update(attributes)

@@ -59,6 +59,8 @@ if TYPE_CHECKING:
     from asyncflow.engine.state.instance import Instance
     from asyncflow.engine.state.journal import LogSource
     from asyncflow.engine.state.run import RunState
+    from asyncflow.executors.messages import Carried
+    from asyncflow.runtime.guardian import Guardian
     from asyncflow.runtime.log import TryLog
     from asyncflow.runtime.vault import Vault
     from asyncflow.runtime.waiting import Clock
@@ -74,6 +76,7 @@ class LocalBackend(RunningTry):
     __slots__ = (
         "_context",
         "_task",
+        "carried",
         "claim",
         "holds_thread",
         "instance",
@@ -97,6 +100,8 @@ class LocalBackend(RunningTry):
         self.holds_thread = self.is_over = False
         self.subtasks: Subtasks | None = None
         self.watch: Watch | None = None
+        self.carried: Carried | None = None
+        """What its operator and its context have brought back from a worker."""
         self._task: Task | None = None
         self._context: Context | None = None
 
@@ -121,6 +126,13 @@ class LocalBackend(RunningTry):
             return None
         self.instance.suspend(interrupt=True)
         return self.record.interruption or asyncio.CancelledError()
+
+    def for_callbacks(self) -> LocalBackend:
+        """One that is not refused though its try has been stopped."""
+        return self
+
+    def count_as_interrupted(self) -> None:
+        """Only a try can be."""
 
     def cancel_subtasks(self) -> None:
         if self.subtasks:
@@ -164,9 +176,13 @@ class LocalBackend(RunningTry):
     @property
     def process_mark(self) -> str:
         key = self.instance.graph.bus.key
-        if not (key or self.step.executor):
+        if not (key or self.step.executor or self.step.isolates_callbacks):
             return ""
         return process_mark(key, self.task_id, self.map_index, self.record.started)
+
+    @property
+    def guardian(self) -> Guardian | None:
+        return self.shared.executors.guardian if self.is_stored else None
 
     @property
     def clock(self) -> Clock:
@@ -418,11 +434,13 @@ class LocalBackend(RunningTry):
         return claim
 
     @asynccontextmanager
-    async def standing_aside(self) -> AsyncIterator[None]:
-        claim, self.claim = self.claim, ()
-        slots.release(claim)
+    async def standing_aside(self, *, wholly: bool) -> AsyncIterator[None]:
+        freed = tuple(each for each in self.claim if wholly or self.shared.limits.is_place(each[0]))
+        self.claim = tuple(each for each in self.claim if each not in freed)
+        slots.release(freed)
         yield
-        self.claim = await self.await_slots(claim)
+        taken = await self.await_slots(freed)
+        self.claim += taken
 
     def own_subtasks(self) -> Subtasks:
         if self.subtasks is None:

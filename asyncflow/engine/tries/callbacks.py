@@ -15,13 +15,17 @@ from typing import Any
 from asyncflow.core.errors import TotalTimeout
 from asyncflow.core.states import FAILED, UP_FOR_RETRY
 from asyncflow.engine.capacity import slots
+from asyncflow.engine.program import ISOLATED, executor_for
 from asyncflow.engine.state.callbacks import Owed, UnderWay
 from asyncflow.engine.state.instance import Instance
 from asyncflow.engine.state.run import RunState
 from asyncflow.engine.state.tries import Try
 from asyncflow.engine.tries.backend import LocalBackend
 from asyncflow.engine.tries.retries import THREAD_WAIT
+from asyncflow.executors.messages import Callback
 from asyncflow.graph.arguments import as_list
+from asyncflow.graph.dag import DAG
+from asyncflow.graph.task import Task
 from asyncflow.runtime.calls import is_async
 
 _Call = tuple[Any, Any]
@@ -59,12 +63,13 @@ async def call_back_task(backend: LocalBackend) -> None:
         return
     calls: list[_Call] = []
     if name := step.callbacks.get(record.state):
-        if step.executor:  # For a callback that is a method of the operator.
-            with suppress(Exception):
-                backend.task
         if record.error is not None:
             backend.context["exception"] = record.error
-        calls += [(each, backend.context) for each in as_list(getattr(backend.own_task, name))]
+        if not (calls := _in_children(backend, step.task, name, step.isolates_callbacks)):
+            if step.executor:  # For a callback that is a method of the operator.
+                with suppress(Exception):
+                    backend.task
+            calls = [(each, backend.context) for each in as_list(getattr(backend.own_task, name))]
     is_failure = record.state in (FAILED, UP_FOR_RETRY)
     if is_failure and step.task.email and backend.shared.sends_alerts:
         from asyncflow.engine.tries.alerts import send_alert
@@ -89,11 +94,40 @@ async def run_dag_callbacks(run: RunState) -> None:
     backend.context["reason"] = owed.failure or "success"
     if last and last.error is not None:
         backend.context["exception"] = last.error
-    callbacks = dag.on_failure_callback if owed.failure else dag.on_success_callback
-    calls = [(each, backend.context) for each in as_list(callbacks)]
+    name = "on_failure_callback" if owed.failure else "on_success_callback"
+    is_isolated = executor_for(dag, run.shared.executors.default) == ISOLATED
+    calls = _in_children(backend, dag, name, is_isolated) or [
+        (each, backend.context) for each in as_list(getattr(dag, name))
+    ]
     note, goes_on = partial(run.note_callbacks, caller), partial(run.is_served_by, caller)
     await _call_in_turn(backend, calls, owed, bool(owed.failure), note, goes_on)
     backend.is_over = record.is_over = True
+
+
+def _in_children(backend: LocalBackend, owner: Task | DAG, name: str, wanted: bool) -> list[_Call]:
+    """None for a DAG that a program has built, whose callbacks are there to act on that program."""
+    if not wanted:
+        return []
+    from asyncflow.engine.tries.remote import is_as_loaded
+
+    callbacks = as_list(getattr(owner, name)) if is_as_loaded(backend.run.dag) else []
+    return [
+        (_InChild(backend, each), Callback(isinstance(owner, DAG), name, position))
+        for position, each in enumerate(callbacks)
+    ]
+
+
+class _InChild:
+    def __init__(self, backend: LocalBackend, callback: Any) -> None:
+        self._backend = backend
+        self.__name__ = getattr(callback, "__name__", type(callback).__name__)
+
+    async def __call__(self, callback: Callback) -> None:
+        from asyncflow.engine.tries.remote import Remote
+
+        remote = Remote(self._backend, ISOLATED)
+        await remote.hire()
+        await remote.perform(callback)
 
 
 async def _call_in_turn(
@@ -118,13 +152,14 @@ async def _call(
     backend: LocalBackend, callback: Any, argument: Any, owed: Owed, note: _Note
 ) -> None:
     """It counts as made only once it has its thread, as it may have to wait long for that."""
-    run, held_thread = backend.owner, backend.holds_thread
-    claim = () if held_thread or is_async(callback) else run.shared.limits.thread
+    run, held_thread, limits = backend.owner, backend.holds_thread, backend.shared.limits
+    claim = () if held_thread or is_async(callback) else limits.thread
+    claim = limits.of_place((ISOLATED,)) if type(callback) is _InChild else claim
     note(owed)
     if full := slots.take(claim):
         await run.waiters.wait_for(claim, full)
     try:
-        backend.holds_thread |= bool(claim)
+        backend.claim, backend.holds_thread = claim, held_thread or bool(claim)
         note(UnderWay(owed.position, owed.calls + 1, owed.failure))
         try:
             if journal := backend.instance.graph.bus.journal:
@@ -134,5 +169,5 @@ async def _call(
             raise
         await backend.call_back(callback, argument)
     finally:
-        backend.holds_thread = held_thread
+        claim, backend.claim, backend.holds_thread = backend.claim, (), held_thread
         slots.release(claim)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import codecs
 import inspect
 import logging
 import sys
@@ -19,27 +20,32 @@ from asyncflow.core.errors import (
     AirflowTaskTerminated,
     AirflowTaskTimeout,
     AsyncflowError,
+    StoredError,
     UnserializableValue,
     WorkerDied,
 )
 from asyncflow.core.wording import describe, listing
+from asyncflow.engine.program import ISOLATED
 from asyncflow.executors.link import Frame, Kind, Worker
-from asyncflow.executors.messages import Carried, Ending, Parcel, Segment
+from asyncflow.executors.messages import Callback, Carried, Ending, Parcel, Segment
 from asyncflow.executors.processes import STOP_WAIT
 from asyncflow.executors.wire import Wire, loads, loads_each, shared
 from asyncflow.graph.source import DagFile
+from asyncflow.runtime.calls import without_blocking
+from asyncflow.runtime.log import STREAMS
 from asyncflow.runtime.secrets.registry import Lesson, registry
 from asyncflow.runtime.tracebacks import FORMATTED
 
 if TYPE_CHECKING:
     from asyncflow.engine.program import Program
-    from asyncflow.engine.tries.attempt import Attempt
+    from asyncflow.engine.tries.backend import LocalBackend
     from asyncflow.graph.dag import DAG
     from asyncflow.runtime.run_info import RunInfo
 
 _NOTICEABLE_WAIT = 1.0
 _MOST_LOST = 5
 _LONGEST_LOAD = 300.0
+_LAST_WORDS = 4000
 _LARGE_CALL = 200_000
 _told: WeakKeyDictionary[Worker, frozenset[Lesson]] = WeakKeyDictionary()
 
@@ -57,6 +63,15 @@ _CALLS = {
 """All that a worker may call, by the name that it sends."""
 
 
+def _top_of(dag: DAG) -> DAG:
+    return _top_of(dag.parent_dag) if dag.parent_dag else dag
+
+
+def is_as_loaded(dag: DAG) -> bool:
+    """Whether a worker can build it from its file."""
+    return DagFile in _top_of(dag).plan.derived
+
+
 class Shipment:
     """A program's DAG, as workers get it."""
 
@@ -68,24 +83,24 @@ class Shipment:
 
     def parcel(self) -> Parcel:
         if self._parcel is None:
-            top = dag = self._dag
-            while top.parent_dag:
-                top = top.parent_dag
-            is_as_loaded = DagFile in top.plan.derived
+            may_block()
+            dag = self._dag
             try:
-                pickled = None if is_as_loaded else self.wire.dumps(dag, self._abroad)
+                pickled = None if is_as_loaded(dag) else self.wire.dumps(dag, self._abroad)
             except UnserializableValue as error:
                 raise AirflowFailException(
                     f"The tasks of `{dag.dag_id}` cannot be sent to a worker. {error}. Make that "
                     'object inside the task, or give the task executor="local".'
                 ) from None
-            self._parcel = Parcel(dag.dag_id, top.file, pickled, "airflow" in sys.modules)
+            self._parcel = Parcel(dag.dag_id, _top_of(dag).file, pickled, "airflow" in sys.modules)
         return self._parcel
 
 
 class Remote:
-    def __init__(self, attempt: Attempt) -> None:
-        self._attempt = attempt
+    """The engine's side of a try, or of a callback, that a worker makes."""
+
+    def __init__(self, attempt: LocalBackend, executor: str) -> None:
+        self._attempt, self._executor = attempt, executor
         program = attempt.instance.graph.program
         program.shipment = program.shipment or Shipment(attempt.run.dag, program)
         self._shipment: Shipment = program.shipment
@@ -93,8 +108,9 @@ class Remote:
         self._worker: Worker | None = None
         self._problem: BaseException | None = None
         self._answering: set[asyncio.Task[Any]] = set()
-        self._aside: AsyncExitStack | None = None
-        self.carried: Carried | None = None
+        self._at_work: Worker | None = None
+        self._asides: list[AsyncExitStack] = []
+        self._decoders: dict[int, codecs.IncrementalDecoder] = {}
 
     async def hire(self) -> None:
         """Before a segment begins, so that a queue or a slow import costs it no time and no try."""
@@ -104,12 +120,14 @@ class Remote:
         try:
             for _ in range(_MOST_LOST):
                 weight = attempt.instance.node.weight
-                worker = await engine.executors.hire(engine.threads, attempt.step, weight)
+                worker = await engine.executors.hire(
+                    engine.threads, self._executor, attempt.step, weight
+                )
                 self._worker = worker
                 if worker and name not in worker.dags:
                     with suppress(_OutOfReach):  # Nothing has started, so another will do.
                         async with asyncio.timeout(_LONGEST_LOAD):
-                            await self._converse(Frame(Kind.PREPARE, 0, name.encode()))
+                            await self._converse(await self._preparation())
                         worker.dags.difference_update(self.gone(worker.dags))
                         worker.dags.add(name)
                 if self._worker:
@@ -125,25 +143,31 @@ class Remote:
         finally:
             notice.cancel()
 
+    async def _preparation(self) -> Frame:
+        """A new process is sure to need the DAG. Any other asks for it, if it does."""
+        parcel = await without_blocking(self.parcel) if self._executor == ISOLATED else None
+        return Frame(Kind.PREPARE, 0, Wire().dumps((self._wire.name, parcel)))
+
     def _say_it_waits(self) -> None:
         step = self._attempt.step
         needs = listing(step.dask_resources, 10)
         kind = "Dask worker" if step.executor == "dask" else "worker process"
-        self._attempt.instance.say_it_waits(f"waiting for a {kind}{needs and f' with {needs}'}")
+        if self._attempt.record.ended is None:  # Or else this is for a callback.
+            self._attempt.instance.say_it_waits(f"waiting for a {kind}{needs and f' with {needs}'}")
 
     def release(self) -> None:
         worker, self._worker = self._worker, None
         if worker:
             worker.release()
 
-    async def perform(self) -> None:
+    async def perform(self, callback: Callback | None = None) -> None:
         attempt = self._attempt
         try:
             if problem := self._problem:
                 self._problem = None
                 raise problem
             mark = attempt.process_mark.encode()
-            request = mark + self._wire.dumps(self._segment())
+            request = mark + self._wire.dumps(self._segment(callback))
             await self._converse(Frame(Kind.PERFORM, len(mark), request))
         except _OutOfReach:
             attempt.count_as_interrupted()
@@ -151,13 +175,14 @@ class Remote:
         finally:
             self.release()
 
-    def _segment(self) -> Segment:
+    def _segment(self, callback: Callback | None) -> Segment:
         attempt = self._attempt
         step, run = attempt.step, attempt.run
         task = step.task
         return Segment(
             self._wire.name,
             (run.run_id, run.created),
+            run if self._executor == ISOLATED else None,
             task.task_id,
             attempt.map_index,
             attempt.number,
@@ -165,13 +190,21 @@ class Remote:
             step.feeds_mapping,
             step.begins,
             step.resumes,
-            self.carried,
-            bool(step.calls_back or step.has_afterwork or task.retry_policy),
+            self._for_callback() if callback else attempt.carried,
+            not callback and bool(step.calls_back or step.has_afterwork or task.retry_policy),
             attempt.is_stored,
             attempt.keeps_rendered,
             logging.getLogger().level,
             self._secrets(),
+            callback,
         )
+
+    def _for_callback(self) -> Carried:
+        carried, given = self._attempt.carried, self._attempt.context.additions()
+        context = self._wire.dumps_each(given)
+        if "exception" in given and "exception" not in context:
+            context["exception"] = self._wire.dumps(StoredError(describe(given["exception"])))
+        return (carried or Carried({}, {}, b""))._replace(context=context)
 
     def _secrets(self) -> list[Lesson]:
         assert self._worker
@@ -185,8 +218,9 @@ class Remote:
         worker, self._worker = self._worker, None  # Nobody may release it meanwhile.
         assert worker
         worker.send(request)
+        self._at_work = worker
         try:
-            data = await self._serve(worker)
+            data = await self._serve(worker, keeps_output=request.kind == Kind.PERFORM)
         except BaseException as error:
             try:
                 if isinstance(error, asyncio.CancelledError) and request.kind == Kind.PERFORM:
@@ -199,23 +233,37 @@ class Remote:
                 task.cancel()
         self._worker = worker
         if data:
-            self._take(loads(data))
+            self._take(self._loads(data))
 
     async def _ask_to_stop(self, worker: Worker) -> None:
         cause = self._attempt.record.interruption or AirflowTaskTerminated("it was cancelled")
         worker.send(Frame(Kind.STOP, 0, self._wire.dumps(type(cause)(*cause.args))))
         with suppress(Exception):
             async with asyncio.timeout(STOP_WAIT):
-                await self._serve(worker)
+                await self._serve(worker, keeps_output=True)
 
-    async def _serve(self, worker: Worker) -> bytes:
+    async def _serve(self, worker: Worker, *, keeps_output: bool) -> bytes:
+        """What a file prints as it loads, the engine has shown already."""
+        unkept = b""
         while frame := await worker.receive():
             if frame.kind == Kind.ENDED:
                 return frame.data
             if frame.kind == Kind.DIED:
-                raise WorkerDied(f"Its worker process {frame.data.decode()}.")
-            self._answer(worker, frame)
+                said = unkept.decode(errors="replace").strip()
+                raise WorkerDied(f"Its worker process {frame.data.decode()}.\n{said}".strip())
+            if frame.kind != Kind.OUTPUT:
+                self._answer(worker, frame)
+            elif keeps_output:
+                self._write_output(frame)
+            else:
+                unkept = (unkept + frame.data)[-_LAST_WORDS:]
         raise _OutOfReach
+
+    def _write_output(self, frame: Frame) -> None:
+        if frame.number not in self._decoders:
+            self._decoders[frame.number] = codecs.getincrementaldecoder("utf-8")("backslashreplace")
+        text = self._decoders[frame.number].decode(frame.data)
+        self._attempt.write_log(STREAMS[frame.number - 1], text)
 
     def _answer(self, worker: Worker, frame: Frame) -> None:
         def reply(kind: Kind, value: Any) -> None:
@@ -238,7 +286,7 @@ class Remote:
         def answer() -> Any:
             if len(frame.data) > _LARGE_CALL:
                 may_block()
-            name, args, kwargs, is_on_kill = loads(frame.data)
+            name, args, kwargs, is_on_kill = self._loads(frame.data)
             backend = self._attempt.for_callbacks() if is_on_kill else self._attempt
             return _CALLS[name](self if name.startswith("remote.") else backend)(*args, **kwargs)
 
@@ -256,23 +304,27 @@ class Remote:
 
     def _take(self, ending: Ending) -> None:
         if carried := ending.carried:
-            self.carried = carried
-            self._attempt.context.update(loads_each(carried.context))
+            self._attempt.carried = carried
+            self._attempt.context.update(loads_each(carried.context, self._wire.environment))
         if ending.stand_in:
             error = ending.stand_in
             with suppress(UnserializableValue):
-                error = loads(ending.error) if ending.error else error
+                error = self._loads(ending.error) if ending.error else error
             vars(error)[FORMATTED] = ending.traceback
             raise error
 
     def attributes(self) -> dict[str, Any] | None:
         """Those that the worker's copy of the operator had as it ended."""
-        return loads_each(self.carried.attributes) if self.carried else None
+        carried = self._attempt.carried
+        return loads_each(carried.attributes, self._wire.environment) if carried else None
+
+    def _loads(self, data: bytes) -> Any:
+        return loads(data, self._wire.environment)
 
     # The worker calls what follows, where `Backend`'s own form would not travel well.
 
-    async def parcel(self) -> Parcel:
-        return await self._attempt.in_thread(self._shipment.parcel, chore=True)
+    def parcel(self) -> Parcel:
+        return self._shipment.parcel()
 
     def gone(self, dags: Iterable[str]) -> list[str]:
         return [name for name in dags if name not in shared]
@@ -295,13 +347,14 @@ class Remote:
     async def start(self, dag_id: str, options: Mapping[str, Any]) -> RunInfo:
         return await self._attempt.other_runs.start(await self.dag(dag_id), **options)
 
-    async def stand_aside(self) -> None:
-        self._aside = AsyncExitStack()
-        await self._aside.enter_async_context(self._attempt.standing_aside())
+    async def stand_aside(self, wholly: bool) -> None:
+        if self._at_work:
+            self._at_work.stand_aside()
+        self._asides.append(aside := AsyncExitStack())
+        await aside.enter_async_context(self._attempt.standing_aside(wholly=wholly))
 
     async def come_back(self) -> None:
-        if self._aside:
-            await self._aside.aclose()
+        await self._asides.pop().aclose()
 
 
 class _OutOfReach(Exception):

@@ -12,8 +12,7 @@ from pathlib import Path
 
 from asyncflow.runtime.backend import current_try
 from asyncflow.runtime.calls import do_chore
-from asyncflow.runtime.orphans import mark_of
-from asyncflow.runtime.process import run_process
+from asyncflow.runtime.process import mark_of, run_process
 
 _KEPT = 2000
 

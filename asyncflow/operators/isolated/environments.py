@@ -16,8 +16,9 @@ from typing import NamedTuple
 from asyncflow.core.errors import AsyncflowError
 from asyncflow.operators.isolated.commands import run_logged
 from asyncflow.runtime.calls import do_chore
+from asyncflow.runtime.environment import environment
 from asyncflow.runtime.log import task_logger
-from asyncflow.runtime.process import environment, how_it_ended
+from asyncflow.runtime.process import how_it_ended
 
 _LOCK_WAIT = 0.1
 _OWN_VERSION = "{}.{}".format(*sys.version_info)

@@ -24,7 +24,8 @@ from asyncflow.operators.python import BranchPythonOperator, PythonOperator
 from asyncflow.runtime.calls import block_on, do_chore, without_blocking
 from asyncflow.runtime.connections import Connection
 from asyncflow.runtime.context import Context
-from asyncflow.runtime.process import environment, how_it_ended
+from asyncflow.runtime.environment import environment
+from asyncflow.runtime.process import how_it_ended
 from asyncflow.runtime.variables import Variable
 
 _LIVE_KEYS = frozenset(

@@ -9,7 +9,7 @@ import os
 import threading
 import weakref
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from asyncflow.runtime.secrets.index import Index
@@ -37,8 +37,8 @@ class Scope:
 class Registry:
     def __init__(self) -> None:
         self.index = Index()
-        self.news: deque[Lesson] | None = None
-        """In a worker, those that its engine has yet to hear of."""
+        self.on_news: Callable[[Lesson], None] | None = None
+        """In a worker. Its engine masks, so it must hear of a secret before any text holds it."""
         self.holders: dict[str, int] = {}
         """For each secret, how many runs and sources have it."""
         self._by_source: dict[str, dict[frozenset[str], None]] = {}
@@ -60,8 +60,8 @@ class Registry:
                 self._keep(source or "", fresh := texts)
         else:
             return
-        if fresh and is_news and self.news is not None:
-            self.news.append(lesson)
+        if fresh and is_news and self.on_news:
+            self.on_news(lesson)
         self.forget(set())
 
     def _keep(self, source: str, texts: frozenset[str]) -> None:

@@ -2,8 +2,11 @@
 
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
+
+from asyncflow.graph.source import FileEnvironment
+from asyncflow.runtime.environment import file_environment
 
 Finder = Callable[[str], type | None]
 _met: dict[str, type] = {}
@@ -22,6 +25,14 @@ def _module_name(name: str) -> str:
     return re.sub(r"^dag_file_[0-9a-f]{8}_", "dag_file_", name)
 
 
+def _modules_named(name: str) -> Iterator[Any]:
+    """Each Airflow file has its own."""
+    if own := FileEnvironment.preferred.get() or file_environment():
+        yield own.modules.get(name)
+    yield sys.modules.get(name)
+    yield from (each.modules.get(name) for each in FileEnvironment.all())
+
+
 def loaded(tag: str) -> type | None:
     module_name, _, path = tag.partition(":")
     names = (  # From a copy, as another thread may be importing.
@@ -31,11 +42,11 @@ def loaded(tag: str) -> type | None:
     )
     met = _met.get(tag)
     for name in reversed(names):
-        found: Any = sys.modules.get(name)
-        for part in path.split("."):
-            found = getattr(found, "__dict__", {}).get(part)
-        if isinstance(found, type) and not (met and met.__module__ != name):
-            return found
+        for found in _modules_named(name):
+            for part in path.split("."):
+                found = getattr(found, "__dict__", {}).get(part)
+            if isinstance(found, type) and not (met and met.__module__ != name):
+                return found
     origin = loaded(tag.partition("[")[0]) if met and "[" in tag else None
     is_outdated = met and origin and not issubclass(met, origin)  # Such as `Page[Item]`.
     return None if is_outdated else met

@@ -43,7 +43,7 @@ class PostgresWriter(Writer):
         self._number = self._answered = 0
         self._must_leave = False
         self._has_joined = self._has_news = self._has_warned = False
-        self._announced = 0.0
+        self._announced = self._told_of = 0.0
         self._has_lease = False
         self._backend: int | None = None
         self._is_closing = threading.Event()
@@ -76,6 +76,9 @@ class PostgresWriter(Writer):
     def _note_renewal(self, sent: float) -> None:
         self._lapses_at = sent + self._lease * (1 - 1 / _RENEWALS)
         self._has_lease = True
+        if sent > self._told_of + self._lease / 100:
+            self._told_of = sent
+            self.on_renewal(sent + self._lease * 0.94)  # After its own lapse, and before the end.
 
     def _connect(self) -> Session:
         return self._database.connect(owners.session_name(self.owner))

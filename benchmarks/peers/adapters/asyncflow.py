@@ -1,9 +1,9 @@
-"""asyncflow with default settings. Configs: memory, store, postgres, airflow-file."""
+"""Configs: memory, store, postgres, airflow-file, airflow-local."""
 
 import os
 from contextvars import ContextVar
 
-from asyncflow import DAG, Engine, load_dags, task
+from asyncflow import DAG, DagFolder, Engine, Scheduler, task
 from benchmarks.peers.adapters.base import Adapter
 from benchmarks.peers.adapters.dag_file import DagFileAdapter
 from benchmarks.peers.orders import ORDER, TIMEOUT, Order, async_real_body
@@ -83,9 +83,15 @@ class Asyncflow(Adapter):
 
 
 class AsyncflowOnAirflowFile(Asyncflow, DagFileAdapter):
+    async def open_engine(self):
+        await super().open_engine(executor="local" if self.config == "airflow-local" else None)
+        enter = self.exit_stack.enter_async_context
+        self.scheduler = await enter(Scheduler(self.engine))
+        await enter(DagFolder(self.scheduler, "dags"))
+
     def define(self, case):
-        return load_dags(self.dag_file(case))[case.name]
+        return self.scheduler.dags[case.name]
 
 
 def create(config):
-    return (AsyncflowOnAirflowFile if config == "airflow-file" else Asyncflow)(config)
+    return (AsyncflowOnAirflowFile if config.startswith("airflow") else Asyncflow)(config)

@@ -1,0 +1,234 @@
+"""Loading an Airflow file as if it were alone in its process.
+
+While its code imports, the process has that file's own modules, import path and variables. Then all
+is put back. The file and its modules get an `__import__` of their own, so that an import in a
+timetable, a trigger or a macro still finds them.
+"""
+
+from __future__ import annotations
+
+import builtins
+import os
+import re
+import site
+import sys
+import sysconfig
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from functools import lru_cache
+from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
+from importlib.util import resolve_name
+from pathlib import Path
+from types import CodeType, ModuleType
+from typing import Any
+
+from asyncflow.graph.source import FileEnvironment, is_ours
+from asyncflow.runtime import environment
+from asyncflow.runtime.environment import Setting, change_variables, difference, variables_now
+from asyncflow.runtime.variables import mask_environment
+
+_INSTALLED = (*sysconfig.get_paths().values(), *site.getsitepackages(), site.getusersitepackages())
+_PATCH_ALL = "gevent", "eventlet"
+_importing: ContextVar[Separate | None] = ContextVar("asyncflow.importing", default=None)
+_turn = threading.Lock()
+project_modules: set[str] = set()
+"""The names of those that other files have left in `sys.modules`."""
+
+
+def is_airflow_file(text: bytes) -> bool:
+    return bool(re.search(rb"(from|import)\s+airflow\b", text)) or b"asyncflow" not in text
+
+
+def is_projects(file: str) -> bool:
+    """Whether a module's file is neither ours nor that of an installed package."""
+    if file.startswith(_INSTALLED) or is_ours(file):
+        return False
+    return not any(file.startswith(entry + os.sep) and _has_packages(entry) for entry in sys.path)
+
+
+@lru_cache(maxsize=256)
+def _has_packages(folder: str) -> bool:
+    """As after `pip install --target`."""
+    return bool(folder) and any(Path(folder).glob("*.dist-info"))
+
+
+def stamp_of(file: Path) -> tuple[int, int] | None:
+    with suppress(OSError):
+        return (status := file.stat()).st_mtime_ns, status.st_size
+    return None
+
+
+@contextmanager
+def noting_modules() -> Iterator[None]:
+    """For a file that shares its modules. No Airflow file is to find them imported."""
+    before = set(sys.modules)
+    try:
+        yield
+    finally:
+        for name in sys.modules.copy().keys() - before:
+            file = getattr(sys.modules.get(name), "__dict__", {}).get("__file__")
+            if isinstance(file, str) and file.endswith(".py") and is_projects(file):
+                project_modules.add(name)
+
+
+def is_busy() -> bool:
+    return _turn.locked()
+
+
+class Separate(FileEnvironment):
+    """One load's. Only one at a time is in the process."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.builtins = vars(builtins) | {"__import__": self._import}
+        self.files: dict[Path, object] = {}
+        """Those of its modules, each with its stamp as it was read."""
+        self.names: set[str] = set()
+        self._front: list[str] = []
+        self._back: list[str] = []
+        self._folder: str | None = None
+        self._outside: tuple[Setting, dict[str, ModuleType]] | None = None
+        self._notes_imports = False
+
+    def edited(self) -> set[Path]:
+        """It blocks."""
+        return {file for file, stamp in list(self.files.items()) if stamp_of(file) != stamp}
+
+    @contextmanager
+    def loading(self, module: ModuleType) -> Iterator[None]:
+        vars(module)["__builtins__"] = self.builtins
+        with self._in_process():
+            self._notes_imports = True
+            try:
+                yield
+                mask_environment()
+            finally:
+                self._notes_imports = False
+
+    @contextmanager
+    def _in_process(self) -> Iterator[None]:
+        token, is_first = _importing.set(self), self._outside is None  # Or a thread of its load.
+        try:
+            if is_first:
+                self._enter()
+            yield
+        finally:
+            _importing.reset(token)
+            if is_first:
+                self.leave()
+
+    def _enter(self) -> None:
+        _turn.acquire()
+        hidden = project_modules | self.modules.keys()
+        others = {name: sys.modules.pop(name) for name in hidden if name in sys.modules}
+        self._outside = Setting.now(), others
+        environment.process.before_load = self._outside[0]
+        sys.meta_path.insert(sys.meta_path.index(PathFinder), _Finder)
+        self._apply()
+
+    def _apply(self) -> None:
+        sys.modules.update(self.modules)
+        sys.path[:] = dict.fromkeys([*self._front, *sys.path, *self._back])
+        change_variables(self.variables)
+
+    def leave(self) -> None:
+        """Also for another thread, which has given up on the load."""
+        outside, self._outside = self._outside, None
+        if outside is None:
+            return
+        before, others = outside
+        try:
+            self.modules |= {n: sys.modules.pop(n) for n in self.names if n in sys.modules}
+            self.variables = {**self.variables, **difference(before.variables, variables_now())}
+            first = next(
+                (at for at, entry in enumerate(sys.path) if entry in before.import_path), 0
+            )
+            self._front = [*map(os.fspath, sys.path[:first])]
+            self._back = [os.fspath(e) for e in sys.path[first:] if e not in before.import_path]
+            self._folder = self._folder if os.getcwd() == before.folder else os.getcwd()
+        finally:
+            sys.meta_path.remove(_Finder)
+            sys.modules.update(others)
+            before.restore()
+            environment.process.before_load = None
+            _turn.release()
+
+    def impose(self) -> None:
+        with _turn:
+            self.is_imposed = True
+            environment.impose(self.variables, [*self._front, *self._back])
+            project_modules.update(self.modules)
+            self._apply()
+            os.chdir(self._folder or os.curdir)
+
+    def module(self, name: str) -> ModuleType:
+        module: ModuleType = self._import(name, fromlist=["__name__"])
+        return module
+
+    def _import(
+        self,
+        name: str,
+        globals: Any = None,
+        locals: Any = None,
+        fromlist: Sequence[str] | None = (),
+        level: int = 0,
+    ) -> Any:
+        whole = resolve_name("." * level + name, globals.get("__package__")) if level else name
+        top, given = whole.partition(".")[0], (name, globals, locals, fromlist, level)
+        if self._outside and _importing.get() is self:
+            is_untouched = self._notes_imports and variables_now() == self._outside[0].variables
+            found = __import__(*given)
+            if is_untouched and top not in self.names:
+                self._note(whole, fromlist or ())
+            return found
+        if (own := self.modules.get(whole)) and all(hasattr(own, n) for n in fromlist or ()):
+            return own if fromlist else self.modules[top]
+        if top in sys.modules and top not in self.modules and top not in project_modules:
+            return __import__(*given)
+        with self._in_process():
+            return __import__(*given)
+
+    def _note(self, name: str, members: Sequence[str]) -> None:
+        """An import that would do the same if it were made before the file's load."""
+        assert self._outside
+        added = tuple(os.fspath(e) for e in sys.path if e not in self._outside[0].import_path)
+        file = str(vars(sys.modules.get(name, sys)).get("__file__", ""))
+        if name.startswith(_PATCH_ALL):
+            self._notes_imports = False
+        elif not (file.startswith(added) or (file and is_projects(file))):
+            self.imports |= dict.fromkeys([f"{name}:{each}" for each in members] or [name])
+
+
+class _Finder:
+    @staticmethod
+    def find_spec(name: str, path: Any, target: Any = None) -> ModuleSpec | None:
+        if (load := _importing.get()) is None:
+            return None
+        if spec := PathFinder.find_spec(name, path, target):
+            if type(spec.loader) is SourceFileLoader and is_projects(file := spec.loader.path):
+                load.names.add(name)
+                load.files[Path(file)] = stamp_of(Path(file))
+                spec.loader = _Loader(name, file)
+            elif spec.loader is None and all(
+                map(is_projects, spec.submodule_search_locations or ())
+            ):
+                load.names.add(name)
+        return spec
+
+
+class _Loader(SourceFileLoader):
+    def get_code(self, fullname: str) -> CodeType:
+        """Bytecode can miss an edit that was made within a second."""
+        return _compiled(self.get_data(self.path), self.path)
+
+    def exec_module(self, module: ModuleType) -> None:
+        if load := _importing.get():
+            vars(module)["__builtins__"] = load.builtins
+        super().exec_module(module)
+
+
+@lru_cache(maxsize=512)
+def _compiled(text: bytes, file: str) -> CodeType:
+    return compile(text, file, "exec", dont_inherit=True)

@@ -1,5 +1,0 @@
-import sys
-
-from asyncflow.worker.life import Life
-
-Life(*map(int, sys.argv[1:])).serve()

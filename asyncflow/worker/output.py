@@ -1,0 +1,28 @@
+"""A worker's descriptors 1 and 2. They are pipes, which whoever started it reads."""
+
+import ctypes
+import faulthandler
+import os
+import sys
+from contextlib import suppress
+
+_LIBC = ctypes.CDLL(None)
+
+
+def redirect(out_read: int, out_write: int, err_read: int, err_write: int) -> list[int]:
+    """Returns the ends that others read, by which it can tell whether they have."""
+    for write_end, number in (out_write, 1), (err_write, 2):
+        os.dup2(write_end, number)
+        os.close(write_end)
+    for read_end in out_read, err_read:
+        os.set_inheritable(read_end, False)
+    sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
+    faulthandler.enable()
+    return [out_read, err_read]
+
+
+def flush() -> None:
+    for stream in sys.stdout, sys.stderr:
+        with suppress(OSError, ValueError, AttributeError):  # A task has closed or replaced it.
+            stream.flush()
+    _LIBC.fflush(None)  # What native code has printed.

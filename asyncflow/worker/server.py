@@ -1,0 +1,64 @@
+"""A fork server: it imports packages once, forks a child for each try, and says how each ends."""
+
+import json
+import os
+import select
+import signal
+import socket
+from contextlib import suppress
+
+from asyncflow.worker.preloading import find_generators, preload_our_own, preload_safely, reseed
+
+_DESCRIPTORS = 5
+
+
+def serve_forks(descriptor: int) -> list[int]:
+    """It returns only in a child, with that child's descriptors."""
+    os.set_inheritable(descriptor, False)
+    engine = socket.socket(fileno=descriptor)
+
+    def say(*message: object) -> None:
+        with suppress(ConnectionError):  # Reading will say so.
+            engine.sendall(f"{json.dumps(message)}\n".encode())
+
+    preload_our_own()
+    generators, (alarm, bell) = None, socket.socketpair()
+    bell.setblocking(False)
+    signal.signal(signal.SIGCHLD, lambda *_: None)
+    signal.set_wakeup_fd(bell.fileno(), warn_on_full_buffer=False)
+    while True:
+        ready = select.select([engine, alarm], [], [])[0]
+        if alarm in ready:
+            alarm.recv(4096)
+            with suppress(ChildProcessError):
+                while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+                    say("exited", ended[0], os.waitstatus_to_exitcode(ended[1]))
+        if engine not in ready:
+            continue
+        imports, descriptors = _request(engine)
+        for entry in imports:
+            say("importing", entry)
+            if not preload_safely(entry):
+                os._exit(0)
+        generators = find_generators() if imports or generators is None else generators
+        if not (pid := os.fork()):
+            os.setsid()
+            signal.set_wakeup_fd(-1)
+            signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+            for each in engine, alarm, bell:
+                each.close()
+            reseed(generators)
+            return descriptors
+        say("forked", pid)
+        for number in descriptors:
+            os.close(number)
+
+
+def _request(engine: socket.socket) -> tuple[list[str], list[int]]:
+    line, descriptors = b"", list[int]()
+    while not line.endswith(b"\n"):
+        data, more, _, _ = socket.recv_fds(engine, 65_536, _DESCRIPTORS)
+        if not data:
+            os._exit(0)
+        line, descriptors = line + data, descriptors + more
+    return json.loads(line), descriptors

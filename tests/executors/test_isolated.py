@@ -1,0 +1,491 @@
+"""Where we stand in for Airflow, each try of an Airflow file's code has a new process."""
+
+import asyncio
+import json
+import os
+import signal
+import sys
+import textwrap
+from contextlib import asynccontextmanager
+
+import pytest
+
+from asyncflow import DAG, DagFolder, Engine, Scheduler, Setting, Store, load_dags, task
+from asyncflow.executors import isolated
+from tests.support import COMMAND, command, is_alive, run_once, until, wait_until, write
+
+HEAD = """\
+import os, subprocess, sys, threading, time
+from datetime import timedelta
+from pathlib import Path
+from airflow.sdk import DAG, Connection, Variable, task
+HERE = Path(__file__).parent
+"""
+
+
+@pytest.fixture(params=["forked", "spawned"])
+def either_start(request, monkeypatch):
+    monkeypatch.setattr(isolated, "CAN_FORK", request.param == "forked")
+
+
+@pytest.fixture
+def serve(tmp_path):
+    """Gives an engine that serves that text, and the DAG `d`."""
+
+    @asynccontextmanager
+    async def serve(text, **options):
+        write(tmp_path / "dags" / "d.py", HEAD + textwrap.dedent(text))
+        async with (
+            Engine(delays=False, **options) as engine,
+            Scheduler(engine) as scheduler,
+            DagFolder(scheduler, tmp_path / "dags") as folder,
+        ):
+            while "d" not in scheduler.dags:
+                assert not folder.errors
+                await asyncio.sleep(0.01)
+            yield engine, scheduler.dags["d"]
+
+    return serve
+
+
+@pytest.fixture
+def run_text(serve):
+    async def run_text(text, **options):
+        async with serve(text, **options) as (engine, dag):
+            return await engine.run(dag)
+
+    return run_text
+
+
+def results(run):
+    return {
+        each.name: each.xcoms.get("return_value") if each.state == "success" else each.reason
+        for each in run.get_task_instances()
+    }
+
+
+WHERE = """
+    import os
+    from {module} import DAG, task
+
+    async def on_loop():
+        return os.getpid()
+
+    with DAG("d"):
+        task(os.getpid, task_id="plain")(), task(on_loop)()
+        task(os.getpid, task_id="named", executor="local")()
+"""
+
+
+@pytest.mark.parametrize(
+    ("module", "options", "processes"),
+    [("airflow.sdk", [], 3), ("airflow.sdk", ["--executor=local"], 1), ("asyncflow", [], 1)],
+)
+def test_the_command_isolates_airflows_dags_unless_told_otherwise(
+    tmp_path, module, options, processes
+):
+    file = write(tmp_path / "d.py", WHERE.format(module=module))
+    tasks = json.loads(command("run", file, "--json", *options).stdout)["tasks"]
+    assert len({each["xcom"]["return_value"] for each in tasks}) == processes
+
+
+async def test_a_program_keeps_an_airflow_dag_in_its_own_process(tmp_path):
+    dags = load_dags(write(tmp_path / "d.py", WHERE.format(module="airflow.sdk")))
+    assert set(results(await run_once(dags["d"])).values()) == {os.getpid()}
+
+
+async def test_bash_empty_tasks_and_built_in_waits_need_no_python_process(run_text):
+    run = await run_text("""
+        from airflow.providers.standard.operators.bash import BashOperator
+        from airflow.providers.standard.operators.empty import EmptyOperator
+        from airflow.providers.standard.sensors.filesystem import FileSensor
+
+        with open(HERE / "loads", "a") as loads:
+            print(os.getpid(), file=loads)
+
+        with DAG("d"):
+            bash = BashOperator(task_id="bash", bash_command=f"echo $PPID $(wc -l < {HERE}/loads)")
+            EmptyOperator(task_id="empty") >> FileSensor(task_id="file", filepath=__file__) >> bash
+    """)
+    assert run.result("bash") == f"{os.getpid()} 2"  # The trial's load, and the engine's.
+
+
+@pytest.mark.usefixtures("either_start")
+async def test_a_try_sees_nothing_that_another_did(run_text, tmp_path):
+    write(tmp_path / "dags" / "helper.py", "import os\nSEEN, LOADED_IN = [], os.getpid()")
+    run = await run_text("""
+        import json, helper
+        from airflow.providers.standard.operators.bash import BashOperator
+        ROWS = []
+
+        @task
+        def meddle(number):
+            found = (
+                ROWS, helper.SEEN, helper.LOADED_IN == os.getpid(), os.environ.get("TARGET"),
+                os.getcwd(), "/odd" in sys.path, json.dumps(1),
+                "left" in [each.name for each in threading.enumerate()],
+            )
+            found = repr(found)
+            ROWS.append(1), helper.SEEN.append(1), os.chdir("/"), sys.path.append("/odd")
+            os.environ["TARGET"], json.dumps = "staging", lambda *_, **__: "patched"
+            threading.Thread(target=time.sleep, args=(600,), name="left", daemon=True).start()
+            return found
+
+        with DAG("d"):
+            bash = BashOperator(task_id="bash", bash_command="echo ${TARGET:-production}")
+            meddle.override(max_active_tis_per_dag=1).expand(number=[1, 2, 3]) >> bash
+    """)
+    assert run.result("meddle") == [repr(([], [], True, None, os.getcwd(), False, "1", False))] * 3
+    assert run.result("bash") == "production"
+
+
+async def test_no_two_tries_draw_the_same_random_numbers(run_text):
+    run = await run_text("""
+        import random, uuid, numpy
+
+        with DAG("d"):
+            draw = lambda n: [random.random(), float(numpy.random.rand()), uuid.uuid4().hex]
+            task(draw, task_id="draw").expand(n=[1, 2, 3])
+    """)
+    assert len({each for drawn in run.result("draw") for each in drawn}) == 9
+
+
+async def test_a_try_is_on_the_main_thread_with_airflows_variables(run_text):
+    run = await run_text("""
+        import asyncio, signal
+
+        def look():
+            signal.signal(signal.SIGALRM, lambda *_: None)
+            return [os.environ[f"AIRFLOW_CTX_{n}"] for n in ("DAG_ID", "TASK_ID", "TRY_NUMBER")]
+
+        async def on_loop():
+            return look()
+
+        @task
+        def old_style():
+            find = asyncio.get_event_loop if sys.version_info < (3, 14) else asyncio.new_event_loop
+            return find().run_until_complete(asyncio.sleep(0, "ok"))
+
+        with DAG("d"):
+            task(look)(), task(on_loop)(), old_style()
+    """)
+    expected = {"look": ["d", "look", "1"], "on_loop": ["d", "on_loop", "1"], "old_style": "ok"}
+    assert results(run) == expected
+
+
+@pytest.mark.parametrize("executor", [None, "process"])
+async def test_threads_and_children_have_the_file_the_settings_and_the_log(
+    run_text, tmp_path, store_file, executor
+):
+    write(tmp_path / "dags" / "helper.py", "FACTOR = 10")
+    with Store(store_file) as store:
+        store.put("variable", {"api_token": Setting("Kw1xabc")})
+        store.put("connection", {"db": Setting("postgres://me@warehouse/d")})
+    text = """
+        import logging, multiprocessing, helper
+        from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+
+        def work(number):
+            token = Variable.get("api_token")
+            print("printed", token, flush=True)
+            logging.getLogger("library").error("logged %s", token)
+            return number * helper.FACTOR, len(token), Connection.get("db").host
+
+        @task
+        def spread(how):
+            start = how != "thread" and multiprocessing.get_context(how)
+            with ProcessPoolExecutor(1, start) if start else ThreadPoolExecutor(1) as pool:
+                return pool.submit(work, 2).result()
+
+        with DAG("d"):
+            spread.expand(how=["thread", "fork", "spawn", "forkserver"])
+    """
+    run = await run_text(text, store=store_file, executor=executor)
+    assert list(results(run).values()) == [(20, 7, "warehouse")] * 4
+    for each in run.get_task_instances():
+        assert "printed ***" in each.log and "logged ***" in each.log
+
+
+async def test_what_goes_to_descriptors_1_and_2_is_in_the_log_masked(abroad, capfd):
+    @task
+    def talk():
+        import ctypes
+        import subprocess
+
+        from asyncflow import Variable
+
+        token = Variable.get("api_token")
+        os.write(1, f"one {token[:3]}".encode())
+        os.write(1, f"{token[3:]} \xe9\n".encode())
+        subprocess.run(["sh", "-c", 'echo two "$0" >&2', token], check=True)
+        print("three")
+        ctypes.CDLL(None).printf(b"four")
+
+    with DAG("talks") as dag:
+        talk()
+    run = await run_once(dag, variables={"api_token": "Kw1xabc"}, **abroad)
+    said = [(each.level, each.text) for each in run.get_task_instance("talk").tries[0].output]
+    assert said == [
+        ("stdout", "one *** é"),
+        ("stderr", "two ***"),
+        ("stdout", "three"),
+        ("stdout", "four"),
+    ]
+    assert "Kw1xabc" not in "".join(capfd.readouterr())
+
+
+async def test_a_hung_try_is_gone_with_its_children_before_its_retry(run_text):
+    run = await run_text("""
+        from tests.support import is_alive
+
+        @task(execution_timeout=timedelta(seconds=2), retries=1)
+        def charge(ti=None):
+            if ti.try_number > 1:
+                return [is_alive(pid) for pid in (HERE / "pids").read_text().split()]
+            daemon = "setsid sleep 600 > /dev/null 2>&1 & echo $!"
+            orphan = subprocess.check_output(["sh", "-c", daemon], text=True)
+            bare = subprocess.Popen(["/bin/sleep", "600"], env={}, start_new_session=True)
+            (HERE / "pids").write_text(f"{os.getpid()} {bare.pid} {orphan}")
+            while True:
+                try:
+                    time.sleep(600)
+                except BaseException:
+                    pass
+
+        with DAG("d"):
+            charge()
+    """)
+    assert results(run) == {"charge": [False] * 3}
+
+
+@pytest.mark.usefixtures("either_start")
+async def test_a_segfault_fails_only_its_task_and_says_where(run_text):
+    run = await run_text("""
+        import ctypes
+
+        with DAG("d"):
+            crash = task(lambda: ctypes.string_at(0), task_id="crash")()
+            crash >> task(lambda: "alive", task_id="after", trigger_rule="all_done")()
+    """)
+    assert "signal 11" in results(run)["crash"] and run.result("after") == "alive"
+    assert 'd.py", line 10' in run.get_task_instance("crash").log
+
+
+STUCK = """
+    from airflow.providers.standard.operators.bash import BashOperator
+    import ctypes
+
+    @task
+    def stuck():
+        plain, apart = (subprocess.Popen(["sleep", "600"], start_new_session=n) for n in (0, 1))
+        print("pids", os.getpid(), plain.pid, apart.pid, "end")
+        ctypes.PyDLL(None).sleep(600)
+
+    with DAG("d"):
+        stuck(), stuck.override(executor="process")()
+        BashOperator(task_id="bash", bash_command="sleep 600 & echo pid''s $$ $! end; wait")
+"""
+
+
+def pids_of(engine):
+    said = (line.split('"pids')[1].split("end")[0] for line in engine.stdout if '"pids' in line)
+    return " ".join(next(said) for _ in range(3)).split()
+
+
+def test_a_killed_engine_leaves_no_process_behind(tmp_path, spawn):
+    file = write(tmp_path / "d.py", HEAD + textwrap.dedent(STUCK))
+    pids = pids_of(engine := spawn([*COMMAND, "run", file]))
+    engine.kill()
+    wait_until(lambda: not any(map(is_alive, pids)))
+    assert len(pids) == 8
+
+
+async def test_a_frozen_engines_tries_are_gone_before_another_can_retry_them(
+    tmp_path, spawn, database
+):
+    file = write(tmp_path / "d.py", HEAD + textwrap.dedent(STUCK))
+    frozen = spawn([*COMMAND, "run", file, "--run-id=r", "--store", database, "--lease=4"])
+    pids = pids_of(frozen)
+    frozen.send_signal(signal.SIGSTOP)
+    with DAG("d") as dag:  # Its takeover must find nothing left to end.
+        for name in ("stuck", "stuck__1", "bash"):
+            task(lambda: None, task_id=name)()
+    alive = []
+    async with Engine(store=database, lease=4, resume=False) as engine:
+        engine.subscribe(lambda _: alive.append([pid for pid in pids if is_alive(pid)]))
+        await engine.run(dag, run_id="r")
+    assert alive[0] == []
+
+
+async def test_a_sensor_holds_no_process_between_pokes(serve):
+    text = """
+        @task.sensor(poke_interval=600, timeout=6000)
+        def look():
+            print(os.getpid())
+            return False
+
+        with DAG("d"):
+            look()
+    """
+    async with serve(text) as (engine, dag):
+        run = await engine.start(dag)
+        await until(run, "look", "up_for_reschedule")
+        pid = run.get_task_instance("look").tries[0].output[0].text
+        await asyncio.to_thread(wait_until, lambda: not is_alive(pid))
+        await run.cancel()
+
+
+@pytest.mark.parametrize(("mode", "count"), [("poke", 3), ("reschedule", 1)])
+async def test_a_trys_pokes_share_their_variables_as_in_airflow(run_text, tmp_path, mode, count):
+    write(tmp_path / "dags" / "helper.py", "SEEN = []")
+    write(tmp_path / "dags" / "late.py", "CALLS = 0")
+    run = await run_text(f"""
+        from airflow.sdk import PokeReturnValue
+        from helper import SEEN
+        import helper
+        LOCK, NUMBERS = None, iter(range(1, 9))
+
+        class Tally:
+            pokes = 0
+
+        def build():
+            enclosed = 0
+
+            @task.sensor(poke_interval=0.01, mode="{mode}")
+            def look(task_reschedule_count):
+                global LOCK
+                nonlocal enclosed
+                import late
+                LOCK = LOCK or threading.Lock()
+                SEEN.append(1)
+                enclosed, Tally.pokes, late.CALLS = enclosed + 1, Tally.pokes + 1, late.CALLS + 1
+                os.environ["DOTS"] = os.environ.get("DOTS", "") + "."
+                counts = [enclosed, Tally.pokes, late.CALLS, len(helper.SEEN), next(NUMBERS)]
+                counts.append(len(os.environ["DOTS"]))
+                return PokeReturnValue(task_reschedule_count == 2, counts)
+
+            return look
+
+        with DAG("d"):
+            build()()
+    """)
+    assert results(run) == {"look": [count] * 6}
+
+
+IN_PLACE = """
+    from airflow.providers.standard.operators.trigger_dagrun import TriggerDagRunOperator
+
+    with DAG("child"):
+        task(lambda: 1, task_id="leaf")()
+
+    @task
+    def parent(**context):
+        start = {"task_id": "s", "trigger_dag_id": "child"}
+        TriggerDagRunOperator(**start, wait_for_completion=True).execute(context)
+        return "ended"
+
+    with DAG("d"):
+        parent()
+"""
+
+
+@pytest.mark.parametrize("executor", ["local", "isolated", "process"])
+async def test_waiting_in_place_frees_the_only_worker(run_text, executor, monkeypatch):
+    monkeypatch.setenv("AIRFLOW__CORE__PARALLELISM", "1")
+    run = await run_text(IN_PLACE, executor=executor, processes=1, threads=1)
+    assert results(run) == {"parent": "ended"}
+
+
+async def test_waiting_in_place_frees_the_only_place_in_a_dask_queue(run_text, cluster):
+    text = IN_PLACE.replace("@task\n", "@task(queue='reports')\n")
+    text = text.replace('task_id="leaf"', 'task_id="leaf", queue="reports"')
+    run = await run_text(text, executor="dask", dask=cluster.address)
+    assert results(run) == {"parent": "ended"}
+
+
+async def test_as_many_run_at_once_as_parallelism_says(serve, monkeypatch):
+    monkeypatch.setenv("AIRFLOW__CORE__PARALLELISM", "3")
+    text = """
+        with DAG("d"):
+            task(lambda n: print("at work") or time.sleep(600), task_id="t").expand(n=range(5))
+    """
+    said = asyncio.Queue()
+    async with serve(text) as (engine, dag):
+        engine.subscribe_to_output(said.put_nowait)
+        run = await engine.start(dag)
+        for _ in range(3):
+            await said.get()
+        states = sorted(each.state for each in run.get_task_instances())
+        await run.cancel()
+    assert states.count("running") == 3 and len(states) == 5
+
+
+async def test_callbacks_run_in_children_and_a_crash_there_stops_nothing(run_text, tmp_path):
+    run = await run_text("""
+        MARKS = []
+
+        def note(context):
+            MARKS.append(1)
+            with open(HERE / "called", "a") as file:
+                print(os.getpid(), len(MARKS), repr(context.get("exception")), file=file)
+
+        with DAG("d", on_failure_callback=note):
+            fail = lambda: MARKS.append(1) or 1 / 0
+            task(fail, task_id="t", on_failure_callback=[lambda _: os._exit(1), note, note])()
+    """)
+    calls = [line.split(" ", 1) for line in (tmp_path / "dags/called").read_text().splitlines()]
+    assert run.state == "failed" and len({os.getpid(), *(int(pid) for pid, _ in calls)}) == 4
+    # The task's callbacks see its try's mark, and the DAG's does not.
+    assert [rest for _, rest in calls] == [
+        f"{n} ZeroDivisionError('division by zero')" for n in "221"
+    ]
+
+
+@pytest.mark.parametrize(
+    "head",
+    [
+        "import threading\nthreading.Thread(target=threading.Event().wait, daemon=True).start()",
+        "import os\nLOG = os.open(os.devnull, os.O_WRONLY)",
+        "",
+    ],
+    ids=["thread", "descriptor", "safe"],
+)
+async def test_a_package_is_imported_ahead_only_if_it_can_cross_a_fork(run_text, tmp_path, head):
+    name = f"installed_{len(head)}"
+    write(tmp_path / "site" / f"{name}.py", f"{head}\nimport os\nIMPORTED_IN = os.getpid()")
+    (tmp_path / "site" / f"{name}-1.dist-info").mkdir()
+    sys.path.append(str(tmp_path / "site"))
+    run = await run_text(f"""
+        import {name}
+
+        with DAG("d"):
+            task(lambda: {name}.IMPORTED_IN == os.getpid(), task_id="is_own")()
+    """)
+    assert run.result("is_own") == bool(head)
+
+
+async def test_a_package_sees_the_variable_that_its_file_sets_first(run_text, tmp_path):
+    write(tmp_path / "site" / "reads_env.py", "import os\nMODE = os.environ.get('ITS_MODE')")
+    (tmp_path / "site" / "reads_env-1.dist-info").mkdir()
+    sys.path.append(str(tmp_path / "site"))
+    run = await run_text("""
+        os.environ["ITS_MODE"] = "strict"
+        import reads_env
+
+        with DAG("d"):
+            task(lambda: reads_env.MODE, task_id="mode")()
+    """)
+    assert run.result("mode") == "strict" and "ITS_MODE" not in os.environ
+
+
+async def test_a_fork_server_that_is_killed_is_replaced(serve):
+    text = """
+        with DAG("d"):
+            task(os.getppid)()
+    """
+    async with serve(text) as (engine, dag):
+        server = (await engine.run(dag)).result("getppid")
+        os.kill(server, signal.SIGKILL)
+        await asyncio.to_thread(wait_until, lambda: not is_alive(server))
+        states = [(await engine.run(dag)).state for _ in range(3)]
+    assert states == ["success"] * 3 and server != os.getpid()
