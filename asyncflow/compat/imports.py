@@ -83,6 +83,7 @@ class Load:
         self.file = file
         self.environment: Separate | None = None
         self.began = monotonic()
+        self.was_tried_before = False
         self.dags: list[DAG] = []
         self.error: DagLoadError | None = None
         self.has_hung = False

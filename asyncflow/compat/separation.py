@@ -14,16 +14,20 @@ import site
 import sys
 import sysconfig
 import threading
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+import traceback
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from contextvars import ContextVar
 from functools import lru_cache
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
-from importlib.util import resolve_name
+from importlib.util import resolve_name, spec_from_file_location
 from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Any
+from weakref import WeakValueDictionary
 
+from asyncflow.compat import process_state
+from asyncflow.core.blocking import may_block
 from asyncflow.graph.source import FileEnvironment, is_ours
 from asyncflow.runtime import environment
 from asyncflow.runtime.environment import Setting, change_variables, difference, variables_now
@@ -33,6 +37,7 @@ _INSTALLED = (*sysconfig.get_paths().values(), *site.getsitepackages(), site.get
 _PATCH_ALL = "gevent", "eventlet"
 _importing: ContextVar[Separate | None] = ContextVar("asyncflow.importing", default=None)
 _turn = threading.Lock()
+_imported: WeakValueDictionary[object, ModuleType] = WeakValueDictionary()
 project_modules: set[str] = set()
 """The names of those that other files have left in `sys.modules`."""
 
@@ -86,6 +91,9 @@ class Separate(FileEnvironment):
         self.files: dict[Path, object] = {}
         """Those of its modules, each with its stamp as it was read."""
         self.names: set[str] = set()
+        self._texts: dict[str, tuple[str, bytes]] = {}
+        self._changes: process_state.State = {}
+        self._exits = ExitStack()
         self._front: list[str] = []
         self._back: list[str] = []
         self._folder: str | None = None
@@ -95,6 +103,12 @@ class Separate(FileEnvironment):
     def edited(self) -> set[Path]:
         """It blocks."""
         return {file for file, stamp in list(self.files.items()) if stamp_of(file) != stamp}
+
+    def outdated_modules(self) -> dict[str, tuple[str, bytes]]:
+        if self.files:
+            may_block()
+        edited = {*map(str, self.edited())}
+        return {name: each for name, each in self._texts.copy().items() if each[0] in edited}
 
     @contextmanager
     def loading(self, module: ModuleType) -> Iterator[None]:
@@ -126,6 +140,9 @@ class Separate(FileEnvironment):
         self._outside = Setting.now(), others
         environment.process.before_load = self._outside[0]
         sys.meta_path.insert(sys.meta_path.index(PathFinder), _Finder)
+        before = process_state.now()
+        self._exits.callback(lambda: self._changes.update(process_state.undo(before)))
+        self._exits.enter_context(process_state.ignoring_signals(_importing.get))
         self._apply()
 
     def _apply(self) -> None:
@@ -140,6 +157,7 @@ class Separate(FileEnvironment):
             return
         before, others = outside
         try:
+            self._exits.close()
             self.modules |= {n: sys.modules.pop(n) for n in self.names if n in sys.modules}
             self.variables = {**self.variables, **difference(before.variables, variables_now())}
             first = next(
@@ -157,6 +175,8 @@ class Separate(FileEnvironment):
 
     def impose(self) -> None:
         with _turn:
+            if not self.is_imposed:
+                process_state.redo(self._changes)
             self.is_imposed = True
             environment.impose(self.variables, [*self._front, *self._back])
             project_modules.update(self.modules)
@@ -221,12 +241,40 @@ class _Finder:
 class _Loader(SourceFileLoader):
     def get_code(self, fullname: str) -> CodeType:
         """Bytecode can miss an edit that was made within a second."""
-        return _compiled(self.get_data(self.path), self.path)
+        text = self.get_data(self.path)
+        if load := _importing.get():
+            load._texts[fullname] = self.path, text
+        return _compiled(text, self.path)
 
     def exec_module(self, module: ModuleType) -> None:
         if load := _importing.get():
             vars(module)["__builtins__"] = load.builtins
-        super().exec_module(module)
+        key = self.path, stamp_of(Path(self.path))
+        try:
+            super().exec_module(module)
+        except Exception as error:
+            # A library may refuse to be told twice of one thing, and the engine has one copy of it.
+            *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+            is_librarys = frame.f_code.co_filename.startswith(_INSTALLED)
+            if not is_librarys or isinstance(error, ImportError) or key not in _imported:
+                raise
+            vars(module).update(vars(_imported[key]))
+        _imported[key] = module
+
+
+class EarlierModules:
+    """A finder for a try, of the modules that have changed since its run's file was loaded."""
+
+    def __init__(self, texts: Mapping[str, tuple[str, bytes]]) -> None:
+        self._texts = texts
+
+    def find_spec(self, name: str, path: Any, target: Any = None) -> ModuleSpec | None:
+        if name not in self._texts:
+            return None
+        file, text = self._texts[name]
+        loader = SourceFileLoader(name, file)
+        loader.get_code = lambda fullname: _compiled(text, file)  # type: ignore[method-assign]
+        return spec_from_file_location(name, file, loader=loader)
 
 
 @lru_cache(maxsize=512)

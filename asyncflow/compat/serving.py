@@ -233,28 +233,40 @@ class DagFolder:
             except DagLoadError as error:
                 load.fail(error)
             else:
-                if is_airflow_file(source.text) and self._tried.get(file) != source.text:
+                load.was_tried_before = self._tried.get(file) == source.text
+                if is_airflow_file(source.text) and not load.was_tried_before:
                     await self._try_in_child(load, source, turn)
                 if not load.ended.done():
                     load.start(source)
                     if not await self._await(load.ended, turn, self._load_timeout):
                         load.give_up(self._load_timeout)
+                    elif load.error and await self._may_stay(load, source, turn):
+                        self._loads[file].began = load.began
+                        return
             await self._take(load)
 
-    async def _try_in_child(self, load: Load, source: DagFile, turn: AsyncExitStack) -> None:
+    async def _may_stay(self, load: Load, source: DagFile, turn: AsyncExitStack) -> bool:
+        """The load before, if the file is unchanged and only this process cannot load it twice."""
+        earlier = self._loads.get(load.file)
+        if not (earlier and earlier.dags and load.environment and load.was_tried_before):
+            return False
+        return earlier.variables == load.variables and await self._try_in_child(load, source, turn)
+
+    async def _try_in_child(self, load: Load, source: DagFile, turn: AsyncExitStack) -> bool:
+        """Returns whether it loads there."""
         try:
             child = await self._internals.child_for_trial(self._imports)
         except (OSError, AsyncflowError) as error:
-            return load.fail(
-                DagLoadError(f"No process could try it: {error}", Location(str(load.file)))
-            )
+            load.fail(DagLoadError(f"No process could try it: {error}", Location(str(load.file))))
+            return False
         trial = Trial(self._internals, child, source)
         judging = self._start(trial.problem(self._load_timeout))
         await self._await(judging, turn, None)
         if problem := judging.result():
-            return load.fail(problem, has_hung=trial.has_hung)
+            load.fail(problem, has_hung=trial.has_hung)
+            return False
         self._tried[load.file] = source.text
-        return None
+        return trial.has_loaded
 
     async def _await(
         self, end: asyncio.Future[Any], turn: AsyncExitStack, most: float | None

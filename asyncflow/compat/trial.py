@@ -25,12 +25,12 @@ class Trial:
     def __init__(self, internals: Internals, worker: WorkerProcess, file: DagFile) -> None:
         self._internals, self._worker, self._file = internals, worker, file
         self._output = b""
-        self.has_hung = False
+        self.has_hung = self.has_loaded = False
 
     async def problem(self, timeout: float) -> DagLoadError | None:
         """An ordinary error is none: the engine's own load will meet it, and tell it better."""
         try:
-            parcel = Parcel("", self._file, None, True)
+            parcel = Parcel(None, self._file, None, True)
             self._worker.send(Frame(Kind.PREPARE, 0, Wire().dumps(("", parcel))))
             async with asyncio.timeout(timeout):
                 how = await self._serve()
@@ -60,6 +60,7 @@ class Trial:
                 except Exception as error:
                     kind, answer = Kind.RAISE, error
                 self._worker.send(Frame(kind, frame.number, Wire().dumps(answer)))
+        self.has_loaded = not frame.data
         return None
 
     async def _answer(self, name: str, args: Any) -> Any:

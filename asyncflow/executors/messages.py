@@ -13,11 +13,13 @@ if TYPE_CHECKING:
 class Parcel(NamedTuple):
     """A DAG for a worker: the file that builds it, or else the DAG itself."""
 
-    dag_id: str
+    dag_id: str | None
+    """`None` only to see whether the file loads."""
     file: DagFile | None
     pickled: bytes | None
     """For one that no file builds, or that has changed since."""
     answers_airflow: bool
+    outdated_modules: dict[str, tuple[str, bytes]] = {}
 
 
 class Carried(NamedTuple):

@@ -41,15 +41,25 @@ class Expansion:
         mapped = (value for value in self.arguments.values() if isinstance(value, XComArg))
         return [output for value in mapped for output in value.outputs()]
 
+    @property
+    def calls_function(self) -> bool:
+        return any(isinstance(v, XComArg) and v.calls_function for v in self.arguments.values())
+
     def producers(self) -> list[Task]:
         return [task for each in placeholders_in(self.arguments) for task in each.producers()]
 
     def items(self, read: Read) -> Items:
         """For each index, the dict of its arguments. Nothing is built until it is asked for."""
+        values: list[Any] = []
+
+        def noting(output: Placeholder) -> Any:
+            values.append(read(output))
+            return values[-1]
+
         lists = [
-            value.items(read)
+            value.items(noting)
             if isinstance(value, XComArg)
-            else items_of(read(value) if isinstance(value, RunInput) else value, f"`{name}`")
+            else items_of(noting(value) if isinstance(value, RunInput) else value, f"`{name}`")
             for name, value in self.arguments.items()
         ]
         length = math.prod(items.length for items in lists)
@@ -58,7 +68,9 @@ class Expansion:
             raise MappingError(
                 f"Mapping over {sizes} items passes the limit of {MOST_ITEMS:,} instances."
             )
-        return Items(length, lambda index: self._arguments_at(lists, index))
+        items = Items(length, lambda index: self._arguments_at(lists, index))
+        items.sources = [items_of(each, "") for each in values] if self.calls_function else ()
+        return items
 
     def _arguments_at(self, lists: Sequence[Items], index: int) -> dict[str, Any]:
         raise NotImplementedError

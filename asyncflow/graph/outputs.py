@@ -28,6 +28,9 @@ Read = Callable[[Placeholder], Any]
 class Items(Sequence[Any]):
     """Makes each item when it is asked for, which is inside the try that needs it."""
 
+    sources: Sequence[Items] = ()
+    """For an expansion's, the outputs that it was made from, in the order that it read them."""
+
     def __init__(self, length: int, item: Callable[[int], Any]) -> None:
         self.length = length
         self._item = item
@@ -74,6 +77,11 @@ class XComArg(Placeholder, CanBracket, _AnyValue):
             type(self) is XComArg and self.is_result and not (task.is_mapped or task.mapped_group)
         )
 
+    @property
+    def calls_function(self) -> bool:
+        """One that `map` was given."""
+        return False
+
     def outputs(self) -> Sequence[XComArg]:
         """The plain outputs that it is made from."""
         return (self,)
@@ -113,7 +121,7 @@ class XComArg(Placeholder, CanBracket, _AnyValue):
         """Each item passed through a plain function, which may skip or fail just that instance."""
         if hasattr(f, "expand"):
             raise ArgumentError("map() takes a plain function. For a @task, use its expand().")
-        return _Reshaped([self], lambda items: Items(len(items), lambda index: f(items[index])))
+        return _Mapped([self], lambda items: Items(len(items), lambda index: f(items[index])))
 
     def zip(self, *others: XComArg, fillvalue: Any = _MISSING) -> XComArg:
         """Tuples of items: as many as the shortest has, or with a `fillvalue` the longest."""
@@ -180,6 +188,10 @@ class _Reshaped(XComArg):
         self._parts = parts
         self._reshape = reshape
 
+    @property
+    def calls_function(self) -> bool:
+        return isinstance(self, _Mapped) or any(part.calls_function for part in self._parts)
+
     def outputs(self) -> Sequence[XComArg]:
         return [output for part in self._parts for output in part.outputs()]
 
@@ -193,3 +205,7 @@ class _Reshaped(XComArg):
         raise ArgumentError("What map(), zip() or concat() gives has no keys.")
 
     __str__ = XComArg.__repr__
+
+
+class _Mapped(_Reshaped):
+    pass

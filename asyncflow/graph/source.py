@@ -70,6 +70,10 @@ class FileEnvironment:
         """What the file would get if it imported that."""
         raise NotImplementedError
 
+    def outdated_modules(self) -> dict[str, tuple[str, bytes]]:
+        """By name, the file and the text as it was loaded of those that have changed since."""
+        raise NotImplementedError
+
     def impose(self) -> None:
         """Make it the whole process's, for tasks that run here."""
         raise NotImplementedError

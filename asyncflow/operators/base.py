@@ -6,7 +6,8 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any, ClassVar, NoReturn
 
-from asyncflow.graph.outputs import RETURN_KEY
+from asyncflow.graph.outputs import RETURN_KEY, XComArg
+from asyncflow.graph.placeholders import placeholders_in
 from asyncflow.graph.task import Task
 from asyncflow.runtime.backend import Backend, current_try
 from asyncflow.runtime.calls import block_on, is_async
@@ -122,7 +123,16 @@ class BaseOperator(Task, LoggingMixin):
         """If not, it needs no process of its own. Templates and callbacks do not count."""
         is_ours = self.operator_class.__module__.startswith("asyncflow.")
         given = self.given_arguments()
-        return not is_ours or any(given.get(name) for name in _FUNCTIONS)
+        if not is_ours or any(given.get(name) for name in _FUNCTIONS):
+            return True
+        expansion = self.mapped_group.expansion if self.mapped_group else self._expansion
+        values = [
+            [*map(given.get, self.operator_class.template_fields)],
+            expansion and expansion.arguments,
+        ]
+        return any(
+            isinstance(each, XComArg) and each.calls_function for each in placeholders_in(values)
+        )
 
     def given_arguments(self) -> Mapping[str, Any]:
         return vars(self)

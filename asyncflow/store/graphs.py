@@ -123,7 +123,8 @@ def _steady(value: Any) -> Any:
     if type(value) in ATOMS:
         return value
     if isinstance(value, XComArg):
-        return [type(value).__name__, *((o.operator.task_id, o.key) for o in value.outputs())]
+        kind = type(value).__name__.replace("_Mapped", "_Reshaped")  # As it is stored.
+        return [kind, *((o.operator.task_id, o.key) for o in value.outputs())]
     if isinstance(value, dict | list | tuple):
         return [*map(_steady, value.items() if isinstance(value, dict) else value)]
     if isinstance(value, set | frozenset):

@@ -9,13 +9,15 @@ from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Mappin
 from concurrent.futures import Future
 from contextlib import asynccontextmanager, suppress
 from contextvars import copy_context
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, TypeVar
 
 from asyncflow.core.errors import AirflowFailException, AsyncflowError, UnserializableValue
+from asyncflow.core.wording import listing
 from asyncflow.executors.local import Recipe, render_for_show
 from asyncflow.executors.messages import Carried, Segment
 from asyncflow.executors.wire import loads_each
+from asyncflow.graph.outputs import Items
 from asyncflow.graph.task import Task
 from asyncflow.runtime.context import Context
 from asyncflow.runtime.log import STREAMS
@@ -96,15 +98,20 @@ class RemoteBackend:
                 render_for_show(self.recipe, self._task, self.context)
         return self._task
 
-    def carry(self) -> Carried:
+    def carry(self, is_paused: bool) -> Carried:
         wire, task, shared = self.caller.wire, self.operator, vars(self.recipe.task)
         changed = {
             name: value
             for name, value in (vars(task) if task else {}).items()
             if name not in _OF_ONE_COPY and not (name in shared and value is shared[name])
         }
+        kept = wire.dumps_each(changed)
+        lost = [n for n in changed.keys() - kept.keys() if not hasattr(type(task), n)]
+        if lost and is_paused and not self.pauses:
+            text = f"Its next poke lacks {listing(lost)}, which cannot be pickled."
+            self.write_log("warning", text)
         state = self.project_state.changes() if self.project_state else b""
-        return Carried(wire.dumps_each(changed), wire.dumps_each(self.context.additions()), state)
+        return Carried(kept, wire.dumps_each(self.context.additions()), state)
 
     @cached_property
     def other_runs(self) -> RemoteRuns:
@@ -119,7 +126,13 @@ class RemoteBackend:
 
     @cached_property
     def _items(self) -> Sequence[Any] | None:
-        found = self.caller.call("remote.mapped_item")
+        task, call = self.recipe.task, self.caller.call
+        expansion = task.mapped_group.expansion if task.mapped_group else task._expansion
+        if expansion and expansion.calls_function:  # Those are the user's code, so they run here.
+            lengths = enumerate(call("remote.mapped_sources"))
+            lists = (Items(size, partial(call, "remote.source_item", n)) for n, size in lengths)
+            return expansion.items(lambda _: next(lists))
+        found = call("remote.mapped_item")
         return found and _OwnItem(*found)
 
     def mapped_items(self) -> Sequence[Any] | None:

@@ -63,6 +63,12 @@ class Library:
         self._projects: dict[Path, ProjectModules] = {}
         self._seen: dict[Path, int | None] = {}
 
+    def prepare(self, name: str, caller: Caller, parcel: Parcel | None) -> None:
+        if parcel and parcel.file and parcel.dag_id is None:
+            self._load(parcel.file, caller)
+        else:
+            self.get(name, caller, parcel)
+
     def get(self, name: str, caller: Caller, parcel: Parcel | None = None) -> Loaded:
         """It leaves the process as the DAG's file did."""
         if self._environment and not self._is_isolated:
@@ -96,6 +102,10 @@ class Library:
             from asyncflow import compat
 
             compat.install()
+        if parcel.outdated_modules:
+            from asyncflow.compat.separation import EarlierModules
+
+            sys.meta_path.insert(0, EarlierModules(parcel.outdated_modules))
         if (file := parcel.file) and file.load not in self._built:
             dags = self._load(file, caller)
             _keep(self._built, file.load, dags, _MOST_DAGS)

@@ -16,13 +16,15 @@ def redirect(out_read: int, out_write: int, err_read: int, err_write: int) -> li
         os.close(write_end)
     for read_end in out_read, err_read:
         os.set_inheritable(read_end, False)
-    sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
+    for name, number in ("stdout", 1), ("stderr", 2):  # The old ones may think that they can seek.
+        stream = open(number, "w", 1, "utf-8", "backslashreplace", closefd=False)  # noqa: SIM115
+        setattr(sys, name, stream)
     faulthandler.enable()
     return [out_read, err_read]
 
 
 def flush() -> None:
-    for stream in sys.stdout, sys.stderr:
+    for stream in filter(None, (sys.stdout, sys.stderr, sys.__stdout__)):
         with suppress(OSError, ValueError, AttributeError):  # A task has closed or replaced it.
             stream.flush()
     _LIBC.fflush(None)  # What native code has printed.

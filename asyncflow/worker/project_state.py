@@ -8,10 +8,13 @@ from __future__ import annotations
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
+from datetime import date
 from importlib import import_module
 from itertools import takewhile
+from pathlib import PurePath
 from types import FunctionType, ModuleType
 from typing import Any
+from uuid import UUID
 
 from asyncflow.compat.separation import is_projects
 from asyncflow.core.errors import UnserializableValue
@@ -22,6 +25,8 @@ from asyncflow.runtime.environment import change_variables, difference, variable
 
 _LARGEST = 10_000_000
 _OF_CLASSES = ATOMS | {list, dict, set}  # Anything else there may be a library's machinery.
+_OF_ONE_LOAD = str, int, float, date, PurePath, UUID
+"""These go along even if they are as they were loaded, as the next load may make others."""
 _Place = tuple[str, ...]
 """The name of a module, or none for the task, and then the way to a variable."""
 
@@ -39,8 +44,10 @@ class ProjectState:
         self._variables = dict(variables_now())
         change_variables(variables)
         for module in {place[0] for place in changed} - {""}:
-            import_module(module)
-        self._as_loaded = self._pickled(self._values())
+            with suppress(ImportError):
+                import_module(module)
+        loaded = {at: v for at, v in self._values().items() if not isinstance(v, _OF_ONE_LOAD)}
+        self._as_loaded = self._pickled(loaded)
         for place, (owner, name) in self._owners().items():
             if place in changed:
                 _put(owner, name, changed[place])
@@ -127,5 +134,5 @@ def _put(owner: Any, name: str, value: Any) -> None:
     elif type(old) is type(value) and type(old) in (dict, set):
         old.clear()
         old.update(value)
-    else:
+    elif not (type(old) is type(value) and isinstance(old, _OF_ONE_LOAD) and old == value):
         setattr(owner, name, value)

@@ -2,6 +2,8 @@
 
 import asyncio
 import json
+import logging
+import multiprocessing
 import os
 import sys
 
@@ -145,3 +147,41 @@ async def test_a_file_that_would_end_the_daemon_is_a_load_error(tmp_path, line, 
         write(bad, text.format("", "bad"))
         await eventually(lambda: "bad" in scheduler.dags)
         assert not files.errors
+
+
+MEDDLES = """
+    import logging.config, multiprocessing, os, signal
+    from airflow.sdk import DAG, task
+    from prometheus_client import Counter
+    import shared_helper
+
+    Counter("own_rows", "Rows")
+    multiprocessing.set_start_method("spawn")
+    logging.config.dictConfig({"version": 1})
+    signal.signal(signal.SIGTERM, print)
+    os.umask(0)
+
+    with DAG(os.path.basename(__file__)[:-3]):
+        task(lambda: (os.umask(0), signal.getsignal(signal.SIGTERM) is print), task_id="look")()
+"""
+
+
+async def test_files_that_change_the_process_load_again_and_leave_it_as_it_was(tmp_path):
+    def state():
+        os.umask(umask := os.umask(0))
+        return (
+            umask,
+            multiprocessing.get_start_method(True),
+            logging.getLogger("asyncflow").disabled,
+        )
+
+    parser = "vars(argparse).setdefault('OF_A_TEST', argparse.ArgumentParser())"
+    write(tmp_path / "dags" / "shared_helper.py", f"import argparse\n{parser}.add_argument('-x')")
+    for name in "ab":
+        write(tmp_path / "dags" / f"{name}.py", MEDDLES)
+    before = state()
+    async with serving(tmp_path / "dags", max_age=0) as (scheduler, files):
+        await eventually(lambda: len(scheduler.dags) == 2 or files.errors)
+        for name in "aba":
+            assert (await scheduler.engine.run(scheduler.dags[name])).result("look") == (0, True)
+        assert not files.errors and state() == before

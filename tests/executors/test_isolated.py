@@ -489,3 +489,64 @@ async def test_a_fork_server_that_is_killed_is_replaced(serve):
         await asyncio.to_thread(wait_until, lambda: not is_alive(server))
         states = [(await engine.run(dag)).state for _ in range(3)]
     assert states == ["success"] * 3 and server != os.getpid()
+
+
+async def test_a_function_that_map_was_given_runs_in_the_tries(run_text):
+    run = await run_text("""
+        from airflow.providers.standard.operators.bash import BashOperator
+        os.environ["STAGE"] = "prod"
+
+        def path(number):
+            return f"echo {os.environ['STAGE']}/{number}" if number else os._exit(3)
+
+        with DAG("d"):
+            numbers = task(lambda: [0, 1], task_id="numbers")()
+            task(lambda pair: pair, task_id="show").expand(pair=numbers.map(path).zip(numbers))
+            BashOperator.partial(task_id="bash").expand(bash_command=numbers.map(path))
+    """)
+    found = results(run)
+    assert (found["show[1]"], found["bash[1]"]) == (("echo prod/1", 1), "prod/1")
+    assert "exited with code 3" in found["show[0]"]
+
+
+async def test_a_run_keeps_the_helpers_that_it_began_with(serve, tmp_path):
+    helper = write(tmp_path / "dags" / "helper.py", "def work(): return 'v1'")
+    text = """
+        import helper
+
+        with DAG("d"):
+            edit = lambda: (HERE / "helper.py").write_text("def renamed(): return 'v2'")
+            task(edit, task_id="edit")() >> task(lambda: helper.work(), task_id="use")()
+    """
+    async with serve(text) as (engine, dag):
+        assert (await engine.run(dag)).result("use") == "v1" and "v2" in helper.read_text()
+
+
+async def test_a_callback_has_the_values_that_its_trys_load_made(run_text):
+    run = await run_text("""
+        import uuid
+        TOKEN = uuid.uuid4().hex
+        sys.stdout.reconfigure(encoding="utf-8")
+
+        with DAG("d"):
+            task(lambda: TOKEN, task_id="t", on_success_callback=lambda _: print("has", TOKEN))()
+    """)
+    assert f"has {run.result('t')}" in run.get_task_instance("t").log
+
+
+async def test_what_a_failed_try_has_started_is_gone_before_its_retry(run_text):
+    run = await run_text("""
+        from tests.support import is_alive
+
+        @task(retries=1)
+        def work(ti=None):
+            if ti.try_number > 1:
+                return is_alive((HERE / "pid").read_text())
+            child = subprocess.Popen(["sleep", "600"], start_new_session=True)
+            (HERE / "pid").write_text(str(child.pid))
+            raise ValueError
+
+        with DAG("d"):
+            work()
+    """)
+    assert run.result("work") is False

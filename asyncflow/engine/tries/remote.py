@@ -17,10 +17,12 @@ from weakref import WeakKeyDictionary
 from asyncflow.core.blocking import WouldBlock, may_block, quickly
 from asyncflow.core.errors import (
     AirflowFailException,
+    AirflowSkipException,
     AirflowTaskTerminated,
     AirflowTaskTimeout,
     AsyncflowError,
     StoredError,
+    TryFinished,
     UnserializableValue,
     WorkerDied,
 )
@@ -55,7 +57,8 @@ _OF_BACKEND = """asset_updates emit keep_rendered outcomes previous_success rece
     vault.delete_variable vault.get_connection vault.get_variable vault.set_variable
     other_runs.cancel other_runs.dags other_runs.find other_runs.run_again other_runs.run_id_at
     other_runs.states other_runs.summaries other_runs.wait other_runs.watch"""
-_OF_REMOTE = "come_back dag gone learn_secrets mapped_item parcel run stand_aside start"
+_OF_REMOTE = """come_back dag gone learn_secrets mapped_item mapped_sources parcel run source_item
+    stand_aside start"""
 _CALLS = {
     **{name: attrgetter(name) for name in _OF_BACKEND.split()},
     **{f"remote.{name}": attrgetter(name) for name in _OF_REMOTE.split()},
@@ -145,8 +148,12 @@ class Remote:
 
     async def _preparation(self) -> Frame:
         """A new process is sure to need the DAG. Any other asks for it, if it does."""
-        parcel = await without_blocking(self.parcel) if self._executor == ISOLATED else None
+        parcel = await without_blocking(self._whole_parcel) if self._executor == ISOLATED else None
         return Frame(Kind.PREPARE, 0, Wire().dumps((self._wire.name, parcel)))
+
+    def _whole_parcel(self) -> Parcel:
+        own = self._wire.environment
+        return self.parcel()._replace(outdated_modules=own.outdated_modules() if own else {})
 
     def _say_it_waits(self) -> None:
         step = self._attempt.step
@@ -172,6 +179,12 @@ class Remote:
         except _OutOfReach:
             attempt.count_as_interrupted()
             raise WorkerDied("interrupted, as its Dask worker was lost") from None
+        except Exception as error:
+            has_failed = not isinstance(error, AirflowSkipException | TryFinished)
+            if has_failed and self._executor == ISOLATED and (worker := self._worker):
+                self._worker = None
+                await worker.kill()  # So that nothing which it has started overlaps its retry.
+            raise
         finally:
             self.release()
 
@@ -335,6 +348,15 @@ class Remote:
     def mapped_item(self) -> tuple[int, Any] | None:
         items = self._attempt.mapped_items()
         return None if items is None else (len(items), items[self._attempt.map_index])
+
+    def mapped_sources(self) -> list[int]:
+        """The lengths of the lists that its items are made from."""
+        items: Any = self._attempt.mapped_items()
+        return [len(each) for each in items.sources]
+
+    def source_item(self, position: int, index: int) -> Any:
+        items: Any = self._attempt.mapped_items()
+        return items.sources[position][index]
 
     def learn_secrets(self, lessons: list[Lesson]) -> None:
         for lesson in lessons:
