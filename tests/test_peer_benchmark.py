@@ -39,7 +39,7 @@ def run_harness(folder, only):
 def test_a_quick_run_measures_asyncflow_and_the_floor(tmp_path, postgres_programs):
     process, results = run_harness(tmp_path, "asyncflow,floor")
     assert process.returncode == 0, process.stderr
-    assert len(results["rows"]) == 5 * 5 + 1 + 1
+    assert len(results["rows"]) == 5 * 5 + 1 + 2
     markdown = (tmp_path / "results.md").read_text("utf-8")
     for row in results["rows"]:
         assert row["figures"].keys() == set(summary.FIGURES[row["workload"]])
