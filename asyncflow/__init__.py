@@ -16,7 +16,8 @@ _HOMES = {
     "core.errors": """AirflowException AirflowFailException AirflowSkipException AirflowTaskTimeout
         AsyncflowError DagLoadError DagWarning DefinitionError EngineClosed FellBehind NoResult
         AirflowSensorTimeout ParamValidationError RunNotFound StoreError InputError QueueFull
-        RunConflict SignalTooLate WorkerDied BackfillStuck DagNotFound TaskNotFound""",
+        RunConflict SignalTooLate WorkerDied BackfillStuck DagNotFound TaskNotFound
+        CallFailed""",
     "core.events": "Event",
     "core.outcomes": "Outcome",
     "core.rules": "TriggerRule",
@@ -26,6 +27,7 @@ _HOMES = {
     "engine.api.engine": "Engine",
     "engine.api.run": "Run",
     "graph.assets": "Asset AssetAlias AssetAll AssetAny AssetWatcher Metadata",
+    "graph.cache": "Cache",
     "graph.dag": "DAG dag",
     "graph.edges": "Label chain chain_linear cross_downstream",
     "graph.group": "TaskGroup",

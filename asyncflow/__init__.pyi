@@ -9,6 +9,7 @@ from asyncflow.core.errors import AirflowSkipException as AirflowSkipException
 from asyncflow.core.errors import AirflowTaskTimeout as AirflowTaskTimeout
 from asyncflow.core.errors import AsyncflowError as AsyncflowError
 from asyncflow.core.errors import BackfillStuck as BackfillStuck
+from asyncflow.core.errors import CallFailed as CallFailed
 from asyncflow.core.errors import DagLoadError as DagLoadError
 from asyncflow.core.errors import DagNotFound as DagNotFound
 from asyncflow.core.errors import DagWarning as DagWarning
@@ -41,6 +42,7 @@ from asyncflow.graph.assets import AssetAll as AssetAll
 from asyncflow.graph.assets import AssetAny as AssetAny
 from asyncflow.graph.assets import AssetWatcher as AssetWatcher
 from asyncflow.graph.assets import Metadata as Metadata
+from asyncflow.graph.cache import Cache as Cache
 from asyncflow.graph.dag import DAG as DAG
 from asyncflow.graph.dag import dag as dag
 from asyncflow.graph.edges import Label as Label

@@ -92,6 +92,14 @@ def cluster(tmp_path_factory):
         yield cluster
 
 
+@pytest.fixture(params=["isolated", "process", "dask"])
+def abroad(request):
+    """An engine's options for running all its tasks in workers."""
+    if request.param != "dask":
+        return {"executor": request.param, "processes": 4}
+    return {"executor": "dask", "dask": request.getfixturevalue("cluster").address}
+
+
 @pytest.fixture
 def spawn(tmp_path):
     """Starts a Python script or a command, whose stdin and stdout are pipes."""

@@ -29,6 +29,7 @@ class Dialect(NamedTuple):
 
     bounds_are_inherited: bool = True
     """`total_timeout` and `max_failures` in `default_args` are ours."""
+    generators_are_streams: bool = True
     empty_groups_pass_edges: bool = True
     """`a >> group >> b` links `a` to `b` if the group has no tasks."""
     unprefixed_group_ids_are_free: bool = False

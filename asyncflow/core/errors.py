@@ -195,6 +195,10 @@ class StoredError(AsyncflowError):
         self.traceback = traceback
 
 
+class CallFailed(AsyncflowError):
+    """A task that was run by `.call` has not succeeded. Its error is the cause."""
+
+
 class NoResult(AsyncflowError):
     """A task has no result, because it has not succeeded."""
 

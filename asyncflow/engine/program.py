@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from asyncflow.core.dialect import ASYNCFLOW
 from asyncflow.core.errors import DefinitionError
@@ -16,12 +17,14 @@ from asyncflow.graph.dag import DAG
 from asyncflow.graph.options import EXECUTORS, TaskOptions, converted
 from asyncflow.graph.plan import Node, Plan
 from asyncflow.graph.sharing import sharing_the_gil
-from asyncflow.operators.base import BaseOperator
+from asyncflow.operators.base import BaseOperator, EmptyOperator
 
 Needs = tuple[tuple[str, ...], str, int]
 """Where a task runs, its pool, and how many of that pool's slots it takes."""
 
 ISOLATED = "isolated"
+CALLED = ".call"
+"""Ends the id of a called task, if its DAG has a task of the same name."""
 _NONE: Mapping[str, float] = {}
 _CALLBACKS = {
     SUCCESS: "on_success_callback",
@@ -51,10 +54,12 @@ class Step(Recipe):
     """A recipe, and what the engine does around it."""
 
     __slots__ = (
+        "cache",
         "callbacks",
         "calls_back",
         "dask_resources",
         "executor",
+        "factory",
         "has_afterwork",
         "has_own_limits",
         "is_direct",
@@ -64,6 +69,7 @@ class Step(Recipe):
         "reruns",
         "retries",
         "retry_delay",
+        "streams",
         "timeout",
         "total_timeout",
         "updates_assets",
@@ -71,7 +77,7 @@ class Step(Recipe):
 
     def __init__(self, node: Node, default_executor: str | None) -> None:
         task: BaseOperator = node.task  # type: ignore[assignment]
-        super().__init__(task, node.feeds_mapping)
+        super().__init__(task, node.feeds_mapping and not (node.expansion or node.feed))
         # These may have been assigned since the task was built, and so not have been checked.
         try:
             self.retries: int = converted("retries", task.retries)
@@ -84,7 +90,7 @@ class Step(Recipe):
             self.isolates_callbacks = named == ISOLATED
             self.dask_resources = _dask_resources(task) if self.executor == "dask" else _NONE
         except DefinitionError as error:
-            raise DefinitionError(error.message, task.dag.ids.locations[task.task_id]) from None
+            raise DefinitionError(error.message, task.dag.ids.locations.get(task.task_id)) from None
         self.timeout: float | None = timeout.total_seconds() if timeout else None
         self.total_timeout = task._bounds.total_timeout
         if self.total_timeout and not timeout:
@@ -98,18 +104,31 @@ class Step(Recipe):
         self.calls_back = bool(self.callbacks or task.email)
         self.looks_back = task.depends_on_past or task.wait_for_downstream
         self.updates_assets = any(isinstance(each, BaseAsset) for each in task.outlets)
-        self.has_afterwork = bool(self.updates_assets or task.map_index_template)
+        self.streams = node.feed is not None and node.expansion is None
+        self.has_afterwork = bool(self.updates_assets or task.map_index_template or self.streams)
         self.on_loop |= bool(self.executor)  # All that the engine does is wait for the worker.
         place = self.executor or ("subprocess" if task.operator_class.uses_subprocess else "")
         self.needs = _shared(((place, *self.dask_resources), task.pool, task.pool_slots))
+        if (cache := task._bounds.cache) and self.streams:
+            raise DefinitionError(
+                f"`{task.task_id}` is a stream, so it cannot have a Cache. Its stages can.",
+                task.dag.ids.locations.get(task.task_id),
+            )
+        self.cache = cache
+        self.factory: Any = None
+        """That of a called task, for a worker to build it from."""
         self.has_own_limits = bool(
             task.max_active_tis_per_dag or task.max_active_tis_per_dagrun or task._bounds.limit
         )
-        self.is_direct = (
-            not (self.looks_back or self.total_timeout or self.has_own_limits or self.executor)
-            and not task.is_teardown
-        )
+        self.is_direct = not (
+            self.looks_back or self.total_timeout or self.has_own_limits or self.executor
+        ) and not (task.is_teardown or cache)
         """Its first try waits for nothing but slots."""
+
+    @property
+    def name(self) -> str:
+        """The same for a task of the DAG and for the calls of its function."""
+        return self.task.task_id.removesuffix(CALLED)
 
     def _executor_of(self, task: BaseOperator, named: str) -> str:
         if named and not self.has_hooks:
@@ -140,6 +159,19 @@ def _dask_resources(task: BaseOperator) -> Mapping[str, float]:
     return {**({} if task.queue in (None, TaskOptions.queue) else {task.queue: 1}), **wanted}
 
 
+class Callee:
+    """A task that a DAG's runs have called."""
+
+    def __init__(self, step: Step) -> None:
+        self.step = step
+        self._added: dict[object, dict[str, Any]] = {}
+
+    def keywords(self, factory: Any, args: Sequence[Any], given: dict[str, Any]) -> dict[str, Any]:
+        if (added := self._added.get(shape := (len(args), *given))) is None:
+            added = self._added[shape] = factory.keywords_of_call(self.step.task.dag, args, given)
+        return added | given if added else given
+
+
 class Program:
     def __init__(self, plan: Plan, steps: list[Step], resources: dict[str, BaseOperator]) -> None:
         self.plan = plan
@@ -153,8 +185,18 @@ class Program:
         """Some of its users' code runs in the engine's process."""
         self.shipment: Any = None
         """Its DAG as workers get it, once one has needed that."""
+        self.callees: WeakKeyDictionary[Any, Callee] = WeakKeyDictionary()
+        self.adapt: Callable[[Step], Step] | None = None
+        """What a test makes of a called task."""
         self.looks_back = any(step.looks_back for step in steps)
         self.dated = [step.task for step in steps if step.task.start_date or step.task.end_date]
+
+    @staticmethod
+    def unknown_step(dag: DAG, task_id: str) -> Step:
+        """For a called task of which only a store's records are known."""
+        task = EmptyOperator(task_id=task_id, dag=DAG(dag.dag_id, auto_register=False))
+        vars(task).update(_dag=dag, task_group=dag.task_group, custom_operator_name="@task")
+        return Step(Node(task, 0, {}, 0), None)
 
     @classmethod
     def is_ready(cls, dag: DAG, default_executor: str | None) -> bool:

@@ -59,6 +59,9 @@ class Segment(NamedTuple):
     log_level: int
     secrets: list[Lesson]
     """The run's, and then those of no run that the worker has yet to hear of."""
+    streams: bool
+    called: bytes | None
+    """For a call, its task's factory."""
     callback: Callback | None
     """In place of the try's own work."""
 

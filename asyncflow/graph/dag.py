@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Coroutine, Iterable, Mapping
 from datetime import UTC, datetime, timedelta, tzinfo
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, ParamSpec, Self, overload
@@ -339,6 +339,17 @@ class DAG:
 
     def get_template_env(self) -> Any:
         return self.templates.environment(self.render_template_as_native_obj)
+
+    def call(
+        self, *, input: Any = None, conf: Mapping[str, Any] | None = None
+    ) -> Coroutine[Any, Any, Run]:
+        """In an `async def` task: run it as a child of that task's run, and give the ended run.
+
+        A later try of the caller gets the same run, and retries it if it had failed.
+        """
+        from asyncflow.engine.api.children import call_dag
+
+        return call_dag(self, input, conf)
 
     def test(
         self,

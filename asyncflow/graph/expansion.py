@@ -11,7 +11,7 @@ from asyncflow.core.errors import ArgumentError, MappingError
 from asyncflow.graph import scope
 from asyncflow.graph.arguments import warn
 from asyncflow.graph.inputs import RunInput
-from asyncflow.graph.outputs import Items, Read, XComArg, is_mappable, items_of
+from asyncflow.graph.outputs import Batching, Items, Read, XComArg, is_mappable, items_of
 from asyncflow.graph.placeholders import Placeholder, placeholders_in
 
 if TYPE_CHECKING:
@@ -70,6 +70,19 @@ class Expansion:
             )
         items = Items(length, lambda index: self._arguments_at(lists, index))
         items.sources = [items_of(each, "") for each in values] if self.calls_function else ()
+        return items
+
+    def growing_source(self) -> tuple[XComArg, Batching | None] | None:
+        value, *others = self.arguments.values()
+        return value.growing_source() if isinstance(value, XComArg) and not others else None
+
+    def growing_items(self, value_at: Callable[[int, str], Any]) -> Items:
+        """`items` for a feed, which sets their length. `value_at` takes an index and a key."""
+        (value,) = self.arguments.values()
+        key = value.outputs()[0].key
+        lists = [value.made_from(source := Items(0, lambda index: value_at(index, key)))]
+        items = Items(0, lambda index: self._arguments_at(lists, index))
+        items.sources = [source]
         return items
 
     def _arguments_at(self, lists: Sequence[Items], index: int) -> dict[str, Any]:

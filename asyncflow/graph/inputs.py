@@ -31,7 +31,7 @@ def _through_pydantic(model: Any, value: Any) -> Any:
     return (getattr(model, "model_validate", None) or model.validate)(value)
 
 
-def validated(model: Any, value: Any) -> Any:
+def validated(model: Any, value: Any, what: str = "input") -> Any:
     """The run's own copy of `value`, which is an instance of `model` or a dict of its fields."""
     try:
         if _is_pydantic(model):
@@ -43,8 +43,21 @@ def validated(model: Any, value: Any) -> Any:
         return model(**_converted(model, isolate(dict(value))))
     except (ValueError, TypeError) as error:
         raise InputError(
-            f"The input is no valid {model.__name__}: {without_values(error)}."
+            f"The {what} is no valid {model.__name__}: {without_values(error)}."
         ) from None
+
+
+def schema_of(model: Any) -> dict[str, Any] | None:
+    """As JSON Schema, for a process that lacks the class. `None` if it has none."""
+    try:
+        if _is_pydantic(model):
+            schema = (getattr(model, "model_json_schema", None) or model.schema)()
+        else:
+            schema = msgspec.json.schema(model)
+        found: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(schema))
+    except Exception:  # Whatever its library raises for a type that JSON lacks.
+        return None
+    return found
 
 
 def without_values(error: Any) -> str:

@@ -18,7 +18,7 @@ def _rate(rate: float) -> float:
     return rate
 
 
-def _key(key: Any) -> Any:
+def key_function(key: Any) -> Any:
     if not callable(key) or inspect.iscoroutinefunction(key):
         raise TypeError("give a quick, plain function of the task's arguments.")
     return key
@@ -48,7 +48,7 @@ class Limit:
         self.rate: float | None = convert("rate", rate, optional(_rate))
         self.per: float = convert("per", per, positive_seconds)
         self.concurrency: int | None = convert("concurrency", concurrency, optional(at_least(1)))
-        self.key: Callable[..., Any] | None = convert("key", key, optional(_key))
+        self.key: Callable[..., Any] | None = convert("key", key, optional(key_function))
         self.name = name
 
     @property

@@ -11,6 +11,7 @@ from asyncflow.core.rules import TriggerRule
 from asyncflow.core.wording import did_you_mean, listing
 from asyncflow.graph import arguments
 from asyncflow.graph.arguments import at_least, optional
+from asyncflow.graph.cache import Cache
 from asyncflow.graph.limit import Limit
 from asyncflow.graph.retry_policy import RetryPolicy
 from asyncflow.graph.weights import WeightRule
@@ -110,12 +111,20 @@ class Bounds(NamedTuple):
     limit: Limit | None = None
     total_timeout: float | None = None
     max_failures: int | float | None = None
+    window: int | None = None
+    cache: Cache | None = None
 
 
 def _limit(limit: Any) -> Limit:
     if not isinstance(limit, Limit):
         raise TypeError("give a Limit.")
     return limit
+
+
+def _cache(cache: Any) -> Cache:
+    if not isinstance(cache, Cache):
+        raise TypeError("give a Cache, as in Cache(key=lambda url: url, ttl=3600).")
+    return cache
 
 
 def _count_or_share(allowed: Any) -> int | float:
@@ -180,6 +189,8 @@ _CONVERTERS: dict[str, arguments.Converter] = {
     "on_interrupt": optional(_on_interrupt),
     "weight_rule": _weight_rule,
     "limit": optional(_limit),
+    "window": optional(at_least(1)),
+    "cache": optional(_cache),
     "total_timeout": optional(arguments.positive_seconds),
     "max_failures": optional(_count_or_share),
     **{name: arguments.callbacks for name in TaskOptions.__annotations__ if "_callback" in name},

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NoReturn
+from datetime import timedelta
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 from asyncflow.core.copying import isolate
 from asyncflow.core.errors import ArgumentError, MappingError, XComNotFound
+from asyncflow.graph.arguments import at_least, convert, optional, seconds
 from asyncflow.graph.brackets import CanBracket
 from asyncflow.graph.placeholders import Placeholder
 
@@ -23,6 +25,11 @@ _MISSING: Any = object()
 
 Read = Callable[[Placeholder], Any]
 """Gives the value behind a plain output, or behind a part of the run's input."""
+
+
+class Batching(NamedTuple):
+    size: int
+    max_wait: float | None
 
 
 class Items(Sequence[Any]):
@@ -73,9 +80,8 @@ class XComArg(Placeholder, CanBracket, _AnyValue):
     def is_one_result(self) -> bool:
         """It stands for just what one instance returns."""
         task = self.operator
-        return (
-            type(self) is XComArg and self.is_result and not (task.is_mapped or task.mapped_group)
-        )
+        is_many = task.is_mapped or task.mapped_group or task.yields_items
+        return type(self) is XComArg and self.is_result and not is_many
 
     @property
     def calls_function(self) -> bool:
@@ -110,6 +116,22 @@ class XComArg(Placeholder, CanBracket, _AnyValue):
 
     def items(self, read: Read) -> Items:
         return items_of(read(self), f"`{self.operator.task_id}`")
+
+    def growing_source(self) -> tuple[XComArg, Batching | None] | None:
+        """The plain output from whose items its own can be made as those come, if there is one."""
+        return self, None
+
+    def made_from(self, items: Items) -> Items:
+        """Its own items, from those of its `growing_source`, or from their batches."""
+        return items
+
+    def batch(self, size: int, *, max_wait: timedelta | float | None = None) -> XComArg:
+        """Lists of up to `size` items. Of a mapped task or a stream, each is made as they come.
+
+        max_wait: a batch is sent unfilled once its first item has waited this long.
+        """
+        wait = convert("max_wait", max_wait, optional(seconds))
+        return _Batched(self, Batching(convert("size", size, at_least(1)), wait))
 
     def outcomes(self) -> XComArg:
         """An `Outcome` for each instance of a mapped task. Who takes them runs though some fail."""
@@ -170,6 +192,9 @@ class XComArg(Placeholder, CanBracket, _AnyValue):
 
 
 class Outcomes(XComArg):
+    def growing_source(self) -> None:
+        return None
+
     def resolve(self, context: Mapping[str, Any]) -> Any:
         return context["ti"].outcomes_of(self.operator.task_id)
 
@@ -202,10 +227,39 @@ class _Reshaped(XComArg):
         return list(self.items(lambda output: output.resolve(context)))
 
     def __getitem__(self, key: str) -> NoReturn:
-        raise ArgumentError("What map(), zip() or concat() gives has no keys.")
+        raise ArgumentError("What map(), zip(), concat() or batch() gives has no keys.")
+
+    def growing_source(self) -> tuple[XComArg, Batching | None] | None:
+        return None
 
     __str__ = XComArg.__repr__
 
 
 class _Mapped(_Reshaped):
-    pass
+    def growing_source(self) -> tuple[XComArg, Batching | None] | None:
+        return self._parts[0].growing_source()
+
+    def made_from(self, items: Items) -> Items:
+        return self._reshape(self._parts[0].made_from(items))
+
+
+class _Batched(_Reshaped):
+    def __init__(self, part: XComArg, batching: Batching) -> None:
+        def chunked(items: Items) -> Items:
+            starts = range(0, len(items), size := batching.size)
+            every = range(len(items))
+            return Items(len(starts), lambda n: [items[i] for i in every[starts[n] :][:size]])
+
+        super().__init__([part], chunked)
+        self.batching = batching
+
+    def growing_source(self) -> tuple[XComArg, Batching | None] | None:
+        found = self._parts[0].growing_source()
+        return (found[0], self.batching) if found and not found[1] else None
+
+    def made_from(self, items: Items) -> Items:
+        def batch(number: int) -> list[Any]:
+            values = items[number]
+            return list(self._parts[0].made_from(Items(len(values), values.__getitem__)))
+
+        return Items(0, batch)

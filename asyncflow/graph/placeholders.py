@@ -28,6 +28,19 @@ class _Literal(Placeholder):
         return self.value
 
 
+class CallArgument(Placeholder):
+    """Stands for the positional arguments, or the keywords, of whichever call is running."""
+
+    def __init__(self, part: int) -> None:
+        self._part = part
+
+    def resolve(self, context: Mapping[str, Any]) -> Any:
+        return context["ti"].mapped_item()[self._part]
+
+    def __repr__(self) -> str:
+        return "<given by its caller>"
+
+
 def literal(value: Any) -> Any:
     """Keep a value in a templated field from being rendered."""
     return _Literal(value)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from asyncflow.core.errors import AirflowDagCycleException, DefinitionError
 from asyncflow.core.rules import Role, TriggerRule
 from asyncflow.graph.brackets import listeners_of_brackets
+from asyncflow.graph.feeds import FeedPlan, plan_feeds
 from asyncflow.graph.sharing import sharing_the_gil
 from asyncflow.graph.weights import weights_of
 
@@ -22,7 +23,7 @@ class Link(NamedTuple):
     node: int
     role: Role
     paired: bool
-    """Both are in one mapped group, so each index hears only of the same index."""
+    """Both are in one mapped group or one feed, so each index hears only of the same index."""
 
 
 class Node:
@@ -31,10 +32,12 @@ class Node:
     __slots__ = (
         "downstream",
         "expansion",
+        "feed",
         "feeds_mapping",
         "index",
         "links",
         "rule",
+        "source",
         "sources",
         "task",
         "task_id",
@@ -53,6 +56,11 @@ class Node:
         group = task.mapped_group
         self.expansion = group.expansion if group else task._expansion
         self.feeds_mapping = False
+        """Another task is mapped over its whole result."""
+        self.feed: FeedPlan | None = None
+        """That which it makes, if it is a stream, or that of which it is a stage."""
+        self.source: Node | None = None
+        """For a stage, the task that it is mapped over."""
         self.upstream = tuple(sorted(positions[name] for name in task.upstream_task_ids))
         self.downstream: list[int] = []
         """Its listeners along plain edges, the highest priority first."""
@@ -62,8 +70,16 @@ class Node:
         """Those that it listens to in a role other than as upstreams."""
         self.waits_for = self.waits_for_pairs = 0
 
+    def is_paired_with(self, other: Node) -> bool:
+        """Whether their instances go together, index by index."""
+        if self.expansion is None or other.expansion is None:
+            return False
+        return self.expansion is other.expansion or (bool(self.feed) and self.feed is other.feed)
+
     def listen_to(self, other: Node, role: Role) -> None:
-        paired = self.expansion is not None and self.expansion is other.expansion
+        paired = self.expansion is not None and self.is_paired_with(other)
+        if other is self.source and not paired:  # Its feed speaks for that.
+            return
         self.waits_for += role.one if role else 1
         if not role and not paired:
             other.downstream.append(self.index)
@@ -90,6 +106,7 @@ class Plan:
         self.nodes = nodes = tuple(
             Node(task, i, positions, weights[i]) for i, task in enumerate(sharing_the_gil(tasks))
         )
+        self.feeds = plan_feeds(dag, nodes, positions)
         by_priority = sorted(nodes, key=lambda node: -node.weight)
         for node in sharing_the_gil(by_priority):
             for index in node.upstream:
@@ -103,14 +120,14 @@ class Plan:
                     )
             for output in node.expansion.outputs() if node.expansion else ():
                 source = nodes[positions[output.operator.task_id]]
-                source.feeds_mapping |= output.is_result and source.expansion is None
+                source.feeds_mapping |= not node.feed and bool(source.expansion or output.is_result)
                 node.listen_to(source, Role.AWAITED)
         for listener, source_id, role in listeners_of_brackets(dag):
             nodes[positions[listener]].listen_to(nodes[positions[source_id]], role)
         self.openers = tuple(
             node.index
             for node in by_priority
-            if not node.upstream or node.rule is TriggerRule.ALWAYS
+            if not (node.upstream or node.source) or node.rule is TriggerRule.ALWAYS
         )
         """The nodes that may run before any other has ended."""
         self.mapped = tuple(node.index for node in nodes if node.expansion)

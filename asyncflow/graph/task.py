@@ -15,6 +15,7 @@ from asyncflow.core.values import ATOMS, is_plain
 from asyncflow.core.wording import closest, listing
 from asyncflow.graph import arguments, scope
 from asyncflow.graph.brackets import CanBracket
+from asyncflow.graph.cache import Cache
 from asyncflow.graph.edges import Linkable
 from asyncflow.graph.ids import check_id
 from asyncflow.graph.limit import Limit
@@ -37,6 +38,7 @@ ARGUMENT_ALIASES: dict[str, str | None] = {}
 _PLACEMENT = ("task_id", "dag", "task_group", "params", "default_args")
 _STRUCTURE = frozenset({"upstream_task_ids", "downstream_task_ids", "_defaults"})
 _IDENTITY = ("task_id", "task_group", "_dag", "upstream_task_ids", "downstream_task_ids")
+_NUMBERS = "total_timeout", "max_failures"
 _Init = Callable[..., None]
 
 
@@ -58,8 +60,8 @@ def _inherited_bounds(defaults: Mapping[str, Any], dialect: Dialect) -> dict[str
     return {
         name: value
         for name in Bounds._fields
-        if isinstance(value := defaults.get(name), Limit)
-        or (value is not None and name != "limit" and dialect.bounds_are_inherited)
+        if isinstance(value := defaults.get(name), Limit | Cache)
+        or (value is not None and name in _NUMBERS and dialect.bounds_are_inherited)
     }
 
 
@@ -109,6 +111,7 @@ class Task(TaskOptions, CanBracket):
     ui_color = "#fff"
     ui_fgcolor = "#000"
     takes_signal = False
+    signal_model: type | None = None
 
     task_id: str
     task_group: TaskGroup | None = None
@@ -244,6 +247,13 @@ class Task(TaskOptions, CanBracket):
     @property
     def mapped_group(self) -> TaskGroup | None:
         return self.task_group.mapped_group if self.task_group else None
+
+    @property
+    def yields_items(self) -> bool:
+        return False
+
+    def templated_arguments(self) -> list[Any]:
+        return [getattr(self, name, None) for name in self.template_fields]
 
     @property
     def is_mapped(self) -> bool:

@@ -5,18 +5,20 @@ from __future__ import annotations
 import functools
 import inspect
 import typing
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
 from types import MethodType
-from typing import Any, Generic, ParamSpec, TypeVar, overload
+from typing import Any, ClassVar, Generic, ParamSpec, TypeVar, overload
 
 from asyncflow.core.errors import ArgumentError
 from asyncflow.core.extensions import EXTENSIONS
 from asyncflow.core.rules import TriggerRule
 from asyncflow.core.wording import did_you_mean
 from asyncflow.graph.arguments import unknown_argument
+from asyncflow.graph.dag import DAG
 from asyncflow.graph.expansion import Expansion, KeywordsExpansion, ProductExpansion
 from asyncflow.graph.group_decorator import GroupFactory
 from asyncflow.graph.outputs import XComArg
+from asyncflow.graph.placeholders import CallArgument
 from asyncflow.graph.task import group_for, merged_defaults
 from asyncflow.operators.python import (
     BranchPythonOperator,
@@ -24,6 +26,7 @@ from asyncflow.operators.python import (
     PythonOperator,
     ShortCircuitOperator,
 )
+from asyncflow.runtime.backend import calling_try
 from asyncflow.runtime.context import KEYS, keys_of
 from asyncflow.runtime.rendering import Renderer
 from asyncflow.runtime.signatures import signature_of
@@ -32,6 +35,12 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 _ARGUMENTS = ("op_args", "op_kwargs")
+_IN_ENGINE = {"limit", "cache", "retry_policy", "dag", "task_group"} | {
+    f"on_{end}_callback" for end in ("success", "failure", "retry", "skipped")
+}
+_OF_A_CALL: dict[str, Any] = {"do_xcom_push": True, "trigger_rule": "all_success"} | dict.fromkeys(
+    ("depends_on_past", "wait_for_downstream", "is_setup", "is_teardown"), False
+)
 
 
 class DecoratedOperator(CallsFunction):
@@ -79,6 +88,10 @@ def _refuse_formatted_placeholders(arguments: Iterable[Any], options: Mapping[st
 class TaskFactory(Generic[P, R]):
     """A decorated function. Calling it adds a task to the DAG and returns the task's output."""
 
+    is_built_in = False
+    names: ClassVar[set[str]] = set()
+    """The task ids of all that there have been."""
+
     def __init__(
         self,
         function: Callable[P, R],
@@ -94,6 +107,11 @@ class TaskFactory(Generic[P, R]):
         self._fixed = dict(fixed or {})
         self._name = getattr(function, "__name__", type(function).__name__)
         self._signature = signature_of(function)
+        self.names.add(self.task_id)
+
+    @property
+    def task_id(self) -> str:
+        return str(self.options.get("task_id", self._name))
 
     def override(self, **options: Any) -> TaskFactory[P, R]:
         """The same function, with other task arguments."""
@@ -106,6 +124,45 @@ class TaskFactory(Generic[P, R]):
             python_callable=self.function, op_args=args, op_kwargs=keywords, **options
         )
         return task.output
+
+    def call(self, *args: Any, **kwargs: Any) -> Coroutine[Any, Any, Any]:
+        """In an `async def` task: run it as an instance of the same run, and give its result.
+
+        A later try of the caller gets that result again. It raises `CallFailed` if the call fails.
+        """
+        return calling_try(self._name + ".call").call(self, args, kwargs, None)
+
+    def keyed(self, key: Any) -> KeyedCall:
+        """For a call that is known by this key, as its arguments may differ from try to try."""
+        return KeyedCall(self, key)
+
+    def bare(self) -> TaskFactory[P, R]:
+        """For a worker: without what only the engine uses, which need not be fit to travel."""
+        options = {name: value for name, value in self.options.items() if name not in _IN_ENGINE}
+        return TaskFactory(self.function, self.operator_class, options)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return TaskFactory, (self.function, self.operator_class, self.options, self._fixed)
+
+    def task_for_calls(self, dag: DAG, task_id: str) -> CallsFunction:
+        """It has that DAG's defaults, but is no part of its graph."""
+        scratch = DAG(dag.dag_id, auto_register=False)
+        scratch.dialect, scratch.default_args = (
+            dag.dialect,
+            {} if self.is_built_in else dag.default_args,
+        )
+        options = {name: value for name, value in self.options.items() if name != "task_group"}
+        options |= _OF_A_CALL | {"task_id": task_id, "dag": scratch}
+        arguments: dict[str, Any] = {"op_args": CallArgument(0), "op_kwargs": CallArgument(1)}
+        task = self.operator_class(python_callable=self.function, **arguments, **options)
+        vars(task).update(_dag=dag, task_group=dag.task_group)
+        return task
+
+    def keywords_of_call(self, dag: DAG, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        """What `partial` and `default_args` add to a call's. It raises if the call does not fit."""
+        options = {} if self.is_built_in else {"dag": dag}
+        whole = self._checked_arguments(args, self._fixed | kwargs, options)
+        return {name: value for name, value in whole.items() if name not in kwargs}
 
     def partial(self, **kwargs: Any) -> TaskFactory[..., R]:
         """The arguments that are the same for every instance of `expand`."""
@@ -201,6 +258,15 @@ class TaskFactory(Generic[P, R]):
 
     def __repr__(self) -> str:
         return f"<@task function {self._name}>"
+
+
+class KeyedCall:
+    def __init__(self, factory: TaskFactory[..., Any], key: Any) -> None:
+        self._factory, self._key = factory, key
+
+    def call(self, *args: Any, **kwargs: Any) -> Coroutine[Any, Any, Any]:
+        backend = calling_try(f"{self._factory.task_id}.call")
+        return backend.call(self._factory, args, kwargs, ["keyed", self._key])
 
 
 class TaskDecorator:

@@ -60,7 +60,7 @@ class PartialOperator:
             **{name: value for name, value in self._fixed.items() if name in shared},
         )
         task.expand_over(expansion)
-        task._depend_on([self._fixed.get(name) for name in self._class.template_fields])
+        task._depend_on(task.templated_arguments())
         return task
 
 
@@ -97,6 +97,9 @@ class MappedOperator(BaseOperator):
 
     def given_arguments(self) -> Mapping[str, Any]:
         return {**self._fixed, **dict.fromkeys(getattr(self._expansion, "arguments", ()), True)}
+
+    def templated_arguments(self) -> list[Any]:
+        return [self._fixed.get(name) for name in self._class.template_fields]
 
     def needs_rendering(self) -> bool:
         return True

@@ -9,9 +9,11 @@ from typing import Any
 from asyncflow.core.blocking import WouldBlock, quickly
 from asyncflow.core.copying import isolate
 from asyncflow.core.errors import ArgumentError
+from asyncflow.graph.placeholders import CallArgument
 from asyncflow.operators.base import BaseAsyncOperator, BaseOperator
 from asyncflow.operators.binding import Binding
 from asyncflow.operators.branch import BranchMixIn, SkipMixin
+from asyncflow.operators.yielding import adrain, drain
 from asyncflow.runtime.backend import Backend, current_try
 from asyncflow.runtime.calls import call_blocking, without_blocking
 from asyncflow.runtime.context import Context
@@ -67,7 +69,7 @@ class CallsFunction(BaseOperator):
         return super().is_field_constant(name)
 
     def required_resources(self) -> Collection[str]:
-        if not self._signature.resources:
+        if not self._signature.resources or isinstance(self.op_args, CallArgument):
             return ()
         args = self.op_args if isinstance(self.op_args, Sequence) else ()
         kwargs = self.op_kwargs if isinstance(self.op_kwargs, Mapping) else {}
@@ -101,7 +103,12 @@ class PythonOperator(CallsFunction, BaseAsyncOperator):
     @property
     def is_async(self) -> bool:
         overridden = type(self).execute_callable is not PythonOperator.execute_callable
-        return self._signature.is_async and not overridden
+        return (self._signature.is_async or self._signature.is_async_generator) and not overridden
+
+    @property
+    def yields_items(self) -> bool:
+        is_ours = self.stateless and self.dag_dialect.generators_are_streams
+        return is_ours and self._signature.is_generator
 
     def execute(self, context: Context) -> Any:
         self.op_kwargs = self.determine_kwargs(context)
@@ -110,18 +117,25 @@ class PythonOperator(CallsFunction, BaseAsyncOperator):
     def execute_callable(self) -> Any:
         result = call_blocking(self.python_callable, *self.op_args, **self.op_kwargs)
         if self._signature.is_generator and (backend := current_try.get()):
-            return backend.context["outlet_events"].drain(result)
+            if self._signature.is_async_generator:
+                return backend.on_loop(adrain(result, backend, self.yields_items))
+            return drain(result, backend, self.yields_items)
         return result
 
     async def aexecute(self, context: Context) -> Any:
         kwargs = await without_blocking(self.determine_kwargs, context)
-        return await self.python_callable(*self.op_args, **kwargs)
+        result = self.python_callable(*self.op_args, **kwargs)
+        if self._signature.is_async_generator and (backend := current_try.get()):
+            return await adrain(result, backend, self.yields_items)
+        return await result
 
     def shared_method(self, has_templates: bool) -> Callable[[Backend], Any] | None:
         is_patched = "execute" in vars(self) or "execute_callable" in vars(self)
         is_plain = self.templates_dict is None and not (is_patched or self._signature.is_generator)
         if not (self.stateless and is_plain):
             return None
+        if isinstance(self.op_args, CallArgument):
+            return _Call(self, self._as_called, True).make
         may_clash = self.op_args and self.dag_dialect.context_names_are_reserved
         is_filled = not may_clash and self._signature.is_filled_by(self.op_args, self.op_kwargs)
         if not has_templates:
@@ -131,6 +145,14 @@ class PythonOperator(CallsFunction, BaseAsyncOperator):
 
     def _call_as_written(self, backend: Backend) -> Any:
         return self.python_callable(*self.op_args, **self.op_kwargs)
+
+    def _as_called(self, backend: Backend) -> _Arguments:
+        args, kwargs = backend.mapped_items()[backend.map_index]  # type: ignore[index]
+        if backend.keeps_rendered:
+            backend.keep_rendered({"op_args": args, "op_kwargs": kwargs})
+        if kwargs or len(args) != len(self._signature.named) or self._signature.takes_any_keyword:
+            kwargs = self._keywords(args, kwargs, backend.context)
+        return args, kwargs
 
     def _as_written(self, backend: Backend) -> _Arguments:
         return self.op_args, self.op_kwargs

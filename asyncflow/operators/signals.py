@@ -8,6 +8,7 @@ from typing import Any
 
 from asyncflow.core.errors import AirflowSensorTimeout, AirflowSkipException, AsyncflowError
 from asyncflow.graph.arguments import convert, optional, seconds
+from asyncflow.graph.inputs import input_model
 from asyncflow.graph.outputs import XComArg
 from asyncflow.operators.base import BaseAsyncOperator
 from asyncflow.runtime.backend import current_try
@@ -21,9 +22,15 @@ class SignalOperator(BaseAsyncOperator):
     takes_signal = stays_in_engine = True
 
     def __init__(
-        self, *, timeout: timedelta | float | None = None, soft_fail: bool = False, **kwargs: Any
+        self,
+        *,
+        timeout: timedelta | float | None = None,
+        soft_fail: bool = False,
+        type: type | None = None,
+        **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
+        self.signal_model = convert("type", type, optional(input_model))
         self.timeout: float | None = convert("timeout", timeout, optional(seconds))
         self.soft_fail = soft_fail
         if total := self._bounds.total_timeout:  # Only its own timeout looks for a signal first.
@@ -49,10 +56,18 @@ class SignalOperator(BaseAsyncOperator):
 
 
 def wait_for_signal(
-    name: str, *, timeout: timedelta | float | None = None, soft_fail: bool = False, **options: Any
+    name: str,
+    *,
+    timeout: timedelta | float | None = None,
+    soft_fail: bool = False,
+    type: type | None = None,
+    **options: Any,
 ) -> XComArg:
     """A task called `name`, whose result is the value that `engine.signal` sends under that name.
 
-    At its `timeout` it fails, or with `soft_fail` is skipped. The options are any task's.
+    At its `timeout` it fails, or with `soft_fail` is skipped. With a dataclass or a Pydantic model
+    as its `type`, a value that does not fit is refused. The other options are any task's.
     """
-    return SignalOperator(task_id=name, timeout=timeout, soft_fail=soft_fail, **options).output
+    return SignalOperator(
+        task_id=name, timeout=timeout, soft_fail=soft_fail, type=type, **options
+    ).output

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
@@ -13,7 +13,6 @@ from asyncflow.core.events import AssetUpdate, Partition
 from asyncflow.graph.assets import Asset, AssetAlias, BaseAsset, Metadata
 from asyncflow.graph.outputs import RETURN_KEY
 from asyncflow.runtime.calls import awaitable
-from asyncflow.runtime.log import task_logger
 from asyncflow.runtime.progress import as_json_data
 
 if TYPE_CHECKING:
@@ -159,21 +158,11 @@ class OutletEvents(_ByName, dict[BaseAsset | str, OutletEvent]):
             (event for each, event in self.items() if _asset(each).holds(keys)), OutletEvent()
         )
 
-    def drain(self, yielding: Generator[Any, None, Any]) -> Any:
-        """Take the `Metadata` that a task's function yields, and give what it returns."""
-        while True:
-            try:
-                item = next(yielding)
-            except StopIteration as end:
-                return end.value
-            if not isinstance(item, Metadata):
-                task_logger.warning(
-                    "A yielded %s is no Metadata, and is ignored.", type(item).__name__
-                )
-                continue
-            self[item.asset].extra.update(item.extra)
-            if item.alias:
-                self[item.alias].add(item.asset, item.extra)
+    def take(self, item: Metadata) -> None:
+        """One that a task's function has yielded."""
+        self[item.asset].extra.update(item.extra)
+        if item.alias:
+            self[item.alias].add(item.asset, item.extra)
 
     def made(
         self, own: Partition | None

@@ -7,6 +7,8 @@ from contextlib import AbstractAsyncContextManager
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, TypeVar
 
+from asyncflow.core.errors import AsyncflowError
+
 if TYPE_CHECKING:
     from asyncflow.core.events import AssetUpdate
     from asyncflow.core.outcomes import Outcome
@@ -130,6 +132,27 @@ class Backend(Protocol):
     def guardian(self) -> Guardian | None:
         """For its commands, if another engine may retry it and nothing else would end them."""
 
+    @property
+    def streams(self) -> bool:
+        """Whether what its function yields goes to `put_item`."""
+
+    async def put_item(self, item: Any) -> None:
+        """It returns once the stream has room for the next."""
+
+    @property
+    def can_call(self) -> bool:
+        """Whether this is the `async def` code of the task itself."""
+
+    async def call(
+        self, factory: Any, args: Sequence[Any], kwargs: dict[str, Any], key: Any
+    ) -> Any:
+        """Unless its `key` is `None`, the call is known by that and not by its arguments."""
+
+    async def sleep(self, seconds: float) -> None: ...
+
+    async def receive(self, name: str, model: type | None, timeout: float | None) -> list[Any]:
+        """The message in a list, which is empty at the timeout."""
+
     def mapped_items(self) -> Sequence[Any] | None:
         """What the try's task, or its group, is mapped over."""
 
@@ -180,3 +203,17 @@ class Backend(Protocol):
 
 
 current_try: ContextVar[Backend | None] = ContextVar("asyncflow.try", default=None)
+
+
+def calling_try(what: str) -> Backend:
+    if (backend := current_try.get()) is None:
+        raise AsyncflowError(
+            f"`{what}` is for the code of a running `async def` task. Outside one, call a task to "
+            "add it to a DAG, or its `.function` to run it here."
+        )
+    if not backend.can_call:
+        raise AsyncflowError(
+            f"`{what}` must be awaited by an `async def` task itself, and not by a `def` task, a "
+            "thread, a callback or a trigger."
+        )
+    return backend

@@ -34,7 +34,8 @@ class Signature:
         except ValueError:  # Some built-in functions have none.
             self.original = inspect.Signature()
         self.is_async = is_async(function)
-        self.is_generator = inspect.isgeneratorfunction(function)
+        self.is_async_generator = inspect.isasyncgenfunction(function)
+        self.is_generator = self.is_async_generator or inspect.isgeneratorfunction(function)
         parameters = self.original.parameters.values()
         self.takes_any_keyword = any(p.kind is p.VAR_KEYWORD for p in parameters)
         self.positional = [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]

@@ -63,7 +63,7 @@ class StateStore:
     def get(self, key: str, default: Any = None) -> Any:
         if (text := self._shelf.get(self._prefix + key)) is None:
             return default
-        value, expiry = json.loads(text)
+        value, expiry, *_ = json.loads(text)
         return default if expiry and expiry <= time.time() else value
 
     def set(self, key: str, value: Any, *, retention: timedelta | None = None) -> None:

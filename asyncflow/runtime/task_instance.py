@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Coroutine, Iterable
+from datetime import timedelta
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from asyncflow.core.dates import to_utc
-from asyncflow.core.errors import MappingError
+from asyncflow.core.errors import ArgumentError, MappingError
 from asyncflow.core.states import TaskInstanceState
+from asyncflow.graph.arguments import convert, duration, optional
+from asyncflow.graph.inputs import input_model
 from asyncflow.graph.outputs import RETURN_KEY
+from asyncflow.runtime.backend import calling_try
 from asyncflow.runtime.calls import awaitable
 from asyncflow.runtime.dag_run import log_url_of
 
@@ -20,6 +24,11 @@ if TYPE_CHECKING:
     from asyncflow.runtime.backend import Backend
     from asyncflow.runtime.context import Context
     from asyncflow.runtime.dag_run import DagRun, OtherInstance
+
+
+def _not_negative(delay: Any) -> float:
+    """What is left until a moment may well be less than nothing."""
+    return max(duration(delay).total_seconds(), 0)
 
 
 class TaskInstanceKey(NamedTuple):
@@ -99,6 +108,31 @@ class TaskInstance:
     def emit(self, data: Any) -> None:
         """Put progress, such as a token or a percentage, on the run's stream of events."""
         self._backend.emit(data)
+
+    def sleep(self, delay: timedelta | float) -> Coroutine[Any, Any, None]:
+        """Wait without a slot. A later try waits only for what is left."""
+        return calling_try("ti.sleep").sleep(convert("delay", delay, _not_negative))
+
+    def receive(
+        self, name: str, model: type | None = None, *, timeout: timedelta | float | None = None
+    ) -> Coroutine[Any, Any, Any]:
+        """The next message that `engine.send` has put into the run's inbox under that name.
+
+        With a dataclass or a Pydantic `model`, it is an instance of that. At the `timeout` it
+        raises `TimeoutError`. A later try gets the same outcome again.
+        """
+        backend = calling_try("ti.receive")
+        if not isinstance(name, str):
+            raise ArgumentError(f"A message's name is text, not {name!r}.")
+        kind = convert("model", model, optional(input_model))
+        most = convert("timeout", timeout, optional(_not_negative))
+
+        async def receive() -> Any:
+            for value in await backend.receive(name, kind, most):
+                return value
+            raise TimeoutError(f"No message `{name}` came in time.")
+
+        return receive()
 
     def get_signal(self, name: str, default: Any = None, *, map_index: int = -1) -> Any:
         """What the run was sent under that name, even if its task never came to take it."""

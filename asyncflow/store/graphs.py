@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import hashlib
 import re
-from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from msgspec import Struct, json
 
 from asyncflow.core.values import ATOMS, record_fields
 from asyncflow.graph.dag import DAG
-from asyncflow.graph.expansion import Expansion, ProductExpansion
+from asyncflow.graph.expansion import ProductExpansion
 from asyncflow.graph.group import TaskGroup
+from asyncflow.graph.inputs import schema_of
 from asyncflow.graph.outputs import XComArg
 from asyncflow.graph.plan import Node
 from asyncflow.graph.sharing import sharing_the_gil
@@ -46,6 +46,11 @@ class TaskShape(Struct, omit_defaults=True):
     """Its templated fields, before rendering."""
     max_failures: int | float | None = None
     takes_outcomes_of: list[str] = []
+    feed: str | None = None
+    """The name of that which it makes as a stream, or of which it is a stage."""
+    batch: int = 0
+    """The size of the batches that it is mapped over, as they are made."""
+    signal_schema: dict[str, Any] | None = None
 
 
 class GroupShape(Struct, omit_defaults=True):
@@ -61,6 +66,10 @@ class Shape(Struct, omit_defaults=True):
     tasks: list[TaskShape]
     groups: list[GroupShape] = []
     labels: list[tuple[str, str, str]] = []
+
+    def feeds(self) -> dict[str, bool]:
+        """By name, whether each is of batches."""
+        return {task.feed: bool(task.batch) for task in self.tasks if task.feed == task.task_id}
 
 
 class Snapshot(NamedTuple):
@@ -93,7 +102,7 @@ def _id_of(group: TaskGroup | None) -> str | None:
 
 
 def _task_shape(node: Node) -> TaskShape:
-    task = node.task
+    task, feed = node.task, node.feed
     return TaskShape(
         task.task_id,
         storable(task.operator_name),
@@ -104,16 +113,23 @@ def _task_shape(node: Node) -> TaskShape:
         [output.operator.task_id for output in node.expansion.outputs()]
         if node.expansion
         else None,
-        digest_of(node.expansion) if node.expansion else None,
+        digest_of(node),
         _id_of(task.mapped_group),
         {name: storable(text) for name, text in shown_values(templated_values(task)).items()},
         task._bounds.max_failures,
         sorted(task._takes_outcomes_of),
+        feed.name if feed else None,
+        feed.batching.size if feed and feed.batching and node.source is feed.source else 0,
+        schema_of(model) if (model := task.signal_model) else None,
     )
 
 
-def digest_of(expansion: Expansion) -> str:
-    return hashlib.sha256(ascii(_steady(dict(expansion.arguments))).encode()).hexdigest()[:32]
+def digest_of(node: Node) -> str | None:
+    """Of what its map indexes mean."""
+    if node.expansion is None:
+        return None
+    text = ascii(_steady(dict(node.expansion.arguments))) + (node.feed.name if node.feed else "")
+    return hashlib.sha256(text.encode()).hexdigest()[:32]
 
 
 def _steady(value: Any) -> Any:
@@ -143,6 +159,7 @@ class RecordedTask(BaseOperator):
 
     custom_operator_name: str
     recorded_fields: dict[str, str]
+    yields_items = False
 
 
 def outline_of(shape: Shape) -> DAG:
@@ -152,7 +169,7 @@ def outline_of(shape: Shape) -> DAG:
     dag.dialect = dag.dialect._replace(name=shape.dialect)
     groups: dict[str | None, TaskGroup] = {None: dag.task_group}
     for recorded in shape.tasks:
-        expansion = recorded.mapped_over is not None and _expansion(dag, recorded.mapped_over)
+        expansion = recorded.mapped_over is not None and _expansion(dag, recorded)
         if recorded.mapped_group not in groups:
             group = groups[recorded.mapped_group] = TaskGroup(
                 recorded.mapped_group, False, dag.task_group
@@ -164,6 +181,7 @@ def outline_of(shape: Shape) -> DAG:
             trigger_rule=recorded.rule,
             max_failures=recorded.max_failures,
         )
+        task.yields_items = recorded.feed is not None and not expansion
         task._takes_outcomes_of = frozenset(recorded.takes_outcomes_of)
         task.custom_operator_name, task.recorded_fields = recorded.operator, recorded.fields
         for name in _FLAGS:
@@ -174,8 +192,11 @@ def outline_of(shape: Shape) -> DAG:
     return dag
 
 
-def _expansion(dag: DAG, sources: Iterable[str]) -> ProductExpansion:
+def _expansion(dag: DAG, task: TaskShape) -> ProductExpansion:
     outputs: dict[str, Any] = {
-        name: dag.task_dict[name].output for name in sources if name in dag.task_dict
+        name: dag.task_dict[name].output for name in task.mapped_over or () if name in dag.task_dict
     }
-    return ProductExpansion(outputs or {"items": []}, ())
+    if task.feed is None:
+        return ProductExpansion(outputs | {"": []}, ())  # With two lists it is no stage.
+    (output,) = outputs.values()
+    return ProductExpansion({"items": output.batch(task.batch) if task.batch else output}, ())

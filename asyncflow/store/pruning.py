@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from functools import partial
+from time import time
 
 from asyncflow.store.database import Connection, Database
 
@@ -21,7 +22,8 @@ _KEYS = {
     "tries": "run, task_id, map_index, number",
     "events": "run, number",
     "inputs": "run",
-    **dict.fromkeys(("logs", "signals", "requests"), "id"),
+    "items": "run, feed, number",
+    **dict.fromkeys(("logs", "signals", "messages", "requests"), "id"),
 }
 # Never one that a DAG has yet to use, nor an asset's latest: ids go on from it.
 _OLD_UPDATES = (
@@ -47,6 +49,7 @@ def steps(database: Database, before: float, dag_id: str | None = None) -> Itera
         last = runs[-1]
     yield from _delete(database, "graphs", "hash", "hash NOT IN (SELECT graph FROM runs)")
     if dag_id is None:
+        yield from _delete(database, "cache", "key", "expires < ?", time())
         yield from _delete(database, "asset_updates", "id, key", _OLD_UPDATES, before)
     while database.shrink():
         yield 0

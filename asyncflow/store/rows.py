@@ -73,6 +73,8 @@ class TryRow(NamedTuple):
     size: int | None
     was_cut_off: bool
     owed: str | None
+    is_settled: bool | None
+    origin: bytes | None
     outcome: str | None
     started: float | None
     ended: float | None

@@ -72,6 +72,10 @@ def add(db: Connection, dag_id: str, run_id: str, key: tuple[str, int], data: by
     return "kept"
 
 
+def drop(db: Connection, key: Key) -> None:
+    db.execute(f"DELETE FROM signals WHERE {_AT_KEY} AND value IS NOT NULL", key)
+
+
 def give_up(db: Connection, key: Key, try_number: int) -> None:
     db.execute(
         "INSERT INTO signals (run, task_id, map_index, gave_up) VALUES (?, ?, ?, ?) "

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import time
 import weakref
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from datetime import timedelta
 from functools import partial
@@ -15,7 +15,7 @@ from asyncflow.core.errors import ArgumentError, RunNotFound, UnserializableValu
 from asyncflow.core.events import Event, LogEntry
 from asyncflow.graph.arguments import at_least, convert, seconds
 from asyncflow.runtime.calls import awaitable
-from asyncflow.store import pruning, writes
+from asyncflow.store import pruning, streams, writes
 from asyncflow.store.codec import LARGEST_VALUE, Codec
 from asyncflow.store.database import Connection, is_postgres, open_database
 from asyncflow.store.events import read_events
@@ -27,6 +27,11 @@ from asyncflow.store.sealing import Seal
 Kind = Literal["variable", "connection", "pool", "state"]
 _RUNS = "SELECT *, (SELECT coalesce(max(number), 0) FROM events WHERE run = runs.id) FROM runs"
 _TRIES = f"SELECT {TRY_COLUMNS} FROM tries"
+_UNSETTLED = (
+    "is_settled IS NULL AND NOT EXISTS (SELECT 1 FROM tries WHERE run = t.run "
+    "AND task_id = t.task_id AND map_index = t.map_index AND is_settled)"
+)
+_LATEST_EVENTS = 4096
 PAUSE_IN_PRUNING = 0.002
 """Seconds between its steps, in which engines get their turns."""
 
@@ -63,6 +68,19 @@ def _as_bytes(text: str) -> bytes:
 
 def _decrypted(seal: Seal, kind: str, stored: str) -> str:
     return stored if kind == "pool" else seal.open(stored).decode("utf-8", "surrogateescape")
+
+
+class StoredRun(NamedTuple):
+    row: RunRow
+    shape: Shape
+    tries: list[TryRow]
+    events: list[Event]
+    """The latest."""
+    settled: list[streams.Stretch]
+    """The instances that `tries` leaves out."""
+    streams: dict[str, int]
+    """How many items each has."""
+    batches: dict[str, Iterable[list[int]]]
 
 
 class Store:
@@ -143,25 +161,29 @@ class Store:
     def is_alive(self, owner: str | None) -> bool:
         return self.database.is_alive(owner)
 
-    def load(self, run: int) -> tuple[RunRow, bytes, list[TryRow], list[Event]] | None:
-        """A run, its graph, its tries and its events, as of one moment."""
+    def load(self, run: int) -> StoredRun | None:
+        """As of one moment."""
 
         def read(db: Connection) -> tuple[Any, ...] | None:
             if (found := db.execute(f"{_RUNS} WHERE id = ?", (run,)).fetchone()) is None:
                 return None
             row = RunRow(*found)
             (graph,) = db.execute("SELECT data FROM graphs WHERE hash = ?", (row.graph,)).fetchone()
-            tries = db.execute(
-                f"{_TRIES} WHERE run = ? ORDER BY task_id, map_index, number", (run,)
-            )
-            batches = db.execute("SELECT data FROM events WHERE run = ? ORDER BY number", (run,))
-            return row, graph, tries.fetchall(), batches.fetchall()
+            feeds = (shape := read_shape(graph)).feeds()
+            settled = streams.settled(db, run) if feeds else []
+            where = f"run = ? AND {_UNSETTLED}" if settled else "run = ?"
+            tries = db.execute(f"{_TRIES} t WHERE {where} ORDER BY 2, 3, 4", (run,)).fetchall()
+            sql = "SELECT number, data FROM events WHERE run = ? AND number > ? ORDER BY number"
+            events = db.execute(sql, (run, row.events - _LATEST_EVENTS)).fetchall()
+            sizes = {name: streams.size_of(db, run, name) for name in feeds if not feeds[name]}
+            batches = {name: streams.batches(db, run, name) for name in feeds if feeds[name]}
+            return row, shape, tries, events, settled, sizes, batches
 
         if (found := self.database.read(read)) is None:
             return None
-        row, graph, tries, batches = found
-        events = read_events(row.dag_id, row.run_id, (data for (data,) in batches))
-        return row, graph, [TryRow(*each) for each in tries], events
+        row, shape, tries, events, *rest = found
+        events = read_events(row.dag_id, row.run_id, events)
+        return StoredRun(row, shape, [TryRow(*each) for each in tries], events, *rest)
 
     def inputs_of(self, run: int) -> bytes | None:
         rows = self.query("SELECT data FROM inputs WHERE run = ?", run)

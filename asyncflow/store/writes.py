@@ -31,6 +31,11 @@ TRIES = (
 )
 LOGS = "INSERT INTO logs (run, task_id, map_index, number, time, level, text) VALUES %s"
 EVENTS = "INSERT INTO events VALUES %s"
+ITEMS = "INSERT INTO items VALUES %s"
+CACHE = (
+    "INSERT INTO cache VALUES %s ON CONFLICT (key) DO UPDATE "
+    "SET run = excluded.run, expires = excluded.expires, data = excluded.data"
+)
 RUNS = (
     "UPDATE runs SET state = column2, reason = column3, "
     "started = CAST(column4 AS DOUBLE PRECISION), ended = CAST(column5 AS DOUBLE PRECISION), "
@@ -86,7 +91,7 @@ def add_samples(db: Connection) -> None:
         "INSERT INTO runs (id, dag_id, run_id, run_type, logical_time, created, graph, state, "
         "reason, version) VALUES (0, '', '', '', 0, 0, '', '', '', 0)"
     )
-    Rows(TRIES, [(0, "", -1, 0, None, "", 0, 0, 0, None, False, *[None] * 7)])(db)
+    Rows(TRIES, [(0, "", -1, 0, None, "", 0, 0, 0, None, False, *[None] * 9)])(db)
     Rows(EVENTS, [(0, 0, b"")])(db)
     Rows(LOGS, [(0, "", -1, 0, 0, "", "")])(db)
 
@@ -97,6 +102,15 @@ def drop_instances(db: Connection, run: int, task_id: str, first_index: int) -> 
             f"DELETE FROM {table} WHERE run = ? AND task_id = ? AND map_index >= ?",
             (run, task_id, first_index),
         )
+
+
+def drop_items(db: Connection, run: int, feed: str) -> None:
+    db.execute("DELETE FROM items WHERE run = ? AND feed = ?", (run, feed))
+
+
+def drop_expired_entries(db: Connection, now: float) -> None:
+    some = "SELECT key FROM cache WHERE expires < ? LIMIT 100000"
+    db.execute(f"DELETE FROM cache WHERE key IN ({some})", (now,))
 
 
 def put_graph(db: Connection, hash: str, data: bytes) -> None:

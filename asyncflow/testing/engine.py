@@ -14,6 +14,7 @@ from asyncflow.engine.api.run import Run
 from asyncflow.engine.program import Program, Step
 from asyncflow.graph.dag import DAG, with_subdags
 from asyncflow.operators.base import BaseOperator
+from asyncflow.operators.decorators import TaskFactory
 from asyncflow.runtime.context import Context
 from asyncflow.testing.clock import SkippingClock
 
@@ -37,20 +38,24 @@ class FastEngine(Engine):
         replaced, internals = self._replacements, internals_of(self)
         # A typo would let the real task run.
         others = [*internals.catalog.dags.values(), *(run.dag for run in internals.active_runs())]
-        for name in replaced.keys() - {
-            task_id for each in with_subdags([dag, *others]) for task_id in each.task_dict
-        }:
+        for name in (
+            replaced.keys()
+            - TaskFactory.names
+            - {task_id for each in with_subdags([dag, *others]) for task_id in each.task_dict}
+        ):
             raise TaskNotFound(
                 f"There is no task `{name}` to replace.{did_you_mean(name, dag.task_dict)}"
             )
-        steps = [
-            _stand_in(s, replaced[s.task.task_id]) if s.task.task_id in replaced else s
-            for s in real.steps
-        ]
+
+        def adapt(step: Step) -> Step:
+            return _stand_in(step, replaced[step.name]) if step.name in replaced else step
+
+        steps = [*map(adapt, real.steps)]
         tasks = (step.task for step in steps if step.task.task_id not in replaced)
-        return Program(
-            real.plan, steps, {name: task for task in tasks for name in task.required_resources()}
-        )
+        needed = {name: task for task in tasks for name in task.required_resources()}
+        program = Program(real.plan, steps, needed)
+        program.adapt = adapt
+        return program
 
 
 def _stand_in(step: Step, outcome: Any) -> Step:
@@ -60,7 +65,9 @@ def _stand_in(step: Step, outcome: Any) -> Step:
             raise outcome
         return task.stand_in(context, isolate(outcome))
 
-    return step.changed(method=method, on_loop=True, renders=False, has_hooks=False, bare=None)
+    return step.changed(
+        method=method, on_loop=True, renders=False, has_hooks=False, bare=None, cache=None
+    )
 
 
 def run_dag(

@@ -10,6 +10,7 @@ from concurrent.futures import Future
 from contextlib import asynccontextmanager, suppress
 from contextvars import copy_context
 from functools import cached_property, partial
+from itertools import count
 from typing import Any, TypeVar
 
 from asyncflow.core.errors import AirflowFailException, AsyncflowError, UnserializableValue
@@ -71,7 +72,8 @@ class RemoteBackend:
         self.task_id, self.map_index = segment.task_id, segment.map_index
         self.number, self.pauses = segment.number, segment.pauses
         self.is_stored, self.keeps_rendered = segment.is_stored, segment.keeps_rendered
-        self.process_mark = mark
+        self.process_mark, self.streams = mark, segment.streams
+        self._calls = count()
         self.context = Context(self)  # type: ignore[arg-type]
         if segment.carried:
             self.context.update(loads_each(segment.carried.context))
@@ -129,8 +131,11 @@ class RemoteBackend:
         task, call = self.recipe.task, self.caller.call
         expansion = task.mapped_group.expansion if task.mapped_group else task._expansion
         if expansion and expansion.calls_function:  # Those are the user's code, so they run here.
-            lengths = enumerate(call("remote.mapped_sources"))
-            lists = (Items(size, partial(call, "remote.source_item", n)) for n, size in lengths)
+            if isinstance(sizes := call("remote.mapped_sources"), int):
+                items = expansion.growing_items(lambda at, _: call("remote.source_item", 0, at))
+                items.length = sizes
+                return items
+            lists = (Items(size, partial(call, "remote.source_item", n)) for n, size in enumerate(sizes))
             return expansion.items(lambda _: next(lists))
         found = call("remote.mapped_item")
         return found and _OwnItem(*found)
@@ -154,6 +159,31 @@ class RemoteBackend:
 
     async def receive_signal(self, *, is_last_call: bool) -> Any:
         return await self.caller.acall("receive_signal", is_last_call=is_last_call)
+
+    async def put_item(self, item: Any) -> None:
+        await self.caller.acall("put_item", item)
+
+    @property
+    def can_call(self) -> bool:
+        return self.recipe.on_loop and self._loop.is_current
+
+    async def call(self, factory: Any, args: Any, kwargs: dict[str, Any], key: Any) -> Any:
+        return await self._await_call("call", factory, args, kwargs, key)
+
+    async def sleep(self, seconds: float) -> None:
+        await self._await_call("sleep", seconds)
+
+    async def receive(self, name: str, model: type | None, timeout: float | None) -> Any:
+        return await self._await_call("receive", name, model, timeout)
+
+    async def _await_call(self, method: str, *args: Any) -> Any:
+        try:
+            return await self.caller.acall(
+                "remote.await_call", number := next(self._calls), method, *args
+            )
+        except asyncio.CancelledError:
+            self.caller.tell("remote.give_up", number)
+            raise
 
     def write_log(self, level: str, text: str) -> bool:
         if self.caller.is_forked:  # Its only way to the try's log.

@@ -41,6 +41,8 @@ class Loaded:
         self._runs: dict[object, RunInfo] = {}
 
     def recipe(self, segment: Segment) -> Recipe:
+        if segment.called:
+            return Recipe(loads(segment.called).task_for_calls(self._dag, segment.task_id), False)
         if (recipe := self._recipes.get(segment.task_id)) is None:
             task: Any = self._dag.get_task(segment.task_id)
             recipe = self._recipes[segment.task_id] = Recipe(task, segment.feeds_mapping)

@@ -57,6 +57,7 @@ AIRFLOW_3 = Dialect(
     max_active_tasks=16,
     max_active_runs=16,
     bounds_are_inherited=False,
+    generators_are_streams=False,
     groups_take_positional_id=False,
     lenient_values=leniency.TASK_VALUES
     | {"retry_delay": lambda delay: _RETRY_DELAY if delay is None else delay},

@@ -282,6 +282,19 @@ class Engine:
         map_index = convert("map_index", map_index, at_least(-1))
         return await storage.signals.send(_id_of(dag), run_id, name, map_index, value)
 
+    async def send(
+        self, dag: DAG | str, run_id: str, name: str, value: Any = None, *, key: str | None = None
+    ) -> bool:
+        """Put a message into a run's inbox, for `ti.receive(name)`. Returns once it is stored.
+
+        With a `key` it is safe to repeat, and returns false if it had been sent already.
+        Raises `SignalTooLate` if the run has ended.
+        """
+        storage = self._internals.require_open()
+        if not (isinstance(run_id, str) and isinstance(name, str) and isinstance(key, str | None)):
+            raise ArgumentError("A run's id, and a message's name and key, are text.")
+        return await storage.inboxes.send(_id_of(dag), run_id, name, value, key)
+
     async def update_asset(
         self,
         asset: Asset | str,

@@ -9,6 +9,7 @@ import asyncio
 from collections import Counter, defaultdict
 from collections.abc import Callable, Container, Generator, Iterable
 from dataclasses import dataclass
+from math import inf
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -16,14 +17,16 @@ from asyncflow.core.dates import iso
 from asyncflow.core.rules import BIT, FAILURE
 from asyncflow.core.states import DEFERRED, SUCCESS
 from asyncflow.core.values import to_json_data
-from asyncflow.engine.api.records import InstanceRecord, TryRecord
+from asyncflow.engine.api.records import InstanceRecord, TryRecord, instance_of
 from asyncflow.engine.api.run import Run, state_of
 from asyncflow.engine.control.history import Listed
 from asyncflow.engine.control.storage import storage_of
 from asyncflow.engine.state.instance import Instance
 from asyncflow.engine.state.mapping import Fan, summarise
 from asyncflow.engine.state.reasons import why
+from asyncflow.engine.state.run import RunState
 from asyncflow.engine.subscribers import Topics
+from asyncflow.runtime.calls import without_blocking
 from asyncflow.runtime.secrets import mask_data
 
 if TYPE_CHECKING:
@@ -53,7 +56,7 @@ class Progress(NamedTuple):
 
 
 def progress_of(run: Run) -> Progress:
-    return Progress(len(state_of(run).bus.history), run.state)
+    return Progress(state_of(run).bus.count, run.state)
 
 
 async def next_event(run: Run) -> None:
@@ -71,7 +74,8 @@ def is_at_work(run: Run, idling: Container[object]) -> bool:
         (record := each.open_try)
         and (not record.is_paused or each.state is DEFERRED)
         and each.attempt not in idling
-        for each in state_of(run).graph.each()
+        and not (each.attempt and each.attempt.is_idle)
+        for each in state_of(run).graph.current()
     )
 
 
@@ -86,7 +90,7 @@ def shown(value: Any, run: Run) -> Any:
 
 def child_of(run: Run, record: InstanceRecord, fields: dict[str, str]) -> tuple[str, str] | None:
     """The ids of the SubDAG's run or the triggered run. `fields` are those that a try rendered."""
-    instance = state_of(run).graph[record.task_id].at(record.map_index)
+    instance = instance_of(record)
     if instance.node.task.operator_name == "SubDagOperator" and record.try_number:
         return f"{run.dag_id}.{record.task_id}", run.run_id
     run_id = instance.xcoms.get("trigger_run_id")
@@ -116,11 +120,18 @@ def _by_name(counts: Counter[Any], size: int) -> dict[str, int]:
     return {state or WAITING: count for state, count in counts.items() if count}
 
 
+def _counts(task: Instance) -> Counter[Any]:
+    if not (isinstance(task, Fan) and task.items is not None):
+        return Counter([task.state])
+    counts: Counter[Any] = Counter(map(_state, task.members.values()))
+    counts.update(task.archive.counts() if task.archive else {})
+    return counts
+
+
 def _standing(task: Instance) -> Standing:
     if not (isinstance(task, Fan) and task.items is not None):
         return Standing(task.state or WAITING, task.try_number, None)
-    counts = Counter(map(_state, task.members.values()))
-    return Standing(task.summary() or WAITING, 0, _by_name(counts, len(task.items)))
+    return Standing(task.summary() or WAITING, 0, _by_name(_counts(task), len(task.items)))
 
 
 def standing_of(run: Run, task_id: str) -> Standing:
@@ -132,7 +143,10 @@ def standings(run: Run) -> dict[str, Standing]:
 
 
 def count_instances(run: Run) -> Counter[str | None]:
-    return Counter(map(_state, state_of(run).graph.each()))
+    counts: Counter[str | None] = Counter()
+    for task in state_of(run).graph.tasks:
+        counts.update(_counts(task))
+    return counts
 
 
 def standings_from(rows: Iterable[StateCount], shape: Shape) -> dict[str, Standing] | None:
@@ -171,6 +185,7 @@ class InstanceLine:
     try_number: int
     reason: str
     duration: float | None
+    caller: tuple[str, int] | None
 
     @classmethod
     def of(cls, record: InstanceRecord) -> InstanceLine:
@@ -198,19 +213,41 @@ class TryLine:
 async def instances(
     run: Run, task_id: str | None, state: str | None, offset: int, limit: int
 ) -> list[InstanceLine]:
-    def find() -> Generator[None, None, list[InstanceLine]]:
-        found, skipped, graph = list[InstanceLine](), 0, owner.graph
+    def find() -> Generator[None, None, list[tuple[Instance, int]]]:
+        found, skipped, graph = list[tuple[Instance, int]](), 0, owner.graph
         for task in graph.tasks if task_id is None else [graph[task_id]]:
-            members = task.members if isinstance(task, Fan) and task.items else {-1: task}
             for index in range(len(task.mapped_items or ())) or [-1]:
-                if state in (None, (index in members and members[index].state) or WAITING):
+                own = task.state_at(index) if isinstance(task, Fan) else task.state
+                if state in (None, own or WAITING):
                     skipped += 1
                     if skipped > offset:
-                        found.append(InstanceLine.of(InstanceRecord(owner, task.at(index))))
+                        found.append((task, index))
                 if len(found) == limit:
                     return found
                 yield
         return found
 
     owner = state_of(run)
-    return await owner.look(find())
+    return [InstanceLine.of(await _record(owner, *place)) for place in await owner.look(find())]
+
+
+async def instance(run: Run, task_id: str, map_index: int) -> InstanceRecord:
+    """`get_task_instance`, for one that may be only in the store."""
+    owner = state_of(run)
+    return await _record(owner, owner.graph.require(task_id, map_index), map_index)
+
+
+async def _record(owner: RunState, task: Instance, index: int) -> InstanceRecord:
+    return InstanceRecord(owner, await without_blocking(task.at, index))
+
+
+async def calls_of(run: Run, record: InstanceRecord, most: int) -> tuple[list[InstanceLine], int]:
+    """Its latest calls, and how many it has made."""
+    owner = state_of(run)
+    ledger = owner.graph.ledgers.get((record.task_id, record.map_index))
+    calls = sorted(ledger.calls, key=_began) if ledger else []
+    return [InstanceLine.of(InstanceRecord(owner, each)) for each in calls[-most:]], len(calls)
+
+
+def _began(call: Instance) -> float:
+    return call.last_try.started if call.last_try else inf

@@ -68,7 +68,7 @@ class Profile:
         self.created, self.ended = run.info.created, run.info.ended or run.bus.now()
         by_instance: dict[tuple[str, int], list[Event]] = defaultdict(list)
         cleared: dict[tuple[str, int], float] = {}
-        for event in run.bus.history:
+        for event in run.bus.all_events():
             if event.task_id and event.state is None:
                 cleared[event.task_id, event.map_index] = event.time
                 by_instance.pop((event.task_id, event.map_index), None)
@@ -96,7 +96,7 @@ class Profile:
         for index in (*node.upstream, *(link.node for link in node.sources)):
             above = graph.plan.nodes[index]
             ends = self._by_end[above.task_id]
-            if node.expansion and above.expansion is node.expansion:
+            if node.is_paired_with(above):
                 ends = list(filter(None, [self._timelines.get((above.task_id, line.map_index))]))
             if position := bisect_right(ends, line.begin, key=attrgetter("end")):
                 found.append(ends[position - 1])

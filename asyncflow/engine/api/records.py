@@ -10,9 +10,11 @@ from asyncflow.core.events import LogEntry
 from asyncflow.core.states import SKIPPED, TaskInstanceState
 from asyncflow.engine.api.arguments import shown_arguments
 from asyncflow.engine.control.storage import storage_of
+from asyncflow.engine.state.calls import Called
 from asyncflow.engine.state.instance import Instance
 from asyncflow.engine.state.reasons import why
 from asyncflow.engine.state.run import RunState
+from asyncflow.engine.state.stages import Stream
 from asyncflow.engine.state.tries import Try
 from asyncflow.graph.outputs import RETURN_KEY
 from asyncflow.runtime.calls import awaitable
@@ -145,7 +147,7 @@ class InstanceRecord:
     def _instance(self) -> Instance:
         """Clearing a run, or reading it anew from a store, gives it new instances."""
         graph = self._run.graph
-        if graph is not self._graph and self.task_id in graph:
+        if (graph is not self._graph or self._known.is_detached) and self.task_id in graph:
             task = graph[self.task_id]
             if self.map_index < len(task.mapped_items or ()):
                 self._known, self._graph = task.at(self.map_index), graph
@@ -164,6 +166,12 @@ class InstanceRecord:
     def name(self) -> str:
         """Its task's id, and for a mapped instance its index or rendered `map_index_template`."""
         return self._instance.name
+
+    @property
+    def caller(self) -> tuple[str, int] | None:
+        """For a call, the task id and the map index of the instance that made it."""
+        instance = self._instance
+        return instance.call.caller if isinstance(instance, Called) else None
 
     @property
     def rendered_map_index(self) -> str:
@@ -203,7 +211,9 @@ class InstanceRecord:
 
     @property
     def xcoms(self) -> dict[str, Any]:
-        return isolate(dict(self._instance.xcoms))
+        instance = self._instance
+        whole = instance.values(RETURN_KEY).values() if isinstance(instance, Stream) else ()
+        return isolate(instance.xcoms | dict(zip([RETURN_KEY], whole, strict=False)))
 
     def xcoms_in_brief(self) -> dict[str, str]:
         """Each as a line of text, with secrets masked."""
@@ -225,3 +235,8 @@ class InstanceRecord:
 
     def __repr__(self) -> str:
         return f"<{self.name}: {self.state}>"
+
+
+def instance_of(record: InstanceRecord) -> Instance:
+    """For this package alone."""
+    return record._instance  # noqa: SLF001

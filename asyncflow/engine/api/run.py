@@ -22,7 +22,8 @@ from asyncflow.core.states import (
 )
 from asyncflow.engine.api.records import InstanceRecord
 from asyncflow.engine.control import requests
-from asyncflow.engine.control.operations import affected, operate
+from asyncflow.engine.control.operations import affected, operate, refuse_if_called
+from asyncflow.engine.control.recalling import recalled
 from asyncflow.engine.control.resources import checked_resources
 from asyncflow.engine.control.storage import storage_of
 from asyncflow.engine.state.reasons import heard_by, why
@@ -110,8 +111,10 @@ class Run:
             raise NoResult(message) from _error_behind(instance)
         if len(instance.mapped_items or ()) > MANY:
             may_block()
-        values = [copy_for_use(each.xcoms.get(RETURN_KEY)) for each in instance.each(all=True)]
-        return values if instance.mapped_items else values[0]
+        found = instance.values(RETURN_KEY)
+        if instance.mapped_items:
+            return [copy_for_use(found.get(index)) for index in range(len(instance.mapped_items))]
+        return copy_for_use(found.get(-1))
 
     def _marked_result(self) -> Any:
         marked = [
@@ -137,10 +140,9 @@ class Run:
     @property
     def size(self) -> int:
         """How many instances it has so far."""
-        fans = (
-            self._state.graph.tasks[index].mapped_items for index in self._state.graph.plan.mapped
-        )
-        return len(self._state.graph.tasks) + sum(len(items) - 1 for items in fans if items)
+        graph = self._state.graph
+        fans = *(graph.tasks[index] for index in graph.plan.mapped), *graph.called
+        return len(graph.tasks) + sum(len(fan.mapped_items or [0]) - 1 for fan in fans)
 
     @property
     def children(self) -> list[Run]:
@@ -171,11 +173,18 @@ class Run:
             known.update(state.children)
         return [Run(state) for state in states]
 
-    def events(self, after: int | str | None = None) -> AsyncIterator[Event]:
+    def events(
+        self, after: int | str | None = None, *, family: bool = False
+    ) -> AsyncIterator[Event]:
         """Every event from the run's start to its end, however late you ask or slowly you read.
 
         `after` is the `number` of the last one that you have, such as a `Last-Event-ID` header.
+        With `family`, it also gives those of its children and theirs, from their starts.
         """
+        if family:
+            from asyncflow.engine.api.children import family_events
+
+            return family_events(self._state, convert("after", after or 0, at_least(0)))
         return self._events(convert("after", after or 0, at_least(0)))
 
     async def _events(self, after: int) -> AsyncIterator[Event]:
@@ -253,7 +262,7 @@ class Run:
         self, request: requests.Clear | requests.Retry, dry_run: bool
     ) -> list[InstanceRecord]:
         def in_order() -> Generator[None, None, list[InstanceRecord]]:
-            by_task: list[dict[int, InstanceRecord]] = [{} for _ in state.graph.tasks]
+            by_task: list[dict[int, InstanceRecord]] = [{} for _ in state.graph.plan.nodes]
             for each in (yield from affected(state.graph, request)):
                 by_task[each.node.index][each.map_index] = InstanceRecord(state, each)
                 yield
@@ -261,7 +270,8 @@ class Run:
 
         await self.refresh()
         state = self._state
-        records = await state.perform(in_order())
+        async with recalled(state, request):
+            records = await state.perform(in_order())
         if records and not dry_run:
             await operate(state, request)
         return records
@@ -271,7 +281,8 @@ class Run:
         if state not in (SUCCESS, FAILED, SKIPPED):
             raise ArgumentError(f"A task is marked as success, failed or skipped, not {state!r}.")
         await self.refresh()
-        self._state.graph.named(task_id, map_index)
+        self._state.graph.require(task_id, map_index)
+        refuse_if_called(self._state.graph, task_id)
         await operate(self._state, requests.Mark(task_id, TaskInstanceState(state), map_index))
 
     async def questions(self) -> list[Question]:
@@ -338,10 +349,19 @@ def state_of(run: Run) -> RunState:
     return run._state  # noqa: SLF001
 
 
+def _failed_in(task: Instance) -> list[Instance]:
+    """A stage may have none of its own, but only a source that has failed."""
+    own = [each for each in task.everyone(all=False) if each.state in FAILURES]
+    source = task.node.feed.source if task.node.source and task.node.feed else None
+    if source and (not own or own == [task]) and task.map_index < 0:
+        return _failed_in(task.graph.tasks[source.index]) or own
+    return own
+
+
 def _error_behind(instance: Instance) -> BaseException | None:
     """Its own error, or that of the upstream whose failure reached it."""
     suspects = [instance]
-    while failures := [each for one in suspects for each in one.each() if each.state in FAILURES]:
+    while failures := [each for one in suspects for each in _failed_in(one)]:
         first = min(failures, key=lambda each: (each.state is not FAILED, each.map_index))
         if first.state is FAILED:
             return first.last_try.error if first.last_try else None

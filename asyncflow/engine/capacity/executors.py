@@ -67,7 +67,7 @@ class Executors:
             raise DefinitionError(
                 f"`{task.task_id}` runs on Dask, and no scheduler is named. Give its address with "
                 f"Engine(dask=...), --dask or {SCHEDULER_SETTING}.",
-                task.dag.ids.locations[task.task_id],
+                task.dag.ids.locations.get(task.task_id),
             )
 
     def _own_workers(self, threads: ThreadPool) -> Workers:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from collections import Counter
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING
 from weakref import WeakValueDictionary
@@ -45,6 +46,8 @@ class Limits:
             ("process",): _one_of(processes, "worker processes"),
             ("isolated",): _one_of(_parallelism(), "isolated processes (parallelism)"),
         }
+        self.held_up: dict[Slots, Counter[object]] = {}
+        """The tries that hold a part of each limit while a call below them waits for it."""
         self.own_pools = dict(pools)
         self.pool_sizes = {TaskOptions.pool: UNLIMITED} | self.own_pools
         self._stored_pools: Mapping[str, int] = {}
@@ -138,7 +141,9 @@ class Limits:
                 )
             else:
                 continue
-            raise DefinitionError(f"`{task.task_id}` {problem}", dag.ids.locations[task.task_id])
+            raise DefinitionError(
+                f"`{task.task_id}` {problem}", dag.ids.locations.get(task.task_id)
+            )
 
 
 class RunLimits:
@@ -178,10 +183,10 @@ class RunLimits:
     def while_open(self, step: Step) -> Claim:
         """What it holds while it waits, too."""
         task = step.task
-        if task.task_id not in self._claims:
-            key = ("instances", self._dag.dag_id, task.task_id)
+        if step.name not in self._claims:
+            key = ("instances", self._dag.dag_id, step.name)
             claim = self._limits.shared(key, "max_active_tis_per_dag", task.max_active_tis_per_dag)
             if size := task.max_active_tis_per_dagrun:
                 claim += ((Slots(f"max_active_tis_per_dagrun ({size})", size), 1),)
-            self._claims[task.task_id] = claim
-        return self._claims[task.task_id]
+            self._claims[step.name] = claim
+        return self._claims[step.name]

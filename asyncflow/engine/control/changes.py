@@ -16,6 +16,9 @@ def objection(before: Mapping[str, str | None], started: Collection[str], dag: D
 
     before: the run's tasks, each with the digest of what it is mapped over.
     """
+    if taken := [name for name in started if name not in before and name in dag.task_dict]:
+        return f"{listing(taken)} had been called, and the DAG has a task of that name now"
+    started = [name for name in started if name in before]
     if gone := [name for name in started if name not in dag.task_dict]:
         return f"{listing(gone)} had started, and the DAG has no such task now"
     if new := sorted(dag.reachable(started, upstream=True) - before.keys()):
@@ -41,4 +44,4 @@ def objection_to_swap(
 def _digest(node: Node) -> str | None:
     from asyncflow.store.graphs import digest_of
 
-    return digest_of(node.expansion) if node.expansion else None
+    return digest_of(node)

@@ -4,12 +4,17 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Callable, Iterable
+from copy import copy
 from functools import partial
+from typing import Any
 
 from asyncflow.engine.control.resources import require_resources
-from asyncflow.engine.program import Program
+from asyncflow.engine.program import CALLED, Callee, Program, Step
+from asyncflow.engine.state.graph import InstanceGraph
 from asyncflow.engine.state.shared import Shared
 from asyncflow.graph.dag import DAG
+from asyncflow.graph.plan import Node
+from asyncflow.operators.decorators import TaskFactory
 
 Rewrite = Callable[[DAG, Program], Program]
 _LARGE = 300
@@ -45,9 +50,23 @@ class Compiler:
 
     def program_for(self, dag: DAG, own_resources: Iterable[str]) -> Program:
         """It raises unless this engine has all that a run needs."""
-        shared, program = self._shared, Program.of(dag.plan, self._default)
+        program = Program.of(dag.plan, self._default)
         if self._rewrite:
             program = self._rewrite(dag, program)
+        self._check(dag, program, own_resources)
+        return program
+
+    def callee(self, graph: InstanceGraph, factory: TaskFactory[..., Any]) -> Callee:
+        dag, program = graph.info.dag, graph.program
+        name = factory.task_id + CALLED * (factory.task_id in graph.plan.positions)
+        step = Step(Node(factory.task_for_calls(dag, name), 0, {}, 0), self._default)
+        step = program.adapt(step) if program.adapt else step
+        step.factory = None if not step.executor and not step.isolates_callbacks else copy(factory)
+        self._check(dag, Program(program.plan, [step], {}), ())
+        return program.callees.setdefault(factory, Callee(step))
+
+    def _check(self, dag: DAG, program: Program, own_resources: Iterable[str]) -> None:
+        shared = self._shared
         shared.limits.check_pools(dag, program)
         if dag.environment and program.shares_process:
             dag.environment.impose()
@@ -55,4 +74,3 @@ class Compiler:
             shared.executors.require_dask(program.on_dask)
         if program.resources:
             require_resources(dag, program, {*shared.resources, *own_resources})
-        return program

@@ -5,12 +5,14 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Container, Generator
 
-from asyncflow.core.errors import AirflowSkipException, AsyncflowError
+from asyncflow.core.errors import AirflowSkipException, ArgumentError, AsyncflowError
 from asyncflow.core.states import FAILURES, SKIPPED, UPSTREAM_FAILED, TaskInstanceState
 from asyncflow.engine.control.changes import objection_to_swap
+from asyncflow.engine.control.recalling import forgetting, recalled
 from asyncflow.engine.control.requests import Cancel, CancelLosers, Clear, Mark, Request, Retry
 from asyncflow.engine.control.storage import storage_of
 from asyncflow.engine.state import selection
+from asyncflow.engine.state.calls import CalledTask
 from asyncflow.engine.state.clearing import clear
 from asyncflow.engine.state.graph import InstanceGraph
 from asyncflow.engine.state.instance import Instance
@@ -43,7 +45,8 @@ async def apply(run: RunState, request: Request) -> bool:
             await storage.compiler.prepare(dag := await storage.catalog.current(dag))
         while (run.stopper or run.phase is ENDING) and not run.ended.is_set():
             await run.ended.wait()
-        return await run.perform(_rerun(run, request, dag))
+        async with recalled(run, request):
+            return await run.perform(_rerun(run, request, dag))
     return True
 
 
@@ -77,12 +80,24 @@ def _cancel_losers(run: RunState, task_id: str) -> Generator[None, None, None]:
 
 def affected(graph: InstanceGraph, request: Clear | Retry) -> selection.Selection:
     """The instances that the request would make wait again."""
+    yield from graph.take_out_all()
     if isinstance(request, Retry):
-        return selection.to_retry(graph)
+        return (yield from selection.to_retry(graph))
+    refuse_if_called(graph, request.task_id)
     named = selection.related(
         graph, request.task_id, request.map_index, down=request.downstream, up=request.upstream
     )
-    return selection.to_clear(graph, named, request.only_failed)
+    chosen = yield from selection.to_clear(graph, named, request.only_failed)
+    forgotten = forgetting(graph, request).streams
+    return chosen | {graph[name]: None for name in forgotten if graph.feeds[name].contents.size}
+
+
+def refuse_if_called(graph: InstanceGraph, task_id: str | None) -> None:
+    if task_id and isinstance(graph[task_id], CalledTask):
+        raise ArgumentError(
+            f"`{task_id}` is called by other tasks, so only they can run it again. Retry the run "
+            "to repeat the calls that failed, or clear the caller to repeat all."
+        )
 
 
 def _rerun(run: RunState, request: Clear | Retry | Mark, dag: DAG) -> Generator[None, None, bool]:
@@ -90,6 +105,7 @@ def _rerun(run: RunState, request: Clear | Retry | Mark, dag: DAG) -> Generator[
         return False
     graph, marks = run.graph, dict[Instance, tuple[TaskInstanceState, str]]()
     if isinstance(request, Mark):
+        yield from graph.take_out_all()
         for each in graph.named(request.task_id, request.map_index):
             marks[each] = request.state, f"it was marked as {request.state}"
             yield
@@ -107,7 +123,7 @@ def _rerun(run: RunState, request: Clear | Retry | Mark, dag: DAG) -> Generator[
     if run.ownership is OWNED:
         run.shared.require_open()
     if cleared or marks:
-        yield from clear(run, dag, program, cleared, marks)
+        yield from clear(run, dag, program, cleared, marks, forgetting(graph, request))
     return True
 
 

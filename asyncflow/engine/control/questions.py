@@ -27,7 +27,7 @@ async def pending(run: RunState) -> list[Question]:
 
     def unanswered() -> Generator[None, None, list[Question]]:
         found = []
-        for each in run.graph.each():
+        for each in run.graph.current():
             question, signal = _asked_by(each), sent.get((each.node.task_id, each.map_index))
             if question and not answers_try(signal, question.try_number):
                 found.append((each.node.index, each.map_index, question))

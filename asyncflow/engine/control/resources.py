@@ -34,7 +34,7 @@ def require_resources(dag: DAG, program: Program, names: set[str]) -> None:
             continue
         raise DefinitionError(
             f"`{task.task_id}` needs the resource `{name}`, {problem}",
-            dag.ids.locations[task.task_id],
+            dag.ids.locations.get(task.task_id),
         )
 
 

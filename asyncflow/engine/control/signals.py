@@ -13,9 +13,11 @@ from asyncflow.engine.control.history import History
 from asyncflow.engine.control.watches import Watch
 from asyncflow.engine.state.phases import GOING, IDLE
 from asyncflow.engine.state.run import RunState
+from asyncflow.graph.inputs import validated
 from asyncflow.runtime.calls import without_blocking
 
 if TYPE_CHECKING:
+    from asyncflow.graph.dag import DAG
     from asyncflow.runtime.questions import Question
 
 Address = tuple[str, str, str, int]
@@ -34,6 +36,7 @@ class Signals:
             raise RunNotFound(f"The DAG `{dag_id}` has no run {run_id}.")
         task_id = addressee(dag_id, waiters_in(run), name, index)
         if (task_id, index) not in run.signals:
+            refuse_if_unfit(run.info.dag, task_id, value)
             keep, threads = run.info.dag.dialect.store_value or isolate, run.shared.io_threads
             value = await without_blocking(keep, value, fallback=threads.run)
             await run.until_swept()
@@ -62,6 +65,9 @@ class Signals:
     async def give_up(self, run: RunState, task_id: str, index: int, try_number: int) -> None:
         """A try is about to look for the last time, so a later signal must be told so."""
 
+    async def drop(self, run: RunState, task_id: str, index: int) -> None:
+        run.signals.pop((task_id, index), None)
+
     async def make_room_for_answer(self, run: RunState, question: Question) -> None:
         """Drop the answer that an earlier try got."""
         from asyncflow.runtime.questions import answers_try
@@ -83,6 +89,11 @@ class Signals:
 
     def all_sent(self, run: RunState) -> Mapping[tuple[str, int], Any]:
         return run.signals
+
+
+def refuse_if_unfit(dag: DAG, task_id: str, value: Any) -> None:
+    if model := dag.task_dict[task_id].signal_model:
+        validated(model, value, "signal")
 
 
 def waiters_in(run: RunState) -> dict[str, bool]:

@@ -17,13 +17,16 @@ from asyncflow.runtime.backend import current_try
 if TYPE_CHECKING:
     from asyncflow.core.events import LogEntry
     from asyncflow.engine.control.assets import AssetLog
+    from asyncflow.engine.control.cache import ResultCache
     from asyncflow.engine.control.catalog import Catalog
     from asyncflow.engine.control.history import History
+    from asyncflow.engine.control.inboxes import Inboxes
     from asyncflow.engine.control.requests import Request
     from asyncflow.engine.control.signals import Signals
     from asyncflow.engine.program import Program
     from asyncflow.engine.state.journal import LogSource
-    from asyncflow.engine.state.run import RunState
+    from asyncflow.engine.state.run import Reader, RunState
+    from asyncflow.engine.state.saved import InstanceSnapshot
     from asyncflow.engine.state.shared import Shared
     from asyncflow.engine.state.tries import Try
     from asyncflow.graph.dag import DAG
@@ -42,6 +45,8 @@ class Storage(ABC):
 
     store: Store | None = None
     signals: Signals
+    inboxes: Inboxes
+    cache: ResultCache
     assets: AssetLog
     vault: Vault
 
@@ -101,6 +106,12 @@ class Storage(ABC):
     def unfinished(self) -> list[RunState]:
         """The runs that this engine has yet to see to their end."""
         return list(self.active)
+
+    def item_reader(self, run: RunState, feed: str) -> Reader[Any] | None:
+        return None
+
+    def instance_reader(self, run: RunState, task_id: str) -> Reader[InstanceSnapshot]:
+        raise StoreError("The engine has no store.")
 
     def outline_hash(self, run: RunState) -> str | None:
         """That of its graph, if the run was only read from a store."""

@@ -14,10 +14,15 @@ from asyncflow.engine.control.starting import RunRequest, run_info_for
 from asyncflow.engine.control.storage import Storage, starters_context
 from asyncflow.engine.program import Program
 from asyncflow.engine.state import snapshot
+from asyncflow.engine.state.contents import Contents
+from asyncflow.engine.state.feeds import Items
+from asyncflow.engine.state.graph import InstanceGraph
 from asyncflow.engine.state.instance import Instance
 from asyncflow.engine.state.mapping import Fan, Unexpandable
 from asyncflow.engine.state.reasons import why
 from asyncflow.engine.state.run import RunState
+from asyncflow.engine.state.saved import Snapshot
+from asyncflow.graph.feeds import FeedPlan
 
 
 async def test_task(
@@ -47,21 +52,29 @@ class TaskTest(RunState):
     is_test = True
 
     def set_up(
-        self, task_id: str, map_index: int | None, others: snapshot.Snapshot | None
+        self, task_id: str, map_index: int | None, others: Snapshot | None
     ) -> Generator[None, None, None]:
         graph, self._map_index = self.graph, map_index
+        if others:
+            self.graph = graph = InstanceGraph(self, graph.info, graph.program, others.feeds)
         usual = graph[task_id]
         if others:
             yield from snapshot.fill(graph, others)
             yield from graph.replay()
+        for feed in graph.feeds.values():
+            feed.retire()
         for each in chain(graph.tasks, graph.everyone()):
             each.detach()
             yield
         node = copy(usual.node)
         node.downstream, node.links = [], ()
+        kind = Fan if node.expansion else type(usual)
+        node.feed, node.source = None if node.expansion else node.feed, None
         node.waits_for = node.waits_for_pairs = 0
-        self._target = type(usual)(graph, node, usual.step.changed(retries=0, looks_back=False))
+        self._target = kind(graph, node, usual.step.changed(retries=0, looks_back=False))
         graph.tasks[node.index], graph.unfinished = self._target, 1
+        if node.feed:  # Its items go nowhere.
+            graph.feeds[task_id] = Items(graph, FeedPlan(task_id, node, None), Contents())
 
     def judge_openers(self) -> None:
         if isinstance(self._target, Fan):

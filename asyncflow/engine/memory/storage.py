@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from asyncflow.engine.control.assets import AssetLog
+from asyncflow.engine.control.cache import ResultCache
 from asyncflow.engine.control.catalog import Catalog
 from asyncflow.engine.control.compiler import Rewrite
+from asyncflow.engine.control.inboxes import Inboxes
 from asyncflow.engine.control.operations import apply
 from asyncflow.engine.control.requests import Request
 from asyncflow.engine.control.signals import Signals
@@ -23,6 +25,7 @@ class MemoryStorage(Storage):
     ) -> None:
         super().__init__(shared, catalog, rewrite, MemoryHistory(history))
         self.vault, self.signals = vault, Signals(self.history)
+        self.inboxes, self.cache = Inboxes(self.history), ResultCache()
         self.assets = AssetLog(shared.topics.asset_updates)
 
     async def create(

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+import pickle
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
+from operator import attrgetter
 from time import monotonic, time
 from typing import TYPE_CHECKING, Any
 
@@ -12,13 +14,15 @@ from msgspec.structs import replace
 from asyncflow.core.events import Event
 from asyncflow.core.rules import BIT
 from asyncflow.core.states import ENDED_RUN, MOVES, RUNNING, DagRunState, TaskInstanceState
+from asyncflow.runtime.calls import without_blocking
 
 if TYPE_CHECKING:
     from asyncflow.engine.state.instance import Instance
     from asyncflow.engine.state.journal import Journal
     from asyncflow.engine.subscribers import Subscribers
 
-_READ_WITHOUT_PAUSE = 1024
+_PAGE = 1024
+_own_fields = attrgetter(*Event.__struct_fields__[2:])
 _LOOK_AGAIN = 0.05
 """Seconds between looks at the wall clock, which jumps when it is set or the machine sleeps."""
 
@@ -31,12 +35,15 @@ class Bus:
         "_epoch",
         "_next_look",
         "_outside",
+        "_packed",
         "_readers",
         "_run_id",
+        "earlier",
         "history",
         "is_closed",
         "journal",
         "key",
+        "read_stored",
         "run_reason",
         "run_state",
         "saved",
@@ -49,6 +56,10 @@ class Bus:
         self._outside = outside
         self._readers: dict[asyncio.Future[None], None] = {}
         self.history: list[Event] = []
+        """Its latest events. Only a run with many instances puts earlier ones away."""
+        self.earlier = 0
+        self._packed: list[bytes] | None = None
+        self.read_stored: Callable[[int, int], list[Event]] | None = None
         self.run_state = DagRunState.QUEUED
         self.run_reason = ""
         self.key = key
@@ -91,7 +102,7 @@ class Bus:
             state,
             reason,
             steady + self._epoch if steady < self._next_look else self.now(),
-            len(self.history) + 1,
+            len(self.history) + self.earlier + 1,
         )
         self.history.append(event)
         if self._readers or self._outside.callbacks:
@@ -116,7 +127,7 @@ class Bus:
     def _add(
         self, task_id: str | None, index: int, try_number: int, state: Any, reason: str, data: Any
     ) -> None:
-        number = len(self.history) + 1
+        number = self.count + 1
         event = Event(
             self._dag_id,
             self._run_id,
@@ -132,9 +143,44 @@ class Bus:
         self.history.append(event)
         self._announce(event)
 
+    @property
+    def count(self) -> int:
+        return self.earlier + len(self.history)
+
+    @property
+    def is_long(self) -> bool:
+        return len(self.history) >= 3 * _PAGE
+
+    def put_away(self, most: int) -> None:
+        """A page or two of its first `most` events. If the run is stored, those are on disk."""
+        for _ in range(2):
+            if self.is_long and self.earlier + _PAGE <= most:
+                if not self.key:
+                    self._packed = self._packed or []
+                    self._packed.append(pickle.dumps([*map(_own_fields, self.history[:_PAGE])]))
+                self.earlier += _PAGE
+                del self.history[:_PAGE]
+
+    def events_after(self, number: int) -> list[Event]:
+        """Up to a page of them. It may block on a store."""
+        if (start := number - self.earlier) >= 0:
+            return self.history[start : start + _PAGE]
+        if self.read_stored:
+            return self.read_stored(number, min(_PAGE, -start))
+        assert self._packed
+        page = pickle.loads(self._packed[number // _PAGE])[number % _PAGE :]
+        return [Event(self._dag_id, self._run_id, *fields) for fields in page]
+
+    def all_events(self) -> Iterator[Event]:
+        number = 0
+        while events := self.events_after(number):
+            yield from events
+            number += len(events)
+
     def catch_up(self, events: list[Event], state: DagRunState, reason: str) -> None:
         """Take the history that the store has."""
-        self.history, self.saved = events, len(events)
+        self.history, self.earlier = events, events[0].number - 1 if events else 0
+        self.saved = self.count
         self.run_state, self.run_reason = state, reason
         self._wake_readers()
 
@@ -142,11 +188,11 @@ class Bus:
         """Drop the events of these instances after those numbers. The first `stored` all stay."""
         kept = (
             event
-            for event in self.history[stored:]
+            for event in self.history[stored - self.earlier :]
             if event.number <= since.get((event.task_id, event.map_index), event.number)
         )
         renumbered = [replace(event, number=n) for n, event in enumerate(kept, stored + 1)]
-        self.catch_up(self.history[:stored] + renumbered, DagRunState.RUNNING, "")
+        self.catch_up(self.history[: stored - self.earlier] + renumbered, DagRunState.RUNNING, "")
         self.saved = stored
 
     def close(self) -> None:
@@ -172,12 +218,12 @@ class Bus:
     async def read(self, after: int = 0) -> AsyncIterator[Event]:
         """A reader is only a position in the history, so a slow one costs nothing."""
         while True:
-            while after >= len(self.history):
+            while after >= self.count:
                 if self.run_has_ended or self.is_closed or self.run_state is DagRunState.HELD:
                     return
                 await self.changed()
             history = self.history
-            events = history[after : after + _READ_WITHOUT_PAUSE]
+            events = await without_blocking(self.events_after, after)
             if self.settled:  # Or a crash could give these numbers to other events.
                 await self.settled()
                 if self.history is not history:
@@ -185,7 +231,7 @@ class Bus:
             for event in events:
                 yield event
             after += len(events)
-            if len(events) == _READ_WITHOUT_PAUSE:
+            if after < self.count:
                 await asyncio.sleep(0)
 
     async def changed(self) -> None:

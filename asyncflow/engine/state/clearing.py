@@ -4,17 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping
 from contextlib import nullcontext
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from asyncflow.core.states import FINISHED, DagRunState, TaskInstanceState
 from asyncflow.engine.capacity.slicer import Sliceable
 from asyncflow.engine.program import Program
+from asyncflow.engine.state.archive import InStore
 from asyncflow.engine.state.callbacks import Owed
+from asyncflow.engine.state.calls import Called, Place
+from asyncflow.engine.state.contents import Contents
 from asyncflow.engine.state.graph import InstanceGraph
 from asyncflow.engine.state.instance import Instance
-from asyncflow.engine.state.mapping import Fan, Member
+from asyncflow.engine.state.mapping import Fan
 from asyncflow.engine.state.phases import GOING, IDLE, OWNED, RUNNING
 from asyncflow.engine.state.run import RunState
+from asyncflow.engine.state.stages import Stream
 from asyncflow.engine.state.stopping import await_stop
 from asyncflow.graph.dag import DAG
 
@@ -24,12 +28,20 @@ Mark = tuple[TaskInstanceState, str]
 _CLEARED = "it was cleared"
 
 
+class Forgetting(NamedTuple):
+    """What a clear drops, and a retry keeps."""
+
+    calls: bool = False
+    streams: Collection[str] = ()
+
+
 def clear(
     run: RunState,
     dag: DAG,
     program: Program,
     cleared: Collection[Instance],
     marks: Mapping[Instance, Mark],
+    forgetting: Forgetting = Forgetting(),  # noqa: B008
 ) -> Sliceable:
     """The run goes on under this DAG. A store gets all of the change, or after a crash none."""
     journal, info, had_ended = run.bus.journal, run.info, run.info.ended is not None
@@ -43,9 +55,10 @@ def clear(
             info = info.under(dag)
             if journal:
                 journal.note_dag(run.bus.key, dag)
-        graph = InstanceGraph(run, info, program)
+        yield from run.graph.take_out_all()
+        graph = InstanceGraph(run, info, program, _kept_feeds(run.graph, forgetting.streams))
         graph.stop_reasons = run.graph.stop_reasons
-        heirs = _Heirs(run.graph, graph, cleared, marks)
+        heirs = _Heirs(run.graph, graph, cleared, marks, forgetting)
         yield from heirs.move_all()
         yield from graph.replay()
         run.install(graph)
@@ -55,6 +68,17 @@ def clear(
             yield
         yield from graph.go_on()
         _go_on(run)
+
+
+def _kept_feeds(old: InstanceGraph, forgotten: Collection[str]) -> dict[str, Contents]:
+    kept = {}
+    for name, feed in old.feeds.items():
+        feed.retire()
+        if feed.plan.root.task_id not in forgotten:
+            kept[name] = feed.contents
+        elif old.bus.journal:
+            old.bus.journal.drop_items(old.bus, name)
+    return kept
 
 
 def _go_on(run: RunState) -> None:
@@ -82,7 +106,11 @@ class _Heirs:
         new: InstanceGraph,
         cleared: Collection[Instance],
         marks: Mapping[Instance, Mark],
+        forgetting: Forgetting,
     ) -> None:
+        self._forgetting, new.ledgers = forgetting, old.ledgers
+        self._callers: list[tuple[Place, bool]] = []
+        """Those whose calls are to stop, and whether they forget them too."""
         self._old, self._new, self._cleared, self._marks = old, new, cleared, marks
         self.marked: list[tuple[Instance, Mark]] = []
         self.stopped: list[Instance] = []
@@ -90,23 +118,60 @@ class _Heirs:
     def move_all(self) -> Sliceable:
         for index in self._old.plan.mapped:  # So that they make no more members.
             self._old.tasks[index].detach()
-        for old in self._old.tasks:
+        for old in self._old.tasks[: len(self._old.plan.nodes)]:
             new = self._new[name] if (name := old.node.task_id) in self._new else None
             if new is None or type(new) is not type(old):
                 for each in old.everyone(all=False):
                     self._detach(each)
                     yield
+            elif isinstance(old, Fan) and self._is_forgotten(old):
+                yield from self._empty_stage(old, new)
             elif isinstance(old, Fan) and isinstance(new, Fan):
                 yield from self._move_fan(old, new)
             else:
                 self._new.tasks[new.node.index] = self._move(old, new)
             yield
+        yield from self._move_calls()
+
+    def _is_forgotten(self, task: Instance) -> bool:
+        return bool(task.node.feed and task.node.feed.root.task_id in self._forgetting.streams)
+
+    def _empty_stage(self, old: Fan, new: Instance) -> Sliceable:
+        for member in list(old.members.values()):
+            self._detach(member)
+            yield
+        self._callers += [(at, True) for at in self._old.ledgers if at[0] == old.node.task_id]
+        if journal := self._old.bus.journal:
+            journal.drop_members(old, 0)
+        new.cleared_at = 1  # So that no cache serves its new instances.
+        new.publish(None, _CLEARED)
+
+    def _move_calls(self) -> Sliceable:
+        for task in self._old.called:
+            if task.node.task_id not in self._new:
+                yield from task.move_to(self._new)
+        for each, mark in self._marks.items():
+            if isinstance(each, Called):
+                (heir := each.heir()).publish(None, _CLEARED)
+                heir.cleared_at = each.cleared_at
+                self.marked.append((heir, mark))
+        for place, forgets in self._callers:
+            ledgers = self._new.ledgers
+            if ledger := ledgers.pop(place, None) if forgets else ledgers.get(place):
+                yield from ledger.stop(self._new, f"its caller `{place[0]}` was cleared")
+                yield from ledger.forget() if forgets else ()
+                below = ledger.calls if forgets else ()
+                self._callers += [((each.node.task_id, each.map_index), True) for each in below]
 
     def _move_fan(self, old: Fan, new: Fan) -> Sliceable:
+        new.archive = old.archive if isinstance(old.archive, InStore) else None
+        new.cleared_at = old.cleared_at
         new.stored_size = len(old.items) if old.items else old.stored_size
         new.earlier_items = old.items or old.earlier_items
         for member in list(old.members.values()):
-            new.members[member.map_index] = self._move(member, Member(new, member.map_index))
+            new.members[member.map_index] = self._move(
+                member, new.member_class(new, member.map_index)
+            )
             yield
         if old.state in FINISHED and not self._is_renewed(old):
             new.state, new.event = old.state, old.event
@@ -122,6 +187,8 @@ class _Heirs:
             return old
         heir.last_try, heir.predecessor = old.last_try, old.coroutine or old.predecessor
         heir.try_number = heir.forgiven = old.try_number
+        if isinstance(old, Stream) and isinstance(heir, Stream):
+            heir.began_after = old.try_number if self._is_forgotten(old) else old.began_after
         # A mark keeps its XComs.
         heir.cleared_at = old.cleared_at if old in self._marks else old.try_number
         if owed := self._old.owed.get(old):
@@ -133,6 +200,9 @@ class _Heirs:
         return heir
 
     def _detach(self, old: Instance) -> None:
+        if self._old.ledgers:
+            forgets = self._forgetting.calls and old in self._cleared
+            self._callers.append(((old.node.task_id, old.map_index), forgets))
         old.close_try(_CLEARED)
         old.detach(spare=old.is_in_callback)
         if old.attempt or old.is_in_callback:

@@ -7,22 +7,28 @@ have happened. Readers see the old graph until the new one is whole.
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 from asyncflow.core.errors import TaskNotFound
 from asyncflow.core.rules import BIT
 from asyncflow.core.wording import did_you_mean
+from asyncflow.engine.state.archive import Columns
+from asyncflow.engine.state.calls import CalledTask, Ledger, Place
+from asyncflow.engine.state.contents import Contents
+from asyncflow.engine.state.feeds import Batches, Feed, Items
 from asyncflow.engine.state.instance import Instance
 from asyncflow.engine.state.mapping import Fan
 from asyncflow.engine.state.phases import OWNED
+from asyncflow.engine.state.stages import Stage, Stream
 from asyncflow.runtime.backend import InstanceSummary
 
 if TYPE_CHECKING:
     from asyncflow.engine.capacity.slicer import Sliceable
-    from asyncflow.engine.program import Program
+    from asyncflow.engine.program import Program, Step
     from asyncflow.engine.state.callbacks import Owed
     from asyncflow.engine.state.run import RunState
+    from asyncflow.graph.plan import Node, Plan
     from asyncflow.runtime.run_info import RunInfo
 
 
@@ -32,11 +38,14 @@ class InstanceGraph:
         "can_run",
         "cut_off",
         "explained",
+        "feeds",
         "info",
+        "ledgers",
         "owed",
         "pacer",
         "past_waits",
         "plan",
+        "positions",
         "program",
         "pushers",
         "run",
@@ -45,62 +54,106 @@ class InstanceGraph:
         "unfinished",
     )
 
-    def __init__(self, run: RunState, info: RunInfo, program: Program) -> None:
+    def __init__(
+        self, run: RunState, info: RunInfo, program: Program, contents: Mapping[str, Contents] = {}
+    ) -> None:
         self.run: Callable[[], RunState] = weakref.ref(run)  # type: ignore[assignment]
         """Weak, so that a run is freed as soon as nobody holds it."""
         self.bus, self.pacer = run.bus, run.pacer
         self.can_run = run.ownership is OWNED
         """If not, its instances are judged and shown, and never start."""
-        self.info, self.program, self.plan = info, program, program.plan
+        self.info: RunInfo = info
+        self.plan: Plan = program.plan
+        self.program = program
         steps = program.steps
         self.tasks: list[Instance] = [
-            (Fan if node.expansion else Instance)(self, node, steps[node.index])
+            (_class_of(node) if node.feed or node.expansion else Instance)(
+                self, node, steps[node.index]
+            )
             for node in self.plan.nodes
         ]
-        """In the plan's order. A mapped task counts once, here and in `unfinished`."""
+        """In the plan's order, and then the called ones. A mapped task counts once."""
+        self.positions = self.plan.positions
         self.unfinished = len(self.tasks)
+        """Of the plan's tasks."""
+        self.ledgers: dict[Place, Ledger] = {}
+        self.feeds: dict[str, Feed] = {}
+        for plan in self.plan.feeds:
+            held = contents.get(plan.name) or Contents(run.storage.item_reader(run, plan.name))
+            self.feeds[plan.name] = (Batches if plan.batching else Items)(self, plan, held)
         self.cut_off: set[Instance] = set()
         """Those that were skipped because the run was stopped."""
         self.owed: dict[Instance, Owed] = {}
         """Those whose callbacks have yet to be called, for their latest end."""
         self.stop_reasons: tuple[str, ...] = ()
         """Why the run has been stopped, each time that it has."""
-        self.pushers: dict[str, list[Instance]] = {}
-        """Who pushed each XCom key, in order, in a dialect whose pulls may search all tasks."""
+        self.pushers: dict[str, dict[str, None]] = {}
+        """By XCom key, the tasks that pushed it, in a dialect whose pulls may search them all."""
         self.past_waits: dict[str, Any] = {}
         self.explained: tuple[object, str] = None, ""
 
     def __contains__(self, task_id: str) -> bool:
-        return task_id in self.plan.positions
+        return task_id in self.positions
 
     def __getitem__(self, task_id: str) -> Instance:
         try:
-            return self.tasks[self.plan.positions[task_id]]
+            return self.tasks[self.positions[task_id]]
         except KeyError:
-            hint = did_you_mean(task_id, self.plan.positions)
+            hint = did_you_mean(task_id, self.positions)
             message = f"The DAG `{self.info.dag_id}` has no task `{task_id}`.{hint}"
             raise TaskNotFound(message) from None
 
+    @property
+    def called(self) -> list[CalledTask]:
+        return self.tasks[len(self.plan.nodes) :]  # type: ignore[return-value]
+
+    def called_task(self, step: Step) -> CalledTask:
+        if (position := self.positions.get(step.task.task_id)) is None:
+            return self.add_called(CalledTask(self, step))
+        return self.tasks[position]  # type: ignore[return-value]
+
+    def add_called(self, task: CalledTask) -> CalledTask:
+        self.positions = self.positions | {task.node.task_id: len(self.tasks)}
+        self.tasks.append(task)
+        return task
+
+    def ledger_of(self, place: Place) -> Ledger:
+        return self.ledgers.get(place) or self.ledgers.setdefault(place, Ledger())
+
     def named(self, task_id: str, map_index: int | None) -> Iterable[Instance]:
         """One instance of a task, or with no index all of them."""
-        task = self[task_id]
-        if map_index is None:
-            return task.each(all=True)
-        count = len(task.mapped_items or ())
-        if map_index not in (range(count) or [-1]):
+        task = self.require(task_id, map_index)
+        return task.each(all=True) if map_index is None else [task.at(map_index)]
+
+    def require(self, task_id: str, map_index: int | None) -> Instance:
+        """The task, if it has that instance."""
+        count = len((task := self[task_id]).mapped_items or ())
+        if map_index is not None and map_index not in (range(count) or [-1]):
             have = f"the map indexes 0 to {count - 1}" if count else "no map indexes"
             problem = "give one" if map_index == -1 else f"it has no instance {map_index}"
             raise TaskNotFound(f"`{task_id}` has {have}, so {problem}.")
-        return [task.at(map_index)]
+        return task
 
     def each(self, *, all: bool = False) -> Iterator[Instance]:
         for task in self.tasks:
             yield from task.each(all=all)
 
+    def current(self) -> Iterator[Instance]:
+        """The same as `each`, without the archived ones."""
+        for task in self.tasks:
+            yield from task.everyone(all=False) if task.mapped_items else (task,)
+
     def everyone(self) -> Iterator[Instance]:
-        """All that exist, with those of a list that is being made anew."""
+        """All that are objects, with those of a list that is being made anew."""
         for task in self.tasks:
             yield from task.everyone(all=False)
+
+    def take_out_all(self) -> Sliceable:
+        """Those that are archived in memory."""
+        for index in self.plan.mapped:
+            fan: Any = self.tasks[index]
+            if isinstance(fan.archive, Columns):
+                yield from fan.take_out(fan.archive.read(fan.archive.indexes()))
 
     def was_stopped(self, instance: Instance) -> bool:
         """With its run. A store can tell that only by the reason, so memory does the same."""
@@ -111,9 +164,9 @@ class InstanceGraph:
         indexes = {
             each.node.index
             for each in self.cut_off
-            if each.map_index < len(self.tasks[each.node.index].mapped_items or ())
+            if each.map_index < len(self[each.node.task_id].mapped_items or ())
         }
-        return [self.plan.nodes[index].task_id for index in sorted(indexes)]
+        return [self.plan.nodes[i].task_id for i in sorted(indexes) if i < len(self.plan.nodes)]
 
     def summaries(self) -> list[InstanceSummary]:
         return [summary_of(each) for each in self.each()]
@@ -123,47 +176,54 @@ class InstanceGraph:
     ) -> dict[int, Any]:
         sources: Iterable[Instance] = ()
         if task_id is None:
-            sources = (self[each.node.task_id] for each in reversed(self.pushers.get(key, ())))
-        elif (position := self.plan.positions.get(task_id)) is not None:
+            sources = map(self.__getitem__, reversed([*self.pushers.get(key, ())]))
+        elif (position := self.positions.get(task_id)) is not None:
             sources = (self.tasks[position],)
         for instance in sources:
             if values := instance.values(key, indexes):
                 return values
         return {}
 
+    def note_push(self, key: str, task_id: str) -> None:
+        (pushers := self.pushers.setdefault(key, {})).pop(task_id, None)
+        pushers[task_id] = None
+
     def skips_by(self, by: Instance) -> Sliceable:
         positions, children = self.plan.positions, by.node.task.downstream_task_ids
         for task_ids, reason in by.last_try.skips if by.last_try else ():
             for index in sorted(map(positions.__getitem__, positions.keys() & task_ids)):
                 node = self.plan.nodes[index]
-                if (
-                    by.map_index < 0
-                    or node.expansion is by.node.expansion
-                    or node.task_id in children
-                ):
+                if by.map_index < 0 or node.is_paired_with(by.node) or node.task_id in children:
                     yield from self.tasks[index].skip(reason, by.map_index)
 
     def replay(self) -> Sliceable:
         """Tell everyone of the instances that had ended before, as if they ended now."""
-        for task in self.tasks:
+        for feed in self.feeds.values():
+            feed.is_live = False
+        firsts = {(f.plan.stages or [f.plan.source.index])[0]: f for f in self.feeds.values()}
+        for task in self.tasks[: len(self.plan.nodes)]:
             if task.state in BIT and not task.is_counted:
                 task.announce_end(BIT[task.state])
             elif isinstance(task, Fan) and task.state is None:
                 yield from task.expand_again()
+            if task.node.index in firsts:
+                yield from firsts[task.node.index].replay()
             yield
+        for feed in reversed(self.feeds.values()):
+            yield from feed.find_under_way()
         pushers = []
-        for each in self.each() if self.info.dag.dialect.pull_searches_all_tasks else ():
+        for each in self.everyone() if self.info.dag.dialect.pull_searches_all_tasks else ():
             pushers += [each] if each.xcoms else []
             yield
         for each in sorted(pushers, key=_time_of):
             for key in list(each.xcoms):
-                self.pushers.setdefault(key, []).append(each)
+                self.note_push(key, each.node.task_id)
             yield
 
     def go_on(self) -> Sliceable:
         """After a replay: take up open tries and callbacks, and apply what branches had chosen."""
         branches = []
-        for each in self.each():
+        for each in self.current():
             if each.last_try and each.has_had_a_try:
                 if each.state not in BIT:
                     each.pick_up()
@@ -180,8 +240,20 @@ class InstanceGraph:
         """Break its cycles. Left to the garbage collector, many runs would stall the host."""
         for index in self.plan.mapped if self.tasks else ():
             fan: Any = self.tasks[index]
-            fan.members, fan.tolerance = {}, None
+            fan.members, fan.tolerance, fan.archive = {}, None, None
+        if self.feeds or self.positions is not self.plan.positions:
+            for feed in self.feeds.values():
+                feed.dismantle()
+            for called in self.called:
+                called.members.clear()
+            for ledger in self.ledgers.values():
+                ledger.calls.clear()
+            self.feeds, self.ledgers = {}, {}
         self.tasks, self.cut_off, self.pushers, self.owed = [], set(), {}, {}
+
+
+def _class_of(node: Node) -> type[Instance]:
+    return Stage if node.source else Fan if node.expansion else Stream
 
 
 def _time_of(instance: Instance) -> float:

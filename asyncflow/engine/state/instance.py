@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from asyncflow.engine.capacity.slicer import Sliceable
     from asyncflow.engine.program import Step
     from asyncflow.engine.state.graph import InstanceGraph
+    from asyncflow.engine.state.saved import Call, InstanceSnapshot
     from asyncflow.graph.plan import Node
 
 Rest = Callable[[], Awaitable[None]]
@@ -60,6 +61,7 @@ class Instance:
         "verdict",
         "waiting_for",
     )
+    is_fan = False
 
     def __init__(self, graph: InstanceGraph, node: Node, step: Step) -> None:
         self.graph = graph
@@ -96,6 +98,24 @@ class Instance:
         return f"{self.node.task_id}[{self.map_index if label is None else label}]"
 
     @property
+    def origin(self) -> Call | int | None:
+        """What else a store must keep of it."""
+        return None
+
+    @property
+    def caller(self) -> Instance | None:
+        return None
+
+    @property
+    def was_cleared(self) -> bool:
+        return self.cleared_at > 0
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether a stored run need not hold it in memory."""
+        return False
+
+    @property
     def has_had_a_try(self) -> bool:
         return self.try_number > self.cleared_at
 
@@ -119,6 +139,16 @@ class Instance:
         """By a failure upstream, even if its coroutine has yet to say so."""
         verdict = decide(self.node.rule, self.tally())
         return verdict is not None and verdict.state is UPSTREAM_FAILED
+
+    def restore(self, saved: InstanceSnapshot) -> None:
+        self.event, self.last_try = saved.event, saved.last_try
+        self.state = saved.event.state if saved.event else None  # type: ignore[assignment]
+        self.try_number = saved.last_try.number if saved.last_try else 0
+        self.cleared_at, self.forgiven = saved.cleared_at, saved.forgiven
+        if saved.was_cut_off:
+            self.graph.cut_off.add(self)
+        if saved.owed:
+            self.graph.owed[self] = saved.owed
 
     # The bus calls what follows, and none of it waits.
 
@@ -228,10 +258,17 @@ class Instance:
         record.ended = self.event.time  # type: ignore[union-attr]
         if self.step.calls_back:
             self.owe_callbacks()
+        if self.graph.ledgers and (record.interruption or record.state is not UP_FOR_RETRY):
+            self.stop_calls("was stopped" if record.interruption else "has ended")
         if record.skips and record.state is not UP_FOR_RETRY:
             self.graph.run().apply_skips(self)
         if record.state is FAILED:
             self.graph.run().on_failure(self)
+
+    def stop_calls(self, why: str) -> None:
+        ledger = self.graph.ledgers.get((self.node.task_id, self.map_index))
+        if ledger and ledger.unfinished:
+            self.graph.run().sweep(ledger.stop(self.graph, f"its caller `{self.name}` {why}"))
 
     def forgive_try(self) -> None:
         self.forgiven += 1
@@ -239,6 +276,8 @@ class Instance:
     def _end_between_tries(self, state: TaskInstanceState, reason: str) -> None:
         """If it fails while it waits for a retry, its last try has failed too."""
         self.publish(state, reason)
+        if self.graph.ledgers and not self.is_detached:
+            self.stop_calls("has ended")
         last = self.last_try if self.has_had_a_try and not self.is_detached else None
         if state is FAILED and last and last.state is UP_FOR_RETRY:
             last.state = FAILED
@@ -376,6 +415,7 @@ class Instance:
 
     def suspend(self, interrupt: bool) -> None:
         """Stop without a word to the store, which then holds what a crash would have left."""
+        interrupt |= bool(self.attempt and self.attempt.is_idle and self.step.reruns)
         if (record := self.open_try) and (interrupt or record.is_paused):
             self.postpone_unbegun_try()
             if self.attempt and record.is_paused:
@@ -406,11 +446,11 @@ class Instance:
     # A mapped task answers what follows for all of its instances.
 
     def each(self, *, all: bool = False) -> Iterable[Instance]:
-        """With `all`, also the instances that have had no need to exist yet."""
+        """With `all`, also those that have had no need to exist yet. It may block on a store."""
         return (self,)
 
     def everyone(self, *, all: bool) -> Iterable[Instance]:
-        """Also those from before its list was cleared, while there is no new one."""
+        """Not the archived ones, but those of a list that is being made anew."""
         return (self,)
 
     def at(self, map_index: int) -> Instance:

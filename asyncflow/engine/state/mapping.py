@@ -8,9 +8,9 @@ of its own index. A member is made when it is first needed.
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Sequence
 from contextlib import suppress
-from itertools import chain
+from itertools import chain, islice
 from typing import TYPE_CHECKING, Any
 
 from asyncflow.core import rules
@@ -30,6 +30,7 @@ from asyncflow.core.states import (
 )
 from asyncflow.core.values import Undecodable
 from asyncflow.engine.capacity.pacer import AT_ONCE
+from asyncflow.engine.state.archive import Archive, Columns
 from asyncflow.engine.state.instance import Instance
 from asyncflow.engine.state.tolerance import Tolerance
 from asyncflow.graph.expansion import ProductExpansion
@@ -40,12 +41,16 @@ if TYPE_CHECKING:
     from asyncflow.core.outcomes import Outcome
     from asyncflow.engine.capacity.slicer import Sliceable
     from asyncflow.engine.program import Step
+    from asyncflow.engine.state.feeds import Batches
     from asyncflow.engine.state.graph import InstanceGraph
+    from asyncflow.engine.state.saved import InstanceSnapshot
     from asyncflow.graph.plan import Node
 
 _EXPANDED = Verdict(RUNNING, "it has been expanded")
-_EMPTY = "it is mapped over an empty list"
+EMPTY = "it is mapped over an empty list"
 """A store tells this skip from others by its text, so the text is part of the stored format."""
+ARCHIVED_FROM = 64
+"""A fan of fewer instances keeps them as they are."""
 
 
 class Unexpandable(Exception):
@@ -57,6 +62,22 @@ def summarise(ended: Tally, is_done: bool, has_started: bool) -> TaskInstanceSta
     if not is_done:
         return RUNNING if has_started or ended else None
     return next(each for each in (FAILED, UPSTREAM_FAILED, SUCCESS, SKIPPED) if ended & BIT[each])
+
+
+def announce_ends(fans: Sequence[Fan]) -> Sliceable:
+    """Those of members that had ended before their fan got its items."""
+    ended: list[tuple[float, int, Member]] = []
+    for member in chain.from_iterable(list(fan.members.values()) for fan in fans):
+        member.fan.has_started |= member.has_had_a_try
+        if member.event and member.state in BIT:
+            ended.append((member.event.time, len(ended), member))
+        yield
+    # In the order that they ended, as what a failure counts as depends on those before it.
+    for _, _, member in sorted(ended):
+        if not member.is_counted:
+            member.announce_end(BIT[member.state])
+            member.fan.put_away_soon(member)
+        yield
 
 
 class Member(Instance):
@@ -82,9 +103,16 @@ class Member(Instance):
             return
         self.is_counted = True
         for link in self.node.links:
-            if link.paired and (other := self.graph.tasks[link.node]).mapped_items:
+            other: Any = self.graph.tasks[link.node]
+            if link.paired and other.items and not other.is_archived(self.map_index):
                 other.at(self.map_index).hear(link.role, bit)
         self.fan.on_member_ended(self, bit)
+
+    def on_coroutine_ended(self, only_called_back: bool) -> None:
+        run = self.graph.run()  # It may end, and be let go of.
+        super().on_coroutine_ended(only_called_back)
+        if run and self.state in FINISHED:
+            self.fan.put_away_soon(self)
 
     def stop_waiting_if_dropped(self) -> None:
         """Its task has ended without a list, so nobody can see it, or knows what it waits for."""
@@ -111,14 +139,18 @@ class Fan(Instance):
         "_skips",
         "_states",
         "_told_reducers",
+        "archive",
+        "batched_by",
         "earlier_items",
         "has_started",
         "items",
         "members",
         "pairs",
+        "skipped_for",
         "stored_size",
         "tolerance",
     )
+    is_fan, member_class = True, Member
 
     def __init__(self, graph: InstanceGraph, node: Node, step: Step) -> None:
         super().__init__(graph, node, step)
@@ -126,6 +158,11 @@ class Fan(Instance):
         self.earlier_items: Sequence[Any] | None = None
         """For the members that go on while their list is made anew."""
         self.members: dict[int, Member] = {}
+        self.archive: Archive | None = None
+        """It has those that `members` no longer does."""
+        self.batched_by: tuple[Batches, ...] = ()
+        self.skipped_for = ""
+        """Why a branch has skipped them all."""
         self.pairs = node.waits_for_pairs
         """The part of `waiting_for` that each member hears of for itself."""
         self.stored_size = 0
@@ -153,7 +190,7 @@ class Fan(Instance):
         except (MappingError, UndecodableValue) as error:
             raise Unexpandable(FAILED, str(error)) from None
         if not items:
-            raise Unexpandable(SKIPPED, _EMPTY)
+            raise Unexpandable(SKIPPED, EMPTY)
         return self._spread(items, alone)
 
     def expand_or_end(self) -> None:
@@ -197,17 +234,7 @@ class Fan(Instance):
             yield from fan.drop_surplus(len(items))
         for fan in fans:
             fan.become(items)
-        ended: list[tuple[float, int, Member]] = []
-        for member in chain.from_iterable(list(fan.members.values()) for fan in fans):
-            member.fan.has_started |= member.has_had_a_try
-            if member.event and member.state in BIT:
-                ended.append((member.event.time, len(ended), member))
-            yield
-        # In the order that they ended, as what a failure counts as depends on those before it.
-        for _, _, member in sorted(ended):
-            if not member.is_counted:
-                member.announce_end(BIT[member.state])
-            yield
+        yield from announce_ends(fans)
         for fan in fans:
             yield from fan.catch_up()
 
@@ -256,7 +283,9 @@ class Fan(Instance):
         """Having no instances is no loss to a reducer, which gets an empty list."""
         if self.members and self.graph.can_run:
             self.graph.run().sweep(self._end_waits())
-        if not (self.event and self.event.reason == _EMPTY):
+        for batches in self.batched_by:
+            batches.on_source_ended()
+        if not (self.event and self.event.reason == EMPTY):
             return super().announce_end(bit)
         self.is_counted = True
         for link in (link for link in self.node.links if link.paired):
@@ -284,7 +313,7 @@ class Fan(Instance):
         if shared != self._judged and self.graph.can_run:  # Once for each state, not each event.
             self._judged = shared
             settles_all = decide(self.node.rule, self.tally()) is not None
-            if indexes := range(len(self.items)) if settles_all else list(self.members):
+            if indexes := self.unarchived() if settles_all else list(self.members):
                 run = self.graph.run()
                 run.spawn(self._judge_members(indexes, run.on_coroutine_ended), self.node.task_id)
         return None
@@ -294,7 +323,8 @@ class Fan(Instance):
             for count, index in enumerate(indexes, 1):
                 if not self._remaining or self.is_detached:
                     return
-                self.at(index).judge()
+                if not self.is_archived(index):
+                    self.at(index).judge()
                 if not count % AT_ONCE:
                     await asyncio.sleep(0)
         finally:
@@ -307,6 +337,8 @@ class Fan(Instance):
         if bit != rules.SUCCESS:
             self.tolerance = self.tolerance or Tolerance(self, len(self.items or ()))
             bit, for_reducers = self.tolerance.weigh(member, bit)
+        for batches in self.batched_by:
+            batches.on_ready(self, member.map_index)
         if not (self._remaining and self._ended & bit and self._told_reducers & for_reducers):
             self._tell(bit, for_reducers)
         if self.tolerance:
@@ -324,16 +356,21 @@ class Fan(Instance):
                 listener.waiting_for += role.one  # It has not heard the last of us.
             is_reducer = node.task_id in listener.node.task._takes_outcomes_of
             listener.hear(role, for_reducers if is_reducer else bit)
+        for batches in () if self._remaining else self.batched_by:
+            batches.on_source_ended()
 
     def outcomes(self) -> list[Outcome[Any]]:
         from asyncflow.core.outcomes import Outcome
 
         if len(self.items or ()) > MANY:
             may_block()
-        return [Outcome(index, *self._outcome_at(index)) for index in range(len(self.items or ()))]
+        found = self._found(range(len(self.items or ())))
+        return [Outcome(index, *self._outcome_of(index, member)) for index, member in found]
 
-    def _outcome_at(self, index: int) -> tuple[Any, TaskInstanceState | None, Any, str | None]:
-        member, given = self.members.get(index), None
+    def _outcome_of(
+        self, index: int, member: Member | None
+    ) -> tuple[Any, TaskInstanceState | None, Any, str | None]:
+        given = None
         with suppress(Exception):  # Then the instance has failed for the same reason.
             given = (self.items or ())[index]
         if isinstance(self.node.expansion, ProductExpansion) and given and len(given) == 1:
@@ -351,25 +388,90 @@ class Fan(Instance):
             for each in () if self.is_bound_to_fail else self.everyone(all=True):
                 each.end_if_waiting(reason)
                 yield
-        elif map_index < len(self.items):
-            for member in self.each(all=True) if map_index < 0 else [self.at(map_index)]:
+        elif map_index < len(self.items) and (map_index < 0 or not self.is_archived(map_index)):
+            self.skipped_for = reason if map_index < 0 else self.skipped_for
+            for member in self.everyone(all=True) if map_index < 0 else [self.at(map_index)]:
                 yield from member.skip(reason, map_index)
 
     def each(self, *, all: bool = False) -> Iterable[Instance]:
         if self.items is None:
             return (self,)
-        return map(self.at, range(len(self.items))) if all else list(self.members.values())
+        found = self._found(range(len(self.items)))
+        return (member or self.at(index) for index, member in found if member or all)
 
     def everyone(self, *, all: bool) -> Iterable[Instance]:
-        dormant = list(self.members.values()) if self.items is None else ()
-        return chain(self.each(all=all), dormant)
+        if self.items is None:
+            return self, *self.members.values()
+        return map(self.at, self.unarchived()) if all else list(self.members.values())
 
     def at(self, map_index: int) -> Instance:
+        """An archived one is made anew, only to be looked at. That may block on a store."""
         if self.items is None or map_index < 0:
             return self
         if (member := self.members.get(map_index)) is None:
-            member = self.members[map_index] = Member(self, map_index)
+            if self.archive and map_index in self.archive:
+                return self._rebuilt(next(self.archive.read((map_index,))))
+            member = self.members[map_index] = self.member_class(self, map_index)
         return member
+
+    def state_at(self, index: int) -> TaskInstanceState | None:
+        if member := self.items and self.members.get(index):
+            return member.state
+        return self.state or (self.archive.state_at(index) if self.archive else None)
+
+    # Its archive
+
+    def is_archived(self, index: int) -> bool:
+        return self.archive is not None and index in self.archive
+
+    def unarchived(self) -> Iterable[int]:
+        size = len(self.items or ())
+        return self.archive.others(size) if self.archive else range(size)
+
+    def _found(self, indexes: Iterable[int]) -> Iterator[tuple[int, Member | None]]:
+        left = iter(indexes)
+        while some := {index: self.members.get(index) for index in islice(left, 256)}:
+            if archive := self.archive:
+                for saved in archive.read(index for index, each in some.items() if not each):
+                    some[saved.map_index] = self._rebuilt(saved)
+            yield from some.items()
+
+    def _rebuilt(self, saved: InstanceSnapshot) -> Member:
+        (member := self.member_class(self, saved.map_index)).restore(saved)
+        member.is_counted = True
+        return member
+
+    def put_away_soon(self, member: Member) -> None:
+        if self.graph.can_run and self._may_put_away(member):
+            run = self.graph.run()
+            if run.bus.key or run.sweeps or run.bus.is_long:
+                run.put_away_soon(self, member.map_index)
+            else:
+                self.put_away(member.map_index)
+
+    def _may_put_away(self, member: Member) -> bool:
+        return len(self.items or ()) >= ARCHIVED_FROM and member.state is SUCCESS
+
+    def put_away(self, index: int) -> None:
+        member = self.members.get(index)
+        if member is None or member.coroutine or not member.is_counted or member.is_detached:
+            return
+        if member not in self.graph.owed and self._may_put_away(member):
+            self.archive = self.archive or self._new_archive()
+            if self.archive.add(member):
+                del self.members[index]
+
+    def _new_archive(self) -> Archive:
+        return Columns(self.graph, self.node.task_id)
+
+    def take_out(self, saved: Iterable[InstanceSnapshot]) -> Generator[None, None, None]:
+        """Make objects of archived members again, as a clear needs."""
+        for each in saved:
+            if self.archive and each.map_index in self.archive:
+                self.members[each.map_index] = self._rebuilt(each)
+                self.archive.mark(range(each.map_index, each.map_index + 1), None)
+                self.graph.run().put_away_soon(self, each.map_index)
+            yield
 
     def bits(self) -> Tally:
         if self.items is None:
@@ -391,8 +493,16 @@ class Fan(Instance):
         indexes = range(len(self.items or ())) if indexes is None else indexes
         if len(indexes) > MANY:
             may_block()
-        members = map(self.members.get, indexes)
-        return {m.map_index: xcoms[key] for m in members if m and key in (xcoms := m.xcoms)}
+        found, others = {}, []
+        for index in indexes:
+            if (member := self.members.get(index)) is None:
+                others.append(index)
+            elif key in (xcoms := member.xcoms):
+                found[index] = xcoms[key]
+        if not (others and (archive := self.archive)):
+            return found
+        found |= archive.values(key, others)
+        return {index: found[index] for index in indexes if index in found}
 
     @property
     def mapped_items(self) -> Sequence[Any] | None:

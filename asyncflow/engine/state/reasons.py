@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from itertools import islice
-from typing import TYPE_CHECKING
+from operator import attrgetter
+from typing import TYPE_CHECKING, Any
 
 from asyncflow.core import rules
-from asyncflow.core.rules import Role, Verdict
-from asyncflow.core.states import RUNNING
+from asyncflow.core.rules import Role, Tally, Verdict
+from asyncflow.core.states import FINISHED, RUNNING
 from asyncflow.core.wording import listing
 from asyncflow.engine.state.phases import Phase
 
@@ -31,8 +32,20 @@ def heard_by(instance: Instance, role: Role) -> Iterator[Instance]:
         (link.node for link in node.sources if link.role is role) if role else node.upstream
     ):
         other = instances[index]
-        is_paired = node.expansion is not None and node.expansion is other.node.expansion
-        yield other.at(instance.map_index) if is_paired else other
+        yield other.at(instance.map_index) if node.is_paired_with(other.node) else other
+
+
+def _heard_from(instance: Instance, role: Role, bit: Tally) -> Iterator[str]:
+    """The ids of those that are in that state. It reads no archived instance."""
+    node = instance.node
+    for index in (
+        (link.node for link in node.sources if link.role is role) if role else node.upstream
+    ):
+        other: Any = instance.graph.tasks[index]
+        is_paired = instance.map_index >= 0 and node.is_paired_with(other.node)
+        state = other.state_at(instance.map_index) if is_paired else None
+        if bit & (rules.BIT.get(state, rules.UNFINISHED) if is_paired else other.bits()):
+            yield other.node.task_id
 
 
 def explain(instance: Instance, verdict: Verdict) -> str:
@@ -48,9 +61,7 @@ def explain(instance: Instance, verdict: Verdict) -> str:
         clauses = []
         for bit, verbs in _WHAT_HAPPENED.items():
             if bit & blamed:
-                culprits = (
-                    up.node.task_id for up in heard_by(instance, verdict.role) if up.bits() & bit
-                )
+                culprits = _heard_from(instance, verdict.role, bit)
                 if names := list(islice(culprits, 4)):
                     clauses.append(f"{listing(names)} {verbs[len(names) > 1]}")
         text = f"{verdict.reason}, but {', and '.join(clauses)}" if clauses else verdict.reason
@@ -61,11 +72,7 @@ def explain(instance: Instance, verdict: Verdict) -> str:
 def why(instance: Instance) -> str:
     """The reason for its present state."""
     if instance.mapped_items and instance.map_index < 0:
-        state = instance.summary()
-        first = next((each for each in instance.each() if each.state is state), instance.at(0))
-        tolerance = getattr(instance, "tolerance", None)
-        lead = f"{tolerance.complaint}; " if tolerance and tolerance.complaint else ""
-        return f"{lead}index {first.map_index}: {why(first)}"
+        return _why_all(instance)
     if instance.event and instance.state:
         return instance.event.reason
     if instance.graph.run().phase is Phase.QUEUED:
@@ -74,6 +81,23 @@ def why(instance: Instance) -> str:
         return f"its run is held: {instance.graph.bus.run_reason}"
     rule, tally = instance.node.rule, instance.tally()
     verdict = rules.decide(rule, tally)
+    if instance.caller and instance.verdict is None:
+        return "it waits for its caller to make it again"
+    if (source := instance.node.source) and instance.map_index < 0 and verdict:
+        return f"it waits for the first items of `{source.task_id}`"
     if verdict and verdict.state is RUNNING:
         return "it is ready, and starts once its run is being run and its limits have room"
     return explain(instance, verdict or rules.why_waiting(rule, tally))
+
+
+def _why_all(fan: Any) -> str:
+    state, lead = fan.summary(), fan.tolerance and fan.tolerance.complaint
+    alike = [each for each in fan.everyone(all=False) if each.state is state]
+    if not alike and (shortfall := getattr(fan, "shortfall", "")):
+        return str(shortfall)
+    if not alike and fan.is_archived(0):
+        return (
+            "its instances have ended" if state in FINISHED else "some of its instances have ended"
+        )
+    first = min(alike, key=attrgetter("map_index")) if alike else fan.at(0)
+    return f"{f'{lead}; ' if lead else ''}index {first.map_index}: {why(first)}"

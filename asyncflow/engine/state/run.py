@@ -6,7 +6,7 @@ It owns its instances. Other layers change its state, and theirs, only by callin
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Coroutine, Generator
+from collections.abc import Callable, Coroutine, Generator, Sequence
 from contextlib import suppress
 from contextvars import Context
 from functools import partial
@@ -20,6 +20,7 @@ from asyncflow.engine.capacity import slots
 from asyncflow.engine.capacity.limits import RunLimits
 from asyncflow.engine.capacity.pacer import Pacer
 from asyncflow.engine.capacity.slicer import Sliceable, reporting
+from asyncflow.engine.state.archive import Archivist, Keeper
 from asyncflow.engine.state.bus import Bus
 from asyncflow.engine.state.callbacks import Owed
 from asyncflow.engine.state.graph import InstanceGraph
@@ -47,12 +48,15 @@ if TYPE_CHECKING:
     from asyncflow.engine.program import Program
     from asyncflow.engine.state.instance import Instance
     from asyncflow.engine.state.journal import Journal
+    from asyncflow.engine.state.saved import InstanceSnapshot
     from asyncflow.engine.state.shared import Shared
     from asyncflow.engine.state.tries import Try
     from asyncflow.runtime.run_info import RunInfo
     from asyncflow.runtime.waiting import Deadline
 
 T = TypeVar("T")
+Reader = Callable[[Sequence[int]], list[T]]
+"""Of what only a store has, by index. It blocks."""
 
 
 class RunStorage(Protocol):
@@ -68,11 +72,17 @@ class RunStorage(Protocol):
 
     async def is_overtaken(self, info: RunInfo) -> bool: ...
 
+    def item_reader(self, run: RunState, feed: str) -> Reader[Any] | None: ...
+
+    def instance_reader(self, run: RunState, task_id: str) -> Reader[InstanceSnapshot]: ...
+
 
 class RunState:
     __slots__ = (
         "__weakref__",
         "_admission",
+        "_archivist",
+        "_child_listeners",
         "_claim",
         "_coroutines",
         "_stuck",
@@ -84,6 +94,7 @@ class RunState:
         "ended",
         "ending",
         "graph",
+        "inbox",
         "info",
         "is_gone",
         "is_joined",
@@ -143,6 +154,10 @@ class RunState:
         """Someone has asked for it by its id, after whoever began it."""
         self.is_gone = False
         """From its store, while it was followed."""
+        self.inbox: Any = None
+        """Its messages, once it has any or waits for one."""
+        self._archivist: Archivist | None = None
+        self._child_listeners: tuple[Callable[[RunState], None], ...] = ()
         self._coroutines = 0
         self._claim: slots.Claim = ()
         self._admission: asyncio.Task[None] | None = None
@@ -320,6 +335,40 @@ class RunState:
         while self.sweeps:
             await self.sweeps.done.wait()
 
+    @property
+    def archivist(self) -> Archivist:
+        self._archivist = self._archivist or Archivist()
+        return self._archivist
+
+    def put_away_soon(self, keeper: Keeper, index: int) -> None:
+        self.archivist.add(self, keeper, index)
+
+    def add_child(self, child: RunState) -> None:
+        """Also for one that is going again."""
+        self.children[child] = None
+        for listener in self._child_listeners:
+            listener(child)
+
+    def on_child(self, listener: Callable[[RunState], None]) -> Callable[[], None]:
+        """Returns what unsubscribes it."""
+
+        def remove() -> None:
+            self._child_listeners = tuple(
+                each for each in self._child_listeners if each != listener
+            )
+
+        self._child_listeners += (listener,)
+        return remove
+
+    def child(self, dag_id: str, run_id: str) -> RunState | None:
+        names = dag_id, run_id
+        found = (
+            each
+            for each in reversed(self.children)
+            if (each.info.dag_id, each.info.run_id) == names
+        )
+        return next(found, None)
+
     def apply_skips(self, by: Instance) -> None:
         def steps() -> Sliceable:
             yield from () if by.is_detached else by.graph.skips_by(by)
@@ -327,7 +376,11 @@ class RunState:
         self.sweep(steps())
 
     def on_failure(self, instance: Instance) -> None:
-        if self.info.dag.fail_fast and not self.stopper:
+        if (
+            self.info.dag.fail_fast
+            and not self.stopper
+            and instance.node.task_id in self.graph.plan.positions
+        ):
             name = instance.node.task_id
             if instance.graph[name].bits() & rules.FAILED:  # Or else it is within `max_failures`.
                 self.stop(Stop.FAIL_FAST, f"`{name}` failed, and the DAG has fail_fast")
@@ -461,7 +514,8 @@ class RunState:
         if self.stopper and self.stopper.has_cut_short:
             self.publish(DagRunState.FAILED, self.stopper.reason)
         elif any(graph.tasks[index].bits() & rules.FAILURE for index in graph.plan.deciding):
-            failed = (each.node.task_id for each in graph.tasks if each.bits() & rules.FAILED)
+            own = graph.tasks[: len(graph.plan.nodes)]
+            failed = (each.node.task_id for each in own if each.bits() & rules.FAILED)
             self.publish(DagRunState.FAILED, f"{listing(failed) or 'a task'} failed")
         elif graph.cut_off and (undone := graph.undone()):
             reason = f"{listing(undone)} did not run, as the run had been stopped"
@@ -595,4 +649,6 @@ class RunState:
     def install(self, graph: InstanceGraph) -> None:
         if self.phase is IDLE:
             self.limits = RunLimits(self.shared.limits, graph.info.dag)
+        for feed in self.graph.feeds.values():
+            feed.retire()
         self.graph, self.info, self._stuck = graph, graph.info, None

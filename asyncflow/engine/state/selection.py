@@ -6,6 +6,7 @@ from collections.abc import Generator, Iterable, Iterator
 
 from asyncflow.core.rules import Role
 from asyncflow.core.states import FAILURES, FINISHED, SKIPPED
+from asyncflow.engine.state.calls import Called
 from asyncflow.engine.state.graph import InstanceGraph
 from asyncflow.engine.state.instance import Instance
 from asyncflow.engine.state.reasons import heard_by
@@ -21,25 +22,32 @@ def related(
     if task_id is None:
         yield from graph.everyone()
         return
-    origin, nodes = graph[task_id].node, graph.plan.nodes
-    yield from (
-        graph[task_id].everyone(all=True) if map_index is None else graph.named(task_id, map_index)
-    )
-    index = -1 if map_index is None else map_index
+    origin = graph[task_id]
+    yield from origin.everyone(all=True) if map_index is None else graph.named(task_id, map_index)
+    for task in reached(graph, task_id, down=down, up=up):
+        is_paired = (
+            map_index is not None and map_index >= 0 and task.node.is_paired_with(origin.node)
+        )
+        yield from [task.at(map_index or 0)] if is_paired else task.everyone(all=False)
+
+
+def reached(graph: InstanceGraph, task_id: str, *, down: bool, up: bool) -> Iterator[Instance]:
+    """The tasks below or above one."""
+    nodes = graph.plan.nodes
     for upstream in [way for way, is_asked in ((False, down), (True, up)) if is_asked]:
-        reached = {task_id}
+        found = {task_id}
         for node in reversed(nodes) if upstream else nodes:
-            if not reached.isdisjoint(node.task.get_direct_relative_ids(not upstream)):
-                reached.add(node.task_id)
-                task = graph.tasks[node.index]
-                is_paired = index >= 0 and node.expansion is origin.expansion
-                yield from [task.at(index)] if is_paired else task.everyone(all=False)
+            if not found.isdisjoint(node.task.get_direct_relative_ids(not upstream)):
+                found.add(node.task_id)
+                yield graph.tasks[node.index]
 
 
 def to_clear(graph: InstanceGraph, instances: Iterable[Instance], only_failed: bool) -> Selection:
+    """Never a call, which only its caller can make again."""
     chosen: dict[Instance, None] = {}
     for each in instances:
-        if each.state in FAILURES if only_failed else each.state is not None:
+        is_wanted = each.state in FAILURES if only_failed else each.state is not None
+        if is_wanted and type(each) is not Called:
             chosen[each] = None
         yield
     return (yield from _with_brackets(graph, chosen))
@@ -49,7 +57,7 @@ def to_retry(graph: InstanceGraph) -> Selection:
     """What failed, and what a failure or a cancellation kept from running."""
     chosen: dict[Instance, None] = {}
     has_failure = graph.bus.run_state == "failed"
-    for each in graph.everyone():
+    for each in (each for each in graph.everyone() if type(each) is not Called):
         has_failure |= each.state in FAILURES
         if each.state in FAILURES or (each.state is SKIPPED and not _skipped_itself(each)):
             chosen[each] = None
@@ -76,10 +84,11 @@ def _with_brackets(graph: InstanceGraph, chosen: dict[Instance, None]) -> Select
         for setup in (up for up in above if up.node.task.is_setup):
             for name in setup.node.task.downstream_task_ids & graph.plan.positions.keys():
                 teardown = graph[name]
-                if teardown.node.expansion is setup.node.expansion:
+                if teardown.node.is_paired_with(setup.node):
                     teardown = teardown.at(setup.map_index)
                 if teardown.node.task.is_teardown and teardown.summary() is not None:
-                    chosen |= dict.fromkeys([*setup.each(), *teardown.each()])
+                    both = *setup.everyone(all=False), *teardown.everyone(all=False)
+                    chosen |= dict.fromkeys(both)
     return chosen
 
 

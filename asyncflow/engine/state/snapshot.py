@@ -1,54 +1,35 @@
-"""A run as data, with one function to take it and one to restore it."""
+"""Taking a run as data, and restoring it."""
 
 from __future__ import annotations
 
-from collections.abc import Generator
+from collections.abc import Generator, Mapping
 from copy import copy
-from typing import NamedTuple
 
-from asyncflow.core.events import Event
-from asyncflow.core.states import FINISHED, DagRunState
 from asyncflow.engine.capacity.slicer import Sliceable
 from asyncflow.engine.program import Program
-from asyncflow.engine.state.callbacks import Owed
+from asyncflow.engine.state.archive import InStore
+from asyncflow.engine.state.calls import CalledTask
 from asyncflow.engine.state.graph import InstanceGraph
 from asyncflow.engine.state.instance import Instance
-from asyncflow.engine.state.mapping import Fan, Member
+from asyncflow.engine.state.mapping import Fan
 from asyncflow.engine.state.phases import FOLLOWED
 from asyncflow.engine.state.run import RunState
-from asyncflow.engine.state.tries import Try
+from asyncflow.engine.state.saved import Call, InstanceSnapshot, Snapshot
 from asyncflow.runtime.run_info import RunInfo
 
 
-class InstanceSnapshot(NamedTuple):
-    task_id: str
-    map_index: int
-    event: Event | None
-    """Its latest, which holds its state and the reason."""
-    last_try: Try | None
-    cleared_at: int
-    forgiven: int
-    size: int
-    """For a mapped task itself, into how many instances it has expanded."""
-    was_cut_off: bool
-    owed: Owed | None = None
-
-
-class Snapshot(NamedTuple):
-    state: DagRunState
-    reason: str
-    started: float | None
-    stop_reasons: tuple[str, ...]
-    events: list[Event]
-    instances: list[InstanceSnapshot]
-    owed: Owed | None = None
-
-
 def take(run: RunState) -> Generator[None, None, Snapshot]:
-    """It shares nothing with the run that either will change."""
-    graph, instances = run.graph, []
-    for task in graph.tasks:
+    """It shares nothing with the run that either will change, and leaves out its calls."""
+    graph, instances, archives = run.graph, [], {}
+    for task in graph.tasks[: len(graph.plan.nodes)]:
         members = list(task.members.values()) if isinstance(task, Fan) else []
+        archive = task.archive if isinstance(task, Fan) else None
+        if isinstance(archive, InStore):
+            archives[task.node.task_id] = archive.copy()
+        elif archive:
+            for saved in archive.read(list(archive.indexes())):
+                instances.append(saved)
+                yield
         for each in (task, *members):
             size = len(each.mapped_items or ()) if each is task else 0
             if last := copy(each.last_try):
@@ -59,9 +40,9 @@ def take(run: RunState) -> Generator[None, None, Snapshot]:
                 InstanceSnapshot(*place, each.event, last, *counts, each in graph.cut_off)
             )
             yield
-    bus = run.bus
-    head = bus.run_state, bus.run_reason, run.started, graph.stop_reasons
-    return Snapshot(*head, list(bus.history), instances)
+    feeds = {name: feed.contents.copy() for name, feed in graph.feeds.items()}
+    head = run.bus.run_state, run.bus.run_reason, run.started, graph.stop_reasons
+    return Snapshot(*head, [], instances, archives, feeds)
 
 
 def restore(
@@ -69,10 +50,11 @@ def restore(
 ) -> Generator[None, None, None]:
     """Give the run the snapshot's instances and history, under a DAG that may have changed."""
     run.reopen(snapshot.started, snapshot.owed)
+    run.inbox = None
     run.bus.go_on_from(snapshot.events[-1].time if snapshot.events else info.created)
-    graph = InstanceGraph(run, info, program)
+    graph = InstanceGraph(run, info, program, snapshot.feeds)
     yield from fill(graph, snapshot)
-    yield from _resume_total_timeouts(graph, snapshot.events)
+    yield from _resume_total_timeouts(graph, snapshot.ready_since)
     if run.ownership is not FOLLOWED:  # The replay may publish, and so needs the history.
         run.bus.catch_up(snapshot.events, snapshot.state, snapshot.reason)
     yield from graph.replay()
@@ -87,21 +69,22 @@ def restore(
 def fill(graph: InstanceGraph, snapshot: Snapshot) -> Sliceable:
     graph.stop_reasons = snapshot.stop_reasons
     for saved in snapshot.instances:
-        if instance := _place_for(graph, saved):
-            instance.event, instance.last_try = saved.event, saved.last_try
-            instance.state = saved.event.state if saved.event else None  # type: ignore[assignment]
-            instance.try_number = saved.last_try.number if saved.last_try else 0
-            instance.cleared_at, instance.forgiven = saved.cleared_at, saved.forgiven
-            if saved.was_cut_off:
-                graph.cut_off.add(instance)
-            if saved.owed:
-                graph.owed[instance] = saved.owed
+        if isinstance(saved.origin, Call):
+            if saved.task_id not in graph:
+                graph.called_task(Program.unknown_step(graph.info.dag, saved.task_id))
+            if isinstance(called := graph[saved.task_id], CalledTask):
+                called.restore_call(saved, saved.origin)
+        elif instance := _place_for(graph, saved):
+            instance.restore(saved)
         yield
+    for task_id, archive in snapshot.archives.items():
+        if task_id in graph and isinstance(task := graph[task_id], Fan):
+            task.archive = archive
 
 
 def _place_for(graph: InstanceGraph, saved: InstanceSnapshot) -> Instance | None:
     """`None` if the DAG has changed so that it has no place."""
-    if saved.task_id not in graph:
+    if saved.task_id not in graph.plan.positions:
         return None
     task = graph[saved.task_id]
     if not isinstance(task, Fan):
@@ -109,22 +92,16 @@ def _place_for(graph: InstanceGraph, saved: InstanceSnapshot) -> Instance | None
     if saved.map_index < 0:
         task.stored_size = saved.size
         return None if saved.last_try else task
-    member = task.members[saved.map_index] = Member(task, saved.map_index)
+    member = task.members[saved.map_index] = task.member_class(task, saved.map_index)
     return member
 
 
-def _resume_total_timeouts(graph: InstanceGraph, events: list[Event]) -> Sliceable:
-    """Each began at its instance's first event since that last ended or was cleared."""
-    timed = {step.task.task_id for step in graph.program.steps if step.total_timeout}
-    since: dict[tuple[str | None, int], float] = {}
-    for event in events if timed else ():
-        if event.state is None or event.state in FINISHED:
-            since.pop((event.task_id, event.map_index), None)
-        elif event.task_id in timed:
-            since.setdefault((event.task_id, event.map_index), event.time)
-        yield
+def _resume_total_timeouts(
+    graph: InstanceGraph, since: Mapping[tuple[str | None, int], float]
+) -> Sliceable:
     offset = graph.run().shared.elapsed() - graph.bus.now()
     for each in graph.everyone() if since else ():
-        if began := since.get((each.node.task_id, each.map_index)):
+        began = since.get((each.node.task_id, each.map_index))
+        if began and (each.step.total_timeout or each.caller):
             each.start_total_timeout(began + offset)
         yield

@@ -41,6 +41,8 @@ class Stopper:
         """If not, all its work had been done anyway, and the run may still succeed."""
 
     def spares(self, instance: Instance) -> bool:
+        while caller := instance.caller:
+            instance = caller
         node = instance.node
         if not node.task.is_teardown or not self._had_started:
             return False
@@ -55,6 +57,8 @@ class Stopper:
         # From the bottom up, so that no end is a verdict for another that is about to be ended.
         for task in reversed(graph.tasks):
             for each in () if self.spares(task) else task.everyone(all=True):
+                if graph.ledgers and self.spares(each):
+                    continue
                 if each.end_if_waiting(reason, SKIPPED if is_timeout else None):
                     self._note_cut(run, each if each.state is SKIPPED else None)
                 elif (record := each.open_try) and (record.is_paused or how is not Stop.DRAIN):
@@ -65,6 +69,11 @@ class Stopper:
                 yield
         if how is not Stop.DRAIN:
             await_stop(run, alive)
+
+    def cut_off(self, run: RunState, instance: Instance) -> None:
+        """One that has come to be since."""
+        if instance.end_if_waiting(self.reason):
+            self._note_cut(run, instance)
 
     def _note_cut(self, run: RunState, skipped: Instance | None) -> None:
         if skipped:

@@ -19,8 +19,8 @@ class Tolerance:
         self._failures = 0
         self._must_stop = False
         above: Any = (fan.graph.tasks[index] for index in fan.node.upstream)
-        self._above: list[Fan] = [f for f in above if f.node.expansion is fan.node.expansion]
-        """Its upstreams in its own mapped group."""
+        self._above: list[Fan] = [f for f in above if f.node.is_paired_with(fan.node)]
+        """Its upstreams in its own mapped group or feed."""
         self.complaint = ""
         """Set once too many have failed."""
 

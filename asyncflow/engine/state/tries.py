@@ -79,6 +79,11 @@ class RunningTry:
 
     __slots__ = ()
 
+    @property
+    def is_idle(self) -> bool:
+        """Its code only waits, for its calls or for room in its stream."""
+        return False
+
     def interrupt(self, cause: BaseException) -> None:
         """Stop its record, cancel its subtasks and call its `on_kill`."""
         raise NotImplementedError

@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator
+from functools import partial
 from itertools import takewhile
 from typing import Any
 
-from asyncflow.core.states import FINISHED, RUNNING, TaskInstanceState
+from asyncflow.core.states import FINISHED, RUNNING, SUCCESS, TaskInstanceState
 from asyncflow.engine.control.catalog import Catalog
 from asyncflow.engine.control.history import History, Listed
+from asyncflow.engine.state.contents import Contents
 from asyncflow.engine.state.run import RunState
 from asyncflow.engine.stored.inputs import info_of, read_inputs
 from asyncflow.engine.stored.loading import xcoms_of
 from asyncflow.graph.dag import DAG
+from asyncflow.graph.outputs import RETURN_KEY
 from asyncflow.runtime.backend import InstanceSummary
 from asyncflow.runtime.run_info import RunInfo
-from asyncflow.store import history
+from asyncflow.store import history, streams
 from asyncflow.store.graphs import outline_of
 from asyncflow.store.rows import RunRow, TryRow
 from asyncflow.store.store import Store
@@ -134,6 +137,8 @@ class StoredHistory(History):
             rows = (
                 each for each in self._instances(row.id, name)[0] if each.number > each.cleared_at
             )
+            if name == task_id and key == RETURN_KEY and (items := self._items(row, name)):
+                return {-1: items} if indexes is None or -1 in indexes else {}
             wanted = (each for each in rows if indexes is None or each.map_index in indexes)
             if values := {
                 each.map_index: xcoms[key]
@@ -142,6 +147,15 @@ class StoredHistory(History):
             }:
                 return values
         return {}
+
+    def _items(self, row: RunRow, task_id: str) -> list[Any]:
+        """Those of a stream that has succeeded."""
+        store = self._store
+        size = store.database.read(partial(streams.size_of, run=row.id, feed=task_id))
+        own = self._instances(row.id, task_id)[0] if size else []
+        if [(each.map_index, each.state) for each in own] != [(-1, SUCCESS)]:
+            return []
+        return list(Contents(partial(streams.items, store, row.id, task_id)).items(range(size)))
 
     def _instances(self, run: int, task_id: str) -> tuple[list[TryRow], int]:
         """Their rows, and how many instances there are."""

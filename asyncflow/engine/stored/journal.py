@@ -15,7 +15,7 @@ from functools import partial
 from itertools import groupby
 from typing import Any, NamedTuple, TypeVar
 
-from msgspec import Struct
+from msgspec import Struct, msgpack
 
 from asyncflow.core.errors import LeaseLost, StoreError, UnserializableValue, WriteRefused
 from asyncflow.engine.capacity.pacer import AT_ONCE
@@ -112,6 +112,8 @@ class StoreJournal:
         self._changed: dict[Try | tuple[int, str, int], Instance] = {}
         """One for each row: by its try, or else by its place, which a cleared instance hands on."""
         self._eventful: set[Bus] = set()
+        self._items: list[tuple[Any, ...]] = []
+        self._cached: dict[str, tuple[Any, ...]] = {}
         self._runs: dict[int, tuple[Any, ...]] = {}
         self._released_runs: list[tuple[int]] = []
         self._onlookers: set[asyncio.Future[None]] = set()
@@ -151,6 +153,20 @@ class StoreJournal:
     def note_events(self, bus: Bus) -> None:
         self._eventful.add(bus)
         self.schedule()
+
+    def note_item(self, bus: Bus, feed: str, number: int, data: bytes) -> None:
+        self._items.append((bus.key, feed, number, data))
+        self.note_events(bus)
+
+    def note_batch(self, bus: Bus, feed: str, number: int, indexes: list[int]) -> None:
+        self.note_item(bus, feed, number, msgpack.encode(indexes))
+
+    def drop_items(self, bus: Bus, feed: str) -> None:
+        self.write(partial(writes.drop_items, run=bus.key, feed=feed), Owner(bus.key))
+
+    def note_cached(self, key: str, row: tuple[Any, ...]) -> None:
+        """Just after its task's success."""
+        self._cached[key] = row
 
     def note_run(self, run: RunState) -> None:
         self._runs[run.bus.key] = row_of_run(run)
@@ -262,15 +278,17 @@ class StoreJournal:
             events: list[tuple[int, int, bytes]] = []
             silent = []
             for bus in self._eventful.union([each.graph.bus for each in changed.values()]):
-                if bus.saved == len(bus.history):
+                if bus.saved == bus.count:
                     silent.append((bus.key,))
-                events += event_rows(bus.key, bus.history[bus.saved :])
-                bus.saved = len(bus.history)
+                events += event_rows(bus.key, bus.history[bus.saved - bus.earlier :])
+                bus.saved = bus.count
             tries = [
                 row_of(each, key if type(key) is Try else None) for key, each in changed.items()
             ]
             for sql, rows in (
                 (writes.TRIES, tries),
+                (writes.ITEMS, self._items),
+                (writes.CACHE, list(self._cached.values())),
                 (writes.EVENTS, events),
                 (writes.RUNS, list(self._runs.values())),
                 (writes.TOUCH, silent),
@@ -279,6 +297,7 @@ class StoreJournal:
                 if rows:
                     self.pending.append(writes.Rows(sql, rows))
             self._changed, self._eventful, self._runs, self._released_runs = {}, set(), {}, []
+            self._items, self._cached = [], {}
         if self.log_rows:
             lines = [self.log_rows.popleft() for _ in range(len(self.log_rows))]
             self.pending.append(writes.Rows(writes.LOGS, lines))

@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
+from itertools import chain
 from time import time
 from typing import Any, NamedTuple
 
@@ -15,19 +18,23 @@ from asyncflow.core.values import Undecodable
 from asyncflow.engine.control.changes import objection
 from asyncflow.engine.control.resources import loss_of
 from asyncflow.engine.program import Program
+from asyncflow.engine.state.archive import InStore
 from asyncflow.engine.state.callbacks import Owed
+from asyncflow.engine.state.contents import Contents
+from asyncflow.engine.state.saved import Call, InstanceSnapshot, Snapshot
 from asyncflow.engine.state.shared import Shared
-from asyncflow.engine.state.snapshot import InstanceSnapshot, Snapshot
 from asyncflow.engine.state.tries import Try
 from asyncflow.engine.stored.inputs import read_inputs
 from asyncflow.graph.sharing import sharing_the_gil
 from asyncflow.runtime.run_info import LOST, RunInfo
-from asyncflow.store import history
-from asyncflow.store.graphs import Shape, read_shape
+from asyncflow.store import history, streams
+from asyncflow.store.graphs import Shape
 from asyncflow.store.rows import Inputs, RunRow, TryDetail, TryRow, unpack
-from asyncflow.store.store import Store
+from asyncflow.store.store import Store, StoredRun
 
 _NO_DETAIL = TryDetail()
+_ORIGIN = Call | int
+_PAGE = 4096
 
 
 class Saved(NamedTuple):
@@ -47,28 +54,84 @@ def xcoms_of(store: Store, row: TryRow) -> dict[str, Any]:
 def load(shared: Shared, store: Store, key: int, reader: str) -> Saved | None:
     if (found := store.load(key)) is None:
         return None
-    row, graph, tries, events = found
+    row, events, names = found.row, found.events, (found.row.dag_id, found.row.run_id)
     is_taken = row.owner == reader
-    instances: dict[tuple[str, int], InstanceSnapshot] = {}
     to_elapsed = shared.elapsed() - max(time(), events[-1].time if events else 0)
-    for each in sharing_the_gil(tries):
+    instances = _instances(store, names, sharing_the_gil(found.tries), to_elapsed)
+    failures, ready_since = _gist(chain(_earlier_events(store, row, events), events), is_taken)
+    stop_reasons = (*failures, *([row.reason] if row.stop else ()))
+    head = DagRunState(row.state), row.reason, row.started, stop_reasons, events, instances
+    archives: dict[str, InStore] = {}
+    for task_id, state, first, last in found.settled:
+        if task_id not in archives:
+            archives[task_id] = InStore(partial(read_instances, store, key, names, task_id))
+        archives[task_id].mark(range(first, last + 1), TaskInstanceState(state))
+    snapshot = Snapshot(*head, archives, _feeds(store, found, is_taken), _owed(row), ready_since)
+    requests = history.requests_to(store, reader) if is_taken else []
+    return Saved(row, found.shape, read_inputs(store, row), snapshot, requests)
+
+
+def read_instances(
+    store: Store, key: int, names: tuple[str, str], task_id: str, indexes: Sequence[int]
+) -> list[InstanceSnapshot]:
+    return _instances(store, names, streams.tries(store, key, task_id, indexes), 0)
+
+
+def _instances(
+    store: Store, names: tuple[str, str], rows: Iterable[TryRow], to_elapsed: float
+) -> list[InstanceSnapshot]:
+    instances: dict[tuple[str, int], InstanceSnapshot] = {}
+    for each in rows:
         place = each.task_id, each.map_index
         last = instances[place].last_try if place in instances else None
         if each.number and each.started is not None:
             last = _try_of(store, each, last)
             last.waiting_since = each.started + to_elapsed
         state = TaskInstanceState(each.state) if each.state else None
-        event = Event(row.dag_id, row.run_id, *place, each.number, state, each.why, each.changed)
+        event = Event(*names, *place, each.number, state, each.why, each.changed)
         counts = each.cleared_at, each.forgiven, each.size or 0
+        origin = unpack(each.origin, _ORIGIN) if each.origin else None
         instances[place] = InstanceSnapshot(
-            *place, event, last, *counts, each.was_cut_off, _owed(each)
+            *place, event, last, *counts, each.was_cut_off, _owed(each), origin
         )
-    failures = {e.reason for e in events if e.task_id is None and e.state == "failed"}
-    stop_reasons = (*failures, *([row.reason] if row.stop else ()))
-    head = DagRunState(row.state), row.reason, row.started, stop_reasons
-    snapshot = Snapshot(*head, events, list(instances.values()), _owed(row))
-    requests = history.requests_to(store, reader) if is_taken else []
-    return Saved(row, read_shape(graph), read_inputs(store, row), snapshot, requests)
+    return list(instances.values())
+
+
+def _earlier_events(store: Store, row: RunRow, latest: list[Event]) -> Iterator[Event]:
+    count = latest[0].number - 1 if latest else 0
+    for after in range(0, count, _PAGE):
+        names = row.dag_id, row.run_id
+        yield from streams.events(store, row.id, names, after, min(_PAGE, count - after))
+
+
+def _gist(events: Iterable[Event], is_taken: bool) -> tuple[set[str], dict[Any, float]]:
+    """Why the run has failed each time, and `Snapshot.ready_since`."""
+    failures, since = set(), dict[Any, float]()
+    for event in events:
+        if event.task_id is None:
+            failures |= {event.reason} if event.state == "failed" else set()
+        elif not is_taken:
+            continue
+        elif event.state is None or event.state in FINISHED:
+            since.pop((event.task_id, event.map_index), None)
+        else:
+            since.setdefault((event.task_id, event.map_index), event.time)
+    return failures, since
+
+
+def _feeds(store: Store, found: StoredRun, is_taken: bool) -> dict[str, Contents]:
+    feeds = {}
+    listed = {name for t in found.shape.tasks if not t.feed for name in t.mapped_over or ()}
+    for name, size in found.streams.items():
+        contents = feeds[name] = Contents(partial(streams.items, store, found.row.id, name))
+        contents.size = size
+        if is_taken and name in listed:  # Its whole list is read on the loop.
+            contents.values = dict(enumerate(contents.items(range(size))))
+    for name, batches in found.batches.items():
+        contents = feeds[name] = Contents()
+        for indexes in batches:
+            contents.add_batch(indexes)
+    return feeds
 
 
 def _owed(row: RunRow | TryRow) -> Owed | None:
@@ -112,15 +175,19 @@ def problem_with(saved: Saved, info: RunInfo, program: Program, force: bool) -> 
     tried = [
         (each.task_id, each.last_try)
         for each in saved.snapshot.instances
-        if each.last_try and each.last_try.number > each.cleared_at and each.task_id in before
+        if each.last_try
+        and each.last_try.number > each.cleared_at
+        and (each.task_id in before or each.origin)
     ]
     unreadable = (
         f"a stored value of `{task_id}` cannot be read: {value.problem}"
         for task_id, last in tried
+        if task_id in before
         for value in last.xcoms.values()
         if type(value) is Undecodable
     )
-    return objection(before, dict(tried), info.dag) or next(unreadable, None)
+    started = {*dict(tried), *saved.snapshot.archives}
+    return objection(before, sorted(started), info.dag) or next(unreadable, None)
 
 
 def _lack(saved: Saved, info: RunInfo, program: Program) -> str | None:

@@ -119,6 +119,7 @@ class Monitor:
                     tracking.stamp = -1
                 self._shared.topics.reconnections.notify(None)
             await storage.signals.look_for_new()
+            await storage.inboxes.look_for_new()
             storage.requests.serve(
                 await storage.read(partial(history.requests_to, self._store, storage.owner))
             )

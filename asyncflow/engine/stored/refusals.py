@@ -49,7 +49,7 @@ async def answer_for(storage: DurableStorage, refused: list[tuple[Work, WriteRef
 
 
 def _owner_of(write: Work) -> Owner | None:
-    if isinstance(write, writes.Rows):
+    if isinstance(write, writes.Rows) and write.sql is not writes.CACHE:
         return Owner(*write.rows[0][: 4 if write.sql is writes.TRIES else 1])
     return write.owner if isinstance(write, Write) else None
 
@@ -88,7 +88,9 @@ def _fail_tries(
         return True
     if run.stopper or run.phase is SUSPENDING or not run.shared.is_open:
         return False
-    dropped = _drop(storage, key, lambda sql, _: sql not in (writes.TRIES, writes.LOGS))
+    dropped = _drop(
+        storage, key, lambda sql, _: sql not in (writes.TRIES, writes.ITEMS, writes.LOGS)
+    )
     batches = (number_before(row) for sql, row in dropped if sql is writes.EVENTS)
     stored = min(batches, default=run.bus.saved)
     run.keep_in(journal)

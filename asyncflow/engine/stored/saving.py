@@ -39,6 +39,8 @@ def row_of(instance: Instance, record: Try | None) -> tuple[Any, ...]:
         len(items) if items else None,
         instance in graph.cut_off,
         _packed(graph.owed.get(instance)) if graph.owed and record is instance.last_try else None,
+        instance.is_settled or None,
+        msgpack.encode(origin) if (origin := instance.origin) else None,
         *(_of_try(instance, record) if record else _NO_TRY),
     )
 

@@ -7,13 +7,33 @@ from functools import partial
 from typing import Any
 
 from asyncflow.core.copying import copy_for_use
-from asyncflow.core.errors import RunNotFound
-from asyncflow.engine.control.signals import Signals, addressee, require_index, too_late, waiters_in
+from asyncflow.core.errors import InputError, RunNotFound
+from asyncflow.core.values import record_fields, to_json_data
+from asyncflow.engine.control.signals import (
+    Signals,
+    addressee,
+    refuse_if_unfit,
+    require_index,
+    too_late,
+    waiters_in,
+)
 from asyncflow.engine.control.storage import Storage
 from asyncflow.engine.state.run import RunState
 from asyncflow.engine.stored.journal import Owner, StoreJournal
 from asyncflow.runtime.questions import Question
 from asyncflow.store import signals
+
+
+def _refuse_by_schema(schema: dict[str, Any], value: Any) -> None:
+    from jsonschema import Draft202012Validator
+
+    if record_fields(value) is not None:  # Its fields may have other names there.
+        return
+    for error in Draft202012Validator(schema).iter_errors(to_json_data(value)):
+        where = f"`{'.'.join(map(str, error.path))}`" if error.path else "it"
+        lack = f"does not fit {error.validator}: {error.validator_value}"
+        why = error.message if error.validator == "required" else f"{where} {lack}"
+        raise InputError(f"The signal is not of its type: {why}.")
 
 
 class StoredSignals(Signals):
@@ -31,12 +51,18 @@ class StoredSignals(Signals):
     async def send(self, dag_id: str, run_id: str, name: str, index: int, value: Any) -> bool:
         def prepare() -> tuple[str, bytes]:
             if run := self._history.get(dag_id, run_id):
-                waiters = waiters_in(run)
+                task_id = addressee(dag_id, waiters_in(run), name, index)
+                refuse_if_unfit(run.info.dag, task_id, value)
             else:
                 tasks = self._store.shape_of(dag_id, run_id).tasks
-                takers = (task for task in tasks if "takes_signal" in task.flags)
-                waiters = {task.task_id: task.mapped_over is not None for task in takers}
-            return addressee(dag_id, waiters, name, index), self._store.codec.encode(value)[0]
+                takers = {task.task_id: task for task in tasks if "takes_signal" in task.flags}
+                waiters = {each: task.mapped_over is not None for each, task in takers.items()}
+                task_id = addressee(dag_id, waiters, name, index)
+                if (dag := self._storage.catalog.dags.get(dag_id)) and task_id in dag.task_dict:
+                    refuse_if_unfit(dag, task_id, value)
+                elif schema := takers[task_id].signal_schema:
+                    _refuse_by_schema(schema, value)
+            return task_id, self._store.codec.encode(value)[0]
 
         async def keep() -> str | int:
             add = partial(
@@ -64,6 +90,10 @@ class StoredSignals(Signals):
                 partial(signals.give_up, key=key, try_number=try_number), Owner(*key, try_number)
             )
             await self._journal.committed()
+
+    async def drop(self, run: RunState, task_id: str, index: int) -> None:
+        await super().drop(run, task_id, index)
+        await self._journal.call(partial(signals.drop, key=(run.bus.key, task_id, index)))
 
     async def make_room_for_answer(self, run: RunState, question: Question) -> None:
         key, number = (run.bus.key, question.task_id, question.map_index), question.try_number

@@ -26,14 +26,17 @@ from asyncflow.engine.control.storage import Condition, Storage, starters_contex
 from asyncflow.engine.program import Program
 from asyncflow.engine.state.journal import LogSource
 from asyncflow.engine.state.phases import EDITED, ENDING, FOLLOWED, OWNED, Ownership
-from asyncflow.engine.state.run import RunState
+from asyncflow.engine.state.run import Reader, RunState
+from asyncflow.engine.state.saved import InstanceSnapshot
 from asyncflow.engine.state.shared import Shared
 from asyncflow.engine.state.snapshot import restore
 from asyncflow.engine.state.stopping import Stop
 from asyncflow.engine.state.tries import Try
 from asyncflow.engine.stored import loading
 from asyncflow.engine.stored.assets import StoredAssetLog
+from asyncflow.engine.stored.cache import StoredCache
 from asyncflow.engine.stored.history import StoredHistory
+from asyncflow.engine.stored.inboxes import StoredInboxes
 from asyncflow.engine.stored.inputs import info_of, pack_inputs
 from asyncflow.engine.stored.journal import Handlers, StoreJournal
 from asyncflow.engine.stored.loading import Saved
@@ -49,7 +52,7 @@ from asyncflow.graph.dag import DAG
 from asyncflow.graph.source import FileEnvironment
 from asyncflow.runtime.calls import without_blocking
 from asyncflow.runtime.run_info import RunInfo
-from asyncflow.store import writes
+from asyncflow.store import streams, writes
 from asyncflow.store.database import Connection
 from asyncflow.store.graphs import outline_of, snapshot_of
 from asyncflow.store.rows import RunRow
@@ -83,6 +86,7 @@ class Tracking:
 class DurableStorage(Storage):
     store: Store
     signals: StoredSignals
+    inboxes: StoredInboxes
     assets: StoredAssetLog
 
     def __init__(
@@ -107,6 +111,7 @@ class DurableStorage(Storage):
         handlers = Handlers(*on_news, self._let_go, partial(answer_for, self))
         self.journal, self._orphans = StoreJournal(shared, store, writer, handlers), Orphans(shared)
         self.signals = StoredSignals(self, self.journal)
+        self.inboxes, self.cache = StoredInboxes(self), StoredCache(self)
         self.assets = StoredAssetLog(self, self.journal)
         on_change = partial(shared.topics.store_changes.notify, None)
         self.vault = StoredVault(store, *settings, self.journal.submit, on_change)
@@ -174,6 +179,20 @@ class DurableStorage(Storage):
     def unfinished(self) -> list[RunState]:
         return [*self.active, *self._abandoned]
 
+    def item_reader(self, run: RunState, feed: str) -> Reader[Any] | None:
+        return partial(streams.items, self.store, run.bus.key, feed)
+
+    def instance_reader(self, run: RunState, task_id: str) -> Reader[InstanceSnapshot]:
+        names = run.info.dag_id, run.info.run_id
+        return partial(loading.read_instances, self.store, run.bus.key, names, task_id)
+
+    def _new_state(
+        self, info: RunInfo, program: Program, context: Context, key: int, ownership: Ownership
+    ) -> RunState:
+        run = self._runs[key] = RunState(self, info, program, context, key, ownership)
+        run.bus.read_stored = partial(streams.events, self.store, key, (info.dag_id, info.run_id))
+        return run
+
     def outline_hash(self, run: RunState) -> str | None:
         return self.tracking[run].outline or None if run.bus.key else None
 
@@ -229,7 +248,7 @@ class DurableStorage(Storage):
                 async with self.lock(info.dag_id, info.run_id):
                     if (key := await self._insert(info, self.owner, condition)) is None:
                         return None
-                    run = self._runs[key] = RunState(self, info, program, context, key)
+                    run = self._new_state(info, program, context, key, OWNED)
                     self.tracking[run] = Tracking(info.dag)
                     run.keep_in(self.journal)
                     self._owned.add(run)
@@ -382,7 +401,7 @@ class DurableStorage(Storage):
         info, program = code
         if run is None:
             starter = self._starters.get(row.id) or Context()
-            run = self._runs[row.id] = RunState(self, info, program, starter, row.id, FOLLOWED)
+            run = self._new_state(info, program, starter, row.id, FOLLOWED)
             self.tracking[run] = Tracking()
         info.add_resources(run.info.resources)
         if ownership is not FOLLOWED and term == self.journal.term:

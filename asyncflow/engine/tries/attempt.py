@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Coroutine, Sequence
 from contextlib import suppress
 from functools import partial
+from threading import get_ident
 from time import monotonic
 from typing import TYPE_CHECKING, Any
 
@@ -24,9 +25,13 @@ from asyncflow.core.wording import describe
 from asyncflow.engine.capacity import slots
 from asyncflow.engine.state.tries import INTERRUPTED, Try
 from asyncflow.engine.tries.backend import LocalBackend
+from asyncflow.engine.tries.built_in import RECEIVE, SLEEP
+from asyncflow.engine.tries.caching import keep
 from asyncflow.engine.tries.callbacks import call_back_task
+from asyncflow.engine.tries.calls import Caller, holding_up_callers
 from asyncflow.engine.tries.pauses import resume_wait, wait_out
 from asyncflow.engine.tries.retries import THREAD_WAIT, consult_policy
+from asyncflow.engine.tries.streams import CursorShelf, Producer
 from asyncflow.engine.tries.timeouts import LeftBehind, Stopwatch
 from asyncflow.executors.local import overrides, perform_blocking, perform_on_loop
 from asyncflow.runtime.backend import current_try
@@ -36,6 +41,7 @@ from asyncflow.runtime.process import OUTPUT_WAIT
 from asyncflow.runtime.progress import as_json_data
 from asyncflow.runtime.rendering import Renderer
 from asyncflow.runtime.secrets import mask
+from asyncflow.runtime.state import Shelf
 from asyncflow.runtime.waiting import Pause
 
 if TYPE_CHECKING:
@@ -54,7 +60,18 @@ _LONGEST_REASON = 300
 class Attempt(LocalBackend):
     """It fills in a `Try`, and is dropped when that is over."""
 
-    __slots__ = ("deadline", "keyed", "open_claim", "remote", "timed_from", "updates")
+    __slots__ = (
+        "cache_key",
+        "caller",
+        "deadline",
+        "keyed",
+        "open_claim",
+        "producer",
+        "refusal",
+        "remote",
+        "timed_from",
+        "updates",
+    )
 
     def __init__(self, run: RunState, instance: Instance) -> None:
         last = instance.last_try
@@ -68,6 +85,11 @@ class Attempt(LocalBackend):
         self.keyed: KeyedClaim | None = None
         self.remote: Remote | None = None
         self.updates: Sequence[AssetUpdate] = ()
+        self.refusal: BaseException | None = None
+        """Why it is to fail as soon as it begins."""
+        self.caller: Caller | None = None
+        self.producer: Producer | None = None
+        self.cache_key = ""
 
     async def await_own_limits(self) -> None:
         """Its key's limit comes first, so that one slow key holds nothing that others need."""
@@ -75,8 +97,13 @@ class Attempt(LocalBackend):
             from asyncflow.engine.tries.keyed import KeyedClaim
 
             self.keyed = await KeyedClaim.of(self, limit)
-            self.open_claim = await self.await_slots(self.keyed.claim)
-        claim = await self.await_slots(self.owner.limits.while_open(self.step))
+            self.refusal = self.refusal or self.keyed.error
+            await self.await_open_slots(self.keyed.claim)
+        await self.await_open_slots(self.owner.limits.while_open(self.step))
+
+    async def await_open_slots(self, claim: slots.Claim) -> None:
+        with holding_up_callers(self, claim):
+            claim = () if self.refusal else await self.await_slots(claim)
         self.open_claim += claim
 
     async def await_place(self) -> None:
@@ -117,6 +144,8 @@ class Attempt(LocalBackend):
                 record.awaits_commit = True
                 await journal.committed()
                 record.awaits_commit, record.lag = False, bus.now() - record.started
+            if self.refusal:
+                raise self.refusal
             if self.keyed:
                 self.open_claim = self.keyed.begin(self.open_claim)
             while True:
@@ -143,6 +172,8 @@ class Attempt(LocalBackend):
                 raise
             self._record_error(error)
         self.holds_thread = False
+        if self.caller:
+            self.caller.close()
         if not instance.is_detached and (step.has_afterwork or record.state is not SUCCESS):
             await self._conclude()
         current_try.reset(token)
@@ -157,6 +188,8 @@ class Attempt(LocalBackend):
         instance.end_try(record, record.reason or reason)
         if self.updates and instance.state is SUCCESS:
             self.storage.assets.add(self.updates, self.log_source, record)
+        if self.cache_key and step.cache and instance.state is SUCCESS:
+            keep(self, self.cache_key, step.cache)
         if self.claim or self.open_claim:
             self.release_slots()
         if step.calls_back or record.interruption:
@@ -164,6 +197,7 @@ class Attempt(LocalBackend):
         self.is_over = record.is_over = True
         if not record.interruption:
             self._context = self._task = self.remote = self.keyed = self.carried = None
+            self.caller = self.producer = None
 
     async def _go_on(self) -> None:
         """For a try that another engine or task began. Only one that was waiting can go on."""
@@ -200,6 +234,51 @@ class Attempt(LocalBackend):
             vars(task).update(attributes)
         else:
             super().fill_in(task)
+
+    # Its calls and its items
+
+    @property
+    def is_idle(self) -> bool:
+        return bool(
+            (self.caller and self.caller.awaited) or (self.producer and self.producer.is_waiting)
+        )
+
+    @property
+    def can_call(self) -> bool:
+        record = self.record
+        is_own = record.ended is None and not (record.is_paused or self.holds_thread)
+        return is_own and get_ident() == self.shared.loop_thread
+
+    def call(
+        self, factory: Any, args: Sequence[Any], kwargs: dict[str, Any], key: Any
+    ) -> Coroutine[Any, Any, Any]:
+        self.caller = self.caller or Caller(self)
+        return self.caller.call(factory, args, kwargs, key)
+
+    async def sleep(self, seconds: float) -> None:
+        await self.call(SLEEP, (seconds,), {}, "")
+
+    async def receive(self, name: str, model: type | None, timeout: float | None) -> Any:
+        return await self.call(RECEIVE, (name, model, timeout), {}, name)
+
+    def _publish_progress(self, data: Any) -> None:
+        """What it emits while it is given its recorded calls, it has emitted before."""
+        if (self.task_id, self.map_index) in self.instance.graph.ledgers and not self.record.ended:
+            self.caller = self.caller or Caller(self)
+        if not (self.caller and self.caller.replay and self.caller.replay.is_under_way):
+            super()._publish_progress(data)
+
+    def _own_producer(self) -> Producer:
+        self.producer = self.producer or Producer(self)
+        return self.producer
+
+    async def put_item(self, item: Any) -> None:
+        await self._own_producer().put(item)
+
+    @property
+    def task_shelf(self) -> Shelf:
+        shelf = super().task_shelf
+        return CursorShelf(shelf, self._own_producer()) if self.step.streams else shelf
 
     # Stopping it
 
@@ -285,6 +364,8 @@ class Attempt(LocalBackend):
         """Its label, its assets' updates, and whether it is retried after all."""
         record, task = self.record, self.step.task
         try:
+            if self.step.streams and record.state is SUCCESS:
+                await self._own_producer().finish()
             if template := task.map_index_template:
                 render = Renderer(task, self.context, as_text=True).render
                 record.label = mask(await without_blocking(render, template), self.run.secrets)

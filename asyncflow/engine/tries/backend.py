@@ -27,6 +27,7 @@ from asyncflow.core.errors import (
     AirflowTaskTimeout,
     ArgumentError,
     AsyncflowError,
+    InputError,
 )
 from asyncflow.core.states import FINISHED
 from asyncflow.core.values import ATOMS
@@ -39,6 +40,7 @@ from asyncflow.engine.state.tries import RunningTry, Try, process_mark
 from asyncflow.engine.tries.logs import PublishedLog
 from asyncflow.engine.tries.other_runs import LocalRuns
 from asyncflow.executors.local import render_for_show, run_callbacks
+from asyncflow.graph.inputs import validated
 from asyncflow.graph.outputs import RETURN_KEY
 from asyncflow.graph.task import Task
 from asyncflow.operators.mapped import MappedOperator
@@ -284,7 +286,7 @@ class LocalBackend(RunningTry):
             if key == RETURN_KEY:
                 record.returned = masked_result(value, self.run.secrets)
         if dialect.pull_searches_all_tasks:
-            self.instance.graph.pushers.setdefault(key, []).append(self.instance)
+            self.instance.graph.note_push(key, self.task_id)
 
     def xcom_pull(
         self,
@@ -315,6 +317,8 @@ class LocalBackend(RunningTry):
     def result_of(self, task_id: str) -> Any:
         graph = self.instance.graph
         source = graph.tasks[graph.plan.positions[task_id]]
+        if source.node.feed:
+            return copy_for_use(source.values(RETURN_KEY).get(-1))
         if (last := source.last_try) is None or source.try_number <= source.cleared_at:
             return None
         if type(value := last.xcoms.get(RETURN_KEY)) in ATOMS:
@@ -330,6 +334,8 @@ class LocalBackend(RunningTry):
         own = self.owner.info.resources
         if own.get(name) is LOST:
             raise AirflowFailException(f"It needs {loss_of(name)}")
+        if name not in own and name not in self.shared.resources:  # Only a called task gets here.
+            raise AirflowFailException(f"It needs the resource `{name}`, which its run lacks.")
         return own[name] if name in own else self.shared.resources[name]
 
     def outcomes(self, task_id: str) -> list[Outcome[Any]]:
@@ -342,15 +348,41 @@ class LocalBackend(RunningTry):
             raise ArgumentError("ti.emit() needs something other than None.")
         data = as_json_data(data, self.run.secrets)
 
-        def publish() -> None:
-            record, instance = self.record, self.instance
-            if record.ended is None and not (record.interruption or instance.is_detached):
-                instance.graph.bus.emit(instance, data)
-
         if threading.get_ident() == self.shared.loop_thread:
-            publish()
+            self._publish_progress(data)
         else:
-            self.shared.loop.call_soon_threadsafe(publish)
+            self.shared.loop.call_soon_threadsafe(self._publish_progress, data)
+
+    def _publish_progress(self, data: Any) -> None:
+        record, instance = self.record, self.instance
+        if record.ended is None and not (record.interruption or instance.is_detached):
+            instance.graph.bus.emit(instance, data)
+
+    # Only a try itself can do what follows.
+
+    @property
+    def can_call(self) -> bool:
+        return False
+
+    @property
+    def streams(self) -> bool:
+        return self.step.streams
+
+    def call(
+        self, factory: Any, args: Sequence[Any], kwargs: dict[str, Any], key: Any
+    ) -> Coroutine[Any, Any, Any]:
+        raise NotImplementedError
+
+    async def put_item(self, item: Any) -> None:
+        raise NotImplementedError
+
+    async def sleep(self, seconds: float) -> None:
+        raise NotImplementedError
+
+    async def receive(self, name: str, model: type | None, timeout: float | None) -> list[Any]:
+        raise NotImplementedError
+
+    # Its signals
 
     async def receive_signal(self, *, is_last_call: bool) -> list[Any]:
         run, place = self.owner, (self.task_id, self.map_index)
@@ -358,7 +390,14 @@ class LocalBackend(RunningTry):
         self.watch = signals.watch((self.run.dag_id, self.run.run_id, *place))
         if is_last_call:
             await signals.give_up(run, *place, self.number)
-        return await self.storage.read(partial(signals.value_for, run, *place))
+        found = await self.storage.read(partial(signals.value_for, run, *place))
+        try:
+            model = self.step.task.signal_model
+            return [validated(model, each, "signal") for each in found] if model else found
+        except InputError as error:  # Its sender lacked the class.
+            self.write_log("warning", f"A signal is dropped. {error}")
+            await signals.drop(run, *place)
+            return []
 
     def signal_sent(self, name: str, map_index: int) -> list[Any]:
         return self.storage.signals.sent_to(self.owner, name, map_index)
@@ -383,9 +422,9 @@ class LocalBackend(RunningTry):
     @property
     def other_runs(self) -> LocalRuns:
         self.refuse_if_stopped()
-        return LocalRuns(self.owner, self.step.task, self._replace_watch)
+        return LocalRuns(self.owner, self.step.task, self.replace_watch)
 
-    def _replace_watch(self, watch: Watch) -> None:
+    def replace_watch(self, watch: Watch) -> None:
         old, self.watch = self.watch, watch
         if old:
             old.close()

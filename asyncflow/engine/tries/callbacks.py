@@ -17,6 +17,7 @@ from asyncflow.core.states import FAILED, UP_FOR_RETRY
 from asyncflow.engine.capacity import slots
 from asyncflow.engine.program import ISOLATED, executor_for
 from asyncflow.engine.state.callbacks import Owed, UnderWay
+from asyncflow.engine.state.calls import Called
 from asyncflow.engine.state.instance import Instance
 from asyncflow.engine.state.run import RunState
 from asyncflow.engine.state.tries import Try
@@ -26,7 +27,7 @@ from asyncflow.executors.messages import Callback
 from asyncflow.graph.arguments import as_list
 from asyncflow.graph.dag import DAG
 from asyncflow.graph.task import Task
-from asyncflow.runtime.calls import is_async
+from asyncflow.runtime.calls import is_async, without_blocking
 
 _Call = tuple[Any, Any]
 """A callback and its argument."""
@@ -85,8 +86,12 @@ async def run_dag_callbacks(run: RunState) -> None:
         await call_back_late(run, instance)
         if not run.is_served_by(caller):
             return
-    instances = list(run.graph.each())
-    instance = next((each for each in instances if each.state is FAILED), instances[-1])
+    failed = (
+        each for each in run.graph.current() if each.state is FAILED and type(each) is not Called
+    )
+    final = run.graph.tasks[len(run.graph.plan.nodes) - 1]
+    index = len(final.mapped_items or ()) - 1
+    instance = next(failed, None) or await without_blocking(final.at, index)
     last, created = instance.last_try, run.info.created
     times = (last.started, last.ended) if last else (created, created)
     run.note_callback(record := Try(instance.try_number, last, *times))

@@ -29,16 +29,20 @@ class KeyedClaim:
 
     def __init__(self, shared: Shared, limit: Limit) -> None:
         self._shared, self._limit = shared, limit
-        self._error: BaseException | None = None
+        self.error: BaseException | None = None
         self._start: slots.Claim = ()
         self.claim: slots.Claim = ()
 
     @classmethod
     async def of(cls, attempt: LocalBackend, limit: Limit) -> KeyedClaim:
         self = cls(attempt.shared, limit)
-        found = await without_blocking(_key_of, attempt, limit, fallback=attempt.off_loop)
+        found: str | BaseException = "None"
+        if limit.key:
+            found = await without_blocking(
+                key_of, attempt, limit.key, _text, fallback=attempt.off_loop
+            )
         if isinstance(found, BaseException):
-            self._error = found
+            self.error = found
             return self
         # A key may be a secret, such as a caller's token, and a store would keep it.
         digest = sha256(found.encode()).hexdigest()[:32]
@@ -54,12 +58,7 @@ class KeyedClaim:
         return self
 
     def begin(self, held: slots.Claim) -> slots.Claim:
-        """As the try's code is about to run. Returns what the try itself must give back.
-
-        What the key raised is the try's error.
-        """
-        if self._error:
-            raise self._error
+        """As the try's code is about to run. Returns what the try itself must give back."""
         if self._start:
             self._shared.in_background(self._release_after_period())
         return tuple(part for part in held if part not in self._start)
@@ -69,10 +68,16 @@ class KeyedClaim:
         slots.release(self._start)
 
 
-def _key_of(attempt: LocalBackend, limit: Limit) -> str | BaseException:
+def _text(key: Any) -> str:
+    if " at 0x" in (text := ascii(to_json_data(key))):
+        raise ArgumentError("The key of its Limit must be plain data, such as a string.")
+    return text
+
+
+def key_of(
+    attempt: LocalBackend, function: Callable[..., Any], as_text: Callable[[Any], str]
+) -> str | BaseException:
     """On an operator of its own, as the try renders its copy only once it has begun."""
-    if not limit.key:
-        return "None"
     now = attempt.owner.bus.now()
     preview = LocalBackend(attempt.owner, attempt.instance, Try(attempt.number - 1, started=now))
     preview.is_over = True
@@ -81,10 +86,7 @@ def _key_of(attempt: LocalBackend, limit: Limit) -> str | BaseException:
         task: Any = preview.task
         if attempt.step.renders and not attempt.step.bare:
             task.render_template_fields(preview.context)
-        key = _call(limit.key, task.named_arguments(preview.context), preview.context)
-        if " at 0x" in (text := ascii(to_json_data(key))):
-            raise ArgumentError("The key of its Limit must be plain data, such as a string.")
-        return text
+        return as_text(_call(function, task.named_arguments(preview.context), preview.context))
     except WouldBlock:
         raise
     except BaseException as error:
@@ -103,4 +105,4 @@ def _call(key: Callable[..., Any], arguments: Mapping[str, Any], context: Mappin
         )
     for first in arguments.values():
         return key(first)
-    raise ArgumentError("The key of its Limit needs an argument, and the task has none.")
+    raise ArgumentError("Its key function needs an argument, and the task has none.")

@@ -20,6 +20,7 @@ from asyncflow.engine.state.reasons import explain
 from asyncflow.engine.state.run import RunState
 from asyncflow.engine.subscribers import logger
 from asyncflow.engine.tries.attempt import Attempt
+from asyncflow.engine.tries.caching import look_up
 from asyncflow.engine.tries.callbacks import call_back_late
 from asyncflow.engine.tries.deadlines import TaskDeadline
 from asyncflow.engine.tries.retries import THREAD_WAIT, await_retry
@@ -59,7 +60,7 @@ async def run_instance(instance: Instance, run: RunState, rest: Rest | None) -> 
 def _act_on(verdict: Verdict, instance: Instance, run: RunState) -> Awaitable[None]:
     """Most tries have nothing to wait for, and so need no frame for that."""
     step = instance.step
-    is_first = verdict.state is RUNNING and not instance.last_try and type(instance) is not Fan
+    is_first = verdict.state is RUNNING and not instance.last_try and not instance.is_fan
     if is_first and step.is_direct and not run.limits.while_running(step):
         return Attempt(run, instance).make(verdict.reason)
     return _wait_and_try(verdict, instance, run)
@@ -67,7 +68,7 @@ def _act_on(verdict: Verdict, instance: Instance, run: RunState) -> Awaitable[No
 
 async def _wait_and_try(verdict: Verdict, instance: Instance, run: RunState) -> None:
     step = instance.step
-    if type(instance) is Fan and (verdict.state is RUNNING or instance.items):
+    if isinstance(instance, Fan) and (verdict.state is RUNNING or instance.items):
         return instance.expand_or_end()
     if step.looks_back and _waits_for_the_past(verdict, instance):
         await await_previous_run(run, instance)
@@ -82,9 +83,11 @@ async def _wait_and_try(verdict: Verdict, instance: Instance, run: RunState) -> 
         await _await_earlier_try(instance, run)
     attempt = Attempt(run, instance)
     try:
-        if step.has_own_limits:
+        is_new = not attempt.record.is_restored
+        is_cached = is_new and step.cache and await look_up(attempt, step.cache)
+        if step.has_own_limits and not is_cached:
             await attempt.await_own_limits()
-        if not attempt.record.is_restored:
+        if is_new and not (is_cached or attempt.refusal):
             if step.executor:
                 await attempt.await_place()
             elif claim := run.limits.while_running(step):

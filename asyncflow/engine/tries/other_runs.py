@@ -72,7 +72,7 @@ class LocalRuns:
         request = RunRequest(dag, None, conf, run_id, logical_date, resources, None, data_interval)
         request.may_be_refused, request.parent = False, self._caller.bus.key
         run, _ = await start(self._storage, request)
-        self._caller.children[run] = None
+        self._caller.add_child(run)
         return run.info
 
     async def run_again(self, dag_id: str, run_id: str, *, only_failed: bool) -> RunInfo:
@@ -102,17 +102,16 @@ class LocalRuns:
 
     async def _child(self, dag_id: str, run_id: str) -> RunState:
         """A run that this one started is known even once the history has forgotten it."""
-        storage, children = self._storage, self._caller.children
+        storage = self._storage
         if (run := self._history.get(dag_id, run_id)) is None:
             dag = await storage.read(partial(self._dag_if_known, dag_id))
             resources = self._caller.info.resources
             run = await (
                 storage.join(dag, run_id, resources) if dag else storage.find(dag_id, run_id)
             )
-        started = (r for r in children if (r.info.dag_id, r.info.run_id) == (dag_id, run_id))
-        if (run := run or next(started, None)) is None:
+        if (run := run or self._caller.child(dag_id, run_id)) is None:
             raise RunNotFound(f"The engine does not know the run {run_id} of `{dag_id}`.")
-        children[run] = None
+        self._caller.add_child(run)
         return run
 
     def _dag_if_known(self, dag_id: str) -> DAG | None:

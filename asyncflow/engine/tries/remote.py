@@ -51,14 +51,15 @@ _LAST_WORDS = 4000
 _LARGE_CALL = 200_000
 _told: WeakKeyDictionary[Worker, frozenset[Lesson]] = WeakKeyDictionary()
 
-_OF_BACKEND = """asset_updates emit keep_rendered outcomes previous_success receive_signal resource
-    result_of run_state signal_sent skip summaries summary waited write_log xcom_pull xcom_push
+_OF_BACKEND = """asset_updates emit keep_rendered outcomes previous_success put_item
+    receive_signal resource result_of run_state signal_sent skip summaries summary waited
+    write_log xcom_pull xcom_push
     task_shelf.get task_shelf.names task_shelf.put asset_shelf.get asset_shelf.names asset_shelf.put
     vault.delete_variable vault.get_connection vault.get_variable vault.set_variable
     other_runs.cancel other_runs.dags other_runs.find other_runs.run_again other_runs.run_id_at
     other_runs.states other_runs.summaries other_runs.wait other_runs.watch"""
-_OF_REMOTE = """come_back dag gone learn_secrets mapped_item mapped_sources parcel run source_item
-    stand_aside start"""
+_OF_REMOTE = """await_call come_back dag give_up gone learn_secrets mapped_item mapped_sources
+    parcel run source_item stand_aside start"""
 _CALLS = {
     **{name: attrgetter(name) for name in _OF_BACKEND.split()},
     **{f"remote.{name}": attrgetter(name) for name in _OF_REMOTE.split()},
@@ -112,6 +113,7 @@ class Remote:
         self._problem: BaseException | None = None
         self._answering: set[asyncio.Task[Any]] = set()
         self._at_work: Worker | None = None
+        self._awaiting: dict[int, asyncio.Task[Any] | None] = {}
         self._asides: list[AsyncExitStack] = []
         self._decoders: dict[int, codecs.IncrementalDecoder] = {}
 
@@ -162,6 +164,10 @@ class Remote:
         if self._attempt.record.ended is None:  # Or else this is for a callback.
             self._attempt.instance.say_it_waits(f"waiting for a {kind}{needs and f' with {needs}'}")
 
+    def free_its_worker(self) -> None:
+        if self._at_work:
+            self._at_work.stand_aside()
+
     def release(self) -> None:
         worker, self._worker = self._worker, None
         if worker:
@@ -209,6 +215,8 @@ class Remote:
             attempt.keeps_rendered,
             logging.getLogger().level,
             self._secrets(),
+            step.streams,
+            step.factory and self._wire.dumps(step.factory if callback else step.factory.bare()),
             callback,
         )
 
@@ -349,10 +357,10 @@ class Remote:
         items = self._attempt.mapped_items()
         return None if items is None else (len(items), items[self._attempt.map_index])
 
-    def mapped_sources(self) -> list[int]:
-        """The lengths of the lists that its items are made from."""
+    def mapped_sources(self) -> list[int] | int:
+        """The lengths of the lists that its items are made from, or else that of its feed."""
         items: Any = self._attempt.mapped_items()
-        return [len(each) for each in items.sources]
+        return len(items) if self._attempt.instance.node.feed else [*map(len, items.sources)]
 
     def source_item(self, position: int, index: int) -> Any:
         items: Any = self._attempt.mapped_items()
@@ -370,10 +378,22 @@ class Remote:
         return await self._attempt.other_runs.start(await self.dag(dag_id), **options)
 
     async def stand_aside(self, wholly: bool) -> None:
-        if self._at_work:
-            self._at_work.stand_aside()
+        self.free_its_worker()
         self._asides.append(aside := AsyncExitStack())
         await aside.enter_async_context(self._attempt.standing_aside(wholly=wholly))
+
+    async def await_call(self, number: int, method: str, *args: Any) -> Any:
+        if method not in ("call", "sleep", "receive"):
+            raise AsyncflowError(f"A task cannot await `{method}`.")
+        self._awaiting[number] = asyncio.current_task()
+        try:
+            return await getattr(self._attempt, method)(*args)
+        finally:
+            del self._awaiting[number]
+
+    async def give_up(self, number: int) -> None:
+        if task := self._awaiting.get(number):
+            task.cancel()
 
     async def come_back(self) -> None:
         await self._asides.pop().aclose()

@@ -17,6 +17,38 @@ ALTER TABLE runs ADD owed TEXT;
 ALTER TABLE tries ADD owed TEXT;
 CREATE INDEX runs_owing ON runs (id) WHERE owed IS NOT NULL;
 
+-- What only some instances have. MessagePack: see InstanceSnapshot in engine/state/saved.py.
+ALTER TABLE tries ADD origin BLOB;
+-- It has ended in a stage of a stream, and its run can go on without reading it.
+ALTER TABLE tries ADD is_settled BOOLEAN;
+
+-- A stream's items, encoded. For batches, MessagePack: the map indexes that each one holds.
+CREATE TABLE items (
+    run INTEGER NOT NULL,
+    feed TEXT NOT NULL,  -- the id of the stream, or of the first task that takes the batches
+    number INTEGER NOT NULL,
+    data BLOB NOT NULL,
+    PRIMARY KEY (run, feed, number)
+);
+
+CREATE TABLE messages (
+    id INTEGER PRIMARY KEY AUTOINCREMENT,
+    run INTEGER NOT NULL,
+    name TEXT NOT NULL,
+    key TEXT,  -- a digest of its name and its sender's key
+    value BLOB NOT NULL  -- encoded
+);
+CREATE INDEX messages_of_run ON messages (run, id);
+CREATE UNIQUE INDEX messages_by_key ON messages (run, key) WHERE key IS NOT NULL;
+
+CREATE TABLE cache (
+    run INTEGER NOT NULL,  -- that which made it. It outlasts that run.
+    key TEXT PRIMARY KEY,
+    expires DOUBLE PRECISION,
+    data BLOB NOT NULL  -- MessagePack: see engine/stored/cache.py
+);
+CREATE INDEX cache_by_expiry ON cache (expires) WHERE expires IS NOT NULL;
+
 -- Why its run's owner has not done it, until the asker has read that. JSON: a class and a message.
 ALTER TABLE requests ADD refusal TEXT;
 

@@ -31,7 +31,9 @@ DECLARE
     ids TEXT;
 BEGIN
     PERFORM take_turn();
-    FOREACH ids IN ARRAY ARRAY['runs_id_seq', 'signals_id_seq', 'requests_id_seq'] LOOP
+    FOREACH ids IN ARRAY ARRAY[
+        'runs_id_seq', 'signals_id_seq', 'requests_id_seq', 'messages_id_seq'
+    ] LOOP
         PERFORM setval(
             ids, greatest(nextval(ids), (extract(epoch FROM clock_timestamp()) * 1e6)::BIGINT)
         );

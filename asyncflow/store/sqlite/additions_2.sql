@@ -14,6 +14,8 @@ CREATE TABLE new_tries (
     size INTEGER,
     was_cut_off BOOLEAN NOT NULL,
     owed TEXT,
+    is_settled BOOLEAN,
+    origin BLOB,
     outcome TEXT,
     started DOUBLE PRECISION,
     ended DOUBLE PRECISION,
@@ -24,7 +26,7 @@ CREATE TABLE new_tries (
 );
 INSERT INTO new_tries
     SELECT run, task_id, map_index, number, state, why, changed, cleared_at, forgiven, size,
-        was_cut_off, owed, outcome, started, ended, lag, detail, xcoms
+        was_cut_off, owed, is_settled, origin, outcome, started, ended, lag, detail, xcoms
     FROM tries;
 DROP TABLE tries;
 ALTER TABLE new_tries RENAME TO tries;

@@ -1,0 +1,75 @@
+"""A short digest by which equal values are known, in any process."""
+
+import re
+from collections import deque
+from collections.abc import Mapping
+from hashlib import blake2b
+from typing import Any
+
+from msgspec import msgpack
+
+from asyncflow.core.blocking import may_block
+from asyncflow.core.values import record_fields
+
+_ADDRESS = re.compile(r" at 0x[0-9a-f]+")
+_LARGE = 500_000
+
+
+class Opaque(Exception):
+    """Its argument is an object that says nothing of its value."""
+
+
+def _as_data(value: Any) -> Any:
+    if hasattr(value, "get_secret_value"):
+        return value.get_secret_value()
+    if (names := record_fields(value)) is not None:
+        extra = getattr(value, "__pydantic_extra__", None) or {}
+        return {name: getattr(value, name) for name in names} | extra
+    if isinstance(value, Mapping | deque):
+        return dict(value) if isinstance(value, Mapping) else list(value)
+    if convert := getattr(value, "tolist", None) or getattr(value, "to_dict", None):
+        may_block()
+        return convert()  # An array or a table, whose text leaves most of it out.
+    if _ADDRESS.search(text := ascii(value)):
+        raise Opaque(value)
+    return text
+
+
+def _as_any_data(value: Any) -> Any:
+    try:
+        return _as_data(value)
+    except Opaque:
+        return type(value).__qualname__
+
+
+_STRICT, _LENIENT = (
+    (hook, msgpack.Encoder(enc_hook=hook, order="deterministic").encode)
+    for hook in (_as_data, _as_any_data)
+)
+
+
+def fingerprint(value: Any, *, strict: bool = False) -> bytes:
+    """An object that is no data counts by its class alone, or if `strict` raises `Opaque`."""
+    hook, encode = _STRICT if strict else _LENIENT
+    try:
+        data = encode(value)
+    except (TypeError, ValueError, OverflowError, RecursionError):
+        data = ascii(_sorted(value, hook, ())).encode()
+    if len(data) > _LARGE:
+        may_block()
+    return blake2b(data, digest_size=16).digest()
+
+
+def _sorted(value: Any, hook: Any, within: tuple[int, ...]) -> Any:
+    """For what MessagePack cannot put in order or hold, such as a dict with mixed keys."""
+    if isinstance(value, int):
+        return hex(value)
+    if value is None or isinstance(value, str | bytes | float):
+        return value
+    if id(value) in within:
+        return ...
+    if not isinstance(value, dict | set | frozenset | list | tuple):
+        return _sorted(hook(value), hook, (*within, id(value)))
+    items = value.items() if isinstance(value, dict) else value
+    parts = [_sorted(item, hook, (*within, id(value))) for item in items]
+    return parts if isinstance(value, list | tuple) else sorted(parts, key=ascii)

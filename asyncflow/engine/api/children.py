@@ -1,0 +1,88 @@
+"""Runs that a task has started, as their parent's code and its readers see them."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import AsyncIterator, Mapping
+from typing import TYPE_CHECKING, Any
+
+from asyncflow.core.errors import AsyncflowError, CallFailed, RunNotFound
+from asyncflow.core.events import Event
+from asyncflow.engine.api.run import Run
+from asyncflow.engine.state.run import RunState
+from asyncflow.engine.tries.attempt import Attempt
+from asyncflow.engine.tries.built_in import ChildFailed, runner_of
+from asyncflow.runtime.backend import calling_try
+
+if TYPE_CHECKING:
+    from collections.abc import Coroutine
+
+    from asyncflow.graph.dag import DAG
+
+
+def call_dag(dag: DAG, input: Any, conf: Mapping[str, Any] | None) -> Coroutine[Any, Any, Run]:
+    attempt = calling_try(f"{dag.dag_id}.call")
+    if not isinstance(attempt, Attempt):
+        raise AsyncflowError(
+            f'`{dag.dag_id}.call` returns a Run, so it needs a task with executor="local".'
+        )
+
+    async def call() -> Run:
+        try:
+            key = dag.dag_id, input, conf
+            run_id = await attempt.call(runner_of(dag), (dag, input, conf), {}, key)
+        except CallFailed as failure:
+            if not isinstance(failure.__cause__, ChildFailed):
+                raise
+            run_id = failure.__cause__.run_id
+        parent = attempt.owner
+        child = parent.child(dag.dag_id, run_id) or await attempt.storage.find(dag.dag_id, run_id)
+        if child is None:
+            raise RunNotFound(f"The run {run_id} of `{dag.dag_id}` has been pruned.")
+        parent.add_child(child)
+        await child.until_swept()
+        return Run(child)
+
+    return call()
+
+
+async def family_events(run: RunState, after: int) -> AsyncIterator[Event]:
+    """Each run's in order, and a child's before its parent's end."""
+    queue: asyncio.Queue[Event | BaseException | None] = asyncio.Queue(64)
+    read_up_to, readers = {run: after}, dict[RunState, asyncio.Task[None]]()
+
+    async def follow(state: RunState) -> None:
+        async with asyncio.TaskGroup() as group:
+
+            def adopt(child: RunState) -> None:
+                if child is not run and (child not in readers or readers[child].done()):
+                    readers[child] = group.create_task(follow(child))
+
+            stop_listening, bus = state.on_child(adopt), state.bus
+            try:
+                for child in state.children:
+                    adopt(child)
+                async for event in bus.read(read_up_to.get(state, 0)):
+                    is_last = bus.run_has_ended and event.number == bus.count
+                    if own := is_last and [readers[c] for c in state.children if c in readers]:
+                        await asyncio.wait(own)
+                    read_up_to[state] = event.number
+                    await queue.put(event)
+            finally:
+                stop_listening()
+
+    async def lead() -> None:
+        try:
+            await follow(run)
+            await queue.put(None)
+        except* Exception as errors:
+            await queue.put(errors.exceptions[0])
+
+    leader = asyncio.create_task(lead())
+    try:
+        while (event := await queue.get()) is not None:
+            if isinstance(event, BaseException):
+                raise event
+            yield event
+    finally:
+        leader.cancel()

@@ -1,0 +1,39 @@
+"""The successes that tasks with a `Cache` have left for later runs."""
+
+from __future__ import annotations
+
+from collections import OrderedDict
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+if TYPE_CHECKING:
+    from asyncflow.engine.state.journal import LogSource
+
+MOST_ENTRIES = 10_000
+
+
+class Entry(NamedTuple):
+    made: float
+    source: str
+    """In words."""
+    xcoms: dict[str, Any]
+    skips: list[tuple[list[str], str]]
+
+
+class ResultCache:
+    """In memory. The least recently used go first."""
+
+    def __init__(self) -> None:
+        self._entries: OrderedDict[str, Entry] = OrderedDict()
+
+    async def get(self, key: str) -> Entry | None:
+        if entry := self._entries.get(key):
+            self._entries.move_to_end(key)
+        return entry
+
+    def put(
+        self, key: str, entry: Entry, ttl: float | None, encoded: dict[str, bytes], by: LogSource
+    ) -> None:
+        self._entries[key] = entry
+        self._entries.move_to_end(key)
+        if len(self._entries) > MOST_ENTRIES:
+            self._entries.popitem(last=False)

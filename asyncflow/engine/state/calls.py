@@ -1,0 +1,243 @@
+"""The instances that a task's code has made with `.call`, and each caller's record of them.
+
+A called task is no part of the plan. It joins the run's graph at its first call, and has no edges.
+Its function and its arguments are not stored, so a restored call lies dormant until its caller
+makes it again.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any
+
+from asyncflow.core.errors import AirflowSkipException
+from asyncflow.core.events import Event
+from asyncflow.core.rules import BIT, UNFINISHED, Tally, Verdict
+from asyncflow.core.states import FAILED, FINISHED, SKIPPED, SUCCESS, TaskInstanceState
+from asyncflow.engine.state.instance import Instance
+from asyncflow.engine.state.mapping import Fan, Member, summarise
+from asyncflow.engine.state.saved import Call, InstanceSnapshot
+from asyncflow.engine.state.stopping import await_stop
+from asyncflow.graph.outputs import Items
+from asyncflow.graph.plan import Node
+
+if TYPE_CHECKING:
+    from asyncflow.engine.capacity.slicer import Sliceable
+    from asyncflow.engine.program import Step
+    from asyncflow.engine.state.graph import InstanceGraph
+
+Place = tuple[str, int]
+_AHEAD = 2**20
+"""Added to a call's weight, so that work which has begun is finished first."""
+
+
+def _fresh(arguments: Any, copier: Callable[[Any], Any] | None) -> Any:
+    return copier(arguments) if copier else arguments
+
+
+class Ledger:
+    """One instance's calls, over all its tries."""
+
+    __slots__ = ("calls", "last_order", "on_end", "unfinished")
+
+    def __init__(self) -> None:
+        self.calls: list[Called] = []
+        self.unfinished: dict[Called, None] = {}
+        self.last_order = 0
+        self.on_end: Callable[[Called], None] | None = None
+        """That of the try that is making calls."""
+
+    def stop(self, graph: InstanceGraph, reason: str) -> Sliceable:
+        stopped = list(self.unfinished)
+        for each in stopped:
+            each.stop(reason)
+            yield
+        await_stop(graph.run(), [each for each in stopped if each.coroutine])
+
+    def forget(self) -> Sliceable:
+        """They stay in the run, to be looked at."""
+        for each in self.calls:
+            each.fan.count(each, -1)
+            each.call.caller, each.fan.has_forgotten = None, True
+            each.save()
+            yield
+
+
+class Called(Member):
+    __slots__ = ("arguments", "call", "is_stopping", "ledger", "position")
+    fan: CalledTask
+    call: Call
+    ledger: Ledger
+    position: int
+    """In its ledger."""
+
+    def __init__(self, fan: CalledTask, map_index: int) -> None:
+        Instance.__init__(self, fan.graph, fan.node, fan.step)
+        self.fan, self.map_index, self.is_stopping = fan, map_index, False
+        self.arguments: Any = None
+
+    @property
+    def origin(self) -> Call:
+        return self.call
+
+    @property
+    def caller(self) -> Instance | None:
+        name, index = self.call.caller or ("", -1)
+        position = self.graph.positions.get(name)
+        task = None if position is None else self.graph.tasks[position]
+        return task.members.get(index) if isinstance(task, Fan) else task
+
+    @property
+    def was_cleared(self) -> bool:
+        return self.fan.has_forgotten
+
+    @property
+    def latest(self) -> Called:
+        return self.fan.members[self.map_index]
+
+    @property
+    def is_dormant(self) -> bool:
+        return self.verdict is None and self.state not in FINISHED
+
+    @property
+    def has_result(self) -> bool:
+        return self.state is SUCCESS and not self.call.is_void
+
+    @property
+    def was_followed(self) -> bool:
+        """Whether its caller has made another call since it took this one's end."""
+        return self.call.taken_at is not None and len(self.ledger.calls) > self.call.taken_at
+
+    def enter(self, ledger: Ledger, call: Call) -> None:
+        self.ledger, self.call, self.position = ledger, call, len(ledger.calls)
+        ledger.calls.append(self)
+        self._count_in()
+
+    def _count_in(self) -> None:
+        self.fan.count(self, 1)
+        if self.state not in FINISHED:
+            self.ledger.unfinished[self] = None
+
+    def begin(self, step: Step, arguments: Any, verdict: Verdict) -> None:
+        self.step, self.arguments, self.verdict = step, arguments, verdict
+        self.start()
+
+    def heir(self) -> Called:
+        """It takes this one's place, and waits with fresh retries."""
+        heir = self.fan.members[self.map_index] = Called(self.fan, self.map_index)
+        heir.ledger, heir.call, heir.position = self.ledger, self.call, self.position
+        heir.step, heir.last_try, heir.predecessor = self.step, self.last_try, self.coroutine
+        heir.try_number = heir.cleared_at = heir.forgiven = self.try_number
+        self.fan.count(self, -1)
+        self.ledger.unfinished.pop(self, None)
+        if self.call.caller:
+            self.ledger.calls[self.position] = heir
+        self.graph.owed.pop(self, None)
+        self.detach(spare=True)
+        heir._count_in()
+        return heir
+
+    def stop(self, reason: str) -> None:
+        self.is_stopping = True
+        if not self.end_if_waiting(reason, SKIPPED):
+            self.interrupt(AirflowSkipException(reason))
+
+    def interrupt(self, cause: BaseException) -> None:
+        super().interrupt(cause)
+        if self.is_dormant and (record := self.open_try):  # No coroutine will take that up.
+            record.state = SKIPPED if isinstance(cause, AirflowSkipException) else FAILED
+            record.reason, record.wait, record.ended = str(cause), None, self.graph.bus.now()
+            self._end_between_tries(record.state, record.reason)
+
+    def pick_up(self) -> None:
+        """Only its caller can."""
+
+    def see_to_callbacks(self) -> None:
+        if self.arguments is not None:
+            super().see_to_callbacks()
+
+    def announce_start(self) -> None:
+        """Nobody listens."""
+
+    def announce_end(self, bit: Tally) -> None:
+        ledger, self.is_counted = self.ledger, True
+        self.call.order = ledger.last_order = ledger.last_order + 1
+        del ledger.unfinished[self]
+        if self.call.caller:
+            counts = self.fan.counts
+            counts[UNFINISHED] -= 1
+            counts[bit] += 1
+        if ledger.on_end:
+            ledger.on_end(self)
+
+    def on_coroutine_ended(self, only_called_back: bool) -> None:
+        if self.state in FINISHED:
+            self.arguments = None
+        Instance.on_coroutine_ended(self, only_called_back)
+
+
+class CalledTask(Fan):
+    """Its state is that of the calls which have not been forgotten."""
+
+    __slots__ = ("counts", "has_forgotten")
+    members: dict[int, Called]  # type: ignore[assignment]
+    items: Items
+
+    def __init__(self, graph: InstanceGraph, step: Step) -> None:
+        weight = _AHEAD + step.task.priority_weight
+        super().__init__(graph, Node(step.task, len(graph.tasks), {}, weight), step)
+        members = self.members
+        self.items = Items(0, lambda index: _fresh(*members[index].arguments))
+        self.has_forgotten = False
+        self.counts = dict.fromkeys((UNFINISHED, *BIT.values()), 0)
+
+    def count(self, member: Called, change: int) -> None:
+        if member.call.caller:
+            self.counts[BIT.get(member.state, UNFINISHED)] += change
+
+    def add(self, ledger: Ledger, call: Call) -> Called:
+        member = self.members[self.items.length] = Called(self, self.items.length)
+        self.items.length += 1
+        member.enter(ledger, call)
+        if journal := self.graph.bus.journal:
+            journal.note(self)
+        return member
+
+    def restore_call(self, saved: InstanceSnapshot, call: Call) -> None:
+        """They come in order. A call that had yet to be stored has left a gap."""
+        graph = self.graph
+        while len(self.members) < saved.map_index:
+            index, reason = len(self.members), "its caller was interrupted before it began"
+            source = graph.info.dag_id, graph.info.run_id, self.node.task_id, index
+            event = Event(*source, 0, SKIPPED, reason, graph.info.created)
+            self.restore_call(InstanceSnapshot(*source[2:], event, None, 0, 0), Call(None, b""))
+        member = self.members[saved.map_index] = Called(self, saved.map_index)
+        self.items.length = len(self.members)
+        member.restore(saved)
+        self.has_forgotten |= call.caller is None and bool(call.key)
+        member.enter(ledger := graph.ledger_of(call.caller) if call.caller else Ledger(), call)
+        ledger.last_order = max(ledger.last_order, call.order)
+
+    def move_to(self, graph: InstanceGraph) -> Sliceable:
+        old, self.node.index = self.graph, len(graph.tasks)
+        graph.add_called(self)
+        for each in (self, *self.members.values()):
+            each.graph = graph
+            if owed := old.owed.get(each):
+                graph.owed[each] = owed
+            yield
+
+    def judge(self) -> None:
+        """It has no upstreams."""
+
+    def bits(self) -> Tally:
+        return sum(bit for bit, count in self.counts.items() if count) or BIT[SKIPPED]
+
+    def summary(self) -> TaskInstanceState | None:
+        return summarise(self.bits(), not self.counts[UNFINISHED], True)
+
+    def states(self) -> set[str | None]:
+        return {self.summary(), *(state for state in FINISHED if self.bits() & BIT[state])}
+
+    def everyone(self, *, all: bool) -> Iterable[Instance]:
+        return list(self.members.values())

@@ -1,0 +1,83 @@
+"""The cache in a store. An entry shares its commit with its task's success."""
+
+from __future__ import annotations
+
+import asyncio
+import math
+from functools import partial
+from time import time
+from typing import TYPE_CHECKING
+
+from msgspec import msgpack
+
+from asyncflow.core.values import Undecodable
+from asyncflow.engine.control.cache import Entry, ResultCache
+from asyncflow.engine.state.journal import LogSource
+from asyncflow.store import writes
+from asyncflow.store.rows import storable, unpack
+
+if TYPE_CHECKING:
+    from asyncflow.engine.stored.storage import DurableStorage
+
+_Stored = tuple[float, str, dict[str, bytes], list[tuple[list[str], str]]]
+_READ_AT_ONCE = 200
+_TIDY_EVERY = 600.0
+
+
+class StoredCache(ResultCache):
+    def __init__(self, storage: DurableStorage) -> None:
+        self._storage, self._store = storage, storage.store
+        self._unwritten: dict[str, Entry] = {}
+        self._asked: dict[str, asyncio.Future[Entry | None]] = {}
+        self._tidied = -math.inf
+
+    async def get(self, key: str) -> Entry | None:
+        """Those that are asked for together are read together."""
+        shared = self._storage.shared
+        if entry := self._unwritten.get(key):
+            return entry
+        if not self._asked:
+            shared.in_background(self._answer())
+        answer = self._asked.setdefault(key, shared.loop.create_future())
+        return await asyncio.shield(answer)
+
+    async def _answer(self) -> None:
+        asked, self._asked = self._asked, {}
+        try:
+            found = await self._storage.read(partial(self._read, list(asked)))
+        except Exception as error:
+            for answer in asked.values():
+                answer.set_exception(error)
+                answer.exception()  # Whoever asked may have been cancelled.
+        else:
+            for key, answer in asked.items():
+                answer.set_result(self._unwritten.get(key) or found.get(key))
+
+    def _read(self, keys: list[str]) -> dict[str, Entry]:
+        found = {}
+        for start in range(0, len(keys), _READ_AT_ONCE):
+            some = keys[start : start + _READ_AT_ONCE]
+            sql = f"SELECT key, data FROM cache WHERE key IN ({', '.join('?' * len(some))})"
+            for key, data in self._store.query(sql, *some):
+                made, source, encoded, skips = unpack(data, _Stored)
+                xcoms = {name: self._store.codec.decode(each) for name, each in encoded.items()}
+                if Undecodable not in map(type, xcoms.values()):  # Its class has changed.
+                    found[key] = Entry(made, source, xcoms, skips)
+        return found
+
+    def put(
+        self, key: str, entry: Entry, ttl: float | None, encoded: dict[str, bytes], by: LogSource
+    ) -> None:
+        def forget(_: object) -> None:
+            if self._unwritten.get(key) is entry:
+                del self._unwritten[key]
+
+        journal = self._storage.journal
+        skips = [(names, storable(why)) for names, why in entry.skips]
+        data = msgpack.encode((entry.made, storable(entry.source), encoded, skips))
+        self._unwritten[key] = entry
+        journal.note_cached(key, (by[0], key, ttl and entry.made + ttl, data))
+        journal.committed().add_done_callback(forget)
+        if (now := time()) > self._tidied + _TIDY_EVERY:
+            self._tidied = now
+            journal.write(partial(writes.drop_expired_entries, now=now))

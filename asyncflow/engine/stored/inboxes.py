@@ -1,0 +1,57 @@
+"""Inboxes through a store, from any process."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from asyncflow.core.errors import RunNotFound
+from asyncflow.engine.control.inboxes import Inbox, Inboxes, has_ended
+from asyncflow.engine.state.run import RunState
+from asyncflow.runtime.calls import without_blocking
+from asyncflow.store import messages
+from asyncflow.store.rows import check_name
+
+if TYPE_CHECKING:
+    from asyncflow.engine.stored.storage import DurableStorage
+
+
+class StoredInboxes(Inboxes):
+    def __init__(self, storage: DurableStorage) -> None:
+        super().__init__(storage.history)
+        self._storage, self._store = storage, storage.store
+        self._last_seen = messages.last_id(self._store)
+
+    async def look_for_new(self) -> None:
+        new = await self._storage.read(partial(messages.after, self._store, self._last_seen))
+        for number, key, name in new:
+            self._last_seen = max(number, self._last_seen)
+            if (run := self._storage.loaded(key)) and run.inbox:
+                run.inbox.wake(name)
+
+    async def send(self, dag_id: str, run_id: str, name: str, value: Any, key: str | None) -> bool:
+        async def keep() -> str:
+            answer = await storage.journal.call(
+                lambda db: messages.add(db, dag_id, run_id, name, key, data)
+            )
+            if (run := self._history.get(dag_id, run_id)) and run.inbox:
+                run.inbox.wake(name)
+            return answer
+
+        storage = self._storage
+        check_name(name)
+        data, twin = await without_blocking(self._store.codec.encode, value, fallback=storage.read)
+        if (run := self._history.get(dag_id, run_id)) and run.inbox:
+            run.inbox.refuse_if_unfit(name, twin)
+        storage.shared.require_open()
+        answer = await storage.shared.shielded(keep())
+        if answer == "no run":
+            raise RunNotFound(f"The DAG `{dag_id}` has no run {run_id}.")
+        if answer == "too late":
+            raise has_ended(run_id)
+        return answer == "kept"
+
+    async def _fetch(self, run: RunState, inbox: Inbox) -> None:
+        read = partial(messages.of_run, self._store, run.bus.key, inbox.last)
+        for message in await self._storage.read(read):
+            inbox.add(*message)

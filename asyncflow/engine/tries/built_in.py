@@ -1,0 +1,119 @@
+"""The tasks that `ti.sleep`, `ti.receive` and a DAG's `call` make calls to."""
+
+from __future__ import annotations
+
+import asyncio
+import math
+from collections.abc import Callable, Mapping
+from functools import partial
+from hashlib import sha256
+from typing import TYPE_CHECKING, Any
+
+from asyncflow.core.errors import AsyncflowError
+from asyncflow.core.states import DagRunState
+from asyncflow.engine.control.operations import operate
+from asyncflow.engine.control.requests import Retry
+from asyncflow.engine.control.starting import RunRequest, start
+from asyncflow.engine.state.phases import SUSPENDING
+from asyncflow.operators.decorators import TaskFactory, task
+from asyncflow.runtime.backend import current_try
+from asyncflow.runtime.waiting import PokeAgain
+
+if TYPE_CHECKING:
+    from asyncflow.engine.state.saved import Call
+    from asyncflow.engine.tries.attempt import Attempt
+    from asyncflow.graph.dag import DAG
+
+
+def _built_in(task_id: str, function: Callable[..., Any]) -> TaskFactory[..., Any]:
+    factory = task(function, task_id=task_id, executor="local", on_interrupt="rerun", retries=0)
+    factory.is_built_in = True
+    return factory
+
+
+def _own_try() -> tuple[Attempt, Call]:
+    attempt: Any = current_try.get()
+    return attempt, attempt.instance.call
+
+
+def _time_left(seconds: float | None) -> float:
+    """The deadline that it was first given stands."""
+    attempt, call = _own_try()
+    now = attempt.instance.graph.bus.now() + attempt.clock.skipped
+    if call.due is None and seconds is not None:
+        call.due = now + seconds
+    return math.inf if call.due is None else call.due - now
+
+
+async def _sleep(seconds: float) -> None:
+    if (left := _time_left(seconds)) > 0:
+        raise PokeAgain(left + 1e-6, afresh=False, reason=f"sleeping for {seconds:g} s")
+
+
+async def _receive(name: str, model: type | None, timeout: float | None) -> list[Any]:
+    """Its result is the message in a list, which is empty at the timeout."""
+    attempt, call = _own_try()
+    run, inboxes = attempt.owner, attempt.storage.inboxes
+
+    left, turn = _time_left(timeout), attempt.map_index
+    attempt.replace_watch(inboxes.watch(run, name, turn, model))
+    if found := await inboxes.take(run, name, turn, call, partial(attempt.write_log, "warning")):
+        return found
+    if left > 0:
+        raise PokeAgain(left + 1e-6, afresh=False, reason=f"waiting for a message `{name}`")
+    return []
+
+
+def child_run_id(parent: str, task_id: str, map_index: int) -> str:
+    name = f"{parent}__{task_id}__{map_index}"
+    return name if len(name) <= 200 and name.isascii() else sha256(name.encode()).hexdigest()
+
+
+class ChildFailed(AsyncflowError):
+    def __init__(self, message: str, run_id: str) -> None:
+        super().__init__(message)
+        self.run_id = run_id
+
+
+async def _run_child(dag: DAG, input: Any, conf: Mapping[str, Any] | None) -> str:
+    attempt, _ = _own_try()
+    parent, instance = attempt.owner, attempt.instance
+    own_name = f"{parent.info.dag_id}__{parent.info.run_id}"
+    run_id = child_run_id(own_name, attempt.task_id, attempt.map_index)
+    request = RunRequest(dag, input, conf, run_id, None, parent.info.resources)
+    request.may_be_refused, request.parent = False, parent.bus.key
+
+    async def begin() -> Any:
+        child = await attempt.storage.join(dag, run_id, parent.info.resources)
+        child = (
+            child or parent.child(dag.dag_id, run_id) or (await start(attempt.storage, request))[0]
+        )
+        if instance.cleared_at and child.bus.run_state is DagRunState.FAILED:
+            await operate(child, Retry())
+        parent.add_child(child)
+        return child
+
+    beginning = attempt.shared.in_background(begin())
+    try:
+        async with attempt.standing_aside(wholly=True):
+            with attempt.clock.idling():
+                child = await asyncio.shield(beginning)
+                state = await attempt.other_runs.wait(dag.dag_id, run_id)
+    except asyncio.CancelledError:
+        if parent.phase is not SUSPENDING and not instance.is_detached:
+            await attempt.storage.cancel(child := await beginning, "its parent has stopped it")
+            await child.ended.wait()
+        raise
+    if state is not DagRunState.SUCCESS:
+        raise ChildFailed(f"its run {run_id} failed: {child.bus.run_reason}", run_id)
+    return run_id
+
+
+SLEEP, RECEIVE = _built_in("ti.sleep", _sleep), _built_in("ti.receive", _receive)
+
+
+def runner_of(dag: DAG) -> TaskFactory[..., Any]:
+    if (key := _run_child) not in dag.plan.derived:
+        dag.plan.derived[key] = _built_in(f"{dag.dag_id}.run", _run_child)
+    factory: TaskFactory[..., Any] = dag.plan.derived[key]
+    return factory

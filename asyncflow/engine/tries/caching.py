@@ -1,0 +1,71 @@
+"""Looking a try up in the cache before it is made, and leaving its success there."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from asyncflow.core.errors import ArgumentError
+from asyncflow.core.fingerprints import Opaque, fingerprint
+from asyncflow.engine.control.cache import Entry
+from asyncflow.engine.tries.keyed import key_of
+from asyncflow.graph.outputs import RETURN_KEY
+from asyncflow.runtime.calls import without_blocking
+
+if TYPE_CHECKING:
+    from asyncflow.engine.tries.attempt import Attempt
+    from asyncflow.graph.cache import Cache
+    from asyncflow.runtime.backend import Backend
+
+
+def _digest(attempt: Attempt, key: Any) -> str:
+    try:
+        return fingerprint((attempt.run.dag_id, attempt.step.name, key), strict=True).hex()
+    except Opaque as error:
+        kind = type(error.args[0]).__name__
+        raise ArgumentError(f"The key of its Cache must be plain data, and has a {kind}.") from None
+
+
+def _now(attempt: Attempt) -> float:
+    return attempt.instance.graph.bus.now() + attempt.clock.skipped
+
+
+async def look_up(attempt: Attempt, cache: Cache) -> bool:
+    """On a hit the try only hands that on. Otherwise no equal one runs until it has ended."""
+
+    async def find(key: str) -> Entry | None:
+        entry = None if attempt.instance.was_cleared else await attempt.storage.cache.get(key)
+        is_old = entry and cache.ttl and entry.made + cache.ttl <= _now(attempt)
+        return None if is_old else entry
+
+    digest = partial(_digest, attempt)
+    key = await without_blocking(key_of, attempt, cache.key, digest, fallback=attempt.off_loop)
+    if isinstance(key, BaseException):
+        attempt.refusal = key
+        return False
+    if (entry := await find(key)) is None:
+        name = "its cache, for which an equal instance is running"
+        await attempt.await_open_slots(attempt.shared.limits.keyed(("cache", key), name, 1))
+        entry = await find(key)
+    if entry is None or attempt.refusal:
+        attempt.cache_key = key
+        return False
+    attempt.record.reason = f"its result came from the cache, where {entry.source} left it"
+    plain = {"executor": "", "timeout": None, "has_hooks": False, "on_loop": True}
+    attempt.step = attempt.step.changed(bare=partial(_hand_on, entry), **plain)
+    return True
+
+
+async def _hand_on(entry: Entry, backend: Backend) -> Any:
+    for name, value in entry.xcoms.items():
+        if name != RETURN_KEY:
+            await without_blocking(backend.xcom_push, name, value)
+    for task_ids, reason in entry.skips:
+        backend.skip(task_ids, reason)
+    return entry.xcoms.get(RETURN_KEY)
+
+
+def keep(attempt: Attempt, key: str, cache: Cache) -> None:
+    record, source = attempt.record, f"`{attempt.instance.name}` of the run {attempt.run.run_id}"
+    entry = Entry(_now(attempt), source, dict(record.xcoms), list(record.skips))
+    attempt.storage.cache.put(key, entry, cache.ttl, dict(record.unsaved or ()), attempt.log_source)

@@ -1,0 +1,312 @@
+"""A try's side of `.call`: making an instance or finding its record, and awaiting its end."""
+
+from __future__ import annotations
+
+import asyncio
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import partial
+from time import monotonic
+from typing import TYPE_CHECKING, Any
+
+from asyncflow.core.blocking import WouldBlock, quickly
+from asyncflow.core.copying import copier_for, copy_for_use
+from asyncflow.core.errors import (
+    AirflowFailException,
+    AirflowSkipException,
+    AirflowTaskTerminated,
+    CallFailed,
+    StoredError,
+)
+from asyncflow.core.fingerprints import fingerprint
+from asyncflow.core.rules import Verdict
+from asyncflow.core.states import FINISHED, RUNNING, SKIPPED
+from asyncflow.core.values import ATOMS
+from asyncflow.engine.capacity import slots
+from asyncflow.engine.state.calls import Called
+from asyncflow.engine.state.phases import SUSPENDING
+from asyncflow.engine.state.saved import Call
+from asyncflow.engine.tries.replay import Replay
+from asyncflow.graph.outputs import RETURN_KEY
+from asyncflow.runtime.calls import without_blocking
+
+if TYPE_CHECKING:
+    from asyncflow.engine.program import Step
+    from asyncflow.engine.tries.attempt import Attempt
+    from asyncflow.operators.decorators import TaskFactory
+
+_LONGEST_LEAD = 60.0
+
+
+def _own_arguments(args: Sequence[Any], kwargs: Mapping[str, Any], key: Any) -> tuple[Any, bytes]:
+    """A copy and the way to copy that for each try, and what the call is known by."""
+    given = args, kwargs
+    digest = fingerprint(given if key is None else key)
+    if ATOMS.issuperset(map(type, args)) and ATOMS.issuperset(map(type, kwargs.values())):
+        return (given, None), digest
+    return ((copier := copier_for(given))(given), copier), digest
+
+
+class Caller:
+    """One try's."""
+
+    def __init__(self, attempt: Attempt) -> None:
+        self._attempt, instance = attempt, attempt.instance
+        self._place = instance.node.task_id, instance.map_index
+        self._ledger = ledger = instance.graph.ledger_of(self._place)
+        self._verdict = Verdict(RUNNING, f"`{instance.name}` called it")
+        self.replay = Replay(ledger, bool(attempt.remote), self._on_stall) if ledger.calls else None
+        ledger.on_end = self._on_end
+        self._waiters: dict[Called, asyncio.Future[None]] = {}
+        self._keyed: dict[tuple[str, bytes], asyncio.Future[Called | None]] = {}
+        self.awaited = 0
+        self._freed: slots.Claim = ()
+        self._is_closed = False
+        self._began = monotonic() - (instance.graph.bus.now() - attempt.record.started)
+        self._latest: tuple[object, float] = None, 0
+        """The asyncio task that last took a call's end, and when."""
+
+    async def call(
+        self, factory: TaskFactory[..., Any], args: Any, kwargs: dict[str, Any], key: Any
+    ) -> Any:
+        attempt = self._attempt
+        graph = attempt.instance.graph
+        callee = graph.program.callees.get(factory) or attempt.storage.compiler.callee(
+            graph, factory
+        )
+        step, kwargs = callee.step, callee.keywords(factory, args, kwargs)
+        try:
+            arguments, digest = quickly(_own_arguments, args, kwargs, key)
+        except WouldBlock:
+            arguments, digest = await attempt.off_loop(partial(_own_arguments, args, kwargs, key))
+        self.awaited += 1
+        if attempt.claim:
+            self._stand_aside()
+        try:
+            if key is None or factory.is_built_in:
+                member = await self._make(step, arguments, digest, not factory.is_built_in)
+            else:
+                member = await self._make_once(step, arguments, digest)
+        finally:
+            self.awaited -= 1
+            if self._freed and not self.awaited:
+                await self._come_back()
+        self._latest = asyncio.current_task(), monotonic()
+        if not member.has_result:
+            raise self._failure_of(member)
+        value = member.last_try.xcoms.get(RETURN_KEY)  # type: ignore[union-attr]
+        return value if type(value) in ATOMS else await without_blocking(_result_of, member)
+
+    async def _make_once(self, step: Step, arguments: Any, digest: bytes) -> Called:
+        """A key that comes again in a try is the same call, unless that has failed."""
+        name = step.task.task_id, digest
+        while first := self._keyed.get(name):
+            if member := await asyncio.shield(first):
+                return member
+        made = self._keyed[name] = asyncio.get_running_loop().create_future()
+        member = None
+        try:
+            return (member := await self._make(step, arguments, digest, True))
+        finally:
+            made.set_result(member)
+            if not (member and member.has_result):
+                del self._keyed[name]
+
+    async def _make(self, step: Step, arguments: Any, digest: bytes, is_strict: bool) -> Called:
+        asked, replay, member = monotonic(), self.replay, None
+        if replay:
+            member = await replay.claim(step.task.task_id, digest, is_strict=is_strict)
+        try:
+            if member is None:
+                self._require_going()
+                task, since = self._latest
+                lead = asked - (since if task is asyncio.current_task() else self._began)
+                called = self._attempt.instance.graph.called_task(step)
+                member = called.add(
+                    self._ledger, Call(self._place, digest, min(lead, _LONGEST_LEAD))
+                )
+                member.begin(step, arguments, self._verdict)
+            elif replay and await self._is_replayed(replay, member, step, arguments):
+                return member
+            elif member.state in FINISHED and not member.has_result:
+                member = self._run_again(member, step, arguments)
+            elif member.is_dormant:
+                self._require_going()
+                member.begin(step, arguments, self._verdict)
+            if member.state not in FINISHED:
+                await self._end_of(member)
+            if replay:
+                await replay.await_end()
+            if journal := member.graph.bus.journal:
+                await journal.committed()
+        except asyncio.CancelledError:
+            if member and not self._is_closed:
+                self._give_up(member, monotonic() - asked)
+            raise
+        self._attempt.refuse_if_stopped()
+        member = member.latest  # The store may have refused its result.
+        if member.call.message:
+            self._attempt.storage.inboxes.let_go(self._attempt.owner, member.call)
+        if member.call.awaited_for is not None or not member.has_result:
+            self._take(member)
+        return member
+
+    async def _is_replayed(
+        self, replay: Replay, member: Called, step: Step, arguments: Any
+    ) -> bool:
+        if member in member.graph.owed and member.arguments is None:
+            member.step, member.arguments = step, arguments
+            member.see_to_callbacks()
+        if member.is_stopping and member.state not in FINISHED:
+            await self._end_of(member)
+        if not await replay.await_turn(member):
+            return False
+        if (seconds := member.call.awaited_for) is None:
+            return True
+        await asyncio.sleep(seconds + 1)  # Its caller is to give up on it again.
+        return False
+
+    def _run_again(self, member: Called, step: Step, arguments: Any) -> Called:
+        self._require_going()
+        member, call = member.heir(), member.call
+        call.taken_at = call.awaited_for = call.due = call.error = None
+        call.is_void = False
+        member.publish(None, "its caller has made it again")
+        member.begin(step, arguments, self._verdict)
+        return member
+
+    def _require_going(self) -> None:
+        attempt = self._attempt
+        attempt.refuse_if_stopped()
+        if (run := attempt.owner).stopper and run.stops(attempt.instance):
+            raise AirflowTaskTerminated(run.stopper.reason)
+        if run.phase is SUSPENDING or attempt.instance.is_detached or self._is_closed:
+            raise attempt.suspend_with(run.shared) or asyncio.CancelledError
+
+    def _end_of(self, member: Called) -> asyncio.Future[None]:
+        waiter = self._waiters[member] = self._attempt.shared.loop.create_future()
+        return waiter
+
+    def _on_end(self, member: Called) -> None:
+        if (waiter := self._waiters.pop(member, None)) and not waiter.done():
+            waiter.set_result(None)
+
+    def _take(self, member: Called) -> None:
+        """An end that a later call may be the answer to."""
+        call, error = member.call, member.last_try and member.last_try.error
+        call.taken_at, call.awaited_for = len(self._ledger.calls), None
+        if member.graph.bus.journal and error and not isinstance(error, StoredError):
+            from asyncflow.engine.tries.errors import as_data
+
+            call.error = as_data(error, member.graph.info.secrets)
+        member.save()
+
+    def _give_up(self, member: Called, seconds: float) -> None:
+        """Whoever awaited it has been cancelled, as a race's loser is."""
+        attempt, call = self._attempt, member.call
+        self._waiters.pop(member, None)
+        if attempt.instance.is_detached or attempt.owner.phase is SUSPENDING:
+            return
+        if call.message and not (attempt.is_stopped and member.has_result):
+            attempt.storage.inboxes.give_back(attempt.owner, call)
+        if not attempt.is_stopped:
+            if call.awaited_for is None or not member.was_followed:
+                call.taken_at, call.awaited_for = len(self._ledger.calls), seconds
+            if member.state not in FINISHED:
+                member.stop(f"its caller `{attempt.instance.name}` no longer waits for it")
+            member.save()
+
+    def _failure_of(self, member: Called) -> CallFailed:
+        reason = member.event.reason if member.event else ""
+        cause = member.last_try.error if member.last_try and member.has_had_a_try else None
+        if member.state is SKIPPED:
+            cause = AirflowSkipException(reason)
+        elif isinstance(cause, StoredError) and member.call.error:
+            from asyncflow.engine.tries.errors import from_data
+
+            cause = from_data(*member.call.error) or cause
+        verb = "was skipped" if member.state is SKIPPED else "failed"
+        failure = CallFailed(f"`{member.name}` {verb}: {reason}")
+        failure.__cause__ = cause
+        return failure
+
+    def _on_stall(self, task_id: str) -> bool:
+        if self._waiters:  # The end of one of those may lead on.
+            return True
+        name = task_id.removesuffix(".call")
+        self._attempt.instance.interrupt(
+            AirflowFailException(
+                f"it called `{name}` with other arguments than before, and may repeat work. If "
+                f'they differ from try to try, as a timestamp does, write {name}.keyed("name")'
+                ".call(...). Clearing the task forgets its calls."
+            )
+        )
+        return False
+
+    # Its slots are free for as long as it awaits any call.
+
+    def _stand_aside(self) -> None:
+        attempt = self._attempt
+        claim, attempt.claim = attempt.claim, ()
+        self._freed += claim
+        if attempt.remote:
+            attempt.remote.free_its_worker()
+        slots.release(claim)
+
+    async def _come_back(self) -> None:
+        attempt = self._attempt
+        if self._is_closed or attempt.is_stopped or attempt.instance.is_detached:
+            return
+        claim, self._freed = self._freed, ()
+        try:
+            await attempt.await_slots(claim)
+        except asyncio.CancelledError:
+            self._freed += claim
+            raise
+        if self.awaited or self._is_closed:
+            self._freed += claim
+            slots.release(claim)
+        else:
+            attempt.claim += claim
+
+    def close(self) -> None:
+        """Its try is over. A call that is still running may serve the next."""
+        self._is_closed = True
+        if self._ledger.on_end == self._on_end:
+            self._ledger.on_end = None
+        for waiter in self._waiters.values():
+            waiter.cancel()
+        if self.replay:
+            self.replay.close()
+        self._waiters, self._keyed, self.replay, self._latest = {}, {}, None, (None, 0)
+
+
+def _result_of(member: Called) -> Any:
+    record = member.last_try
+    assert record
+    value, known = record.xcoms[RETURN_KEY], record.result
+    return known[1](value) if known and known[0] is value else copy_for_use(value)
+
+
+@contextmanager
+def holding_up_callers(attempt: Attempt, claim: slots.Claim) -> Iterator[None]:
+    """While a call waits for a limit. It is refused if all who hold that wait for such calls."""
+    held_up, holders, instance = attempt.shared.limits.held_up, [], attempt.instance
+    while caller := instance.caller:
+        above: Any = (instance := caller).attempt
+        holders += [(limit, above) for limit, _ in (above.open_claim if above else ())]
+    holders = [each for each in holders if each[0] in dict(claim)]
+    for limit, above in holders:
+        held_up.setdefault(limit, Counter())[above] += 1
+        if len(held_up[limit]) >= limit.size:
+            attempt.refusal = AirflowFailException(
+                f"it could never start: its own callers, or others that wait, fill {limit.name}"
+            )
+    try:
+        yield
+    finally:
+        for limit, above in holders:
+            held_up[limit] -= Counter([above])
+            if not held_up[limit]:
+                del held_up[limit]

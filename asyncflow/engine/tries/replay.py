@@ -1,0 +1,163 @@
+"""Giving a caller the calls that its earlier tries made, in the order in which they ended.
+
+So a race has the same winner each time, and concurrent branches take the same turns.
+"""
+
+from __future__ import annotations
+
+import asyncio
+from collections import Counter, deque
+from collections.abc import Callable
+from operator import attrgetter
+
+from asyncflow.core.states import FINISHED
+from asyncflow.engine.state.calls import Called, Ledger
+
+_PASSES = 6
+"""Of the loop, in which a caller can act on one end, as by cancelling a race's losers."""
+_WORKERS_TURN = 0.005
+_LEAST_PATIENCE = 1.0
+
+
+def _is_replayed(member: Called) -> bool:
+    """Otherwise it runs again, or goes on."""
+    if member.call.awaited_for is None and member.has_result:
+        return True
+    return member.state in FINISHED and member.was_followed
+
+
+def _is_binding(member: Called) -> bool:
+    """Whether a call that resembles it might repeat its work."""
+    return member.has_result or member.state not in FINISHED or member.was_followed
+
+
+class Replay:
+    def __init__(self, ledger: Ledger, is_remote: bool, on_stall: Callable[[str], bool]) -> None:
+        """`on_stall` gets the task of a call that matches no record. It may say to wait on."""
+        self._loop, self._is_remote, self._on_stall = (
+            asyncio.get_running_loop(),
+            is_remote,
+            on_stall,
+        )
+        self._unclaimed: dict[tuple[str, bytes], deque[Called]] = {}
+        for each in ledger.calls:
+            self._unclaimed.setdefault((each.node.task_id, each.call.key), deque()).append(each)
+        self._binding = dict.fromkeys(filter(_is_binding, ledger.calls))
+        self._counts = Counter(each.node.task_id for each in self._binding)
+        self._turns = deque(
+            sorted(filter(_is_replayed, ledger.calls), key=attrgetter("call.order"))
+        )
+        self._due = set(self._turns)
+        self._waiters: dict[Called, asyncio.Future[None]] = {}
+        self._after: list[asyncio.Future[None]] = []
+        self._unmatched: dict[str, list[asyncio.Future[None]]] = {}
+        self._receiver: object = None
+        """The asyncio task that was given the latest end."""
+        self._settling: asyncio.Handle | None = None
+        self._stall: asyncio.TimerHandle | None = None
+        self._moves = 0
+
+    @property
+    def is_under_way(self) -> bool:
+        return bool(self._turns)
+
+    async def claim(self, task_id: str, key: bytes, *, is_strict: bool) -> Called | None:
+        """The record of this call. Without one it is new, once all of its task's are claimed."""
+        if not (records := self._unclaimed.get((task_id, key))):
+            if is_strict and self._counts[task_id]:
+                await self._wait(self._unmatched.setdefault(task_id, []))
+            return None
+        member, self._moves = records.popleft(), self._moves + 1
+        if self._binding.pop(member, True) is None:
+            self._counts[task_id] -= 1
+            if not self._counts[task_id]:
+                _wake(self._unmatched.pop(task_id, []))
+        return member
+
+    async def await_turn(self, member: Called) -> bool:
+        """Returns whether its end stands. If not, it returns once the replay is over."""
+        if member not in self._due:
+            await self.await_end()
+            return False
+        is_next = bool(self._turns) and self._turns[0] is member
+        if is_next and not self._waiters and self._receiver in (None, asyncio.current_task()):
+            self._turns.popleft()  # It has come straight from the end before.
+            self._settle()
+        elif member in self._turns:
+            waiter = self._waiters[member] = self._loop.create_future()
+            self._go_on()
+            try:
+                await waiter
+            finally:
+                if self._waiters.pop(member, None):
+                    self._turns.remove(member)
+                    self._go_on()
+        self._receiver = asyncio.current_task()
+        return True
+
+    async def await_end(self) -> None:
+        if self._turns or (self._settling and self._receiver is not asyncio.current_task()):
+            await self._wait(self._after)
+
+    async def _wait(self, waiters: list[asyncio.Future[None]]) -> None:
+        waiters.append(waiter := self._loop.create_future())
+        self._go_on()
+        await waiter
+
+    def _settle(self, passes: int = _PASSES) -> None:
+        if self._settling:
+            self._settling.cancel()
+        if not passes:
+            self._settling = None
+            self._go_on()
+        elif self._is_remote:
+            self._settling = self._loop.call_later(_WORKERS_TURN, self._settle, 0)
+        else:
+            self._settling = self._loop.call_soon(self._settle, passes - 1)
+
+    def _go_on(self) -> None:
+        if self._settling:
+            return None
+        if not self._turns:
+            _wake(self._after)
+        elif (waiter := self._waiters.get(self._turns[0])) and not waiter.done():
+            del self._waiters[self._turns.popleft()]
+            waiter.set_result(None)
+            self._moves += 1
+            return self._settle()
+        if not self._stall and (self._waiters or self._after or self._unmatched):
+            awaited = self._turns[0] if self._turns else next(iter(self._binding), None)
+            patience = _LEAST_PATIENCE + 1.5 * (awaited.call.lead if awaited else 0)
+            self._stall = self._loop.call_later(patience, self._on_patience, self._moves)
+        return None
+
+    def _on_patience(self, moves: int) -> None:
+        """It goes on without the records that nobody claims, but begins none of their like."""
+        self._stall = None
+        waiting = [
+            name for name, each in self._unmatched.items() if not all(w.done() for w in each)
+        ]
+        self._unmatched = {name: self._unmatched[name] for name in waiting}
+        if moves == self._moves:
+            if self._turns and (self._waiters or self._after):
+                while self._turns and self._turns[0] not in self._waiters:
+                    self._turns.popleft()
+            elif waiting and not self._on_stall(waiting[0]):
+                return
+        self._go_on()
+
+    def close(self) -> None:
+        for handle in filter(None, (self._settling, self._stall)):
+            handle.cancel()
+        for waiters in self._waiters.values(), self._after, *self._unmatched.values():
+            for waiter in list(waiters):
+                waiter.cancel()
+        self._turns.clear()
+        self._waiters, self._after, self._unmatched = {}, [], {}
+
+
+def _wake(waiters: list[asyncio.Future[None]]) -> None:
+    for waiter in waiters:
+        if not waiter.done():
+            waiter.set_result(None)
+    waiters.clear()

@@ -1,0 +1,135 @@
+"""A stream's try: putting its items into its feed, unless they are there already."""
+
+from __future__ import annotations
+
+import asyncio
+import json
+from collections import Counter
+from collections.abc import Collection
+from typing import TYPE_CHECKING, Any
+
+from asyncflow.core.copying import isolate
+from asyncflow.core.errors import AirflowTaskTerminated
+from asyncflow.core.fingerprints import fingerprint
+from asyncflow.core.values import ATOMS
+from asyncflow.engine.state.phases import SUSPENDING
+from asyncflow.engine.state.stages import Stream
+from asyncflow.graph.outputs import RETURN_KEY, is_mappable, items_of
+from asyncflow.runtime.calls import without_blocking
+from asyncflow.runtime.state import Shelf
+
+if TYPE_CHECKING:
+    from asyncflow.engine.tries.attempt import Attempt
+
+_AT_ONCE = 32
+_MOST_UNWRITTEN = 1024
+
+
+class Producer:
+    def __init__(self, attempt: Attempt) -> None:
+        assert isinstance(attempt.instance, Stream)
+        self._attempt, self._stream = attempt, attempt.instance
+        self.began_after = self._stream.began_after
+        self.first = 0
+        """The items before this one came before the cursor that the generator has read."""
+        self._known: Counter[bytes] | None = None
+        """Those from there on, which it has yet to yield again."""
+        self._matched = self._yielded = 0
+        self.is_waiting = False
+
+    @property
+    def position(self) -> int:
+        """How many of its feed's items lie before a cursor that is set now."""
+        is_behind = self._known is None or self._known
+        return self.first + self._matched if is_behind else self._stream.feed.contents.size
+
+    def note_cursor(self, position: int) -> None:
+        if self._known is None:
+            self.first = max(self.first, position)
+
+    async def put(self, item: Any) -> None:
+        attempt, stream = self._attempt, self._stream
+        value, data = await without_blocking(self._own, item)
+        if self._known is None:
+            self._known = await without_blocking(self._read_known)
+        self._yielded += 1
+        if not self._yielded % _AT_ONCE:
+            journal = stream.graph.bus.journal if not self._yielded % _MOST_UNWRITTEN else None
+            await (journal.committed() if journal else asyncio.sleep(0))
+        if self._known and (digest := await without_blocking(fingerprint, value)) in self._known:
+            self._matched += 1
+            self._known[digest] -= 1
+            if not self._known[digest]:
+                del self._known[digest]
+            return
+        while stream.feed.is_full or attempt.owner.sweeps:
+            await self._await_room()
+        self._require_going()
+        stream.feed.add(value, data)
+        if stream.feed.is_full:
+            await self._await_room()
+
+    def _own(self, item: Any) -> tuple[Any, bytes | None]:
+        value = item if type(item) in ATOMS else isolate(item)
+        if journal := self._stream.graph.bus.journal:
+            data, value = journal.round_trip(RETURN_KEY, value, {})
+            return value, data
+        return value, None
+
+    def _read_known(self) -> Counter[bytes]:
+        contents = self._stream.feed.contents
+        return Counter(map(fingerprint, contents.items(range(self.first, contents.size))))
+
+    async def _await_room(self) -> None:
+        attempt = self._attempt
+        self._require_going()
+        if self._stream.feed.is_full:
+            if attempt.remote:
+                attempt.remote.free_its_worker()
+            async with attempt.standing_aside(wholly=True):
+                self.is_waiting = True
+                try:
+                    await self._stream.await_room()
+                finally:
+                    self.is_waiting = False
+        await attempt.owner.until_swept()
+
+    def _require_going(self) -> None:
+        attempt = self._attempt
+        attempt.refuse_if_stopped()
+        if (run := attempt.owner).stopper and run.stops(self._stream):
+            raise AirflowTaskTerminated(run.stopper.reason)
+        if self._stream.is_detached or (run.phase is SUSPENDING and attempt.step.reruns):
+            raise attempt.suspend_with(run.shared) or asyncio.CancelledError
+
+    async def finish(self) -> None:
+        """If it has returned a list instead, as a test's stand-in does, that has its items."""
+        result, feed = self._attempt.record.xcoms.get(RETURN_KEY), self._stream.feed
+        if not self._yielded and is_mappable(result) and (feed.stages or feed.below):
+            for item in items_of(result, ""):
+                await self.put(item)
+
+
+class CursorShelf(Shelf):
+    """A stream's `task_state_store`. Each value has beside it how many items came before it."""
+
+    def __init__(self, base: Shelf, producer: Producer) -> None:
+        self._base, self._producer = base, producer
+
+    def get(self, name: str) -> str | None:
+        if (text := self._base.get(name)) is None:
+            return None
+        producer = self._producer
+        _, _, began_after, position = (*json.loads(text), 0, 0)[:4]
+        if began_after != producer.began_after:
+            return None
+        producer.note_cursor(position)
+        return text
+
+    def put(self, name: str, text: str | None, expiry: float | None = None) -> None:
+        producer = self._producer
+        marked = text and f"{text[:-1]}, {producer.began_after}, {producer.position}]"
+        self._base.put(name, marked, expiry)
+
+    def names(self, prefix: str) -> Collection[str]:
+        return self._base.names(prefix)

@@ -1,0 +1,39 @@
+"""The messages in runs' inboxes."""
+
+from __future__ import annotations
+
+from hashlib import sha256
+from typing import Any
+
+from asyncflow.store.database import Connection
+from asyncflow.store.store import Store
+
+
+def last_id(store: Store) -> int:
+    return int(store.query("SELECT coalesce(max(id), 0) FROM messages")[0][0])
+
+
+def after(store: Store, last: int) -> list[tuple[int, int, str]]:
+    """The id, the run and the name of each."""
+    return store.query("SELECT id, run, name FROM messages WHERE id > ? ORDER BY id", last)
+
+
+def of_run(store: Store, run: int, last: int) -> list[tuple[int, str, Any]]:
+    sql = "SELECT id, name, value FROM messages WHERE run = ? AND id > ? ORDER BY id"
+    return [(n, name, store.codec.decode(data)) for n, name, data in store.query(sql, run, last)]
+
+
+def add(db: Connection, dag_id: str, run_id: str, name: str, key: str | None, data: bytes) -> str:
+    """What became of it."""
+    sql = "SELECT id, ended FROM runs WHERE dag_id = ? AND run_id = ?"
+    if (run := db.execute(sql, (dag_id, run_id)).fetchone()) is None:
+        return "no run"
+    digest = None if key is None else sha256(ascii((name, key)).encode()).hexdigest()[:32]
+    sql = "SELECT 1 FROM messages WHERE run = ? AND key = ?"
+    if digest and db.execute(sql, (run[0], digest)).fetchone():
+        return "duplicate"
+    if run[1] is not None:
+        return "too late"
+    sql = "INSERT INTO messages (run, name, key, value) VALUES (?, ?, ?, ?)"
+    db.execute(sql, (run[0], name, digest, data))
+    return "kept"

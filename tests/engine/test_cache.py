@@ -1,0 +1,99 @@
+"""Reusing a task's success in other runs."""
+
+import asyncio
+from collections import Counter
+
+import pytest
+
+from asyncflow import DAG, Cache, DefinitionError, Engine, task
+from asyncflow.engine.control import cache
+from asyncflow.testing import FastEngine
+from tests.support import run_once
+
+ran = Counter()
+
+
+@pytest.fixture(autouse=True)
+def nothing_has_run():
+    ran.clear()
+
+
+@task(cache=Cache(key=lambda url: url.lower(), ttl=3600))
+async def fetch(url, ti):
+    ran[url] += 1
+    await asyncio.sleep(0.01)
+    assert url != "bad"
+    ti.xcom_push("times", ran[url])
+    return [url, ran[url]]
+
+
+def dag_of(*urls, dag_id="d"):
+    with DAG(dag_id) as dag:
+        fetch.expand(url=list(urls))
+    return dag
+
+
+async def test_a_success_is_reused_by_its_own_dag_and_task_and_a_failure_is_not(any_store):
+    async with Engine(store=any_store) as engine:
+        await engine.run(dag_of("a", "bad"), run_id="first")
+        run = await engine.run(dag_of("A", "bad", "b"))
+        await engine.run(dag_of("a", dag_id="other"))
+    hit = run.get_task_instance("fetch", 0)
+    assert hit.xcoms == {"return_value": ["a", 1], "times": 1} and ran == {"a": 2, "bad": 2, "b": 1}
+    assert hit.reason == "its result came from the cache, where `fetch[0]` of the run first left it"
+
+
+async def test_equal_instances_at_the_same_time_run_once(any_store):
+    async with Engine(store=any_store) as one, Engine(store=any_store) as two:
+        engines = one, two if any_store else one
+        runs = await asyncio.gather(*(each.run(dag_of("a", "a", "a")) for each in engines))
+    assert ran == {"a": 1} and [run.result("fetch") for run in runs] == [[["a", 1]] * 3] * 2
+
+
+async def test_a_clear_renews_an_entry_and_time_ends_it(any_store):
+    async def wait(ti):
+        await ti.sleep(3601)
+
+    with DAG("waits") as waits:
+        task(wait)()
+    dag = dag_of("a")
+    async with FastEngine(store=any_store) as engine:
+        await (run := await engine.run(dag)).clear()
+        await run.wait()
+        assert (await engine.run(dag)).result("fetch") == [["a", 2]]
+        await engine.run(waits)
+        assert (await engine.run(dag)).result("fetch") == [["a", 3]]
+
+
+async def test_calls_and_a_streams_stages_use_it_after_a_restart(store):
+    async def urls():
+        yield await fetch.call("a") and "b"
+
+    with DAG("d") as dag:
+        fetch.expand(url=task(urls)())
+    for _ in range(2):
+        assert (await run_once(dag, store=store)).result("fetch") == [["b", 1]]
+    assert ran == {"a": 1, "b": 1}
+
+
+async def test_memory_keeps_a_bounded_number(monkeypatch):
+    monkeypatch.setattr(cache, "MOST_ENTRIES", 2)
+    async with Engine() as engine:
+        for url in "abacab":
+            await engine.run(dag_of(url))
+    assert ran == {"a": 1, "b": 2, "c": 1}
+
+
+async def test_wrong_use_is_named():
+    def stream():
+        yield 1
+
+    with pytest.raises(TypeError, match="key"):
+        Cache(ttl=1)
+    with DAG("opaque") as opaque:
+        task(lambda: 1, task_id="t", cache=Cache(key=lambda ti: object()))()
+    assert "plain data" in (await run_once(opaque)).get_task_instance("t").reason
+    with DAG("streams") as streams:
+        task(stream, cache=Cache(key=str))()
+    with pytest.raises(DefinitionError, match="is a stream"):
+        await run_once(streams)

@@ -1,0 +1,438 @@
+"""`.call`, `ti.sleep` and `ti.receive`: instances that a task's code makes, and their replay."""
+
+import asyncio
+import time
+from collections import Counter
+from dataclasses import dataclass
+
+import pytest
+
+from asyncflow import (
+    DAG,
+    AsyncflowError,
+    CallFailed,
+    Engine,
+    InputError,
+    Limit,
+    Resource,
+    SignalTooLate,
+    task,
+    teardown,
+    wait_for_signal,
+)
+from asyncflow.runtime.waiting import current_clock
+from asyncflow.testing import run_dag
+from tests.support import run_once, until
+
+ran = Counter()
+
+
+@dataclass
+class Approval:
+    amount: int
+
+
+class Declined(Exception):
+    def __init__(self, *, code):
+        super().__init__(f"code {code}")
+        self.code = code
+
+
+@task
+async def echo(value):
+    ran[repr(value)] += 1
+    return value
+
+
+@task
+async def nap(seconds):
+    ran[seconds] += 1
+    await asyncio.sleep(seconds)
+    return seconds
+
+
+@task
+def charge(code):
+    ran["charge"] += 1
+    raise Declined(code=code)
+
+
+@pytest.fixture(autouse=True)
+def nothing_has_run():
+    ran.clear()
+
+
+@pytest.fixture
+async def engine(any_store):
+    async with Engine(store=any_store, delays=False) as engine:
+        yield engine
+
+
+def dag_of(function, dag_id="d", **options):
+    with DAG(dag_id) as dag:
+        task(function, task_id="main", **options)()
+    return dag
+
+
+def states(run, task_id):
+    return [each.state for each in run.get_task_instances(task_id)]
+
+
+async def test_a_call_is_an_instance_with_its_own_retries_log_and_copies(engine):
+    @task(retries=1)
+    def flaky(items, ti):
+        ti.task.log.info("try %d", ti.try_number)
+        items.append(ti.try_number)
+        assert ti.try_number > 1
+        return items
+
+    async def main():
+        items = [0]
+        said = await task.bash(lambda word: f"echo {word}", task_id="say").call("hi")
+        return (
+            await flaky.call(items),
+            items,
+            await asyncio.gather(echo.call(1), echo.call(1)),
+            said,
+        )
+
+    run = await engine.run(dag_of(main))
+    assert run.result("main") == ([0, 2], [0], [1, 1], "hi")
+    assert run.states == dict.fromkeys(("main", "say", "flaky", "echo"), "success")
+    call = run.get_task_instance("flaky", 0)
+    assert call.caller == ("main", -1) and "try 2" in await call.aget_log()
+    assert (run.result("echo"), call.reason) == ([1, 1], "`main` called it")
+
+
+async def test_a_failure_has_its_cause_and_fails_the_run_only_if_it_is_not_handled(engine):
+    async def handles():
+        try:
+            await charge.call(51)
+        except CallFailed as failure:
+            return failure.__cause__.code
+
+    async def does_not():
+        await charge.call(51)
+
+    handled = dag_of(handles)
+    handled.fail_fast = True
+    run = await engine.run(handled)
+    assert (run.state, run.result("main"), run.states["charge"]) == ("success", 51, "failed")
+    run = await engine.run(dag_of(does_not, "other"))
+    assert run.reason == "`main` failed"
+    assert run.get_task_instance("main").reason == "`charge[0]` failed: Declined: code 51"
+
+
+@task(pool="one")
+async def fib(n):
+    return n if n < 2 else sum(await asyncio.gather(fib.call(n - 1), fib.call(n - 2)))
+
+
+async def test_recursion_in_a_pool_of_one_ends(engine):
+    with DAG("d", pools={"one": 1}, max_active_tasks=1) as dag:
+        fib(6)
+    run = await engine.run(dag)
+    assert (run.result("fib"), len(states(run, "fib.call"))) == (8, 24)
+
+
+async def test_recursion_in_workers(abroad):
+    @task
+    async def down(n, ti):
+        await ti.sleep(0)
+        return n and await down.call(n - 1) + await echo.call(n)
+
+    with DAG("d") as dag:
+        down(2)
+    assert (await run_once(dag, **abroad | {"processes": 1})).result("down") == 3
+
+
+@pytest.mark.parametrize(
+    "options", [{"limit": Limit(concurrency=2)}, {"max_active_tis_per_dag": 2}]
+)
+async def test_a_call_that_only_its_callers_block_fails_at_once(engine, options):
+    @task(retries=3, **options)
+    async def down(n):
+        try:
+            return await down.call(n + 1)
+        except CallFailed as failure:
+            return n, str(failure)
+
+    with DAG("d") as dag:
+        down(1)
+    depth, text = (await engine.run(dag)).result("down")
+    assert depth == 2 and "could never start" in text
+
+
+async def test_a_later_try_gets_the_recorded_results_and_emits_nothing_twice(engine):
+    async def main(ti):
+        found = []
+        for value in ("a", {"b": {1, 2}}, "a")[: ti.try_number + 1]:
+            ti.emit(len(found))
+            found.append(await echo.call(value))
+        assert ti.try_number > 1
+        return found
+
+    run = await engine.run(dag_of(main, retries=1))
+    assert run.result("main") == ["a", {"b": {1, 2}}, "a"] and ran == {"'a'": 2, "{'b': {1, 2}}": 1}
+    assert [event.data async for event in run.events() if event.data is not None] == [0, 1, 2]
+
+
+async def test_a_race_and_concurrent_branches_repeat_themselves(engine):
+    seen = []
+
+    async def branch(order, *naps):
+        for seconds in naps:
+            order.append(await nap.call(seconds))
+
+    async def main(ti):
+        racers = [asyncio.ensure_future(nap.call(seconds)) for seconds in (600, 0.01)]
+        done, losers = await asyncio.wait(racers, return_when=asyncio.FIRST_COMPLETED)
+        for each in losers:
+            each.cancel()
+        order = [each.result() for each in done]
+        await asyncio.gather(branch(order, 0.3), branch(order, 0.02, 0.03))
+        seen.append(order)
+        assert ti.try_number > 2
+
+    run = await engine.run(dag_of(main, retries=2))
+    assert run.state == "success" and seen == [seen[0]] * 3 and seen[0][0] == 0.01
+    assert set(ran.values()) == {1} and states(run, "nap")[0] == "skipped"
+
+
+async def test_a_failure_is_replayed_only_if_a_call_has_followed_it(engine):
+    async def compensates():
+        try:
+            await charge.call(1)
+        except CallFailed:
+            await echo.call("refund")
+            raise
+
+    async def does_not():
+        await echo.call("reserve")
+        await charge.call(1)
+
+    for main, charges in (compensates, 1), (does_not, 4):
+        ran.clear()
+        run = await engine.run(dag_of(main, main.__name__, retries=1))
+        await run.retry()
+        await run.wait()
+        assert run.get_task_instance("main").try_number == 4
+        assert sorted(ran.values()) == [1, charges]
+
+
+async def test_a_replay_that_differs_fails_and_a_key_mends_that(engine):
+    async def stamped(ti):
+        await echo.call(time.time())
+        assert ti.try_number > 1
+
+    async def keyed(ti):
+        first = await echo.keyed("now").call(time.time())
+        assert ti.try_number > 1
+        return first == await echo.keyed("now").call(0)
+
+    run = await engine.run(dag_of(stamped, retries=5))
+    main = run.get_task_instance("main")
+    assert 'echo.keyed("name").call(...)' in main.reason and (main.try_number, len(ran)) == (2, 1)
+    await run.clear("main")
+    assert (await run.wait()).state == "success" and len(ran) == 2
+    assert (await engine.run(dag_of(keyed, "other", retries=1))).result("main") and len(ran) == 3
+
+
+async def test_a_replay_goes_on_without_a_call_that_it_leaves_out(engine):
+    async def main(ti):
+        if ti.try_number == 1:
+            await nap.call(0)
+        value = await echo.call(1)
+        assert ti.try_number > 1
+        return value
+
+    assert (await engine.run(dag_of(main, retries=1))).result("main") == 1 and ran["1"] == 1
+
+
+@pytest.mark.parametrize("how", ["cancel", "timeout", "clear", "return"])
+async def test_stopping_the_caller_stops_its_calls(engine, how):
+    stopped, began = asyncio.Event(), asyncio.Event()
+
+    @task(retries=3)
+    async def inner():
+        try:
+            began.set()
+            await asyncio.sleep(600)
+        finally:
+            stopped.set()
+
+    async def outer():
+        await inner.call()
+
+    async def main(ti):
+        if ti.try_number == 1:
+            ti.kept = asyncio.ensure_future(task(outer).call())
+            await began.wait()
+            await asyncio.sleep(0 if how == "return" else 600)
+
+    run = await engine.start(dag_of(main, execution_timeout=1 if how == "timeout" else None))
+    await began.wait()
+    await {"cancel": run.cancel, "clear": run.clear}.get(how, run.wait)()
+    await run.wait()
+    assert stopped.is_set() and run.get_task_instance("inner", 0).try_number == 1
+    assert {run.states["inner"], run.states["outer"]} <= {"failed", "skipped"}
+
+
+async def test_a_teardowns_calls_outlast_a_cancel(engine):
+    @teardown
+    async def clean_up():
+        return await echo.call("cleaned")
+
+    with DAG("d") as dag:
+        made = echo.override(task_id="make")(0)
+        made >> nap(600) >> clean_up().as_teardown(setups=made)
+    run = await engine.start(dag)
+    await until(run, "nap", "running")
+    assert (await run.cancel()).result("clean_up") == "cleaned"
+
+
+async def test_after_a_restart_results_errors_sleeps_and_messages_stand(store):
+    async def main(ti):
+        found = [await echo.call(Approval(1)), await ti.receive("note")]
+        try:
+            await charge.call(51)
+        except CallFailed as failure:
+            found.append((type(failure.__cause__).__name__, failure.__cause__.code))
+        await ti.sleep(0.01)
+        return [*found, await ti.receive("note"), await ti.receive("note")]
+
+    dag = dag_of(main, on_interrupt="rerun")
+    async with Engine(store=store, grace_period=60) as engine:
+        run = await engine.start(dag, run_id="r")
+        await engine.send(dag, "r", "note", "first")
+        async for event in run.events():
+            if (event.task_id, event.map_index, event.state) == (
+                "ti.receive",
+                1,
+                "up_for_reschedule",
+            ):
+                break
+    async with Engine(store=store) as other:
+        assert (await other.get_run("d", "r")).states["ti.receive"] == "running"
+        sent = [await other.send("d", "r", "note", text, key=text) for text in ("second", "second")]
+        async with Engine(store=store, dags=[dag]) as engine:
+            await other.send("d", "r", "note", "third")
+            run = await engine.run(dag, run_id="r")
+    assert run.result("main") == [Approval(1), "first", ("Declined", 51), "second", "third"]
+    assert sent == [True, False] and set(ran.values()) == {1}
+
+
+def test_a_sleep_holds_no_slot_and_keeps_its_deadline():
+    async def main(ti):
+        sleeping = asyncio.ensure_future(ti.sleep(86_400 * ti.try_number))
+        await ti.sleep(3600)
+        assert ti.try_number > 1
+        await sleeping
+        return ti.xcom_pull("other"), current_clock().skipped
+
+    with DAG("d", pools={"one": 1}, default_args={"pool": "one"}) as dag:
+        task(main, retries=1, retry_delay=0, priority_weight=9)()
+        task(lambda: "ran", task_id="other")()
+    other, skipped = run_dag(dag).result("main")
+    assert other == "ran" and skipped == pytest.approx(86_400, abs=60)
+
+
+async def test_messages_come_once_in_order_and_must_fit(engine):
+    async def main(ti):
+        first = await ti.receive("approval", Approval)
+        with pytest.raises(TimeoutError):
+            await ti.receive("other", timeout=0.01)
+        with pytest.raises(TimeoutError):
+            await asyncio.wait_for(ti.receive("late"), 0.01)
+        await echo.call("now")
+        return first, await asyncio.gather(*(ti.receive("late") for _ in range(3)))
+
+    run = await engine.start(dag := dag_of(main))
+    await until(run, "ti.receive", "up_for_reschedule")
+    with pytest.raises(InputError, match="`amount`"):
+        await engine.send(dag, run.run_id, "approval", {"amount": "much"})
+    await engine.send(dag, run.run_id, "approval", {"amount": 5})
+    await until(run, "echo", "success")
+    for number in range(3):
+        await engine.send(dag, run.run_id, "late", number, key=f"k{number}")
+    assert (await run.wait()).result("main") == (Approval(5), [0, 1, 2])
+    assert await engine.send(dag, run.run_id, "late", 0, key="k0") is False
+    with pytest.raises(SignalTooLate):
+        await engine.send(dag, run.run_id, "late", 9)
+
+
+async def test_a_signal_of_another_type_is_refused(engine, any_store):
+    with DAG("d") as dag:
+        wait_for_signal("approval", type=Approval)
+    run = await engine.start(dag, run_id="r")
+    async with Engine(store=any_store) as other:
+        for sender in (engine, other) if any_store else (engine,):
+            with pytest.raises(InputError, match="`amount`"):
+                await sender.signal("d", "r", "approval", {"amount": "much"})
+    await engine.signal(dag, "r", "approval", {"amount": 5})
+    assert (await run.wait()).result("approval") == Approval(5)
+
+
+async def test_a_dag_is_called_as_a_child_run(engine):
+    @task
+    async def pay(input, bank=Resource()):
+        ran["pay"] += 1
+        assert ran["pay"] > 1
+        return input.amount, bank
+
+    with DAG("child", input=Approval) as child:
+        pay()
+
+    async def main():
+        return (await child.call(input={"amount": 3})).result("pay")
+
+    run = await engine.start(dag_of(main, retries=1), resources={"bank": "north"})
+    ends = [(e.dag_id, e.state) async for e in run.events(family=True) if not e.task_id]
+    assert run.result("main") == (3, "north") and [each.dag_id for each in run.children] == [
+        "child"
+    ]
+    assert ("child", "failed") in ends and ends[-2:] == [("child", "success"), ("d", "success")]
+
+
+async def test_a_child_run_is_cancelled_with_its_parent(engine):
+    with DAG("child") as child:
+        nap(600)
+
+    async def main():
+        await child.call()
+
+    run = await engine.start(dag_of(main))
+    async for event in run.events(family=True):
+        if event.task_id == "nap":
+            break
+    assert [each.state for each in (await run.cancel()).family()] == ["failed"] * 2
+
+
+def test_a_test_replaces_a_called_task():
+    async def main():
+        return await charge.call(1)
+
+    assert run_dag(dag_of(main), replace={"charge": "paid"}).result("main") == "paid" and not ran
+
+
+async def test_wrong_use_is_named(engine):
+    async def bad_model(ti):
+        await ti.receive("x", int)
+
+    async def bad_arguments():
+        await echo.call(valu=1)
+
+    with pytest.raises(AsyncflowError, match="running `async def` task"):
+        echo.call(1)
+    for main, words in [
+        (lambda: echo.call(1), "not by a `def` task"),
+        (bad_model, "a dataclass or a Pydantic model"),
+        (bad_arguments, "Did you mean `value`"),
+    ]:
+        assert words in (await engine.run(dag_of(main))).get_task_instance("main").reason
+
+    async def good():
+        await echo.call(1)
+
+    with pytest.raises(ValueError, match="clear the caller"):
+        await (await engine.run(dag_of(good))).clear("echo")

@@ -1,0 +1,398 @@
+"""Tasks that yield, the stages that are mapped over them, and batches."""
+
+import asyncio
+import gc
+from collections import Counter
+
+import pytest
+
+from asyncflow import (
+    DAG,
+    AirflowSkipException,
+    Asset,
+    BashOperator,
+    Engine,
+    Metadata,
+    NoResult,
+    task,
+    task_group,
+)
+from asyncflow.engine.state.mapping import Member
+from asyncflow.testing import run_dag
+from tests.support import run_once, until, virtually
+
+
+@task
+async def numbers(count):
+    for number in range(count):
+        yield number
+
+
+@task
+async def double(number):
+    return number * 2
+
+
+@task
+async def total(values):
+    return sum(values)
+
+
+def states(run, task_id):
+    return [each.state for each in run.get_task_instances(task_id)]
+
+
+@pytest.fixture
+async def engine(any_store):
+    async with Engine(store=any_store, delays=False) as engine:
+        yield engine
+
+
+async def test_each_item_goes_through_the_stages_while_the_stream_goes_on(engine):
+    through = asyncio.Queue()
+
+    @task
+    async def source():
+        for number in range(3):
+            yield {"number": number}
+            assert await through.get() == number * 2
+
+    @task
+    async def last(value):
+        through.put_nowait(value)
+        return value + 1
+
+    with DAG("d") as dag:
+        items = source()
+        total(last.expand(value=double.expand(number=items.map(lambda item: item["number"]))))
+        task(len)(items)
+    run = await engine.run(dag)
+    assert (run.result("total"), run.result("len"), run.result("last")) == (9, 3, [1, 3, 5])
+    assert run.result("source") == [{"number": n} for n in range(3)]
+
+
+async def test_a_def_generator_feeds_a_group_and_an_operator(engine):
+    @task
+    def words():
+        yield from "abc"
+        yield Metadata(asset, {"rows": 3})
+
+    @task.branch
+    async def choose(word):
+        return "each.loud" if word != "b" else None
+
+    @task_group
+    def each(word):
+        choose(word) >> (loud := task(lambda word: word.upper(), task_id="loud")(word))
+        return loud
+
+    asset = Asset("words")
+    with DAG("d") as dag:
+        stream = words.override(outlets=[asset])()
+        task("".join, task_id="joined", trigger_rule="none_failed")(each.expand(word=stream))
+        BashOperator.partial(task_id="bash").expand(bash_command=stream.map("echo {}".format))
+    run = await engine.run(dag)
+    assert (run.result("joined"), run.result("bash")) == ("AC", ["a", "b", "c"])
+    assert states(run, "each.loud") == ["success", "skipped", "success"]
+
+
+async def test_in_workers(abroad):
+    def words():
+        yield from range(5)
+
+    async def more():
+        yield 7
+
+    with DAG("d") as dag:
+        total.expand(values=double.expand(number=task(words, window=2)()).batch(2))
+        double.expand(number=task(more)())
+    run = await run_once(dag, **abroad | {"processes": 1})
+    assert (sum(run.result("total")), run.result("double__1")) == (20, [14])
+
+
+async def test_the_window_pauses_the_generator_and_frees_its_slot(any_store):
+    made, passed, ahead = [], [], []
+
+    @task(window=3, pool="one")
+    async def source():
+        for number in range(20):
+            made.append(number)
+            ahead.append(len(made) - len(passed))
+            yield number
+
+    with DAG("d", pools={"one": 1}) as dag:
+        doubled = double.override(pool="one").expand(number=source())
+        task(lambda value: passed.append(value), task_id="last").expand(value=doubled)
+    assert (await run_once(dag, store=any_store)).state == "success"
+    assert max(ahead) == 3 and len(passed) == 20
+
+
+async def test_batches_are_full_even_if_they_are_larger_than_the_window(engine):
+    @task
+    async def odd(number):
+        if not number % 2:
+            raise AirflowSkipException
+        return number
+
+    with DAG("d") as dag:
+        stream = numbers.override(window=2)(23)
+        sums = total.expand(values=odd.expand(number=stream).batch(5))
+        task(lambda values: len(values), task_id="of_sums").expand(values=sums.batch(2))
+        task(lambda values: values, task_id="direct").expand(values=stream.map(str).batch(10))
+    run = await engine.run(dag)
+    assert (sum(run.result("total")), len(run.result("total"))) == (121, 3)
+    assert run.result("of_sums") == [2, 1] and run.result("direct")[2] == ["20", "21", "22"]
+
+
+def test_a_batch_is_sent_unfilled_after_max_wait():
+    @task
+    async def slow(seconds):
+        await asyncio.sleep(seconds)
+        return seconds
+
+    @task
+    async def take(values):
+        return values, asyncio.get_running_loop().time()
+
+    with DAG("d") as dag:
+        take.expand(values=slow.expand(seconds=[1, 2, 10, 20]).batch(3, max_wait=5))
+    assert virtually(run_once(dag)).result("take") == [([1, 2], 6), ([10], 15), ([20], 20)]
+
+
+async def test_what_needs_the_whole_list_waits_for_it(engine):
+    with DAG("d") as dag:
+        stream = numbers.override(window=1)(3)
+        share = task(lambda n, of: n / sum(of), task_id="share")
+        share.partial(of=stream).expand(n=double.expand(number=stream))
+        task(lambda a, b: a * b, task_id="product").expand(a=stream, b=[1, 10])
+        task(lambda values: values, task_id="chunks")(stream.batch(2))
+    run = await engine.run(dag)
+    assert run.result("share") == [0, 2 / 3, 4 / 3] and run.result("chunks") == [[0, 1], [2]]
+    assert run.result("product") == [0, 0, 1, 10, 2, 20]
+
+
+async def test_an_empty_stream_skips_its_stages_and_gives_an_empty_list(engine):
+    with DAG("d") as dag:
+        total(stream := numbers(0))
+        total.expand(values=double.expand(number=stream).batch(2))
+    run = await engine.run(dag)
+    assert run.result("total") == 0
+    assert [run.states[name] for name in ("double", "total__1")] == ["skipped"] * 2
+
+
+async def test_a_generator_that_fails_for_good_fails_what_needs_it_all(engine):
+    is_mended, ran = False, Counter()
+
+    @task
+    async def source():
+        yield 1
+        assert is_mended, "broken"
+        yield 2
+
+    @task
+    async def work(number):
+        ran[number] += 1
+        return number
+
+    with DAG("d") as dag:
+        total(total.expand(values=work.expand(number=source()).batch(5)))
+    run = await engine.run(dag)
+    assert list(run.states.values()) == ["failed", *["upstream_failed"] * 3]
+    assert states(run, "work") == ["success"]
+    with pytest.raises(NoResult) as raised:
+        run.result("work")
+    assert "broken" in str(raised.value.__cause__)
+    is_mended = True
+    await run.retry()
+    assert ((await run.wait()).result("total__1"), ran) == (3, {1: 1, 2: 1})
+
+
+async def test_a_failed_item_stops_only_itself_and_is_retried_alone(engine):
+    ran = Counter()
+
+    @task
+    async def work(number):
+        ran[number] += 1
+        assert number != 2 or ran[2] > 1
+        return number
+
+    with DAG("d") as dag:
+        total(total.expand(values=double.expand(number=work.expand(number=numbers(4))).batch(2)))
+    run = await engine.run(dag)
+    assert states(run, "double") == ["success", "success", "upstream_failed", "success"]
+    assert (run.state, run.states["total"]) == ("failed", "upstream_failed")
+    await run.retry()
+    assert ((await run.wait()).result("total__1"), ran) == (12, {0: 1, 1: 1, 2: 2, 3: 1})
+
+
+@pytest.mark.parametrize(
+    ("most", "state"), [(2, "success"), (0.2, "success"), (0.1, "failed"), (1, "failed")]
+)
+async def test_max_failures_counts_over_the_whole_stream(engine, most, state):
+    with DAG("d") as dag:
+        work = task(lambda n: n // (n > 1), task_id="work", max_failures=most)
+        total(double.expand(number=work.expand(n=numbers.override(window=1)(10))))
+    run = await engine.run(dag)
+    assert run.state == state and (state == "failed" or run.result("total") == 88)
+
+
+async def test_a_retry_repeats_no_item_though_their_order_has_changed(engine):
+    @task(retries=1)
+    async def source(ti):
+        for item in (
+            ["a", {"b", "c"}, "a"] if ti.try_number == 1 else ["d", "a", "a", {"c", "b"}, "a"]
+        ):
+            yield item
+        assert ti.try_number > 1
+
+    with DAG("d") as dag:
+        task(lambda item: item, task_id="work").expand(item=source())
+    assert (await engine.run(dag)).result("work") == ["a", {"b", "c"}, "a", "d", "a"]
+
+
+async def test_a_cursor_goes_with_the_items_before_it(engine):
+    @task(retries=2)
+    async def source(ti, task_state_store):
+        for page in range(await task_state_store.aget("page", 0), 3):
+            yield "same"
+            assert page < ti.try_number
+            yield page
+            await task_state_store.aset("page", page + 1)
+
+    with DAG("d") as dag:
+        task(lambda item: item, task_id="work").expand(item=source())
+    run = await engine.run(dag)
+    expected = ["same", 0, "same", 1, "same", 2]
+    assert (run.result("work"), run.get_task_instance("source").try_number) == (expected, 3)
+    await run.clear()
+    assert (await run.wait()).result("work") == expected
+
+
+async def test_clearing_an_item_a_stage_or_the_stream(engine):
+    ran, items = Counter(), [1, 2, 3]
+
+    @task
+    async def source():
+        for item in items:
+            yield item
+
+    @task
+    async def work(number):
+        ran[number] += 1
+        return number * ran[number]
+
+    async def after_clearing(*args, **options):
+        await run.clear(*args, **options)
+        return sorted((await run.wait()).result("total")), run.result("source")
+
+    with DAG("d") as dag:
+        total.expand(values=double.expand(number=work.expand(number=source())).batch(3))
+    run = await engine.run(dag)
+    assert await after_clearing("work", 1, downstream=True) == ([16], [1, 2, 3])
+    assert await after_clearing("work", downstream=True) == ([28], [1, 2, 3])
+    items = [3, 4]
+    assert await after_clearing("source") == ([8, 28], [1, 2, 3, 4])
+    assert await after_clearing("source", downstream=True) == ([34], [3, 4])
+    assert ran == {1: 2, 2: 3, 3: 3, 4: 2}
+
+
+async def test_a_cancel_stops_the_generator_and_every_stage(engine):
+    closed = asyncio.Event()
+
+    @task(window=2)
+    async def endless():
+        try:
+            while True:
+                yield 1
+        finally:
+            closed.set()
+
+    with DAG("d") as dag:
+        waiting = task(asyncio.sleep).partial(delay=600).expand(result=endless())
+        total.expand(values=waiting.batch(2))
+    run = await engine.start(dag)
+    await until(run, "sleep", "running")
+    assert (await run.cancel()).state == "failed" and closed.is_set()
+    assert None not in run.states.values() and len(states(run, "sleep")) == 2
+
+
+async def test_it_resumes_with_its_batches_and_holds_only_what_is_under_way(store):
+    ran, batched, midway, held = Counter(), [], asyncio.Event(), []
+
+    @task(on_interrupt="rerun")
+    async def work(number):
+        if number == 2500 and not midway.is_set():
+            midway.set()
+            await asyncio.sleep(600)
+        if number in (2400, 2999):
+            held.append(sum(isinstance(each, Member) for each in gc.get_objects()))
+        ran[number] += 1
+        return number
+
+    @task(on_interrupt="rerun")
+    async def upsert(values):
+        batched.extend(values)
+
+    with DAG("d") as dag:
+        stream = numbers.override(window=50, on_interrupt="rerun")(3000)
+        upsert.expand(values=work.expand(number=stream).batch(7))
+    gc.collect()
+    async with Engine(store=store, grace_period=0.5) as engine:
+        await engine.start(dag, run_id="r")
+        await midway.wait()
+    async with Engine(store=store) as engine:
+        run = await engine.run(dag, run_id="r")
+        numbered = [event.number async for event in run.events()]
+    assert set(ran.values()) == {1} and sorted(batched) == [*range(3000)] == run.result("work")
+    assert max(held) < 500 and numbered == [*range(1, len(numbered) + 1)] and len(numbered) > 6000
+    async with Engine(store=store) as engine:
+        seen = await engine.get_run("d", "r")
+        assert seen.states == run.states and seen.size == run.size
+        assert seen.get_task_instance("work", 5).xcoms == {"return_value": 5}
+
+
+def test_a_test_replaces_a_stream_with_a_list():
+    with DAG("d") as dag:
+        total(double.expand(number=numbers(100)))
+    assert run_dag(dag, replace={"numbers": [1, 2]}).result("total") == 6
+
+
+async def test_a_mapped_generator_gives_lists_and_an_airflow_file_keeps_its_meaning():
+    from airflow.sdk import DAG as AirflowDAG
+
+    def yields():
+        yield 1
+        return "returned"
+
+    with DAG("ours") as ours:
+        numbers.expand(count=[1, 2])
+    with AirflowDAG("theirs") as theirs:
+        task(yields)()
+    assert (await run_once(ours)).result("numbers") == [[0], [0, 1]]
+    assert (await run_once(theirs)).result("yields") == "returned"
+
+
+async def test_ended_instances_of_a_mapped_task_are_no_objects_but_read_the_same(engine):
+    @task(retries=1, map_index_template="{{ ti.map_index }}th")
+    async def work(number, ti):
+        ti.task.log.info("said %d", number)
+        assert number != 7 or ti.try_number > 1
+        ti.xcom_push("extra", number) if number == 8 else None
+        return number
+
+    with DAG("d") as dag:
+        total(work.expand(number=list(range(2000))))
+    gc.collect()
+    run = await engine.run(dag)
+    assert sum(isinstance(each, Member) for each in gc.get_objects()) < 1000
+    seventh, eighth = (run.get_task_instance("work", index) for index in (7, 8))
+    assert ([each.state for each in seventh.tries], seventh.name) == (
+        ["up_for_retry", "success"],
+        "work[7th]",
+    )
+    assert eighth.xcoms == {"extra": 8, "return_value": 8} and "said 8" in await eighth.aget_log()
+    await run.clear("work", 9, downstream=True)
+    assert (await run.wait()).result("total") == sum(range(2000))
+    assert [each.try_number for each in run.get_task_instances("work")[6:11]] == [1, 2, 1, 2, 1]
+    events = [event async for event in run.events()]
+    assert [event.number for event in events] == [*range(1, len(events) + 1)] and len(events) > 4000
