@@ -192,6 +192,26 @@ def signal(
     printing.say(text, {"signal": name, "duplicate": not is_first}, as_json)
 
 
+def send(
+    dag_id: options.DagId,
+    run_id: Annotated[str, typer.Argument(metavar="RUN_ID")],
+    name: Annotated[str, typer.Argument(metavar="NAME")],
+    value: Annotated[
+        str, typer.Argument(metavar="[JSON]", help="Its value. Text needs its quotes.")
+    ] = "null",
+    key: Annotated[
+        str | None, typer.Option("--key", metavar="KEY", help="Makes it safe to send again.")
+    ] = None,
+    as_json: options.AsJson = False,
+    store: options.StoreAt = None,
+) -> None:
+    """Put a message into a stored run's inbox."""
+    data = options.parse_json(value, "The value")
+    is_first = with_engine(store, lambda engine: engine.send(dag_id, run_id, name, data, key=key))
+    text = f"Sent `{name}`." if is_first else f"`{name}` had been sent already with that key."
+    printing.say(text, {"message": name, "duplicate": not is_first}, as_json)
+
+
 @app.command()
 def prune(
     days: Annotated[

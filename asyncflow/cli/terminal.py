@@ -18,6 +18,7 @@ from asyncflow.cli.output_budget import OutputBudget
 from asyncflow.cli.streams import without_controls
 from asyncflow.core.events import Event
 from asyncflow.core.states import FAILED, FINISHED, SUCCESS
+from asyncflow.engine.api import overview
 from asyncflow.engine.api.records import InstanceRecord
 from asyncflow.engine.api.run import Run
 from asyncflow.engine.subscribers import TryOutput
@@ -62,10 +63,18 @@ def _duration(seconds: float | None) -> str:
     )
 
 
+def _nested_names(instances: list[InstanceRecord]) -> list[str]:
+    depths: dict[object, int] = {}
+    for each in instances:
+        depths[each.task_id, each.map_index] = min(depths.get(each.caller, -1) + 1, 8)
+    return ["  " * depths[each.task_id, each.map_index] + each.name for each in instances]
+
+
 def _table(instances: list[InstanceRecord], width: int, *, wrap: bool) -> Table:
     """Long ids and reasons give way, so that every column shows on a narrow terminal."""
     table = Table(box=None, pad_edge=False, header_style="dim")
-    id_width = min(max(len(instance.name) for instance in instances), width * 2 // 5)
+    names = _nested_names(instances)
+    id_width = min(max(map(len, names)), width * 2 // 5)
     state_width = max(len(_state(instance.state)) for instance in instances)
     overflow: Any = "fold" if wrap else "ellipsis"
     table.add_column("task", overflow=overflow, no_wrap=not wrap, width=max(id_width, 4))
@@ -77,12 +86,10 @@ def _table(instances: list[InstanceRecord], width: int, *, wrap: bool) -> Table:
         no_wrap=not wrap,
         max_width=max(width - id_width - state_width - 18, 10),
     )
-    for instance in instances:
+    for name, instance in zip(names, instances, strict=True):
         tries = f"try {instance.try_number}: " if instance.try_number > 1 else ""
         reason = _plain(tries + instance.reason, "dim" if instance.state in (SUCCESS, None) else "")
-        table.add_row(
-            _plain(instance.name), _state(instance.state), _duration(instance.duration), reason
-        )
+        table.add_row(_plain(name), _state(instance.state), _duration(instance.duration), reason)
     return table
 
 
@@ -177,20 +184,21 @@ class TerminalDisplay:
         self._report_run(run, list_tasks=True)
 
     def _report_run(self, run: Run, list_tasks: bool) -> None:
-        console, instances = self._console, run.get_task_instances()
+        console, lists_all = self._console, list_tasks and run.size <= _ROWS_AT_THE_END
+        instances = run.get_task_instances() if lists_all else overview.unsuccessful(run)
         failed = [instance for instance in instances if instance.state is FAILED]
         for instance in [each for each in failed if each.try_number][:_FAILURES_SHOWN]:
             self._report_failure(instance)
         shown = instances
-        if len(instances) > _ROWS_AT_THE_END or not list_tasks:
+        if not lists_all:
             shown = [*failed, *(each for each in instances if each.state not in (SUCCESS, FAILED))][
                 :50
             ]
         if shown:
             console.print(_table(shown, console.width, wrap=True))
-        if list_tasks and (hidden := len(instances) - len(shown)):
+        if list_tasks and (hidden := run.size - len(shown)):
             console.print(f"{hidden:,} tasks are not listed. --json lists all.", style="dim")
-        console.print(self._headline(run, Counter(instance.state for instance in instances)))
+        console.print(self._headline(run, overview.count_instances(run)))
         if run.reason:
             console.print(_plain(run.reason, "red"))
 

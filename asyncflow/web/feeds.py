@@ -165,7 +165,7 @@ class Feeds:
             while internals.is_open:
                 written.clear()
                 seen = overview.progress_of(run)
-                tries = run.get_task_instance(task_id, index).tries
+                tries = (await overview.instance(run, task_id, index)).tries
                 record = next((each for each in tries if each.number == number), record)
                 if (found := await record.log_page(after=after)).entries:
                     yield found

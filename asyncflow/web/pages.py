@@ -131,7 +131,7 @@ async def task_panel(
         if standing.counts and index < 0:
             values |= await panel.about_mapped(run, task, state, window)
         else:
-            record = run.get_task_instance(task, index)
+            record = await overview.instance(run, task, index)
             if index >= 0:
                 standing = overview.Standing(
                     record.state or overview.WAITING, record.try_number, None

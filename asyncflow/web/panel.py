@@ -10,6 +10,7 @@ from asyncflow.web import forms
 from asyncflow.web.api.models import Window
 from asyncflow.web.site import Site
 
+_CALLS_SHOWN = 100
 _DOCS = ("doc", "doc_rst", "doc_json", "doc_yaml")
 
 
@@ -21,7 +22,12 @@ async def about_task(site: Site, dag_id: str, task_id: str, run: Run | None) -> 
         overview.task_of(run, task_id) if run else (await site.runnable(dag_id)).get_task(task_id)
     )
     docs = (str(text) for name in _DOCS if (text := getattr(now, name, None)))
-    return {"task": task, "doc_md": str(now.doc_md or "") if now else "", "docs": list(docs)}
+    return {
+        "task": task,
+        "doc_md": str(now.doc_md or "") if now else "",
+        "docs": list(docs),
+        "is_called": bool(run and overview.is_called(run, task_id)),
+    }
 
 
 async def about_mapped(run: Run, task_id: str, state: str | None, window: Window) -> dict[str, Any]:
@@ -56,6 +62,8 @@ async def about_instance(
         "reason": record.reason,
         "duration": record.duration,
         "tries": tries,
+        "caller": record.caller,
+        "calls": overview.calls_of(run, record, _CALLS_SHOWN),
         "question": question,
         "fields": forms.of_question(question.params) if question else [],
         "child": overview.child_of(run, record, chosen.rendered_fields if chosen else {}),

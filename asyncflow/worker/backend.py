@@ -135,7 +135,9 @@ class RemoteBackend:
                 items = expansion.growing_items(lambda at, _: call("remote.source_item", 0, at))
                 items.length = sizes
                 return items
-            lists = (Items(size, partial(call, "remote.source_item", n)) for n, size in enumerate(sizes))
+            lists = (
+                Items(size, partial(call, "remote.source_item", n)) for n, size in enumerate(sizes)
+            )
             return expansion.items(lambda _: next(lists))
         found = call("remote.mapped_item")
         return found and _OwnItem(*found)

@@ -9,7 +9,6 @@ import asyncio
 from collections import Counter, defaultdict
 from collections.abc import Callable, Container, Generator, Iterable
 from dataclasses import dataclass
-from math import inf
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -241,13 +240,18 @@ async def _record(owner: RunState, task: Instance, index: int) -> InstanceRecord
     return InstanceRecord(owner, await without_blocking(task.at, index))
 
 
-async def calls_of(run: Run, record: InstanceRecord, most: int) -> tuple[list[InstanceLine], int]:
+def calls_of(run: Run, record: InstanceRecord, most: int) -> tuple[list[InstanceLine], int]:
     """Its latest calls, and how many it has made."""
     owner = state_of(run)
-    ledger = owner.graph.ledgers.get((record.task_id, record.map_index))
-    calls = sorted(ledger.calls, key=_began) if ledger else []
+    calls = owner.graph.calls_of(instance_of(record))
     return [InstanceLine.of(InstanceRecord(owner, each)) for each in calls[-most:]], len(calls)
 
 
-def _began(call: Instance) -> float:
-    return call.last_try.started if call.last_try else inf
+def is_called(run: Run, task_id: str) -> bool:
+    return task_id not in state_of(run).graph.plan.positions
+
+
+def unsuccessful(run: Run) -> list[InstanceRecord]:
+    """Of a large run, without reading what is archived."""
+    owner = state_of(run)
+    return [InstanceRecord(owner, e) for e in owner.graph.current() if e.state is not SUCCESS]

@@ -88,6 +88,7 @@ class Profile:
         for key, line in self._timelines.items():
             line.held_by = self._last_upstream(graph, line)
             since = min(max(began, cleared.get(key, 0)), line.begin)
+            since = since if line.task_id in graph.plan.positions else line.begin
             ready = max(line.held_by.end if line.held_by else since, since)
             line.spans[:0] = Span("upstreams", since, ready), Span("engine", ready, line.begin)
 

@@ -133,7 +133,7 @@ class Run:
         return InstanceRecord(self._state, instance)
 
     def get_task_instances(self, task_id: str | None = None) -> list[InstanceRecord]:
-        """Those of one task, or all, each after its upstreams."""
+        """Those of one task, or all, each after its upstreams and its caller."""
         source = self._state.graph if task_id is None else self._state.graph[task_id]
         return [InstanceRecord(self._state, instance) for instance in source.each(all=True)]
 

@@ -8,13 +8,14 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from math import inf
 from typing import TYPE_CHECKING, Any
 
 from asyncflow.core.errors import TaskNotFound
 from asyncflow.core.rules import BIT
 from asyncflow.core.wording import did_you_mean
 from asyncflow.engine.state.archive import Columns
-from asyncflow.engine.state.calls import CalledTask, Ledger, Place
+from asyncflow.engine.state.calls import Called, CalledTask, Ledger, Place
 from asyncflow.engine.state.contents import Contents
 from asyncflow.engine.state.feeds import Batches, Feed, Items
 from asyncflow.engine.state.instance import Instance
@@ -135,8 +136,23 @@ class InstanceGraph:
         return task
 
     def each(self, *, all: bool = False) -> Iterator[Instance]:
-        for task in self.tasks:
-            yield from task.each(all=all)
+        """Calls come just after their caller, and those that it has forgotten come last."""
+        for task in self.tasks[: len(self.plan.nodes)]:
+            yield from self._with_calls(task.each(all=all)) if self.ledgers else task.each(all=all)
+        for called in self.called:
+            yield from (each for each in called.members.values() if not each.call.caller)
+
+    def calls_of(self, caller: Instance) -> list[Called]:
+        """In the order that they began."""
+        ledger = self.ledgers.get((caller.node.task_id, caller.map_index))
+        return sorted(ledger.calls, key=_first_start) if ledger else []
+
+    def _with_calls(self, instances: Iterable[Instance]) -> Iterator[Instance]:
+        for instance in instances:
+            pending = [instance]
+            while pending:
+                yield (each := pending.pop())
+                pending += reversed(self.calls_of(each))
 
     def current(self) -> Iterator[Instance]:
         """The same as `each`, without the archived ones."""
@@ -254,6 +270,13 @@ class InstanceGraph:
 
 def _class_of(node: Node) -> type[Instance]:
     return Stage if node.source else Fan if node.expansion else Stream
+
+
+def _first_start(instance: Instance) -> float:
+    record = instance.last_try
+    while record and record.previous:
+        record = record.previous
+    return record.started if record else inf
 
 
 def _time_of(instance: Instance) -> float:

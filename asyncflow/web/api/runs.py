@@ -200,6 +200,18 @@ async def send_signal(site: TheSite, dag_id: str, run_id: str, body: Signal) -> 
     return Json({"is_new": await site.engine.signal(dag_id, run_id, **dict(body))})
 
 
+class Message(Body):
+    name: str
+    value: Any = None
+    key: str | None = None
+
+
+@router.post(f"{RUN}/messages")
+async def send_message(site: TheSite, dag_id: str, run_id: str, body: Message) -> Json:
+    """Into the run's inbox. `is_new` is false if its `key` had been sent already."""
+    return Json({"is_new": await site.engine.send(dag_id, run_id, **dict(body))})
+
+
 @router.get(f"{RUN}/questions", response_model=Page[Question])
 async def list_questions(run: TheRun, window: TheWindow) -> Json:
     return Json(window.within(await run.questions()))

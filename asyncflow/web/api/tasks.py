@@ -43,7 +43,7 @@ class InstanceDetail(InstanceLine):
 
 @router.get("/{task_id}", response_model=InstanceDetail)
 async def get_instance(site: TheSite, run: TheRun, task_id: str, map_index: int = -1) -> Json:
-    record = run.get_task_instance(task_id, map_index)
+    record = await overview.instance(run, task_id, map_index)
     line, tries = vars(InstanceLine.of(record)), record.tries
 
     def detail() -> bytes:
@@ -56,7 +56,7 @@ async def get_instance(site: TheSite, run: TheRun, task_id: str, map_index: int 
 async def _try(
     run: TheRun, task_id: str, map_index: int = -1, try_number: int | None = None
 ) -> TryRecord:
-    tries = run.get_task_instance(task_id, map_index).tries
+    tries = (await overview.instance(run, task_id, map_index)).tries
     for record in reversed(tries):
         if try_number in (None, record.number):
             return record
