@@ -37,11 +37,11 @@ format: $(READY)
 	$(BIN)/ruff check --fix .
 
 bench: $(READY)
-	@for name in real overhead kinds wide durable orders isolated scale; do $(BIN)/python -m benchmarks.$$name || exit; echo; done
+	@for name in real overhead kinds wide durable calls orders isolated scale; do $(BIN)/python -m benchmarks.$$name || exit; echo; done
 
 bench-long: $(READY)
 	@$(BIN)/python -m benchmarks.scale million
-	@for name in opening service schedules pages workers; do echo; $(BIN)/python -m benchmarks.$$name || exit; done
+	@for name in opening service schedules pages workers pipeline; do echo; $(BIN)/python -m benchmarks.$$name || exit; done
 
 bench-peers: $(READY)
 	$(BIN)/python -m benchmarks.peers

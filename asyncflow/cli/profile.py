@@ -31,6 +31,7 @@ def profile(
     store: options.StoreAt = None,
 ) -> None:
     """A run's critical path, and each task's time for upstreams, slots, the engine and code."""
+    from asyncflow.engine.api.overview import indents
     from asyncflow.engine.api.profiling import PHASES
 
     async def read(run: Run) -> Profile:
@@ -53,11 +54,11 @@ def profile(
         return streams.write_json(
             sys.stdout, head | {"critical_path": names, "tasks": [*rows.values()]}
         )
-    critical = set(path)
+    critical, lines = set(path), found.longest(_MOST_ROWS)
     cells = [
-        {"": "*" * (line in critical), "task": line.name, "state": line.state}
+        {"": "*" * (line in critical), "task": "  " * indent + line.name, "state": line.state}
         | {phase: span(rows[line][phase]) for phase in PHASES}
-        for line in found.longest(_MOST_ROWS)
+        for line, indent in zip(lines, indents(lines), strict=True)
     ]
     printing.show_table(cells, ["", "task", "state", *PHASES], "No task has started.")
     if len(rows) > len(cells):

@@ -63,17 +63,11 @@ def _duration(seconds: float | None) -> str:
     )
 
 
-def _nested_names(instances: list[InstanceRecord]) -> list[str]:
-    depths: dict[object, int] = {}
-    for each in instances:
-        depths[each.task_id, each.map_index] = min(depths.get(each.caller, -1) + 1, 8)
-    return ["  " * depths[each.task_id, each.map_index] + each.name for each in instances]
-
-
 def _table(instances: list[InstanceRecord], width: int, *, wrap: bool) -> Table:
     """Long ids and reasons give way, so that every column shows on a narrow terminal."""
     table = Table(box=None, pad_edge=False, header_style="dim")
-    names = _nested_names(instances)
+    indented = zip(overview.indents(instances), instances, strict=True)
+    names = ["  " * indent + each.name for indent, each in indented]
     id_width = min(max(map(len, names)), width * 2 // 5)
     state_width = max(len(_state(instance.state)) for instance in instances)
     overflow: Any = "fold" if wrap else "ellipsis"

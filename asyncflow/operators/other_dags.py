@@ -72,6 +72,7 @@ class TriggerDagRunOperator(_WaitsForRun):
         "trigger_run_id",
         "logical_date",
         "conf",
+        "input",
         "wait_for_completion",
         "skip_when_already_exists",
     )
@@ -82,6 +83,7 @@ class TriggerDagRunOperator(_WaitsForRun):
         trigger_dag_id: str,
         trigger_run_id: str | None = None,
         conf: Mapping[str, Any] | str | None = None,
+        input: Any = None,
         logical_date: datetime | str | None = None,
         execution_date: datetime | str | None = None,
         reset_dag_run: bool = False,
@@ -99,6 +101,7 @@ class TriggerDagRunOperator(_WaitsForRun):
         self.trigger_dag_id = trigger_dag_id
         self.trigger_run_id = trigger_run_id
         self.conf = conf
+        self.input = input
         self.logical_date = logical_date or execution_date
         self.reset_dag_run = reset_dag_run
         self.skip_when_already_exists = skip_when_already_exists
@@ -123,7 +126,9 @@ class TriggerDagRunOperator(_WaitsForRun):
         )
         if not taken:
             conf = json.loads(self.conf) if isinstance(self.conf, str) else self.conf
-            run = await runs.start(dag, conf=conf, run_id=run_id, logical_date=date)
+            run = await runs.start(
+                dag, conf=conf, run_id=run_id, logical_date=date, input=self.input
+            )
         elif self.reset_dag_run:
             run = await runs.run_again(dag.dag_id, taken, only_failed=False)
         else:

@@ -47,6 +47,7 @@ class OtherRuns(Protocol):
         run_id: str | None,
         logical_date: datetime | None,
         data_interval: DataInterval | None = None,
+        input: Any = None,
     ) -> RunInfo:
         """The id must be new."""
 

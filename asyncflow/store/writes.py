@@ -168,6 +168,14 @@ def update_run(db: Connection, run: int, **columns: object) -> None:
     )
 
 
+def stop_run(db: Connection, name: tuple[str, str], stop: tuple[str, str]) -> None:
+    db.execute(
+        "UPDATE runs SET version = version + 1, stop = ?, reason = ? "
+        "WHERE dag_id = ? AND run_id = ? AND ended IS NULL AND stop IS NULL",
+        (*stop, *name),
+    )
+
+
 def release_run(db: Connection, run: int, owner: str) -> None:
     sql = "UPDATE runs SET version = version + 1, owner = NULL WHERE id = ? AND owner = ?"
     db.execute(sql, (run, owner))

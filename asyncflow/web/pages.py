@@ -161,7 +161,8 @@ async def timeline(view: TheView) -> Response:
     def measure(run: Run) -> dict[str, Any]:
         profile = run.profile()
         lines, critical = profile.longest(_ROWS_IN_TIMELINE), set(profile.critical_path)
-        return {"profile": profile, "lines": lines, "critical": critical, "phases": PHASES[1:]}
+        shown = {"lines": lines, "indents": overview.indents(lines), "critical": critical}
+        return {"profile": profile, "phases": PHASES[1:], **shown}
 
     run = await view.run()
     return await view.render(
@@ -177,8 +178,8 @@ async def task_list(view: TheView, window: TheWindow, state: str | None = None) 
         if run
         else []
     )
-    instances = window.page(found)
-    return await view.render("tasks", run, instances=instances, window=window, state=state or None)
+    shown = {"instances": window.page(found), "indents": overview.indents(found)}
+    return await view.render("tasks", run, **shown, window=window, state=state or None)
 
 
 @router.get("/dags/{dag_id}/source")

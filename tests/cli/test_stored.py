@@ -73,6 +73,30 @@ def test_a_failed_run_is_explained_mended_and_retried(file, default_store):
     assert "no run of `etl`" in refusal("runs", "show", "etl")
 
 
+def test_a_message_is_sent_and_calls_show_under_their_caller(tmp_path, default_store):
+    file = write(
+        tmp_path / "inbox.py",
+        """
+        from asyncflow import DAG, task
+
+        @task
+        async def listen(ti):
+            return await ti.receive("note")
+
+        with DAG("inbox"):
+            listen()
+        """,
+    )
+    answer("dags", "trigger", file, "--run-id", "r")
+    sent = [answer("send", "inbox", "r", "note", '"hello"', "--key", "k") for _ in range(2)]
+    assert [each["duplicate"] for each in sent] == [False, True]
+    caller, call = answer("runs", "resume", "inbox", "r")["tasks"]
+    assert caller["xcom"] == {"return_value": "hello"}
+    assert call["caller"] == {"task_id": "listen", "map_index": -1}
+    assert "\n  ti.receive[0]" in command("runs", "show", "inbox").stdout
+    assert "has ended" in refusal("send", "inbox", "r", "note")
+
+
 def test_marking_and_cancelling_need_no_file(file, default_store):
     answer("run", file, code=1)
     file.unlink()

@@ -17,6 +17,7 @@ import threading
 import time
 import traceback
 from collections import Counter
+from contextlib import suppress
 from datetime import date, timedelta
 from functools import partial
 from pathlib import Path
@@ -29,9 +30,11 @@ from asyncflow import (
     AirflowFailException,
     BaseOperator,
     BashOperator,
+    CallFailed,
     Engine,
     PythonSensor,
     RunNotFound,
+    SignalTooLate,
     TimeDeltaTrigger,
     get_current_context,
     task,
@@ -98,6 +101,44 @@ def build(seed, ledger):
     async def choose():
         return sorted(sign().task.downstream_task_ids)[:1]
 
+    async def step(name, number):
+        """A call's map index depends on which came first, so its result leaves that out."""
+        sign()
+        await asyncio.sleep(0.001 * number)
+        if number == 3:
+            raise AirflowFailException(name)
+        return name, number
+
+    with DAG("child", default_args={"retries": 1000, "retry_delay": 0}) as child:
+        task(lambda params: params.get("name"), task_id="echo")()
+
+    async def caller(ti):
+        sign()
+        name, call = ti.task_id, called.call
+        found = await asyncio.gather(call(name, 0), call(name, 1), call(name, 1))
+        try:
+            await call(name, 3)
+        except CallFailed as failure:
+            found.append(str(failure.__cause__))
+        await ti.sleep(0.002)
+        found += [await ti.receive(name), await call(name, 2), await ti.receive(name)]
+        return [*found, (await child.call(conf={"name": name})).result("echo")]
+
+    async def stream(task_state_store):
+        sign()
+        for page in range(await task_state_store.aget("page", 0), 3):
+            for item in (page, "again"):
+                yield item
+            await task_state_store.aset("page", page + 1)
+
+    async def double(item):
+        sign()
+        return item * 2
+
+    async def count(batch):
+        sign()
+        return len(batch)
+
     class Defers(BaseOperator):
         async def execute(self, context):
             sign()
@@ -128,6 +169,8 @@ def build(seed, ledger):
                 "branch",
                 "sensor",
                 "defers",
+                "caller",
+                "stream",
             ]
         ):
             case "bash":
@@ -137,6 +180,13 @@ def build(seed, ledger):
                 source = task(items, **options)()
                 mapped = task(chance.choice([quick, slow]), task_id=f"{name}_each", pool="two")
                 return source.operator, mapped.expand(item=source).operator
+            case "caller":
+                made = task(caller, **options)().operator
+            case "stream":
+                source = task(stream, window=2, **options)()
+                doubled = task(double, task_id=f"{name}_stage").expand(item=source)
+                batched = task(count, task_id=f"{name}_batch").expand(batch=doubled.batch(2))
+                return source.operator, batched.operator
             case "branch":
                 made = task.branch(choose, **options)().operator
             case "sensor":
@@ -150,6 +200,7 @@ def build(seed, ledger):
         return made, made
 
     again = chance.choice([{"retries": 1000}, {"retries": 1, "on_interrupt": "rerun"}])
+    called = task(step, retry_delay=0, **again)
     with DAG(
         "random",
         description=f"seed {seed}",
@@ -194,10 +245,19 @@ def die_after(seconds):
     timer.start()
 
 
+def _is_caller(each):
+    return getattr(getattr(each, "python_callable", None), "__name__", "") == "caller"
+
+
 async def run_to_end(dag, store, run_id, once_open=lambda: None):
     async with Engine(store=store) as engine:
         once_open()
-        return await engine.run(dag, run_id=run_id)
+        run = await engine.start(dag, run_id=run_id)
+        callers = [each for each in dag.tasks if _is_caller(each)]
+        with suppress(SignalTooLate):
+            for each, key in itertools.product(callers, "ab"):
+                await engine.send(dag, run_id, each.task_id, key, key=each.task_id + key)
+        return await run.wait()
 
 
 def run_before_a_fork(coroutine):
@@ -242,7 +302,11 @@ async def read_run(store, run_id):
 
 
 def outcome(run):
-    return run.state, {each.name: (each.state, each.xcoms) for each in run.get_task_instances()}
+    """Calls are told by their callers' results, and by how many have succeeded or failed."""
+    records = run.get_task_instances()
+    own = {e.name: (e.state, e.xcoms) for e in records if e.task_id in run.dag.task_dict}
+    calls = Counter((e.caller, e.task_id, e.state) for e in records if e.caller)
+    return run.state, own, calls
 
 
 def trial(seed, dooms, url=None):
@@ -270,7 +334,8 @@ def trial(seed, dooms, url=None):
 def check_callbacks(dag, run, calls, cut_off, is_over):
     ends = [("-", -1, 0, run.state)] if run and run.state in ENDED else []
     for each in run.get_task_instances() if run else ():
-        tries = each.tries if dag.get_task(each.task_id).on_success_callback else ()
+        has_callbacks = getattr(dag.task_dict.get(each.task_id), "on_success_callback", None)
+        tries = each.tries if has_callbacks else ()
         ends += [(each.task_id, each.map_index, t.number, t.state) for t in tries if t.ended]
     due = {(*map(str, end), position) for end in ends for position in "01"}
     assert calls.keys() <= due, f"called for an end that is not stored: {calls.keys() - due}"
@@ -287,7 +352,9 @@ def check(dag, run, starts, last_tries):
     for name, index, number in starts:
         assert number <= last_tries.get((name, index), number), f"{name} ran after its success"
         assert number <= run.get_task_instance(name, index).try_number, f"{name} is not recorded"
-        waiting = [up for up in dag.get_task(name).upstream_task_ids if run.states[up] not in ENDED]
+        is_early = name not in dag.task_dict or name.endswith(("_stage", "_batch"))
+        above = () if is_early else dag.get_task(name).upstream_task_ids
+        waiting = [up for up in above if run.states[up] not in ENDED]
         assert not waiting, f"{name} ran before {waiting}"
     for each in run.get_task_instances() if run else ():
         if (each.task_id, each.map_index) in last_tries:

@@ -16,6 +16,7 @@ from asyncflow import (
     Limit,
     Resource,
     SignalTooLate,
+    TriggerDagRunOperator,
     task,
     teardown,
     wait_for_signal,
@@ -406,6 +407,36 @@ async def test_a_child_run_is_cancelled_with_its_parent(engine):
         if event.task_id == "nap":
             break
     assert [each.state for each in (await run.cancel()).family()] == ["failed"] * 2
+
+
+@pytest.mark.parametrize("has_dags", [False, True])
+async def test_a_child_run_is_cancelled_with_a_parent_that_no_engine_runs(store, has_dags):
+    with DAG("child") as child:
+        nap.override(on_interrupt="rerun")(600)
+
+    async def main():
+        await child.call()
+
+    dag = dag_of(main, on_interrupt="rerun")
+    async with Engine(store=store, grace_period=0) as engine:
+        run = await engine.start(dag, run_id="r")
+        child_id = await anext(
+            e.run_id async for e in run.events(family=True) if e.task_id == "nap"
+        )
+    async with Engine(store=store, dags=[dag, child] if has_dags else []) as engine:
+        await (await engine.get_run("d", "r")).cancel()
+        assert (await (await engine.get_run("child", child_id)).wait()).state == "failed"
+
+
+async def test_a_triggered_run_gets_an_input(engine):
+    with DAG("child", input=Approval) as child:
+        task(lambda input: input, task_id="show")()
+    with DAG("parent") as parent:
+        given = {"amount": echo(3)}
+        TriggerDagRunOperator(task_id="go", trigger_dag_id="child", input=given)
+    await engine.run(child, input=Approval(0))
+    (started,) = (await engine.run(parent)).children
+    assert await started.wait("show") == Approval(3)
 
 
 def test_a_test_replaces_a_called_task():

@@ -1,20 +1,17 @@
 import json
 import os
 import signal
-import socket
-import subprocess
-import sys
 import threading
 from collections import defaultdict
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-import httpx
 import pytest
 
-from tests.support import ROOT, wait_until
+from tests.examples.conftest import TOKEN
+from tests.support import wait_until
 
-TOKEN = "a-token-for-the-tests"
+APP = "examples.orders:app"
 TEA = {"item": "tea", "quantity": 2}
 PAYMENT = {"amount": "8.50"}
 
@@ -28,6 +25,10 @@ class Backend(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), Call)
         self.calls = defaultdict(list)
         self.unblocked = threading.Event()
+
+    def shutdown(self):
+        self.unblocked.set()
+        super().shutdown()
 
     def effects(self, order_id):
         """Calls that share an idempotency key count once."""
@@ -50,55 +51,6 @@ class Call(BaseHTTPRequestHandler):
         pass
 
 
-@pytest.fixture
-def backend():
-    with Backend() as server:
-        threading.Thread(target=server.serve_forever, args=[0.02]).start()
-        yield server
-        server.unblocked.set()
-        server.shutdown()
-
-
-@pytest.fixture
-def listener():
-    """It outlives the service, so requests wait for the next one and the port stays ours."""
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        yield listener
-
-
-@pytest.fixture
-def client(listener):
-    url = f"http://127.0.0.1:{listener.getsockname()[1]}"
-    with httpx.Client(
-        base_url=url, timeout=60, trust_env=False, headers={"Connection": "close"}
-    ) as client:
-        yield client
-
-
-@pytest.fixture
-def service(backend, listener, tmp_path):
-    @contextmanager
-    def start(workers):
-        words = [sys.executable, "-m", "uvicorn", "examples.orders:app", "--log-level=warning"]
-        words += [f"--workers={workers}", f"--fd={listener.fileno()}"]
-        env = os.environ | {
-            "PYTHONPATH": str(ROOT),
-            "BACKEND_URL": f"http://127.0.0.1:{backend.server_port}",
-            "ASYNCFLOW_TOKEN": TOKEN,
-            "no_proxy": "*",
-        }
-        with subprocess.Popen(
-            words, cwd=tmp_path, env=env, pass_fds=[listener.fileno()], process_group=0
-        ) as process:
-            try:
-                yield process
-            finally:
-                with suppress(ProcessLookupError):
-                    os.killpg(process.pid, signal.SIGKILL)
-
-    return start
-
-
 def progress(client, order_id, after=0):
     """Ends when the order does."""
     text = client.get(f"/orders/{order_id}/progress", headers={"Last-Event-ID": str(after)}).text
@@ -114,7 +66,7 @@ def pay(client, order_id):
 
 
 def test_an_order_is_shipped_or_undone(service, client, backend):
-    with service(workers=1):
+    with service(APP, workers=1):
         for order_id in ["good", "good", "no-reserve", "no-ship"]:
             assert place(client, order_id) == 202
         with client.stream("GET", "/orders/good/progress") as live:
@@ -141,7 +93,7 @@ def test_an_order_is_shipped_or_undone(service, client, backend):
 def test_a_restart_loses_no_order(ending, service, client, backend):
     kinds = ["slow-reserve", "slow-ship", "unpaid"]
     order_ids = [f"{kind}-{number}" for kind in kinds for number in range(5)]
-    with service(workers=2) as process:
+    with service(APP, workers=2) as process:
         assert {place(client, each) for each in order_ids} == {202}
         assert {pay(client, each) for each in order_ids[:10]} == {204}
         wait_until(lambda: sum(len(backend.calls[each]) for each in order_ids) == 5 * (2 + 3 + 2))
@@ -149,7 +101,7 @@ def test_a_restart_loses_no_order(ending, service, client, backend):
         process.wait()
 
     backend.unblocked.set()
-    with service(workers=2):
+    with service(APP, workers=2):
         assert {pay(client, each) for each in order_ids[10:]} == {204}
         for order_id in order_ids:
             assert {"step": "ship", "state": "success"} in progress(client, order_id)

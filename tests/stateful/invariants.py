@@ -1,8 +1,8 @@
 """What holds whenever the worlds are at rest. That they agree is how the stage finds them so."""
 
 from tests.stateful import views
-from tests.stateful.operations import Look, Release, Reopen, Signal, Start
-from tests.stateful.sketches import PROBE
+from tests.stateful.operations import Look, Release, Reopen, Send, Signal, Start
+from tests.stateful.sketches import PROBE, RECEIVE
 from tests.stateful.stage import as_onlooker, in_time
 from tests.stateful.views import ENDED, differences, picture
 
@@ -48,8 +48,11 @@ async def every_run_ends(stage):
             await stage.play([Release(run_id, 0, 0)])
         else:
             assert waiting, f"{run_id} waits for nothing, and does not end: {picture(run)}"
-            before = picture(run)
-            await stage.play([Signal(run_id, 0, waiting[0].task_id, waiting[0].map_index, 0)])
+            before, first = picture(run), waiting[0]
+            if first.task_id == RECEIVE.task_id:
+                await stage.play([Send(run_id, 0, stage.new_id())])
+            else:
+                await stage.play([Signal(run_id, 0, first.task_id, first.map_index, 0)])
             assert picture(run) != before, f"{run_id} does not hear its signal: {before}"
     tries_were_in_order(stage)
 
@@ -91,9 +94,17 @@ def _summaries_fit(sketch, truth, where):
         spec = sketch[task_id]
         states = {state for (name, _), state in truth["instances"].items() if name == task_id}
         kin = [each for each in sketch.tasks if spec.group and each.group == spec.group] or [spec]
+        root = sketch[sketch.root_of(spec)]
+        is_stage = root is not spec and root.kind == "stream"
         if not states <= ENDED:
             assert truth["run"] not in ENDED, f"{where} has ended without {task_id}: {truth}"
-            fitting = states if spec.over is None else {None, "running"}
+            fitting = states if spec.over is None and spec.kind != "called" else {None, "running"}
+        elif spec.kind == "called":  # Those that have been forgotten do not count.
+            fitting = states | {"skipped"}
+        elif is_stage and truth["states"][spec.over] not in ENDED:
+            fitting = {None, "running", *states}
+        elif is_stage and "fail" in truth["states"][spec.over]:
+            fitting = {"failed", "upstream_failed", *states}
         elif any(each.max_failures is not None for each in kin):
             fitting = states | {"success", "failed"}
         else:

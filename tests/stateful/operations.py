@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from hypothesis import strategies as st
 
 from asyncflow import SignalTooLate, TaskNotFound
+from asyncflow.core.errors import ArgumentError
 from tests.stateful import faults, views
 from tests.stateful.sketches import CROWD, LONGEST_LIST
 from tests.stateful.stage import Known, as_onlooker
@@ -114,7 +115,7 @@ class OnRun(Operation):
 
 def _instance(draw, specs):
     spec = draw(one_of(specs))
-    is_whole = spec.over is None or draw(st.booleans())
+    is_whole = (spec.over is None and spec.kind != "called") or draw(st.booleans())
     return spec.task_id, None if is_whole else draw(one_of(range(LONGEST_LIST)))
 
 
@@ -224,6 +225,27 @@ class Signal(OnRun):
 
 
 @operation
+class Send(OnRun):
+    key: str
+
+    refusals = (SignalTooLate,)
+
+    @classmethod
+    def candidates(cls, stage):
+        return [name for name in stage.runs() if stage.known[name].sketch.of_kind("receiver")]
+
+    @classmethod
+    def details(cls, draw, stage, sketch):
+        return (draw(one_of("abcd")),)
+
+    async def on(self, seat, run):
+        return await seat.engine.send(run.dag_id, run.run_id, "note", self.key, key=self.key)
+
+    def has_one_answer(self, stage, changed):
+        return not stage.has_fault and super().has_one_answer(stage, changed)
+
+
+@operation
 class Clear(OnRun):
     task_id: str | None
     map_index: int | None
@@ -231,7 +253,7 @@ class Clear(OnRun):
 
     weight = 3
     reruns = True
-    refusals = (TaskNotFound,)
+    refusals = (TaskNotFound, ArgumentError)
 
     @classmethod
     def details(cls, draw, stage, sketch):
@@ -252,7 +274,7 @@ class Mark(OnRun):
 
     weight = 2
     reruns = True
-    refusals = (TaskNotFound,)
+    refusals = (TaskNotFound, ArgumentError)
 
     @classmethod
     def details(cls, draw, stage, sketch):
@@ -290,8 +312,9 @@ class TryOneTask(OnRun):
         """The others would wait."""
         return [
             each
-            for each in sketch.tasks
-            if each.kind != "signal" and not (each.pool == "small" and stage.crowd())
+            for each in sketch.static
+            if each.kind not in ("signal", "caller", "receiver")
+            and not (each.pool == "small" and stage.crowd())
         ]
 
     @classmethod
@@ -369,6 +392,7 @@ class Reopen(Operation):
                 or (running and self.only is not None)  # Either engine may have had it.
                 or any(each.on_interrupt == "rerun" for each in running)
                 or any(each.max_failures is not None for each in running)  # The order counts.
+                or any(map(run.sketch.of_kind, ("caller", "receiver", "stream")))  # They idle.
             )
 
     async def apply(self, world):

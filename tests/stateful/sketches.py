@@ -15,10 +15,11 @@ LONGEST_LIST = 3
 class Task:
     task_id: str
     kind: str = "plain"
-    """Or list, branch, signal, setup or teardown."""
+    """Or list, stream, branch, signal, setup, teardown, caller, receiver or called."""
     above: tuple[str, ...] = ()
     over: int | str | None = None
     """The length of the list that it or its group is mapped over, or the task that makes it."""
+    batch: int | None = None
     script: tuple[str, ...] = ("ok",)
     """How its tries end, in turn. Each map index begins one further on."""
     rule: str = "all_success"
@@ -53,12 +54,21 @@ class Sketch:
     tasks: tuple[Task, ...]
 
     def __getitem__(self, task_id):
-        return next(each for each in self.tasks if each.task_id == task_id)
+        return next(each for each in (*self.tasks, RECEIVE) if each.task_id == task_id)
+
+    @property
+    def static(self):
+        return [each for each in self.tasks if each.kind != "called"]
+
+    def root_of(self, spec):
+        """The task that makes the items which reach it."""
+        return self.root_of(self[spec.over]) if isinstance(spec.over, str) else spec.task_id
 
     def of_kind(self, kind):
         return [each for each in self.tasks if each.kind == kind]
 
 
+RECEIVE = Task("ti.receive", "called")
 CROWD = Sketch(
     "crowd", (Task("fill", pool="small", slots=POOLS["small"], gated=True, on_interrupt="rerun"),)
 )
@@ -119,13 +129,32 @@ def _chain(draw, name, above):
     return [first, _task(draw, f"{name}_then", draw(one_of(["plain", "signal"])), (first.task_id,))]
 
 
+def _caller(draw, name, above):
+    kind = draw(one_of(["caller", "receiver"]))
+    return [_task(draw, f"{name}_called", "called"), _task(draw, name, kind, above)]
+
+
+def _stages(draw, name, above):
+    stream = _task(draw, f"{name}_stream", "stream", above)
+    tasks = [stream]
+    for number in range(draw(one_of([1, 2, 3]))):
+        over, batch = tasks[-1].task_id, draw(one_of([None, None, 2]))
+        most = draw(MAX_FAILURES)
+        given = {"over": over, "batch": batch, "rule": "all_success", "max_failures": most}
+        tasks.append(_task(draw, f"{name}_stage{number}", above=(over,), **given))
+    return tasks
+
+
 def _mapped(shapes, prefix=""):
     def mapped(draw, name, above):
-        source = [_task(draw, f"{name}_list", "list", above)] if draw(st.booleans()) else []
+        kind = draw(one_of([None, None, "list", "list", "stream"]))
+        source = [_task(draw, f"{name}_list", kind, above)] if kind else []
         over = source[0].task_id if source else draw(one_of([2, LONGEST_LIST, 1, 0]))
         tasks = draw(one_of(shapes))(draw, name + prefix, (over,) if source else above)
         return source + [
-            replace(
+            each
+            if each.kind == "called"
+            else replace(
                 each,
                 over=over,
                 rule="all_done" if each.rule == "always" else each.rule,
@@ -139,12 +168,14 @@ def _mapped(shapes, prefix=""):
 
 SHAPES = {
     "plain": _single("plain"),
-    "mapped": _mapped([_single("plain"), _pooled]),
+    "mapped": _mapped([_single("plain"), _pooled, _caller]),
     "group": _mapped([_chain, _fork, _bracket], prefix=".in"),
     "signal": _single("signal"),
     "pooled": _pooled,
     "fork": _fork,
     "bracket": _bracket,
+    "caller": _caller,
+    "stages": _stages,
 }
 
 

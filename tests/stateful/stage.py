@@ -16,7 +16,7 @@ from itertools import count
 import httpx
 
 from asyncflow import SignalTooLate, StoreError, TaskNotFound
-from tests.stateful.sketches import CROWD, PROBE, Sketch
+from tests.stateful.sketches import CROWD, PROBE, RECEIVE, Sketch
 from tests.stateful.tasks import is_onlooker
 from tests.stateful.views import ENDED, differences, picture
 from tests.stateful.worlds import World
@@ -58,7 +58,7 @@ class Stage:
         self.sketches, self.known = sketches, {}
         self._all = {each.dag_id: each for each in (*sketches, CROWD, PROBE)}
         self._numbers = count()
-        self.interrupts_all = False
+        self.has_fault = self.interrupts_all = False
         """In this batch an engine is taken for dead, while its tries go on."""
         self.worlds = [
             World(name, store, self._all.values(), self.known)
@@ -89,7 +89,8 @@ class Stage:
     async def play(self, operations):
         """Launch them in one pass of the loop, and return once all worlds are at rest."""
         changed = [run_id for each in operations for run_id in each.changes(self)]
-        has_fault, self.interrupts_all = any(each.is_fault for each in operations), False
+        self.has_fault = has_fault = any(each.is_fault for each in operations)
+        self.interrupts_all = False
         for each in operations:
             each.prepare(self)
         for world in self.stored:
@@ -152,7 +153,13 @@ class Stage:
                 for (task_id, index), state in seen[run_id]["instances"].items():
                     if state == "up_for_reschedule":
                         with suppress(SignalTooLate, TaskNotFound):
-                            await seat.engine.signal(run.dag_id, run_id, task_id, map_index=index)
+                            if task_id == RECEIVE.task_id:
+                                key = f"{index}.{seen[run_id]['tries'][task_id, index]}"
+                                await seat.engine.send(run.dag_id, run_id, "note", key=key)
+                            else:
+                                await seat.engine.signal(
+                                    run.dag_id, run_id, task_id, map_index=index
+                                )
             return all(each["run"] in ENDED for each in seen.values())
 
         seen = {}

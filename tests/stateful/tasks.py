@@ -2,6 +2,7 @@
 
 import asyncio
 from collections import Counter
+from contextlib import suppress
 from contextvars import ContextVar
 from itertools import groupby
 from typing import NamedTuple
@@ -10,6 +11,7 @@ from asyncflow import (
     DAG,
     AirflowFailException,
     AirflowSkipException,
+    CallFailed,
     task,
     task_group,
     wait_for_signal,
@@ -85,6 +87,8 @@ def build(sketch, version, ledger):
     async def act(item=None, ti=None, task=None):
         spec, this = sketch[ti.task_id], Try(ti.run_id, ti.task_id, ti.map_index, ti.try_number)
         ledger.note_start(this, version)
+        if spec.kind in ("caller", "receiver"):
+            item = await make_calls(spec, ti)
         await ledger.work(this, spec)
         turn = this.number - 1 + max(this.map_index, 0)
         end = spec.script[turn % len(spec.script)]
@@ -104,9 +108,28 @@ def build(sketch, version, ledger):
             return [f"{this.number}.{index}" for index in range(size)]
         return [version, item]
 
+    async def make_calls(spec, ti):
+        """It handles the first call's failure, and fails with the second's."""
+        called, first = callees[f"{spec.task_id}_called"], None
+        with suppress(CallFailed):
+            first = await called.call("first")
+        message = await ti.receive("note") if spec.kind == "receiver" else None
+        return [first, message, await called.call("second")]
+
+    async def stream(item=None, ti=None, task=None, task_state_store=None):
+        if not await task_state_store.aget("has begun"):
+            below = {each.task_id for each in sketch.tasks if sketch.root_of(each) == ti.task_id}
+            ledger.forget_surplus(ti.run_id, below - {ti.task_id}, 0)
+            await task_state_store.aset("has begun", True)
+        yield "first"
+        await act(item, ti, task)
+        for _ in range(LONGEST_LIST - 1):
+            yield "again"
+
     def factory(spec):
+        window = {"window": 2} if spec.kind == "stream" else {}
         return (task.branch if spec.kind == "branch" else task)(
-            act,
+            stream if spec.kind == "stream" else act,
             task_id=spec.task_id.rpartition(".")[2],
             trigger_rule=spec.rule,
             retries=spec.retries,
@@ -114,6 +137,7 @@ def build(sketch, version, ledger):
             pool=spec.pool,
             pool_slots=spec.slots,
             max_failures=spec.max_failures,
+            **window,
         )
 
     def add(spec, item=None):
@@ -122,6 +146,8 @@ def build(sketch, version, ledger):
         return factory(spec)(item)
 
     def items(spec):
+        if spec.batch:
+            return made[spec.over].batch(spec.batch)
         return made[spec.over] if isinstance(spec.over, str) else list(range(spec.over))
 
     def add_group(name, specs):
@@ -131,9 +157,9 @@ def build(sketch, version, ledger):
 
         group.expand(item=items(specs[0]))
 
-    made = {}
+    made, callees = {}, {spec.task_id: factory(spec) for spec in sketch.of_kind("called")}
     with DAG(sketch.dag_id) as dag:
-        for name, specs in groupby(sketch.tasks, lambda spec: spec.group):
+        for name, specs in groupby(sketch.static, lambda spec: spec.group):
             if name:
                 add_group(name, list(specs))
                 continue

@@ -20,10 +20,11 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 
+from asyncflow.engine.state import mapping
 from tests.durable.refusing import refuse
 from tests.stateful import faults, invariants
 from tests.stateful.operations import Start, batches
-from tests.stateful.sketches import sketches
+from tests.stateful.sketches import LONGEST_LIST, sketches
 from tests.stateful.stage import Stage
 from tests.support import LOOPS
 
@@ -109,7 +110,8 @@ class Machine(RuleBasedStateMachine):
 
 
 @pytest.fixture
-def play_games(database, request, caplog, capsys):
+def play_games(database, request, caplog, capsys, monkeypatch):
+    monkeypatch.setattr(mapping, "ARCHIVED_FROM", LONGEST_LIST)
     failures = []
 
     def on_failure(error, game):

@@ -105,6 +105,35 @@ async def test_events_stream_and_resume(serve):
         assert [each async for each in data_of(response)][:-1] == events[2:]
 
 
+async def test_a_message_is_sent_and_calls_show_under_their_caller(serve):
+    @task
+    async def shout(text):
+        return text.upper()
+
+    @task
+    async def listen(ti):
+        return await shout.call(await ti.receive("note"))
+
+    with DAG("inbox") as dag:
+        listen() >> EmptyOperator(task_id="after")
+    site = await serve(dag)
+    run, path = await site.engine.start(dag, run_id="r"), "/api/dags/inbox/runs/r"
+    message = {"name": "note", "value": "<b>", "key": "k"}
+    sent = [(await site.api.post(f"{path}/messages", json=message)).json() for _ in range(2)]
+    assert sent == [{"is_new": True}, {"is_new": False}]
+    assert (await run.wait()).result("listen") == "<B>"
+    lines = (await site.api.get(f"{path}/tasks")).json()["items"]
+    assert [(each["name"], each["caller"]) for each in lines] == [
+        ("listen", None),
+        ("ti.receive[0]", ["listen", -1]),
+        ("shout[0]", ["listen", -1]),
+        ("after", None),
+    ]
+    for view in "tasks", "timeline":
+        assert (await site.api.get(f"/dags/inbox/{view}?run=r")).text.count("↳") == 2
+    assert "shout[0]" in (await site.api.get("/dags/inbox/panel?run=r&task=listen")).text
+
+
 async def test_cancel_retry_and_mark(serve):
     site, path = await serve(waits), "/api/dags/waits/runs/r"
     run = await site.engine.start(waits, run_id="r")

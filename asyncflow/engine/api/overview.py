@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import asyncio
 from collections import Counter, defaultdict
-from collections.abc import Callable, Container, Generator, Iterable
+from collections.abc import Callable, Container, Generator, Iterable, Iterator
 from dataclasses import dataclass
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -20,6 +20,7 @@ from asyncflow.engine.api.records import InstanceRecord, TryRecord, instance_of
 from asyncflow.engine.api.run import Run, state_of
 from asyncflow.engine.control.history import Listed
 from asyncflow.engine.control.storage import storage_of
+from asyncflow.engine.state.graph import InstanceGraph
 from asyncflow.engine.state.instance import Instance
 from asyncflow.engine.state.mapping import Fan, summarise
 from asyncflow.engine.state.reasons import why
@@ -29,12 +30,14 @@ from asyncflow.runtime.calls import without_blocking
 from asyncflow.runtime.secrets import mask_data
 
 if TYPE_CHECKING:
+    from asyncflow.engine.api.profiling import Timeline
     from asyncflow.graph.task import Task
     from asyncflow.store.graphs import Shape
     from asyncflow.store.rows import StateCount
 
 WAITING = "waiting"
 """The name of the state `None`."""
+_DEEPEST_INDENT = 8
 _state = attrgetter("state")
 
 
@@ -152,11 +155,13 @@ def standings_from(rows: Iterable[StateCount], shape: Shape) -> dict[str, Standi
     """The same, but for try numbers, from a store's counts. `None` if those cannot tell.
 
     They cannot where a mapped task has a failure, as what that counts as depends on its cause, nor
-    where its list is being made anew.
+    where its list is being made anew, nor for called tasks, whose calls may have been forgotten.
     """
     own, members = {}, defaultdict[str, list["StateCount"]](list)
     for row in rows:
         members[row.task_id].append(row) if row.is_member else own.update({row.task_id: row})
+    if members.keys() - {task.task_id for task in shape.tasks}:
+        return None
     found: dict[str, Standing] = {}
     for task in shape.tasks:
         whole, parts = own.get(task.task_id), members[task.task_id]
@@ -209,21 +214,40 @@ class TryLine:
         )
 
 
+def _places(graph: InstanceGraph, task_id: str | None) -> Iterator[tuple[Instance, int]]:
+    """Tasks and map indexes, in the order of `graph.each`."""
+    for task in graph.tasks[: len(graph.plan.nodes)] if task_id is None else [graph[task_id]]:
+        for index in range(len(task.mapped_items or ())) or [-1]:
+            yield task, index
+            if graph.ledgers and task_id is None:
+                calls = graph.calls_below((task.node.task_id, index))
+                yield from ((each.fan, each.map_index) for each in calls)
+    if task_id is None:
+        yield from ((each.fan, each.map_index) for each in graph.forgotten_calls())
+
+
+def indents(lines: Iterable[InstanceRecord | InstanceLine | Timeline]) -> list[int]:
+    """How far each is set in, so that calls show under those of their callers that are listed."""
+    depths: dict[object, int] = {}
+    for each in lines:
+        depths[each.task_id, each.map_index] = min(depths.get(each.caller, -1) + 1, _DEEPEST_INDENT)
+    return list(depths.values())
+
+
 async def instances(
     run: Run, task_id: str | None, state: str | None, offset: int, limit: int
 ) -> list[InstanceLine]:
     def find() -> Generator[None, None, list[tuple[Instance, int]]]:
-        found, skipped, graph = list[tuple[Instance, int]](), 0, owner.graph
-        for task in graph.tasks if task_id is None else [graph[task_id]]:
-            for index in range(len(task.mapped_items or ())) or [-1]:
-                own = task.state_at(index) if isinstance(task, Fan) else task.state
-                if state in (None, own or WAITING):
-                    skipped += 1
-                    if skipped > offset:
-                        found.append((task, index))
-                if len(found) == limit:
-                    return found
-                yield
+        found, skipped = list[tuple[Instance, int]](), 0
+        for task, index in _places(owner.graph, task_id):
+            own = task.state_at(index) if isinstance(task, Fan) else task.state
+            if state in (None, own or WAITING):
+                skipped += 1
+                if skipped > offset:
+                    found.append((task, index))
+            if len(found) == limit:
+                break
+            yield
         return found
 
     owner = state_of(run)
@@ -243,7 +267,7 @@ async def _record(owner: RunState, task: Instance, index: int) -> InstanceRecord
 def calls_of(run: Run, record: InstanceRecord, most: int) -> tuple[list[InstanceLine], int]:
     """Its latest calls, and how many it has made."""
     owner = state_of(run)
-    calls = owner.graph.calls_of(instance_of(record))
+    calls = owner.graph.calls_of((record.task_id, record.map_index))
     return [InstanceLine.of(InstanceRecord(owner, each)) for each in calls[-most:]], len(calls)
 
 

@@ -11,6 +11,7 @@ from operator import attrgetter
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from asyncflow.core.states import FINISHED, QUEUED, RUNNING
+from asyncflow.engine.state.calls import Called
 from asyncflow.engine.state.tries import Try
 
 if TYPE_CHECKING:
@@ -37,6 +38,7 @@ class Timeline:
     def __init__(self, instance: Instance, events: list[Event], now: float) -> None:
         self.name = instance.name
         self.task_id, self.map_index = instance.node.task_id, instance.map_index
+        self.caller = instance.call.caller if isinstance(instance, Called) else None
         self.state = instance.state
         self.begin = events[0].time
         self.end = events[-1].time if self.state in FINISHED else now

@@ -38,6 +38,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 Condition = Callable[["Connection"], bool]
 """It is asked in the commit that would make a run."""
+STOPPED_BY_PARENT = "its parent has stopped it"
 
 
 class Storage(ABC):
@@ -106,6 +107,10 @@ class Storage(ABC):
     def unfinished(self) -> list[RunState]:
         """The runs that this engine has yet to see to their end."""
         return list(self.active)
+
+    def cancel_child(self, dag_id: str, run_id: str) -> None:
+        """For one that no try waits for, as its parent has been restored."""
+        return
 
     def item_reader(self, run: RunState, feed: str) -> Reader[Any] | None:
         return None

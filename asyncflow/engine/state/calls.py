@@ -8,6 +8,7 @@ makes it again.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from hashlib import sha256
 from typing import TYPE_CHECKING, Any
 
 from asyncflow.core.errors import AirflowSkipException
@@ -27,6 +28,8 @@ if TYPE_CHECKING:
     from asyncflow.engine.state.graph import InstanceGraph
 
 Place = tuple[str, int]
+RUN_SUFFIX = ".run"
+"""After a DAG's id, it makes the id of the task whose calls are runs of that DAG."""
 _AHEAD = 2**20
 """Added to a call's weight, so that work which has begun is finished first."""
 
@@ -96,6 +99,12 @@ class Called(Member):
         return self.fan.members[self.map_index]
 
     @property
+    def child_run_id(self) -> str:
+        info = self.graph.info
+        name = f"{info.dag_id}__{info.run_id}__{self.node.task_id}__{self.map_index}"
+        return name if len(name) <= 200 and name.isascii() else sha256(name.encode()).hexdigest()
+
+    @property
     def is_dormant(self) -> bool:
         return self.verdict is None and self.state not in FINISHED
 
@@ -148,6 +157,9 @@ class Called(Member):
             record.state = SKIPPED if isinstance(cause, AirflowSkipException) else FAILED
             record.reason, record.wait, record.ended = str(cause), None, self.graph.bus.now()
             self._end_between_tries(record.state, record.reason)
+            if (name := self.node.task_id).endswith(RUN_SUFFIX):
+                storage = self.graph.run().storage
+                storage.cancel_child(name.removesuffix(RUN_SUFFIX), self.child_run_id)
 
     def pick_up(self) -> None:
         """Only its caller can."""

@@ -138,21 +138,27 @@ class InstanceGraph:
     def each(self, *, all: bool = False) -> Iterator[Instance]:
         """Calls come just after their caller, and those that it has forgotten come last."""
         for task in self.tasks[: len(self.plan.nodes)]:
-            yield from self._with_calls(task.each(all=all)) if self.ledgers else task.each(all=all)
-        for called in self.called:
-            yield from (each for each in called.members.values() if not each.call.caller)
+            for instance in task.each(all=all):
+                yield instance
+                if self.ledgers:
+                    yield from self.calls_below((task.node.task_id, instance.map_index))
+        yield from self.forgotten_calls()
 
-    def calls_of(self, caller: Instance) -> list[Called]:
+    def calls_of(self, caller: Place) -> list[Called]:
         """In the order that they began."""
-        ledger = self.ledgers.get((caller.node.task_id, caller.map_index))
+        ledger = self.ledgers.get(caller)
         return sorted(ledger.calls, key=_first_start) if ledger else []
 
-    def _with_calls(self, instances: Iterable[Instance]) -> Iterator[Instance]:
-        for instance in instances:
-            pending = [instance]
-            while pending:
-                yield (each := pending.pop())
-                pending += reversed(self.calls_of(each))
+    def calls_below(self, caller: Place) -> Iterator[Called]:
+        """Each is followed by its own."""
+        pending = self.calls_of(caller)[::-1]
+        while pending:
+            yield (each := pending.pop())
+            pending += reversed(self.calls_of((each.node.task_id, each.map_index)))
+
+    def forgotten_calls(self) -> Iterator[Called]:
+        for called in self.called:
+            yield from (each for each in called.members.values() if not each.call.caller)
 
     def current(self) -> Iterator[Instance]:
         """The same as `each`, without the archived ones."""
@@ -251,6 +257,14 @@ class InstanceGraph:
         for each in list(self.owed):
             each.see_to_callbacks()
             yield
+
+    def stop_leftover_calls(self) -> Sliceable:
+        """A crash may have come between a caller's end and that of the calls which it left."""
+        for called in self.called:
+            for each in called.members.values():
+                if each.is_dormant and (not (by := each.caller) or by.state in BIT):
+                    each.stop("its caller has ended")
+                yield
 
     def dismantle(self) -> None:
         """Break its cycles. Left to the garbage collector, many runs would stall the host."""

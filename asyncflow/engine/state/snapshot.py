@@ -64,6 +64,7 @@ def restore(
         run.settle()
     else:
         yield from graph.go_on()
+        yield from graph.stop_leftover_calls()
 
 
 def fill(graph: InstanceGraph, snapshot: Snapshot) -> Sliceable:

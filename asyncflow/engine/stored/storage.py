@@ -16,13 +16,13 @@ from os import PathLike
 from typing import Any, NamedTuple, TypeVar
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
-from asyncflow.core.errors import DagNotFound, RunNotFound, StoreError
+from asyncflow.core.errors import AsyncflowError, DagNotFound, RunNotFound, StoreError
 from asyncflow.core.events import LogEntry
 from asyncflow.core.states import DagRunState
 from asyncflow.engine.control.catalog import Catalog
 from asyncflow.engine.control.compiler import Rewrite
 from asyncflow.engine.control.requests import Request
-from asyncflow.engine.control.storage import Condition, Storage, starters_context
+from asyncflow.engine.control.storage import STOPPED_BY_PARENT, Condition, Storage, starters_context
 from asyncflow.engine.program import Program
 from asyncflow.engine.state.journal import LogSource
 from asyncflow.engine.state.phases import EDITED, ENDING, FOLLOWED, OWNED, Ownership
@@ -201,6 +201,18 @@ class DurableStorage(Storage):
 
     async def cancel(self, run: RunState, reason: str) -> None:
         await (self.requests.cancel if run.bus.key else super().cancel)(run, reason)
+
+    def cancel_child(self, dag_id: str, run_id: str) -> None:
+        """The mark shares a commit with the parent's change, so whoever adopts the child stops it."""
+
+        async def cancel() -> None:
+            with suppress(AsyncflowError):  # The mark stands.
+                if child := await self.look_up(dag_id, run_id, None):
+                    await self.cancel(child, STOPPED_BY_PARENT)
+
+        stop = Stop.CANCEL.name, STOPPED_BY_PARENT
+        self.journal.write(partial(writes.stop_run, name=(dag_id, run_id), stop=stop))
+        self.shared.in_background(cancel(), f"The cancel of {run_id}")
 
     # Logs
 

@@ -6,7 +6,6 @@ import asyncio
 import math
 from collections.abc import Callable, Mapping
 from functools import partial
-from hashlib import sha256
 from typing import TYPE_CHECKING, Any
 
 from asyncflow.core.errors import AsyncflowError
@@ -14,6 +13,8 @@ from asyncflow.core.states import DagRunState
 from asyncflow.engine.control.operations import operate
 from asyncflow.engine.control.requests import Retry
 from asyncflow.engine.control.starting import RunRequest, start
+from asyncflow.engine.control.storage import STOPPED_BY_PARENT
+from asyncflow.engine.state.calls import RUN_SUFFIX, Called
 from asyncflow.engine.state.phases import SUSPENDING
 from asyncflow.operators.decorators import TaskFactory, task
 from asyncflow.runtime.backend import current_try
@@ -64,11 +65,6 @@ async def _receive(name: str, model: type | None, timeout: float | None) -> list
     return []
 
 
-def child_run_id(parent: str, task_id: str, map_index: int) -> str:
-    name = f"{parent}__{task_id}__{map_index}"
-    return name if len(name) <= 200 and name.isascii() else sha256(name.encode()).hexdigest()
-
-
 class ChildFailed(AsyncflowError):
     def __init__(self, message: str, run_id: str) -> None:
         super().__init__(message)
@@ -78,8 +74,8 @@ class ChildFailed(AsyncflowError):
 async def _run_child(dag: DAG, input: Any, conf: Mapping[str, Any] | None) -> str:
     attempt, _ = _own_try()
     parent, instance = attempt.owner, attempt.instance
-    own_name = f"{parent.info.dag_id}__{parent.info.run_id}"
-    run_id = child_run_id(own_name, attempt.task_id, attempt.map_index)
+    assert isinstance(instance, Called)
+    run_id = instance.child_run_id
     request = RunRequest(dag, input, conf, run_id, None, parent.info.resources)
     request.may_be_refused, request.parent = False, parent.bus.key
 
@@ -101,7 +97,7 @@ async def _run_child(dag: DAG, input: Any, conf: Mapping[str, Any] | None) -> st
                 state = await attempt.other_runs.wait(dag.dag_id, run_id)
     except asyncio.CancelledError:
         if parent.phase is not SUSPENDING and not instance.is_detached:
-            await attempt.storage.cancel(child := await beginning, "its parent has stopped it")
+            await attempt.storage.cancel(child := await beginning, STOPPED_BY_PARENT)
             await child.ended.wait()
         raise
     if state is not DagRunState.SUCCESS:
@@ -114,6 +110,6 @@ SLEEP, RECEIVE = _built_in("ti.sleep", _sleep), _built_in("ti.receive", _receive
 
 def runner_of(dag: DAG) -> TaskFactory[..., Any]:
     if (key := _run_child) not in dag.plan.derived:
-        dag.plan.derived[key] = _built_in(f"{dag.dag_id}.run", _run_child)
+        dag.plan.derived[key] = _built_in(dag.dag_id + RUN_SUFFIX, _run_child)
     factory: TaskFactory[..., Any] = dag.plan.derived[key]
     return factory

@@ -67,9 +67,10 @@ class LocalRuns:
         run_id: str | None,
         logical_date: datetime | None,
         data_interval: DataInterval | None = None,
+        input: Any = None,
     ) -> RunInfo:
         resources = self._caller.info.resources
-        request = RunRequest(dag, None, conf, run_id, logical_date, resources, None, data_interval)
+        request = RunRequest(dag, input, conf, run_id, logical_date, resources, None, data_interval)
         request.may_be_refused, request.parent = False, self._caller.bus.key
         run, _ = await start(self._storage, request)
         self._caller.add_child(run)
