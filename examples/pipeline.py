@@ -36,7 +36,7 @@ class Row(NamedTuple):
 
 @task
 async def discover(
-    task_state_store: Any = Resource(), source: httpx.AsyncClient = Resource()
+    task_state_store: Any = None, source: httpx.AsyncClient = Resource()
 ) -> AsyncIterator[Entry]:
     cursor = await task_state_store.aget("cursor", "")
     while True:

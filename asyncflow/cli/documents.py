@@ -17,8 +17,6 @@ def of_instance(
     from asyncflow.engine.api.overview import InstanceLine, TryLine
 
     document = vars(InstanceLine.of(instance))
-    if instance.caller:
-        document["caller"] = dict(zip(("task_id", "map_index"), instance.caller, strict=True))
     if xcoms:
         document["xcom"] = to_json_data(instance.xcoms)
     if tries:

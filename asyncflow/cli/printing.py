@@ -24,7 +24,8 @@ def show_table(rows: Sequence[Mapping[str, Any]], columns: Sequence[str], empty:
     from rich.cells import cell_len
 
     def cell(value: Any) -> str:
-        return "" if value is None else " ".join(streams.without_controls(str(value)).split())
+        text = "" if value is None else streams.without_controls(str(value))
+        return " " * (len(text) - len(text.lstrip(" "))) + " ".join(text.split())
 
     if not rows:
         return print(empty)

@@ -76,22 +76,24 @@ def show(
     store: options.StoreAt = None,
 ) -> None:
     """A run's task instances. With --json, also their tries and rendered fields."""
+    from asyncflow.engine.api import overview
 
-    async def read(run: "Run") -> tuple[dict[str, Any], str]:
-        return documents.of_run(run, xcoms=xcoms, tries=as_json), how_to_go_on(store, run)
+    async def read(run: "Run") -> tuple[dict[str, Any], list[int], str]:
+        document = documents.of_run(run, xcoms=xcoms, tries=as_json)
+        return document, overview.indents(run.get_task_instances()), how_to_go_on(store, run)
 
-    document, hint = with_run(store, dag_id, run_id, read)
+    document, indents, hint = with_run(store, dag_id, run_id, read)
     if as_json:
         return streams.write_json(sys.stdout, document)
     rows = [
         task
         | {
-            "task": task["name"],
+            "task": "  " * indent + task["name"],
             "state": task["state"] or "waiting",
             "tries": task["try_number"],
             "seconds": task["duration"] and f"{task['duration']:.3f}",
         }
-        for task in document["tasks"]
+        for task, indent in zip(document["tasks"], indents, strict=True)
     ]
     printing.show_table(
         rows,

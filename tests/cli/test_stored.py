@@ -87,12 +87,12 @@ def test_a_message_is_sent_and_calls_show_under_their_caller(tmp_path, default_s
             listen()
         """,
     )
-    answer("dags", "trigger", file, "--run-id", "r")
+    answer("dags", "trigger", "inbox", "--file", file, "--run-id", "r")
     sent = [answer("send", "inbox", "r", "note", '"hello"', "--key", "k") for _ in range(2)]
     assert [each["duplicate"] for each in sent] == [False, True]
     caller, call = answer("runs", "resume", "inbox", "r")["tasks"]
     assert caller["xcom"] == {"return_value": "hello"}
-    assert call["caller"] == {"task_id": "listen", "map_index": -1}
+    assert call["caller"] == ["listen", -1]
     assert "\n  ti.receive[0]" in command("runs", "show", "inbox").stdout
     assert "has ended" in refusal("send", "inbox", "r", "note")
 

@@ -35,7 +35,8 @@ class Call(BaseHTTPRequestHandler):
             self.send_response(200)
             self.end_headers()
             if self.path != "/chat":
-                return self.write(body, f"done with {body}")
+                self.write(body, f"done with {body}")
+                return
             text = ANSWERS[0] if len(body) == 1 else f"I found: {', '.join(body[2:])}"
             for word in text.split():
                 self.write(word, json.dumps({"token": f"{word} "}) + "\n")

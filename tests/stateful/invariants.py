@@ -95,7 +95,9 @@ def _summaries_fit(sketch, truth, where):
         states = {state for (name, _), state in truth["instances"].items() if name == task_id}
         kin = [each for each in sketch.tasks if spec.group and each.group == spec.group] or [spec]
         root = sketch[sketch.root_of(spec)]
-        is_stage = root is not spec and root.kind == "stream"
+        if is_stage := root is not spec and root.kind == "stream":
+            kin = [each for each in sketch.tasks if sketch.root_of(each) == root.task_id]
+        tolerates = any(each.max_failures is not None for each in kin)
         if not states <= ENDED:
             assert truth["run"] not in ENDED, f"{where} has ended without {task_id}: {truth}"
             fitting = states if spec.over is None and spec.kind != "called" else {None, "running"}
@@ -104,8 +106,8 @@ def _summaries_fit(sketch, truth, where):
         elif is_stage and truth["states"][spec.over] not in ENDED:
             fitting = {None, "running", *states}
         elif is_stage and "fail" in truth["states"][spec.over]:
-            fitting = {"failed", "upstream_failed", *states}
-        elif any(each.max_failures is not None for each in kin):
+            fitting = {"failed", "upstream_failed", *states, *["success"] * tolerates}
+        elif tolerates:
             fitting = states | {"success", "failed"}
         else:
             order = ["failed", "upstream_failed", "success", "skipped"]

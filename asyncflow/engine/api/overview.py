@@ -223,7 +223,7 @@ def _places(graph: InstanceGraph, task_id: str | None) -> Iterator[tuple[Instanc
                 calls = graph.calls_below((task.node.task_id, index))
                 yield from ((each.fan, each.map_index) for each in calls)
     if task_id is None:
-        yield from ((each.fan, each.map_index) for each in graph.forgotten_calls())
+        yield from ((each.fan, each.map_index) for each in graph.stray_calls())
 
 
 def indents(lines: Iterable[InstanceRecord | InstanceLine | Timeline]) -> list[int]:

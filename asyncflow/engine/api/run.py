@@ -266,7 +266,12 @@ class Run:
             for each in (yield from affected(state.graph, request)):
                 by_task[each.node.index][each.map_index] = InstanceRecord(state, each)
                 yield
-            return [records[index] for records in by_task for index in sorted(records)]
+            # A task whose instances are deleted stands for them all.
+            return [
+                records[index]
+                for node, records in zip(state.graph.plan.nodes, by_task, strict=True)
+                for index in ([-1] if node.source and -1 in records else sorted(records))
+            ]
 
         await self.refresh()
         state = self._state

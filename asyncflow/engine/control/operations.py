@@ -89,7 +89,9 @@ def affected(graph: InstanceGraph, request: Clear | Retry) -> selection.Selectio
     )
     chosen = yield from selection.to_clear(graph, named, request.only_failed)
     forgotten = forgetting(graph, request).streams
-    return chosen | {graph[name]: None for name in forgotten if graph.feeds[name].contents.size}
+    emptied = [f for f in graph.feeds.values() if f.plan.root.task_id in forgotten]
+    chosen |= {graph[feed.plan.root.task_id]: None for feed in emptied if feed.contents.size}
+    return chosen | {stage: None for feed in emptied for stage in feed.stages if stage.items}
 
 
 def refuse_if_called(graph: InstanceGraph, task_id: str | None) -> None:

@@ -56,7 +56,9 @@ def _reach(graph: InstanceGraph, name: str, request: Clear | Retry | Mark) -> se
         return set()
     members = (each for stage in feed.stages for each in stage.members.values())
     indexes = {each.map_index for each in members if each.state in FINISHED}
-    if isinstance(request, Retry) or (isinstance(request, Clear) and request.only_failed):
+    if isinstance(request, Retry):
+        return indexes.union(*(stage.archive.skipped() for stage in feed.stages if stage.archive))
+    if isinstance(request, Clear) and request.only_failed:
         return indexes
     if request.task_id is None:
         return None

@@ -39,11 +39,23 @@ async def test_task(
     if like:
         run.signals.update(await storage.read(partial(storage.signals.all_sent, like)))
     others = await like.perform(snapshot.take(like)) if like else None
+    if others and task_id in run.graph:
+        await storage.read(partial(_read_lists, others, run.graph, task_id))
     await run.perform(run.set_up(task_id, index, others))
     storage.shared.require_open()
     run.begin()
     await run.wait()
     return run
+
+
+def _read_lists(others: Snapshot, graph: InstanceGraph, task_id: str) -> None:
+    """What a task is mapped over is read on the loop, so none of that may be only in the store."""
+    expansion = graph[task_id].node.expansion
+    for name in [each.operator.task_id for each in expansion.outputs()] if expansion else ():
+        if archive := others.archives.pop(name, None):
+            others.instances.extend(archive.read(list(archive.indexes())))
+        if isinstance(graph.feeds.get(name), Items) and (held := others.feeds.get(name)):
+            held.values = dict(enumerate(held.items(range(held.size))))
 
 
 class TaskTest(RunState):

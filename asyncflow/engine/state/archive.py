@@ -47,6 +47,11 @@ class Archive:
     def indexes(self) -> Iterator[int]:
         return (index for index, code in enumerate(self.codes) if code)
 
+    def skipped(self) -> Iterator[int]:
+        index, code = -1, STATES.index(SKIPPED)
+        while (index := self.codes.find(code, index + 1)) >= 0:
+            yield index
+
     def others(self, size: int) -> Iterator[int]:
         """The indexes that it lacks."""
         index = -1

@@ -156,12 +156,11 @@ class _Heirs:
                 heir.cleared_at = each.cleared_at
                 self.marked.append((heir, mark))
         for place, forgets in self._callers:
-            ledgers = self._new.ledgers
-            if ledger := ledgers.pop(place, None) if forgets else ledgers.get(place):
-                yield from ledger.stop(self._new, f"its caller `{place[0]}` was cleared")
-                yield from ledger.forget() if forgets else ()
-                below = ledger.calls if forgets else ()
-                self._callers += [((each.node.task_id, each.map_index), True) for each in below]
+            reason = f"its caller `{place[0]}` was cleared"
+            if forgets:
+                yield from self._new.forget_calls(place, reason)
+            elif ledger := self._new.ledgers.get(place):
+                yield from ledger.stop(self._new, reason)
 
     def _move_fan(self, old: Fan, new: Fan) -> Sliceable:
         new.archive = old.archive if isinstance(old.archive, InStore) else None

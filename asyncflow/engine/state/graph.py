@@ -136,13 +136,13 @@ class InstanceGraph:
         return task
 
     def each(self, *, all: bool = False) -> Iterator[Instance]:
-        """Calls come just after their caller, and those that it has forgotten come last."""
+        """Calls come just after their caller, and those that have none come last."""
         for task in self.tasks[: len(self.plan.nodes)]:
             for instance in task.each(all=all):
                 yield instance
                 if self.ledgers:
                     yield from self.calls_below((task.node.task_id, instance.map_index))
-        yield from self.forgotten_calls()
+        yield from self.stray_calls()
 
     def calls_of(self, caller: Place) -> list[Called]:
         """In the order that they began."""
@@ -156,9 +156,22 @@ class InstanceGraph:
             yield (each := pending.pop())
             pending += reversed(self.calls_of((each.node.task_id, each.map_index)))
 
-    def forgotten_calls(self) -> Iterator[Called]:
+    def stray_calls(self) -> Iterator[Called]:
+        """Those that have been forgotten, and those whose caller's list is gone."""
         for called in self.called:
-            yield from (each for each in called.members.values() if not each.call.caller)
+            for each in called.members.values():
+                name, index = each.call.caller or ("", -1)
+                if name not in self or index >= len(self[name].mapped_items or ()):
+                    yield each
+                    yield from self.calls_below((called.node.task_id, each.map_index))
+
+    def forget_calls(self, caller: Place, reason: str) -> Sliceable:
+        callers = [caller]
+        for place in callers:
+            if ledger := self.ledgers.pop(place, None):
+                yield from ledger.stop(self, reason)
+                yield from ledger.forget()
+                callers += [(each.node.task_id, each.map_index) for each in ledger.calls]
 
     def current(self) -> Iterator[Instance]:
         """The same as `each`, without the archived ones."""

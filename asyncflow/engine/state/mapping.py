@@ -256,8 +256,10 @@ class Fan(Instance):
         surplus = [index for index in self.members if index >= first_index]
         for index in surplus:
             member = self.members.pop(index)
-            member.close_try("its list has become shorter")
+            member.close_try(reason := "its list has become shorter")
             member.detach()
+            if self.graph.can_run:
+                yield from self.graph.forget_calls((self.node.task_id, index), reason)
             yield
         if surplus and self.graph.can_run and self.graph.bus.journal:
             self.graph.bus.journal.drop_members(self, first_index)

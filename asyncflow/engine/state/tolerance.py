@@ -5,10 +5,12 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from asyncflow.core.errors import AirflowFailException
-from asyncflow.core.rules import FAILED, FAILURE, SUCCESS, UPSTREAM_FAILED, Tally
+from asyncflow.core.rules import FAILED, FAILURE, SUCCESS, UPSTREAM_FAILED, Role, Tally
 
 if TYPE_CHECKING:
     from asyncflow.engine.state.mapping import Fan, Member
+
+_ANY_FAILURE = sum(role.shifted(FAILURE) for role in Role)
 
 
 class Tolerance:
@@ -31,8 +33,9 @@ class Tolerance:
             self.complaint = self.complaint or (
                 other.tolerance.complaint if other.tolerance else ""
             )
+        cause = member.seen & _ANY_FAILURE if bit == UPSTREAM_FAILED else member.seen
         # Otherwise it is the whole task that was stopped, skipped or kept from running.
-        is_own = bit == FAILED or member.has_had_a_try or (member.seen and not fan.seen & FAILURE)
+        is_own = bit == FAILED or member.has_had_a_try or (cause and not fan.seen & FAILURE)
         if self.complaint or fan.graph.was_stopped(member) or not is_own:
             return bit, bit
         if bit & FAILURE and self._allowed is not None:

@@ -203,7 +203,7 @@ class DurableStorage(Storage):
         await (self.requests.cancel if run.bus.key else super().cancel)(run, reason)
 
     def cancel_child(self, dag_id: str, run_id: str) -> None:
-        """The mark shares a commit with the parent's change, so whoever adopts the child stops it."""
+        """The mark shares a commit with the parent's change, so whoever adopts it stops it."""
 
         async def cancel() -> None:
             with suppress(AsyncflowError):  # The mark stands.
