@@ -99,13 +99,16 @@ class Leases:
     def __init__(self, journal: StoreJournal) -> None:
         self._journal = journal
         self._in_use: dict[LeasedSlots, None] = {}
+        self._changing: dict[LeasedSlots, None] = {}
+        """Those of them for which the next commit may have something to ask."""
+        self._denied: set[LeasedSlots] = set()
         self._look_again = self._is_closed = False
 
     def limit(self, key: tuple[str, ...], name: str, size: int) -> Slots:
         return LeasedSlots(self, indexable("/".join(key)), name, size)
 
     def attend(self, limit: LeasedSlots) -> None:
-        self._in_use[limit] = None
+        self._in_use[limit] = self._changing[limit] = None
         self._journal.schedule()
 
     def on_outside_change(self) -> None:
@@ -115,7 +118,9 @@ class Leases:
 
     def asks(self) -> list[Ask]:
         asks = []
-        for limit in () if self._is_closed else list(self._in_use):
+        if self._look_again:
+            self._changing = self._in_use.copy()
+        for limit in () if self._is_closed else list(self._changing):
             used = limit.leased - limit.free
             want = max(used, min(limit.size, used + limit.demand))
             # Two engines may each hold a part of what a try needs. Chance makes one let go first.
@@ -125,7 +130,9 @@ class Leases:
             if (keep, want) != limit.recorded or (self._look_again and want):
                 asks.append(Ask(limit, self._journal.writer.owner, limit.size, keep, want))
             elif not want:
-                del self._in_use[limit]
+                del self._in_use[limit], self._changing[limit]
+            elif not (limit.free or limit.others_wait):
+                del self._changing[limit]
         self._look_again = False
         return asks
 
@@ -136,17 +143,19 @@ class Leases:
             limit.free += lease.slots - ask.keep
             limit.recorded, limit.others_wait = (lease.slots, ask.want), lease.others_wait
             limit.was_denied = lease.slots < ask.want
+            (self._denied.add if limit.was_denied else self._denied.discard)(limit)
             limit.grant_waiting()
             if limit.was_denied and limit.undecided:  # By then the lucky ones have gone on.
                 asyncio.get_running_loop().call_soon(limit.tell_undecided)
         if asks:
-            self._journal.writer.keep_calling = any(limit.was_denied for limit in self._in_use)
+            self._journal.writer.keep_calling = bool(self._denied)
 
     def forfeit(self) -> None:
         """The store may have taken back all its slots, so none that is in use is passed on."""
         for limit in self._in_use:
             limit.leased, limit.free = limit.leased - limit.free, 0
             limit.recorded, limit.forfeited = (-1, -1), limit.leased
+        self._changing = self._in_use.copy()
 
     def close(self) -> None:
         self._is_closed = True
