@@ -14,7 +14,7 @@ class Cache:
     """An entry belongs to its DAG and its task. A failure is never kept.
 
     key: instances for which it returns the same value have the same result. It gets the task's
-        arguments and the context keys that it names or, if it names none, the first argument.
+        arguments and the context keys that it names or, if it names none, the only argument.
     ttl: for how long an entry is used. By default, until a clear renews it.
     """
 

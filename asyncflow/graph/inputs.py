@@ -12,13 +12,14 @@ import msgspec
 from asyncflow.core.caches import cached_by_code
 from asyncflow.core.copying import isolate
 from asyncflow.core.errors import ArgumentError, InputError
+from asyncflow.core.values import record_fields, to_json_data
 from asyncflow.core.wording import did_you_mean
 from asyncflow.graph.placeholders import Placeholder
 
 
 def input_model(model: Any) -> type:
     if not isinstance(model, type) or not (_is_pydantic(model) or dataclasses.is_dataclass(model)):
-        raise TypeError("give a dataclass or a Pydantic model, and not an instance of one.")
+        raise TypeError("give a class: a dataclass or a Pydantic model.")
     return model
 
 
@@ -58,6 +59,18 @@ def schema_of(model: Any) -> dict[str, Any] | None:
     except Exception:  # Whatever its library raises for a type that JSON lacks.
         return None
     return found
+
+
+def refuse_by_schema(schema: dict[str, Any], value: Any, what: str) -> None:
+    from jsonschema import Draft202012Validator
+
+    if record_fields(value) is not None:  # Its fields may have other names there.
+        return
+    for error in Draft202012Validator(schema).iter_errors(to_json_data(value)):
+        where = f"`{'.'.join(map(str, error.path))}`" if error.path else "it"
+        lack = f"does not fit {error.validator}: {error.validator_value}"
+        why = error.message if error.validator == "required" else f"{where} {lack}"
+        raise InputError(f"The {what} is not of its type: {why}.")
 
 
 def without_values(error: Any) -> str:

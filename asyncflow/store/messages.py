@@ -6,6 +6,7 @@ from hashlib import sha256
 from typing import Any
 
 from asyncflow.store.database import Connection
+from asyncflow.store.rows import TRY_COLUMNS, TryRow
 from asyncflow.store.store import Store
 
 
@@ -21,6 +22,14 @@ def after(store: Store, last: int) -> list[tuple[int, int, str]]:
 def of_run(store: Store, run: int, last: int) -> list[tuple[int, str, Any]]:
     sql = "SELECT id, name, value FROM messages WHERE run = ? AND id > ? ORDER BY id"
     return [(n, name, store.codec.decode(data)) for n, name, data in store.query(sql, run, last)]
+
+
+def waiting(store: Store, dag_id: str, run_id: str, task_id: str) -> list[TryRow]:
+    sql = (
+        f"SELECT {TRY_COLUMNS} FROM tries WHERE task_id = ? AND ended IS NULL "
+        "AND run = (SELECT id FROM runs WHERE dag_id = ? AND run_id = ?)"
+    )
+    return [TryRow(*row) for row in store.query(sql, task_id, dag_id, run_id)]
 
 
 def add(db: Connection, dag_id: str, run_id: str, name: str, key: str | None, data: bytes) -> str:

@@ -97,3 +97,12 @@ async def test_wrong_use_is_named():
         task(stream, cache=Cache(key=str))()
     with pytest.raises(DefinitionError, match="is a stream"):
         await run_once(streams)
+
+
+async def test_a_key_does_not_stand_for_the_first_of_several_arguments():
+    with DAG("d") as dag:
+        task(lambda model, text: text, task_id="embed", cache=Cache(key=lambda txt: txt))("m", "a")
+        task(lambda: 1, task_id="constant", cache=Cache(key=lambda: 1))()
+    run = await run_once(dag)
+    assert "must name some of" in run.get_task_instance("embed").reason
+    assert run.result("constant") == 1

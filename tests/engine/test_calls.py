@@ -10,6 +10,7 @@ import pytest
 from asyncflow import (
     DAG,
     AsyncflowError,
+    Cache,
     CallFailed,
     Engine,
     InputError,
@@ -21,6 +22,7 @@ from asyncflow import (
     teardown,
     wait_for_signal,
 )
+from asyncflow.operators.decorators import TaskFactory
 from asyncflow.runtime.waiting import current_clock
 from asyncflow.testing import run_dag
 from tests.support import run_once, until
@@ -323,6 +325,23 @@ async def test_after_a_restart_results_errors_sleeps_and_messages_stand(store):
     assert sent == [True, False] and set(ran.values()) == {1}
 
 
+async def test_a_call_that_a_crash_cuts_off_runs_at_most_once(store):
+    async def main():
+        try:
+            await nap.call(600)
+        except CallFailed as failure:
+            return str(failure)
+
+    dag = dag_of(main, on_interrupt="rerun")
+    async with Engine(store=store, grace_period=0) as engine:
+        await engine.start(dag, run_id="r")
+        while not ran:
+            await asyncio.sleep(0)
+    async with Engine(store=store) as engine:
+        run = await engine.run(dag, run_id="r")
+    assert (run.result("main"), ran) == ("`nap[0]` failed: interrupted", {600: 1})
+
+
 def test_a_sleep_holds_no_slot_and_keeps_its_deadline():
     async def main(ti):
         sleeping = asyncio.ensure_future(ti.sleep(86_400 * ti.try_number))
@@ -437,6 +456,72 @@ async def test_a_triggered_run_gets_an_input(engine):
     await engine.run(child, input=Approval(0))
     (started,) = (await engine.run(parent)).children
     assert await started.wait("show") == Approval(3)
+
+
+async def test_a_receive_that_timed_out_waits_again_in_the_next_try(engine):
+    async def main(ti):
+        return await ti.receive("note", timeout=0 if ti.try_number == 1 else None)
+
+    run = await engine.start(dag_of(main, retries=1), run_id="r")
+    await until(run, "ti.receive", "up_for_reschedule")
+    await engine.send("d", "r", "note", "late")
+    assert await run.wait("main") == "late"
+
+
+async def test_another_engine_refuses_a_message_that_does_not_fit(store):
+    async def main(ti):
+        ti.emit("asking")
+        return await ti.receive("approval", Approval)
+
+    dag = dag_of(main, on_interrupt="rerun")
+    async with Engine(store=store) as engine:
+        await until(await engine.start(dag, run_id="r"), "ti.receive", "up_for_reschedule")
+    async with Engine(store=store) as other:
+        with pytest.raises(InputError, match="`amount`"):
+            await other.send("d", "r", "approval", {"amount": "much"}, key="k")
+        assert await other.send("d", "r", "approval", {"amount": 5}, key="k")
+        run = await other.run(dag, run_id="r")
+        assert run.result("main") == Approval(5)
+        assert [each.data async for each in run.events() if each.data] == ["asking"]
+
+
+async def test_a_renamed_task_is_not_called_again(engine):
+    async def main(ti):
+        name = f"name_{ti.try_number}"
+        await echo.override(task_id=name).call(1)
+        TaskFactory.names.remove(name)  # As in the process of the next release.
+        raise ValueError
+
+    run = await engine.run(dag_of(main, retries=1))
+    assert "`name_1`, which is gone" in run.get_task_instance("main").reason and ran == {"1": 1}
+
+
+@pytest.mark.parametrize("cache", [None, Cache(key=lambda number: number)])
+async def test_functions_of_one_name_share_no_result(cache):
+    def adder(amount):
+        add = task(lambda number: number + amount, task_id="add", cache=cache)
+        return add if cache else add.keyed("k")
+
+    async def main():
+        return [await adder(amount).call(1) for amount in (1, 2)]
+
+    run = await run_once(dag_of(main))
+    assert "its own task_id" in run.get_task_instance("main").reason
+
+
+async def test_a_stream_does_not_replay_the_calls_before_its_cursor(engine):
+    @task
+    async def next_page():
+        ran["page"] += 1
+        return ran["page"]
+
+    async def main(ti, task_state_store):
+        for number in range(await task_state_store.aget("page", 0), 4):
+            yield await next_page.call()
+            assert (number, ti.try_number) != (2, 1)
+            await task_state_store.aset("page", number + 1)
+
+    assert (await engine.run(dag_of(main, retries=1))).result("main") == [1, 2, 3, 4]
 
 
 def test_a_test_replaces_a_called_task():

@@ -12,6 +12,7 @@ from asyncflow import (
     Asset,
     BashOperator,
     Engine,
+    Limit,
     Metadata,
     NoResult,
     task,
@@ -396,3 +397,16 @@ async def test_ended_instances_of_a_mapped_task_are_no_objects_but_read_the_same
     assert [each.try_number for each in run.get_task_instances("work")[6:11]] == [1, 2, 1, 2, 1]
     events = [event async for event in run.events()]
     assert [event.number for event in events] == [*range(1, len(events) + 1)] and len(events) > 4000
+
+
+async def test_a_paused_stream_lends_its_limit_to_its_stages():
+    with DAG("d", default_args={"limit": Limit(concurrency=1)}) as dag:
+        total(double.expand(number=numbers.override(window=2)(5)))
+    assert (await run_once(dag)).result("total") == 20
+
+
+async def test_an_endless_stream_ends_once_nothing_takes_its_items():
+    with DAG("d") as dag:
+        failing = task(lambda number: 1 / 0, task_id="failing", max_failures=1)
+        failing.expand(number=numbers.override(window=2)(10**12))
+    assert (await run_once(dag)).states == {"numbers": "failed", "failing": "failed"}

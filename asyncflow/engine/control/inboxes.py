@@ -17,6 +17,9 @@ from asyncflow.engine.state.saved import Call
 from asyncflow.graph.inputs import validated
 from asyncflow.runtime.calls import without_blocking
 
+RECEIVER, EXPECTS = "ti.receive", "expects"
+"""The id of the task that waits for a message, and the key of the XCom that says for which."""
+
 
 class Receiver(NamedTuple):
     watch: Watch

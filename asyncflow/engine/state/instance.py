@@ -258,8 +258,11 @@ class Instance:
         record.ended = self.event.time  # type: ignore[union-attr]
         if self.step.calls_back:
             self.owe_callbacks()
-        if self.graph.ledgers and (record.interruption or record.state is not UP_FOR_RETRY):
-            self.stop_calls("was stopped" if record.interruption else "has ended")
+        if self.graph.ledgers:
+            # After a crash its calls wait for its next try.
+            was_stopped = record.interruption and record.reason != INTERRUPTED
+            if was_stopped or record.state is not UP_FOR_RETRY:
+                self.stop_calls("was stopped" if was_stopped else "has ended")
         if record.skips and record.state is not UP_FOR_RETRY:
             self.graph.run().apply_skips(self)
         if record.state is FAILED:

@@ -5,9 +5,11 @@ from __future__ import annotations
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from asyncflow.core.errors import RunNotFound
-from asyncflow.engine.control.inboxes import Inbox, Inboxes, has_ended
+from asyncflow.core.errors import InputError, RunNotFound
+from asyncflow.engine.control.inboxes import EXPECTS, RECEIVER, Inbox, Inboxes, has_ended
 from asyncflow.engine.state.run import RunState
+from asyncflow.engine.stored.loading import xcoms_of
+from asyncflow.graph.inputs import refuse_by_schema
 from asyncflow.runtime.calls import without_blocking
 from asyncflow.store import messages
 from asyncflow.store.rows import check_name
@@ -43,6 +45,8 @@ class StoredInboxes(Inboxes):
         data, twin = await without_blocking(self._store.codec.encode, value, fallback=storage.read)
         if (run := self._history.get(dag_id, run_id)) and run.inbox:
             run.inbox.refuse_if_unfit(name, twin)
+        elif not run:
+            await storage.read(partial(self._refuse_if_unfit, dag_id, run_id, name, twin))
         storage.shared.require_open()
         answer = await storage.shared.shielded(keep())
         if answer == "no run":
@@ -50,6 +54,19 @@ class StoredInboxes(Inboxes):
         if answer == "too late":
             raise has_ended(run_id)
         return answer == "kept"
+
+    def _refuse_if_unfit(self, dag_id: str, run_id: str, name: str, value: Any) -> None:
+        rows = messages.waiting(self._store, dag_id, run_id, RECEIVER)
+        said = (xcoms_of(self._store, row).get(EXPECTS, {}) for row in rows)
+        refusal = None
+        for schema in (each["schema"] for each in said if each.get("name") == name):
+            try:
+                return refuse_by_schema(schema or {}, value, "message")
+            except InputError as error:
+                refusal = error
+        if refusal:
+            raise refusal
+        return None
 
     async def _fetch(self, run: RunState, inbox: Inbox) -> None:
         read = partial(messages.of_run, self._store, run.bus.key, inbox.last)

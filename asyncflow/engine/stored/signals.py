@@ -7,8 +7,7 @@ from functools import partial
 from typing import Any
 
 from asyncflow.core.copying import copy_for_use
-from asyncflow.core.errors import InputError, RunNotFound
-from asyncflow.core.values import record_fields, to_json_data
+from asyncflow.core.errors import RunNotFound
 from asyncflow.engine.control.signals import (
     Signals,
     addressee,
@@ -20,20 +19,9 @@ from asyncflow.engine.control.signals import (
 from asyncflow.engine.control.storage import Storage
 from asyncflow.engine.state.run import RunState
 from asyncflow.engine.stored.journal import Owner, StoreJournal
+from asyncflow.graph.inputs import refuse_by_schema
 from asyncflow.runtime.questions import Question
 from asyncflow.store import signals
-
-
-def _refuse_by_schema(schema: dict[str, Any], value: Any) -> None:
-    from jsonschema import Draft202012Validator
-
-    if record_fields(value) is not None:  # Its fields may have other names there.
-        return
-    for error in Draft202012Validator(schema).iter_errors(to_json_data(value)):
-        where = f"`{'.'.join(map(str, error.path))}`" if error.path else "it"
-        lack = f"does not fit {error.validator}: {error.validator_value}"
-        why = error.message if error.validator == "required" else f"{where} {lack}"
-        raise InputError(f"The signal is not of its type: {why}.")
 
 
 class StoredSignals(Signals):
@@ -61,7 +49,7 @@ class StoredSignals(Signals):
                 if (dag := self._storage.catalog.dags.get(dag_id)) and task_id in dag.task_dict:
                     refuse_if_unfit(dag, task_id, value)
                 elif schema := takers[task_id].signal_schema:
-                    _refuse_by_schema(schema, value)
+                    refuse_by_schema(schema, value, "signal")
             return task_id, self._store.codec.encode(value)[0]
 
         async def keep() -> str | int:

@@ -16,6 +16,7 @@ from asyncflow.core.errors import (
     AirflowTaskTerminated,
     AirflowTaskTimeout,
     AsyncflowError,
+    CallFailed,
     TotalTimeout,
     TryFinished,
 )
@@ -25,7 +26,7 @@ from asyncflow.core.wording import describe
 from asyncflow.engine.capacity import slots
 from asyncflow.engine.state.tries import INTERRUPTED, Try
 from asyncflow.engine.tries.backend import LocalBackend
-from asyncflow.engine.tries.built_in import RECEIVE, SLEEP
+from asyncflow.engine.tries.built_in import NO_MESSAGE, RECEIVE, SLEEP
 from asyncflow.engine.tries.caching import keep
 from asyncflow.engine.tries.callbacks import call_back_task
 from asyncflow.engine.tries.calls import Caller, holding_up_callers
@@ -259,13 +260,18 @@ class Attempt(LocalBackend):
         await self.call(SLEEP, (seconds,), {}, "")
 
     async def receive(self, name: str, model: type | None, timeout: float | None) -> Any:
-        return await self.call(RECEIVE, (name, model, timeout), {}, name)
+        try:
+            return await self.call(RECEIVE, (name, model, timeout), {}, name)
+        except CallFailed as failure:
+            if str(failure.__cause__) == NO_MESSAGE:
+                return []
+            raise
 
     def _publish_progress(self, data: Any) -> None:
         """What it emits while it is given its recorded calls, it has emitted before."""
         if (self.task_id, self.map_index) in self.instance.graph.ledgers and not self.record.ended:
             self.caller = self.caller or Caller(self)
-        if not (self.caller and self.caller.replay and self.caller.replay.is_under_way):
+        if not (self.caller and self.caller.is_replaying):
             super()._publish_progress(data)
 
     def _own_producer(self) -> Producer:

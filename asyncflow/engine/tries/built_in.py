@@ -8,14 +8,16 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from asyncflow.core.errors import AsyncflowError
+from asyncflow.core.errors import AirflowFailException, AirflowSkipException, AsyncflowError
 from asyncflow.core.states import DagRunState
+from asyncflow.engine.control.inboxes import EXPECTS, RECEIVER
 from asyncflow.engine.control.operations import operate
 from asyncflow.engine.control.requests import Retry
 from asyncflow.engine.control.starting import RunRequest, start
 from asyncflow.engine.control.storage import STOPPED_BY_PARENT
 from asyncflow.engine.state.calls import RUN_SUFFIX, Called
 from asyncflow.engine.state.phases import SUSPENDING
+from asyncflow.graph.inputs import schema_of
 from asyncflow.operators.decorators import TaskFactory, task
 from asyncflow.runtime.backend import current_try
 from asyncflow.runtime.waiting import PokeAgain
@@ -24,6 +26,8 @@ if TYPE_CHECKING:
     from asyncflow.engine.state.saved import Call
     from asyncflow.engine.tries.attempt import Attempt
     from asyncflow.graph.dag import DAG
+
+NO_MESSAGE = "no message came in time"
 
 
 def _built_in(task_id: str, function: Callable[..., Any]) -> TaskFactory[..., Any]:
@@ -52,7 +56,7 @@ async def _sleep(seconds: float) -> None:
 
 
 async def _receive(name: str, model: type | None, timeout: float | None) -> list[Any]:
-    """Its result is the message in a list, which is empty at the timeout."""
+    """Its result is the message in a list. At the timeout it is skipped."""
     attempt, call = _own_try()
     run, inboxes = attempt.owner, attempt.storage.inboxes
 
@@ -60,9 +64,11 @@ async def _receive(name: str, model: type | None, timeout: float | None) -> list
     attempt.replace_watch(inboxes.watch(run, name, turn, model))
     if found := await inboxes.take(run, name, turn, call, partial(attempt.write_log, "warning")):
         return found
-    if left > 0:
-        raise PokeAgain(left + 1e-6, afresh=False, reason=f"waiting for a message `{name}`")
-    return []
+    if left <= 0:
+        raise AirflowSkipException(NO_MESSAGE)
+    if attempt.is_stored and not attempt.pauses:  # For senders in other processes.
+        attempt.xcom_push(EXPECTS, {"name": name, "schema": model and schema_of(model)})
+    raise PokeAgain(left + 1e-6, afresh=False, reason=f"waiting for a message `{name}`")
 
 
 class ChildFailed(AsyncflowError):
@@ -75,6 +81,8 @@ async def _run_child(dag: DAG, input: Any, conf: Mapping[str, Any] | None) -> st
     attempt, _ = _own_try()
     parent, instance = attempt.owner, attempt.instance
     assert isinstance(instance, Called)
+    if dag.dag_id == parent.info.dag_id and dag.max_active_runs == 1:
+        raise AirflowFailException("it could never start: its parent fills max_active_runs (1)")
     run_id = instance.child_run_id
     request = RunRequest(dag, input, conf, run_id, None, parent.info.resources)
     request.may_be_refused, request.parent = False, parent.bus.key
@@ -105,7 +113,7 @@ async def _run_child(dag: DAG, input: Any, conf: Mapping[str, Any] | None) -> st
     return run_id
 
 
-SLEEP, RECEIVE = _built_in("ti.sleep", _sleep), _built_in("ti.receive", _receive)
+SLEEP, RECEIVE = _built_in("ti.sleep", _sleep), _built_in(RECEIVER, _receive)
 
 
 def runner_of(dag: DAG) -> TaskFactory[..., Any]:

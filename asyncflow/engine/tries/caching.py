@@ -39,7 +39,9 @@ async def look_up(attempt: Attempt, cache: Cache) -> bool:
         return None if is_old else entry
 
     digest = partial(_digest, attempt)
-    key = await without_blocking(key_of, attempt, cache.key, digest, fallback=attempt.off_loop)
+    key = await without_blocking(
+        key_of, attempt, cache.key, digest, True, fallback=attempt.off_loop
+    )
     if isinstance(key, BaseException):
         attempt.refusal = key
         return False

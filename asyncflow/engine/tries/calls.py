@@ -16,6 +16,7 @@ from asyncflow.core.errors import (
     AirflowFailException,
     AirflowSkipException,
     AirflowTaskTerminated,
+    ArgumentError,
     CallFailed,
     StoredError,
 )
@@ -27,7 +28,7 @@ from asyncflow.engine.capacity import slots
 from asyncflow.engine.state.calls import Called
 from asyncflow.engine.state.phases import SUSPENDING
 from asyncflow.engine.state.saved import Call
-from asyncflow.engine.tries.replay import Replay
+from asyncflow.engine.tries.replay import Replay, is_gone
 from asyncflow.graph.outputs import RETURN_KEY
 from asyncflow.runtime.calls import without_blocking
 
@@ -60,7 +61,10 @@ class Caller:
         ledger.on_end = self._on_end
         self._waiters: dict[Called, asyncio.Future[None]] = {}
         self._keyed: dict[tuple[str, bytes], asyncio.Future[Called | None]] = {}
+        self._functions: dict[str, object] = {}
         self.awaited = 0
+        self.last_order = 0
+        """That of the latest end which it has been given."""
         self._freed: slots.Claim = ()
         self._is_closed = False
         self._began = monotonic() - (instance.graph.bus.now() - attempt.record.started)
@@ -80,6 +84,9 @@ class Caller:
             arguments, digest = quickly(_own_arguments, args, kwargs, key)
         except WouldBlock:
             arguments, digest = await attempt.off_loop(partial(_own_arguments, args, kwargs, key))
+        if step.cache or key is not None:
+            self._require_own_id(factory)
+        self._heed_cursor()
         self.awaited += 1
         if attempt.claim:
             self._stand_aside()
@@ -93,14 +100,34 @@ class Caller:
             if self._freed and not self.awaited:
                 await self._come_back()
         self._latest = asyncio.current_task(), monotonic()
+        if member.call.order > self.last_order:
+            self.last_order = member.call.order
         if not member.has_result:
             raise self._failure_of(member)
         value = member.last_try.xcoms.get(RETURN_KEY)  # type: ignore[union-attr]
         return value if type(value) in ATOMS else await without_blocking(_result_of, member)
 
+    def _heed_cursor(self) -> None:
+        if self.replay and (producer := self._attempt.producer):
+            self.replay.go_past(producer.calls_before)
+
+    @property
+    def is_replaying(self) -> bool:
+        self._heed_cursor()
+        return bool(self.replay and self.replay.is_under_way)
+
+    def _require_own_id(self, factory: TaskFactory[..., Any]) -> None:
+        """Or one function's keyed or cached call would get another's result."""
+        if self._functions.setdefault(factory.task_id, factory.function) is not factory.function:
+            raise ArgumentError(
+                f"Two functions are called as `{factory.task_id}`. Give each its own task_id."
+            )
+
     async def _make_once(self, step: Step, arguments: Any, digest: bytes) -> Called:
         """A key that comes again in a try is the same call, unless that has failed."""
         name = step.task.task_id, digest
+        if self.replay and (member := self.replay.passed(*name)):
+            return member
         while first := self._keyed.get(name):
             if member := await asyncio.shield(first):
                 return member
@@ -138,6 +165,7 @@ class Caller:
                 await self._end_of(member)
             if replay:
                 await replay.await_end()
+                replay.note_news()
             if journal := member.graph.bus.journal:
                 await journal.committed()
         except asyncio.CancelledError:
@@ -235,13 +263,16 @@ class Caller:
         if self._waiters:  # The end of one of those may lead on.
             return True
         name = task_id.removesuffix(".call")
-        self._attempt.instance.interrupt(
-            AirflowFailException(
-                f"it called `{name}` with other arguments than before, and may repeat work. If "
-                f'they differ from try to try, as a timestamp does, write {name}.keyed("name")'
-                ".call(...). Clearing the task forgets its calls."
-            )
+        problem = (
+            f"it had called `{name}`, which is gone, and may repeat that work under a new name. "
+            f'Give that task task_id="{name}".'
+            if is_gone(task_id)
+            else f"it called `{name}` with other arguments than before, and may repeat work. If "
+            f'they differ from try to try, as a timestamp does, write {name}.keyed("name")'
+            ".call(...)."
         )
+        cause = AirflowFailException(f"{problem} Clearing the task forgets its calls.")
+        self._attempt.instance.interrupt(cause)
         return False
 
     # Its slots are free for as long as it awaits any call.

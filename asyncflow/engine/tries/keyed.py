@@ -14,6 +14,7 @@ from typing import Any
 from asyncflow.core.blocking import WouldBlock
 from asyncflow.core.errors import ArgumentError
 from asyncflow.core.values import to_json_data
+from asyncflow.core.wording import listing
 from asyncflow.engine.capacity import slots
 from asyncflow.engine.state.shared import Shared
 from asyncflow.engine.state.tries import Try
@@ -75,9 +76,15 @@ def _text(key: Any) -> str:
 
 
 def key_of(
-    attempt: LocalBackend, function: Callable[..., Any], as_text: Callable[[Any], str]
+    attempt: LocalBackend,
+    function: Callable[..., Any],
+    as_text: Callable[[Any], str],
+    is_strict: bool = False,
 ) -> str | BaseException:
-    """On an operator of its own, as the try renders its copy only once it has begun."""
+    """On an operator of its own, as the try renders its copy only once it has begun.
+
+    If `is_strict`, a function that names no argument may not stand for the first of several.
+    """
     now = attempt.owner.bus.now()
     preview = LocalBackend(attempt.owner, attempt.instance, Try(attempt.number - 1, started=now))
     preview.is_over = True
@@ -86,7 +93,8 @@ def key_of(
         task: Any = preview.task
         if attempt.step.renders and not attempt.step.bare:
             task.render_template_fields(preview.context)
-        return as_text(_call(function, task.named_arguments(preview.context), preview.context))
+        arguments = task.named_arguments(preview.context)
+        return as_text(_call(function, arguments, preview.context, is_strict))
     except WouldBlock:
         raise
     except BaseException as error:
@@ -95,7 +103,12 @@ def key_of(
         current_try.reset(token)
 
 
-def _call(key: Callable[..., Any], arguments: Mapping[str, Any], context: Mapping[str, Any]) -> Any:
+def _call(
+    key: Callable[..., Any],
+    arguments: Mapping[str, Any],
+    context: Mapping[str, Any],
+    is_strict: bool,
+) -> Any:
     signature = signature_of(key)
     known = [name for name in signature.named if name in arguments or name in context]
     if known or signature.takes_any_keyword:
@@ -103,6 +116,10 @@ def _call(key: Callable[..., Any], arguments: Mapping[str, Any], context: Mappin
         return key(
             **{name: arguments[name] if name in arguments else context[name] for name in names}
         )
+    if not signature.original.parameters:
+        return key()
+    if is_strict and len(arguments) > 1:
+        raise ArgumentError(f"Its key function must name some of {listing(arguments, 10)}.")
     for first in arguments.values():
         return key(first)
     raise ArgumentError("Its key function needs an argument, and the task has none.")

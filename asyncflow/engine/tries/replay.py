@@ -11,7 +11,9 @@ from collections.abc import Callable
 from operator import attrgetter
 
 from asyncflow.core.states import FINISHED
-from asyncflow.engine.state.calls import Called, Ledger
+from asyncflow.engine.program import CALLED
+from asyncflow.engine.state.calls import RUN_SUFFIX, Called, Ledger
+from asyncflow.operators.decorators import TaskFactory
 
 _PASSES = 6
 """Of the loop, in which a caller can act on one end, as by cancelling a race's losers."""
@@ -31,6 +33,16 @@ def _is_binding(member: Called) -> bool:
     return member.has_result or member.state not in FINISHED or member.was_followed
 
 
+def _is_open(member: Called) -> bool:
+    return member.state not in FINISHED
+
+
+def is_gone(task_id: str) -> bool:
+    """No function has that id now, so any call might be it under another name."""
+    is_known = task_id.removesuffix(CALLED) in TaskFactory.names
+    return not (is_known or task_id.endswith(RUN_SUFFIX))
+
+
 class Replay:
     def __init__(self, ledger: Ledger, is_remote: bool, on_stall: Callable[[str], bool]) -> None:
         """`on_stall` gets the task of a call that matches no record. It may say to wait on."""
@@ -42,6 +54,10 @@ class Replay:
         self._unclaimed: dict[tuple[str, bytes], deque[Called]] = {}
         for each in ledger.calls:
             self._unclaimed.setdefault((each.node.task_id, each.call.key), deque()).append(each)
+        self._passed: dict[tuple[str, bytes], deque[Called]] = {}
+        """Those that came before a stream's cursor."""
+        self._cursor = 0
+        self._has_news = False
         self._binding = dict.fromkeys(filter(_is_binding, ledger.calls))
         self._counts = Counter(each.node.task_id for each in self._binding)
         self._turns = deque(
@@ -59,20 +75,41 @@ class Replay:
 
     @property
     def is_under_way(self) -> bool:
-        return bool(self._turns)
+        """The caller has yet to get as far as it had."""
+        return bool(self._turns) or (not self._has_news and any(map(_is_open, self._binding)))
+
+    def go_past(self, order: int) -> None:
+        """A stream goes on from a cursor, and so does not repeat the calls that ended before it."""
+        if order <= self._cursor:
+            return
+        self._cursor = order
+        for name, records in self._unclaimed.items():
+            while records and not _is_open(records[0]) and records[0].call.order <= order:
+                self._unbind(member := records.popleft())
+                if member.has_result:
+                    self._passed.setdefault(name, deque()).append(member)
+        self._turns = deque(e for e in self._turns if e.call.order > order or e in self._waiters)
+
+    def passed(self, task_id: str, key: bytes) -> Called | None:
+        records = self._passed.get((task_id, key))
+        return records[-1] if records else None
 
     async def claim(self, task_id: str, key: bytes, *, is_strict: bool) -> Called | None:
-        """The record of this call. Without one it is new, once all of its task's are claimed."""
+        """The record of this call. Without one it is new, once all of its like are claimed."""
         if not (records := self._unclaimed.get((task_id, key))):
-            if is_strict and self._counts[task_id]:
-                await self._wait(self._unmatched.setdefault(task_id, []))
+            for name in list(self._counts) if is_strict else ():
+                if self._counts[name] and (name == task_id or is_gone(name)):
+                    await self._wait(self._unmatched.setdefault(name, []))
             return None
-        member, self._moves = records.popleft(), self._moves + 1
+        self._moves += 1
+        self._unbind(member := records.popleft())
+        return member
+
+    def _unbind(self, member: Called) -> None:
         if self._binding.pop(member, True) is None:
-            self._counts[task_id] -= 1
+            self._counts[task_id := member.node.task_id] -= 1
             if not self._counts[task_id]:
                 _wake(self._unmatched.pop(task_id, []))
-        return member
 
     async def await_turn(self, member: Called) -> bool:
         """Returns whether its end stands. If not, it returns once the replay is over."""
@@ -94,6 +131,10 @@ class Replay:
                     self._go_on()
         self._receiver = asyncio.current_task()
         return True
+
+    def note_news(self) -> None:
+        """The caller is about to get an end that it has not had before."""
+        self._has_news = True
 
     async def await_end(self) -> None:
         if self._turns or (self._settling and self._receiver is not asyncio.current_task()):

@@ -5,16 +5,18 @@ from __future__ import annotations
 import asyncio
 import json
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import AsyncIterator, Collection
+from contextlib import asynccontextmanager
 from typing import TYPE_CHECKING, Any
 
 from asyncflow.core.copying import isolate
-from asyncflow.core.errors import AirflowTaskTerminated
+from asyncflow.core.errors import AirflowFailException, AirflowTaskTerminated
 from asyncflow.core.fingerprints import fingerprint
 from asyncflow.core.values import ATOMS
+from asyncflow.engine.capacity import slots
 from asyncflow.engine.state.phases import SUSPENDING
-from asyncflow.engine.state.stages import Stream
-from asyncflow.graph.outputs import RETURN_KEY, is_mappable, items_of
+from asyncflow.engine.state.stages import Stage, Stream
+from asyncflow.graph.outputs import RETURN_KEY, items_of
 from asyncflow.runtime.calls import without_blocking
 from asyncflow.runtime.state import Shelf
 
@@ -32,6 +34,8 @@ class Producer:
         self.began_after = self._stream.began_after
         self.first = 0
         """The items before this one came before the cursor that the generator has read."""
+        self.calls_before = 0
+        """The same for its calls, by the order of their ends."""
         self._known: Counter[bytes] | None = None
         """Those from there on, which it has yet to yield again."""
         self._matched = self._yielded = 0
@@ -43,9 +47,15 @@ class Producer:
         is_behind = self._known is None or self._known
         return self.first + self._matched if is_behind else self._stream.feed.contents.size
 
-    def note_cursor(self, position: int) -> None:
+    @property
+    def calls_so_far(self) -> int:
+        caller = self._attempt.caller
+        return max(self.calls_before, caller.last_order if caller else 0)
+
+    def note_cursor(self, position: int, calls: int) -> None:
         if self._known is None:
             self.first = max(self.first, position)
+            self.calls_before = max(self.calls_before, calls)
 
     async def put(self, item: Any) -> None:
         attempt, stream = self._attempt, self._stream
@@ -65,6 +75,7 @@ class Producer:
         while stream.feed.is_full or attempt.owner.sweeps:
             await self._await_room()
         self._require_going()
+        self._require_use()
         stream.feed.add(value, data)
         if stream.feed.is_full:
             await self._await_room()
@@ -86,13 +97,35 @@ class Producer:
         if self._stream.feed.is_full:
             if attempt.remote:
                 attempt.remote.free_its_worker()
-            async with attempt.standing_aside(wholly=True):
+            async with attempt.standing_aside(wholly=True), self._lending_limit():
                 self.is_waiting = True
                 try:
                     await self._stream.await_room()
                 finally:
                     self.is_waiting = False
         await attempt.owner.until_swept()
+
+    @asynccontextmanager
+    async def _lending_limit(self) -> AsyncIterator[None]:
+        """If its stages have its `Limit` too, they must not wait for it while it waits for them."""
+        attempt, own = self._attempt, self._stream.node.task._bounds.limit
+        feeds = (f for f in self._stream.graph.feeds.values() if f.plan.root is self._stream.node)
+        theirs = (stage.node.task._bounds.limit for feed in feeds for stage in feed.stages)
+        is_shared = own and any(each and each.name == own.name for each in theirs)
+        keyed = attempt.keyed.claim if is_shared and attempt.keyed else ()
+        lent = tuple(each for each in attempt.open_claim if each in keyed)
+        attempt.open_claim = tuple(each for each in attempt.open_claim if each not in lent)
+        slots.release(lent)
+        yield
+        taken = await attempt.await_slots(lent)
+        attempt.open_claim += taken
+
+    def _require_use(self) -> None:
+        """An endless source would otherwise go on for nothing."""
+        stream = self._stream
+        takers = [stream.graph[name] for name in stream.node.task.downstream_task_ids]
+        if takers and all(isinstance(each, Stage) and each.cut for each in takers):
+            raise AirflowFailException("all that is mapped over it has been stopped")
 
     def _require_going(self) -> None:
         attempt = self._attempt
@@ -105,13 +138,13 @@ class Producer:
     async def finish(self) -> None:
         """If it has returned a list instead, as a test's stand-in does, that has its items."""
         result, feed = self._attempt.record.xcoms.get(RETURN_KEY), self._stream.feed
-        if not self._yielded and is_mappable(result) and (feed.stages or feed.below):
-            for item in items_of(result, ""):
+        if not self._yielded and result is not None and (feed.stages or feed.below):
+            for item in items_of(result, f"`{self._attempt.task_id}`"):
                 await self.put(item)
 
 
 class CursorShelf(Shelf):
-    """A stream's `task_state_store`. Each value has beside it how many items came before it."""
+    """A stream's `task_state_store`. Each value has beside it how much came before it."""
 
     def __init__(self, base: Shelf, producer: Producer) -> None:
         self._base, self._producer = base, producer
@@ -120,15 +153,16 @@ class CursorShelf(Shelf):
         if (text := self._base.get(name)) is None:
             return None
         producer = self._producer
-        _, _, began_after, position = (*json.loads(text), 0, 0)[:4]
+        _, _, began_after, position, calls = (*json.loads(text), 0, 0, 0)[:5]
         if began_after != producer.began_after:
             return None
-        producer.note_cursor(position)
+        producer.note_cursor(position, calls)
         return text
 
     def put(self, name: str, text: str | None, expiry: float | None = None) -> None:
         producer = self._producer
-        marked = text and f"{text[:-1]}, {producer.began_after}, {producer.position}]"
+        marks = producer.began_after, producer.position, producer.calls_so_far
+        marked = text and f"{text[:-1]}, {', '.join(map(str, marks))}]"
         self._base.put(name, marked, expiry)
 
     def names(self, prefix: str) -> Collection[str]:

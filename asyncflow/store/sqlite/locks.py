@@ -94,6 +94,6 @@ def hold(path: Path, close: Callable[[], None]) -> Callable[[], None]:
 
 
 def _close_unused() -> None:
-    for path, held in list(_holds.items()):
+    for path, held in _holds.copy().items():  # A finalizer may come here at any allocation.
         if _holds.get(path) is held and held.close_if_unused():
             del _holds[path]
