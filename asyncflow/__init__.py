@@ -23,6 +23,8 @@ _HOMES = {
     "core.rules": "TriggerRule",
     "core.states": "DagRunState DagRunType TaskInstanceState",
     "engine.api.blocking": "run",
+    "engine.api.blocking_client": "Client",
+    "engine.api.client": "AsyncClient",
     "engine.api.tracing": "trace_runs",
     "engine.api.engine": "Engine",
     "engine.api.run": "Run",

@@ -33,6 +33,8 @@ from asyncflow.core.states import DagRunState as DagRunState
 from asyncflow.core.states import DagRunType as DagRunType
 from asyncflow.core.states import TaskInstanceState as TaskInstanceState
 from asyncflow.engine.api.blocking import run as run
+from asyncflow.engine.api.blocking_client import Client as Client
+from asyncflow.engine.api.client import AsyncClient as AsyncClient
 from asyncflow.engine.api.engine import Engine as Engine
 from asyncflow.engine.api.run import Run as Run
 from asyncflow.engine.api.tracing import trace_runs as trace_runs

@@ -1,3 +1,4 @@
+import asyncio
 import os
 import subprocess
 import sys
@@ -7,6 +8,8 @@ import psycopg
 import pytest
 
 from asyncflow import Engine, Store, compat
+from asyncflow.engine.api.engine import internals_of
+from asyncflow.engine.stored import parking
 from asyncflow.runtime.secrets.registry import registry
 from benchmarks.cluster import scratch_cluster
 from benchmarks.postgres import scratch_server
@@ -155,3 +158,19 @@ def own_secrets():
         for texts in registry._by_source.popitem()[1]:
             registry._hold(texts, -1)
     registry._lasting = None
+
+
+@pytest.fixture
+def parked(monkeypatch):
+    """Runs are parked at once. It gives what waits until an engine has only so many in memory."""
+    monkeypatch.setattr(parking, "QUIET", 0.03)
+    monkeypatch.setattr(parking, "QUIET_IN_CODE", 0.03)
+    monkeypatch.setattr(parking, "SHORTEST_STAY", 0.05)
+
+    async def parked(engine, but=0):
+        internals = internals_of(engine)
+        while len(internals.active_runs()) > but:
+            await asyncio.sleep(0.005)
+        await internals.settled()
+
+    return parked

@@ -62,6 +62,9 @@ def run(
     timeout: Annotated[
         float | None, typer.Option(metavar="SECONDS", help="Cancel the run after this long.")
     ] = None,
+    labels: options.Labels = None,
+    tenant: options.Tenant = None,
+    start_at: options.StartAt = None,
     as_json: options.AsJson = False,
     no_delays: options.NoDelays = False,
     logs: options.ShowLogs = False,
@@ -78,6 +81,7 @@ def run(
         raise AsyncflowError("Give --store or --memory, not both.")
     document = streams.reserve_stdout() if as_json else None
     start = options.parse_start(input, conf, logical_date)
+    start |= options.parse_run_options(labels, tenant, start_at)
     location = None if memory else store_location(store)
     found, dag = load_dag(file, dag_id, airflow_version, location)
     engine = asyncflow.Engine(

@@ -16,7 +16,7 @@ from asyncflow.cli.finding import (
     with_engine,
 )
 from asyncflow.core.dates import iso
-from asyncflow.core.errors import DagNotFound
+from asyncflow.core.errors import DagNotFound, RunConflict
 from asyncflow.core.wording import did_you_mean
 
 if TYPE_CHECKING:
@@ -138,6 +138,9 @@ def trigger(
     conf: options.Conf = None,
     logical_date: options.LogicalDate = None,
     run_id: Annotated[str | None, typer.Option(metavar="ID")] = None,
+    labels: options.Labels = None,
+    tenant: options.Tenant = None,
+    start_at: options.StartAt = None,
     file: FileOption = None,
     as_json: options.AsJson = False,
     airflow_version: options.AirflowVersion = None,
@@ -146,8 +149,11 @@ def trigger(
     """Store a run for `serve` to make, and do not wait for it."""
     out = streams.reserve_stdout() if as_json else None
     start = options.parse_start(input, conf, logical_date)
+    start |= options.parse_run_options(labels, tenant, start_at)
     with existing_store(store) as stored:
         dag = _load(stored, dag_id, file, airflow_version)
+        if run_id and stored.find_run(dag_id, run_id):
+            raise RunConflict(f"The run {run_id} of `{dag_id}` exists.")
 
     run = with_engine(store, lambda engine: engine.enqueue(dag, run_id=run_id, **start))
     if out:

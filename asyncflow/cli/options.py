@@ -47,6 +47,13 @@ Input = Annotated[
 LogicalDate = Annotated[
     str | None, typer.Option(metavar="ISO", help="In UTC unless it has an offset. Default: now.")
 ]
+Labels = Annotated[
+    list[str] | None, typer.Option("--label", metavar="NAME=VALUE", help="It may be repeated.")
+]
+Tenant = Annotated[str | None, typer.Option(metavar="NAME", help="Whose the run is.")]
+StartAt = Annotated[
+    str | None, typer.Option(metavar="ISO|SECONDS", help="A time, or a delay. Default: now.")
+]
 NoDelays = Annotated[bool, typer.Option("--no-delays", help="Retry without waiting.")]
 ShowLogs = Annotated[bool, typer.Option("--logs", help="On a terminal, show tasks' output too.")]
 
@@ -96,6 +103,21 @@ def parse_date(text: str | None, name: str) -> datetime | None:
         raise AsyncflowError(
             f"{name} {text!r} is no ISO 8601 date, such as 2024-03-04T05:00:00+09:00."
         ) from None
+
+
+def parse_labels(texts: list[str] | None) -> dict[str, str] | None:
+    for text in texts or ():
+        if "=" not in text:
+            raise AsyncflowError(f"--label {text!r} is not like NAME=VALUE.")
+    return dict(text.split("=", 1) for text in texts) if texts else None
+
+
+def parse_run_options(
+    labels: list[str] | None, tenant: str | None, start_at: str | None
+) -> dict[str, Any]:
+    is_delay = start_at and start_at.replace(".", "", 1).isdecimal()
+    when = float(start_at or 0) if is_delay else parse_date(start_at, "--start-at")
+    return {"labels": parse_labels(labels), "tenant": tenant, "start_at": when}
 
 
 def parse_start(input: str | None, conf: str | None, logical_date: str | None) -> dict[str, Any]:

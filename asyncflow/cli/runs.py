@@ -35,13 +35,16 @@ MovedFile = Annotated[
 def list_runs(
     dag_id: options.AnyDagId = None,
     state: Annotated[DagRunState | None, typer.Option()] = None,
+    labels: options.Labels = None,
     limit: Annotated[int, typer.Option(min=1, max=10**9, metavar="N")] = 20,
     as_json: options.AsJson = False,
     store: options.StoreAt = None,
 ) -> None:
     """The latest runs, the newest first."""
     with existing_store(store) as stored:
-        runs = stored.list_runs(dag_id, state=state, limit=limit)
+        runs = stored.list_runs(
+            dag_id, state=state, labels=options.parse_labels(labels), limit=limit
+        )
     rows = [
         {
             "dag_id": run.dag_id,
@@ -52,6 +55,8 @@ def list_runs(
             "created": iso(run.created),
             "ended": iso(run.ended),
             "has_engine": run.is_owned,
+            "labels": run.labels,
+            "tenant": run.tenant,
         }
         for run in runs
     ]
@@ -59,7 +64,7 @@ def list_runs(
         return streams.write_json(sys.stdout, rows)
     for row, run in zip(rows, runs, strict=True):
         row["created"] = str(row["created"])[:19]
-        if not (run.ended or run.is_owned or run.state == DagRunState.HELD):
+        if not (run.ended or run.is_owned or run.is_parked or run.state == DagRunState.HELD):
             row["reason"] = "no engine has it: `runs resume` goes on"
     columns = ["dag_id", "run_id", "state", "created", "reason"]
     return printing.show_table(rows, columns, "There are no such runs.")

@@ -62,6 +62,8 @@ class Dags(dict[str, DAG]):
         self._loaded: set[Path] = set()
         self._lock = threading.Lock()
         self.errors: dict[str, DagLoadError] = {}
+        self.earlier: list[DAG] = []
+        """Versions that a file builds before the last of their id."""
 
     def load(self, file: Path) -> None:
         self._loaded.add(file)
@@ -101,6 +103,7 @@ class Dags(dict[str, DAG]):
     def add(self, dags: list[DAG]) -> None:
         """All of them, or none."""
         fresh: dict[str, DAG] = {}
+        earlier, dags = split_versions(dags)
         for dag in dags:
             first = self.get(dag.dag_id) or fresh.setdefault(dag.dag_id, dag)
             if first is dag:
@@ -109,6 +112,17 @@ class Dags(dict[str, DAG]):
             if first.location != dag.location or dag.dag_id in fresh:
                 raise id_used_twice(dag, first)
         self.update(fresh)
+        self.earlier += [dag for dag in earlier if dag.dag_id in fresh]
+
+
+def split_versions(dags: list[DAG]) -> tuple[list[DAG], list[DAG]]:
+    """Those of one file that a later version follows, and the rest."""
+    latest, seen = {dag.dag_id: dag for dag in dags}, dict[tuple[str, str | None], DAG]()
+    earlier = [dag for dag in dags if dag.version != latest[dag.dag_id].version]
+    for dag in earlier:
+        if (first := seen.setdefault((dag.dag_id, dag.version), dag)) is not dag:
+            raise id_used_twice(dag, first)
+    return earlier, [dag for dag in dags if dag not in earlier]
 
 
 def may_define(file: Path, text: bytes, dag_id: str) -> bool:

@@ -14,7 +14,13 @@ from typing import Any, Self, TypeVar
 from asyncflow.compat import finder
 from asyncflow.compat.folders import dag_files, make_importable
 from asyncflow.compat.imports import Load, ProjectModules
-from asyncflow.compat.loader import existing_source, id_used_twice, may_define, read_file
+from asyncflow.compat.loader import (
+    existing_source,
+    id_used_twice,
+    may_define,
+    read_file,
+    split_versions,
+)
 from asyncflow.compat.separation import is_airflow_file, is_busy
 from asyncflow.compat.trial import Trial
 from asyncflow.compat.watching import changes_in
@@ -307,7 +313,8 @@ class DagFolder:
         if load.error:
             raise load.error
         own: dict[str, DAG] = {}
-        for dag in (dag for dag in load.dags if dag.parent_dag is None):
+        earlier, latest = split_versions([dag for dag in load.dags if dag.parent_dag is None])
+        for dag in latest:
             home = self._file_of.get(dag.dag_id, load.file)
             other = own.get(dag.dag_id) or (
                 self._scheduler.dags.get(dag.dag_id) if home != load.file else None
@@ -316,7 +323,7 @@ class DagFolder:
                 raise id_used_twice(dag, other)
             if not other:
                 own[dag.dag_id] = dag
-        return list(own.values())
+        return [*(dag for dag in earlier if dag.dag_id in own), *own.values()]
 
     def _report(self, load: Load, error: Exception) -> None:
         """Its DAGs make no runs meanwhile, as they may not be what the file now says."""

@@ -60,6 +60,8 @@ class Topics:
         """They get a run when its own state changes, and pay nothing for those of its tasks."""
         self.retirements: Subscribers[str] = Subscribers()
         """They get a DAG's id when one of its runs has stopped being active here."""
+        self.parkings: Subscribers[tuple[str, str]] = Subscribers()
+        """They get the ids of a run that has left memory to wait in the store."""
         self.asset_updates: Subscribers[AssetUpdate] = Subscribers()
         self.store_changes: Subscribers[None] = Subscribers()
         """They hear when another process has written to the store, or a task has set a Variable."""

@@ -8,7 +8,7 @@ import os
 from collections.abc import Callable, Coroutine, Iterable, Mapping
 from datetime import UTC, datetime, timedelta, tzinfo
 from types import ModuleType
-from typing import TYPE_CHECKING, Any, ParamSpec, Self, overload
+from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Self, TypeVar, overload
 
 from asyncflow.core.dates import to_utc
 from asyncflow.core.dialect import ASYNCFLOW, Dialect
@@ -30,10 +30,16 @@ from asyncflow.graph.task import TASK_OPTIONS, Task
 from asyncflow.graph.timetables import DagRunInfo, DataInterval, Timetable
 
 if TYPE_CHECKING:
+    import typing_extensions
+
     from asyncflow.engine.api.run import Run
     from asyncflow.graph.jinja import Templates
 
+    Input = typing_extensions.TypeVar("Input", default=Any)
+else:
+    Input = TypeVar("Input")
 P = ParamSpec("P")
+Model = TypeVar("Model")
 
 # Arguments that matter only to Airflow's own web server and deployment.
 _WITHOUT_EFFECT = frozenset(
@@ -45,7 +51,7 @@ class _NoInput(DefinitionError, AttributeError):
     pass
 
 
-class DAG:
+class DAG(Generic[Input]):
     """A workflow. Tasks join it inside `with DAG(...)`, or through their `dag=` argument."""
 
     dialect: Dialect = ASYNCFLOW
@@ -69,7 +75,8 @@ class DAG:
         catchup: bool | None = None,
         default_args: Mapping[str, Any] | None = None,
         params: Mapping[str, Any] | None = None,
-        input: type | None = None,
+        input: type[Input] | None = None,
+        version: str | None = None,
         max_active_tasks: int | None = None,
         max_active_runs: int | None = None,
         pools: Mapping[str, int] | None = None,
@@ -96,6 +103,7 @@ class DAG:
         for name in others.keys() - _WITHOUT_EFFECT:
             known = inspect.signature(DAG).parameters
             raise arguments.unknown_argument(f"The DAG `{dag_id}`", name, known)
+        self.version = None if version is None else check_id("version", version)
         self.location = caller()
         self.fileloc = os.path.abspath(self.location.file)
         self.description = description
@@ -210,13 +218,17 @@ class DAG:
         state.setdefault("retry_delay", self.dialect.retry_delay)
         if self.dialect.retries:
             state.setdefault("retries", self.dialect.retries)
-        if (limit := task._bounds.limit) and limit.name is None:
-            limit.name = f"{self.dag_id}/{task_id}"
+        self.name_limits(task)
         if self.start_date:
             state["start_date"] = max(task.start_date or self.start_date, self.start_date)
         if self.end_date:
             state["end_date"] = min(task.end_date or self.end_date, self.end_date)
         self.invalidate_plan()
+
+    def name_limits(self, task: Task) -> None:
+        for place, limit in enumerate(task._bounds.limit):
+            if limit.name is None:
+                limit.name = f"{self.dag_id}/{task.task_id}{f'/{place}' if place else ''}"
 
     def add_tasks(self, tasks: Iterable[Task]) -> None:
         for task in tasks:
@@ -341,7 +353,10 @@ class DAG:
         return self.templates.environment(self.render_template_as_native_obj)
 
     def call(
-        self, *, input: Any = None, conf: Mapping[str, Any] | None = None
+        self,
+        *,
+        input: Input | Mapping[str, Any] | None = None,
+        conf: Mapping[str, Any] | None = None,
     ) -> Coroutine[Any, Any, Run]:
         """In an `async def` task: run it as a child of that task's run, and give the ended run.
 
@@ -356,7 +371,7 @@ class DAG:
         logical_date: datetime | None = None,
         run_conf: Mapping[str, Any] | None = None,
         *,
-        input: Any = None,
+        input: Input | Mapping[str, Any] | None = None,
     ) -> Run:
         """Run once in memory, printing the tasks' logs and not waiting between retries."""
         from asyncflow.engine.api.blocking import test
@@ -366,6 +381,12 @@ class DAG:
     @overload
     @classmethod
     def decorator(cls, dag_id: Callable[P, Any], **options: Any) -> Callable[P, DAG]: ...
+
+    @overload
+    @classmethod
+    def decorator(
+        cls, dag_id: str | None = None, *, input: type[Model], **options: Any
+    ) -> Callable[[Callable[..., Any]], Callable[..., DAG[Model]]]: ...
 
     @overload
     @classmethod
@@ -381,7 +402,8 @@ class DAG:
         The options are those of `DAG`.
         """
         if callable(dag_id):
-            return cls.decorator(None, **options)(dag_id)
+            named: Callable[..., Any] = cls.decorator(None, **options)
+            return named(dag_id)
 
         def decorate(function: Callable[..., Any]) -> Callable[..., DAG]:
             @functools.wraps(function)
@@ -410,8 +432,23 @@ class DAG:
     def __repr__(self) -> str:
         return f"<DAG: {self.dag_id}>"
 
+    def _repr_html_(self) -> str:
+        from asyncflow.graph.svg import to_html
+
+        return to_html(self, self.dag_id)
+
 
 dag = DAG.decorator
+
+
+def by_version(dags: Iterable[DAG]) -> dict[tuple[str, str | None], DAG]:
+    found: dict[tuple[str, str | None], DAG] = {}
+    for dag in dags:
+        if found.setdefault((dag.dag_id, dag.version), dag) is not dag:
+            raise DefinitionError(
+                f"The DAG `{dag.dag_id}` is given twice. Give each its own `version`.", dag.location
+            )
+    return found
 
 
 def with_subdags(dags: Iterable[DAG]) -> list[DAG]:

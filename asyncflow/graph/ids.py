@@ -5,6 +5,8 @@ import re
 from asyncflow.core.errors import ArgumentError, DuplicateTaskIdFound, Location
 from asyncflow.graph.source import caller
 
+UNBOUND = "*"
+"""The DAG's version and the graph's hash of a run that was enqueued by id, until it is taken."""
 _VALID = re.compile(r"[\w.-]{1,250}")
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import typing
 from collections.abc import Iterable, Mapping
+from enum import Enum
 from typing import Any, NoReturn
 
 import msgspec
@@ -46,6 +47,30 @@ def validated(model: Any, value: Any, what: str = "input") -> Any:
         raise InputError(
             f"The {what} is no valid {model.__name__}: {without_values(error)}."
         ) from None
+
+
+def as_plain_data(value: Any) -> Any:
+    """Models as the dicts that they can be made from, for a process that has other classes."""
+    if isinstance(value, Enum):
+        return as_plain_data(value.value)
+    if isinstance(value, Mapping):
+        return {as_plain_data(key): as_plain_data(item) for key, item in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(map(as_plain_data, value))
+    if isinstance(value, type) or not (_is_pydantic(value) or dataclasses.is_dataclass(value)):
+        return value
+    if dataclasses.is_dataclass(value):
+        given = (each.name for each in dataclasses.fields(value) if each.init)
+        return {name: as_plain_data(getattr(value, name)) for name in given}
+    if getattr(value, "__pydantic_root_model__", False):
+        return as_plain_data(value.root)
+    fields = getattr(type(value), "model_fields", None) or getattr(value, "__fields__", {})
+    return {_alias_of(fields.get(name)) or name: as_plain_data(item) for name, item in value}
+
+
+def _alias_of(field: Any) -> str | None:
+    alias = getattr(field, "validation_alias", None) or getattr(field, "alias", None)
+    return alias if isinstance(alias, str) else None
 
 
 def schema_of(model: Any) -> dict[str, Any] | None:

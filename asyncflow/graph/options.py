@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime, timedelta
+from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
 from asyncflow.core.dates import to_utc
@@ -12,6 +13,7 @@ from asyncflow.core.wording import did_you_mean, listing
 from asyncflow.graph import arguments
 from asyncflow.graph.arguments import at_least, optional
 from asyncflow.graph.cache import Cache
+from asyncflow.graph.ids import check_id
 from asyncflow.graph.limit import Limit
 from asyncflow.graph.retry_policy import RetryPolicy
 from asyncflow.graph.weights import WeightRule
@@ -108,17 +110,18 @@ class TaskOptions:
 class Bounds(NamedTuple):
     """The arguments that Airflow lacks. They are kept apart, as its operators use these names."""
 
-    limit: Limit | None = None
+    limit: tuple[Limit, ...] = ()
     total_timeout: float | None = None
     max_failures: int | float | None = None
     window: int | None = None
     cache: Cache | None = None
+    renamed_from: str | None = None
 
 
-def _limit(limit: Any) -> Limit:
-    if not isinstance(limit, Limit):
-        raise TypeError("give a Limit.")
-    return limit
+def _limits(given: Any) -> tuple[Limit, ...]:
+    if not all(isinstance(each, Limit) for each in arguments.as_list(given)):
+        raise TypeError("give a Limit, or a list of them.")
+    return tuple(dict.fromkeys(arguments.as_list(given)))
 
 
 def _cache(cache: Any) -> Cache:
@@ -188,7 +191,8 @@ _CONVERTERS: dict[str, arguments.Converter] = {
     "retry_policy": optional(_retry_policy),
     "on_interrupt": optional(_on_interrupt),
     "weight_rule": _weight_rule,
-    "limit": optional(_limit),
+    "limit": _limits,
+    "renamed_from": optional(partial(check_id, "task id")),
     "window": optional(at_least(1)),
     "cache": optional(_cache),
     "total_timeout": optional(arguments.positive_seconds),

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import timedelta
-from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, NoReturn, TypeVar
 
 from asyncflow.core.copying import isolate
 from asyncflow.core.errors import ArgumentError, MappingError, XComNotFound
@@ -13,12 +13,16 @@ from asyncflow.graph.brackets import CanBracket
 from asyncflow.graph.placeholders import Placeholder
 
 if TYPE_CHECKING:
+    import typing_extensions
+
     from asyncflow.graph.task import Task
 
     # So that a type checker lets an output pass for the value that it stands for.
     class _AnyValue(Any): ...  # type: ignore[misc]
+
+    Value = typing_extensions.TypeVar("Value", covariant=True, default=Any)
 else:
-    _AnyValue = object
+    _AnyValue, Value = object, TypeVar("Value", covariant=True)
 
 RETURN_KEY = "return_value"
 _MISSING: Any = object()
@@ -65,7 +69,7 @@ def items_of(value: Any, source: str) -> Items:
     return Items(len(items), lambda index: isolate(items[index]))
 
 
-class XComArg(Placeholder, CanBracket, _AnyValue):
+class XComArg(Placeholder, CanBracket, Generic[Value], _AnyValue):
     """A task's output. Passing it to another task passes the value and draws the edge."""
 
     def __init__(self, operator: Task, key: str = RETURN_KEY) -> None:

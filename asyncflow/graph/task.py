@@ -14,6 +14,7 @@ from asyncflow.core.errors import ArgumentError, DefinitionError
 from asyncflow.core.values import ATOMS, is_plain
 from asyncflow.core.wording import closest, listing
 from asyncflow.graph import arguments, scope
+from asyncflow.graph.arguments import as_list
 from asyncflow.graph.brackets import CanBracket
 from asyncflow.graph.cache import Cache
 from asyncflow.graph.edges import Linkable
@@ -59,8 +60,9 @@ def _inherited_bounds(defaults: Mapping[str, Any], dialect: Dialect) -> dict[str
     """In an Airflow file, such a default is meant for some operator's own argument."""
     return {
         name: value
-        for name in Bounds._fields
-        if isinstance(value := defaults.get(name), Limit | Cache)
+        for name in defaults.keys() & Bounds._fields
+        for value in [defaults[name]]
+        if any(isinstance(each, Limit | Cache) for each in as_list(value))
         or (value is not None and name in _NUMBERS and dialect.bounds_are_inherited)
     }
 

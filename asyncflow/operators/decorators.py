@@ -5,7 +5,15 @@ from __future__ import annotations
 import functools
 import inspect
 import typing
-from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
+from collections.abc import (
+    AsyncIterator,
+    Callable,
+    Coroutine,
+    Iterable,
+    Iterator,
+    Mapping,
+    Sequence,
+)
 from types import MethodType
 from typing import Any, ClassVar, Generic, ParamSpec, TypeVar, overload
 
@@ -32,7 +40,8 @@ from asyncflow.runtime.rendering import Renderer
 from asyncflow.runtime.signatures import signature_of
 
 P = ParamSpec("P")
-R = TypeVar("R")
+R = TypeVar("R", covariant=True)
+T = TypeVar("T")
 
 _ARGUMENTS = ("op_args", "op_kwargs")
 _IN_ENGINE = {"limit", "cache", "retry_policy", "dag", "task_group"} | {
@@ -117,7 +126,21 @@ class TaskFactory(Generic[P, R]):
         """The same function, with other task arguments."""
         return TaskFactory(self.function, self.operator_class, self.options | options, self._fixed)
 
-    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> XComArg:
+    @overload
+    def __call__(
+        self: TaskFactory[P, Coroutine[Any, Any, T]], *args: P.args, **kwargs: P.kwargs
+    ) -> XComArg[T]: ...
+    @overload
+    def __call__(
+        self: TaskFactory[P, AsyncIterator[T]], *args: P.args, **kwargs: P.kwargs
+    ) -> XComArg[list[T]]: ...
+    @overload
+    def __call__(
+        self: TaskFactory[P, Iterator[T]], *args: P.args, **kwargs: P.kwargs
+    ) -> XComArg[list[T]]: ...
+    @overload
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> XComArg[R]: ...
+    def __call__(self, *args: Any, **kwargs: Any) -> XComArg:
         options = self._task_options()
         keywords = self._checked_arguments(args, self._fixed | kwargs, options)
         task = self.operator_class(
@@ -125,6 +148,20 @@ class TaskFactory(Generic[P, R]):
         )
         return task.output
 
+    @overload
+    def call(
+        self: TaskFactory[P, Coroutine[Any, Any, T]], *args: P.args, **kwargs: P.kwargs
+    ) -> Coroutine[Any, Any, T]: ...
+    @overload
+    def call(
+        self: TaskFactory[P, AsyncIterator[T]], *args: P.args, **kwargs: P.kwargs
+    ) -> Coroutine[Any, Any, list[T]]: ...
+    @overload
+    def call(
+        self: TaskFactory[P, Iterator[T]], *args: P.args, **kwargs: P.kwargs
+    ) -> Coroutine[Any, Any, list[T]]: ...
+    @overload
+    def call(self, *args: P.args, **kwargs: P.kwargs) -> Coroutine[Any, Any, R]: ...
     def call(self, *args: Any, **kwargs: Any) -> Coroutine[Any, Any, Any]:
         """In an `async def` task: run it as an instance of the same run, and give its result.
 
@@ -132,7 +169,7 @@ class TaskFactory(Generic[P, R]):
         """
         return calling_try(self._name + ".call").call(self, args, kwargs, None)
 
-    def keyed(self, key: Any) -> KeyedCall:
+    def keyed(self, key: Any) -> KeyedCall[P, R]:
         """For a call that is known by this key, as its arguments may differ from try to try."""
         return KeyedCall(self, key)
 
@@ -168,6 +205,14 @@ class TaskFactory(Generic[P, R]):
         """The arguments that are the same for every instance of `expand`."""
         return TaskFactory(self.function, self.operator_class, self.options, self._fixed | kwargs)
 
+    @overload
+    def expand(self: TaskFactory[P, Coroutine[Any, Any, T]], **kwargs: Any) -> XComArg[list[T]]: ...
+    @overload
+    def expand(self: TaskFactory[P, AsyncIterator[T]], **kwargs: Any) -> XComArg[list[list[T]]]: ...
+    @overload
+    def expand(self: TaskFactory[P, Iterator[T]], **kwargs: Any) -> XComArg[list[list[T]]]: ...
+    @overload
+    def expand(self, **kwargs: Any) -> XComArg[list[R]]: ...
     def expand(self, **kwargs: Any) -> XComArg:
         """An instance for each item of a list, dict or output, or for each combination."""
         expansion = ProductExpansion(kwargs, self._fixed)
@@ -260,10 +305,24 @@ class TaskFactory(Generic[P, R]):
         return f"<@task function {self._name}>"
 
 
-class KeyedCall:
-    def __init__(self, factory: TaskFactory[..., Any], key: Any) -> None:
+class KeyedCall(Generic[P, R]):
+    def __init__(self, factory: TaskFactory[P, R], key: Any) -> None:
         self._factory, self._key = factory, key
 
+    @overload
+    def call(
+        self: KeyedCall[P, Coroutine[Any, Any, T]], *args: P.args, **kwargs: P.kwargs
+    ) -> Coroutine[Any, Any, T]: ...
+    @overload
+    def call(
+        self: KeyedCall[P, AsyncIterator[T]], *args: P.args, **kwargs: P.kwargs
+    ) -> Coroutine[Any, Any, list[T]]: ...
+    @overload
+    def call(
+        self: KeyedCall[P, Iterator[T]], *args: P.args, **kwargs: P.kwargs
+    ) -> Coroutine[Any, Any, list[T]]: ...
+    @overload
+    def call(self, *args: P.args, **kwargs: P.kwargs) -> Coroutine[Any, Any, R]: ...
     def call(self, *args: Any, **kwargs: Any) -> Coroutine[Any, Any, Any]:
         backend = calling_try(f"{self._factory.task_id}.call")
         return backend.call(self._factory, args, kwargs, ["keyed", self._key])

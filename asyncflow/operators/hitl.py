@@ -115,7 +115,9 @@ class HITLOperator(BaseAsyncOperator):
             if answers_try(signal, backend.number):
                 return await call(self.execute_complete, context, signal)
         if left > 0:
-            raise PokeAgain(left + 1e-6, afresh=False, reason="waiting for an answer")
+            raise PokeAgain(
+                left + 1e-6, afresh=False, reason="waiting for an answer", is_portable=True
+            )
         if not self.defaults:
             raise HITLTimeoutError(f"Nobody answered within {self._patience:g} s.")
         self.log.info("Nobody answered in time, so the defaults count.")

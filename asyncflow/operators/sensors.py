@@ -190,10 +190,14 @@ class BaseSensorOperator(BaseAsyncOperator):
         else:
             pause = PokeAgain(seconds, afresh=False)
         pause.reason = self._waiting_reason() or pause.reason
+        pause.is_portable = self._is_only_a_timer()
         raise pause
 
     def _waiting_reason(self) -> str | None:
         return None
+
+    def _is_only_a_timer(self) -> bool:
+        return False
 
     def _next_wait(self, pokes: int, waited: float, context: Context) -> float:
         """The last poke is at the timeout."""

@@ -50,7 +50,7 @@ class SignalOperator(BaseAsyncOperator):
             return value
         if left > 0:
             reason = f"waiting for the signal `{self.task_id}`"
-            raise PokeAgain(left + 1e-6, afresh=False, reason=reason)
+            raise PokeAgain(left + 1e-6, afresh=False, reason=reason, is_portable=True)
         failure = AirflowSkipException if self.soft_fail else AirflowSensorTimeout
         raise failure(f"the signal `{self.task_id}` did not come within {self.timeout:g} s")
 

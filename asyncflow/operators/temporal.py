@@ -41,6 +41,9 @@ class DateTimeTrigger(BaseTrigger):
             "end_from_trigger": self.end_from_trigger,
         }
 
+    def only_awaited_time(self) -> float | None:
+        return self.moment.timestamp() if type(self).__module__ == __name__ else None
+
     async def run(self) -> AsyncIterator[TriggerEvent]:
         clock = current_clock()
         while (left := self.moment.timestamp() - clock.now()) > 0:
@@ -58,6 +61,9 @@ class _MomentSensor(BuiltInSensor):
 
     def moment(self, context: Context) -> datetime:
         raise NotImplementedError
+
+    def _is_only_a_timer(self) -> bool:
+        return not self.runs_users_code()
 
     def _started(self) -> datetime:
         return _now() - timedelta(seconds=self._seconds_waited(True))

@@ -41,6 +41,7 @@ class DagRun:
         self.dag_id = run.dag_id
         self.run_id = run.run_id
         self.conf = isolate(run.conf)
+        self.labels, self.tenant = dict(run.labels), run.tenant or None
         self.run_type = run.run_type
         self.external_trigger = run.run_type is DagRunType.MANUAL
         self.is_backfill = run.run_type is DagRunType.BACKFILL_JOB

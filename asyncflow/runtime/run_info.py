@@ -8,7 +8,7 @@ from datetime import datetime
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from asyncflow.core.dates import to_utc
+from asyncflow.core.dates import iso, to_utc
 from asyncflow.core.events import AssetUpdate, Partition
 from asyncflow.core.states import DagRunType
 from asyncflow.runtime.secrets import secrets_in
@@ -40,6 +40,9 @@ class RunInfo:
     partition: Partition | None = None
     parent: int | None = None
     """The key of the stored run whose task started it."""
+    tenant = ""
+    labels: Mapping[str, str] = {}
+    start_at: float | None = None
 
     def __init__(
         self,
@@ -65,6 +68,14 @@ class RunInfo:
     def has_dates(self) -> bool:
         """If not, its logical date only orders it among the others, and its tasks see none."""
         return self.run_type is not DagRunType.ASSET_TRIGGERED and not self.partition
+
+    @property
+    def delay_reason(self) -> str:
+        return f"it is to start at {iso(self.start_at)}" if self.start_at else ""
+
+    @property
+    def has_named_secrets(self) -> bool:
+        return "_scope" in vars(self) and bool(self.named_secrets.texts)
 
     @property
     def shelf(self) -> Shelf:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from datetime import UTC, datetime, timedelta
 from typing import Any, ClassVar, Protocol, Self
@@ -28,7 +28,7 @@ class Deadline(Protocol):
 class Clock:
     """The time that sensors and retries go by. Tests have one that skips ahead."""
 
-    skipped = 0.0
+    skips, skipped = False, 0.0
 
     def now(self) -> float:
         return time.time() + self.skipped
@@ -51,6 +51,10 @@ class Clock:
         else:
             await asyncio.wait([wake], timeout=seconds)
 
+    def await_outsider(self, seconds: float, wake: asyncio.Future[None]) -> Awaitable[None]:
+        """The same, where it is the application that may send what wakes it."""
+        return self.sleep(seconds, wake)
+
 
 def current_clock() -> Clock:
     backend = current_try.get()
@@ -71,15 +75,22 @@ class PokeAgain(Pause):
     """Enter `execute` again in `seconds`, or sooner if something that the try watches has an event.
 
     With `afresh`, that is on a new copy of the operator and without the XComs pushed so far.
+    It `is_portable` if the try keeps nothing meanwhile, and watches only for a signal or a message.
     """
 
     def __init__(
-        self, seconds: float, *, afresh: bool, reason: str = "what it waits for is not there yet"
+        self,
+        seconds: float,
+        *,
+        afresh: bool,
+        reason: str = "what it waits for is not there yet",
+        is_portable: bool = False,
     ) -> None:
         super().__init__()
         self.reason = reason
         self.seconds = seconds
         self.afresh = afresh
+        self.is_portable = is_portable
 
 
 class AirflowRescheduleException(PokeAgain):
@@ -162,6 +173,10 @@ class BaseTrigger(LoggingMixin):
 
     task_instance: Any = None
     trigger_id = None
+
+    def only_awaited_time(self) -> float | None:
+        """If it does nothing but wait for that time."""
+        return None
 
     def __init__(self, **kwargs: Any) -> None:
         """Subclasses call this, as they do in Airflow."""

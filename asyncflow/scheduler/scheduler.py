@@ -19,7 +19,7 @@ from asyncflow.core.wording import did_you_mean
 from asyncflow.engine.api.engine import Engine, internals_of
 from asyncflow.engine.api.internals import Internals
 from asyncflow.graph.assets import Asset, AssetWatcher
-from asyncflow.graph.dag import DAG
+from asyncflow.graph.dag import DAG, by_version
 from asyncflow.graph.timetables import DagRunInfo
 from asyncflow.scheduler.bookmarks import Bookmark, Bookmarks
 from asyncflow.scheduler.schedule import Schedule
@@ -71,7 +71,8 @@ class Scheduler:
         self.engine = engine
         self._internals = internals_of(engine)
         given = self._internals.catalog.dags if dags is None else dags
-        self._first = list(given.values() if isinstance(given, Mapping) else given)
+        earlier = getattr(given, "earlier", ())
+        self._first = [*earlier, *(given.values() if isinstance(given, Mapping) else given)]
         self._dags: dict[str, DAG] = {}
         self._schedules: dict[str, Schedule] = {}
         self._lives: dict[str, asyncio.Task[None]] = {}
@@ -129,7 +130,8 @@ class Scheduler:
         """
         self._require_open()
         dags = [dag for dag in dags if dag.parent_dag is None]
-        await self._enrol(dags, paused)
+        by_version(dags)
+        await self._enrol(list({dag.dag_id: dag for dag in dags}.values()), paused)
         self._require_open()
         for count, dag in enumerate(dags, 1):
             self._dags[dag.dag_id] = dag

@@ -1,6 +1,7 @@
 """What a store needs of its database. Its SQL is what SQLite and PostgreSQL have in common.
 
-In both, one transaction writes at a time, so ids and counts that it reads stay true until its end.
+A transaction that writes has the store to itself, so ids and counts that it reads stay true until
+its end. The exception is PostgreSQL's *ordinary* commits, which read nothing and may overlap.
 """
 
 from __future__ import annotations

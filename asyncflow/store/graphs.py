@@ -4,14 +4,18 @@ from __future__ import annotations
 
 import hashlib
 import re
+from collections.abc import Mapping
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 from msgspec import Struct, json
 
+from asyncflow.core.dialect import ASYNCFLOW
 from asyncflow.core.values import ATOMS, record_fields
 from asyncflow.graph.dag import DAG
 from asyncflow.graph.expansion import ProductExpansion
 from asyncflow.graph.group import TaskGroup
+from asyncflow.graph.ids import UNBOUND
 from asyncflow.graph.inputs import schema_of
 from asyncflow.graph.outputs import XComArg
 from asyncflow.graph.plan import Node
@@ -66,6 +70,7 @@ class Shape(Struct, omit_defaults=True):
     tasks: list[TaskShape]
     groups: list[GroupShape] = []
     labels: list[tuple[str, str, str]] = []
+    version: str | None = None
 
     def feeds(self) -> dict[str, bool]:
         """By name, whether each is of batches."""
@@ -90,6 +95,7 @@ def snapshot_of(dag: DAG) -> Snapshot:
                 for name, g in dag.task_group_dict.items()
             ],
             [(*edge, storable(label)) for edge, label in dag.edge_labels.items()],
+            dag.version,
         )
         data = json.encode(shape)
         plan.derived[Snapshot] = Snapshot(hashlib.sha256(data).hexdigest()[:32], data)
@@ -124,15 +130,16 @@ def _task_shape(node: Node) -> TaskShape:
     )
 
 
-def digest_of(node: Node) -> str | None:
-    """Of what its map indexes mean."""
+def digest_of(node: Node, formerly: Mapping[str, str] = {}) -> str | None:
+    """Of what its map indexes mean. With `formerly`, as it was when some tasks had other ids."""
     if node.expansion is None:
         return None
-    text = ascii(_steady(dict(node.expansion.arguments))) + (node.feed.name if node.feed else "")
+    feed = node.feed.name if node.feed else ""
+    text = ascii(_steady(dict(node.expansion.arguments), formerly)) + formerly.get(feed, feed)
     return hashlib.sha256(text.encode()).hexdigest()[:32]
 
 
-def _steady(value: Any) -> Any:
+def _steady(value: Any, formerly: Mapping[str, str]) -> Any:
     """`value` without what differs from one process to the next."""
     if type(value) is int and value.bit_length() > 14_000:  # Python refuses to write it out.
         return hex(value)
@@ -140,13 +147,15 @@ def _steady(value: Any) -> Any:
         return value
     if isinstance(value, XComArg):
         kind = type(value).__name__.replace("_Mapped", "_Reshaped")  # As it is stored.
-        return [kind, *((o.operator.task_id, o.key) for o in value.outputs())]
+        outputs = ((each.operator.task_id, each.key) for each in value.outputs())
+        return [kind, *((formerly.get(name, name), key) for name, key in outputs)]
+    steady = partial(_steady, formerly=formerly)
     if isinstance(value, dict | list | tuple):
-        return [*map(_steady, value.items() if isinstance(value, dict) else value)]
+        return [*map(steady, value.items() if isinstance(value, dict) else value)]
     if isinstance(value, set | frozenset):
-        return sorted(map(_steady, value), key=repr)
+        return sorted(map(steady, value), key=repr)
     if (names := record_fields(value)) is not None:
-        return [_steady(getattr(value, name)) for name in names]
+        return [steady(getattr(value, name)) for name in names]
     return re.sub(r" at 0x[0-9a-f]+|dag_file_[0-9a-f]{8}", "", repr(value))
 
 
@@ -164,8 +173,9 @@ class RecordedTask(BaseOperator):
 
 def outline_of(shape: Shape) -> DAG:
     """A DAG that can be judged and shown, but not run."""
-    dag = DAG(shape.dag_id, auto_register=False)
-    dag.fileloc = shape.file
+    dag = DAG("outline", auto_register=False)
+    dag.dag_id = dag.dag_display_name = shape.dag_id
+    dag.fileloc, dag.version = shape.file, shape.version
     dag.dialect = dag.dialect._replace(name=shape.dialect)
     groups: dict[str | None, TaskGroup] = {None: dag.task_group}
     for recorded in shape.tasks:
@@ -190,6 +200,15 @@ def outline_of(shape: Shape) -> DAG:
             task.expand_over(expansion)
         task.set_upstream([dag.task_dict[name] for name in recorded.upstream])
     return dag
+
+
+def unbound_shape(dag_id: str) -> Shape:
+    return Shape(dag_id, "", ASYNCFLOW.name, [], version=UNBOUND)
+
+
+@lru_cache(maxsize=256)
+def unbound_dag(dag_id: str) -> DAG:
+    return outline_of(unbound_shape(dag_id))
 
 
 def _expansion(dag: DAG, task: TaskShape) -> ProductExpansion:

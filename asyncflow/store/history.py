@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from asyncflow.store.database import Connection
 from asyncflow.store.rows import RunRow
-from asyncflow.store.store import Store
+from asyncflow.store.store import EVENT_COUNT, Store
 
 _COUNT_UNFINISHED = "SELECT count(*) FROM runs WHERE dag_id = ? AND ended IS NULL"
 _LATEST_FIRST = "ORDER BY logical_time DESC, id DESC"
@@ -45,9 +46,9 @@ def runs_before(
 def newest(store: Store, dag_id: str, state: str | None, offset: int, limit: int) -> list[Any]:
     sql = (
         "SELECT run_id, run_type, state, logical_time, created, ended FROM runs WHERE dag_id = ? "
-        "AND state = coalesce(?, state) ORDER BY id DESC LIMIT ? OFFSET ?"
+        f"{'AND state = ?' if state else ''} ORDER BY id DESC LIMIT ? OFFSET ?"
     )
-    return store.query(sql, dag_id, state, limit, offset)
+    return store.query(sql, dag_id, *filter(None, [state]), limit, offset)
 
 
 def is_running_after(store: Store, dag_id: str, logical_time: float) -> bool:
@@ -59,14 +60,11 @@ def count_unfinished(store: Store, dag_id: str) -> int:
     return int(store.query(_COUNT_UNFINISHED, dag_id)[0][0])
 
 
-def unfinished_elsewhere(store: Store, owner: str) -> list[tuple[int, str, str, str | None]]:
-    """The key, DAG, id and owner of each run that may go on or owes a callback, but not ours."""
-    sql = (
-        "SELECT id, dag_id, run_id, owner FROM runs "
-        "WHERE %s AND state != 'held' AND (owner IS NULL OR owner != ?)"
-    )
-    both = f"{sql % 'ended IS NULL'} UNION ALL {sql % 'owed IS NOT NULL'}"
-    return sorted(store.query(both, owner, owner))  # With an ORDER BY, SQLite would scan all runs.
+def stamps(store: Store, keys: Sequence[int]) -> dict[int, tuple[int, str | None]]:
+    """`RunRow.stamp` and the owner of each run that is still there."""
+    sql = f"SELECT id, version + {EVENT_COUNT}, owner FROM runs WHERE id IN (%s)"
+    parts = (", ".join(map(str, keys[start : start + 1000])) for start in range(0, len(keys), 1000))
+    return {key: (stamp, owner) for some in parts for key, stamp, owner in store.query(sql % some)}
 
 
 def pushers(store: Store, run: int) -> list[str]:

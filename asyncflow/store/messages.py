@@ -5,6 +5,7 @@ from __future__ import annotations
 from hashlib import sha256
 from typing import Any
 
+from asyncflow.store import queue
 from asyncflow.store.database import Connection
 from asyncflow.store.rows import TRY_COLUMNS, TryRow
 from asyncflow.store.store import Store
@@ -45,4 +46,5 @@ def add(db: Connection, dag_id: str, run_id: str, name: str, key: str | None, da
         return "too late"
     sql = "INSERT INTO messages (run, name, key, value) VALUES (?, ?, ?, ?)"
     db.execute(sql, (run[0], name, digest, data))
+    queue.wake(db, run[0])
     return "kept"

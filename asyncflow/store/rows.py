@@ -3,7 +3,7 @@
 from hashlib import sha256
 from typing import Any, NamedTuple
 
-from msgspec import Struct, msgpack
+from msgspec import Struct, json, msgpack
 
 from asyncflow.core.errors import StoreDamaged, UnserializableValue
 from asyncflow.core.states import DagRunState
@@ -31,6 +31,11 @@ class RunRow(NamedTuple):
     parent: int | None
     owed: str | None
     """Set while callbacks are."""
+    tenant: str
+    dag_version: str
+    labels: str | None
+    start_at: float | None
+    wake_at: float | None
     events: int
     """How many it has."""
 
@@ -38,6 +43,14 @@ class RunRow(NamedTuple):
     def stamp(self) -> int:
         """Grows with every change to the run."""
         return self.version + self.events
+
+    @property
+    def is_parked(self) -> bool:
+        return self.wake_at is None or self.wake_at > 0
+
+    @property
+    def label_pairs(self) -> dict[str, str]:
+        return json.decode(self.labels, type=dict[str, str]) if self.labels else {}
 
     @property
     def can_go_on(self) -> bool:
@@ -58,6 +71,10 @@ class Inputs(NamedTuple):
     updates: bytes | None = None
     """JSON: the assets' updates that made it due."""
     partition: list[Any] | None = None
+    is_unchecked: bool = False
+    """No DAG has seen its conf and its input, which is plain data."""
+    refusal: str | None = None
+    """Why it is to fail as soon as an engine takes it."""
 
 
 class TryRow(NamedTuple):

@@ -6,10 +6,13 @@ is never told that a signal counts when it does not.
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from time import time
 from typing import Any
 
 from asyncflow.core.states import FINISHED
+from asyncflow.graph.ids import UNBOUND
+from asyncflow.store import queue
 from asyncflow.store.database import Connection
 from asyncflow.store.store import Store
 
@@ -41,14 +44,21 @@ def values_of(store: Store, run: int) -> dict[tuple[str, int], Any]:
     return {(task, index): store.codec.decode(data) for task, index, data in store.query(sql, run)}
 
 
-def add(db: Connection, dag_id: str, run_id: str, key: tuple[str, int], data: bytes) -> str | int:
-    """What became of it, or the number of the task's instances if its index is past them."""
+def add(
+    db: Connection, dag_id: str, run_id: str, key: tuple[str, int], data: bytes, is_unbound: bool
+) -> str | int:
+    """What became of it, or the number of the task's instances if its index is past them.
+
+    is_unbound: the sender found the run without a graph, and so could not look up the task's id.
+    """
     where = "dag_id = ? AND run_id = ?"
     run = db.execute(
-        f"SELECT id, coalesce(ended, deadline) FROM runs WHERE {where}", (dag_id, run_id)
+        f"SELECT id, coalesce(ended, deadline), graph FROM runs WHERE {where}", (dag_id, run_id)
     ).fetchone()
     if run is None:
         return "no run"
+    if is_unbound and run[2] != UNBOUND:
+        return "again"
     at = (run[0], *key)
     if db.execute(_VALUE, at).fetchone():
         return "duplicate"
@@ -69,7 +79,17 @@ def add(db: Connection, dag_id: str, run_id: str, key: tuple[str, int], data: by
     db.execute(
         "INSERT INTO signals (run, task_id, map_index, value) VALUES (?, ?, ?, ?)", (*at, data)
     )
+    queue.wake(db, run[0])
     return "kept"
+
+
+def readdress(db: Connection, run: int, names: Mapping[str, str]) -> None:
+    taken = (
+        "SELECT 1 FROM signals s WHERE run = ? AND task_id = ? AND map_index = signals.map_index"
+    )
+    sql = f"UPDATE signals SET task_id = ? WHERE run = ? AND task_id = ? AND NOT EXISTS ({taken})"
+    for old, new in names.items():
+        db.execute(sql, (new, run, old, run, new))
 
 
 def drop(db: Connection, key: Key) -> None:

@@ -8,24 +8,29 @@ import weakref
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from datetime import timedelta
-from functools import partial
-from typing import Any, Literal, NamedTuple, Self
+from functools import cache, partial
+from typing import Any, Literal, NamedTuple, Protocol, Self
 
 from asyncflow.core.errors import ArgumentError, RunNotFound, UnserializableValue
 from asyncflow.core.events import Event, LogEntry
-from asyncflow.graph.arguments import at_least, convert, seconds
+from asyncflow.core.states import DagRunState
+from asyncflow.graph.arguments import at_least, convert, optional, seconds
+from asyncflow.graph.ids import UNBOUND
 from asyncflow.runtime.calls import awaitable
-from asyncflow.store import pruning, streams, writes
+from asyncflow.runtime.run_options import label_pairs
+from asyncflow.store import listing, pruning, streams, writes
 from asyncflow.store.codec import LARGEST_VALUE, Codec
 from asyncflow.store.database import Connection, is_postgres, open_database
 from asyncflow.store.events import read_events
-from asyncflow.store.graphs import Shape, read_shape
+from asyncflow.store.graphs import Shape, read_shape, unbound_shape
 from asyncflow.store.mirror import Mirror
 from asyncflow.store.rows import TRY_COLUMNS, RunRow, StateCount, TryRow, check_name, storable
 from asyncflow.store.sealing import Seal
 
 Kind = Literal["variable", "connection", "pool", "state"]
-_RUNS = "SELECT *, (SELECT coalesce(max(number), 0) FROM events WHERE run = runs.id) FROM runs"
+EVENT_COUNT = "(SELECT coalesce(max(number), 0) FROM events WHERE run = runs.id)"
+RUN_COLUMNS = f"runs.*, {EVENT_COUNT}"
+_RUNS = f"SELECT {RUN_COLUMNS} FROM runs"
 _TRIES = f"SELECT {TRY_COLUMNS} FROM tries"
 _UNSETTLED = (
     "is_settled IS NULL AND NOT EXISTS (SELECT 1 FROM tries WHERE run = t.run "
@@ -53,6 +58,20 @@ class RunSummary(NamedTuple):
     ended: float | None
     is_owned: bool
     """An engine that is alive is running it. An unfinished run without one waits to be resumed."""
+    is_parked: bool
+    """It only waits, and an engine will take it when there is more to do."""
+    labels: dict[str, str]
+    tenant: str | None
+    key: int
+    """Later runs have higher ones."""
+
+
+class HasIds(Protocol):
+    @property
+    def dag_id(self) -> str: ...
+
+    @property
+    def run_id(self) -> str: ...
 
 
 def _as_bytes(text: str) -> bytes:
@@ -125,37 +144,46 @@ class Store:
         *,
         state: str | None = None,
         run_id: str | None = None,
+        labels: Mapping[str, str] | None = None,
         limit: int = 20,
+        before: HasIds | None = None,
     ) -> list[RunSummary]:
-        """The newest first."""
-        given = {
-            k: v
-            for k, v in {"dag_id": dag_id, "state": state, "run_id": run_id}.items()
-            if v is not None
-        }
-        where = " AND ".join(f"{name} = ?" for name in given) or "TRUE"
+        """The newest first. `before` is the last run of the page before."""
+        state = convert("state", state, optional(lambda name: DagRunState(name).value))
+        given = {"dag_id": dag_id, "state": state, "run_id": run_id}
+        columns = {name: value for name, value in given.items() if value is not None}
+        wanted = convert("labels", labels or {}, label_pairs)
+        page = self._key_of(before), convert("limit", limit, at_least(0))
+        keys = listing.keys(self.query, columns, wanted, *page)
+        rows = self.runs(f"id IN ({', '.join(map(str, keys))}) ORDER BY id DESC") if keys else []
+        is_alive = cache(self.is_alive)
         return [
             RunSummary(
-                r.dag_id,
-                r.run_id,
-                r.state,
-                r.reason,
-                r.logical_time,
-                r.created,
-                r.ended,
-                self.is_alive(r.owner),
+                *(r.dag_id, r.run_id, r.state, r.reason, r.logical_time, r.created, r.ended),
+                *(is_alive(r.owner), r.is_parked, r.label_pairs, r.tenant or None, r.id),
             )
-            for r in self.runs(f"{where} ORDER BY id DESC LIMIT ?", *given.values(), limit)
+            for r in rows
         ]
+
+    def _key_of(self, run: HasIds | None) -> int:
+        if run is None or isinstance(run, RunSummary):
+            return run.key if run else 2**62
+        if not (hasattr(run, "dag_id") and hasattr(run, "run_id")):
+            raise ArgumentError(f"`before` is the last run of the page before, not {run!r}.")
+        if (row := self.find_run(run.dag_id, run.run_id)) is None:
+            raise RunNotFound(f"The DAG `{run.dag_id}` has no run {run.run_id}.")
+        return row.id
 
     def dag_ids(self) -> list[str]:
         return [name for (name,) in self.query("SELECT DISTINCT dag_id FROM runs")]
 
     def shape_of(self, dag_id: str, run_id: str) -> Shape:
         """The graph as it was for a run."""
-        sql = "SELECT data FROM graphs JOIN runs ON graph = hash WHERE dag_id = ? AND run_id = ?"
+        sql = (
+            "SELECT data FROM runs LEFT JOIN graphs ON hash = graph WHERE dag_id = ? AND run_id = ?"
+        )
         for (data,) in self.query(sql, dag_id, run_id):
-            return read_shape(data)
+            return read_shape(data) if data else unbound_shape(dag_id)
         raise RunNotFound(f"The DAG `{dag_id}` has no run {run_id}.")
 
     def is_alive(self, owner: str | None) -> bool:
@@ -168,8 +196,9 @@ class Store:
             if (found := db.execute(f"{_RUNS} WHERE id = ?", (run,)).fetchone()) is None:
                 return None
             row = RunRow(*found)
-            (graph,) = db.execute("SELECT data FROM graphs WHERE hash = ?", (row.graph,)).fetchone()
-            feeds = (shape := read_shape(graph)).feeds()
+            graph = db.execute("SELECT data FROM graphs WHERE hash = ?", (row.graph,)).fetchone()
+            shape = unbound_shape(row.dag_id) if row.graph == UNBOUND else read_shape(graph[0])
+            feeds = shape.feeds()
             settled = streams.settled(db, run) if feeds else []
             where = f"run = ? AND {_UNSETTLED}" if settled else "run = ?"
             tries = db.execute(f"{_TRIES} t WHERE {where} ORDER BY 2, 3, 4", (run,)).fetchall()

@@ -30,6 +30,9 @@ class Listener(Protocol):
     def on_change(self) -> None:
         """Another process has written."""
 
+    def on_enqueued(self) -> None:
+        """An application has enqueued runs in SQL."""
+
     def on_trouble(self, error: StoreError | None) -> None:
         """The database is out of reach, or is back."""
 
@@ -54,7 +57,7 @@ class Writer:
         self.owner = owner
         self._loop = loop
         self._context = Context()
-        self._queue: SimpleQueue[tuple[Work, Done] | None] = SimpleQueue()
+        self._queue: SimpleQueue[tuple[Work, Done, bool] | None] = SimpleQueue()
         self.keep_calling = False
         """Call `on_change` at every look, as something waits that time alone may settle."""
         self.on_renewal: Callable[[float], None] = lambda deadline: None
@@ -66,8 +69,9 @@ class Writer:
         self._listener, self._refresh_settings = listener, refresh_settings
         threading.Thread(target=self._serve, name="asyncflow-store", daemon=True).start()
 
-    def submit(self, work: Work, done: Done) -> None:
-        self._queue.put((work, done))
+    def submit(self, work: Work, done: Done, is_ordinary: bool) -> None:
+        """Ordinary work reads nothing that another engine's commit could change."""
+        self._queue.put((work, done, is_ordinary))
 
     def close(self) -> None:
         self._queue.put(None)
@@ -81,7 +85,7 @@ class Writer:
                     continue
                 if job is None:
                     break
-                result, error = self._commit(job[0])
+                result, error = self._commit(job[0], job[2])
                 # A try begins with a commit, so it sees all that was set before it began.
                 if not error and self._have_settings_changed():
                     with suppress(StoreError):  # They are read again once the store is back.
@@ -95,7 +99,7 @@ class Writer:
         with suppress(RuntimeError):  # The loop has closed.
             self._loop.call_soon_threadsafe(callback, *args, context=self._context)
 
-    def _commit(self, work: Work) -> tuple[Any, StoreError | None]:
+    def _commit(self, work: Work, is_ordinary: bool) -> tuple[Any, StoreError | None]:
         """After an error, none of it has been kept."""
         raise NotImplementedError
 

@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterator, Sequence
-from functools import cache
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cache, partial
 from itertools import chain
 from operator import itemgetter, length_hint
 from typing import Any, NamedTuple
 
-from msgspec import Struct
+from msgspec import Struct, json
 
+from asyncflow.graph.ids import UNBOUND
 from asyncflow.runtime.run_info import RunInfo
 from asyncflow.store.database import Connection
 from asyncflow.store.rows import TRY_COLUMNS, TryRow
 
+Statement = tuple[str, Sequence[Any]]
+NOT_TAKEN = "no engine has taken it yet"
 _MOST_ROWS = 512
 _MOST_BYTES = 100_000_000  # PostgreSQL takes no message of over 1 GB.
 _last = itemgetter(-1)
@@ -44,7 +47,30 @@ RUNS = (
 )
 _NEW_RUNS = (
     "INSERT INTO runs (dag_id, run_id, run_type, logical_time, created, deadline, owner, parent, "
-    "graph, state, version, reason) VALUES %s ON CONFLICT DO NOTHING RETURNING id, dag_id, run_id"
+    "graph, dag_version, tenant, start_at, wake_at, state, version, reason, labels) VALUES %s "
+    "ON CONFLICT DO NOTHING RETURNING id, dag_id, run_id"
+)
+# Those that have just been inserted, whose keys are not known yet. See `_mark_of`.
+_OF_NEW_RUNS = (
+    "FROM (VALUES %s) AS new CROSS JOIN runs WHERE dag_id = column1 AND run_id = column2 "
+    "AND created = CAST(column3 AS DOUBLE PRECISION) AND coalesce(owner, '') = column4"
+)
+_NEW_KEYS = f"SELECT id, dag_id, run_id {_OF_NEW_RUNS}"
+_NEW_INPUTS = f"INSERT INTO inputs SELECT id, column5 {_OF_NEW_RUNS} ON CONFLICT DO NOTHING"
+_NEW_LABELS = (
+    f"INSERT INTO labels SELECT column5, column6, id {_OF_NEW_RUNS} ON CONFLICT DO NOTHING"
+)
+INPUTS = "INSERT INTO inputs VALUES %s ON CONFLICT (run) DO UPDATE SET data = excluded.data"
+GRAPHS_OF_RUNS = (
+    "UPDATE runs SET version = version + 1, graph = column2, dag_version = column3 "
+    "FROM (VALUES %s) AS changed WHERE id = CAST(column1 AS BIGINT)"
+)
+# Unless it has been sent a signal or a message after the last ones that its engine has seen.
+PARK = (
+    "UPDATE runs SET wake_at = CAST(column2 AS DOUBLE PRECISION) FROM (VALUES %s) AS parked "
+    "WHERE id = CAST(column1 AS BIGINT) "
+    "AND NOT EXISTS (SELECT 1 FROM signals WHERE run = runs.id AND id > CAST(column3 AS BIGINT)) "
+    "AND NOT EXISTS (SELECT 1 FROM messages WHERE run = runs.id AND id > CAST(column4 AS BIGINT))"
 )
 RELEASE = "UPDATE runs SET version = version + 1, owner = NULL WHERE id IN (%s)"
 TOUCH = "UPDATE runs SET version = version + 1 WHERE id IN (%s)"
@@ -67,13 +93,10 @@ class Rows(Struct):
     rows: Sequence[tuple[Any, ...]]
 
     def __call__(self, db: Connection) -> None:
-        for statement in self._statements():
+        for statement in self.statements():
             db.execute(*statement)
 
-    def answers(self, db: Connection) -> list[Any]:
-        return [row for each in self._statements() for row in db.execute(*each).fetchall()]
-
-    def _statements(self) -> Iterator[tuple[str, list[Any]]]:
+    def statements(self) -> Iterator[Statement]:
         """Many to a statement: `executemany` would wait for the GIL again after each one."""
         rows, start = self.rows, 0
         while left := len(rows) - start:
@@ -83,6 +106,36 @@ class Rows(Struct):
             values = [*chain.from_iterable(rows[start : start + count])]
             yield _statement(self.sql, len(rows[0]), count), values
             start += count
+
+
+class Answer:
+    """The rows that some statements return, to be read once their commit has been made.
+
+    So they cost PostgreSQL no round trip under a lock. Should the connection break before they
+    have come, the `lookup` finds the same.
+    """
+
+    def __init__(
+        self,
+        db: Connection,
+        statements: Iterable[Statement],
+        lookup: Callable[[], Iterable[Statement]],
+    ) -> None:
+        self.lookup = lookup
+        self.rows: list[Any] = []
+        if (awaited := getattr(db, "answers", None)) is None:
+            self.read(db, statements)
+        else:
+            awaited.append((self, [db.execute(*each) for each in statements]))
+
+    def read(self, db: Connection, statements: Iterable[Statement]) -> None:
+        self.rows = [row for each in statements for row in db.execute(*each).fetchall()]
+
+
+class Later(Struct):
+    """A result that needs an `Answer`."""
+
+    get: Callable[[], Any]
 
 
 def add_samples(db: Connection) -> None:
@@ -116,7 +169,7 @@ def drop_expired_entries(db: Connection, now: float) -> None:
 def put_graph(db: Connection, hash: str, data: bytes) -> None:
     """A large one is not sent unless it is new."""
     if (
-        len(data) < 4096
+        len(data) < 65536
         or not db.execute("SELECT 1 FROM graphs WHERE hash = ?", (hash,)).fetchone()
     ):
         db.execute("INSERT INTO graphs VALUES (?, ?) ON CONFLICT DO NOTHING", (hash, data))
@@ -125,39 +178,47 @@ def put_graph(db: Connection, hash: str, data: bytes) -> None:
 class NewRun(Struct):
     run: RunInfo
     owner: str | None
-    graph: tuple[str, bytes]
+    graph: tuple[str, bytes] | None
     inputs: bytes | None
 
-    def __call__(self, db: Connection) -> int | None:
+    def __call__(self, db: Connection) -> Later:
         return add_runs(db, [self])[0]
 
 
-def add_runs(db: Connection, runs: Sequence[NewRun]) -> list[int | None]:
-    """The id of each, or `None` if its DAG has a run of that name."""
-    for graph in dict(new.graph for new in runs).items():
+def add_runs(db: Connection, runs: Sequence[NewRun]) -> list[Later]:
+    """The key of each, or `None` if its DAG has a run of that name."""
+
+    @cache
+    def keys() -> list[int | None]:
+        ids = {(dag_id, run_id): key for key, dag_id, run_id in added.rows}
+        return [ids.pop((new.run.dag_id, new.run.run_id), None) for new in runs]
+
+    for graph in dict(new.graph for new in runs if new.graph).items():
         put_graph(db, *graph)
-    added = Rows(_NEW_RUNS, [_row_of(new) for new in runs]).answers(db)
-    ids = {(dag_id, run_id): key for key, dag_id, run_id in added}
-    keys = [ids.pop((new.run.dag_id, new.run.run_id), None) for new in runs]
-    inputs = [(key, new.inputs) for key, new in zip(keys, runs, strict=True) if key and new.inputs]
-    Rows("INSERT INTO inputs VALUES %s", inputs)(db)
-    return keys
+    added = Answer(
+        db,
+        Rows(_NEW_RUNS, [*map(_row_of, runs)]).statements(),
+        lambda: Rows(_NEW_KEYS, [*map(_mark_of, runs)]).statements(),
+    )
+    Rows(_NEW_INPUTS, [(*_mark_of(new), new.inputs) for new in runs if new.inputs])(db)
+    labels = [(*_mark_of(new), *label) for new in runs for label in new.run.labels.items()]
+    Rows(_NEW_LABELS, labels)(db)
+    return [Later(partial(lambda place: keys()[place], place)) for place in range(len(runs))]
+
+
+def _mark_of(new: NewRun) -> tuple[Any, ...]:
+    """It tells a run from an earlier one of the same name."""
+    return new.run.dag_id, new.run.run_id, new.run.created, new.owner or ""
 
 
 def _row_of(new: NewRun) -> tuple[Any, ...]:
     run = new.run
-    times = run.logical_time, run.created, run.deadline
     return (
-        run.dag_id,
-        run.run_id,
-        run.run_type,
-        *times,
-        new.owner,
-        run.parent,
-        new.graph[0],
-        "queued",
-        0,
-        "",
+        *(run.dag_id, run.run_id, run.run_type, run.logical_time, run.created, run.deadline),
+        *(new.owner, run.parent, new.graph[0] if new.graph else UNBOUND, run.dag.version or ""),
+        *(run.tenant, run.start_at, 0 if new.owner else run.start_at or 0),
+        *("queued", 0, "" if new.owner else run.delay_reason or NOT_TAKEN),
+        json.encode(run.labels).decode() if run.labels else None,
     )
 
 
@@ -170,7 +231,7 @@ def update_run(db: Connection, run: int, **columns: object) -> None:
 
 def stop_run(db: Connection, name: tuple[str, str], stop: tuple[str, str]) -> None:
     db.execute(
-        "UPDATE runs SET version = version + 1, stop = ?, reason = ? "
+        "UPDATE runs SET version = version + 1, stop = ?, reason = ?, wake_at = 0 "
         "WHERE dag_id = ? AND run_id = ? AND ended IS NULL AND stop IS NULL",
         (*stop, *name),
     )
@@ -182,7 +243,7 @@ def release_run(db: Connection, run: int, owner: str) -> None:
 
 
 def take_run(db: Connection, run: int, owner: str, from_owner: str | None) -> bool:
-    sql = "UPDATE runs SET owner = ? WHERE id = ? AND (owner IS NULL OR owner = ?)"
+    sql = "UPDATE runs SET owner = ?, wake_at = 0 WHERE id = ? AND (owner IS NULL OR owner = ?)"
     return bool(db.execute(sql, (owner, run, from_owner)).rowcount)
 
 
@@ -194,6 +255,7 @@ def drop_owner(db: Connection, owner: str) -> None:
         "UPDATE leases SET expires = ? + linger, waiting_since = NULL WHERE owner = ?", (now, owner)
     )
     db.execute("DELETE FROM leases WHERE expires <= ?", (now,))
+    db.execute("DELETE FROM offers WHERE owner = ?", (owner,))
     db.execute("DELETE FROM owners WHERE id = ?", (owner,))
 
 

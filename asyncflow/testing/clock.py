@@ -26,9 +26,12 @@ def _ring(alarm: asyncio.Future[None]) -> None:
 class SkippingClock(Clock):
     """While a task is at work it keeps real time, so a sensor cannot outrun what it waits for."""
 
+    skips = True
+
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
-        self._sleeping = 0
+        self._sleeping: set[asyncio.Future[None]] = set()
+        self._for_outsiders: set[asyncio.Future[None]] = set()
         self._alarms: list[tuple[float, int, asyncio.Future[None]]] = []
         self._order = count()
         self._ticker: asyncio.Task[None] | None = None
@@ -58,11 +61,24 @@ class SkippingClock(Clock):
         alarm = self._alarm_in(seconds, wake or asyncio.get_running_loop().create_future())
         if self._ticker is None or self._ticker.done():
             self._ticker = self._internals.in_background(self._tick())
-        self._sleeping += 1
+        self._sleeping.add(alarm)
         try:
             await alarm
         finally:
-            self._sleeping -= 1
+            self._sleeping.discard(alarm)
+
+    async def await_outsider(self, seconds: float, wake: asyncio.Future[None]) -> None:
+        self._for_outsiders.add(wake)
+        try:
+            await self.sleep(seconds, wake)
+        finally:
+            self._for_outsiders.discard(wake)
+
+    def _may_jump_to(self, alarm: asyncio.Future[None]) -> bool:
+        """Until the test waits for a run, it may yet send the signal that a task waits for."""
+        is_plain = alarm in self._sleeping and alarm not in self._for_outsiders
+        runs = self._internals.active_runs() if self._for_outsiders and not is_plain else None
+        return runs is None or any(map(overview.is_awaited, runs))
 
     def _alarm_in(self, seconds: float, alarm: asyncio.Future[None]) -> asyncio.Future[None]:
         if seconds < math.inf:
@@ -75,7 +91,7 @@ class SkippingClock(Clock):
             is_quiet = await self._is_quiet()
             while alarms and alarms[0][2].done():
                 heappop(alarms)
-            if is_quiet and alarms and self._sleeping:
+            if is_quiet and alarms and self._sleeping and self._may_jump_to(alarms[0][2]):
                 self.skipped += max(0, alarms[0][0] - engine.elapsed())
             else:
                 await asyncio.sleep(_WHILE_BUSY)

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from datetime import datetime
-from typing import Any
+from typing import Any, TypeVar
 
 from asyncflow.core.copying import isolate
 from asyncflow.core.errors import TaskNotFound
@@ -17,6 +17,8 @@ from asyncflow.operators.base import BaseOperator
 from asyncflow.operators.decorators import TaskFactory
 from asyncflow.runtime.context import Context
 from asyncflow.testing.clock import SkippingClock
+
+Input = TypeVar("Input")
 
 
 class FastEngine(Engine):
@@ -71,10 +73,10 @@ def _stand_in(step: Step, outcome: Any) -> Step:
 
 
 def run_dag(
-    dag: DAG,
+    dag: DAG[Input],
     *,
     replace: Mapping[str, Any] | None = None,
-    input: Any = None,
+    input: Input | Mapping[str, Any] | None = None,
     conf: Mapping[str, Any] | None = None,
     logical_date: datetime | str | None = None,
     **engine_options: Any,

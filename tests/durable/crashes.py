@@ -212,7 +212,9 @@ def build(seed, ledger):
         tails = []
         for number in range(chance.randint(6, 12)):
             head, tail = add(f"t{number}", trigger_rule=chance.choice(RULES))
-            head.set_upstream(chance.sample(tails, min(len(tails), chance.randint(0, 2))))
+            above = chance.sample(tails, min(len(tails), chance.randint(0, 2)))
+            # A branch's skip and another upstream's failure would race.
+            head.set_upstream([each for each in above if _name_of(each) == "choose"][:1] or above)
             tails.append(tail)
     return dag
 
@@ -245,15 +247,15 @@ def die_after(seconds):
     timer.start()
 
 
-def _is_caller(each):
-    return getattr(getattr(each, "python_callable", None), "__name__", "") == "caller"
+def _name_of(each):
+    return getattr(getattr(each, "python_callable", None), "__name__", "")
 
 
 async def run_to_end(dag, store, run_id, once_open=lambda: None):
     async with Engine(store=store) as engine:
         once_open()
         run = await engine.start(dag, run_id=run_id)
-        callers = [each for each in dag.tasks if _is_caller(each)]
+        callers = [each for each in dag.tasks if _name_of(each) == "caller"]
         with suppress(SignalTooLate):
             for each, key in itertools.product(callers, "ab"):
                 await engine.send(dag, run_id, each.task_id, key, key=each.task_id + key)

@@ -2,8 +2,11 @@
 
 import asyncio
 import sys
+import threading
 from collections.abc import Coroutine, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
+from contextvars import copy_context
 from datetime import datetime, timedelta
 from typing import Any, TypeVar
 
@@ -15,18 +18,23 @@ from asyncflow.engine.api.internals import Overrides
 from asyncflow.engine.api.run import Run
 from asyncflow.engine.subscribers import TryOutput
 from asyncflow.graph.dag import DAG
+from asyncflow.runtime.backend import current_try
+from asyncflow.runtime.run_options import StartAt
 
 T = TypeVar("T")
 
 
 def run(
-    dag: DAG,
+    dag: DAG[T],
     *,
-    input: Any = None,
+    input: T | Mapping[str, Any] | None = None,
     conf: Mapping[str, Any] | None = None,
     run_id: str | None = None,
     logical_date: datetime | str | None = None,
     timeout: timedelta | float | None = None,
+    labels: Mapping[str, str] | None = None,
+    start_at: StartAt | None = None,
+    tenant: str | None = None,
     **engine_options: Any,
 ) -> Run:
     """Run a DAG to its end, in an engine of its own. The other options are those of `Engine`."""
@@ -39,6 +47,9 @@ def run(
         run_id=run_id,
         logical_date=logical_date,
         timeout=timeout,
+        labels=labels,
+        start_at=start_at,
+        tenant=tenant,
     )
 
 
@@ -77,12 +88,38 @@ def run_to_end(engine: Engine, dag: DAG, **options: Any) -> Run:
             await engine.join()
             return ended
 
-    if asyncio._get_running_loop() is not None:
-        raise AsyncflowError(
-            "This call would block a running event loop. "
-            "Use `async with Engine() as engine: await engine.run(dag)`."
-        )
-    return run_in_new_loop(main())
+    if asyncio._get_running_loop() is None:
+        return run_in_new_loop(main())
+    if _is_in_a_cell():
+        return _run_in_thread(main())
+    raise AsyncflowError(
+        "This call would block a running event loop. "
+        "Use `async with Engine() as engine: await engine.run(dag)`."
+    )
+
+
+def _is_in_a_cell() -> bool:
+    """A notebook runs its cells on an event loop, which they are expected to block."""
+    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+    is_main = threading.current_thread() is threading.main_thread()
+    return is_main and hasattr(shell, "kernel") and current_try.get() is None
+
+
+def _run_in_thread(main: Coroutine[Any, Any, T]) -> T:
+    """An interrupt cancels it, as Ctrl-C does in a script."""
+
+    async def announced() -> T:
+        begun.set_result(asyncio.current_task())
+        return await main
+
+    begun: Future[Any] = Future()
+    with ThreadPoolExecutor(1, "asyncflow-loop") as thread:
+        outcome = thread.submit(copy_context().run, lambda: run_in_new_loop(announced()))
+        try:
+            return outcome.result()
+        finally:
+            if not outcome.done():
+                (task := begun.result()).get_loop().call_soon_threadsafe(task.cancel)
 
 
 async def _follow(work: asyncio.Task[Any]) -> None:

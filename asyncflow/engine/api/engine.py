@@ -7,14 +7,13 @@ import json
 import os
 from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime, timedelta
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 from weakref import WeakSet
 
 from asyncflow.core.errors import (
     ArgumentError,
     DefinitionError,
     EngineClosed,
-    RunConflict,
     RunNotFound,
     StoreError,
 )
@@ -28,10 +27,11 @@ from asyncflow.engine.capacity.slicer import Slicer
 from asyncflow.engine.control.catalog import Catalog
 from asyncflow.engine.control.resources import checked_resources
 from asyncflow.engine.control.shutdown import shut_down
-from asyncflow.engine.control.starting import RunRequest, run_info_for, start
+from asyncflow.engine.control.starting import RunRequest, enqueue, start
 from asyncflow.engine.control.storage import Storage
 from asyncflow.engine.memory.storage import MemoryStorage
 from asyncflow.engine.state.shared import Shared
+from asyncflow.engine.state.stopping import CANCELLED
 from asyncflow.engine.subscribers import EventStream, TryOutput
 from asyncflow.engine.tries.callbacks import run_dag_callbacks
 from asyncflow.engine.tries.lifecycle import run_instance
@@ -46,18 +46,21 @@ from asyncflow.graph.arguments import (
 )
 from asyncflow.graph.assets import Asset
 from asyncflow.graph.dag import DAG
+from asyncflow.graph.ids import check_id
 from asyncflow.graph.options import executor_name
 from asyncflow.graph.scope import is_checking
 from asyncflow.runtime import capture
 from asyncflow.runtime.assets import checked_partition_key
-from asyncflow.runtime.calls import is_async, without_blocking
+from asyncflow.runtime.calls import is_async
 from asyncflow.runtime.progress import as_json_data
+from asyncflow.runtime.run_options import StartAt
 from asyncflow.runtime.variables import mask_environment
 from asyncflow.runtime.vault import PROCESS_VAULT, Vault, serve_threads
 
 if TYPE_CHECKING:
     from asyncflow.store.store import Store
 
+Input = TypeVar("Input")
 _IO_THREADS = 4
 
 
@@ -136,7 +139,7 @@ class Engine:
         self._gate = Gate(convert("max_queued_runs", max_queued_runs, at_least(1)))
         self._cleanup_timeout = convert("cleanup_timeout", cleanup_timeout, seconds)
         self._grace_period = convert("grace_period", grace_period, seconds)
-        catalog = Catalog(dags if isinstance(dags, Mapping) else {dag.dag_id: dag for dag in dags})
+        catalog = Catalog(dags)
         self._internals = Internals(catalog, limits, self._variant.clock)
         self._streams: WeakSet[EventStream] = WeakSet()
         self._storage: Storage | None = None
@@ -153,12 +156,13 @@ class Engine:
                 'The file starts a run as it loads. Put that under `if __name__ == "__main__":`.'
             )
         self._was_opened, self._shared = True, self._make_shared()
-        mask_environment()
-        capture.install()
+        if self._variant.runs_tasks:
+            mask_environment()
+            capture.install()
         try:
             self._storage = await self._make_storage(self._shared)
             self._internals.open(self._storage)
-            serve_threads(self, self._storage.vault)
+            serve_threads(self, self._storage.vault if self._variant.runs_tasks else None)
             await self._storage.open()
         except BaseException:
             await self.__aexit__()
@@ -193,7 +197,9 @@ class Engine:
         def open_store() -> Storage:
             from asyncflow.engine.stored.storage import DurableStorage, Options
 
-            options = Options(self._lease, self._resumes, self._history, self._keep_runs)
+            options = Options(
+                self._lease, self._resumes, self._history, self._keep_runs, self._variant.runs_tasks
+            )
             return DurableStorage(*common, self._settings, location, options)
 
         return await shared.threads.run(open_store)
@@ -206,42 +212,53 @@ class Engine:
             serve_threads(self, None)
             self._shared.threads.close()
             self._shared.io_threads.close()
-            capture.uninstall()
+            if self._variant.runs_tasks:
+                capture.uninstall()
             for stream in list(self._streams):
                 stream.close()
 
     async def start(
         self,
-        dag: DAG,
+        dag: DAG[Input],
         *,
-        input: Any = None,
+        input: Input | Mapping[str, Any] | None = None,
         conf: Mapping[str, Any] | None = None,
         run_id: str | None = None,
         logical_date: datetime | str | None = None,
         resources: Mapping[str, Any] | None = None,
         timeout: timedelta | float | None = None,
+        labels: Mapping[str, str] | None = None,
+        start_at: StartAt | None = None,
+        tenant: str | None = None,
     ) -> Run:
         """Start a run, and return as soon as it is stored.
 
         input: an instance of the DAG's model, or a dict of its fields.
         run_id: that of a known run gives that run, or `RunConflict` if it was asked for otherwise.
         resources: for this run alone, over the engine's. They are never stored.
-        timeout: from now, after which the run is cancelled.
+        timeout: from now, or from its `start_at`. After it the run is cancelled.
+        labels: names and values by which a store can list it.
+        start_at: a time, or a delay.
+        tenant: whose it is. Tenants take turns at every limit.
         """
         request = RunRequest(dag, input, conf, run_id, logical_date, resources, timeout)
+        request.labels, request.start_at, request.tenant = labels, start_at, tenant
         state, _ = await start(self._internals.require_open(), request)
         return Run(state)
 
     async def run(
         self,
-        dag: DAG,
+        dag: DAG[Input],
         *,
-        input: Any = None,
+        input: Input | Mapping[str, Any] | None = None,
         conf: Mapping[str, Any] | None = None,
         run_id: str | None = None,
         logical_date: datetime | str | None = None,
         resources: Mapping[str, Any] | None = None,
         timeout: timedelta | float | None = None,
+        labels: Mapping[str, str] | None = None,
+        start_at: StartAt | None = None,
+        tenant: str | None = None,
     ) -> Run:
         """Like `start`, but return when it has ended.
 
@@ -250,12 +267,13 @@ class Engine:
         """
         storage = self._internals.require_open()
         request = RunRequest(dag, input, conf, run_id, logical_date, resources, timeout)
+        request.labels, request.start_at, request.tenant = labels, start_at, tenant
         state, is_new = await start(storage, request)
         try:
             await state.wait()
         except asyncio.CancelledError:
             if is_new and storage.shared.is_open and not (storage.store or state.is_joined):
-                state.cancel("the run was cancelled")
+                state.cancel(CANCELLED)
             raise
         return Run(state)
 
@@ -316,21 +334,28 @@ class Engine:
 
     async def enqueue(
         self,
-        dag: DAG,
+        dag: DAG[Input] | str,
         *,
-        input: Any = None,
+        input: Input | Mapping[str, Any] | None = None,
         conf: Mapping[str, Any] | None = None,
         run_id: str | None = None,
         logical_date: datetime | str | None = None,
+        timeout: timedelta | float | None = None,
+        labels: Mapping[str, str] | None = None,
+        start_at: StartAt | None = None,
+        tenant: str | None = None,
     ) -> Run:
-        """Store a new run without starting it, for whichever engine resumes that DAG's runs."""
+        """Store a run without starting it, for whichever engine resumes that DAG's runs.
+
+        With a DAG's id, it is that engine which checks the input, and fails the run if it must.
+        """
+        from asyncflow.store.graphs import unbound_dag
+
         storage = self._internals.require_open()
-        await storage.compiler.prepare(dag)
-        request = RunRequest(dag, input, conf, run_id, logical_date)
-        info = await without_blocking(run_info_for, storage, request, fallback=storage.read)
-        if not await storage.enqueue(info):
-            raise RunConflict(f"The run {info.run_id} of `{dag.dag_id}` exists.")
-        return await self.get_run(dag, info.run_id)
+        own = dag if isinstance(dag, DAG) else unbound_dag(check_id("DAG id", dag))
+        request = RunRequest(own, input, conf, run_id, logical_date, None, timeout)
+        request.labels, request.start_at, request.tenant = labels, start_at, tenant
+        return Run(await enqueue(storage, request, is_by_id=own is not dag))
 
     async def test_task(
         self,
@@ -369,12 +394,13 @@ class Engine:
         return self._storage.error if self._storage else None
 
     async def join(self) -> None:
-        """Wait until no run is active, such as those that tasks have started."""
-        if self._storage:
-            await self._storage.resumed()
-        while self._storage and (runs := self._storage.unfinished()):
-            for run in runs:
-                await run.ended.wait()
+        """Wait until no run is active, or waits in the store to go on here."""
+        if (storage := self._storage) is None:
+            return
+        await storage.resumed()
+        while storage.unfinished() or await storage.await_more_runs():
+            for run in [*map(Run, storage.unfinished())]:  # So that none is parked meanwhile.
+                await state_of(run).until_settled()
 
     def subscribe(self, callback: Callable[[Event], object]) -> Callable[[], None]:
         """Call a quick, plain function with every event. Returns the function that unsubscribes."""

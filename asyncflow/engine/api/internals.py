@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 from asyncflow.core.errors import EngineClosed
 from asyncflow.engine.api.run import Run
 from asyncflow.engine.capacity import slots
+from asyncflow.engine.capacity.backlog import Backlog
 from asyncflow.engine.capacity.limits import Limits
 from asyncflow.engine.control.catalog import Catalog
 from asyncflow.engine.control.compiler import Rewrite
@@ -35,13 +36,15 @@ T = TypeVar("T")
 
 
 class Overrides(NamedTuple):
-    """How an engine for tests differs from a real one."""
+    """How an engine for tests, or a client's, differs from a real one."""
 
     clock: Clock = Clock()
     runs_all_locally: bool = False
     """Every task runs in the engine's own process, whatever it asks for."""
     sends_alerts: bool = True
     rewrite: Rewrite | None = None
+    runs_tasks: bool = True
+    """If not, it is a client's, and leaves the process as it is."""
 
 
 class Internals:
@@ -96,7 +99,7 @@ class Internals:
         """Wait to be the only one on the store with this key. Returns what ends the turn."""
         claim = self.limits.shared(key, name, 1)
         if full := slots.take(claim):
-            await slots.WaitQueue(set()).wait_for(claim, full)
+            await slots.WaitQueue(Backlog()).wait_for(claim, full)
         return lambda: slots.release(claim)
 
     # Runs

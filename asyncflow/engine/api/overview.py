@@ -81,6 +81,11 @@ def is_at_work(run: Run, idling: Container[object]) -> bool:
     )
 
 
+def is_awaited(run: Run) -> bool:
+    """By the application, and not only by a task."""
+    return bool(state_of(run).outside_waiters) or state_of(run).bus.has_readers
+
+
 def on_run_change(topics: Topics, callback: Callable[[Run], object]) -> Callable[[], None]:
     return topics.run_changes.add(lambda state: callback(Run(state)))
 

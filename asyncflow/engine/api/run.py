@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import asyncio
 from collections.abc import AsyncIterator, Generator, Iterable, Mapping
-from typing import TYPE_CHECKING, Any, Self, overload
+from datetime import timedelta
+from typing import TYPE_CHECKING, Any, Self, TypeVar, overload
 
 from asyncflow.core.blocking import MANY, may_block
 from asyncflow.core.copying import copy_for_use, isolate
@@ -28,8 +30,10 @@ from asyncflow.engine.control.resources import checked_resources
 from asyncflow.engine.control.storage import storage_of
 from asyncflow.engine.state.reasons import heard_by, why
 from asyncflow.engine.state.selection import losers
-from asyncflow.graph.arguments import at_least, convert
-from asyncflow.graph.outputs import RETURN_KEY
+from asyncflow.engine.state.stopping import CANCELLED, CANCELS
+from asyncflow.graph.arguments import at_least, convert, seconds
+from asyncflow.graph.ids import UNBOUND
+from asyncflow.graph.outputs import RETURN_KEY, XComArg
 from asyncflow.runtime.calls import awaitable, without_blocking
 
 if TYPE_CHECKING:
@@ -41,12 +45,16 @@ if TYPE_CHECKING:
     from asyncflow.graph.dag import DAG
     from asyncflow.runtime.questions import Question
 
+T = TypeVar("T")
+Timeout = timedelta | float | None
+
 
 class Run:
     def __init__(self, state: RunState) -> None:
         self._state = state
         self.dag_id = state.info.dag_id
         self.run_id = state.info.run_id
+        self._hold = state.bus.key and state.keep()
 
     @property
     def dag(self) -> DAG:
@@ -59,12 +67,27 @@ class Run:
 
     @property
     def reason(self) -> str:
-        """Why the run failed or is held, if so."""
-        return (
-            self._state.bus.run_reason
-            if self.state in (DagRunState.FAILED, DagRunState.HELD)
-            else ""
-        )
+        """Why the run is queued, has failed or is held, if so."""
+        is_well = self.state in (DagRunState.RUNNING, DagRunState.SUCCESS)
+        return "" if is_well else self._state.bus.run_reason
+
+    @property
+    def was_cancelled(self) -> bool:
+        """It has failed because someone cancelled it or its parent, and not by a timeout."""
+        return self.state is DagRunState.FAILED and self.reason in CANCELS
+
+    @property
+    def labels(self) -> dict[str, str]:
+        return dict(self._state.info.labels)
+
+    @property
+    def tenant(self) -> str | None:
+        return self._state.info.tenant or None
+
+    @property
+    def _is_unbound(self) -> bool:
+        """It was enqueued by id, and has no tasks until an engine takes it."""
+        return self.dag.version == UNBOUND
 
     @property
     def is_running_here(self) -> bool:
@@ -97,21 +120,28 @@ class Run:
         """In seconds, so far."""
         return (self._state.info.ended or self._state.bus.now()) - self._state.info.created
 
-    def result(self, task_id: str | None = None) -> Any:
+    @overload
+    def result(self, task_id: XComArg[T]) -> T: ...
+    @overload
+    def result(self, task_id: str | None = None) -> Any: ...
+    def result(self, task_id: XComArg | str | None = None) -> Any:
         """What a task returned. If it has not succeeded, raises `NoResult` from the error.
 
-        A mapped task gives a list by map index. With no id, the task is the one marked `@result`,
-        and several of those give a dict by id.
+        It takes the task's id or its output. A mapped task gives a list by map index. With neither,
+        the task is the one marked `@result`, and several of those give a dict by id.
         """
+        if self._is_unbound:
+            raise NoResult(f"The run {self.run_id} has no result: {self.reason}.")
         if task_id is None:
             return self._marked_result()
+        task_id, key = _place_of(task_id)
         instance = self._state.graph[task_id]
         if (state := instance.summary()) is not SUCCESS:
             message = f"`{task_id}` has no result ({state or 'waiting'}): {why(instance)}"
             raise NoResult(message) from _error_behind(instance)
         if len(instance.mapped_items or ()) > MANY:
             may_block()
-        found = instance.values(RETURN_KEY)
+        found = instance.values(key)
         if instance.mapped_items:
             return [copy_for_use(found.get(index)) for index in range(len(instance.mapped_items))]
         return copy_for_use(found.get(-1))
@@ -195,22 +225,49 @@ class Run:
             await self._state.wait()  # It raises if the run was cut off.
 
     @overload
-    async def wait(self) -> Self: ...
+    async def wait(self, *, timeout: Timeout = None) -> Self: ...
     @overload
-    async def wait(self, task_id: str, *, cancel_losers: bool = False) -> Any: ...
-    async def wait(self, task_id: str | None = None, *, cancel_losers: bool = False) -> Any:
+    async def wait(
+        self, task_id: XComArg[T], *, cancel_losers: bool = False, timeout: Timeout = None
+    ) -> T: ...
+    @overload
+    async def wait(
+        self, task_id: str, *, cancel_losers: bool = False, timeout: Timeout = None
+    ) -> Any: ...
+    async def wait(
+        self,
+        task_id: XComArg | str | None = None,
+        *,
+        cancel_losers: bool = False,
+        timeout: Timeout = None,
+    ) -> Any:
         """Until the run has ended, well or badly, or is held. Cancelling this leaves it going.
 
         With a task's id: only until that task has ended, and then the same as `result`.
         `cancel_losers` then skips the tasks above it that have not ended.
+        At the `timeout` it raises `TimeoutError`, and the run goes on.
         """
+        if timeout is None:
+            return await self._wait(task_id, cancel_losers)
+        await self._notice_a_restart()
+        try:
+            async with asyncio.timeout(convert("timeout", timeout, seconds)):
+                return await self._wait(task_id, cancel_losers)
+        except TimeoutError:
+            if task_id is None and self._state.ended.is_set():
+                return self
+            why = self.reason and f": {self.reason}"
+            raise TimeoutError(f"The run {self.run_id} is still {self.state}{why}.") from None
+
+    async def _wait(self, output: XComArg | str | None, cancel_losers: bool) -> Any:
         await self._notice_a_restart()
         state, bus = self._state, self._state.bus
-        if task_id is None:
+        if output is None:
             await state.wait()
             return self
         await state.until_swept()
-        while state.graph[task_id].summary() not in FINISHED:
+        task_id, _ = _place_of(output)
+        while self._is_unbound or state.graph[task_id].summary() not in FINISHED:
             if state.ended.is_set() or bus.run_state is DagRunState.HELD:
                 await state.wait()
                 break
@@ -225,9 +282,9 @@ class Run:
                 if bus.history is not history:  # That end may never have been stored.
                     if not bus.history:
                         await bus.changed()
-                    return await self.wait(task_id, cancel_losers=cancel_losers)
+                    return await self._wait(output, cancel_losers)
         in_thread = state.shared.io_threads.run if state.shared.is_open else None
-        return await without_blocking(self.result, task_id, fallback=in_thread)
+        return await without_blocking(self.result, output, fallback=in_thread)
 
     async def cancel(self) -> Self:
         """Fail the running tasks and skip the rest. Returns after clean-ups and teardowns.
@@ -235,7 +292,7 @@ class Run:
         With a store it raises `StoreError`, unless the cancel is on disk.
         """
         await self._notice_a_restart()
-        await storage_of(self._state).cancel(self._state, "the run was cancelled")
+        await storage_of(self._state).cancel(self._state, CANCELLED)
         return await self.wait()
 
     async def clear(
@@ -277,7 +334,7 @@ class Run:
         state = self._state
         async with recalled(state, request):
             records = await state.perform(in_order())
-        if records and not dry_run:
+        if (records or self._is_unbound) and not dry_run:
             await operate(state, request)
         return records
 
@@ -347,6 +404,21 @@ class Run:
 
     def __repr__(self) -> str:
         return f"<Run {self.dag_id} {self.run_id}: {self.state}>"
+
+    def _repr_html_(self) -> str:
+        from asyncflow.graph.svg import to_html
+
+        title = f"{self.dag_id} {self.run_id}: {self.state}{self.reason and f' ({self.reason})'}"
+        return to_html(self.dag, title, self.states)
+
+
+def _place_of(output: XComArg | str) -> tuple[str, str]:
+    """A task's id, and the key of its XCom."""
+    if not isinstance(output, XComArg):
+        return output, RETURN_KEY
+    if type(output) is not XComArg:
+        raise ArgumentError(f"Give a task's own output, and not {output!r}.")
+    return output.operator.task_id, output.key
 
 
 def state_of(run: Run) -> RunState:

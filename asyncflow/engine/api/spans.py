@@ -49,6 +49,13 @@ class Spans:
         elif event.state in _ENDS_A_TRY and instance in tries:
             _end(tries.pop(instance), event)
 
+    def on_parking(self, key: tuple[str, str]) -> None:
+        """It gets new ones once it is woken."""
+        if key in self._runs:
+            for span in (*self._tries.pop(key).values(), self._runs.pop(key)):
+                span.set_attribute("asyncflow.state", "parked")
+                span.end()
+
     def _start(
         self, name: str, parent: context.Context, event: Event, names: list[str]
     ) -> trace.Span:

@@ -1,10 +1,11 @@
 """Turning on OpenTelemetry, which is an extra."""
 
 from collections.abc import Callable
+from contextlib import ExitStack
 from typing import Any
 
 from asyncflow.core.errors import needing_extra
-from asyncflow.engine.api.engine import Engine
+from asyncflow.engine.api.engine import Engine, internals_of
 
 
 def trace_runs(engine: Engine, tracer_provider: Any = None) -> Callable[[], None]:
@@ -14,4 +15,7 @@ def trace_runs(engine: Engine, tracer_provider: Any = None) -> Callable[[], None
     """
     with needing_extra("otel"):
         from asyncflow.engine.api.spans import Spans
-    return engine.subscribe(Spans(engine, tracer_provider).on_event)
+    spans, stops = Spans(engine, tracer_provider), ExitStack()
+    stops.callback(engine.subscribe(spans.on_event))
+    stops.callback(internals_of(engine).topics.parkings.add(spans.on_parking))
+    return stops.close

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from contextvars import Context
 
 from asyncflow.core.errors import QueueFull
+from asyncflow.engine.capacity.backlog import Backlog, Turns
 from asyncflow.engine.capacity.pacer import AT_ONCE
 
 
@@ -16,23 +17,29 @@ class Gate:
 
     def __init__(self, most_queued: int) -> None:
         self._most_queued = most_queued
-        self.queued: set[object] = set()
-        """The runs that wait to be stored, to begin, or for a slot for one of their tasks."""
-        self._line: OrderedDict[Callable[[], None], None] = OrderedDict()
+        self.backlog = Backlog()
+        self._lines: Turns[OrderedDict[Callable[[], None], None]] = Turns()
         self._room = AT_ONCE
         self._context = Context()
 
-    def require_room(self) -> None:
-        if len(self.queued) >= self._most_queued:
+    def has_room(self, tenant: str) -> bool:
+        """When it is full, only the tenant with the longest backlog is refused, up to a point."""
+        size, by_tenant = self.backlog.size, self.backlog.by_tenant
+        if size < self._most_queued:
+            return True
+        return size < 2 * self._most_queued and by_tenant.get(tenant, 0) < max(by_tenant.values())
+
+    def require_room(self, tenant: str) -> None:
+        if not self.has_room(tenant):
             raise QueueFull(
-                f"{len(self.queued):,} runs are waiting for room, so this one was not started. "
+                f"{self.backlog.size:,} runs are waiting for room, so this one was not started. "
                 "Try again later, or raise Engine(max_queued_runs=...)."
             )
 
-    def admit(self, begin: Callable[[], None]) -> bool:
+    def admit(self, tenant: str, begin: Callable[[], None]) -> bool:
         """Call it now, or else return false and call it in a later pass of the loop."""
         if not self._room:
-            self._line[begin] = None
+            self._lines.setdefault(tenant, OrderedDict())[begin] = None
             return False
         if self._room == AT_ONCE:
             asyncio.get_running_loop().call_soon(self._next_pass, context=self._context)
@@ -40,10 +47,15 @@ class Gate:
         begin()
         return True
 
-    def withdraw(self, begin: Callable[[], None]) -> None:
-        self._line.pop(begin, None)
+    def withdraw(self, tenant: str, begin: Callable[[], None]) -> None:
+        if (line := self._lines.get(tenant)) and begin in line:
+            del line[begin]
+            self._lines.end_turn(tenant)
 
     def _next_pass(self) -> None:
         self._room = AT_ONCE
-        while self._room and self._line:
-            self.admit(self._line.popitem(last=False)[0])
+        while self._room and self._lines:
+            tenant, line = self._lines.first()
+            begin, _ = line.popitem(last=False)
+            self._lines.end_turn(tenant)
+            self.admit(tenant, begin)

@@ -23,7 +23,7 @@ ON_DASK = 5000
 
 
 def _one_of(size: int, what: str) -> Claim:
-    return ((Slots(f"the engine's {size} {what}", size), 1),)
+    return ((Slots(f"the engine's {size} {what}", size, is_place=True), 1),)
 
 
 def _parallelism() -> int:
@@ -68,12 +68,6 @@ class Limits:
         if place not in self._places:
             self._places[place] = _one_of(ON_DASK, "places on Dask")
         return self._places[place]
-
-    def is_place(self, limit: Slots) -> bool:
-        """Whether it stands for threads or processes."""
-        return any(
-            limit is each for claim in (self.thread, *self._places.values()) for each, _ in claim
-        )
 
     def adopt_stored_pools(self, sizes: Mapping[str, int]) -> None:
         """The engine's own sizes come first, then the store's, then a DAG's."""

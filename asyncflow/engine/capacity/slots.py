@@ -2,9 +2,9 @@
 
 A try claims room in several limits (a thread, its DAG's `max_active_tasks`) and gets all of it
 or none, so it never blocks one limit while it waits for another. Each run keeps its waiters in a
-`WaitQueue`, by priority. Those queues take turns at a limit, so a huge run cannot starve a small
-one. A grant costs the logarithm of a queue's length, for each run that it passes over as too
-wide. It passes none while too little is free for any waiter.
+`WaitQueue`, by priority. Tenants take turns at a limit, and so do each tenant's runs, so a huge one
+cannot starve a small one. A grant costs the logarithm of a queue's length, for each run that it
+passes over as too wide. It passes none while too little is free for any waiter.
 """
 
 from __future__ import annotations
@@ -14,6 +14,8 @@ from heapq import heappop, heappush
 from itertools import count
 from typing import Protocol
 
+from asyncflow.engine.capacity.backlog import Backlog, Turns
+
 _turns = count()
 
 
@@ -21,15 +23,22 @@ class Waiter(Protocol):
     def say_it_waits(self, reason: str) -> None: ...
 
 
-class Slots:
-    __slots__ = ("__weakref__", "_wanted", "free", "linger", "name", "queue", "size")
+class Load(Protocol):
+    def note(self, runs: int, tries: int) -> None:
+        """So many more runs wait, and so many more tries wait for a thread or a process."""
 
-    def __init__(self, name: str, size: int) -> None:
+
+class Slots:
+    __slots__ = ("__weakref__", "_wanted", "free", "is_place", "linger", "name", "queue", "size")
+
+    def __init__(self, name: str, size: int, *, is_place: bool = False) -> None:
         self.name = name
+        self.is_place = is_place
+        """It stands for the engine's threads or processes."""
         self.size = self.free = size
         self.linger = 0.0
         """Seconds for which a store keeps what an engine had taken, once that engine is gone."""
-        self.queue: list[tuple[int, int, WaitQueue]] = []
+        self.queue: Turns[list[tuple[int, int, WaitQueue]]] = Turns()
         self._wanted: dict[int, int] = {}
         """How many wait for each amount of room."""
 
@@ -46,11 +55,14 @@ class Slots:
     def grant_waiting(self) -> None:
         too_wide = []
         while self.queue and self.free >= min(self._wanted, default=1):
-            place = heappop(self.queue)
+            tenant, runs = self.queue.first()
+            place, free = heappop(runs), self.free
             if not place[2].take_turn(self):
                 too_wide.append(place)
+            if self.free < free or not runs:
+                self.queue.end_turn(tenant)
         for place in too_wide:
-            heappush(self.queue, place)
+            heappush(self.queue.setdefault(place[2].tenant, []), place)
 
     # A limit that is shared through a store does more in what follows.
 
@@ -115,19 +127,27 @@ def release(claim: Claim) -> None:
 class WaitQueue:
     """One run's waiters, in a lane for each distinct claim. Few of those share any one limit."""
 
-    __slots__ = ("_claims_on", "_lanes", "_occupied", "_queued_at", "_waiters")
+    __slots__ = ("_backlog", "_claims_on", "_lanes", "_load", "_queued_at", "_waiters", "tenant")
 
-    def __init__(self, occupied: set[object]) -> None:
-        """It is in `occupied` for as long as anyone waits in it."""
-        self._occupied = occupied
+    def __init__(self, backlog: Backlog, tenant: str = "") -> None:
+        """It counts in the backlog for as long as anyone waits in it."""
+        self._backlog, self.tenant = backlog, tenant
+        self._load: Load | None = None
         self._waiters = 0
         self._lanes: dict[Claim, list[_Place]] = {}
         self._claims_on: dict[Slots, dict[Claim, None]] = {}
         self._queued_at: set[Slots] = set()
 
     def count(self, waiters: int) -> None:
-        self._waiters += waiters
-        self._occupied.add(self) if self._waiters else self._occupied.discard(self)
+        before, self._waiters = self._waiters, self._waiters + waiters
+        if not (before and self._waiters):
+            self._backlog.change(self.tenant, waiters)
+            if self._load:
+                self._load.note(waiters, 0)
+
+    def report_to(self, load: Load | None) -> None:
+        if not self._waiters:
+            self._load = load
 
     async def wait_for(self, claim: Claim, behind: Slots, rank: int = 0, urgency: int = 1) -> None:
         """`rank` orders a run's own waiters, and `urgency` orders runs. Higher goes first."""
@@ -138,6 +158,8 @@ class WaitQueue:
             limit.note_demand(room)
         self._queue_at(behind, -urgency)
         self.count(1)
+        if load := self._load if behind.is_place else None:
+            load.note(0, 1)
         try:
             await granted
         except asyncio.CancelledError:
@@ -146,6 +168,8 @@ class WaitQueue:
             raise
         finally:
             self.count(-1)
+            if load:
+                load.note(0, -1)
             for limit, room in claim:
                 limit.note_demand(-room)
             if not self._waiters:  # Or one later grant would have to step over all that gave up.
@@ -154,7 +178,7 @@ class WaitQueue:
     def _queue_at(self, limit: Slots, order: int) -> None:
         if limit not in self._queued_at:
             self._queued_at.add(limit)
-            heappush(limit.queue, (order, next(_turns), self))
+            heappush(limit.queue.setdefault(self.tenant, []), (order, next(_turns), self))
 
     def take_turn(self, limit: Slots) -> bool:
         """Grant the best waiter that fits. Returns false to keep its place until more is free."""

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections import ChainMap
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Protocol
 from weakref import WeakSet, WeakValueDictionary
 
 from asyncflow.core.errors import DagNotFound
 from asyncflow.core.wording import did_you_mean
-from asyncflow.graph.dag import DAG, with_subdags
+from asyncflow.graph.dag import DAG, by_version, with_subdags
 
 
 class DagSource(Protocol):
@@ -23,8 +23,15 @@ class DagSource(Protocol):
 
 
 class Catalog:
-    def __init__(self, given: Mapping[str, DAG]) -> None:
-        self.given = given
+    """An id stands for the version that was given last. Others serve their own runs."""
+
+    def __init__(self, dags: Mapping[str, DAG] | Iterable[DAG]) -> None:
+        listed = [*getattr(dags, "earlier", ())] if isinstance(dags, Mapping) else list(dags)
+        self.given = given = dags if isinstance(dags, Mapping) else {d.dag_id: d for d in listed}
+        self._given_versions = by_version(listed)
+        self._scheduled_versions: dict[str, dict[str | None, DAG]] = {}
+        self.revision = 0
+        """Grows with each change to the ids and versions that it has."""
         self._scheduled: dict[str, DAG] = {}
         self.dags: Mapping[str, DAG] = ChainMap(self._scheduled, given)  # type: ignore[arg-type]
         self._ever_scheduled: WeakSet[DAG] = WeakSet()
@@ -32,11 +39,29 @@ class Catalog:
         self.source: DagSource | None = None
 
     def add(self, dag: DAG) -> None:
-        self._scheduled[dag.dag_id] = dag
+        versions = self._scheduled_versions.setdefault(dag.dag_id, {})
+        self.revision += dag.version not in versions
+        self._scheduled[dag.dag_id] = versions[dag.version] = dag
         self._ever_scheduled.add(dag)
 
     def remove(self, dag_id: str) -> None:
-        del self._scheduled[dag_id]
+        del self._scheduled[dag_id], self._scheduled_versions[dag_id]
+        self.revision += 1
+
+    def version(self, dag_id: str, version: str | None) -> DAG | None:
+        scheduled = self._scheduled_versions.get(dag_id, {}).get(version)
+        latest = self.given.get(dag_id)
+        given = latest if latest and latest.version == version else None
+        return scheduled or given or self._given_versions.get((dag_id, version))
+
+    def versions(self) -> set[tuple[str, str]]:
+        scheduled = (dag for each in self._scheduled_versions.values() for dag in each.values())
+        dags = *self.given.values(), *self._given_versions.values(), *scheduled
+        return {(dag.dag_id, dag.version or "") for dag in dags}
+
+    def is_kin(self, own: DAG, other: DAG) -> bool:
+        """Whether they are one DAG, or one has taken the other's place."""
+        return own is other or (own in self._ever_scheduled and other in self._ever_scheduled)
 
     def follow(self, source: DagSource | None) -> None:
         self.source = source
@@ -91,7 +116,7 @@ class Catalog:
             return dag
         await self.refresh(top.dag_id)
         self.refuse_if_missing(top.dag_id)
-        if (latest := self._scheduled.get(top.dag_id, top)) is top:
+        if (latest := self._scheduled_versions.get(top.dag_id, {}).get(top.version, top)) is top:
             return dag
         for each in with_subdags([latest]):
             if each.dag_id == dag.dag_id:

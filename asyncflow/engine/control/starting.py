@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -20,9 +21,10 @@ from asyncflow.engine.control.storage import Condition, Storage
 from asyncflow.engine.state.run import RunState
 from asyncflow.graph.arguments import convert, positive_seconds
 from asyncflow.graph.dag import DAG
-from asyncflow.graph.inputs import validated
+from asyncflow.graph.inputs import as_plain_data, validated
 from asyncflow.runtime.calls import without_blocking
 from asyncflow.runtime.run_info import RunInfo
+from asyncflow.runtime.run_options import StartAt, label_pairs, start_time, tenant_name
 
 if TYPE_CHECKING:
     from asyncflow.core.events import AssetUpdate, Partition
@@ -47,6 +49,12 @@ class RunRequest(Struct):
     updates: Sequence[AssetUpdate] = ()
     partition: Partition | None = None
     parent: int | None = None
+    labels: Mapping[str, str] | None = None
+    tenant: str | None = None
+    start_at: StartAt | None = None
+
+    def make_child_of(self, run: RunState) -> None:
+        self.may_be_refused, self.parent, self.tenant = False, run.bus.key, run.info.tenant
 
     @classmethod
     def for_date(cls, dag: DAG, run_type: DagRunType, run: DagRunInfo) -> RunRequest:
@@ -89,9 +97,28 @@ async def _join_or_create(storage: Storage, request: RunRequest) -> tuple[RunSta
                 return run, False
             continue
         if request.may_be_refused:
-            storage.shared.gate.require_room()
+            storage.shared.gate.require_room(_tenant_of(request))
         if run := await create(storage, request):
             return run, True
+
+
+async def enqueue(storage: Storage, request: RunRequest, *, is_by_id: bool) -> RunState:
+    """A known id gives its run. Only a DAG can tell whether that was asked for otherwise."""
+
+    def new_info() -> RunInfo:
+        if is_by_id:
+            return unchecked_info(request, storage.shared.unique_time())
+        return run_info_for(storage, request)
+
+    await storage.compiler.prepare(request.dag)
+    while True:
+        info = await without_blocking(new_info, fallback=storage.shared.io_threads.run)
+        if run := await storage.enqueue(info):
+            return run
+        if request.run_id and (run := await storage.find(info.dag_id, info.run_id)):
+            if not is_by_id:
+                _refuse_if_different(request, run.info)
+            return run
 
 
 async def create(
@@ -122,26 +149,49 @@ def _check_id(run_id: str) -> None:
 
 
 def run_info_for(storage: Storage, request: RunRequest) -> RunInfo:
+    dag, info = request.dag, _without_input(request, storage.shared.unique_time())
+    if dag.params:
+        dag.params.resolve(info.conf)
+    if dag.input_model or request.input is not None:
+        info.input = input_of(request)
+    return info
+
+
+def unchecked_info(request: RunRequest, created: float) -> RunInfo:
+    """For a DAG of which only the id is known. Its engine may lack the input's class."""
+    info = _without_input(request, created)
+    info.input = as_plain_data(request.input)
+    return info
+
+
+def _without_input(request: RunRequest, created: float) -> RunInfo:
     dag, conf = request.dag, _conf_of(request)
     if request.run_id is not None:
         _check_id(request.run_id)
-    if dag.params:
-        dag.params.resolve(conf)
-    created = storage.shared.unique_time()
     run_id = request.run_id or f"manual__{datetime.fromtimestamp(created, UTC).isoformat()}"
     info = RunInfo(dag, run_id, conf, created, _date_of(request), request.data_interval)
-    if dag.input_model or request.input is not None:
-        info.input = _input_of(request)
+    if request.tenant is not None:
+        info.tenant = _tenant_of(request)
+    if request.labels is not None:
+        info.labels = convert("labels", request.labels, label_pairs)
+    if request.start_at is not None:
+        info.start_at = convert("start_at", request.start_at, partial(start_time, now=created))
     if request.resources is not None:
         info.resources = checked_resources(request.resources)
     if request.timeout is not None:
-        info.deadline = created + convert("timeout", request.timeout, positive_seconds)
+        info.deadline = (info.start_at or created) + convert(
+            "timeout", request.timeout, positive_seconds
+        )
     if request.run_type is not DagRunType.MANUAL:
         info.run_type, info.due, info.updates = request.run_type, request.due, request.updates
         info.partition = request.partition
     if request.parent:
         info.parent = request.parent
     return info
+
+
+def _tenant_of(request: RunRequest) -> str:
+    return "" if request.tenant is None else str(convert("tenant", request.tenant, tenant_name))
 
 
 def _conf_of(request: RunRequest) -> dict[str, Any]:
@@ -163,7 +213,7 @@ def _exact_date(given: datetime | str) -> datetime:
     return date
 
 
-def _input_of(request: RunRequest) -> Any:
+def input_of(request: RunRequest) -> Any:
     dag = request.dag
     if dag.input_model is None:
         raise InputError(f"The DAG `{dag.dag_id}` takes no input. Give it `input=Model`.")
@@ -181,6 +231,8 @@ def _refuse_if_different(request: RunRequest, known: RunInfo) -> None:
         what = "conf"
     elif date and date != known.logical_date:
         what = "logical date"
+    elif request.tenant is not None and request.tenant != known.tenant:
+        what = "tenant"
     else:
         return
     raise RunConflict(
@@ -190,7 +242,10 @@ def _refuse_if_different(request: RunRequest, known: RunInfo) -> None:
 
 def _is_same_input(request: RunRequest, known: Any) -> bool:
     """But for fields that the model makes anew each time, such as an id or the present time."""
-    given, again = _input_of(request), _input_of(request)
+    given, again = input_of(request), input_of(request)
+    if isinstance(known, dict):  # It was enqueued by id, and no engine has taken it.
+        with suppress(InputError):
+            known = input_of(RunRequest(request.dag, known))
     for name in record_fields(given) or ():
         if not same_data(getattr(given, name), getattr(again, name)):
             object.__setattr__(given, name, getattr(known, name, None))

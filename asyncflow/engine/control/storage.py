@@ -38,7 +38,6 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 Condition = Callable[["Connection"], bool]
 """It is asked in the commit that would make a run."""
-STOPPED_BY_PARENT = "its parent has stopped it"
 
 
 class Storage(ABC):
@@ -100,6 +99,10 @@ class Storage(ABC):
         """Until it has taken up the runs that it found without an owner as it opened."""
         return
 
+    async def await_more_runs(self) -> bool:
+        """For when none is active. False if none waits in a store to go on here."""
+        return False
+
     async def marks_of_orphans(self) -> Container[str]:
         """Those of the tries whose commands are running, on this machine."""
         return ()
@@ -126,6 +129,9 @@ class Storage(ABC):
         """With no other purpose, it is held while a stored run is read, or changes hands."""
         return self._locks.setdefault((dag_id, run_id, purpose), asyncio.Lock())
 
+    def is_locked(self, dag_id: str, run_id: str) -> bool:
+        return (dag_id, run_id, "") in self._locks
+
     def activate(self, run: RunState) -> None:
         if not (run.is_test or run in self.active):
             self.history.add(run)
@@ -150,8 +156,8 @@ class Storage(ABC):
     ) -> RunState | None:
         """Begin a run. `None` if its id has been taken, or the condition does not hold."""
 
-    async def enqueue(self, info: RunInfo) -> bool:
-        """False if its id is taken."""
+    async def enqueue(self, info: RunInfo) -> RunState | None:
+        """`None` if its id is taken."""
         raise StoreError("Only a store can hold a run for another engine.")
 
     async def find(self, dag_id: str, run_id: str) -> RunState | None:

@@ -19,17 +19,17 @@ class Watch:
 
     def __init__(self, remove: Callable[[Watch], object]) -> None:
         self._remove = remove
-        self._fired = False
+        self.has_fired = False
         self._future: asyncio.Future[None] | None = None
 
     def future(self) -> asyncio.Future[None]:
         self._future = asyncio.get_running_loop().create_future()
-        if self._fired:
+        if self.has_fired:
             self._future.set_result(None)
         return self._future
 
     def fire(self) -> None:
-        self._fired = True
+        self.has_fired = True
         if self._future and not self._future.done():
             self._future.set_result(None)
 

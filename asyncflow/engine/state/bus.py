@@ -148,6 +148,10 @@ class Bus:
         return self.earlier + len(self.history)
 
     @property
+    def has_readers(self) -> bool:
+        return bool(self._readers)
+
+    @property
     def is_long(self) -> bool:
         return len(self.history) >= 3 * _PAGE
 

@@ -6,6 +6,8 @@ from enum import StrEnum, auto
 class Phase(StrEnum):
     IDLE = auto()
     """Nothing of it runs here. It is new, is being restored, or is only followed."""
+    DELAYED = auto()
+    """It waits for its `start_at`."""
     QUEUED = auto()
     """It waits at the gate, or for room under `max_active_runs`."""
     RUNNING = auto()
@@ -28,12 +30,13 @@ class Ownership(StrEnum):
     """It is a copy of what the store has."""
 
 
-IDLE, QUEUED, RUNNING, SUSPENDING, ENDING, ENDED, SUSPENDED = Phase
+IDLE, DELAYED, QUEUED, RUNNING, SUSPENDING, ENDING, ENDED, SUSPENDED = Phase
 OWNED, EDITED, FOLLOWED = Ownership
 
 MOVES: dict[str, set[str]] = {
     # A run goes back to idle when it is cleared, is read anew, or its engine loses its lease.
-    IDLE: {IDLE, QUEUED, ENDING, ENDED, SUSPENDED},
+    IDLE: {IDLE, DELAYED, QUEUED, ENDING, ENDED, SUSPENDED},
+    DELAYED: {IDLE, QUEUED, SUSPENDING, ENDING},
     QUEUED: {IDLE, RUNNING, SUSPENDING, ENDING},
     RUNNING: {IDLE, SUSPENDING, ENDING},
     SUSPENDING: {IDLE, ENDING},
@@ -44,4 +47,4 @@ MOVES: dict[str, set[str]] = {
     EDITED: {FOLLOWED},
     FOLLOWED: {OWNED, EDITED},
 }
-GOING = frozenset({QUEUED, RUNNING, SUSPENDING})
+GOING = frozenset({DELAYED, QUEUED, RUNNING, SUSPENDING})

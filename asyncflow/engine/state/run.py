@@ -6,6 +6,8 @@ It owns its instances. Other layers change its state, and theirs, only by callin
 from __future__ import annotations
 
 import asyncio
+import math
+import weakref
 from collections.abc import Callable, Coroutine, Generator, Sequence
 from contextlib import suppress
 from contextvars import Context
@@ -25,6 +27,7 @@ from asyncflow.engine.state.bus import Bus
 from asyncflow.engine.state.callbacks import Owed
 from asyncflow.engine.state.graph import InstanceGraph
 from asyncflow.engine.state.phases import (
+    DELAYED,
     ENDED,
     ENDING,
     FOLLOWED,
@@ -42,6 +45,7 @@ from asyncflow.engine.state.phases import (
 from asyncflow.engine.state.stopping import Stop, Stopper, give_up
 from asyncflow.engine.state.sweeps import Sweeps
 from asyncflow.engine.subscribers import Subscribers, logger
+from asyncflow.runtime.backend import current_try
 
 if TYPE_CHECKING:
     from asyncflow.engine.capacity.subtasks import Subtasks
@@ -79,6 +83,14 @@ class RunStorage(Protocol):
     def instance_reader(self, run: RunState, task_id: str) -> Reader[InstanceSnapshot]: ...
 
 
+class Hold:
+    """While one exists, its run stays in memory."""
+
+
+def _no_hold() -> None:
+    return None
+
+
 class RunState:
     __slots__ = (
         "__weakref__",
@@ -87,8 +99,10 @@ class RunState:
         "_child_listeners",
         "_claim",
         "_coroutines",
+        "_handles",
         "_stuck",
         "_timers",
+        "_waiting",
         "bus",
         "callback",
         "children",
@@ -101,6 +115,7 @@ class RunState:
         "is_gone",
         "is_joined",
         "limits",
+        "outside_waiters",
         "owed",
         "ownership",
         "pacer",
@@ -134,7 +149,7 @@ class RunState:
         self.bus.go_on_from(info.created)
         self.pacer = Pacer()
         self.limits = RunLimits(shared.limits, info.dag)
-        self.waiters = slots.WaitQueue(shared.gate.queued)
+        self.waiters = slots.WaitQueue(shared.gate.backlog, info.tenant)
         self.started: float | None = None
         self.stopper: Stopper | None = None
         self.sweeps: Sweeps | None = None
@@ -160,7 +175,10 @@ class RunState:
         """Its messages, once it has any or waits for one."""
         self._archivist: Archivist | None = None
         self._child_listeners: tuple[Callable[[RunState], None], ...] = ()
-        self._coroutines = 0
+        self._coroutines = self._waiting = 0
+        self.outside_waiters = 0
+        """Those of its waiters that are no task's code."""
+        self._handles: Callable[[], Hold | None] = _no_hold
         self._claim: slots.Claim = ()
         self._admission: asyncio.Task[None] | None = None
         self._timers: tuple[Deadline, ...] = ()
@@ -202,23 +220,35 @@ class RunState:
     def begin(self) -> None:
         info = self.info
         self.storage.activate(self)
-        self._move(QUEUED)
+        is_early = info.start_at and not self.owed and info.start_at > self.bus.now()
+        self._move(phase := DELAYED if is_early and not self.started else QUEUED)
         if info.deadline:
-            self._stop_at(info.deadline, info.deadline - info.created, Stop.CANCEL)
-        if self.phase is not QUEUED or (self.stopper and not self.started):
+            allowed = info.deadline - (info.start_at or info.created)
+            self._stop_at(info.deadline, allowed, Stop.CANCEL)
+        if self.phase is not phase or (self.stopper and not self.started):
             return
-        if self.owed and self.graph.tasks:
+        if phase is DELAYED:
+            if self.bus.run_reason != info.delay_reason:
+                self.publish(DagRunState.QUEUED, info.delay_reason)
+            self._admission = self.shared.in_background(self._await_start())
+        elif self.owed and self.graph.tasks:
             self._say_it_is_queued()
             self._admission = self.context.copy().run(self.shared.in_background, self._call_back())
-        elif not self.shared.gate.admit(self._seek_room):
+        elif not self.shared.gate.admit(info.tenant, self._seek_room):
             self._say_it_is_queued()
+
+    async def _await_start(self) -> None:
+        await self.shared.clock.sleep((self.info.start_at or 0) - self.bus.now())
+        self._admission = None
+        self._move(QUEUED)
+        self.shared.gate.admit(self.info.tenant, self._seek_room)
 
     async def _call_back(self) -> None:
         """For an earlier end. It was cleared after a crash, by an engine that lacked its DAG."""
         await self.shared.run_dag_callbacks(self)
         if self._admission is asyncio.current_task():
             self._admission = None
-            self.shared.gate.admit(self._seek_room)
+            self.shared.gate.admit(self.info.tenant, self._seek_room)
 
     def _say_it_is_queued(self) -> None:
         if self.bus.run_has_ended:
@@ -257,7 +287,7 @@ class RunState:
         self._start(claim)
 
     def _stop_seeking_room(self) -> None:
-        self.shared.gate.withdraw(self._seek_room)
+        self.shared.gate.withdraw(self.info.tenant, self._seek_room)
         if self._admission:
             self._admission.cancel()
             self._admission = None
@@ -265,7 +295,11 @@ class RunState:
     def _start(self, claim: slots.Claim) -> None:
         self._move(RUNNING)
         self._claim, self._admission, self.started = claim, None, self.started or self.bus.now()
-        self.publish(DagRunState.RUNNING)
+        if self.bus.run_state is not DagRunState.RUNNING:
+            self.publish(DagRunState.RUNNING)
+        else:  # It goes on from the store.
+            self.save()
+            self.shared.topics.run_changes.notify(self)
         if timeout := self.info.dag.dagrun_timeout:
             seconds = timeout.total_seconds()
             self._stop_at(self.started + seconds, seconds, Stop.TIMEOUT)
@@ -425,7 +459,7 @@ class RunState:
                 instance.suspend(interrupt)
                 yield
 
-        if self.phase in (QUEUED, RUNNING):
+        if self.phase in (DELAYED, QUEUED, RUNNING):
             self._stop_seeking_room()
             self._move(SUSPENDING)
             self.pacer.close()
@@ -503,7 +537,7 @@ class RunState:
         for timer in self._timers:
             timer.cancel()
         self._timers = ()
-        if self.phase is QUEUED:
+        if self.phase in (DELAYED, QUEUED):
             self._stop_seeking_room()
 
     def _release_room(self) -> None:
@@ -601,8 +635,18 @@ class RunState:
         self.is_gone = True
         self.settle(is_closing=True)
 
+    async def until_settled(self) -> None:
+        is_outside = current_try.get() is None
+        self._waiting += 1
+        self.outside_waiters += is_outside
+        try:
+            await self.ended.wait()
+        finally:
+            self._waiting -= 1
+            self.outside_waiters -= is_outside
+
     async def wait(self) -> None:
-        await self.ended.wait()
+        await self.until_settled()
         if self.is_gone:
             raise RunNotFound(
                 f"The store no longer has the run {self.info.run_id}. It has been pruned, or the "
@@ -611,6 +655,33 @@ class RunState:
         if self.phase is SUSPENDED:
             message = f"The engine closed first. The run {self.info.run_id} can be resumed."
             raise self.shared.closed_error(message)
+
+    # What keeps it in memory
+
+    def keep(self) -> Hold:
+        if (hold := self._handles()) is None:
+            self._handles = weakref.ref(hold := Hold())
+        return hold
+
+    @property
+    def is_wanted(self) -> bool:
+        return bool(self._waiting or self._handles() or self.bus.has_readers)
+
+    @property
+    def has_room(self) -> bool:
+        """It counts against its DAG's `max_active_runs`."""
+        return bool(self._claim)
+
+    @property
+    def next_deadline(self) -> float:
+        """When it is to start, or to time out."""
+        info, timeout = self.info, self.info.dag.dagrun_timeout
+        moments = (
+            info.start_at if self.phase is DELAYED else None,
+            info.deadline,
+            self.started + timeout.total_seconds() if self.started and timeout else None,
+        )
+        return min(filter(None, moments), default=math.inf)
 
     # Changing hands, and beginning again
 
@@ -637,6 +708,12 @@ class RunState:
         self.bus.publish_run(DagRunState.HELD, reason)
         if self.bus.journal:
             self.bus.journal.note_events(self.bus)
+
+    def requeue(self, reason: str) -> None:
+        """For one that has ended without ever having had a graph."""
+        if self.info.ended is not None:
+            self.info.ended = None
+            self.publish(DagRunState.QUEUED, reason)
 
     async def until_inactive(self) -> None:
         if self.ending:

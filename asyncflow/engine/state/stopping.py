@@ -17,6 +17,11 @@ if TYPE_CHECKING:
     from asyncflow.engine.state.instance import Instance
     from asyncflow.engine.state.run import RunState
 
+CANCELLED, STOPPED_BY_PARENT = "the run was cancelled", "its parent has stopped it"
+STOPPED_BY_STARTER = "the task that started it was stopped"
+CANCELS = CANCELLED, STOPPED_BY_PARENT, STOPPED_BY_STARTER
+"""A stored run is known to have been cancelled by its reason, so these texts must stay."""
+
 
 class Stop(Enum):
     """The names are part of the stored format."""

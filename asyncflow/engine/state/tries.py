@@ -63,6 +63,8 @@ class Try(Struct, eq=False):
     returned: str | None = None
     """Its result as its log shows it, if that holds a secret."""
     is_restored: bool = False
+    resumes_at: float | None = None
+    """While it waits to go on or to be retried, and any engine could take that up: until when."""
 
     def stop(self, cause: BaseException) -> None:
         """From now on nothing that its code returns or pushes counts."""
@@ -82,6 +84,15 @@ class RunningTry:
     @property
     def is_idle(self) -> bool:
         """Its code only waits, for its calls or for room in its stream."""
+        return False
+
+    @property
+    def awaits_calls(self) -> bool:
+        return False
+
+    @property
+    def can_leave(self) -> bool:
+        """Nothing of the engine's would be lost with it."""
         return False
 
     def interrupt(self, cause: BaseException) -> None:

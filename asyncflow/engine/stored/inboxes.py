@@ -22,12 +22,12 @@ class StoredInboxes(Inboxes):
     def __init__(self, storage: DurableStorage) -> None:
         super().__init__(storage.history)
         self._storage, self._store = storage, storage.store
-        self._last_seen = messages.last_id(self._store)
+        self.last_seen = messages.last_id(self._store)
 
     async def look_for_new(self) -> None:
-        new = await self._storage.read(partial(messages.after, self._store, self._last_seen))
+        new = await self._storage.read(partial(messages.after, self._store, self.last_seen))
         for number, key, name in new:
-            self._last_seen = max(number, self._last_seen)
+            self.last_seen = max(number, self.last_seen)
             if (run := self._storage.loaded(key)) and run.inbox:
                 run.inbox.wake(name)
 
@@ -38,6 +38,7 @@ class StoredInboxes(Inboxes):
             )
             if (run := self._history.get(dag_id, run_id)) and run.inbox:
                 run.inbox.wake(name)
+            storage.monitor.on_change()
             return answer
 
         storage = self._storage
@@ -49,6 +50,8 @@ class StoredInboxes(Inboxes):
             await storage.read(partial(self._refuse_if_unfit, dag_id, run_id, name, twin))
         storage.shared.require_open()
         answer = await storage.shared.shielded(keep())
+        if answer == "no run" and await storage.intake.drain():
+            answer = await storage.shared.shielded(keep())
         if answer == "no run":
             raise RunNotFound(f"The DAG `{dag_id}` has no run {run_id}.")
         if answer == "too late":

@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec import json
 
+from asyncflow.core.errors import AsyncflowError
 from asyncflow.core.events import AssetUpdate, Partition
 from asyncflow.core.states import DagRunType
 from asyncflow.core.values import Undecodable
+from asyncflow.core.wording import describe
+from asyncflow.engine.control.starting import RunRequest, input_of
 from asyncflow.graph.timetables import DataInterval
 from asyncflow.runtime.run_info import LOST, RunInfo
-from asyncflow.store.rows import Inputs, RunRow
+from asyncflow.runtime.secrets import mask
+from asyncflow.store.rows import Inputs, RunRow, storable
 
 if TYPE_CHECKING:
     from asyncflow.graph.dag import DAG
@@ -20,13 +24,25 @@ if TYPE_CHECKING:
 _NOTHING = Inputs()
 
 
-def pack_inputs(store: Store, info: RunInfo) -> bytes | None:
+def pack_inputs(
+    store: Store, info: RunInfo, is_unchecked: bool = False, refusal: str | None = None
+) -> bytes | None:
     """It leaves in `info` the values as a resumed run would see them."""
     interval = list(info.data_interval) if info.has_own_interval else None
     updates = json.encode(info.updates) if info.updates else None
     partition = list(info.partition) if info.partition else None
     input, twin = (None, None) if info.input is None else store.codec.encode(info.input)
-    inputs = Inputs(info.conf, interval, input, list(info.resources), info.due, updates, partition)
+    inputs = Inputs(
+        info.conf,
+        interval,
+        input,
+        list(info.resources),
+        info.due,
+        updates,
+        partition,
+        is_unchecked,
+        refusal and storable(refusal),
+    )
     if inputs == _NOTHING:
         return None
     is_secret = bool(info.given_secrets)
@@ -36,7 +52,11 @@ def pack_inputs(store: Store, info: RunInfo) -> bytes | None:
 
 
 def read_inputs(store: Store, row: RunRow) -> Inputs | Undecodable:
-    fields = store.codec.decode_list(data) if (data := store.inputs_of(row.id)) else ()
+    return decode_inputs(store, store.inputs_of(row.id))
+
+
+def decode_inputs(store: Store, data: bytes | None) -> Inputs | Undecodable:
+    fields = store.codec.decode_list(data) if data else ()
     return fields if isinstance(fields, Undecodable) else Inputs(*fields)
 
 
@@ -47,7 +67,32 @@ def info_of(store: Store, dag: DAG, row: RunRow, inputs: Inputs | Undecodable) -
     info.logical_time, info.ended, info.deadline = row.logical_time, row.ended, row.deadline
     info.input = known.input and store.codec.decode(known.input)
     info.resources = dict.fromkeys(known.resources, LOST)
+    info.tenant, info.labels, info.start_at = row.tenant, row.label_pairs, row.start_at
     info.run_type, info.due = DagRunType(row.run_type), known.due
     info.updates = json.decode(known.updates, type=list[AssetUpdate]) if known.updates else ()
     info.partition = Partition(*known.partition) if known.partition else None
     return info
+
+
+class Checked(NamedTuple):
+    data: bytes | None = None
+    """The inputs to be stored in place of the unchecked ones."""
+    refusal: str | None = None
+
+
+def check_inputs(store: Store, info: RunInfo, inputs: Inputs | Undecodable) -> Checked:
+    """For a run that was enqueued by id. It leaves the input in `info` as its DAG's model."""
+    if isinstance(inputs, Undecodable) or not inputs.is_unchecked:
+        return Checked(refusal=getattr(inputs, "refusal", None))
+    dag, given = info.dag, info.input
+    try:
+        if isinstance(given, Undecodable):
+            return Checked(refusal=f"its input cannot be read: {given.problem}")
+        dag.params.resolve(info.conf)
+        if dag.input_model or given is not None:
+            info.input = input_of(RunRequest(dag, given))
+        return Checked(pack_inputs(store, info) or store.codec.encode([])[0])
+    except Exception as error:  # A model's validator may raise anything.
+        info.input = given
+        text = str(error) if isinstance(error, AsyncflowError) else describe(error)
+        return Checked(refusal=mask(text, info.secrets).rstrip("."))

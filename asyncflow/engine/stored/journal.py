@@ -34,7 +34,7 @@ from asyncflow.graph.dag import DAG
 from asyncflow.runtime.backend import current_try
 from asyncflow.runtime.calls import do_chore, without_blocking
 from asyncflow.runtime.waiting import Pause, TaskDeferred
-from asyncflow.store import writes
+from asyncflow.store import intake, queue, writes
 from asyncflow.store.database import Connection
 from asyncflow.store.events import event_rows
 from asyncflow.store.graphs import snapshot_of
@@ -60,6 +60,7 @@ class Owner(NamedTuple):
 class Write(Struct):
     work: Work
     owner: Owner | None
+    is_ordinary: bool = False
 
     def __call__(self, db: Connection) -> None:
         self.work(db)
@@ -77,6 +78,15 @@ class _Call(Struct):
             self.answer.set_exception(error)
 
 
+_ORDINARY = writes.Rows, writes.NewRun, queue.Claim, intake.Drain
+
+
+def _is_ordinary(work: list[Work], calls: list[_Call]) -> bool:
+    return all(type(each.work) in _ORDINARY for each in calls) and all(
+        type(each) is writes.Rows or (type(each) is Write and each.is_ordinary) for each in work
+    )
+
+
 def _make(calls: list[_Call], db: Connection) -> list[Any]:
     """New runs that follow each other share their statements."""
     results: list[Any] = []
@@ -89,6 +99,7 @@ def _make(calls: list[_Call], db: Connection) -> list[Any]:
 class Handlers(NamedTuple):
     on_change: Callable[[], None]
     on_reconnect: Callable[[], None]
+    on_enqueued: Callable[[], None]
     let_go: Callable[[bool], None]
     """Of all runs, as the lease has lapsed. It is told whether that is lost."""
     answer_for: Callable[[list[tuple[Work, WriteRefused]]], Awaitable[None]]
@@ -98,6 +109,7 @@ class StoreJournal:
     def __init__(self, shared: Shared, store: Store, writer: Writer, handlers: Handlers) -> None:
         self.store, self.writer = store, writer
         self._shared, self._handlers, self.on_change = shared, handlers, handlers.on_change
+        self.on_enqueued = handlers.on_enqueued
         self.term = 0
         """Grows each time that the lease is lost, and with it what was not committed."""
         self.has_lapsed = self.is_out_of_reach = False
@@ -115,6 +127,9 @@ class StoreJournal:
         self._items: list[tuple[Any, ...]] = []
         self._cached: dict[str, tuple[Any, ...]] = {}
         self._runs: dict[int, tuple[Any, ...]] = {}
+        self._rare: dict[str, dict[int, tuple[Any, ...]]] = {}
+        """More rows, by their statements."""
+        self._graphs: dict[str, Write] = {}
         self._released_runs: list[tuple[int]] = []
         self._onlookers: set[asyncio.Future[None]] = set()
         self.pending: list[Work] = []
@@ -178,9 +193,23 @@ class StoreJournal:
         self.note_events(bus)
 
     def note_dag(self, run_key: int, dag: DAG) -> None:
-        graph = snapshot_of(dag)
-        self.write(partial(writes.put_graph, hash=graph.hash, data=graph.data), Owner(run_key))
-        self.update_run(run_key, graph=graph.hash)
+        hash, data = snapshot_of(dag)
+        put = partial(writes.put_graph, hash=hash, data=data)
+        self._graphs[hash] = Write(put, Owner(run_key), is_ordinary=True)
+        self._note_row(writes.GRAPHS_OF_RUNS, (run_key, hash, dag.version or ""))
+
+    def note_inputs(self, run_key: int, data: bytes) -> None:
+        self._note_row(writes.INPUTS, (run_key, data))
+
+    def note_parking(self, bus: Bus, wake_at: float | None, signal: int, message: int) -> None:
+        """With the ids of the last signal and the last message that the engine has seen."""
+        self._note_row(writes.PARK, (bus.key, wake_at, signal, message))
+        self.note_release(bus)
+
+    def _note_row(self, sql: str, row: tuple[Any, ...]) -> None:
+        """It takes the place of any earlier one of its run."""
+        self._rare.setdefault(sql, {})[row[0]] = row
+        self.schedule()
 
     def update_run(self, run_key: int, **columns: Any) -> None:
         self.write(partial(writes.update_run, run=run_key, **columns), Owner(run_key))
@@ -247,7 +276,7 @@ class StoreJournal:
             waiter.add_done_callback(self._onlookers.discard)
             await waiter
 
-    async def call(self, work: Callable[[Connection], T]) -> T:
+    async def call(self, work: Callable[[Connection], T | writes.Later]) -> T:
         """Run it once in the next commit. Raises `StoreError` if that fails."""
         if self.has_lapsed and self.is_out_of_reach:
             raise StoreError(str(self.error))
@@ -274,6 +303,10 @@ class StoreJournal:
             self.from_any_thread(self.schedule)
 
     def gather(self) -> None:
+        if self._rare:
+            self.pending += self._graphs.values()
+            self.pending += [writes.Rows(sql, [*rows.values()]) for sql, rows in self._rare.items()]
+            self._graphs, self._rare = {}, {}
         if (changed := self._changed) or self._eventful:
             events: list[tuple[int, int, bytes]] = []
             silent = []
@@ -327,7 +360,7 @@ class StoreJournal:
                 return self._on_failure(work, calls, error)
             for call, result in zip(calls, results[0], strict=True):
                 if not call.answer.done():
-                    call.answer.set_result(result)
+                    call.answer.set_result(result.get() if type(result) is writes.Later else result)
             self._report(None)
             self.log_backlog = max(self.log_backlog - backlog, 0)
             self.leases.grant(asks, results[1])
@@ -336,7 +369,7 @@ class StoreJournal:
             return self._go_on()
 
         self._is_writing = True
-        self.writer.submit(commit, done)
+        self.writer.submit(commit, done, not asks and _is_ordinary(work, calls))
 
     def _on_failure(self, work: list[Work], calls: list[_Call], error: StoreError) -> None:
         if isinstance(error, LeaseLost):

@@ -33,7 +33,7 @@ from asyncflow.store.rows import Inputs, RunRow, TryDetail, TryRow, unpack
 from asyncflow.store.store import Store, StoredRun
 
 _NO_DETAIL = TryDetail()
-_ORIGIN = Call | int
+ORIGIN = Call | int
 _PAGE = 4096
 
 
@@ -90,7 +90,7 @@ def _instances(
         state = TaskInstanceState(each.state) if each.state else None
         event = Event(*names, *place, each.number, state, each.why, each.changed)
         counts = each.cleared_at, each.forgiven, each.size or 0
-        origin = unpack(each.origin, _ORIGIN) if each.origin else None
+        origin = unpack(each.origin, ORIGIN) if each.origin else None
         instances[place] = InstanceSnapshot(
             *place, event, last, *counts, each.was_cut_off, _owed(each), origin
         )
@@ -190,12 +190,19 @@ def problem_with(saved: Saved, info: RunInfo, program: Program, force: bool) -> 
     return objection(before, sorted(started), info.dag) or next(unreadable, None)
 
 
-def _lack(saved: Saved, info: RunInfo, program: Program) -> str | None:
-    for what, value in (("conf", saved.inputs), ("input", info.input)):
-        if isinstance(value, Undecodable):
-            return f"its {what} cannot be read: {value.problem}"
+def lack_of_input(info: RunInfo) -> str | None:
+    if isinstance(info.input, Undecodable):
+        return f"its input cannot be read: {info.input.problem}"
     if info.dag.input_model and info.input is None:
         return "the DAG takes an input now, and the run has none"
+    return None
+
+
+def _lack(saved: Saved, info: RunInfo, program: Program) -> str | None:
+    if isinstance(saved.inputs, Undecodable):
+        return f"its conf cannot be read: {saved.inputs.problem}"
+    if lack := lack_of_input(info):
+        return lack
     lost = {name for name, value in info.resources.items() if value is LOST}
     ended = _ended_tasks(saved.snapshot.instances) if lost else set()
     for step in program.steps if lost else ():

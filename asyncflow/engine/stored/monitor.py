@@ -54,33 +54,18 @@ class Monitor:
         self._watched: dict[tuple[str, float], object] = {}
         self._one_at_a_time = asyncio.Lock()
         self._looks = _Rounds(self._shared, self._look, self._can_look)
-        # Apart, so that thousands of runs to resume hold up no signal or request.
-        self._adoptions = _Rounds(self._shared, self._adopt_ownerless, self._can_look)
         self._may_be_ahead = False
         """It may know of commits that the store has lost."""
-        self._inherited: dict[tuple[str, str], int] = {}
-        """The runs that had no owner as it opened, until it has seen to each."""
-        self.has_resumed = asyncio.Event()
 
     async def start(self) -> None:
         await self._look()
-        self._inherited = await self._find_ownerless()
-        resuming = self._shared.in_background(self._resume_inherited())
-        resuming.add_done_callback(lambda _: self.has_resumed.set())
-
-    async def _resume_inherited(self) -> None:
-        try:
-            while self._inherited and self._shared.is_open:
-                await self.resume_first(*next(iter(self._inherited)))
-        except StoreError:
-            self._inherited.clear()
-            self._adoptions.again()
 
     async def resume_first(self, dag_id: str, run_id: str) -> None:
-        """If it is among those that wait for their turn to be resumed."""
-        if key := self._inherited.get((dag_id, run_id)):
-            await self._look_at(key, dag_id, run_id, self._storage.own_dag(dag_id))
-            self._inherited.pop((dag_id, run_id), None)
+        """For one that may be waiting for its turn among those that the engine has inherited."""
+        if dag := self._storage.own_dag(dag_id):
+            row = await self._storage.read(partial(self._store.find_run, dag_id, run_id))
+            if row and row.can_go_on and not row.is_parked:
+                await self._look_at(row.id, dag_id, run_id, dag)
 
     def _can_look(self) -> bool:
         return self._shared.is_open and not self._storage.journal.is_out_of_reach
@@ -95,6 +80,7 @@ class Monitor:
 
     def on_new_dags(self) -> None:
         self._unrunnable.clear()
+        self._storage.claims.on_new_dags()
         self.on_change()
 
     def on_reconnect(self) -> None:
@@ -106,8 +92,14 @@ class Monitor:
         self.changed = asyncio.Event()
         self._storage.journal.leases.on_outside_change()
         self._looks.again()
-        if self._storage.options.resumes and self._storage.catalog.dags:
-            self._adoptions.again()
+        self._storage.claims.wake()
+
+    def look_again(self) -> None:
+        self._looks.again()
+
+    def on_enqueued(self) -> None:
+        self._storage.intake.is_due = True
+        self._storage.claims.wake()
 
     async def _look(self) -> None:
         storage = self._storage
@@ -118,24 +110,33 @@ class Monitor:
                 for tracking in storage.tracking.values():
                     tracking.stamp = -1
                 self._shared.topics.reconnections.notify(None)
-            await storage.signals.look_for_new()
-            await storage.inboxes.look_for_new()
-            storage.requests.serve(
-                await storage.read(partial(history.requests_to, self._store, storage.owner))
-            )
-            await self.look_at_watched()
-            await storage.assets.look_for_new()
-            await self.look_at_settings()
-            self._shared.topics.store_changes.notify(None)
-            for key, run in list(storage.followed.items()):
-                dag = storage.tracking[run].dag
-                await self._look_at(key, run.info.dag_id, run.info.run_id, dag)
+            if storage.options.runs_tasks:
+                await storage.signals.look_for_new()
+                await storage.inboxes.look_for_new()
+                storage.requests.serve(
+                    await storage.read(partial(history.requests_to, self._store, storage.owner))
+                )
+                await self.look_at_watched()
+                await storage.assets.look_for_new()
+                await self.look_at_settings()
+                self._shared.topics.store_changes.notify(None)
+            await self._look_at_followed()
 
-    async def _adopt_ownerless(self) -> None:
-        await self.has_resumed.wait()
-        for (dag_id, run_id), key in (await self._find_ownerless()).items():
-            if dag := self._storage.own_dag(dag_id):
-                await self._look_at(key, dag_id, run_id, dag)
+    async def _look_at_followed(self) -> None:
+        """At those that have changed, and at those that it would adopt if they had no owner."""
+
+        def read() -> dict[int, tuple[int, bool]]:
+            is_alive = cache(self._store.is_alive)
+            found = history.stamps(self._store, keys).items()
+            return {key: (stamp, is_alive(owner)) for key, (stamp, owner) in found}
+
+        storage, keys = self._storage, list(self._storage.followed)
+        standings = await storage.read(read) if keys else {}
+        for key in keys:
+            if run := storage.followed.get(key):
+                (stamp, is_owned), tracking = standings.get(key, (-2, False)), storage.tracking[run]
+                if stamp != tracking.stamp or (tracking.dag and not is_owned):
+                    await self._look_at(key, run.info.dag_id, run.info.run_id, tracking.dag)
 
     async def look_at_settings(self) -> None:
         mirror = self._store.mirror
@@ -156,17 +157,6 @@ class Monitor:
         for key in keys:
             if now[key[:2]] not in ([], before.get(key[:2])):
                 self._storage.watchlist.fire(key)
-
-    async def _find_ownerless(self) -> dict[tuple[str, str], int]:
-        """The keys of its DAGs' runs, the oldest first."""
-
-        def read() -> dict[tuple[str, str], int]:
-            is_alive = cache(self._store.is_alive)
-            found = history.unfinished_elsewhere(self._store, self._storage.owner)
-            return {run[1:3]: run[0] for run in found if run[1] in dags and not is_alive(run[3])}
-
-        dags = self._storage.catalog.dags
-        return await self._storage.read(read) if self._storage.options.resumes and dags else {}
 
     async def _look_at(self, key: int, dag_id: str, run_id: str, dag: DAG | None) -> None:
         """One run's trouble must not keep the others from being resumed."""

@@ -25,6 +25,13 @@ if TYPE_CHECKING:
 
 _LOST_LINE = "A part of this log could not be stored."
 _THE_HOLD = "the hold"  # No task has such an id.
+_KEPT_IN_A_RETRACTION = (
+    writes.TRIES,
+    writes.ITEMS,
+    writes.LOGS,
+    writes.INPUTS,
+    writes.GRAPHS_OF_RUNS,
+)
 
 
 async def answer_for(storage: DurableStorage, refused: list[tuple[Work, WriteRefused]]) -> None:
@@ -88,9 +95,7 @@ def _fail_tries(
         return True
     if run.stopper or run.phase is SUSPENDING or not run.shared.is_open:
         return False
-    dropped = _drop(
-        storage, key, lambda sql, _: sql not in (writes.TRIES, writes.ITEMS, writes.LOGS)
-    )
+    dropped = _drop(storage, key, lambda sql, _: sql not in _KEPT_IN_A_RETRACTION)
     batches = (number_before(row) for sql, row in dropped if sql is writes.EVENTS)
     stored = min(batches, default=run.bus.saved)
     run.keep_in(journal)

@@ -17,6 +17,7 @@ from asyncflow.engine.control.requests import Cancel, Request, Rerun
 from asyncflow.engine.state.phases import EDITED, OWNED
 from asyncflow.engine.state.run import RunState
 from asyncflow.engine.state.stopping import Stop
+from asyncflow.graph.ids import UNBOUND
 from asyncflow.store import history, writes
 from asyncflow.store.rows import RunRow, storable
 from asyncflow.store.writer import Work
@@ -112,8 +113,9 @@ class Requests:
                 return False
             if (row := await storage.read(partial(self._store.find_run, *place))) is None:
                 raise RunNotFound("The run has been pruned.")
+            has_dag = dag is not None or await self._is_offered(row)
             if is_taken := await storage.take(row):
-                is_done = await self._do_here(run, request, dag is not None)
+                is_done = await self._do_here(run, request, has_dag)
                 if not is_done or term != storage.journal.term:
                     return False
         if not (is_taken or await self._ask_owner(row, request)):
@@ -121,6 +123,13 @@ class Requests:
         await storage.look_up(*place, dag)
         await storage.monitor.look_at_watched()
         return True
+
+    async def _is_offered(self, row: RunRow) -> bool:
+        """Whether another engine would resume it, and so run its teardowns and callbacks."""
+        if row.started is None or row.owner or row.ended:
+            return False
+        offers = await self._storage.read(self._storage.offers_of_others)
+        return any(dag_id == row.dag_id for dag_id, _ in offers)
 
     async def _do_here(self, run: RunState, request: Request, has_dag: bool) -> bool:
         storage = self._storage
@@ -130,6 +139,9 @@ class Requests:
             await storage.restore(saved, EDITED)
             if run.ownership is not EDITED:
                 return False
+            if isinstance(request, Rerun) and saved.row.graph == UNBOUND:
+                run.requeue(writes.NOT_TAKEN)
+                return True
             if isinstance(request, Cancel) and has_dag and saved.row.can_go_on:
                 # Adopting it will run its teardowns.
                 stop = Stop.CANCEL.name

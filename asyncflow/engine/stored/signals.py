@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from asyncflow.core.copying import copy_for_use
 from asyncflow.core.errors import RunNotFound
@@ -16,53 +16,53 @@ from asyncflow.engine.control.signals import (
     too_late,
     waiters_in,
 )
-from asyncflow.engine.control.storage import Storage
 from asyncflow.engine.state.run import RunState
 from asyncflow.engine.stored.journal import Owner, StoreJournal
+from asyncflow.graph.ids import UNBOUND, check_id
 from asyncflow.graph.inputs import refuse_by_schema
 from asyncflow.runtime.questions import Question
 from asyncflow.store import signals
 
+if TYPE_CHECKING:
+    from asyncflow.engine.stored.storage import DurableStorage
+
 
 class StoredSignals(Signals):
-    def __init__(self, storage: Storage, journal: StoreJournal) -> None:
+    def __init__(self, storage: DurableStorage, journal: StoreJournal) -> None:
         super().__init__(storage.history)
         self._storage, self._journal, self._store = storage, journal, journal.store
-        self._last_seen = signals.last_id(self._store)
+        self.last_seen = signals.last_id(self._store)
 
     async def look_for_new(self) -> None:
-        new = await self._storage.read(partial(signals.after, self._store, self._last_seen))
+        new = await self._storage.read(partial(signals.after, self._store, self.last_seen))
         for number, dag_id, run_id, task_id, index in new:
-            self._last_seen = max(number, self._last_seen)
+            self.last_seen = max(number, self.last_seen)
             self.wake((dag_id, run_id, task_id, index))
 
     async def send(self, dag_id: str, run_id: str, name: str, index: int, value: Any) -> bool:
-        def prepare() -> tuple[str, bytes]:
-            if run := self._history.get(dag_id, run_id):
-                task_id = addressee(dag_id, waiters_in(run), name, index)
-                refuse_if_unfit(run.info.dag, task_id, value)
-            else:
-                tasks = self._store.shape_of(dag_id, run_id).tasks
-                takers = {task.task_id: task for task in tasks if "takes_signal" in task.flags}
-                waiters = {each: task.mapped_over is not None for each, task in takers.items()}
-                task_id = addressee(dag_id, waiters, name, index)
-                if (dag := self._storage.catalog.dags.get(dag_id)) and task_id in dag.task_dict:
-                    refuse_if_unfit(dag, task_id, value)
-                elif schema := takers[task_id].signal_schema:
-                    refuse_by_schema(schema, value, "signal")
-            return task_id, self._store.codec.encode(value)[0]
+        def prepare() -> tuple[str | None, bytes]:
+            return self._addressee(dag_id, run_id, name, index, value), codec.encode(value)[0]
 
         async def keep() -> str | int:
-            add = partial(
-                signals.add, dag_id=dag_id, run_id=run_id, key=(task_id, index), data=data
+            place = task_id, index
+            answer = await self._journal.call(
+                lambda db: signals.add(db, dag_id, run_id, place, data, known is None)
             )
-            answer = await self._journal.call(add)
-            self.wake((dag_id, run_id, task_id, index))
+            self.wake((dag_id, run_id, *place))
+            storage.monitor.on_change()
             return answer
 
-        task_id, data = await self._storage.read(prepare)
-        self._storage.shared.require_open()
-        answer = await self._storage.shared.shielded(keep())
+        storage, codec = self._storage, self._store.codec
+        try:
+            known, data = await storage.read(prepare)
+        except RunNotFound:
+            if not await storage.intake.drain():
+                raise
+            known, data = await storage.read(prepare)
+        task_id = known or name
+        storage.shared.require_open()
+        if (answer := await storage.shared.shielded(keep())) == "again":
+            return await self.send(dag_id, run_id, name, index, value)
         if isinstance(answer, int):
             require_index(task_id, index, answer)
         if answer == "no run":
@@ -70,6 +70,25 @@ class StoredSignals(Signals):
         if answer == "too late":
             raise too_late(task_id, run_id)
         return answer == "kept"
+
+    def _addressee(self, dag_id: str, run_id: str, name: str, index: int, value: Any) -> str | None:
+        """It refuses a value that does not fit. `None` while the run has no graph. It blocks."""
+        if run := self._history.get(dag_id, run_id):
+            task_id = addressee(dag_id, waiters_in(run), name, index)
+            refuse_if_unfit(run.info.dag, task_id, value)
+            return task_id
+        if (shape := self._store.shape_of(dag_id, run_id)).version == UNBOUND:
+            check_id("signal's name", name)
+            return None
+        takers = {task.task_id: task for task in shape.tasks if "takes_signal" in task.flags}
+        waiters = {each: task.mapped_over is not None for each, task in takers.items()}
+        task_id = addressee(dag_id, waiters, name, index)
+        dag = self._storage.catalog.version(dag_id, shape.version)
+        if dag and task_id in dag.task_dict:
+            refuse_if_unfit(dag, task_id, value)
+        elif schema := takers[task_id].signal_schema:
+            refuse_by_schema(schema, value, "signal")
+        return task_id
 
     async def give_up(self, run: RunState, task_id: str, index: int, try_number: int) -> None:
         if run.bus.journal:

@@ -6,6 +6,7 @@ from the store and never starts. A followed run is adopted in place, so a `Run` 
 
 from __future__ import annotations
 
+import asyncio
 from collections import OrderedDict
 from collections.abc import AsyncIterator, Callable, Container, Iterator, Mapping
 from contextlib import suppress
@@ -22,7 +23,7 @@ from asyncflow.core.states import DagRunState
 from asyncflow.engine.control.catalog import Catalog
 from asyncflow.engine.control.compiler import Rewrite
 from asyncflow.engine.control.requests import Request
-from asyncflow.engine.control.storage import STOPPED_BY_PARENT, Condition, Storage, starters_context
+from asyncflow.engine.control.storage import Condition, Storage, starters_context
 from asyncflow.engine.program import Program
 from asyncflow.engine.state.journal import LogSource
 from asyncflow.engine.state.phases import EDITED, ENDING, FOLLOWED, OWNED, Ownership
@@ -30,34 +31,38 @@ from asyncflow.engine.state.run import Reader, RunState
 from asyncflow.engine.state.saved import InstanceSnapshot
 from asyncflow.engine.state.shared import Shared
 from asyncflow.engine.state.snapshot import restore
-from asyncflow.engine.state.stopping import Stop
+from asyncflow.engine.state.stopping import STOPPED_BY_PARENT, Stop
 from asyncflow.engine.state.tries import Try
 from asyncflow.engine.stored import loading
+from asyncflow.engine.stored.adoption import Adoption
 from asyncflow.engine.stored.assets import StoredAssetLog
 from asyncflow.engine.stored.cache import StoredCache
+from asyncflow.engine.stored.claims import Claims
 from asyncflow.engine.stored.history import StoredHistory
 from asyncflow.engine.stored.inboxes import StoredInboxes
 from asyncflow.engine.stored.inputs import info_of, pack_inputs
+from asyncflow.engine.stored.intake import Intake
 from asyncflow.engine.stored.journal import Handlers, StoreJournal
 from asyncflow.engine.stored.loading import Saved
 from asyncflow.engine.stored.logs import read_log
 from asyncflow.engine.stored.monitor import Monitor
 from asyncflow.engine.stored.orphans import Orphans
+from asyncflow.engine.stored.parking import Parking
 from asyncflow.engine.stored.refusals import answer_for
 from asyncflow.engine.stored.requests import Requests
 from asyncflow.engine.stored.retention import keep_pruning
 from asyncflow.engine.stored.signals import StoredSignals
-from asyncflow.engine.subscribers import logger
 from asyncflow.graph.dag import DAG
-from asyncflow.graph.source import FileEnvironment
+from asyncflow.graph.ids import UNBOUND
 from asyncflow.runtime.calls import without_blocking
 from asyncflow.runtime.run_info import RunInfo
-from asyncflow.store import streams, writes
+from asyncflow.store import queue, streams, writes
 from asyncflow.store.database import Connection
-from asyncflow.store.graphs import outline_of, snapshot_of
+from asyncflow.store.graphs import Shape, outline_of, read_shape, snapshot_of
 from asyncflow.store.rows import RunRow
 from asyncflow.store.store import Store
 from asyncflow.store.vault import StoredVault
+from asyncflow.store.writer import Work
 
 T = TypeVar("T")
 
@@ -69,6 +74,7 @@ class Options(NamedTuple):
     resumes: bool
     history: int
     keep_runs: float | None
+    runs_tasks: bool
 
 
 @dataclass
@@ -107,7 +113,9 @@ class DurableStorage(Storage):
         self.owner, self.options = writer.owner, options
         super().__init__(shared, catalog, rewrite, StoredHistory(store, catalog))
         self.monitor, self.requests = Monitor(self), Requests(self)
-        on_news = self.monitor.on_change, self.monitor.on_reconnect
+        self.claims, self.adoption = Claims(self), Adoption(self)
+        self.intake, self.parking = Intake(self), Parking(self)
+        on_news = self.monitor.on_change, self.monitor.on_reconnect, self.monitor.on_enqueued
         handlers = Handlers(*on_news, self._let_go, partial(answer_for, self))
         self.journal, self._orphans = StoreJournal(shared, store, writer, handlers), Orphans(shared)
         self.signals = StoredSignals(self, self.journal)
@@ -121,6 +129,8 @@ class DurableStorage(Storage):
         """The unfinished ones among those that it does not own, which are kept up to date."""
         self._owned: set[RunState] = set()
         """Until it is on disk that they have been given up."""
+        self._outlines: WeakValueDictionary[tuple[str, str], DAG] = WeakValueDictionary()
+        self._last_outline: DAG | None = None
         self._abandoned: set[RunState] = set()
         """Those that it let go of for want of a lease, and has yet to see to their end."""
         self._starters: OrderedDict[int, Context] = OrderedDict()
@@ -130,6 +140,9 @@ class DurableStorage(Storage):
         self.shared.limits.share_through(self.journal.leases.limit)
         self.journal.start()
         await self.monitor.start()
+        self.claims.start()
+        if self.options.resumes and not self.shared.clock.skips:
+            self.shared.in_background(self.parking.keep_up())
         if (seconds := self.options.keep_runs) is not None:
             self.shared.in_background(keep_pruning(self, seconds))
 
@@ -168,7 +181,19 @@ class DurableStorage(Storage):
         self.monitor.on_new_dags()
 
     async def resumed(self) -> None:
-        await self.monitor.has_resumed.wait()
+        await self.claims.has_resumed.wait()
+
+    async def await_more_runs(self) -> bool:
+        changed, dag_ids = self.monitor.changed, list(self.catalog.dags)
+        if not (self.options.resumes and dag_ids and self.shared.is_open):
+            return False
+        await self.journal.settled()
+        has_parked = await self.read(partial(queue.has_parked, self.store, dag_ids))
+        await self.claims.catch_up()
+        if has_parked and not self.active:
+            with suppress(TimeoutError):  # A timer wakes a run with no news from outside.
+                await asyncio.wait_for(changed.wait(), 1)
+        return has_parked or bool(self.active)
 
     async def marks_of_orphans(self) -> Container[str]:
         return await self._orphans.marks()
@@ -240,17 +265,35 @@ class DurableStorage(Storage):
     async def _insert(
         self, info: RunInfo, owner: str | None, condition: Condition | None
     ) -> int | None:
-        graph = snapshot_of(info.dag)
-        inputs = await without_blocking(pack_inputs, self.store, info, fallback=self.read)
-        new = writes.NewRun(info, owner, graph, inputs)
-        if condition is None:
-            return await self.journal.call(new)
-        return await self.journal.call(lambda db: new(db) if condition(db) else None)
+        graph = None if info.dag.version == UNBOUND else snapshot_of(info.dag)
+        pack = partial(pack_inputs, self.store, info, is_unchecked=graph is None)
+        new = writes.NewRun(info, owner, graph, await without_blocking(pack, fallback=self.read))
+        work: Work = new if condition is None else lambda db: new(db) if condition(db) else None
+        key: int | None = await self.journal.call(work)
+        return key
 
-    async def enqueue(self, info: RunInfo) -> bool:
-        key = await self.shared.shielded(self._insert(info, None, None))
-        self.monitor.on_change()
-        return key is not None
+    async def enqueue(self, info: RunInfo) -> RunState | None:
+        """Its state is made here, as it would be read from the store."""
+        if (key := await self.shared.shielded(self._insert(info, None, None))) is None:
+            return None
+        self.claims.wake()
+        hash, data = (UNBOUND, b"") if info.dag.version == UNBOUND else snapshot_of(info.dag)
+        if data and (hash, info.dag_id) not in self._outlines:
+            await self.read(lambda: self._outline(hash, read_shape(data)))
+        if run := self._runs.get(key):
+            return run
+        if self.is_locked(info.dag_id, info.run_id):
+            return await self.find(info.dag_id, info.run_id)
+        outline = self._outlines.get((hash, info.dag_id)) if data else info.dag
+        if outline is None:
+            return await self.find(info.dag_id, info.run_id)
+        info.dag = outline
+        run = self._new_state(info, Program.of(outline.plan, None), Context(), key, FOLLOWED)
+        run.bus.catch_up([], DagRunState.QUEUED, info.delay_reason or writes.NOT_TAKEN)
+        self.tracking[run] = Tracking(None, 0, hash)
+        self._follow(run)
+        self.monitor.look_again()
+        return run
 
     async def create(
         self, info: RunInfo, program: Program, condition: Condition | None
@@ -260,20 +303,23 @@ class DurableStorage(Storage):
                 async with self.lock(info.dag_id, info.run_id):
                     if (key := await self._insert(info, self.owner, condition)) is None:
                         return None
-                    run = self._new_state(info, program, context, key, OWNED)
-                    self.tracking[run] = Tracking(info.dag)
-                    run.keep_in(self.journal)
-                    self._owned.add(run)
-                    self._begin(run)
+                    self.begin(run := self.own_new(info, program, context, key))
                     return run
             finally:
-                queued.discard(info)
+                backlog.change(info.tenant, -1)
 
-        context, queued = starters_context(), self.shared.gate.queued
-        queued.add(info)
+        context, backlog = starters_context(), self.shared.gate.backlog
+        backlog.change(info.tenant, 1)
         return await self.shared.shielded(create())
 
-    def _begin(self, run: RunState) -> None:
+    def own_new(self, info: RunInfo, program: Program, context: Context, key: int) -> RunState:
+        run = self._new_state(info, program, context, key, OWNED)
+        self.tracking[run] = Tracking(info.dag)
+        run.keep_in(self.journal)
+        self._owned.add(run)
+        return run
+
+    def begin(self, run: RunState) -> None:
         run.begin()
         if not self.shared.is_open:
             run.suspend()
@@ -283,8 +329,12 @@ class DurableStorage(Storage):
     async def find(self, dag_id: str, run_id: str) -> RunState | None:
         if run := self.history.get(dag_id, run_id):
             return run
-        await self.monitor.resume_first(dag_id, run_id)
-        return await self.shared.shielded(self.look_up(dag_id, run_id, None))
+        if not self.claims.has_resumed.is_set():
+            await self.monitor.resume_first(dag_id, run_id)
+        run = await self.shared.shielded(self.look_up(dag_id, run_id, None))
+        if run is None and await self.intake.drain():
+            return await self.shared.shielded(self.look_up(dag_id, run_id, None))
+        return run
 
     async def join(self, dag: DAG, run_id: str, resources: Mapping[str, Any]) -> RunState | None:
         finding = self.look_up(dag.dag_id, run_id, dag, resources, starters_context())
@@ -312,14 +362,15 @@ class DurableStorage(Storage):
             if (row := await self.read(partial(self.store.find_run, dag_id, run_id))) is None:
                 return None
             may_go_on = row.can_go_on or (resources and row.ended is None)
-            if dag and may_go_on and await self.take(row):
-                return await self._adopt(row.id, dag, resources or {}, context, force=False)
+            own = dag and may_go_on and await self._version_of(dag, row)
+            if own and await self.take(row):
+                return await self.adoption.adopt(row.id, own, resources or {}, context, force=False)
             run = self._runs.get(row.id)
             if run is None or (
                 self.tracking[run].stamp != row.stamp
                 and (row.ended is None or run.info.ended != row.ended)
             ):
-                run = await self.restore(await self._load(row.id), FOLLOWED)
+                run = await self.restore(await self.load(row.id), FOLLOWED)
             self.tracking[run].dag = dag or self.tracking[run].dag
             return run
 
@@ -331,7 +382,9 @@ class DurableStorage(Storage):
                 self.tracking[run].dag = dag
                 row = await self.read(partial(self.store.find_run, *place))
                 if row and row.ended is None and await self.take(row):
-                    await self._adopt(row.id, dag, {}, context, force=row.state == DagRunState.HELD)
+                    await self.adoption.adopt(
+                        row.id, dag, {}, context, force=row.state == DagRunState.HELD
+                    )
 
         place = run.info.dag_id, run.info.run_id
         if run.bus.key:
@@ -346,12 +399,27 @@ class DurableStorage(Storage):
         """The DAG, if this engine resumes its runs unasked."""
         return self.catalog.dags.get(dag_id) if self.options.resumes else None
 
+    def version_for(self, dag: DAG, version: str) -> DAG | None:
+        """A run stays on its own version for as long as any engine has that. It may block."""
+        if version in (dag.version or "", UNBOUND):
+            return dag
+        if own := self.catalog.version(dag.dag_id, version or None):
+            return own
+        return None if (dag.dag_id, version) in self.offers_of_others() else dag
+
+    async def _version_of(self, dag: DAG, row: RunRow) -> DAG | None:
+        return await without_blocking(self.version_for, dag, row.dag_version, fallback=self.read)
+
+    def offers_of_others(self) -> set[tuple[str, str]]:
+        return queue.offers_of_others(self.store, self.owner)
+
     async def code_for(self, run: RunState) -> DAG | None:
         """The DAG, as it is now, under which this engine would adopt the run."""
         if not (self.tracking[run].dag or self.own_dag(run.info.dag_id)):
             await self.catalog.refresh(run.info.dag_id)
         if dag := self.tracking[run].dag or self.own_dag(run.info.dag_id):
-            return await self.catalog.current(dag)
+            own = self.catalog.version(dag.dag_id, version := run.info.dag.version)
+            return await self.catalog.current(dag if dag.version == version else own or dag)
         self.catalog.refuse_if_missing(run.info.dag_id, run.info.dag.fileloc)
         return None
 
@@ -370,7 +438,7 @@ class DurableStorage(Storage):
 
         return await self.journal.call(take)
 
-    async def _load(self, key: int) -> Saved:
+    async def load(self, key: int) -> Saved:
         saved = await self.read(partial(loading.load, self.shared, self.store, key, self.owner))
         if saved is None:
             raise RunNotFound("The run has been pruned.")
@@ -380,14 +448,14 @@ class DurableStorage(Storage):
         """A run that has just been taken. `None` if the lease has been lost since."""
         term, saved = self.journal.term, None
         try:
-            found = await self._load(key)
+            found = await self.load(key)
             saved = found if (term, found.row.owner) == (self.journal.term, self.owner) else None
         finally:
             if saved is None:
-                self._give_back(key)
+                self.give_back(key)
         return saved
 
-    def _give_back(self, key: int) -> None:
+    def give_back(self, key: int) -> None:
         self.journal.write(partial(writes.release_run, run=key, owner=self.owner))
 
     async def restore(
@@ -401,14 +469,11 @@ class DurableStorage(Storage):
         row, term = saved.row, self.journal.term
         run = self._runs.get(row.id)
         if code is None:
-            known = run.info.dag if run and self.tracking[run].outline == row.graph else None
             try:
-                code = await self.shared.io_threads.run(
-                    partial(_outlined, self.store, saved, known)
-                )
+                code = await self.shared.io_threads.run(partial(self._outlined, saved))
             except BaseException:
                 if ownership is not FOLLOWED:
-                    self._give_back(row.id)
+                    self.give_back(row.id)
                 raise
         info, program = code
         if run is None:
@@ -425,6 +490,17 @@ class DurableStorage(Storage):
         self._follow(run)
         return run
 
+    def _outlined(self, saved: Saved) -> tuple[RunInfo, Program]:
+        outline = self._outline(saved.row.graph, saved.shape)
+        return info_of(self.store, outline, saved.row, saved.inputs), Program.of(outline.plan, None)
+
+    def _outline(self, hash: str, shape: Shape) -> DAG:
+        """Runs with one graph share it. It is for a thread."""
+        outline = self._outlines.get(name := (hash, shape.dag_id)) or outline_of(shape)
+        Program.of(outline.plan, None)
+        self._outlines[name] = self._last_outline = outline
+        return outline
+
     def _follow(self, run: RunState) -> None:
         if run.ownership is FOLLOWED and run.info.ended is None:
             self.followed[run.bus.key] = run
@@ -432,62 +508,6 @@ class DurableStorage(Storage):
             self.followed.pop(run.bus.key, None)
         if run.ownership is not FOLLOWED or run.ended.is_set():
             self._abandoned.discard(run)
-
-    async def _adopt(
-        self,
-        key: int,
-        dag: DAG,
-        resources: Mapping[str, Any],
-        context: Context | None,
-        *,
-        force: bool,
-    ) -> RunState:
-        """The run is ours already. If it cannot go on here, it is held or given up again."""
-        term = self.journal.term
-        with FileEnvironment.preferring(dag.environment):
-            saved = await self.load_taken(key)
-        if saved is None:
-            return await self.restore(await self._load(key), FOLLOWED)
-        row = saved.row
-        try:
-            if row.ended is not None and row.owed is None:  # It ended as we were taking it.
-                return await self._leave(saved, None)
-            await self.compiler.prepare(dag)
-            info = await self.read(partial(info_of, self.store, dag, row, saved.inputs))
-            info.add_resources(resources)
-            info.add_resources(known.info.resources if (known := self._runs.get(key)) else {})
-            program = self.compiler.program_for(dag, info.resources)
-            problem = await self.read(partial(loading.problem_with, saved, info, program, force))
-            if term != self.journal.term:
-                return await self.restore(await self._load(key), FOLLOWED)
-            if problem and row.ended is None:
-                logger.warning("The run %s of %s is held: %s.", row.run_id, dag.dag_id, problem)
-                return await self._leave(saved, problem)
-        except BaseException:
-            self._give_back(key)
-            raise
-        run = await self.restore(saved, OWNED, (info, program), context)
-        self.tracking[run].dag = dag
-        if run.ownership is OWNED and row.ended is not None:
-            run.resume_end()
-        elif run.ownership is OWNED:
-            if snapshot_of(dag).hash != row.graph:
-                self.journal.note_dag(key, dag)
-            self._begin(run)
-            if row.stop:
-                run.stop(Stop[row.stop], row.reason, is_resumed=True)
-            self.requests.begin(
-                each for each in saved.requests if each[1:3] == (dag.dag_id, row.run_id)
-            )
-        return run
-
-    async def _leave(self, saved: Saved, held_for: str | None) -> RunState:
-        run, held = await self.restore(saved, EDITED), DagRunState.HELD
-        if held_for and run.bus.journal and (saved.row.state, saved.row.reason) != (held, held_for):
-            run.hold(held_for)
-            self.journal.update_run(run.bus.key, state=held, reason=held_for)
-        await self.release(run)
-        return run
 
     # Letting go of runs
 
@@ -497,10 +517,7 @@ class DurableStorage(Storage):
         was_edited = run.ownership is EDITED
         self.journal.note_release(run.bus)
         run.follow()
-        if run.context:
-            self._starters[run.bus.key] = run.context
-            if len(self._starters) > self.options.history:
-                self._starters.popitem(last=False)
+        self._remember_starter(run)
         try:
             await self.journal.committed()
         finally:
@@ -509,6 +526,24 @@ class DurableStorage(Storage):
         if was_edited:
             run.settle()
         self._follow(run)
+
+    def _remember_starter(self, run: RunState) -> None:
+        if run.context:
+            self._starters[run.bus.key] = run.context
+            if len(self._starters) > self.options.history:
+                self._starters.popitem(last=False)
+
+    def park(self, runs: list[RunState]) -> None:
+        """The journal has been told. Whoever still gets hold of one follows it."""
+        self.journal.gather()
+        for run in runs:
+            self._owned.discard(run)
+            self._remember_starter(run)
+            run.abandon()
+            self.tracking[run] = Tracking()
+            self._follow(run)
+            self.shared.topics.parkings.notify((run.info.dag_id, run.info.run_id))
+        self.journal.committed().add_done_callback(lambda _: self.monitor.on_change())
 
     def _let_go(self, is_lost: bool) -> None:
         """Each is followed, and is adopted again like any run whose engine has crashed."""
@@ -533,8 +568,3 @@ class DurableStorage(Storage):
     def unfollow(self, run: RunState) -> None:
         self.followed.pop(run.bus.key, None)
         self._abandoned.discard(run)
-
-
-def _outlined(store: Store, saved: Saved, outline: DAG | None) -> tuple[RunInfo, Program]:
-    outline = outline or outline_of(saved.shape)
-    return info_of(store, outline, saved.row, saved.inputs), Program.of(outline.plan, None)

@@ -93,11 +93,11 @@ class Attempt(LocalBackend):
         self.cache_key = ""
 
     async def await_own_limits(self) -> None:
-        """Its key's limit comes first, so that one slow key holds nothing that others need."""
-        if limit := self.step.task._bounds.limit:
+        """Its keys' limits come first, so that one slow key holds nothing that others need."""
+        if limits := self.step.task._bounds.limit:
             from asyncflow.engine.tries.keyed import KeyedClaim
 
-            self.keyed = await KeyedClaim.of(self, limit)
+            self.keyed = await KeyedClaim.of(self, limits)
             self.refusal = self.refusal or self.keyed.error
             await self.await_open_slots(self.keyed.claim)
         await self.await_open_slots(self.owner.limits.while_open(self.step))
@@ -240,9 +240,15 @@ class Attempt(LocalBackend):
 
     @property
     def is_idle(self) -> bool:
-        return bool(
-            (self.caller and self.caller.awaited) or (self.producer and self.producer.is_waiting)
-        )
+        return self.awaits_calls or bool(self.producer and self.producer.is_waiting)
+
+    @property
+    def awaits_calls(self) -> bool:
+        return bool(self.caller and self.caller.awaited)
+
+    @property
+    def can_leave(self) -> bool:
+        return not (self.open_claim or self.is_stopped or (self.watch and self.watch.has_fired))
 
     @property
     def can_call(self) -> bool:

@@ -474,7 +474,7 @@ class LocalBackend(RunningTry):
 
     @asynccontextmanager
     async def standing_aside(self, *, wholly: bool) -> AsyncIterator[None]:
-        freed = tuple(each for each in self.claim if wholly or self.shared.limits.is_place(each[0]))
+        freed = tuple(each for each in self.claim if wholly or each[0].is_place)
         self.claim = tuple(each for each in self.claim if each not in freed)
         slots.release(freed)
         yield

@@ -14,9 +14,9 @@ from asyncflow.engine.control.inboxes import EXPECTS, RECEIVER
 from asyncflow.engine.control.operations import operate
 from asyncflow.engine.control.requests import Retry
 from asyncflow.engine.control.starting import RunRequest, start
-from asyncflow.engine.control.storage import STOPPED_BY_PARENT
 from asyncflow.engine.state.calls import RUN_SUFFIX, Called
 from asyncflow.engine.state.phases import SUSPENDING
+from asyncflow.engine.state.stopping import STOPPED_BY_PARENT
 from asyncflow.graph.inputs import schema_of
 from asyncflow.operators.decorators import TaskFactory, task
 from asyncflow.runtime.backend import current_try
@@ -52,7 +52,9 @@ def _time_left(seconds: float | None) -> float:
 
 async def _sleep(seconds: float) -> None:
     if (left := _time_left(seconds)) > 0:
-        raise PokeAgain(left + 1e-6, afresh=False, reason=f"sleeping for {seconds:g} s")
+        raise PokeAgain(
+            left + 1e-6, afresh=False, reason=f"sleeping for {seconds:g} s", is_portable=True
+        )
 
 
 async def _receive(name: str, model: type | None, timeout: float | None) -> list[Any]:
@@ -68,7 +70,9 @@ async def _receive(name: str, model: type | None, timeout: float | None) -> list
         raise AirflowSkipException(NO_MESSAGE)
     if attempt.is_stored and not attempt.pauses:  # For senders in other processes.
         attempt.xcom_push(EXPECTS, {"name": name, "schema": model and schema_of(model)})
-    raise PokeAgain(left + 1e-6, afresh=False, reason=f"waiting for a message `{name}`")
+    raise PokeAgain(
+        left + 1e-6, afresh=False, reason=f"waiting for a message `{name}`", is_portable=True
+    )
 
 
 class ChildFailed(AsyncflowError):
@@ -85,7 +89,7 @@ async def _run_child(dag: DAG, input: Any, conf: Mapping[str, Any] | None) -> st
         raise AirflowFailException("it could never start: its parent fills max_active_runs (1)")
     run_id = instance.child_run_id
     request = RunRequest(dag, input, conf, run_id, None, parent.info.resources)
-    request.may_be_refused, request.parent = False, parent.bus.key
+    request.make_child_of(parent)
 
     async def begin() -> Any:
         child = await attempt.storage.join(dag, run_id, parent.info.resources)

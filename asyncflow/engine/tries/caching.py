@@ -19,8 +19,9 @@ if TYPE_CHECKING:
 
 
 def _digest(attempt: Attempt, key: Any) -> str:
+    run = attempt.run
     try:
-        return fingerprint((attempt.run.dag_id, attempt.step.name, key), strict=True).hex()
+        return fingerprint((run.dag_id, attempt.step.name, run.tenant, key), strict=True).hex()
     except Opaque as error:
         kind = type(error.args[0]).__name__
         raise ArgumentError(f"The key of its Cache must be plain data, and has a {kind}.") from None

@@ -143,7 +143,9 @@ class Caller:
     async def _make(self, step: Step, arguments: Any, digest: bytes, is_strict: bool) -> Called:
         asked, replay, member = monotonic(), self.replay, None
         if replay:
-            member = await replay.claim(step.task.task_id, digest, is_strict=is_strict)
+            name, former = step.task.task_id, step.task._bounds.renamed_from
+            name = former if former and replay.has_unclaimed(former) else name
+            member = await replay.claim(name, digest, is_strict=is_strict)
         try:
             if member is None:
                 self._require_going()
@@ -265,7 +267,7 @@ class Caller:
         name = task_id.removesuffix(".call")
         problem = (
             f"it had called `{name}`, which is gone, and may repeat that work under a new name. "
-            f'Give that task task_id="{name}".'
+            f'Give that task renamed_from="{name}".'
             if is_gone(task_id)
             else f"it called `{name}` with other arguments than before, and may repeat work. If "
             f'they differ from try to try, as a timestamp does, write {name}.keyed("name")'

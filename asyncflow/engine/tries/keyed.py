@@ -7,7 +7,7 @@ a store.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from hashlib import sha256
 from typing import Any
 
@@ -26,47 +26,53 @@ from asyncflow.runtime.signatures import signature_of
 
 
 class KeyedClaim:
-    """What one try needs under its task's limit."""
+    """What one try needs under its task's limits. It gets all of that at once."""
 
-    def __init__(self, shared: Shared, limit: Limit) -> None:
-        self._shared, self._limit = shared, limit
+    def __init__(self, shared: Shared) -> None:
+        self._shared = shared
         self.error: BaseException | None = None
-        self._start: slots.Claim = ()
+        self._starts: dict[slots.Claim, float] = {}
+        """For each rate, its slot and its window."""
         self.claim: slots.Claim = ()
 
     @classmethod
-    async def of(cls, attempt: LocalBackend, limit: Limit) -> KeyedClaim:
-        self = cls(attempt.shared, limit)
-        found: str | BaseException = "None"
-        if limit.key:
-            found = await without_blocking(
-                key_of, attempt, limit.key, _text, fallback=attempt.off_loop
-            )
-        if isinstance(found, BaseException):
-            self.error = found
-            return self
+    async def of(cls, attempt: LocalBackend, limits: Iterable[Limit]) -> KeyedClaim:
+        self = cls(attempt.shared)
+        for limit in limits:
+            found: str | BaseException = "None"
+            if limit.key:
+                found = await without_blocking(
+                    key_of, attempt, limit.key, _text, fallback=attempt.off_loop
+                )
+            if isinstance(found, BaseException):
+                self.error, self.claim, self._starts = found, (), {}
+                break
+            self._add(limit, found, is_new=not attempt.record.is_restored)
+        self.claim = tuple(dict.fromkeys(self.claim))  # Limits of one name are one.
+        return self
+
+    def _add(self, limit: Limit, key: str, *, is_new: bool) -> None:
         # A key may be a secret, such as a caller's token, and a store would keep it.
-        digest = sha256(found.encode()).hexdigest()[:32]
+        place = str(limit.name), sha256(key.encode()).hexdigest()[:32]
         limits, whose = self._shared.limits, " for its key" if limit.key else ""
         if limit.concurrency:
             name = f"its limit of {limit.concurrency} at once{whose}"
-            self.claim = limits.keyed(("at once", str(limit.name), digest), name, limit.concurrency)
-        if limit.rate and not attempt.record.is_restored:
+            self.claim += limits.keyed(("at once", *place), name, limit.concurrency)
+        if limit.rate and is_new:
             name = f"its limit of {limit.rate:g} in {limit.per:g} s{whose}"
-            self._start = limits.keyed(("rate", str(limit.name), digest), name, limit.starts)
-            self._start[0][0].linger = limit.window
-            self.claim += self._start
-        return self
+            start = limits.keyed(("rate", *place), name, limit.starts)
+            start[0][0].linger = self._starts[start] = limit.window
+            self.claim += start
 
     def begin(self, held: slots.Claim) -> slots.Claim:
         """As the try's code is about to run. Returns what the try itself must give back."""
-        if self._start:
-            self._shared.in_background(self._release_after_period())
-        return tuple(part for part in held if part not in self._start)
+        for start, window in self._starts.items():
+            self._shared.in_background(self._release_after(start, window))
+        return tuple(part for part in held if (part,) not in self._starts)
 
-    async def _release_after_period(self) -> None:
-        await self._shared.clock.sleep(self._limit.window)
-        slots.release(self._start)
+    async def _release_after(self, start: slots.Claim, window: float) -> None:
+        await self._shared.clock.sleep(window)
+        slots.release(start)
 
 
 def _text(key: Any) -> str:

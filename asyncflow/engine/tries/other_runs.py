@@ -18,6 +18,7 @@ from asyncflow.engine.control.storage import storage_of
 from asyncflow.engine.control.watches import Watch
 from asyncflow.engine.state.phases import SUSPENDING
 from asyncflow.engine.state.run import RunState
+from asyncflow.engine.state.stopping import STOPPED_BY_STARTER
 from asyncflow.graph.dag import DAG
 from asyncflow.graph.task import Task
 from asyncflow.graph.timetables import DataInterval
@@ -71,7 +72,7 @@ class LocalRuns:
     ) -> RunInfo:
         resources = self._caller.info.resources
         request = RunRequest(dag, input, conf, run_id, logical_date, resources, None, data_interval)
-        request.may_be_refused, request.parent = False, self._caller.bus.key
+        request.make_child_of(self._caller)
         run, _ = await start(self._storage, request)
         self._caller.add_child(run)
         return run.info
@@ -99,7 +100,7 @@ class LocalRuns:
     def cancel(self, dag_id: str, run_id: str) -> None:
         run = self._history.get(dag_id, run_id)
         if run and run.phase is not SUSPENDING:
-            run.cancel("the task that started it was stopped")
+            run.cancel(STOPPED_BY_STARTER)
 
     async def _child(self, dag_id: str, run_id: str) -> RunState:
         """A run that this one started is known even once the history has forgotten it."""

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import asyncio
-from contextlib import aclosing
+import math
+from collections.abc import Iterator
+from contextlib import aclosing, contextmanager
 from typing import TYPE_CHECKING, Any
 
 from asyncflow.core.copying import isolate
@@ -83,13 +85,29 @@ def _forget_progress(attempt: Attempt) -> None:
         attempt.record.forget_xcoms()
 
 
+@contextmanager
+def _resuming_in(attempt: Attempt, seconds: float | None) -> Iterator[None]:
+    """In this block its run may be parked, unless going on would repeat a hook."""
+    record = attempt.record
+    if seconds is not None and record.wait and not attempt.instance.step.has_hooks:
+        record.resumes_at = attempt.instance.graph.bus.now() + seconds
+    try:
+        yield
+    finally:
+        record.resumes_at = None
+
+
 async def _until_next_poke(attempt: Attempt, pause: PokeAgain) -> None:
     # Later pokes publish nothing, so a sensor that waits for days does not fill the history.
     if attempt.instance.state is not UP_FOR_RESCHEDULE:
         attempt.instance.publish(UP_FOR_RESCHEDULE, pause.reason)
     left = None if pause.afresh else attempt.time_left()
     seconds = pause.seconds if left is None else min(pause.seconds, left)
-    await attempt.clock.sleep(seconds, attempt.watch.future() if attempt.watch else None)
+    with _resuming_in(attempt, seconds if pause.is_portable else None):
+        if attempt.watch and pause.is_portable:
+            await attempt.clock.await_outsider(seconds, attempt.watch.future())
+        else:
+            await attempt.clock.sleep(seconds, attempt.watch.future() if attempt.watch else None)
     if pause.afresh:
         attempt.start_afresh(attempt.step.changed(begins=True))
         _forget_progress(attempt)
@@ -110,12 +128,15 @@ async def _until_triggered(attempt: Attempt, pause: TaskDeferred) -> None:
     limit = min((seconds for seconds in (left, own) if seconds is not None), default=None)
     pause.trigger.task_instance = attempt.context["ti"]
     task = attempt.start_on_loop(_first_event(pause.trigger))
-    if limit is None:
-        await asyncio.wait([task])
-    else:
-        ended: asyncio.Future[None] = attempt.shared.loop.create_future()
-        task.add_done_callback(lambda _: None if ended.done() else ended.set_result(None))
-        await attempt.clock.sleep(limit, ended)
+    moment = pause.trigger.only_awaited_time()
+    longest = moment and min(moment - attempt.clock.now(), math.inf if limit is None else limit)
+    with _resuming_in(attempt, longest):
+        if limit is None:
+            await asyncio.wait([task])
+        else:
+            ended: asyncio.Future[None] = attempt.shared.loop.create_future()
+            task.add_done_callback(lambda _: None if ended.done() else ended.set_result(None))
+            await attempt.clock.sleep(limit, ended)
     name, kwargs = TRIGGER_FAILED, dict[str, Any]()
     if not task.done():
         task.cancel()

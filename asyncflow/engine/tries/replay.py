@@ -90,6 +90,9 @@ class Replay:
                     self._passed.setdefault(name, deque()).append(member)
         self._turns = deque(e for e in self._turns if e.call.order > order or e in self._waiters)
 
+    def has_unclaimed(self, task_id: str) -> bool:
+        return bool(self._counts[task_id])
+
     def passed(self, task_id: str, key: bytes) -> Called | None:
         records = self._passed.get((task_id, key))
         return records[-1] if records else None

@@ -36,7 +36,11 @@ async def await_retry(run: RunState, instance: Instance) -> None:
             'retried. Only a process (executor="process") can be killed for real.'
         )
         raise asyncio.CancelledError
-    await shared.clock.sleep(due - shared.elapsed())
+    last.resumes_at = run.bus.now() + (left := due - shared.elapsed())
+    try:
+        await shared.clock.sleep(left)
+    finally:
+        last.resumes_at = None
 
 
 def _retry_delay(instance: Instance, last: Try) -> float:

@@ -108,10 +108,10 @@ class Producer:
     @asynccontextmanager
     async def _lending_limit(self) -> AsyncIterator[None]:
         """If its stages have its `Limit` too, they must not wait for it while it waits for them."""
-        attempt, own = self._attempt, self._stream.node.task._bounds.limit
+        attempt, own = self._attempt, {each.name for each in self._stream.node.task._bounds.limit}
         feeds = (f for f in self._stream.graph.feeds.values() if f.plan.root is self._stream.node)
         theirs = (stage.node.task._bounds.limit for feed in feeds for stage in feed.stages)
-        is_shared = own and any(each and each.name == own.name for each in theirs)
+        is_shared = any(each.name in own for limits in theirs for each in limits)
         keyed = attempt.keyed.claim if is_shared and attempt.keyed else ()
         lent = tuple(each for each in attempt.open_claim if each in keyed)
         attempt.open_claim = tuple(each for each in attempt.open_claim if each not in lent)

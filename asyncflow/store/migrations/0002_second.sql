@@ -15,7 +15,6 @@ ALTER TABLE runs ADD parent INTEGER;
 -- While callbacks are owed. JSON: see engine/state/callbacks.py.
 ALTER TABLE runs ADD owed TEXT;
 ALTER TABLE tries ADD owed TEXT;
-CREATE INDEX runs_owing ON runs (id) WHERE owed IS NOT NULL;
 
 -- What only some instances have. MessagePack: see InstanceSnapshot in engine/state/saved.py.
 ALTER TABLE tries ADD origin BLOB;
@@ -54,3 +53,28 @@ ALTER TABLE requests ADD refusal TEXT;
 
 -- The runs that are gone, while their other rows are being deleted.
 CREATE TABLE pruned (run INTEGER PRIMARY KEY);
+
+ALTER TABLE runs ADD tenant TEXT NOT NULL DEFAULT '';
+-- '*' until an engine has taken a run that was enqueued by its DAG's id. Its graph is '*' too.
+ALTER TABLE runs ADD dag_version TEXT NOT NULL DEFAULT '';
+-- JSON. The table `labels` is their index.
+ALTER TABLE runs ADD labels TEXT;
+ALTER TABLE runs ADD start_at DOUBLE PRECISION;
+-- Above 0, it is parked until then, and with NULL until it is sent something. See store/queue.py.
+ALTER TABLE runs ADD wake_at DOUBLE PRECISION DEFAULT 0;
+CREATE INDEX runs_ready ON runs (dag_id, dag_version, tenant, id) WHERE
+    owner IS NULL AND wake_at <= 0 AND state != 'held' AND (ended IS NULL OR owed IS NOT NULL);
+CREATE INDEX runs_to_wake ON runs (wake_at) WHERE wake_at > 0;
+CREATE INDEX runs_by_state ON runs (state, id);
+CREATE INDEX runs_of_dag_by_state ON runs (dag_id, state, id);
+
+CREATE TABLE labels (
+    name TEXT NOT NULL,
+    value TEXT NOT NULL,
+    run INTEGER NOT NULL,
+    PRIMARY KEY (name, value, run)
+) WITHOUT ROWID;
+CREATE INDEX labels_of_run ON labels (run);
+
+-- The DAGs whose runs each engine resumes. JSON: pairs of an id and a version.
+CREATE TABLE offers (owner TEXT PRIMARY KEY, dags TEXT NOT NULL);

@@ -1,11 +1,16 @@
 -- An engine's every commit begins with this. `known` is the number of its latest that was answered.
+-- Ordinary commits share the lock of `take_turn`.
 DROP FUNCTION begin_commit;
-CREATE FUNCTION begin_commit(engine TEXT, number BIGINT, known BIGINT) RETURNS void
-LANGUAGE plpgsql AS $$
+CREATE FUNCTION begin_commit(engine TEXT, number BIGINT, known BIGINT, is_ordinary BOOLEAN)
+RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     latest BIGINT;
 BEGIN
-    PERFORM take_turn();
+    IF is_ordinary THEN
+        PERFORM pg_advisory_xact_lock_shared(7022089901438954607);
+    ELSE
+        PERFORM take_turn();
+    END IF;
     UPDATE owners SET commits = number, renewed = clock_timestamp()
         WHERE id = engine AND commits < number AND commits >= known;
     IF FOUND THEN
@@ -38,4 +43,45 @@ BEGIN
             ids, greatest(nextval(ids), (extract(epoch FROM clock_timestamp()) * 1e6)::BIGINT)
         );
     END LOOP;
+END $$;
+
+-- Runs that applications have asked for in their own transactions. See store/intake.py.
+CREATE TABLE enqueued (
+    id BIGINT PRIMARY KEY GENERATED ALWAYS AS IDENTITY,
+    dag_id TEXT NOT NULL,
+    run_id TEXT NOT NULL,
+    input TEXT,
+    conf TEXT,
+    labels TEXT,
+    tenant TEXT,
+    created DOUBLE PRECISION NOT NULL,
+    start_at DOUBLE PRECISION,
+    timeout DOUBLE PRECISION
+);
+
+CREATE FUNCTION enqueue(
+    dag_id TEXT,
+    input JSONB DEFAULT NULL,
+    conf JSONB DEFAULT NULL,
+    run_id TEXT DEFAULT NULL,
+    labels JSONB DEFAULT NULL,
+    start_at TIMESTAMPTZ DEFAULT NULL,
+    tenant TEXT DEFAULT NULL,
+    timeout INTERVAL DEFAULT NULL
+) RETURNS TEXT LANGUAGE plpgsql SECURITY DEFINER SET search_path = asyncflow, pg_temp AS $$
+BEGIN
+    run_id := coalesce(run_id, 'manual__' || md5(random()::text || clock_timestamp()::text));
+    IF dag_id IS NULL OR dag_id !~ '^[^[:space:]/]{1,250}$' THEN
+        RAISE 'There can be no DAG with the id %.', quote_nullable(dag_id) USING ERRCODE = '22023';
+    ELSIF run_id !~ '^[A-Za-z0-9_.~:+-]{1,250}$' THEN
+        RAISE 'The run id % does not match [A-Za-z0-9_.~:+-]{1,250}.', quote_literal(run_id)
+            USING ERRCODE = '22023';
+    ELSIF 'object' != ANY (ARRAY[jsonb_typeof(input), jsonb_typeof(conf), jsonb_typeof(labels)]) THEN
+        RAISE 'A run''s input, conf and labels are JSON objects.' USING ERRCODE = '22023';
+    END IF;
+    INSERT INTO enqueued VALUES (
+        DEFAULT, dag_id, run_id, input, conf, labels, tenant, extract(epoch FROM clock_timestamp()),
+        extract(epoch FROM start_at), extract(epoch FROM timeout)
+    );
+    RETURN run_id;
 END $$;

@@ -13,10 +13,10 @@ from asyncflow.store.postgres.session import Session, without_nul
 if TYPE_CHECKING:
     from asyncflow.store.store import Store
 
-_OF_LIVE_ENGINES = ("owners", "leases")
+_OF_LIVE_ENGINES = ("owners", "leases", "offers")
 _IN_USE = (
     "SELECT 1 FROM runs UNION ALL SELECT 1 FROM schedules UNION ALL SELECT 1 FROM asset_updates "
-    "UNION ALL SELECT 1 FROM settings WHERE kind != 'key' LIMIT 1"
+    "UNION ALL SELECT 1 FROM enqueued UNION ALL SELECT 1 FROM settings WHERE kind != 'key' LIMIT 1"
 )
 
 

@@ -16,8 +16,10 @@ from psycopg.pq import DiagnosticField, ExecStatus
 from psycopg.pq.abc import PGresult
 
 from asyncflow.store.postgres.session import Session, numbered
+from asyncflow.store.writes import Answer
 
 _TEXT, _BINARY = 0, 1
+_UNKNOWN, _BYTEA = 0, 17
 
 
 class Refused(psycopg.Error):
@@ -63,11 +65,14 @@ class Pipeline:
         self._socket = select.poll()
         self._names: dict[str, bytes] = {}
         self._expected: deque[_Result] = deque()
+        self.answers: list[tuple[Answer, list[_Result]]] = []
+        """They are filled in as the commit is answered."""
 
     def execute(self, sql: str, args: Sequence[Any] = ()) -> _Result:
         if (name := self._names.get(sql)) is None:
             name = self._names[sql] = b"s%d" % len(self._names)
-            self._libpq.send_prepare(name, numbered(sql))
+            kinds = [_BYTEA if type(each) is bytes else _UNKNOWN for each in args]
+            self._libpq.send_prepare(name, numbered(sql), kinds)
             self._expected.append(_Result(self))
         values = [each if each is None or type(each) is bytes else _as_text(each) for each in args]
         formats = [_BINARY if type(each) is bytes else _TEXT for each in args]
@@ -83,6 +88,9 @@ class Pipeline:
         self._libpq.pipeline_sync()
         self._collect()
         self._next_result()
+        while self.answers:
+            answer, results = self.answers.pop()
+            answer.rows = [row for each in results for row in each.fetchall()]
 
     def was_notified(self) -> bool:
         """Since this was last asked. The server sends what it has before it answers a commit."""

@@ -14,7 +14,7 @@ import select
 import threading
 from asyncio import AbstractEventLoop
 from collections.abc import Callable
-from contextlib import closing, suppress
+from contextlib import closing, nullcontext, suppress
 from time import monotonic
 from typing import TYPE_CHECKING, Any
 
@@ -32,6 +32,9 @@ if TYPE_CHECKING:
 
 RECONNECT_WAIT = 0.1
 _ALREADY_MADE, _NOT_AN_OWNER, _COMMITS_MISSING = "AF001", "AF002", "AF003"
+_DEADLOCK = "40P01"
+# It finds all rows by key, and keeps its plans, which may have been made while tables were small.
+_PLANNING = "enable_seqscan", "enable_hashjoin", "enable_mergejoin", "enable_bitmapscan", "jit"
 _RENEWALS = 10
 """In the span of one lease."""
 
@@ -83,22 +86,27 @@ class PostgresWriter(Writer):
     def _connect(self) -> Session:
         return self._database.connect(owners.session_name(self.owner))
 
-    def _commit(self, work: Work) -> tuple[Any, StoreError | None]:
+    def _commit(self, work: Work, is_ordinary: bool) -> tuple[Any, StoreError | None]:
         self._number += 1
-        result = None
+        result, answers = None, list[writes.Answer]()
         while True:
             began, was_connected = monotonic(), self._db is not None
             try:
                 db = self._joined()
-                turn = self.owner, self._number, self._answered
-                db.execute("SELECT begin_commit(?, ?, ?)", turn)
+                turn = self.owner, self._number, self._answered, is_ordinary
+                db.execute("SELECT begin_commit(?, ?, ?, ?)", turn)
                 if result is not None:  # Should it have been made, its first answers are the true.
                     db.catch_up()
                 result = work(db)
+                answers = [answer for answer, _ in db.answers]
                 db.commit()
             except Exception as error:
                 self._hang_up()
-                if outcome := self._outcome_of(error, result):
+                if is_ordinary and getattr(error, "sqlstate", None) == _DEADLOCK:
+                    is_ordinary = False  # Two engines wrote the same cache entries or run ids.
+                    continue
+                outcome = self._outcome_of(error, result)
+                if outcome and (outcome[1] or self._look_up(answers)):
                     return outcome
                 if not was_connected:
                     problem = self._database.problem(error, "written")
@@ -110,6 +118,16 @@ class PostgresWriter(Writer):
                 self._has_news, self._answered = True, self._number
                 return result, None
 
+    def _look_up(self, answers: list[writes.Answer]) -> bool:
+        """Those of a commit that was made, though its connection broke. False if that fails too."""
+        try:
+            with closing(self._connect()) if answers else nullcontext() as db:
+                for answer in answers:
+                    answer.read(db, answer.lookup())  # type: ignore[arg-type]
+        except (psycopg.Error, OSError, StoreError):
+            return False
+        return True
+
     def _joined(self) -> Pipeline:
         if (db := self._db) is None:
             earlier, session = self._backend, self._connect()
@@ -117,6 +135,8 @@ class PostgresWriter(Writer):
             db = self._db = Pipeline(session)
             if earlier not in (None, self._backend):  # It may not know that it is broken.
                 owners.cut_off(db, self.owner, earlier)
+            for setting in _PLANNING:
+                db.execute(f"SET {setting} = off")
             db.execute(f"LISTEN {SETTINGS_CHANNEL}")
             db.execute("SELECT skip_used_ids()")
             db.commit()
@@ -134,7 +154,7 @@ class PostgresWriter(Writer):
         """`None` if the connection failed, so that there is no telling yet."""
         code = error.sqlstate if isinstance(error, Refused) and error.is_certain else None
         if code == _ALREADY_MADE:
-            self._answered = self._number
+            self._has_news, self._answered = True, self._number
             return result, None
         if code == _COMMITS_MISSING:
             self._has_joined, self._has_lease, self._must_leave = False, False, True
@@ -220,6 +240,8 @@ class PostgresWriter(Writer):
             if now >= next_roll_call:
                 next_roll_call = now + ROLL_CALL
                 self._bury_the_dead(db)
+                if db.execute("SELECT 1 FROM enqueued LIMIT 1").fetchone():
+                    self._tell(self._listener.on_enqueued)
             db.raw.pgconn.consume_input()
             while note := db.raw.pgconn.notifies():
                 senders.add(note.extra.decode())

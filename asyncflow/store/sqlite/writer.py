@@ -29,7 +29,7 @@ class SqliteWriter(Writer):
             self._presence = owners.Presence(path, owner := new_owner())
         super().__init__(loop, owner)
 
-    def _commit(self, work: Work) -> tuple[Any, StoreError | None]:
+    def _commit(self, work: Work, is_ordinary: bool) -> tuple[Any, StoreError | None]:
         try:
             with self._session.writing():
                 if not self._has_joined:

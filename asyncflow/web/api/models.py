@@ -15,6 +15,7 @@ from asyncflow.engine.api.internals import Listed
 from asyncflow.engine.api.run import Run
 from asyncflow.runtime.secrets import redact
 from asyncflow.store.rows import RunRow
+from asyncflow.store.store import RunSummary
 from asyncflow.web.site import Site
 
 T = TypeVar("T")
@@ -75,8 +76,26 @@ class RunLine:
 
 
 @dataclass
+class FoundRun:
+    dag_id: str
+    run_id: str
+    state: str
+    reason: str
+    created: str | None
+    ended: str | None
+    labels: dict[str, str]
+    tenant: str | None
+
+    @classmethod
+    def of(cls, run: RunSummary) -> FoundRun:
+        return cls(*run[:4], iso(run.created), iso(run.ended), run.labels, run.tenant)
+
+
+@dataclass
 class RunDetail(RunLine):
     dag_id: str
+    labels: dict[str, str]
+    tenant: str | None
     reason: str
     conf: dict[str, Any]
     results: dict[str, Any] | None
@@ -87,7 +106,15 @@ class RunDetail(RunLine):
         """Without its conf and results."""
         line = RunLine.of(Listed(*(getattr(row, name) for name in Listed._fields)))
         reason = row.reason if row.state == "failed" else ""
-        return cls(**vars(line), dag_id=row.dag_id, reason=reason, conf={}, results=None)
+        return cls(
+            **vars(line),
+            dag_id=row.dag_id,
+            labels=row.label_pairs,
+            tenant=row.tenant or None,
+            reason=reason,
+            conf={},
+            results=None,
+        )
 
     @classmethod
     async def of_run(cls, site: Site, run: Run, *, results: bool = False) -> RunDetail:
@@ -106,7 +133,15 @@ class RunDetail(RunLine):
 
         conf, shown = await site.internals.in_thread(values)
         line = vars(RunLine.of(listed))
-        return cls(**line, dag_id=run.dag_id, reason=reason, conf=conf, results=shown)
+        return cls(
+            **line,
+            dag_id=run.dag_id,
+            labels=run.labels,
+            tenant=run.tenant,
+            reason=reason,
+            conf=conf,
+            results=shown,
+        )
 
 
 @dataclass

@@ -7,7 +7,7 @@ from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from datetime import datetime
 from functools import partial
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NamedTuple
 
 from fastapi import APIRouter, Header, Query, Request, Response
 from msgspec import structs
@@ -20,7 +20,7 @@ from asyncflow.engine.api.records import InstanceRecord
 from asyncflow.engine.api.run import Run
 from asyncflow.runtime.questions import Question
 from asyncflow.web.answers import Json, as_json, event, large_json, stream
-from asyncflow.web.api.models import Body, Page, RunDetail, RunLine, TheWindow
+from asyncflow.web.api.models import Body, FoundRun, Page, RunDetail, RunLine, TheWindow
 from asyncflow.web.site import Site, TheRun, TheSite
 
 router = APIRouter(tags=["runs"])
@@ -38,12 +38,36 @@ async def list_runs(
     return Json(window.page([*map(RunLine.of, found)]))
 
 
+@router.get("/runs", response_model=list[FoundRun])
+async def find_runs(
+    site: TheSite,
+    label: Annotated[list[str] | None, Query(description="NAME=VALUE")] = None,
+    dag_id: str | None = None,
+    state: DagRunState | None = None,
+    limit: Annotated[int, Query(ge=1, le=1000)] = 50,
+    before: Annotated[str | None, Query(description="DAG_ID/RUN_ID, of the page before.")] = None,
+) -> Json:
+    """Stored runs of any DAG, the newest first."""
+    labels = dict(text.partition("=")[::2] for text in label or ())
+    last = _Ids(*before.partition("/")[::2]) if before else None
+    find = partial(site.engine.store.list_runs, dag_id, state=state, labels=labels, limit=limit)
+    return Json([*map(FoundRun.of, await site.internals.read(partial(find, before=last)))])
+
+
+class _Ids(NamedTuple):
+    dag_id: str
+    run_id: str
+
+
 class Start(Body):
     conf: dict[str, Any] | None = None
     input: dict[str, Any] | None = None
     run_id: str | None = None
     logical_date: datetime | None = None
     timeout: float | None = None
+    labels: dict[str, str] | None = None
+    tenant: str | None = None
+    start_at: float | datetime | None = None
 
 
 @contextmanager

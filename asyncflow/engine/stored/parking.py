@@ -1,0 +1,104 @@
+"""Leaving to the store the runs that only wait, so that they take no memory."""
+
+from __future__ import annotations
+
+import asyncio
+import math
+from itertools import islice
+from typing import TYPE_CHECKING
+
+from asyncflow.core.states import FINISHED, RUNNING
+from asyncflow.engine.state import phases
+from asyncflow.engine.state.instance import Instance
+from asyncflow.engine.state.run import RunState
+from asyncflow.store.rows import Wait
+
+if TYPE_CHECKING:
+    from asyncflow.engine.stored.storage import DurableStorage
+
+QUIET, QUIET_IN_CODE = 2.0, 60.0
+"""Seconds without an event. The second holds if a task's code must be stopped, and replayed."""
+SHORTEST_STAY = 5.0
+_AT_ONCE, _MOST_INSTANCES = 100, 5000
+
+
+class Parking:
+    def __init__(self, storage: DurableStorage) -> None:
+        self._storage, self._shared = storage, storage.shared
+        self._seen: dict[int, tuple[int, float]] = {}
+        """By key, how many events each active run had, and since when."""
+
+    async def keep_up(self) -> None:
+        while True:
+            await asyncio.sleep(min(QUIET / 2, 1))
+            await self.sweep()
+
+    async def sweep(self) -> None:
+        storage, now = self._storage, self._shared.loop.time()
+        runs, before, self._seen = list(storage.active), self._seen, {}
+        while runs and self._shared.is_open and not storage.journal.is_failing:
+            some, runs[-_AT_ONCE:], leaving = runs[-_AT_ONCE:], [], []
+            for run in some:
+                key, events = run.bus.key, run.bus.count
+                since = seen[1] if (seen := before.get(key)) and seen[0] == events else now
+                self._seen[key] = events, since
+                if now - since >= QUIET and self._prepare(run, now - since):
+                    leaving.append(run)
+            if leaving:
+                storage.park(leaving)
+            await asyncio.sleep(0)
+
+    def _prepare(self, run: RunState, quiet_for: float) -> bool:
+        """Tell the journal, if it can be parked."""
+        if not self._could_be_woken(run):
+            return False
+        instances = list(islice(run.graph.everyone(), _MOST_INSTANCES))
+        callers = [each for each in instances if _is_idle_caller(each)]
+        if len(instances) == _MOST_INSTANCES or (callers and quiet_for < QUIET_IN_CODE):
+            return False
+        others = set(instances).difference(callers)
+        wake_at = min([run.next_deadline, *map(_next_need, others)])
+        if wake_at < run.bus.now() + SHORTEST_STAY:
+            return False
+        storage = self._storage
+        for each in callers:
+            assert each.last_try
+            each.last_try.wait = Wait(pauses=1, afresh=True)  # The same try is to begin again.
+            each.save()
+        seen = storage.signals.last_seen, storage.inboxes.last_seen
+        storage.journal.note_parking(run.bus, None if wake_at == math.inf else wake_at, *seen)
+        return True
+
+    def _could_be_woken(self, run: RunState) -> bool:
+        """As it is now, by this engine."""
+        info, storage = run.info, self._storage
+        if run.phase not in (phases.RUNNING, phases.DELAYED) or not run.bus.journal:
+            return False
+        if run.is_wanted or run.has_room or run.stopper or run.sweeps or run.graph.owed:
+            return False
+        if info.resources or info.has_named_secrets or any(run.stopped_tries.values()):
+            return False
+        own = storage.options.resumes and storage.catalog.version(info.dag_id, info.dag.version)
+        return bool(own) and storage.catalog.is_kin(own, info.dag)  # type: ignore[arg-type]
+
+
+def _is_idle_caller(instance: Instance) -> bool:
+    attempt, step = instance.attempt, instance.step
+    if not (attempt and instance.state is RUNNING and attempt.awaits_calls and attempt.can_leave):
+        return False
+    ledger = instance.graph.ledgers.get((instance.node.task_id, instance.map_index))
+    return bool(step.reruns and step.timeout is None and ledger and ledger.unfinished)
+
+
+def _next_need(instance: Instance) -> float:
+    """When it needs its engine again. That is 0 unless it only waits."""
+    if instance.state in FINISHED or instance.state is None:
+        return 0 if instance.coroutine and instance.verdict else math.inf
+    record, attempt = instance.last_try, instance.attempt
+    if not (record and record.resumes_at) or (attempt and not attempt.can_leave):
+        return 0
+    if (total := instance.step.total_timeout) and instance.ready_at is not None:
+        run = instance.graph.run()
+        left = instance.ready_at + total - run.shared.elapsed()
+        return min(record.resumes_at, run.bus.now() + left)
+    return record.resumes_at

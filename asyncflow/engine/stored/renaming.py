@@ -1,0 +1,77 @@
+"""Carrying a stored run's tasks over to the ids that they have in its DAG now."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from msgspec import msgpack
+from msgspec.structs import replace
+
+from asyncflow.core.states import FINISHED
+from asyncflow.engine.state.saved import Call
+from asyncflow.engine.stored.loading import ORIGIN, Saved
+from asyncflow.graph.dag import DAG
+from asyncflow.store import writes
+from asyncflow.store.database import Connection
+from asyncflow.store.graphs import TaskShape, digest_of, snapshot_of
+from asyncflow.store.renaming import rename_tasks
+from asyncflow.store.rows import RunRow, unpack
+from asyncflow.store.writer import Work
+
+
+def due(saved: Saved, dag: DAG) -> dict[str, str]:
+    """From old ids to new. Not for a task that was cut off, as its idempotency key would change."""
+    before = {task.task_id for task in saved.shape.tasks}
+    names = {
+        old: task.task_id
+        for task in dag.tasks
+        if (old := _former_id(task.task_id, task._bounds.renamed_from, before))
+        and old not in dag.task_dict
+        and task.task_id not in before
+    }
+    for each in saved.snapshot.instances if names else ():
+        last = each.last_try if each.last_try and each.last_try.number > each.cleared_at else None
+        if last and not (last.is_paused or (each.event and each.event.state in FINISHED)):
+            names.pop(each.task_id, None)
+    return names
+
+
+def _former_id(task_id: str, name: str | None, known: set[str]) -> str | None:
+    """Its group's prefix may be left out."""
+    prefix = task_id[: task_id.rfind(".") + 1]
+    return next((each for each in (f"{prefix}{name}", name) if name and each in known), None)
+
+
+def applied(saved: Saved, names: Mapping[str, str], dag: DAG) -> Saved:
+    """Enough of it to be judged by."""
+
+    def renamed(task: TaskShape) -> TaskShape:
+        name, digest = names.get(task.task_id, task.task_id), task.mapped_digest
+        if digest and name in dag.task_dict:
+            node = dag.plan.nodes[dag.plan.positions[name]]
+            digest = digest_of(node) if digest_of(node, formerly) == digest else digest
+        return replace(task, task_id=name, mapped_digest=digest)
+
+    formerly, snapshot = {new: old for old, new in names.items()}, saved.snapshot
+    snapshot = snapshot._replace(
+        instances=[e._replace(task_id=names.get(e.task_id, e.task_id)) for e in snapshot.instances],
+        archives={names.get(name, name): each for name, each in snapshot.archives.items()},
+    )
+    shape = replace(saved.shape, tasks=[*map(renamed, saved.shape.tasks)])
+    return saved._replace(shape=shape, snapshot=snapshot)
+
+
+def work(row: RunRow, names: Mapping[str, str], dag: DAG) -> Work:
+    def mend_origin(data: bytes) -> bytes:
+        call = unpack(data, ORIGIN)
+        if not (isinstance(call, Call) and call.caller and call.caller[0] in names):
+            return data
+        call.caller = names[call.caller[0]], call.caller[1]
+        return msgpack.encode(call)
+
+    def write(db: Connection) -> None:
+        rename_tasks(db, row.id, names, mend_origin)
+        writes.put_graph(db, *(graph := snapshot_of(dag)))
+        writes.update_run(db, row.id, graph=graph.hash, dag_version=dag.version or "")
+
+    return write

@@ -1,0 +1,207 @@
+"""A process that has no DAG: enqueueing by id or in SQL, and finding runs by their labels."""
+
+import asyncio
+import sys
+import threading
+from dataclasses import dataclass
+from datetime import timedelta
+from decimal import Decimal
+
+import psycopg
+import pytest
+from pydantic import BaseModel, Field, PositiveInt
+
+from asyncflow import (
+    DAG,
+    AsyncClient,
+    Client,
+    DefinitionError,
+    Engine,
+    EngineClosed,
+    NoResult,
+    Param,
+    RunConflict,
+    RunNotFound,
+    TaskGroup,
+    task,
+    wait_for_signal,
+)
+from tests.support import until
+
+
+class Order(BaseModel):
+    quantity: PositiveInt
+    price: Decimal = Field(Decimal(2), alias="unitPrice")
+
+
+@task
+async def total(input, dag_run):
+    return input.quantity * input.price, dag_run.tenant, dag_run.labels
+
+
+with DAG("order", input=Order, params={"gift": Param(False, type="boolean")}) as order:
+    total()
+
+with DAG("waits") as waits, TaskGroup("inner"):
+    wait_for_signal("paid")
+
+
+async def test_a_run_says_that_it_waits_until_an_engine_takes_it(store):
+    @dataclass
+    class TheClientsOwn:
+        quantity: int
+
+    async with AsyncClient(store) as client:
+        options = {"run_id": "r", "labels": {"customer": "c-17"}, "tenant": "acme"}
+        run = await client.enqueue("order", input=TheClientsOwn(3), **options)
+        assert await client.enqueue("order", input={"quantity": 4}, run_id="r") == run
+        assert (run.state, run.reason) == ("queued", "no engine has taken it yet")
+        with pytest.raises(TimeoutError, match="no engine has taken it"):
+            await run.wait(timeout=0.01)
+        with pytest.raises(NoResult, match="no engine has taken it"):
+            run.result("total")
+        async with Engine(store=store, dags=[order]) as engine:
+            assert await run.wait("total") == (6, "acme", {"customer": "c-17"})
+            assert (await engine.run(order, run_id="r", input={"quantity": 3})).state == "success"
+            with pytest.raises(RunConflict):
+                await engine.enqueue(order, run_id="r", input={"quantity": 4})
+            given = Order(quantity=1, unitPrice="0.5")
+            assert (await (await engine.enqueue("order", input=given)).wait("total"))[0] == 0.5
+        assert [e.state async for e in run.events() if not e.task_id] == ["running", "success"]
+
+
+@pytest.mark.parametrize(
+    ("given", "words"),
+    [
+        ({"input": {"quantity": -1}}, "`quantity`"),
+        ({}, "`quantity`"),
+        ({"input": {"quantity": 1}, "conf": {"gift": "yes"}}, "gift"),
+    ],
+)
+async def test_what_does_not_fit_fails_its_own_run(store, given, words):
+    async with AsyncClient(store) as client, Engine(store=store, dags=[order]):
+        bad = await client.enqueue("order", **given)
+        good = await client.enqueue("order", input={"quantity": 1})
+        for _ in range(2):
+            assert (await bad.wait()).state == "failed" and words in bad.reason
+            assert bad.get_task_instance("total").try_number == 0 and not bad.was_cancelled
+            await bad.retry()
+        assert (await good.wait()).state == "success"
+
+
+async def test_a_run_is_steered_before_any_engine_has_seen_it(store):
+    async with AsyncClient(store) as client:
+        run = await client.enqueue("waits", run_id="r")
+        assert [await client.signal("waits", "r", "paid", n) for n in (1, 2)] == [True, False]
+        assert (await run.cancel()).was_cancelled
+        await run.retry()
+        assert run.state == "queued"
+        async with Engine(store=store, dags=[waits]):
+            assert await run.wait("inner.paid") == 1
+
+
+def test_the_blocking_client_leaves_its_process_alone(store):
+    stdout, threads = sys.stdout, set(threading.enumerate())
+    with Client(store) as client:
+        assert sys.stdout is stdout
+        run = client.enqueue("waits", run_id="r")
+        client.signal("waits", "r", "paid", 8)
+        with pytest.raises(RunNotFound):
+            client.get_run("waits", "other")
+
+        async def work():
+            async with Engine(store=store, dags=[waits]) as engine:
+                await engine.join()
+
+        asyncio.run(work())
+        assert run.state == "success" and run.wait(timeout=30).result("inner.paid") == 8
+        assert [each.number for each in run.events(after=2)] == [3, 4]
+        assert [each.run_id for each in client.list_runs(state="success")] == ["r"]
+    assert run.state == "success"
+    with pytest.raises(EngineClosed):
+        client.enqueue("waits")
+    for thread in set(threading.enumerate()) - threads:
+        thread.join()
+
+
+async def test_runs_are_listed_by_their_labels_in_pages(store):
+    async with AsyncClient(store) as client:
+        for n in range(12):
+            labels = {"customer": f"c-{n % 3}", "is even": str(n % 2 == 0)}
+            run = await client.enqueue("ab"[n // 6], run_id=f"r{n}", labels=labels)
+        await run.cancel()
+
+        async def found(**options):
+            return [int(each.run_id[1:]) for each in await client.list_runs(**options)]
+
+        page = await client.list_runs(labels={"customer": "c-2"}, limit=2)
+        assert [each.labels["is even"] for each in page] == ["False", "True"]
+        assert await found(labels={"customer": "c-2"}, before=page[-1]) == [5, 2]
+        assert await found(labels={"customer": "c-2", "is even": "True"}) == [8, 2]
+        assert await found(labels={"customer": "c-2"}, state="failed") == [11]
+        assert await found(labels={"customer": "c-2"}, dag_id="a", state="queued") == [5, 2]
+        assert await found(before=run, limit=1) == [10]
+        for wrong in {"labels": {"n": 1}}, {"tenant": 17}, {"start_at": -1}, {"run_id": "a b"}:
+            with pytest.raises(DefinitionError):
+                await client.enqueue("a", **wrong)
+
+
+async def test_start_at_holds_across_a_restart(store):
+    async with Engine(store=store) as engine:
+        late = await engine.start(order, input={"quantity": 1}, start_at=timedelta(days=1))
+        soon = await engine.start(order, input={"quantity": 1}, start_at=0.3, timeout=30)
+        await engine.enqueue("order", input={"quantity": 1}, start_at=0.3, run_id="enqueued")
+    async with Engine(store=store, dags=[order]) as engine:
+        for run_id in soon.run_id, "enqueued":
+            run = await (await engine.get_run(order, run_id)).wait()
+            assert run.state == "success" and run.duration >= 0.3
+        late = await engine.get_run(order, late.run_id)
+        assert late.state == "queued" and "it is to start at" in late.reason
+        assert (await late.cancel()).was_cancelled
+
+
+async def test_a_clients_cancel_leaves_the_teardowns_to_an_engine(store, parked):
+    with DAG("tidy") as dag:
+        opened = task(lambda: 1, task_id="open")()
+        (
+            opened
+            >> wait_for_signal("go")
+            >> task(lambda: 2, task_id="close")().as_teardown(setups=opened)
+        )
+    async with AsyncClient(store) as client, Engine(store=store, dags=[dag]) as engine:
+        await until(await engine.start(dag, run_id="r"), "go", "up_for_reschedule")
+        await parked(engine)
+        run = await (await client.get_run("tidy", "r")).cancel()
+        assert run.was_cancelled and run.states["close"] == "success"
+
+
+async def test_sql_starts_a_run_if_and_only_if_its_transaction_commits(database):
+    sql = "SELECT asyncflow.enqueue(%s, input => %s, run_id => %s, labels => %s, tenant => 'acme')"
+    async with (
+        Engine(store=database, dags=[order]) as engine,
+        await psycopg.AsyncConnection.connect(database) as slow,
+        await psycopg.AsyncConnection.connect(database, autocommit=True) as db,
+    ):
+        await slow.execute(sql, ["order", '{"quantity": 1}', "undone", None])
+        for run_id, labels in ("kept", '{"a": "b"}'), ("kept", None), ("odd", '{"a": 1}'):
+            await db.execute(sql, ["order", '{"quantity": 2}', run_id, labels])
+        with pytest.raises(psycopg.errors.InvalidParameterValue, match="run id"):
+            await db.execute(sql, ["order", None, "a b", None])
+        async for event in engine.events():  # While that transaction is still open.
+            if (event.run_id, event.task_id, event.state) == ("kept", None, "success"):
+                break
+        await slow.rollback()
+        assert (await engine.get_run(order, "kept")).result("total") == (4, "acme", {"a": "b"})
+        assert "labels" in (await (await engine.get_run(order, "odd")).wait()).reason
+        with pytest.raises(RunNotFound):
+            await engine.get_run(order, "undone")
+
+
+async def test_a_client_finds_at_once_what_sql_has_enqueued(database):
+    async with (
+        AsyncClient(database) as client,
+        await psycopg.AsyncConnection.connect(database, autocommit=True) as db,
+    ):
+        (run_id,) = await (await db.execute("SELECT asyncflow.enqueue('waits')")).fetchone()
+        assert await client.signal("waits", run_id, "paid")
+        assert (await client.get_run("waits", run_id)).state == "queued"

@@ -1,0 +1,166 @@
+"""Runs that only wait leave memory, and come back as they were."""
+
+import asyncio
+import gc
+from collections import Counter
+from datetime import timedelta
+
+import pytest
+
+from asyncflow import (
+    DAG,
+    AsyncClient,
+    BaseOperator,
+    Engine,
+    Limit,
+    Resource,
+    TimeDeltaTrigger,
+    WaitSensor,
+    mask_secret,
+    task,
+    wait_for_signal,
+)
+from asyncflow.engine.api.engine import internals_of
+from asyncflow.engine.state.run import RunState
+from asyncflow.engine.stored import parking
+from tests.support import until
+
+SOON = 0.7
+
+
+def story(events):
+    return [(e.task_id, e.map_index, e.try_number, e.state, e.data) for e in events]
+
+
+async def events_of(run):
+    return story([each async for each in run.events()])
+
+
+class Defers(BaseOperator):
+    def execute(self, context):
+        self.defer(trigger=TimeDeltaTrigger(timedelta(seconds=SOON)), method_name="end")
+
+    def end(self, context, event):
+        return "woken"
+
+
+@task(retries=1, retry_delay=SOON)
+async def flaky(ti):
+    return 1 / (ti.try_number - 1)
+
+
+@task(on_interrupt="rerun")
+async def dozes(ti):
+    ti.emit("before")
+    await ti.sleep(SOON)
+    ti.emit("after")
+
+
+TIMERS = {
+    "a signal's timeout": lambda: wait_for_signal("paid", timeout=SOON, soft_fail=True),
+    "a retry": flaky,
+    "a sensor": lambda: WaitSensor(task_id="wait", time_to_wait=timedelta(seconds=SOON)),
+    "a trigger": lambda: Defers(task_id="defers"),
+    "a sleep": dozes,
+}
+
+
+@pytest.mark.parametrize("name", TIMERS)
+async def test_a_timer_wakes_it_with_no_more_tries_or_events(store, parked, name):
+    with DAG("d") as dag:
+        TIMERS[name]()
+    async with Engine(store=store, dags=[dag]) as engine:
+        await engine.start(dag, run_id="parked")
+        await parked(engine)
+        kept = await engine.run(dag)
+        await engine.join()
+        assert await events_of(await engine.get_run(dag, "parked")) == await events_of(kept)
+
+
+async def test_any_engine_that_has_its_dag_wakes_it_for_a_signal_or_a_message(store, parked):
+    ran = Counter()
+
+    @task
+    async def charge():
+        ran["charge"] += 1
+
+    @task(on_interrupt="rerun")
+    async def talk(paid, ti):
+        await charge.call()
+        return paid, await ti.receive("note"), ti.try_number
+
+    with DAG("d") as dag:
+        talk(wait_for_signal("paid"))
+    async with Engine(store=store, dags=[dag]) as engine:
+        await engine.start(dag, run_id="r")
+        await parked(engine)
+    async with AsyncClient(store) as client, Engine(store=store, dags=[dag]) as engine:
+        await asyncio.sleep(0)
+        assert not (await engine.get_run(dag, "r")).is_running_here
+        await client.signal("d", "r", "paid", 8)
+        await until(await client.get_run("d", "r"), "ti.receive", "up_for_reschedule")
+        await parked(engine)
+        gc.collect()
+        assert not [e for e in gc.get_objects() if type(e) is RunState and e.graph.can_run]
+        await engine.send(dag, "r", "note", "hello")
+        assert await (await client.get_run("d", "r")).wait("talk") == (8, "hello", 1)
+    assert ran == {"charge": 1}
+
+
+async def test_a_deadline_and_a_start_wake_it(store, parked):
+    with DAG("d") as dag:
+        wait_for_signal("paid")
+    async with Engine(store=store, dags=[dag]) as engine:
+        await engine.start(dag, run_id="r", start_at=SOON, timeout=SOON)
+        await parked(engine)
+        await engine.join()
+        assert (await engine.get_run(dag, "r")).reason == f"the run timed out after {SOON} s"
+
+
+async def test_no_signal_is_lost_as_its_run_is_parked(store, parked):
+    with DAG("d") as dag:
+        wait_for_signal("first") >> wait_for_signal("second")
+    async with AsyncClient(store) as client, Engine(store=store, dags=[dag]) as engine:
+
+        async def steer(number):
+            await engine.start(dag, run_id=f"r{number}")
+            for name in "first", "second":
+                await asyncio.sleep(number * parking.QUIET / 10)
+                await (client if number % 2 else engine).signal("d", f"r{number}", name)
+
+        await asyncio.gather(*map(steer, range(40)))
+        await engine.join()
+        assert len(await client.list_runs(state="success", limit=100)) == 40
+
+
+async def test_it_stays_while_it_has_what_a_store_cannot_keep(store, parked):
+    @task
+    async def name_a_secret():
+        mask_secret("a secret of this run")
+
+    @task
+    async def at_work(gate=Resource()):
+        await gate.wait()
+
+    @task
+    async def cannot_be_replayed(ti):
+        await ti.receive("note")
+
+    def dag_of(dag_id, first=None, limit=None, **options):
+        with DAG(dag_id, **options) as dag:
+            (first and first()), wait_for_signal("go", limit=limit)
+        return dag
+
+    plain, unknown = dag_of("plain"), dag_of("unknown")
+    others = [dag_of(each.task_id, each) for each in (name_a_secret, at_work, cannot_be_replayed)]
+    others += dag_of("capped", max_active_runs=1), dag_of("limited", limit=Limit(concurrency=1))
+    options = {"resources": {"gate": asyncio.Event()}, "grace_period": 0}
+    async with Engine(store=store, dags=[plain, *others], **options) as engine:
+        held = await engine.start(plain)
+        await engine.start(plain, resources={"token": object()})
+        for dag in unknown, *others:
+            await engine.start(dag)
+        await engine.start(plain, run_id="only_this_one")
+        await parked(engine, but=8)
+        await asyncio.sleep(parking.QUIET * 4)
+        assert len(internals_of(engine).active_runs()) == 8 and held.is_running_here

@@ -1,0 +1,118 @@
+"""Several versions of one DAG, and tasks that have been renamed."""
+
+from collections import Counter
+
+import pytest
+
+from asyncflow import (
+    DAG,
+    AsyncClient,
+    DagFolder,
+    DefinitionError,
+    Engine,
+    Scheduler,
+    load_dags,
+    task,
+    wait_for_signal,
+)
+from tests.support import until, write
+
+
+def release(version):
+    with DAG("order", version=version) as dag:
+        task(lambda paid: version, task_id="ship")(wait_for_signal("paid"))
+    return dag
+
+
+async def begin(store, dag, *run_ids):
+    async with Engine(store=store) as engine:
+        for run_id in run_ids:
+            await until(await engine.start(dag, run_id=run_id), "paid", "up_for_reschedule")
+
+
+async def shipped_by(client, run_id):
+    await client.signal("order", run_id, "paid")
+    return await (await client.get_run("order", run_id)).wait("ship")
+
+
+@pytest.mark.parametrize("first", [None, "1"])
+async def test_new_runs_get_the_last_version_and_old_ones_keep_theirs(store, first):
+    await begin(store, release(first), "old", "joined")
+    new = release("2")
+    async with AsyncClient(store) as client, Engine(store=store, dags=[release(first), new]) as e:
+        await e.start(new, run_id="joined")
+        await client.enqueue("order", run_id="new")
+        assert [await shipped_by(client, n) for n in ("old", "joined", "new")] == [
+            first,
+            first,
+            "2",
+        ]
+        await (old := await e.get_run("order", "old")).clear("ship")
+        assert await old.wait("ship") == first
+
+
+async def test_a_run_moves_on_only_once_no_engine_has_its_version(store, parked):
+    async with AsyncClient(store) as client, Engine(store=store, dags=[release("2")]):
+        async with Engine(store=store, dags=[old := release("1")]) as engine:
+            for run_id in "abcdz":
+                await engine.start(old, run_id=run_id)
+            await parked(engine)
+            assert {await shipped_by(client, run_id) for run_id in "abcd"} == {"1"}
+        assert await shipped_by(client, "z") == "2"
+
+
+def test_one_id_twice_needs_versions():
+    for version in None, "1":
+        with pytest.raises(DefinitionError, match="given twice"):
+            Engine(dags=[release(version), release(version)])
+
+
+async def test_a_file_may_build_several_versions(store, tmp_path):
+    text = "from tests.durable.test_versions import release\n# asyncflow DAG\n"
+    file = write(tmp_path / "dags/order.py", text + "old, new = release('1'), release('2')\n")
+    await begin(store, release("1"), "a", "b")
+    async with AsyncClient(store) as client:
+        await client.enqueue("order", run_id="new")
+        async with Engine(store=store) as e, Scheduler(e) as s, DagFolder(s, file.parent):
+            assert [await shipped_by(client, each) for each in ("a", "new")] == ["1", "2"]
+        async with Engine(store=store, dags=load_dags(file)):
+            assert await shipped_by(client, "b") == "1"
+
+
+async def test_a_renamed_task_is_carried_over_with_its_calls_and_what_is_mapped_over_it(store):
+    ran = Counter()
+
+    def build(name, called, renames):
+        def of(former):
+            return {"renamed_from": former} if renames else {}
+
+        @task(task_id=called, **of("debit"))
+        async def debit():
+            ran["debit"] += 1
+
+        @task(task_id=name, **of("charge"))
+        async def charge():
+            ran["charge"] += 1
+            print("charged")
+            await debit.call()
+            return [1, 2]
+
+        @task(on_interrupt="rerun")
+        async def talk(numbers, ti):
+            await debit.call()
+            return list(numbers), await ti.receive("note")
+
+        with DAG("order") as dag:
+            talk(task(lambda n: n * 2, task_id="double").expand(n=charge()))
+        return dag
+
+    async with Engine(store=store) as engine:
+        run = await engine.start(build("charge", "debit", False), run_id="r")
+        await until(run, "ti.receive", "up_for_reschedule")
+    async with Engine(store=store) as engine:
+        assert (await engine.run(build("pay", "take", False), run_id="r")).state == "held"
+        await engine.send("order", "r", "note", "hello")
+        run = await (await engine.get_run("order", "r")).resume(build("pay", "take", True))
+        assert await run.wait("talk") == ([2, 4], "hello") and ran == {"charge": 1, "debit": 2}
+        assert "charged" in await run.get_task_instance("pay").aget_log()
+        assert run.get_task_instance("debit", 0).caller == ("pay", -1)
