@@ -3,7 +3,7 @@
     export BACKEND_URL=http://127.0.0.1:9000 ASYNCFLOW_TOKEN=a-long-random-secret
     uvicorn examples.orders:app --workers 3 --timeout-graceful-shutdown 1
 
-It needs the `web` extra and httpx. The backend takes a POST to /reserve, /screen, /ship and /undo.
+It needs the `web` extra and httpx. `order_flow.py` has the DAG, and says what the backend takes.
 Put your own authentication in front of /orders.
 """
 
@@ -11,92 +11,29 @@ import json
 import os
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from datetime import timedelta
 from decimal import Decimal
-from typing import Annotated, Any
+from typing import Annotated
 
-import httpx
 from fastapi import FastAPI, Header, Path, Request
 from fastapi.responses import JSONResponse, StreamingResponse
-from pydantic import BaseModel, PositiveInt
+from pydantic import BaseModel
 
 import asyncflow.web
 from asyncflow import (
-    DAG,
-    AirflowFailException,
     Engine,
     QueueFull,
-    Resource,
     RunConflict,
     RunNotFound,
     SignalTooLate,
-    TaskInstance,
-    task,
-    wait_for_signal,
 )
-
-
-class Order(BaseModel):
-    item: str
-    quantity: PositiveInt
+from examples.order_flow import Backend, Order, order_dag
 
 
 class Payment(BaseModel):
     amount: Decimal
 
 
-class Backend(httpx.AsyncClient):
-    async def call(self, path: str, ti: TaskInstance, **fields: object) -> Any:
-        # A restart repeats a call that it cut off, and the key tells the backend so.
-        headers = {"Idempotency-Key": ti.idempotency_key}
-        response = await self.post(path, json={"order": ti.run_id, **fields}, headers=headers)
-        if response.is_client_error:
-            raise AirflowFailException(f"{path} was refused: {response.text}")
-        return response.raise_for_status().json()
-
-
-@task
-async def reserve(
-    input: Order = Resource(), ti: TaskInstance = Resource(), backend: Backend = Resource()
-) -> bool:
-    return bool(await backend.call("/reserve", ti, **input.model_dump()))
-
-
-@task
-async def screen(ti: TaskInstance = Resource(), backend: Backend = Resource()) -> bool:
-    return bool(await backend.call("/screen", ti))
-
-
-# It waits for both calls even if one fails, so that `undo` cannot overtake a reservation.
-@task.branch(trigger_rule="all_done")
-async def decide(reserved: bool | None, trusted: bool | None) -> str:
-    return "paid" if reserved and trusted else "decline"
-
-
-@task
-async def decline() -> None:
-    raise AirflowFailException("The order was declined.")
-
-
-@task
-async def ship(
-    amount: Decimal, ti: TaskInstance = Resource(), backend: Backend = Resource()
-) -> None:
-    ti.emit({"tracking": await backend.call("/ship", ti, amount=str(amount))})
-
-
-@task(trigger_rule="one_failed")
-async def undo(ti: TaskInstance = Resource(), backend: Backend = Resource()) -> None:
-    """Releases the stock, and refunds a payment even if that came before the order failed."""
-    await backend.call("/undo", ti, refund=str(ti.get_signal("paid", 0)))
-
-
-with DAG("order", input=Order, default_args={"retries": 3, "on_interrupt": "rerun"}) as order:
-    paid = wait_for_signal("paid", timeout=timedelta(days=3))
-    declined = decline()
-    decide(reserve(), screen()) >> [paid, declined]
-    [ship(paid), declined] >> undo()
-
+order = order_dag("1")
 backend = Backend(base_url=os.environ["BACKEND_URL"])
 engine = Engine(dags=[order], store="orders.db", resources={"backend": backend}, grace_period=1)
 

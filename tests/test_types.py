@@ -6,7 +6,12 @@ import sys
 from tests.support import ROOT, write
 
 PROGRAM = """
-    from asyncflow import DAG, Resource, TaskInstance, dag, setup, task, task_group
+    from collections.abc import AsyncIterator
+    from dataclasses import dataclass
+    from datetime import timedelta
+    from typing import assert_type
+
+    from asyncflow import DAG, Engine, Resource, TaskInstance, dag, setup, task, task_group
 
     @task(retries=2)
     async def fetch(city: str, rates: dict[str, int] = Resource(), ds: str | None = None) -> int:
@@ -40,6 +45,31 @@ PROGRAM = """
     cities(17)  # wrong
     name: str = cities()  # wrong
     text: str = total.function([1])  # wrong
+
+    @dataclass
+    class Order:
+        city: str
+
+    @task
+    async def names() -> AsyncIterator[str]:
+        yield "Busan"
+
+    with DAG("typed", input=Order) as typed:
+        size, sizes = fetch(typed.input.city), fetch.expand(city=names())
+
+    async def main(engine: Engine) -> None:
+        run = await engine.run(typed, input=Order("Busan"))
+        await engine.run(typed, input={"city": "Busan"})
+        await engine.run(built, input=Order("Busan"))
+        await engine.start(typed, input=timedelta())  # wrong
+        await engine.enqueue(typed, input=timedelta())  # wrong
+        assert_type(run.result(size), int)
+        assert_type(run.result(sizes), list[int])
+        assert_type(await run.wait(total(sizes)), int)
+        assert_type(await fetch.call("Busan"), int)
+        assert_type(await total.keyed("once").call([1]), int)
+        assert_type(await names.call(), list[str])
+        await fetch.call(17)  # wrong
 """
 
 

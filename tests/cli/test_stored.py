@@ -97,6 +97,14 @@ def test_a_message_is_sent_and_calls_show_under_their_caller(tmp_path, default_s
     assert "has ended" in refusal("send", "inbox", "r", "note")
 
 
+def test_a_run_is_given_options_and_found_by_its_label(file, default_store):
+    answer("run", file, "--label", "team=a", "--tenant", "acme", "--start-at", "0.1", code=1)
+    answer("dags", "trigger", "etl", "--file", file, "--label", "team=b")
+    (found,) = answer("runs", "list", "--label", "team=a")
+    assert (found["state"], found["tenant"]) == ("failed", "acme")
+    assert "NAME=VALUE" in refusal("runs", "list", "--label", "team")
+
+
 def test_marking_and_cancelling_need_no_file(file, default_store):
     answer("run", file, code=1)
     file.unlink()

@@ -42,9 +42,12 @@ def client(listener):
 @pytest.fixture
 def service(backend, listener, tmp_path):
     @contextmanager
-    def start(app, workers=1):
-        words = [sys.executable, "-m", "uvicorn", app, "--log-level=warning"]
-        words += [f"--workers={workers}", f"--fd={listener.fileno()}"]
+    def start(app, *arguments, workers=1):
+        """An ASGI application, or a module with its arguments."""
+        words = [sys.executable, "-m", app, *arguments]
+        if ":" in app:
+            words[2:] = "uvicorn", app, "--log-level=warning", f"--workers={workers}"
+            words.append(f"--fd={listener.fileno()}")
         env = os.environ | {
             "PYTHONPATH": str(ROOT),
             "BACKEND_URL": f"http://127.0.0.1:{backend.server_port}",

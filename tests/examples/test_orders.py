@@ -6,6 +6,7 @@ from collections import defaultdict
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+import psycopg
 import pytest
 
 from tests.examples.conftest import TOKEN
@@ -107,3 +108,31 @@ def test_a_restart_loses_no_order(ending, service, client, backend):
             assert {"step": "ship", "state": "success"} in progress(client, order_id)
             assert backend.effects(order_id) == ["reserve", "screen", "ship"]
             assert len(backend.calls[order_id]) == 3 + order_id.startswith("slow")
+
+
+def test_a_web_process_takes_orders_while_the_workers_are_deployed_anew(
+    service, client, backend, database, monkeypatch
+):
+    def buy(order_id, **changes):
+        return client.put(f"/orders/{order_id}", json=TEA | {"customer": "c-17"} | changes)
+
+    def states():
+        return client.get("/customers/c-17/orders").json()
+
+    monkeypatch.setenv("DATABASE_URL", database)
+    with service("examples.shop:app"):
+        assert [buy("old").status_code for _ in range(2)] == [202, 202]
+        with psycopg.connect(database) as db:
+            db.execute("ALTER TABLE purchases ADD CHECK (id != 'undone')")
+        assert (buy("undone").status_code, pay(client, "undone")) == (500, 404)
+        with service("examples.order_flow", "1") as worker:
+            wait_until(lambda: len(backend.calls["old"]) == 2)
+            worker.terminate()
+            assert worker.wait() == 0
+        buy("new")
+        assert (pay(client, "new"), states()) == (204, {"new": "queued", "old": "running"})
+        with service("examples.order_flow", "1", "2"):
+            assert pay(client, "old") == 204
+            wait_until(lambda: set(states().values()) == {"success"})
+    assert backend.effects("old") == ["reserve", "screen", "ship"]
+    assert backend.effects("new") == ["notify", "reserve", "screen", "ship"]

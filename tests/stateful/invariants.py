@@ -72,9 +72,8 @@ async def views_agree(stage, run_ids, web=()):
 
 
 async def _views_agree(world, run_id, web):
-    owner, run = await world.find(run_id)
-    last = owner.last_event.get(run_id)
-    events = await views.history(run, last)  # What has been read is on disk, for the other engine.
+    _, run = await world.find(run_id)
+    events = await views.history(run)  # What has been read is on disk, for the other engine.
     truth = picture(run)
     assert [each.number for each in events] == list(range(1, len(events) + 1))
     _summaries_fit(world.known[run_id].sketch, truth, f"{run_id} in {world.name}")
@@ -120,9 +119,9 @@ async def _records(stage, run_ids):
     records = {}
     for world in stage.worlds:
         for run_id in run_ids:
-            owner, run = await world.find(run_id)
+            _, run = await world.find(run_id)
             async with in_time(lambda: f"The events of one of {run_ids} do not come"):
-                events = await views.history(run, owner.last_event.get(run_id))
+                events = await views.history(run)
             begun = {each for each in world.ledger.begun if each.run_id == run_id}
             records[world.name, run_id] = picture(run) | {"events": len(events), "begun": begun}
     return records

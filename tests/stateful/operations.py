@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from asyncflow import SignalTooLate, TaskNotFound
 from asyncflow.core.errors import ArgumentError
+from asyncflow.engine.api.engine import internals_of
 from tests.stateful import faults, views
 from tests.stateful.sketches import CROWD, LONGEST_LIST
 from tests.stateful.stage import Known, as_onlooker
@@ -356,8 +357,34 @@ class Look(OnRun):
 
 
 @operation
+class Park(Operation):
+    """All that only waits leaves memory."""
+
+    plays_alone = True
+
+    def changes(self, stage):
+        return stage.going()
+
+    def prepare(self, stage):
+        for run in map(stage.known.get, stage.going()):
+            run.may_be_parked = True
+            run.is_determined &= run.version == stage.memory.version  # It wakes with the new code.
+
+    async def apply(self, world):
+        for seat in world.seats if world.store else ():
+            await internals_of(seat.engine).require_open().parking.sweep()
+
+
+@operation
 class Reload(Operation):
     plays_alone = True
+
+    def changes(self, stage):
+        return [name for name in stage.going() if stage.known[name].may_be_parked]
+
+    def prepare(self, stage):
+        for run_id in self.changes(stage):
+            stage.known[run_id].is_determined = False
 
     async def apply(self, world):
         world.version += 1

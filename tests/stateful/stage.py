@@ -35,6 +35,7 @@ class Known:
     """A clear gives a run that is going the newest code too, if it finds anything to clear."""
     is_determined: bool = True
     runs_freely: bool = False
+    may_be_parked: bool = False
     is_going: bool = True
 
 
@@ -203,9 +204,11 @@ class Stage:
         standing = {}
         for run_id in self.going():
             if self.known[run_id].is_determined:
-                _, run = await world.find(run_id)
+                seat, run = await world.find(run_id)
                 seen = standing[run_id] = picture(run)
-                seen["is seen to"] = run.is_running_here or run.state in ENDED
+                seen["is seen to"] = (
+                    run.is_running_here or run.state in ENDED or await seat.has_parked(run_id)
+                )
                 seen["held"] = sorted(each for each in world.ledger.held if each.run_id == run_id)
         return standing
 

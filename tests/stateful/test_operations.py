@@ -21,6 +21,7 @@ from hypothesis.stateful import (
 )
 
 from asyncflow.engine.state import mapping
+from asyncflow.engine.stored import parking
 from tests.durable.refusing import refuse
 from tests.stateful import faults, invariants
 from tests.stateful.operations import Start, batches
@@ -112,6 +113,10 @@ class Machine(RuleBasedStateMachine):
 @pytest.fixture
 def play_games(database, request, caplog, capsys, monkeypatch):
     monkeypatch.setattr(mapping, "ARCHIVED_FROM", LONGEST_LIST)
+    monkeypatch.setattr(parking, "QUIET", 0)
+    monkeypatch.setattr(
+        parking.Parking, "keep_up", lambda self: asyncio.sleep(0)
+    )  # `Park` does it.
     failures = []
 
     def on_failure(error, game):

@@ -6,6 +6,7 @@ import re
 from contextlib import aclosing, suppress
 
 from asyncflow import NoResult
+from asyncflow.engine.api.overview import progress_of
 
 ENDED = {"success", "failed", "skipped", "upstream_failed"}
 
@@ -40,9 +41,9 @@ def differences(first, second, where=""):
     ]
 
 
-async def history(run, last):
-    """The events of a run that is going have no end, so those stop at the number `last`."""
-    events, is_going = [], run.state not in ENDED
+async def history(run):
+    """The events of a run that is going have no end, so those stop at its latest."""
+    events, is_going, last = [], run.state not in ENDED, progress_of(run).events
     async with aclosing(run.events()) as stream:
         async for event in stream:
             events.append(event)

@@ -1,7 +1,7 @@
 """One store with two engines on it, or one engine with no store."""
 
 import asyncio
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from functools import cached_property
 
 import httpx
@@ -29,11 +29,10 @@ class Seat:
             delays=False,
             grace_period=0,
         )
-        self.last_event = {}
         self._exits = AsyncExitStack()
 
     async def open(self):
-        self.engine.subscribe(self._hear)
+        self.engine.subscribe(lambda event: self.world.changed.set())
         await self._exits.enter_async_context(self.engine)
         self.scheduler = await self._exits.enter_async_context(Scheduler(self.engine))
         return self
@@ -41,9 +40,8 @@ class Seat:
     async def close(self):
         await self._exits.aclose()
 
-    def _hear(self, event):
-        self.last_event[event.run_id] = event.number
-        self.world.changed.set()
+    async def has_parked(self, run_id):
+        return self.world.store and (await self.engine.store.alist_runs(run_id=run_id))[0].is_parked
 
     async def get_run(self, run_id):
         return await self.engine.get_run(self.world.known[run_id].sketch.dag_id, run_id)
@@ -108,4 +106,5 @@ class World:
             await self.quiet()
             if await is_so():
                 return
-            await self.changed.wait()
+            with suppress(TimeoutError):  # A run changes hands without an event.
+                await asyncio.wait_for(self.changed.wait(), 0.05)

@@ -17,6 +17,7 @@ from asyncflow import (
     TimeDeltaTrigger,
     TriggerEvent,
     task,
+    wait_for_signal,
 )
 from asyncflow.testing import FastEngine, run_dag
 from tests.support import virtually
@@ -122,3 +123,15 @@ def test_the_limits_of_a_deferral_go_by_the_same_clock_as_its_trigger():
         Defers(task_id="overrun", execution_timeout=hour)
         Defers(task_id="in_time", wait=3 * hour)
     assert run_dag(dag).states == {"late": "failed", "overrun": "failed", "in_time": "success"}
+
+
+async def test_a_signals_timeout_is_jumped_to_only_once_the_test_waits():
+    with DAG("d") as dag:
+        wait_for_signal("paid", timeout=3600)
+    async with FastEngine() as engine:
+        paid = await engine.start(dag, run_id="paid", timeout=1800)
+        await asyncio.to_thread(time.sleep, 0.05)  # The test is at work.
+        await engine.signal(dag, "paid", "paid", 8)
+        assert await paid.wait("paid") == 8
+        unpaid = await engine.run(dag, start_at=86400)
+        assert unpaid.state == "failed" and not unpaid.was_cancelled

@@ -134,6 +134,18 @@ async def test_a_message_is_sent_and_calls_show_under_their_caller(serve):
     assert "shout[0]" in (await site.api.get("/dags/inbox/panel?run=r&task=listen")).text
 
 
+async def test_a_run_is_given_options_and_found_by_its_label(serve):
+    site, options = await serve(waits), {"labels": {"a": "b=c"}, "tenant": "acme"}
+    for run_id in "first", "second":
+        body = {"run_id": run_id, "start_at": 3600, **options}
+        answer = (await site.api.post("/api/dags/waits/runs", json=body)).json()
+        assert answer.items() >= {"state": "queued", **options}.items()
+    if site.store:
+        query = {"label": "a=b=c", "before": "waits/second"}
+        found = (await site.api.get("/api/runs", params=query)).json()
+        assert [each["run_id"] for each in found] == ["first"]
+
+
 async def test_cancel_retry_and_mark(serve):
     site, path = await serve(waits), "/api/dags/waits/runs/r"
     run = await site.engine.start(waits, run_id="r")

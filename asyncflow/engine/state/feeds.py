@@ -46,6 +46,10 @@ class Feed:
     def source(self) -> Instance:
         return self.graph.tasks[self.plan.source.index]
 
+    @property
+    def has_timer(self) -> bool:
+        return False
+
     def value_at(self, index: int, key: str) -> Any:
         raise NotImplementedError
 
@@ -191,6 +195,10 @@ class Batches(Feed):
             self._above.below.append(self)
         if isinstance(source := self.source, Fan):
             source.batched_by += (self,)
+
+    @property
+    def has_timer(self) -> bool:
+        return self._timer is not None
 
     def _state_at(self, index: int) -> Any:
         source = self.source

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 from collections import Counter
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from contextvars import Context
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -53,10 +54,9 @@ class Adoption:
         """One run's trouble must not keep the others back. Returns how many each lane had."""
 
         def read() -> list[tuple[RunRow, tuple[RunInfo, Checked] | None]]:
-            rows = (each for each in queue.with_inputs(self._store, keys) if each[0].id in left)
             return [
                 (row, self._if_new(row, data, shares[_lane_of(row)].dag))
-                for row, data in rows
+                for row, data in queue.with_inputs(self._store, keys)
                 if row.owner == storage.owner
             ]
 
@@ -76,7 +76,8 @@ class Adoption:
         storage, left, term = self._storage, set(keys), self._storage.journal.term
         try:
             for share in shares.values() if keys else ():
-                await storage.compiler.prepare(share.dag)
+                with suppress(Exception):  # It is raised again for each of its runs.
+                    await storage.compiler.prepare(share.dag)
             found = await storage.read(read) if keys else []
             for row, new in found:
                 if new and term == storage.journal.term:
@@ -94,12 +95,14 @@ class Adoption:
         """One that has never begun has nothing more to be read. It blocks."""
         if row.events or row.version:
             return None
-        with FileEnvironment.preferring(dag.environment):
-            if isinstance(inputs := decode_inputs(self._store, data), Undecodable):
-                return None
-            info = info_of(self._store, dag, row, inputs)
-        checked = check_inputs(self._store, info, inputs)
-        return None if loading.lack_of_input(info) and not checked.refusal else (info, checked)
+        # Whatever is wrong with it, adopting it will say.
+        with FileEnvironment.preferring(dag.environment), suppress(Exception):
+            if not isinstance(inputs := decode_inputs(self._store, data), Undecodable):
+                info = info_of(self._store, dag, row, inputs)
+                checked = check_inputs(self._store, info, inputs)
+                if checked.refusal or not loading.lack_of_input(info):
+                    return info, checked
+        return None
 
     def _begin_new(self, row: RunRow, info: RunInfo, checked: Checked, load: Load) -> bool:
         """False if someone here is looking at it, whose `Run` must become the real one."""

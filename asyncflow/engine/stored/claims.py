@@ -11,7 +11,7 @@ from time import time
 from typing import TYPE_CHECKING, NamedTuple
 from weakref import WeakValueDictionary
 
-from asyncflow.core.errors import DagNotFound, StoreError
+from asyncflow.core.errors import DagNotFound, EngineClosed, StoreError
 from asyncflow.engine.subscribers import logger
 from asyncflow.store import queue, writes
 from asyncflow.store.database import Connection
@@ -128,7 +128,9 @@ class Claims:
                 if self._is_on and await self._round():
                     self._is_due.set()
                     continue
-            except StoreError:
+            except Exception as error:
+                if not isinstance(error, StoreError | EngineClosed):
+                    logger.exception("The engine failed while claiming runs.")
                 self.has_resumed.set()
                 self._is_due.set()
                 await asyncio.sleep(0.2)

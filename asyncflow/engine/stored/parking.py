@@ -78,8 +78,10 @@ class Parking:
             return False
         if info.resources or info.has_named_secrets or any(run.stopped_tries.values()):
             return False
-        own = storage.options.resumes and storage.catalog.version(info.dag_id, info.dag.version)
-        return bool(own) and storage.catalog.is_kin(own, info.dag)  # type: ignore[arg-type]
+        if any(feed.has_timer for feed in run.graph.feeds.values()):
+            return False
+        own = storage.catalog.version(info.dag_id, info.dag.version)
+        return own is not None and storage.catalog.is_kin(own, info.dag)
 
 
 def _is_idle_caller(instance: Instance) -> bool:

@@ -15,7 +15,7 @@ from asyncflow.core.wording import describe
 from asyncflow.engine.control.operations import apply
 from asyncflow.engine.control.requests import Cancel, Request, Rerun
 from asyncflow.engine.state.phases import EDITED, OWNED
-from asyncflow.engine.state.run import RunState
+from asyncflow.engine.state.run import Hold, RunState
 from asyncflow.engine.state.stopping import Stop
 from asyncflow.graph.ids import UNBOUND
 from asyncflow.store import history, writes
@@ -183,9 +183,9 @@ class Requests:
             run = self._storage.history.get(dag_id, run_id)
             if run and number not in self._serving and number not in self._served:
                 self._serving.add(number)
-                self._storage.shared.in_background(self._serve(number, run, data))
+                self._storage.shared.in_background(self._serve(number, run, data, run.keep()))
 
-    async def _serve(self, number: int, run: RunState, data: bytes) -> None:
+    async def _serve(self, number: int, run: RunState, data: bytes, _: Hold) -> None:
         journal, term = self._storage.journal, self._storage.journal.term
         answer: Work = partial(writes.drop_request, request=number)
         try:

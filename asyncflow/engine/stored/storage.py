@@ -274,6 +274,7 @@ class DurableStorage(Storage):
 
     async def enqueue(self, info: RunInfo) -> RunState | None:
         """Its state is made here, as it would be read from the store."""
+        changed = self.monitor.changed
         if (key := await self.shared.shielded(self._insert(info, None, None))) is None:
             return None
         self.claims.wake()
@@ -292,7 +293,8 @@ class DurableStorage(Storage):
         run.bus.catch_up([], DagRunState.QUEUED, info.delay_reason or writes.NOT_TAKEN)
         self.tracking[run] = Tracking(None, 0, hash)
         self._follow(run)
-        self.monitor.look_again()
+        if changed.is_set():  # An engine may have taken it already.
+            self.monitor.look_again()
         return run
 
     async def create(
