@@ -51,11 +51,12 @@ _NEW_RUNS = (
     "ON CONFLICT DO NOTHING RETURNING id, dag_id, run_id"
 )
 # Those that have just been inserted, whose keys are not known yet. See `_mark_of`.
-_OF_NEW_RUNS = (
+_MARKED = (
     "FROM (VALUES %s) AS new CROSS JOIN runs WHERE dag_id = column1 AND run_id = column2 "
-    "AND created = CAST(column3 AS DOUBLE PRECISION) AND coalesce(owner, '') = column4"
+    "AND created = CAST(column3 AS DOUBLE PRECISION)"
 )
-_NEW_KEYS = f"SELECT id, dag_id, run_id {_OF_NEW_RUNS}"
+_NEW_KEYS = f"SELECT id, dag_id, run_id {_MARKED}"  # Another engine may have them by now.
+_OF_NEW_RUNS = f"{_MARKED} AND coalesce(owner, '') = column4"
 _NEW_INPUTS = f"INSERT INTO inputs SELECT id, column5 {_OF_NEW_RUNS} ON CONFLICT DO NOTHING"
 _NEW_LABELS = (
     f"INSERT INTO labels SELECT column5, column6, id {_OF_NEW_RUNS} ON CONFLICT DO NOTHING"

@@ -101,7 +101,7 @@ async def test_any_engine_that_has_its_dag_wakes_it_for_a_signal_or_a_message(st
         await until(await client.get_run("d", "r"), "ti.receive", "up_for_reschedule")
         await parked(engine)
         gc.collect()
-        assert not [e for e in gc.get_objects() if type(e) is RunState and e.graph.can_run]
+        assert not [e for e in gc.get_objects() if type(e) is RunState and e.info.dag is dag]
         await engine.send(dag, "r", "note", "hello")
         assert await (await client.get_run("d", "r")).wait("talk") == (8, "hello", 1)
     assert ran == {"charge": 1}
