@@ -132,7 +132,8 @@ _PLAIN = _Abbreviator(())
 
 def masked_result(value: object, secrets: Iterable[str]) -> str | None:
     """A result as a log shows it, if that holds a secret which a later reader may not know."""
-    shown = mask(abbreviated(value, secrets), secrets) if secrets or registry.holders else ""
+    has_any = secrets or len(registry.holders) > len(registry.of_stores)
+    shown = mask(abbreviated(value, secrets), secrets) if has_any else ""
     return shown if MASK in shown else None
 
 

@@ -23,6 +23,12 @@ def mask_secret(secret: Any, name: str | None = None) -> None:
         registry.learn(Lesson(None if scope else name or "", texts), scope)
 
 
+def mask_store_secret(secret: Any) -> None:
+    if texts := frozenset(secrets_in(secret, sensitive=True)):
+        registry.learn(Lesson("", texts), None)
+        registry.of_stores |= texts
+
+
 def mask_setting(source: str, texts: Iterable[str]) -> None:
     """Those of a Variable or a Connection, which a module may keep from one run to the next."""
     if texts := frozenset(texts):

@@ -41,6 +41,8 @@ class Registry:
         """In a worker. Its engine masks, so it must hear of a secret before any text holds it."""
         self.holders: dict[str, int] = {}
         """For each secret, how many runs and sources have it."""
+        self.of_stores: set[str] = set()
+        """Those among them that whoever reads a store has too: its key and its password."""
         self._by_source: dict[str, dict[frozenset[str], None]] = {}
         self._lasting: frozenset[Lesson] | None = frozenset()
         self._forgotten: deque[set[str]] = deque()

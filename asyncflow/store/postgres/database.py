@@ -18,7 +18,7 @@ from psycopg.conninfo import conninfo_to_dict
 
 from asyncflow.core.blocking import may_block
 from asyncflow.core.errors import ArgumentError, StoreError, WriteRefused
-from asyncflow.runtime.secrets import mask_secret
+from asyncflow.runtime.secrets import mask_store_secret
 from asyncflow.store.database import Connection, home
 from asyncflow.store.postgres import owners, schema
 from asyncflow.store.postgres.session import SETTINGS_CHANNEL, Session
@@ -67,7 +67,7 @@ class PostgresDatabase:
             ) from None
         if "@" in f"{parts.get('host')}{parts.get('port')}{parts.get('dbname')}":
             raise ArgumentError("In the password of the store's URL, write @ as %40 and / as %2F.")
-        mask_secret(parts.get("password"))
+        mask_store_secret(parts.get("password"))
         user, port = (f"{parts['user']}@" if "user" in parts else ""), parts.get("port")
         place = f"{parts.get('host', '')}{f':{port}' if port else ''}"
         self.name = f"postgresql://{user}{place}/{parts.get('dbname', '')}"
@@ -136,6 +136,8 @@ class PostgresDatabase:
                 self._down_since = None
                 return work(db)
             except (psycopg.Error, UnicodeEncodeError) as error:
+                if db and type(error) is psycopg.OperationalError:
+                    db.close()  # libpq may have read the server's farewell, and not yet its end.
                 if db and db.is_broken and not is_new:
                     continue  # It had been idle, perhaps since before a restart.
                 if (db and not db.is_broken) or not (self._is_worth_waiting() and waits):
