@@ -410,3 +410,15 @@ async def test_an_endless_stream_ends_once_nothing_takes_its_items():
         failing = task(lambda number: 1 / 0, task_id="failing", max_failures=1)
         failing.expand(number=numbers.override(window=2)(10**12))
     assert (await run_once(dag)).states == {"numbers": "failed", "failing": "failed"}
+
+
+async def test_a_stage_that_never_had_an_item_is_marked(engine):
+    with DAG("d") as dag:
+        total(double.expand(number=numbers("no number")))
+    run = await engine.run(dag)
+    await run.mark("double", "skipped")
+    assert (await run.wait()).states == {
+        "numbers": "failed",
+        "double": "skipped",
+        "total": "skipped",
+    }

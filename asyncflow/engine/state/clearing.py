@@ -18,7 +18,7 @@ from asyncflow.engine.state.instance import Instance
 from asyncflow.engine.state.mapping import Fan
 from asyncflow.engine.state.phases import GOING, IDLE, OWNED, RUNNING
 from asyncflow.engine.state.run import RunState
-from asyncflow.engine.state.stages import Stream
+from asyncflow.engine.state.stages import Stage, Stream
 from asyncflow.engine.state.stopping import await_stop
 from asyncflow.graph.dag import DAG
 
@@ -60,11 +60,15 @@ def clear(
         graph.stop_reasons = run.graph.stop_reasons
         heirs = _Heirs(run.graph, graph, cleared, marks, forgetting)
         yield from heirs.move_all()
+        for instance, mark in heirs.marked:
+            if isinstance(instance, Stage):  # Or the replay of its feed's end would end it.
+                instance.publish(*mark)
         yield from graph.replay()
         run.install(graph)
         await_stop(run, heirs.stopped)
         for instance, mark in heirs.marked:
-            instance.publish(*mark)
+            if not isinstance(instance, Stage):
+                instance.publish(*mark)
             yield
         yield from graph.go_on()
         _go_on(run)
