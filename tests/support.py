@@ -175,8 +175,11 @@ def stored_bytes(store):
 
 
 def is_alive(pid):
-    """A zombie has ended; it only waits for whoever adopted it."""
+    """A zombie has ended, and so has one that the kernel is still taking apart."""
     try:
+        if psutil.LINUX:
+            flags = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[6]
+            return not int(flags) & 0x4  # PF_EXITING, which a zombie keeps.
         return psutil.Process(int(pid)).status() not in (psutil.STATUS_ZOMBIE, psutil.STATUS_DEAD)
-    except psutil.NoSuchProcess:
+    except (psutil.NoSuchProcess, FileNotFoundError, ProcessLookupError):
         return False

@@ -61,6 +61,8 @@ class Workers:
 
         self.guardian, self.in_thread = guardian, in_thread
         self.alive: set[WorkerProcess] = set()
+        self._exits: set[asyncio.Future[int]] = set()
+        """Also of those that have been discarded, until they are reaped."""
         self._folder = TemporaryDirectory(prefix="asyncflow-", ignore_cleanup_errors=True)
         self.folder = self._folder.name
         """Private. Each worker has a socket there, for the processes of its tries."""
@@ -79,14 +81,15 @@ class Workers:
             ours.callback(link.abort)
             started = await start([far_end.fileno(), *pipes[0], *pipes[1]])
             ours.pop_all()
+        self._exits.add(started.exited)
+        started.exited.add_done_callback(self._exits.discard)
         return WorkerProcess(self, started, link, [pipe[0] for pipe in pipes], take_back)
 
     async def close(self) -> None:
-        workers = list(self.alive)
-        for worker in workers:
+        for worker in list(self.alive):
             worker.discard()
-        if workers:
-            await asyncio.wait([worker.exited for worker in workers], timeout=EXIT_WAIT)
+        if self._exits:
+            await asyncio.wait(self._exits, timeout=EXIT_WAIT)
         await self.in_thread(self._folder.cleanup)
 
 

@@ -14,7 +14,7 @@ def check_id(kind: str, value: object) -> str:
     if not isinstance(value, str) or not _VALID.fullmatch(value):
         raise ArgumentError(
             f"The {kind} {value!r} is not valid: use 1 to 250 letters, digits, dots, dashes "
-            "and underscores."
+            "and underscores, as text."
         )
     return value
 

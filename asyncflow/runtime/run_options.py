@@ -25,8 +25,10 @@ def tenant_name(name: Any) -> str:
 
 
 def label_pairs(labels: Any) -> dict[str, str]:
-    if not isinstance(labels, Mapping) or len(labels) > MOST_LABELS or "" in labels:
+    if not isinstance(labels, Mapping) or len(labels) > MOST_LABELS:
         raise ValueError(f"give a dict of up to {MOST_LABELS} names and values.")
+    if any(not name or "=" in str(name) for name in labels):
+        raise ValueError("a label's name cannot be empty, or hold `=`.")
     return {
         _text(name, _LONGEST_NAME, "a label's name"): _text(value, _LONGEST_VALUE, "its value")
         for name, value in labels.items()
@@ -35,7 +37,13 @@ def label_pairs(labels: Any) -> dict[str, str]:
 
 def start_time(given: StartAt, now: float) -> float:
     if isinstance(given, datetime | str):
-        return max(to_utc(given).timestamp(), now)
-    if not 0 <= (delay := duration(given).total_seconds()) < _LONGEST_DELAY:
-        raise ValueError("give a datetime, or a delay as a timedelta or in seconds.")
+        delay = max(to_utc(given).timestamp() - now, 0)
+    elif isinstance(given, timedelta | int | float) and not isinstance(given, bool):
+        delay = duration(given).total_seconds()
+    else:
+        delay = -1
+    if not 0 <= delay < _LONGEST_DELAY:
+        raise ValueError(
+            "give a datetime, or a delay as a timedelta or in seconds, within 30 years."
+        )
     return now + delay

@@ -133,7 +133,14 @@ def has_parked(store: Store, dag_ids: Sequence[str]) -> bool:
 # What each engine can run
 
 
-def offer(owner: str, versions: Iterable[tuple[str, str]]) -> partial[None]:
+class Offer(NamedTuple):
+    dag_id: str
+    version: str
+    newest: str
+    """The version that the same engine gives new runs."""
+
+
+def offer(owner: str, versions: Iterable[tuple[str, str, str]]) -> partial[None]:
     def put(db: Connection, dags: str) -> None:
         sql = "INSERT INTO offers VALUES (?, ?) ON CONFLICT (owner) DO UPDATE SET dags = ?"
         db.execute(sql, (owner, dags, dags))
@@ -141,8 +148,8 @@ def offer(owner: str, versions: Iterable[tuple[str, str]]) -> partial[None]:
     return partial(put, dags=json.encode(list(versions)).decode())
 
 
-def offers_of_others(store: Store, owner: str) -> set[tuple[str, str]]:
-    """The ids and versions of the DAGs whose runs some other living engine resumes."""
+def offers_of_others(store: Store, owner: str) -> set[Offer]:
+    """The DAGs whose runs some other living engine resumes."""
     rows = store.query("SELECT owner, dags FROM offers WHERE owner != ?", owner)
     lists = (dags for other, dags in rows if store.is_alive(other))
-    return {each for dags in lists for each in json.decode(dags, type=list[tuple[str, str]])}
+    return {each for dags in lists for each in json.decode(dags, type=list[Offer])}

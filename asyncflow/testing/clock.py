@@ -34,6 +34,7 @@ class SkippingClock(Clock):
         self._for_outsiders: set[asyncio.Future[None]] = set()
         self._alarms: list[tuple[float, int, asyncio.Future[None]]] = []
         self._order = count()
+        self._wakings = 0
         self._ticker: asyncio.Task[None] | None = None
         self._idle: list[Backend | None] = []
 
@@ -66,6 +67,7 @@ class SkippingClock(Clock):
             await alarm
         finally:
             self._sleeping.discard(alarm)
+            self._wakings += 1
 
     async def await_outsider(self, seconds: float, wake: asyncio.Future[None]) -> None:
         self._for_outsiders.add(wake)
@@ -102,11 +104,11 @@ class SkippingClock(Clock):
         before = self._activity()
         for _ in range(_QUIET_PASSES):
             await asyncio.sleep(0)
-        if self._activity() != before:
+        if self._activity() != before or any(alarm.done() for alarm in self._for_outsiders):
             return False
         idle, runs = set(filter(None, self._idle)), self._internals.active_runs()
         return not any(overview.is_at_work(run, idle) for run in runs)
 
-    def _activity(self) -> tuple[int, int]:
-        runs = self._internals.active_runs()
-        return len(self._alarms), sum(overview.progress_of(run).events for run in runs)
+    def _activity(self) -> tuple[int, int, int]:
+        events = sum(overview.progress_of(run).events for run in self._internals.active_runs())
+        return len(self._alarms), self._wakings, events

@@ -4,7 +4,7 @@ import asyncio
 import sys
 import threading
 from dataclasses import dataclass
-from datetime import timedelta
+from datetime import datetime, timedelta
 from decimal import Decimal
 
 import psycopg
@@ -63,6 +63,8 @@ async def test_a_run_says_that_it_waits_until_an_engine_takes_it(store):
         async with Engine(store=store, dags=[order]) as engine:
             assert await run.wait("total") == (6, "acme", {"customer": "c-17"})
             assert (await engine.run(order, run_id="r", input={"quantity": 3})).state == "success"
+            with pytest.raises(RunConflict, match="tenant"):
+                await client.enqueue("order", run_id="r", tenant="another")
             with pytest.raises(RunConflict):
                 await engine.enqueue(order, run_id="r", input={"quantity": 4})
             given = Order(quantity=1, unitPrice="0.5")
@@ -141,7 +143,12 @@ async def test_runs_are_listed_by_their_labels_in_pages(store):
         assert await found(labels={"customer": "c-2"}, state="failed") == [11]
         assert await found(labels={"customer": "c-2"}, dag_id="a", state="queued") == [5, 2]
         assert await found(before=run, limit=1) == [10]
-        for wrong in {"labels": {"n": 1}}, {"tenant": 17}, {"start_at": -1}, {"run_id": "a b"}:
+        for wrong in (
+            {"labels": {"n": 1}},
+            {"tenant": 17},
+            {"start_at": datetime.max},
+            {"run_id": "a b"},
+        ):
             with pytest.raises(DefinitionError):
                 await client.enqueue("a", **wrong)
 
@@ -183,7 +190,7 @@ async def test_sql_starts_a_run_if_and_only_if_its_transaction_commits(database)
         await psycopg.AsyncConnection.connect(database, autocommit=True) as db,
     ):
         await slow.execute(sql, ["order", '{"quantity": 1}', "undone", None])
-        for run_id, labels in ("kept", '{"a": "b"}'), ("kept", None), ("odd", '{"a": 1}'):
+        for run_id, labels in ("kept", '{"a": "b"}'), ("kept", None), ("odd", '{"": "b"}'):
             await db.execute(sql, ["order", '{"quantity": 2}', run_id, labels])
         with pytest.raises(psycopg.errors.InvalidParameterValue, match="run id"):
             await db.execute(sql, ["order", None, "a b", None])

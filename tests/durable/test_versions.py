@@ -15,6 +15,7 @@ from asyncflow import (
     task,
     wait_for_signal,
 )
+from asyncflow.engine.api.engine import internals_of
 from tests.support import until, write
 
 
@@ -59,6 +60,29 @@ async def test_a_run_moves_on_only_once_no_engine_has_its_version(store, parked)
             await parked(engine)
             assert {await shipped_by(client, run_id) for run_id in "abcd"} == {"1"}
         assert await shipped_by(client, "z") == "2"
+
+
+async def test_an_old_engine_leaves_new_runs_to_one_that_has_a_newer_version(store):
+    both = [release("1"), release("2")]
+    async with AsyncClient(store) as client, Engine(store=store, dags=both) as engine:
+        await engine.join()
+        async with Engine(store=store, dags=[release("1")]):
+            for run_id in "abcdef":
+                await client.enqueue("order", run_id=run_id)
+                assert await shipped_by(client, run_id) == "2"
+
+
+async def test_a_parked_run_takes_a_signal_that_its_dag_has_gained(store, parked):
+    async with Engine(store=store, dags=[old := release(None)]) as engine:
+        await engine.start(old, run_id="r")
+        await parked(engine)
+    with release(None) as new:
+        new.get_task("ship") >> wait_for_signal("delivered")
+    async with AsyncClient(store) as client, Engine(store=store, dags=[new]) as engine:
+        await internals_of(engine).settled()
+        assert await client.signal("order", "r", "delivered", "at noon")
+        await shipped_by(client, "r")
+        assert await (await client.get_run("order", "r")).wait("delivered") == "at noon"
 
 
 def test_one_id_twice_needs_versions():

@@ -125,13 +125,14 @@ def test_the_limits_of_a_deferral_go_by_the_same_clock_as_its_trigger():
     assert run_dag(dag).states == {"late": "failed", "overrun": "failed", "in_time": "success"}
 
 
-async def test_a_signals_timeout_is_jumped_to_only_once_the_test_waits():
+async def test_a_signals_timeout_is_jumped_to_only_once_the_test_waits(any_store):
     with DAG("d") as dag:
         wait_for_signal("paid", timeout=3600)
-    async with FastEngine() as engine:
-        paid = await engine.start(dag, run_id="paid", timeout=1800)
-        await asyncio.to_thread(time.sleep, 0.05)  # The test is at work.
-        await engine.signal(dag, "paid", "paid", 8)
-        assert await paid.wait("paid") == 8
-        unpaid = await engine.run(dag, start_at=86400)
+    async with FastEngine(store=any_store, dags=[dag]) as engine:
+        for paid in [await engine.start(dag, timeout=1800) for _ in range(2)]:
+            await asyncio.to_thread(time.sleep, 0.05)  # The test is at work.
+            await engine.signal(dag, paid.run_id, "paid", 8)
+            assert (await paid.wait()).result("paid") == 8
+        begin = engine.enqueue if any_store else engine.start
+        unpaid = await (await begin(dag, start_at=86400)).wait()
         assert unpaid.state == "failed" and not unpaid.was_cancelled

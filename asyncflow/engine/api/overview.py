@@ -23,6 +23,7 @@ from asyncflow.engine.control.storage import storage_of
 from asyncflow.engine.state.graph import InstanceGraph
 from asyncflow.engine.state.instance import Instance
 from asyncflow.engine.state.mapping import Fan, summarise
+from asyncflow.engine.state.phases import GOING
 from asyncflow.engine.state.reasons import why
 from asyncflow.engine.state.run import RunState
 from asyncflow.engine.subscribers import Topics
@@ -83,7 +84,8 @@ def is_at_work(run: Run, idling: Container[object]) -> bool:
 
 def is_awaited(run: Run) -> bool:
     """By the application, and not only by a task."""
-    return bool(state_of(run).outside_waiters) or state_of(run).bus.has_readers
+    state = state_of(run)
+    return state.phase in GOING and (bool(state.outside_waiters) or state.bus.has_readers)
 
 
 def on_run_change(topics: Topics, callback: Callable[[Run], object]) -> Callable[[], None]:

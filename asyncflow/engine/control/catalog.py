@@ -40,7 +40,8 @@ class Catalog:
 
     def add(self, dag: DAG) -> None:
         versions = self._scheduled_versions.setdefault(dag.dag_id, {})
-        self.revision += dag.version not in versions
+        before = self._scheduled.get(dag.dag_id)
+        self.revision += before is None or before.version != dag.version
         self._scheduled[dag.dag_id] = versions[dag.version] = dag
         self._ever_scheduled.add(dag)
 
@@ -54,10 +55,11 @@ class Catalog:
         given = latest if latest and latest.version == version else None
         return scheduled or given or self._given_versions.get((dag_id, version))
 
-    def versions(self) -> set[tuple[str, str]]:
+    def versions(self) -> set[tuple[str, str, str]]:
+        """Each DAG's id and version, and the version that new runs of that id get."""
         scheduled = (dag for each in self._scheduled_versions.values() for dag in each.values())
         dags = *self.given.values(), *self._given_versions.values(), *scheduled
-        return {(dag.dag_id, dag.version or "") for dag in dags}
+        return {(d.dag_id, d.version or "", self.dags[d.dag_id].version or "") for d in dags}
 
     def is_kin(self, own: DAG, other: DAG) -> bool:
         """Whether they are one DAG, or one has taken the other's place."""

@@ -58,13 +58,15 @@ def _reach(graph: InstanceGraph, name: str, request: Clear | Retry | Mark) -> se
     indexes = {each.map_index for each in members if each.state in FINISHED}
     if isinstance(request, Retry):
         return indexes.union(*(stage.archive.skipped() for stage in feed.stages if stage.archive))
+    if request.map_index is not None and request.map_index >= 0:
+        indexes.add(request.map_index)
     if isinstance(request, Clear) and request.only_failed:
         return indexes
     if request.task_id is None:
         return None
     origin = graph[request.task_id]
     if origin in feed.stages:
-        return None if request.map_index is None else indexes | {request.map_index}
+        return None if request.map_index is None else indexes
     if isinstance(request, Mark):
         return indexes
     others = reached(graph, request.task_id, down=request.downstream, up=request.upstream)

@@ -103,7 +103,7 @@ async def _join_or_create(storage: Storage, request: RunRequest) -> tuple[RunSta
 
 
 async def enqueue(storage: Storage, request: RunRequest, *, is_by_id: bool) -> RunState:
-    """A known id gives its run. Only a DAG can tell whether that was asked for otherwise."""
+    """A known id gives its run. Without the DAG, only its tenant is compared."""
 
     def new_info() -> RunInfo:
         if is_by_id:
@@ -116,8 +116,8 @@ async def enqueue(storage: Storage, request: RunRequest, *, is_by_id: bool) -> R
         if run := await storage.enqueue(info):
             return run
         if request.run_id and (run := await storage.find(info.dag_id, info.run_id)):
-            if not is_by_id:
-                _refuse_if_different(request, run.info)
+            asked = RunRequest(request.dag, tenant=request.tenant) if is_by_id else request
+            _refuse_if_different(asked, run.info)
             return run
 
 

@@ -22,6 +22,7 @@ from asyncflow.engine.state.instance import Instance
 from asyncflow.engine.state.mapping import Fan
 from asyncflow.engine.state.phases import OWNED
 from asyncflow.engine.state.stages import Stage, Stream
+from asyncflow.graph.ids import UNBOUND
 from asyncflow.runtime.backend import InstanceSummary
 
 if TYPE_CHECKING:
@@ -100,6 +101,9 @@ class InstanceGraph:
         try:
             return self.tasks[self.positions[task_id]]
         except KeyError:
+            if self.info.dag.version == UNBOUND:
+                message = f"The run {self.info.run_id} has no tasks until an engine takes it."
+                raise TaskNotFound(message) from None
             hint = did_you_mean(task_id, self.positions)
             message = f"The DAG `{self.info.dag_id}` has no task `{task_id}`.{hint}"
             raise TaskNotFound(message) from None

@@ -7,12 +7,13 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from itertools import count
-from time import time
+from time import monotonic, time
 from typing import TYPE_CHECKING, NamedTuple
 from weakref import WeakValueDictionary
 
 from asyncflow.core.errors import DagNotFound, EngineClosed, StoreError
 from asyncflow.engine.subscribers import logger
+from asyncflow.graph.ids import UNBOUND
 from asyncflow.store import queue, writes
 from asyncflow.store.database import Connection
 from asyncflow.store.queue import Lane
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
 
 _FEWEST, _FIRST, _MOST = 2, 4, 128
 _MOST_IN_A_ROUND, _MOST_WAITING, _MOST_UNRUNNABLE = 256, 500, 1000
-_PAUSE, _LONGEST_SLEEP = 0.002, 60.0
+_PAUSE, _OFFERS_KEPT, _LONGEST_SLEEP = 0.002, 0.25, 60.0
 
 
 class Load:
@@ -77,6 +78,8 @@ class Claims:
         self._passes: list[asyncio.Future[None]] = []
         self._timer: asyncio.TimerHandle | None = None
         self._offered: object = None
+        self._successors: list[queue.Offer] = []
+        self._successors_expire = 0.0
         self._inherited_up_to = 0
         self.has_resumed = asyncio.Event()
         """It has seen to the runs that had no owner as it opened, as far as it has room."""
@@ -168,7 +171,9 @@ class Claims:
         storage = self._storage
         has_more = await storage.intake.drain_if_due()
         lanes, versions, next_wake = await storage.read(self._look)
-        if next_wake is not None and next_wake <= (now := time()):
+        # A clock that skips goes only by the runs in memory.
+        now = next_wake if next_wake and self._shared.clock.skips else time()
+        if next_wake is not None and next_wake <= now:
             await storage.call(partial(queue.wake_due, now=now))
             has_more = True
         else:
@@ -196,9 +201,26 @@ class Claims:
             bad = list(self._unrunnable.get(lane, ()))
             if len(bad) < _MOST_UNRUNNABLE and (not bad or queue.has_others(store, lane, bad)):
                 latest = storage.own_dag(lane.dag_id)
+                if latest and lane.version == UNBOUND and self._is_outdated(latest):
+                    continue
                 if dag := latest and storage.version_for(latest, lane.version):
                     dags[lane] = dag
         return lanes, dags, queue.next_wake(store)
+
+    def _is_outdated(self, dag: DAG) -> bool:
+        """Whether another engine has this version and a newer one, and so should get new runs."""
+        if monotonic() > self._successors_expire:
+            offers = self._storage.offers_of_others()
+            self._successors = [each for each in offers if each.version != each.newest]
+            self._successors_expire = monotonic() + _OFFERS_KEPT
+        is_outdated = any(
+            each[:2] == (dag.dag_id, dag.version or "")
+            and not self._storage.catalog.version(dag.dag_id, each.newest or None)
+            for each in self._successors
+        )
+        if is_outdated:  # That engine may leave before it has taken them.
+            self._successors_expire = 0
+        return is_outdated
 
     def _wake_at(self, moment: float | None) -> None:
         if self._timer:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+from collections import Counter
 from collections.abc import Mapping
 
 from msgspec import msgpack
@@ -22,13 +24,15 @@ from asyncflow.store.writer import Work
 def due(saved: Saved, dag: DAG) -> dict[str, str]:
     """From old ids to new. Not for a task that was cut off, as its idempotency key would change."""
     before = {task.task_id for task in saved.shape.tasks}
-    names = {
-        old: task.task_id
+    formers = {
+        task.task_id: old
         for task in dag.tasks
         if (old := _former_id(task.task_id, task._bounds.renamed_from, before))
         and old not in dag.task_dict
         and task.task_id not in before
     }
+    heirs = Counter(formers.values())
+    names = {old: new for new, old in formers.items() if heirs[old] == 1}
     for each in saved.snapshot.instances if names else ():
         last = each.last_try if each.last_try and each.last_try.number > each.cleared_at else None
         if last and not (last.is_paused or (each.event and each.event.state in FINISHED)):
@@ -37,9 +41,10 @@ def due(saved: Saved, dag: DAG) -> dict[str, str]:
 
 
 def _former_id(task_id: str, name: str | None, known: set[str]) -> str | None:
-    """Its group's prefix may be left out."""
-    prefix = task_id[: task_id.rfind(".") + 1]
-    return next((each for each in (f"{prefix}{name}", name) if name and each in known), None)
+    """The name may lack its group's prefix, and the number that a function's second task gets."""
+    prefix, number = task_id[: task_id.rfind(".") + 1], "".join(re.findall(r"__\d+$", task_id))
+    guesses = f"{prefix}{name}{number}", f"{name}{number}", name
+    return next((each for each in guesses if name and each in known), None)
 
 
 def applied(saved: Saved, names: Mapping[str, str], dag: DAG) -> Saved:

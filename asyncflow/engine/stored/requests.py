@@ -113,7 +113,9 @@ class Requests:
                 return False
             if (row := await storage.read(partial(self._store.find_run, *place))) is None:
                 raise RunNotFound("The run has been pruned.")
-            has_dag = dag is not None or await self._is_offered(row)
+            # Another engine may run the teardowns and callbacks of one that has begun.
+            is_left = row.started and not (dag or row.owner or row.ended)
+            has_dag = await storage.is_offered(row.dag_id) if is_left else dag is not None
             if is_taken := await storage.take(row):
                 is_done = await self._do_here(run, request, has_dag)
                 if not is_done or term != storage.journal.term:
@@ -123,13 +125,6 @@ class Requests:
         await storage.look_up(*place, dag)
         await storage.monitor.look_at_watched()
         return True
-
-    async def _is_offered(self, row: RunRow) -> bool:
-        """Whether another engine would resume it, and so run its teardowns and callbacks."""
-        if row.started is None or row.owner or row.ended:
-            return False
-        offers = await self._storage.read(self._storage.offers_of_others)
-        return any(dag_id == row.dag_id for dag_id, _ in offers)
 
     async def _do_here(self, run: RunState, request: Request, has_dag: bool) -> bool:
         storage = self._storage

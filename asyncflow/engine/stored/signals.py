@@ -7,7 +7,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from asyncflow.core.copying import copy_for_use
-from asyncflow.core.errors import RunNotFound
+from asyncflow.core.errors import RunNotFound, TaskNotFound
 from asyncflow.engine.control.signals import (
     Signals,
     addressee,
@@ -57,6 +57,10 @@ class StoredSignals(Signals):
             known, data = await storage.read(prepare)
         except RunNotFound:
             if not await storage.intake.drain():
+                raise
+            known, data = await storage.read(prepare)
+        except TaskNotFound:
+            if not await storage.rouse(dag_id, run_id):
                 raise
             known, data = await storage.read(prepare)
         task_id = known or name

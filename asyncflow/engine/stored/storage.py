@@ -62,9 +62,10 @@ from asyncflow.store.graphs import Shape, outline_of, read_shape, snapshot_of
 from asyncflow.store.rows import RunRow
 from asyncflow.store.store import Store
 from asyncflow.store.vault import StoredVault
-from asyncflow.store.writer import Work
+from asyncflow.store.writer import POLL, Work
 
 T = TypeVar("T")
+_PATIENCE = 3.0
 
 
 class Options(NamedTuple):
@@ -407,13 +408,36 @@ class DurableStorage(Storage):
             return dag
         if own := self.catalog.version(dag.dag_id, version or None):
             return own
-        return None if (dag.dag_id, version) in self.offers_of_others() else dag
+        return (
+            None
+            if any(each[:2] == (dag.dag_id, version) for each in self.offers_of_others())
+            else dag
+        )
 
     async def _version_of(self, dag: DAG, row: RunRow) -> DAG | None:
         return await without_blocking(self.version_for, dag, row.dag_version, fallback=self.read)
 
-    def offers_of_others(self) -> set[tuple[str, str]]:
+    def offers_of_others(self) -> set[queue.Offer]:
         return queue.offers_of_others(self.store, self.owner)
+
+    async def is_offered(self, dag_id: str) -> bool:
+        """Whether another engine resumes that DAG's runs."""
+        return any(each.dag_id == dag_id for each in await self.read(self.offers_of_others))
+
+    async def rouse(self, dag_id: str, run_id: str) -> bool:
+        """Have a parked run take on its DAG as that is now. False if it is not one that could."""
+        read = partial(self.store.find_run, dag_id, run_id)
+        if not ((row := await self.read(read)) and row.is_parked and row.started):
+            return False
+        if not (self.own_dag(dag_id) or await self.is_offered(dag_id)):
+            return False
+        await self.call(partial(queue.wake, run=row.id))
+        self.claims.wake()
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_PATIENCE):
+                while (now := await self.read(read)) and now.stamp == row.stamp:
+                    await asyncio.sleep(POLL)
+        return True
 
     async def code_for(self, run: RunState) -> DAG | None:
         """The DAG, as it is now, under which this engine would adopt the run."""

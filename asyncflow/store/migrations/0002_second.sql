@@ -76,5 +76,5 @@ CREATE TABLE labels (
 ) WITHOUT ROWID;
 CREATE INDEX labels_of_run ON labels (run);
 
--- The DAGs whose runs each engine resumes. JSON: pairs of an id and a version.
+-- The DAGs whose runs each engine resumes. JSON: see Offer in store/queue.py.
 CREATE TABLE offers (owner TEXT PRIMARY KEY, dags TEXT NOT NULL);

@@ -78,6 +78,10 @@ BEGIN
             USING ERRCODE = '22023';
     ELSIF 'object' != ANY (ARRAY[jsonb_typeof(input), jsonb_typeof(conf), jsonb_typeof(labels)]) THEN
         RAISE 'A run''s input, conf and labels are JSON objects.' USING ERRCODE = '22023';
+    ELSIF EXISTS (SELECT FROM jsonb_each(labels) WHERE jsonb_typeof(value) != 'string') THEN
+        RAISE 'A label''s value is text.' USING ERRCODE = '22023';
+    ELSIF timeout <= INTERVAL '0' OR NOT isfinite(start_at) THEN
+        RAISE 'A timeout is above zero, and a start_at is finite.' USING ERRCODE = '22023';
     END IF;
     INSERT INTO enqueued VALUES (
         DEFAULT, dag_id, run_id, input, conf, labels, tenant, extract(epoch FROM clock_timestamp()),

@@ -48,6 +48,8 @@ async def find_runs(
     before: Annotated[str | None, Query(description="DAG_ID/RUN_ID, of the page before.")] = None,
 ) -> Json:
     """Stored runs of any DAG, the newest first."""
+    if any("=" not in text for text in label or ()):
+        raise ArgumentError("A label is given as NAME=VALUE.")
     labels = dict(text.partition("=")[::2] for text in label or ())
     last = _Ids(*before.partition("/")[::2]) if before else None
     find = partial(site.engine.store.list_runs, dag_id, state=state, labels=labels, limit=limit)
