@@ -11,6 +11,7 @@ from asyncflow import (
     AirflowSkipException,
     Asset,
     BashOperator,
+    Cache,
     Engine,
     Limit,
     Metadata,
@@ -18,6 +19,7 @@ from asyncflow import (
     task,
     task_group,
 )
+from asyncflow.engine.capacity.slots import Slots
 from asyncflow.engine.state.mapping import Member
 from asyncflow.testing import run_dag
 from tests.support import run_once, until, virtually
@@ -315,6 +317,35 @@ async def test_a_cancel_stops_the_generator_and_every_stage(engine):
     await until(run, "sleep", "running")
     assert (await run.cancel()).state == "failed" and closed.is_set()
     assert None not in run.states.values() and len(states(run, "sleep")) == 2
+
+
+async def test_a_run_forgets_the_keys_that_it_has_waited_for(store):
+    def count():
+        gc.collect()
+        return sum(isinstance(each, Slots) for each in gc.get_objects())
+
+    @task(cache=Cache(key=lambda number: number), max_active_tis_per_dagrun=2)
+    async def work(number):
+        return count() if number == 599 else 0
+
+    with DAG("d") as dag:
+        work.expand(number=numbers.override(window=20)(600))
+    before = count()
+    assert list((await run_once(dag, store=store)).result("work"))[-1] - before < 100
+
+
+async def test_clearing_only_failures_of_an_item_that_has_passed_changes_nothing(store):
+    @task
+    async def work(number):
+        return number
+
+    with DAG("d") as dag:
+        work.expand(number=work.expand(number=numbers(3)))
+    async with Engine(store=store) as engine:
+        await engine.run(dag, run_id="r")
+    async with Engine(store=store, dags=[dag]) as engine:
+        run = await engine.get_run("d", "r")
+        assert await run.clear("work", 1, downstream=True, only_failed=True) == []
 
 
 async def test_it_resumes_with_its_batches_and_holds_only_what_is_under_way(store):

@@ -174,6 +174,8 @@ class WaitQueue:
                 limit.note_demand(-room)
             if not self._waiters:  # Or one later grant would have to step over all that gave up.
                 self._lanes.clear()
+                self._claims_on.clear()
+            self._has_waiters(claim)
 
     def _queue_at(self, limit: Slots, order: int) -> None:
         if limit not in self._queued_at:
@@ -182,7 +184,7 @@ class WaitQueue:
 
     def take_turn(self, limit: Slots) -> bool:
         """Grant the best waiter that fits. Returns false to keep its place until more is free."""
-        claims = self._claims_on[limit]
+        claims = list(self._claims_on.get(limit, ()))
         fitting = [claim for claim in claims if self._has_waiters(claim) and not blocker(claim)]
         stays = not fitting and any(c in self._lanes and blocker(c) is limit for c in claims)
         if not stays:
@@ -197,9 +199,14 @@ class WaitQueue:
         return not stays
 
     def _has_waiters(self, claim: Claim) -> bool:
+        """An empty lane is forgotten, as a long run may wait for any number of keyed limits."""
         lane = self._lanes.get(claim)
         while lane and lane[0][3].cancelled():
             heappop(lane)
-        if not lane:
-            self._lanes.pop(claim, None)
+        if lane == []:
+            del self._lanes[claim]
+            for limit in dict(claim):
+                del self._claims_on[limit][claim]
+                if not self._claims_on[limit]:
+                    del self._claims_on[limit]
         return bool(lane)
