@@ -130,10 +130,14 @@ def abbreviated(value: object, secrets: Iterable[str] = ()) -> str:
 _PLAIN = _Abbreviator(())
 
 
-def masked_result(value: object, secrets: Iterable[str]) -> str | None:
+def masked_result(value: object, encoded: bytes, secrets: Iterable[str]) -> str | None:
     """A result as a log shows it, if that holds a secret which a later reader may not know."""
-    has_any = secrets or len(registry.holders) > len(registry.of_stores)
-    shown = mask(abbreviated(value, secrets), secrets) if has_any else ""
+    # Nearly every engine on PostgreSQL has a password, so that one gets a quicker search.
+    may_hold_one = secrets or any(
+        text not in registry.of_stores or text.encode(errors="replace") in encoded
+        for text in list(registry.holders)
+    )
+    shown = mask(abbreviated(value, secrets), secrets) if may_hold_one else ""
     return shown if MASK in shown else None
 
 

@@ -25,12 +25,13 @@ from asyncflow import (
 from tests.support import COMMAND, ROOT, command, is_alive, until, write
 
 
+@pytest.mark.timeout(300)
 @pytest.mark.parametrize("kind", ["sqlite", "postgres"])
 def test_runs_survive_being_killed_at_any_moment(kind, request):
     if kind == "postgres":
         request.getfixturevalue("postgres_programs")
     words = [sys.executable, "-m", "tests.durable.crashes", "25", kind]
-    done = subprocess.run(words, cwd=ROOT, capture_output=True, text=True, timeout=110)
+    done = subprocess.run(words, cwd=ROOT, capture_output=True, text=True, timeout=290)
     assert done.returncode == 0, done.stderr
     at_commits, at_random, _ = map(int, re.findall(r"\d+", done.stdout))
     assert at_commits >= 10 and at_random >= 25

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from pathlib import Path
+from urllib.parse import urlsplit
 from uuid import UUID
 from zoneinfo import ZoneInfo
 
@@ -238,6 +239,13 @@ async def test_a_returned_secret_is_masked_in_the_log_that_a_later_process_shows
         variables={"a_token": "opensesame"},
     )
     assert command("logs", "one", "get", "--store", store).stdout == "Returned '***'\n"
+
+
+async def test_a_stores_password_is_masked_for_those_who_read_another(database, store_file):
+    Store(database).close()
+    password = urlsplit(database).password
+    await run_task(task(lambda: [password], task_id="get"), store=store_file)
+    assert command("logs", "one", "get", "--store", store_file).stdout == "Returned ['***']\n"
 
 
 def test_secrets_need_their_own_key(store, monkeypatch):

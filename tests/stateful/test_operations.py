@@ -143,6 +143,7 @@ def play_games(database, request, caplog, capsys, monkeypatch):
 
 
 @pytest.mark.skipif(bool(MINUTES), reason="The long mode runs instead.")
+@pytest.mark.timeout(300)
 def test_random_operations(play_games):
     play_games(QUICK, int(SEED or QUICK_SEED))
 

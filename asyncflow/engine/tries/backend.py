@@ -284,7 +284,7 @@ class LocalBackend(RunningTry):
         if data is not None and unsaved is not None:
             unsaved[key], record.has_new_xcoms = data, True
             if key == RETURN_KEY:
-                record.returned = masked_result(value, self.run.secrets)
+                record.returned = masked_result(value, data, self.run.secrets)
         if dialect.pull_searches_all_tasks:
             self.instance.graph.note_push(key, self.task_id)
 

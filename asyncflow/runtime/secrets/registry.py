@@ -42,7 +42,7 @@ class Registry:
         self.holders: dict[str, int] = {}
         """For each secret, how many runs and sources have it."""
         self.of_stores: set[str] = set()
-        """Those among them that whoever reads a store has too: its key and its password."""
+        """The passwords of the stores that have been opened."""
         self._by_source: dict[str, dict[frozenset[str], None]] = {}
         self._lasting: frozenset[Lesson] | None = frozenset()
         self._forgotten: deque[set[str]] = deque()
