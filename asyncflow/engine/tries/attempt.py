@@ -203,7 +203,8 @@ class Attempt(LocalBackend):
     async def _go_on(self) -> None:
         """For a try that another engine or task began. Only one that was waiting can go on."""
         record = self.record
-        if record.is_restored and self.process_mark in await self.storage.marks_of_orphans():
+        may_have_commands = record.is_restored and not (record.wait and self.step.task.takes_signal)
+        if may_have_commands and self.process_mark in await self.storage.marks_of_orphans():
             await self.in_thread(partial(end_all, (), [self.process_mark], gently=True), chore=True)
         if record.wait is None and not record.interruption:
             self.count_as_interrupted()

@@ -51,8 +51,8 @@ class SqliteWriter(Writer):
         return True
 
     def _between_commits(self) -> float:
-        if monotonic() < self._next_poll:
-            return POLL
+        if (left := self._next_poll - monotonic()) > 0:
+            return left
         self._next_poll = monotonic() + POLL
         changed = self.keep_calling
         with suppress(sqlite3.Error, OSError):  # The next commit will report it.
