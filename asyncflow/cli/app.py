@@ -14,7 +14,7 @@ from asyncflow.cli.bench import bench
 from asyncflow.cli.check import check
 from asyncflow.cli.copying import copy_store
 from asyncflow.cli.engines import EngineOptions, runs_tasks
-from asyncflow.cli.finding import load_dag, store_location
+from asyncflow.cli.finding import load_dag, load_to_run, store_location
 from asyncflow.cli.logs import logs
 from asyncflow.cli.profile import profile
 from asyncflow.cli.serve import serve
@@ -69,6 +69,7 @@ def run(
     no_delays: options.NoDelays = False,
     logs: options.ShowLogs = False,
     airflow_version: options.AirflowVersion = None,
+    ignore_setting: options.IgnoreSetting = None,
     store: options.StoreAt = None,
     memory: Annotated[bool, typer.Option("--memory", help="Use no store.")] = False,
     *,
@@ -83,7 +84,7 @@ def run(
     start = options.parse_start(input, conf, logical_date)
     start |= options.parse_run_options(labels, tenant, start_at)
     location = None if memory else store_location(store)
-    found, dag = load_dag(file, dag_id, airflow_version, location)
+    found, dag = load_to_run(file, dag_id, airflow_version, location, ignore_setting)
     engine = asyncflow.Engine(
         dags=found, store=location, resume=False, delays=not no_delays, **engine_options
     )

@@ -13,7 +13,7 @@ import typer
 import asyncflow
 from asyncflow.cli import options, printing, streams
 from asyncflow.cli.engines import EngineOptions, runs_tasks
-from asyncflow.cli.finding import load_dag, store_location
+from asyncflow.cli.finding import load_to_run, store_location
 from asyncflow.core.errors import AsyncflowError, BackfillStuck
 
 if TYPE_CHECKING:
@@ -43,6 +43,7 @@ def backfill(
     as_json: options.AsJson = False,
     no_delays: options.NoDelays = False,
     airflow_version: options.AirflowVersion = None,
+    ignore_setting: options.IgnoreSetting = None,
     store: options.StoreAt = None,
     *,
     engine_options: EngineOptions,
@@ -53,7 +54,7 @@ def backfill(
     out = streams.reserve_stdout() if as_json else None
     if not (options.parse_date(first, "--from") and options.parse_date(last, "--to")):
         raise AsyncflowError("--from and --to each need a date.")
-    dags, dag = load_dag(file, dag_id, airflow_version, store_location(store))
+    dags, dag = load_to_run(file, dag_id, airflow_version, store_location(store), ignore_setting)
     if dry_run:
         return printing.show_dates(
             runs_between(dag, first, last), "It has no runs in that range.", out

@@ -19,11 +19,17 @@ def check(
     path: Annotated[Path, typer.Argument(metavar="PATH", help="A DAG file, or a folder of them.")],
     as_json: options.AsJson = False,
     airflow_version: options.AirflowVersion = None,
+    ignore_setting: options.IgnoreSetting = None,
     store: options.StoreAt = None,
 ) -> None:
     """Say which files load, what to install, and what will differ from Airflow. No task runs."""
     out, state = streams.reserve_stdout(), store_location(store)
-    report = asyncflow.check_dags(path, airflow_version=airflow_version, store=if_it_exists(state))
+    report = asyncflow.check_dags(
+        path,
+        airflow_version=airflow_version,
+        store=if_it_exists(state),
+        ignore_settings=ignore_setting or (),
+    )
     if as_json:
         streams.write_json(out, _as_data(report))
     else:

@@ -28,9 +28,9 @@ def _named(given: Location | None) -> Location | None:
 
 def store_location(given: Location | None) -> Location:
     """A URL may hold a password, so a message names the `Store`, never its location."""
-    from asyncflow.store.database import home
+    from asyncflow.store.database import default_location
 
-    return _named(given) or home() / "state.db"
+    return given or default_location()
 
 
 def if_it_exists(store: Location | None) -> Location | None:
@@ -77,6 +77,20 @@ def load_dag(
         )
     dag = dags[choices[0]]
     dags.search_neighbours = True
+    return dags, dag
+
+
+def load_to_run(
+    file: Path,
+    dag_id: str | None,
+    airflow_version: int | None,
+    store: Location | None,
+    ignored_settings: list[str] | None,
+) -> tuple[Dags, DAG]:
+    from asyncflow.compat.settings.support import refuse_if_unsupported
+
+    dags, dag = load_dag(file, dag_id, airflow_version, store)
+    refuse_if_unsupported(dag, ignored_settings or ())
     return dags, dag
 
 

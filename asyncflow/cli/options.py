@@ -28,6 +28,14 @@ MapIndex = Annotated[
     int | None, typer.Option(min=0, metavar="N", help="One instance of a mapped task.")
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON document, and nothing else.")]
+IgnoreSetting = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="NAME",
+        envvar="ASYNCFLOW_IGNORE_SETTINGS",
+        help="An unsupported setting of Airflow's. It may be repeated.",
+    ),
+]
 AirflowVersion = Annotated[
     int | None,
     typer.Option(min=2, max=3, help="Behave as this Airflow, whatever the file imports."),

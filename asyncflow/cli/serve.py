@@ -3,7 +3,7 @@
 import os
 import re
 import sys
-from contextlib import AbstractAsyncContextManager, nullcontext
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, nullcontext
 from pathlib import Path
 from typing import Annotated
 
@@ -62,6 +62,7 @@ def serve(
     ] = None,
     otel: Annotated[bool, typer.Option("--otel", help="Make OpenTelemetry spans.")] = False,
     airflow_version: options.AirflowVersion = None,
+    ignore_setting: options.IgnoreSetting = None,
     store: options.StoreAt = None,
     *,
     engine_options: EngineOptions,
@@ -73,6 +74,7 @@ def serve(
     from asyncflow.cli.stopping import first_of, stop_requests, store_lost
     from asyncflow.engine.api.blocking import run_in_new_loop
     from asyncflow.engine.subscribers import logger
+    from asyncflow.runtime.configuration import ADDRESS_VARIABLE
 
     engine = asyncflow.Engine(
         store=store_location(store),
@@ -87,6 +89,7 @@ def serve(
         airflow_version=airflow_version,
         unpause=unpause,
         load_timeout=load_timeout,
+        ignore_settings=ignore_setting or (),
     )
     display = LineDisplay(sys.stdout)
 
@@ -95,7 +98,11 @@ def serve(
         if otel:
             asyncflow.trace_runs(engine)
         page = _page(engine, host, port) if web else nullcontext()
-        async with page as link, engine, scheduler, dags:
+        async with AsyncExitStack() as stack:
+            if link := await stack.enter_async_context(page):  # For `ti.log_url`.
+                os.environ.setdefault(ADDRESS_VARIABLE, link.partition("/sign-in")[0])
+            for part in engine, scheduler, dags:
+                await stack.enter_async_context(part)
             logger.info(
                 "Serving %s (DAGs so far: %d), with the store %s.",
                 folder,

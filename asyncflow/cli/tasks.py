@@ -9,7 +9,7 @@ import typer
 import asyncflow
 from asyncflow.cli import documents, options, printing, questions, streams
 from asyncflow.cli.engines import EngineOptions, runs_tasks
-from asyncflow.cli.finding import how_to_go_on, load_dag, store_location, with_run
+from asyncflow.cli.finding import how_to_go_on, load_to_run, store_location, with_run
 
 if TYPE_CHECKING:
     from asyncflow import Run
@@ -136,6 +136,7 @@ def test(
     logical_date: options.LogicalDate = None,
     as_json: options.AsJson = False,
     airflow_version: options.AirflowVersion = None,
+    ignore_setting: options.IgnoreSetting = None,
     store: options.StoreAt = None,
     *,
     engine_options: EngineOptions,
@@ -145,7 +146,7 @@ def test(
 
     out = streams.reserve_stdout() if as_json else sys.stdout
     start = options.parse_start(input, conf, logical_date)
-    dags, dag = load_dag(file, dag_id, airflow_version, store_location(store))
+    dags, dag = load_to_run(file, dag_id, airflow_version, store_location(store), ignore_setting)
     engine = asyncflow.Engine(
         dags=dags, store=store_location(store), resume=False, **engine_options
     )

@@ -37,7 +37,7 @@ def _yaml(data: bytes) -> Any:
         ) from None
 
 
-def _env(data: bytes) -> Any:
+def _env_as_it_is(data: bytes) -> Any:
     """Airflow neither quotes nor escapes these values, so a dotenv parser would change some."""
     pairs = []
     for number, line in enumerate(data.splitlines(), 1):
@@ -46,11 +46,16 @@ def _env(data: bytes) -> Any:
             continue
         if not equals:
             raise ValueError(f"line {number} is not NAME=VALUE")
-        value = value.strip()
-        if not value.startswith("{"):  # A URI has no spaces or quotes of its own.
-            value = re.sub(r"\s+#.*", "", value).strip("'\"")
-        pairs.append((name.strip(), value))
+        pairs.append((name.strip(), value.strip()))
     return _unique(pairs)
+
+
+def _env(data: bytes) -> Any:
+    """A URI has no spaces or quotes of its own."""
+    return {
+        name: value if value.startswith("{") else re.sub(r"\s+#.*", "", value).strip("'\"")
+        for name, value in _env_as_it_is(data).items()
+    }
 
 
 def _read(
@@ -82,13 +87,22 @@ def _variable(name: str, value: Any) -> Setting:
     return Setting(text, description and str(description))
 
 
+def read_variable_file(path: Path) -> dict[str, Setting]:
+    """That of a secrets backend, which need not be JSON."""
+    return _read(path, _parser_for(path, _env_as_it_is), _variable)
+
+
 def read_connections(path: Path) -> dict[str, Setting]:
-    parsers = {"json": _json, "yaml": _yaml, "yml": _yaml, "env": _env}
+    return _read(path, _parser_for(path, _env), connection)
+
+
+def _parser_for(path: Path, env: Callable[[bytes], Any]) -> Callable[[bytes], Any]:
+    parsers = {"json": _json, "yaml": _yaml, "yml": _yaml, "env": env}
     if (parse := parsers.get(path.name.rpartition(".")[2].lower())) is None:
         raise AsyncflowError(
             f"{path} cannot be imported: its name must end in .json, .yaml or .env."
         )
-    return _read(path, parse, connection)
+    return parse
 
 
 def connection(name: str, value: Any) -> Setting:

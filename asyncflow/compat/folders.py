@@ -9,8 +9,8 @@ from pathlib import Path
 
 from asyncflow.compat.ignoring import Rule, is_ignored, rules_in
 from asyncflow.graph.source import is_ours
+from asyncflow.runtime.configuration import option, option_in_environment
 
-_PLUGINS = "AIRFLOW__CORE__PLUGINS_FOLDER"
 _added_folders: set[str] = set()
 _latest: list[Path] = []
 
@@ -28,7 +28,7 @@ def plugin_folders() -> list[Path]:
     return [
         folder
         for folder in side_folders()
-        if folder.name == "plugins" or str(folder) == os.environ.get(_PLUGINS)
+        if folder.name == "plugins" or str(folder) == option("core", "plugins_folder")
     ]
 
 
@@ -45,11 +45,11 @@ def make_importable(folder: Path) -> None:
     homes = [dags.parent] if dags else [folder]
     homes += [Path(os.environ["AIRFLOW_HOME"]).expanduser()] if "AIRFLOW_HOME" in os.environ else []
     others = [home / name for home in homes for name in ("config", "plugins")]
-    others += [
-        Path(os.environ[name])
-        for name in (_PLUGINS, "AIRFLOW__CORE__DAGS_FOLDER")
-        if name in os.environ
-    ]
+    # The file in ~/airflow may be that of some other project.
+    is_own = "AIRFLOW_HOME" in os.environ or "AIRFLOW_CONFIG" in os.environ
+    is_own |= folder.is_relative_to(option("core", "dags_folder") or os.devnull)
+    named = option if is_own else option_in_environment
+    others += [Path(n) for key in ("plugins_folder", "dags_folder") if (n := named("core", key))]
     # Many projects import `dags.x`, `plugins.x` or `include.x`, so their root comes last.
     wanted = [folder, *([dags] if dags else ()), *others, *([dags.parent] if dags else ())]
     _latest[:] = [dags or folder, *others]

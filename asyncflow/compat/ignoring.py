@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from asyncflow.compat.versions import version_setting
+from asyncflow.runtime.configuration import option
 
 _WILDCARD_OF_A_GLOB = re.compile(r"(?<![.)\]\\])(?<!\\[dsw])\*")
 _ONLY_IN_A_REGEX = re.compile(r"[$(|+\\]|^\^")
@@ -42,11 +43,7 @@ def _fits(parts: Sequence[str], pattern: Sequence[str]) -> bool:
 
 
 def _syntax(airflow_version: int | None) -> str | None:
-    from asyncflow.compat.standins.configuration import (
-        conf,  # It imports the module that imports this.
-    )
-
-    setting: str | None = conf.get("core", "dag_ignore_file_syntax", None)
+    setting = option("core", "dag_ignore_file_syntax")
     return setting or {"2": "regexp", "3": "glob"}.get(version_setting(airflow_version))
 
 

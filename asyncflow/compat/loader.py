@@ -15,7 +15,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from asyncflow.compat import finder
+from asyncflow.compat import finder, policies
 from asyncflow.compat.folders import dag_files, make_importable
 from asyncflow.compat.paths import all_modules
 from asyncflow.compat.providers import advice_on, provider_of
@@ -255,11 +255,12 @@ def _run(source: DagFile, vault: Vault, environment: Separate | None) -> list[DA
     try:
         with environment.loading(module) if environment else nullcontext():
             exec(marshal.loads(source.code), vars(module))
+            built += [value for value in vars(module).values() if isinstance(value, DAG)]
+            built = [dag for dag in _one_for_each_id(built) if policies.is_admitted(dag)]
     finally:
         for token in tokens:
             token.var.reset(token)
-    built += [value for value in vars(module).values() if isinstance(value, DAG)]
-    for dag in with_subdags(built := _one_for_each_id(built)):
+    for dag in with_subdags(built):
         dag.file, dag.module, dag.environment = source, module, environment
     return built
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import os
-from collections.abc import Coroutine, Iterable
+from collections.abc import Collection, Coroutine, Iterable
 from contextlib import AsyncExitStack, suppress
 from functools import cache, partial
 from pathlib import Path
@@ -22,6 +22,7 @@ from asyncflow.compat.loader import (
     split_versions,
 )
 from asyncflow.compat.separation import is_airflow_file, is_busy
+from asyncflow.compat.settings.support import checked_names, refuse_if_unsupported
 from asyncflow.compat.trial import Trial
 from asyncflow.compat.watching import changes_in
 from asyncflow.core.errors import AsyncflowError, DagLoadError, Location
@@ -51,6 +52,7 @@ class DagFolder:
     unpause: whether a DAG that is found for the first time is active, unless it says otherwise.
     load_timeout: seconds after which a file that is still loading counts as broken.
     max_age: seconds after which a file is loaded again before a run.
+    ignore_settings: those of Airflow's unsupported settings for which no DAG is to be refused.
     """
 
     def __init__(
@@ -62,13 +64,14 @@ class DagFolder:
         unpause: bool = False,
         load_timeout: float = 30,
         max_age: float = 30,
+        ignore_settings: Collection[str] = (),
     ) -> None:
         self._scheduler, self._internals = scheduler, internals_of(scheduler.engine)
         self._source = existing_source(path)
         self._folder = self._source if self._source.is_dir() else self._source.parent
         self._airflow_version, self._unpause = airflow_version, unpause
         self._load_timeout = convert("load_timeout", load_timeout, positive_seconds)
-        self._max_age = max_age
+        self._max_age, self._ignored_settings = max_age, checked_names(ignore_settings)
         self.errors: dict[str, DagLoadError] = {}
         """By path, why files do not load."""
         scheduler.load_errors = self.errors
@@ -315,6 +318,7 @@ class DagFolder:
         own: dict[str, DAG] = {}
         earlier, latest = split_versions([dag for dag in load.dags if dag.parent_dag is None])
         for dag in latest:
+            refuse_if_unsupported(dag, self._ignored_settings)
             home = self._file_of.get(dag.dag_id, load.file)
             other = own.get(dag.dag_id) or (
                 self._scheduler.dags.get(dag.dag_id) if home != load.file else None

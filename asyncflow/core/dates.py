@@ -10,11 +10,11 @@ if TYPE_CHECKING:
 
 
 @overload
-def to_utc(moment: datetime | str | float) -> DateTime: ...
+def to_utc(moment: datetime | str | float, zone: tzinfo = UTC) -> DateTime: ...
 @overload
-def to_utc(moment: None) -> None: ...
-def to_utc(moment: datetime | str | float | None) -> DateTime | None:
-    """A datetime, ISO 8601 text or Unix time in UTC. A time with no zone is taken to be in UTC."""
+def to_utc(moment: None, zone: tzinfo = UTC) -> None: ...
+def to_utc(moment: datetime | str | float | None, zone: tzinfo = UTC) -> DateTime | None:
+    """A datetime, ISO 8601 text or Unix time in UTC. A time with no zone is taken as in `zone`."""
     if moment is None:
         return None
     import pendulum
@@ -24,7 +24,7 @@ def to_utc(moment: datetime | str | float | None) -> DateTime | None:
     if isinstance(moment, str):
         moment = datetime.fromisoformat(moment)
     if moment.tzinfo is None:
-        moment = moment.replace(tzinfo=UTC)
+        moment = moment.replace(tzinfo=zone)
     return pendulum.instance(moment.astimezone(UTC)).in_timezone(pendulum.UTC)
 
 

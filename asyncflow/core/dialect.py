@@ -1,7 +1,7 @@
 """The points on which Airflow's versions, and our own defaults, give different results."""
 
 from collections.abc import Callable, Mapping
-from datetime import timedelta
+from datetime import UTC, timedelta, tzinfo
 from typing import Any, NamedTuple
 
 
@@ -12,14 +12,19 @@ class Dialect(NamedTuple):
 
     default_schedule: timedelta | None = None
     default_catchup: bool = False
-    retries: int = 0
-    retry_delay: timedelta = timedelta(seconds=1)
+    timezone: tzinfo = UTC
+    """That of a date which has none."""
+    task_defaults: Mapping[str, Any] = {"retry_delay": timedelta(seconds=1)}
+    """Over those of `TaskOptions`."""
+    longest_backoff: timedelta = timedelta(days=1)
+    sensor_timeout: timedelta = timedelta(days=7)
     max_active_tasks: int | None = None
     max_active_runs: int | None = None
     active_tasks_span_runs: bool = False
     """`max_active_tasks` counts the tasks of all the DAG's runs, not those of each run."""
-    schedules_have_intervals: bool = False
-    """A run of a cron or timedelta schedule covers the period before it, not an instant."""
+    cron_has_intervals: bool = False
+    """A run of a cron schedule covers the period before it, not an instant."""
+    deltas_have_intervals: bool = False
     schedules_need_start_date: bool = False
     """Even without `catchup`."""
     runs_go_by_logical_date: bool = False
@@ -41,6 +46,7 @@ class Dialect(NamedTuple):
     unreached_states: frozenset[str] = frozenset()
     """Task states that a sensor may name, though no task is ever in them."""
 
+    param_formats: Mapping[str, Callable[[object], bool]] = {}
     groups_take_positional_id: bool = True
     """`@task_group("name")` names the group. Otherwise only `group_id=` does."""
 
@@ -61,6 +67,8 @@ class Dialect(NamedTuple):
     """Further context keys, each a function of the context."""
     date_variable: str = "AIRFLOW_CTX_LOGICAL_DATE"
 
+    scripts_run_as_files: bool = False
+    """A Bash template that was read from a file is given to Bash as a file too."""
     skipping_ends_try: bool = True
     """A task ends at the moment that it skips others, and so returns nothing."""
     trigger_pushes_date: bool = False

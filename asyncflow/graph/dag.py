@@ -6,7 +6,7 @@ import functools
 import inspect
 import os
 from collections.abc import Callable, Coroutine, Iterable, Mapping
-from datetime import UTC, datetime, timedelta, tzinfo
+from datetime import datetime, timedelta, tzinfo
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Self, TypeVar, overload
 
@@ -119,9 +119,10 @@ class DAG(Generic[Input]):
         self.input_model: type | None = convert("input", input, optional(input_model))
 
         first_date = start_date or self.default_args.get("start_date")
-        self.timezone: tzinfo = getattr(first_date, "tzinfo", None) or UTC
-        self.start_date: datetime | None = convert("start_date", start_date, to_utc)
-        self.end_date: datetime | None = convert("end_date", end_date, to_utc)
+        self.timezone: tzinfo = getattr(first_date, "tzinfo", None) or self.dialect.timezone
+        as_date = functools.partial(to_utc, zone=self.dialect.timezone)
+        self.start_date: datetime | None = convert("start_date", start_date, as_date)
+        self.end_date: datetime | None = convert("end_date", end_date, as_date)
         self.schedule = self.dialect.default_schedule if schedule is NOTSET else schedule
         self.timetable: Timetable = convert("schedule", self.schedule, self._timetable_for)
         self.catchup = self.dialect.default_catchup if catchup is None else catchup
@@ -215,9 +216,8 @@ class DAG(Generic[Input]):
         self.task_dict[task_id] = group.children[task_id] = task
         state = vars(task)
         state.update(task_id=task_id, task_group=group, _dag=self)
-        state.setdefault("retry_delay", self.dialect.retry_delay)
-        if self.dialect.retries:
-            state.setdefault("retries", self.dialect.retries)
+        for name, value in self.dialect.task_defaults.items():
+            state.setdefault(name, value)
         self.name_limits(task)
         if self.start_date:
             state["start_date"] = max(task.start_date or self.start_date, self.start_date)

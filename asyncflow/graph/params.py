@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, MutableMapping
+from collections.abc import Callable, Iterator, Mapping, MutableMapping
 from enum import Enum
 from typing import Any, Final
 
@@ -19,6 +19,7 @@ class ArgNotSet(Enum):
 
 
 NOTSET: Final = ArgNotSet.NOTSET
+Check = Callable[[object], bool]
 
 
 class Param:
@@ -36,10 +37,12 @@ class Param:
     def has_value(self) -> bool:
         return self.value is not NOTSET and self.value is not None
 
-    def resolve(self, value: Any = NOTSET, name: str = "") -> Any:
-        """`value`, or else the default, once it is known to meet the schema."""
+    def resolve(
+        self, value: Any = NOTSET, name: str = "", formats: Mapping[str, Check] = {}
+    ) -> Any:
+        """`value`, or else the default, once it meets the schema. `formats` are further ones."""
         value = self.value if value is NOTSET else value
-        if problem := self._problem(value):
+        if problem := self._problem(value, formats):
             subject = f"The param `{name}`" if name else "The param"
             raise ParamValidationError(f"{subject} {problem}", self._location)
         return value
@@ -48,15 +51,18 @@ class Param:
         value = None if self.value is NOTSET else self.value
         return {"value": value, "description": self.description, "schema": self.schema}
 
-    def _problem(self, value: Any) -> str | None:
+    def _problem(self, value: Any, formats: Mapping[str, Check]) -> str | None:
         if value is NOTSET:
             return "has no default, so the run's conf must give it."
         if not self.schema:
             return None
         import jsonschema
 
+        checker = jsonschema.FormatChecker()
+        for name, fits in formats.items():
+            checker.checks(name, ValueError)(fits)
         try:
-            jsonschema.validate(value, self.schema, format_checker=jsonschema.FormatChecker())
+            jsonschema.validate(value, self.schema, format_checker=checker)
         except jsonschema.ValidationError as error:
             return f"is not valid: {error.message}."
         except jsonschema.SchemaError as error:
@@ -84,10 +90,10 @@ class ParamsDict(MutableMapping[str, Any]):
     def get_param(self, key: str) -> Param:
         return self._params[key]
 
-    def resolve(self, conf: Mapping[str, Any]) -> dict[str, Any]:
+    def resolve(self, conf: Mapping[str, Any], formats: Mapping[str, Check] = {}) -> dict[str, Any]:
         """The values for a run with this `conf`, which may also add keys."""
         declared = {
-            name: param.resolve(conf.get(name, NOTSET), name)
+            name: param.resolve(conf.get(name, NOTSET), name, formats)
             for name, param in self._params.items()
         }
         return isolate({**declared, **conf})

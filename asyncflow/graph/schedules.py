@@ -123,13 +123,13 @@ _NAMED = {None: NullTimetable, "@once": OnceTimetable, "@continuous": Continuous
 
 
 def create_timetable(schedule: Any, timezone: tzinfo, dialect: Dialect) -> Timetable:
-    intervals = dialect.schedules_have_intervals
     if isinstance(schedule, Timetable):
         schedule.validate()
         return schedule
     if isinstance(schedule, str | None):
         if schedule is None or schedule in _NAMED:
             return _NAMED[schedule]()
+        intervals = dialect.cron_has_intervals
         cron = periodic.CronDataIntervalTimetable if intervals else periodic.CronTriggerTimetable
         return cron(schedule, timezone=timezone)
     if isinstance(schedule, BaseAsset | list | tuple | set):
@@ -144,5 +144,6 @@ def create_timetable(schedule: Any, timezone: tzinfo, dialect: Dialect) -> Timet
         raise TypeError(
             "give a cron expression, a preset, a timedelta, a timetable, assets or None."
         )
+    intervals = dialect.deltas_have_intervals
     delta = periodic.DeltaDataIntervalTimetable if intervals else periodic.DeltaTriggerTimetable
     return delta(schedule)

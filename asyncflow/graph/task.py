@@ -185,7 +185,7 @@ class Task(TaskOptions, CanBracket):
                 raise arguments.unknown_argument(owner, given, self.argument_names())
         if self._stands_for:
             vars(self).update({name: vars(self._stands_for)[name] for name in _IDENTITY})
-            for name in ("retries", "retry_delay"):
+            for name in ("retries", *dialect.task_defaults):
                 vars(self).setdefault(name, getattr(self._stands_for, name))
         elif group:
             vars(self)["task_group"] = group  # Not as an argument, which overrides do not take.

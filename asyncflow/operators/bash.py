@@ -57,6 +57,7 @@ class RunsBash(BaseOperator):
     append_env = False
     cwd: str | os.PathLike[str] | None = None
     output_encoding = "utf-8"
+    _is_script = False
 
     def render_fields(self, names: Iterable[str], context: Mapping[str, Any]) -> None:
         names = list(names)
@@ -71,7 +72,8 @@ class RunsBash(BaseOperator):
                 f"{{{{ {self.bash_command!r} | shell_code }}}}.".replace("dag.", "")
             )
         if not self.is_field_constant("bash_command"):
-            renderer = Renderer(self, context, as_text=True)
+            given, renderer = self.bash_command, Renderer(self, context, as_text=True)
+            self._is_script = isinstance(given, str) and given.endswith(tuple(self.template_ext))
             self.bash_command = render_command(lambda: renderer.render(self.bash_command), context)
 
     def get_env(self, context: Context) -> dict[str, str]:
@@ -96,7 +98,8 @@ class RunsBash(BaseOperator):
         async with _working_folder(self.cwd) as folder:
             with ExitStack() as files:
                 arguments = ["-c", command]
-                if len(script := os.fsencode(command)) > _LONGEST_ARGUMENT:
+                is_file = self._is_script and self.dag_dialect.scripts_run_as_files
+                if len(script := os.fsencode(command)) > _LONGEST_ARGUMENT or is_file:
                     new_file = partial(tempfile.NamedTemporaryFile, suffix=".sh", buffering=0)
                     file = files.enter_context(await do_chore(new_file))
                     await do_chore(partial(file.write, script))

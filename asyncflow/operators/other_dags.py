@@ -8,6 +8,7 @@ from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from contextlib import nullcontext
 from datetime import datetime
 from enum import Enum
+from functools import partial
 from typing import Any
 
 from asyncflow.core.dates import to_utc
@@ -116,7 +117,9 @@ class TriggerDagRunOperator(_WaitsForRun):
     async def aexecute(self, context: Context) -> None:
         runs = other_runs()
         dag = await do_chore(lambda: runs.dag(self.trigger_dag_id))
-        date = convert("logical_date", self.logical_date, to_utc)
+        date = convert(
+            "logical_date", self.logical_date, partial(to_utc, zone=self.dag_dialect.timezone)
+        )
         run_id = str(self.trigger_run_id or "") or (date and f"manual__{date.isoformat()}")
         # As in Airflow, a logical date that has a run is taken, whatever that run's id.
         taken = (

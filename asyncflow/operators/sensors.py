@@ -100,7 +100,7 @@ class BaseSensorOperator(BaseAsyncOperator):
             raise ArgumentError("A sensor takes soft_fail or never_fail, not both.")
         self.poke_interval: float = convert("poke_interval", poke_interval, seconds)
         self.timeout: float = convert(
-            "timeout", timedelta(days=7) if timeout is None else timeout, seconds
+            "timeout", self.dag_dialect.sensor_timeout if timeout is None else timeout, seconds
         )
         self.mode = mode
         self.soft_fail = soft_fail

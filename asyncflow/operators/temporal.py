@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import AsyncIterator, Iterable, Sequence
 from datetime import UTC, datetime, time, timedelta
 from enum import IntEnum
+from functools import partial
 from typing import Any
 
 from asyncflow.core.dates import to_utc
@@ -85,7 +86,9 @@ class DateTimeSensor(_MomentSensor):
         self.target_time = target_time
 
     def moment(self, context: Context) -> datetime:
-        moment: datetime = convert("target_time", self.target_time, to_utc)
+        moment: datetime = convert(
+            "target_time", self.target_time, partial(to_utc, zone=self.dag_dialect.timezone)
+        )
         return moment
 
 

@@ -8,7 +8,7 @@ from typing import Any
 from urllib.parse import parse_qsl, quote, unquote, urlencode, urlsplit
 
 from asyncflow.core.errors import AirflowNotFoundException, AsyncflowError
-from asyncflow.core.extensions import EXTENSIONS
+from asyncflow.core.extensions import EXTENSIONS, first_answer
 from asyncflow.runtime.secrets import mask_secret, mask_setting, secrets_in
 from asyncflow.runtime.vault import CONNECTION_PREFIX, current_vault
 
@@ -64,7 +64,7 @@ class Connection:
 
     @classmethod
     def get(cls, conn_id: str) -> Connection:
-        text = current_vault().get_connection(conn_id)
+        text = first_answer("connections", conn_id) or current_vault().get_connection(conn_id)
         if text is None:
             raise AirflowNotFoundException(
                 f"The Connection `{conn_id}` does not exist. "
@@ -114,8 +114,6 @@ class Connection:
         try:
             if text.startswith("{"):
                 found = cls(**json.loads(text) | {"conn_id": conn_id})
-                if _as_json(found.extra) is None:
-                    raise ValueError("its `extra` is not JSON")
             else:
                 found = cls(conn_id, uri=text)
         except (TypeError, ValueError) as error:

@@ -150,7 +150,9 @@ KEYS: dict[str, _Getter] = {
     "task_instance_key_str": lambda c: "__".join(
         [c["ti"].dag_id, c["ti"].task_id, c.get("ds_nodash", c["run_id"])]
     ),
-    "params": lambda c: c.backend.task.declared_params().resolve(c.backend.run.conf),
+    "params": lambda c: c.backend.task.declared_params().resolve(
+        c.backend.run.conf, c.backend.run.dag.dialect.param_formats
+    ),
     "templates_dict": lambda c: getattr(c.backend.task, "templates_dict", None),
     "logical_date": lambda c: c.backend.run.logical_date,
     "data_interval_start": lambda c: c.backend.run.data_interval.start,

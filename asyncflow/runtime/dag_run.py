@@ -11,6 +11,8 @@ from asyncflow.core.states import DagRunState, DagRunType
 from asyncflow.graph.outputs import RETURN_KEY
 from asyncflow.runtime.backend import current_try
 from asyncflow.runtime.calls import awaitable
+from asyncflow.runtime.configuration import ADDRESS_VARIABLE, option, serves_airflow
+from asyncflow.runtime.environment import getenv
 from asyncflow.runtime.other_runs import other_runs
 
 if TYPE_CHECKING:
@@ -164,5 +166,15 @@ class OtherInstance:
 
 
 def log_url_of(ti: Any) -> str:
-    """Names a try's log, for the alerts that quote it."""
-    return f"asyncflow:{ti.dag_id}/{ti.run_id}/{ti.task_id}/{ti.try_number}"
+    """Its instance on the page. Without one, it only names the try."""
+    from urllib.parse import quote, urlencode
+
+    served = getenv(ADDRESS_VARIABLE)
+    given = (option(section, "base_url") for section in ("api", "webserver") if serves_airflow())
+    # Every airflow.cfg that Airflow writes has its default.
+    named = next((url for url in given if url and url != "http://localhost:8080"), None)
+    if not (base := named or served):
+        return f"asyncflow:{ti.dag_id}/{ti.run_id}/{ti.task_id}/{ti.try_number}"
+    index = {"index": ti.map_index} if ti.map_index >= 0 else {}
+    query = urlencode({"run": ti.run_id, "task": ti.task_id, **index})
+    return f"{base.rstrip('/')}/dags/{quote(ti.dag_id)}?{query}"

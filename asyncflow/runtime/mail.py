@@ -11,8 +11,8 @@ from unicodedata import normalize
 
 from asyncflow.core.errors import AirflowFailException, AirflowNotFoundException, AsyncflowError
 from asyncflow.runtime.calls import block_on, do_chore
+from asyncflow.runtime.configuration import option, option_in_environment, serves_airflow
 from asyncflow.runtime.connections import Connection
-from asyncflow.runtime.environment import getenv
 from asyncflow.runtime.log import task_logger
 from asyncflow.runtime.secrets import mask_secret
 
@@ -43,11 +43,17 @@ class _Server(NamedTuple):
 
 
 def _setting(name: str, section: str = "SMTP") -> str | None:
-    return getenv(f"AIRFLOW__{section}__{name}") or None
+    read = option if serves_airflow() else option_in_environment
+    return read(section.lower(), name.lower()) or None
 
 
 def _is_true(value: object) -> bool:
     return str(value).strip().lower() in ("true", "t", "1", "yes")
+
+
+def _is_only_the_default(host: str) -> bool:
+    """Every airflow.cfg that Airflow writes names that host."""
+    return host == "localhost" and not option_in_environment("smtp", "smtp_host")
 
 
 def _server(conn_id: str | None) -> _Server:
@@ -62,7 +68,7 @@ def _server(conn_id: str | None) -> _Server:
         connection = Connection()
     extra = connection.extra_dejson
     host = _setting("SMTP_HOST")
-    if connection.host and (conn_id or not host):
+    if connection.host and (conn_id or not host or _is_only_the_default(host)):
         host = connection.host
         implicit_tls = (
             not _is_true(extra.get("disable_ssl")) and connection.port not in _STARTTLS_PORTS
@@ -220,7 +226,7 @@ async def send_email_async(
 ) -> None:
     import aiosmtplib
 
-    server = _server(conn_id)
+    server = await do_chore(lambda: _server(conn_id))
     people = {
         "From": _addresses(from_email or server.sender),
         "To": _addresses(to),

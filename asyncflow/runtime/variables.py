@@ -6,6 +6,7 @@ from contextlib import suppress
 from typing import Any
 
 from asyncflow.core.errors import AirflowNotFoundException, AsyncflowError
+from asyncflow.core.extensions import first_answer
 from asyncflow.graph.params import NOTSET
 from asyncflow.runtime.secrets import is_sensitive, mask_setting, secrets_in
 from asyncflow.runtime.vault import CONNECTION_PREFIX, VARIABLE_PREFIX, current_vault
@@ -35,10 +36,15 @@ def mask_environment() -> None:
             mask_variable(name, text)
 
 
+def _text_of(key: str) -> str | None:
+    text = first_answer("variables", key)
+    return current_vault().get_variable(key) if text is None else text
+
+
 class Variable:
     @classmethod
     def get(cls, key: str, default: Any = NOTSET, deserialize_json: bool = False) -> Any:
-        text = current_vault().get_variable(key)
+        text = _text_of(key)
         if text is None:
             if default is NOTSET:
                 raise VariableNotFound(
@@ -64,7 +70,7 @@ class Variable:
     def setdefault(
         cls, key: str, default: Any, description: str | None = None, deserialize_json: bool = False
     ) -> Any:
-        if current_vault().get_variable(key) is None:
+        if _text_of(key) is None:
             cls.set(key, default, description, serialize_json=deserialize_json)
             return default
         return cls.get(key, deserialize_json=deserialize_json)

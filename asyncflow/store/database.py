@@ -97,6 +97,11 @@ def open_database(location: str | os.PathLike[str]) -> Database:
     return SqliteDatabase(Path(text).expanduser().resolve())
 
 
+def default_location() -> str | Path:
+    """Of the command's store."""
+    return os.environ.get("ASYNCFLOW_STORE") or home() / "state.db"
+
+
 def is_absent(location: str | os.PathLike[str]) -> bool:
     """Whether it is the path of a file that opening it would make."""
     return not (_NO_PATH.search(os.fspath(location)) or Path(location).expanduser().exists())

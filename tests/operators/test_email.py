@@ -4,6 +4,7 @@ import asyncio
 import email
 import email.policy
 import json
+import os
 import ssl
 from types import SimpleNamespace
 
@@ -12,7 +13,8 @@ import trustme
 from aiosmtpd.smtp import SMTP, AuthResult
 
 from asyncflow import EmailOperator, send_email, task
-from tests.support import run_task
+from asyncflow.compat.standins.dags import Airflow3DAG
+from tests.support import run_once, run_task, write
 
 pytestmark = pytest.mark.filterwarnings("ignore:Session.login_data is deprecated")
 
@@ -73,6 +75,19 @@ def mail(**options):
     return lambda: EmailOperator(
         **{"task_id": "mail", "to": "a@b.invalid", "subject": "s", "html_content": "h", **options}
     )
+
+
+async def test_only_an_airflow_dag_takes_its_server_from_the_file(server, tmp_path, monkeypatch):
+    lines = ["[smtp]", "smtp_password_cmd = printf sesame"]
+    for name in "HOST", "PORT", "USER":
+        lines.append(f"smtp_{name.lower()} = {os.environ[f'AIRFLOW__SMTP__SMTP_{name}']}")
+    for name in "HOST", "PORT", "USER", "PASSWORD":
+        monkeypatch.delenv(f"AIRFLOW__SMTP__SMTP_{name}")
+    monkeypatch.setenv("AIRFLOW_CONFIG", str(write(tmp_path / "airflow.cfg", "\n".join(lines))))
+    assert "No mail server is set" in (await run_task(mail())).reason
+    with Airflow3DAG("theirs") as dag:
+        mail()()
+    assert (await run_once(dag)).state == "success" and len(server.inbox) == 1
 
 
 async def test_a_korean_subject_an_attachment_and_a_blind_copy(server, tmp_path):

@@ -2,6 +2,7 @@
 
 import os
 import warnings
+from collections.abc import Collection
 from typing import NamedTuple
 
 from asyncflow.compat.checking.definitions import findings_in_dag
@@ -9,6 +10,8 @@ from asyncflow.compat.checking.findings import Finding
 from asyncflow.compat.checking.sources import findings_in_source
 from asyncflow.compat.folders import dag_files, python_files, side_folders
 from asyncflow.compat.loader import existing_source, load_path
+from asyncflow.compat.settings.support import checked_names, unsupported
+from asyncflow.core.dialect import ASYNCFLOW
 from asyncflow.core.errors import DagLoadError, DagWarning, Location
 from asyncflow.graph import scope
 from asyncflow.graph.dag import DAG
@@ -35,9 +38,10 @@ def check_dags(
     *,
     airflow_version: int | None = None,
     store: str | os.PathLike[str] | None = None,
+    ignore_settings: Collection[str] = (),
 ) -> Report:
     """Loads as the command does, and reads the project's other modules without running them."""
-    source = existing_source(path)
+    source, ignored = existing_source(path), checked_names(ignore_settings)
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", DagWarning)
         token = scope.is_checking.set(True)
@@ -64,6 +68,13 @@ def check_dags(
         if error.location not in explained
     ]
     findings += [finding for dag in dags.values() for finding in findings_in_dag(dag)]
+    if any(dag.dialect is not ASYNCFLOW for dag in dags.values()):
+        findings += [
+            Finding(
+                "unsupported" if e.changes_results else "differs", Location(str(source)), e.message
+            )
+            for e in unsupported(ignored)
+        ]
     files = (
         [str(file) for file, _ in dag_files(source, airflow_version)] if folders else [str(source)]
     )

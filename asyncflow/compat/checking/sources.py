@@ -5,14 +5,13 @@ from collections.abc import Iterator
 from importlib import import_module
 from pathlib import Path
 
+from asyncflow.compat import policies
 from asyncflow.compat.checking.findings import Finding
 from asyncflow.compat.loader import load_problem
 from asyncflow.compat.providers import PREFIX, installed, provider_of
 from asyncflow.compat.standins import database, plugins, silent
 from asyncflow.core.errors import Location
 
-_POLICIES = {"policy", "dag_policy", "task_policy", "task_instance_mutation_hook"}
-_POLICIES |= {"pod_mutation_hook", "get_airflow_context_vars"}
 _DATABASE = (
     "`{}` is of Airflow's database, which asyncflow does not have: a query fails. Use DagRun.find, "
     "dag_run.get_task_instances, xcom_pull, Variable, BaseHook.get_connection or asyncflow.Store."
@@ -33,7 +32,7 @@ def findings_in_source(file: Path) -> Iterator[Finding]:
             case ast.ImportFrom(str(module), names, 0) if not is_optional:
                 for alias in names:
                     yield from _of_import(module, None if alias.name == "*" else alias.name, at)
-            case ast.FunctionDef(name) if name in _POLICIES:
+            case ast.FunctionDef(name) if name in policies.UNSUPPORTED:
                 if file.stem == "airflow_local_settings":
                     yield Finding("unsupported", at, f"The policy `{name}` is never applied.")
 

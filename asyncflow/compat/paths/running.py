@@ -46,7 +46,6 @@ TABLE = {
     "asyncflow.compat.standins.exceptions": {
         ERRORS: "exceptions sdk.exceptions",
         SENSOR_ERRORS: "providers.standard.exceptions",
-        "AirflowConfigException": "configuration exceptions sdk.configuration sdk.exceptions",
         "AirflowProviderDeprecationWarning RemovedInAirflow3Warning": "exceptions sdk.exceptions",
     },
     "asyncflow.compat.standins.models": {
@@ -77,6 +76,9 @@ TABLE = {
         "DagRunState": "sdk utils.state",
         "DagRunType": "utils.types",
         "TaskInstanceState": "models.taskinstance sdk utils.state",
+    },
+    "asyncflow.runtime.configuration": {
+        "AirflowConfigException": "configuration exceptions sdk.configuration sdk.exceptions",
     },
     "asyncflow.runtime.connections": {
         "Connection": "models models.connection sdk sdk.definitions.connection",

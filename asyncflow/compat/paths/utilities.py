@@ -17,6 +17,14 @@ TABLE = {
         "PriorityWeightStrategy": "task.priority_strategy",
         "hookimpl": "listeners sdk._shared.listeners",
     },
+    "asyncflow.compat.policies": {"pod_mutation_hook": "settings"},
+    "asyncflow.compat.standins.secrets": {
+        "BaseSecretsBackend": """sdk._shared.secrets_backend.base sdk.bases.secrets_backend secrets
+            secrets.base_secrets""",
+        "EnvironmentVariablesBackend": "secrets.environment_variables",
+        "LocalFilesystemBackend": "secrets.local_filesystem",
+        "MetastoreBackend": "secrets.metastore",
+    },
     "asyncflow.compat.standins.silent": {
         "AUTO": "lineage",
         "AssetAccessControl=Entity": "sdk",
@@ -27,10 +35,9 @@ TABLE = {
         "Stats": "sdk.observability.stats stats",
         "get_parsing_context": """sdk sdk.definitions.context utils.context
             utils.dag_parsing_context""",
-        "pod_mutation_hook": "settings",
     },
     "asyncflow.compat.standins.timezone": {
-        "TIMEZONE=utc": "settings",
+        "TIMEZONE": "settings",
         """coerce_datetime convert_to_utc datetime from_timestamp is_localized is_naive
             make_aware make_naive parse parse_timezone utc utc_epoch utcnow""": """sdk.timezone
             utils.timezone""",

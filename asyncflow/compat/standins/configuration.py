@@ -1,72 +1,32 @@
-"""Airflow's `conf`: the environment, then an `airflow.cfg`, then providers' defaults, then ours."""
+"""Airflow's `conf`: the environment, then an `airflow.cfg`, then the defaults."""
 
 import json
 import os
-import re
+from datetime import timedelta
 from typing import Any
 
 from asyncflow.compat import folders
 from asyncflow.compat.providers import import_string, installed
-from asyncflow.compat.standins.exceptions import AirflowConfigException
+from asyncflow.compat.settings.defaults import defaults_now
 from asyncflow.graph.params import NOTSET
-from asyncflow.runtime.configuration import config_file, option, variable_for
+from asyncflow.runtime.configuration import (
+    SENSITIVE,
+    AirflowConfigException,
+    config_file,
+    option,
+    variable_for,
+)
 from asyncflow.runtime.configuration import get_airflow_home as get_airflow_home
 
 AIRFLOW_HOME = get_airflow_home()
-_LOGS = os.path.join(AIRFLOW_HOME, "logs")
-_DEFAULTS = {
-    "api": {"base_url": "http://localhost:8080"},
-    "core": {
-        "dag_concurrency": "16",
-        "default_task_retries": "0",
-        "default_timezone": "utc",
-        "enable_xcom_pickling": "False",
-        "executor": "LocalExecutor",
-        "fernet_key": "",
-        "load_examples": "False",
-        "max_active_runs_per_dag": "16",
-        "max_active_tasks_per_dag": "16",
-        "max_map_length": "1000000",
-        "parallelism": "32",
-        "plugins_folder": os.path.join(AIRFLOW_HOME, "plugins"),
-        "unit_test_mode": "False",
-    },
-    "database": {"sql_alchemy_conn": "asyncflow_has_no_airflow_database://"},  # Fails by name.
-    "email": {
-        "email_backend": "airflow.utils.email.send_email_smtp",
-        "email_conn_id": "smtp_default",
-        "ssl_context": "default",
-    },
-    "kubernetes_executor": {"namespace": "default"},
-    "logging": {"base_log_folder": _LOGS, "logging_level": "INFO", "remote_logging": "False"},
-    "operators": {
-        "default_deferrable": "False",
-        "default_owner": "airflow",
-        "default_queue": "default",
-    },
-    "scheduler": {"child_process_log_directory": os.path.join(_LOGS, "scheduler")},
-    "sensors": {"default_timeout": "604800"},
-    "smtp": {
-        "smtp_host": "localhost",
-        "smtp_mail_from": "airflow@example.com",
-        "smtp_port": "25",
-        "smtp_retry_limit": "5",
-        "smtp_ssl": "False",
-        "smtp_starttls": "True",
-        "smtp_timeout": "30",
-    },
-    "webserver": {"base_url": "http://localhost:8080"},
-}
+_OF_LOGGING = """base_log_folder logging_level remote_logging remote_base_log_folder
+    remote_log_conn_id"""
 _MOVED = {
     ("core", "sql_alchemy_conn"): "database",
     ("kubernetes", "namespace"): "kubernetes_executor",
-    **{
-        ("core", key): "logging"
-        for key in (*_DEFAULTS["logging"], "remote_base_log_folder", "remote_log_conn_id")
-    },
+    **{("core", key): "logging" for key in _OF_LOGGING.split()},
 }
 """The section in which an option now is."""
-_SENSITIVE = re.compile("password|secret|token|_key$|_conn$|_kwargs$|broker_url|result_backend")
 _TRUTH = {"t": True, "true": True, "1": True, "f": False, "false": False, "0": False}
 
 
@@ -93,8 +53,8 @@ class Conf:
         for (old_section, old_key), moved_to in _MOVED.items():
             if (moved_to, old_key) == (section, key) and (text := self._find(old_section, key)):
                 return text
-        if key in _DEFAULTS.get(section, ()):
-            return _DEFAULTS[section][key]
+        if (text := defaults_now().get(section, {}).get(key)) is not None:
+            return text.replace("{AIRFLOW_HOME}", AIRFLOW_HOME)
         for provider in installed().values():
             known = provider.data.get("config", {}).get(section, {}).get("options", {}).get(key)
             if known and (known.get("default") is not None or fallback is NOTSET):
@@ -128,6 +88,14 @@ class Conf:
     def getfloat(self, section: str, key: str, **options: Any) -> Any:
         return self._as(float, section, key, options)
 
+    def gettimedelta(self, section: str, key: str, fallback: Any = None, **ignored: Any) -> Any:
+        return self._as(
+            lambda text: timedelta(seconds=int(text)) if text else fallback,
+            section,
+            key,
+            {"fallback": fallback},
+        )
+
     def getlist(self, section: str, key: str, delimiter: str = ",", **options: Any) -> Any:
         return self._as(
             lambda text: [*map(str.strip, text.split(delimiter))], section, key, options
@@ -147,14 +115,14 @@ class Conf:
     def as_dict(self, display_sensitive: bool = False) -> dict[str, dict[str, Any]]:
         """Without providers' defaults."""
         options = [("core", "dags_folder")]
-        for source in (_DEFAULTS, config_file()):
+        for source in (defaults_now(), config_file()):
             options += [(section, key) for section in source for key in source[section]]
         for name in os.environ:
             if len(parts := name.lower().split("__", 2)) == 3 and parts[0] == "airflow":
                 options.append((parts[1], parts[2]))
         whole: dict[str, dict[str, Any]] = {}
         for section, key in options:
-            is_hidden = not display_sensitive and _SENSITIVE.search(key)
+            is_hidden = not display_sensitive and SENSITIVE.search(key)
             value = "< hidden >" if is_hidden else self.get(section, key, None)
             whole.setdefault(section, {})[key] = value
         return whole

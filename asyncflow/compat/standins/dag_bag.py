@@ -43,7 +43,7 @@ class DagBag:
     def process_file(self, filepath: Any, **ignored: Any) -> list[DAG]:
         began = time.monotonic()
         try:
-            found = load_dags(filepath)
+            found = load_dags(filepath, store=_usual_store())
             dags, errors = dict(found), found.errors
         except DagLoadError as error:
             dags, errors = {}, {os.fspath(filepath): error}
@@ -82,6 +82,13 @@ class DagBag:
 
     def size(self) -> int:
         return len(self.dags)
+
+
+def _usual_store() -> str | os.PathLike[str] | None:
+    """That of the command, as Airflow's bag reads its database. A task has its engine's."""
+    from asyncflow.store.database import default_location, is_absent
+
+    return None if current_try.get() or is_absent(store := default_location()) else store
 
 
 def check_cycle(dag: DAG) -> None:

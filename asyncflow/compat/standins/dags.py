@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from asyncflow.compat.folders import latest_folder
+from asyncflow.compat.settings.applying import as_configured, with_configured_options
 from asyncflow.compat.standins import leniency
-from asyncflow.compat.standins.dialects import AIRFLOW_2, AIRFLOW_3, as_configured
+from asyncflow.compat.standins.dialects import AIRFLOW_2, AIRFLOW_3
 from asyncflow.compat.versions import VERSION_SETTING, chosen_version, version_setting
 from asyncflow.core.dates import to_utc
 from asyncflow.core.dialect import Dialect
@@ -77,6 +78,9 @@ class _AirflowDAG(DAG):
             options[name] = leniency.callbacks(options[name])
         for name in options.keys() & {"max_active_runs", "max_active_tasks"}:
             options[name] = leniency.dag_limit(name, options[name])
+        options = with_configured_options(options)
+        if self.dialect.name == AIRFLOW_2.name:
+            self._take_zone_of_default_args(options)
         try:
             super().__init__(dag_id, description, **options)
         except DefinitionError as error:
@@ -93,6 +97,13 @@ class _AirflowDAG(DAG):
                 f"`{dag_id}` could be for Airflow 2 or 3, which schedule it differently. "
                 f"Say which, with {_HOW_TO_CHOOSE.format(2)}."
             )
+
+    def _take_zone_of_default_args(self, options: dict[str, Any]) -> None:
+        """In Airflow 2 it is the DAG's, unless its own start date has one."""
+        start, others = options.get("start_date"), options.get("default_args")
+        other = others.get("start_date") if isinstance(others, Mapping) else None
+        if isinstance(start, datetime) and not start.tzinfo and getattr(other, "tzinfo", None):
+            options["start_date"] = to_utc(start, self.dialect.timezone).astimezone(other.tzinfo)  # type: ignore[union-attr]
 
     def _timetable_for(self, schedule: Any) -> Timetable:
         try:

@@ -1,7 +1,8 @@
 """How Airflow 2.11 and 3.3 behave, as data."""
 
+import re
 from collections.abc import Callable
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import Any
 
 from asyncflow.compat.standins import leniency
@@ -49,16 +50,32 @@ _AIRFLOW_2_CONTEXT: dict[str, Callable[[Context], Any]] = {
     "conf": lambda context: conf,
 }
 
+
+def _is_date_time(value: object) -> bool:
+    """As RFC 3339 has it."""
+    if not isinstance(value, str):
+        return True
+    form = r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]\d\d:\d\d)"
+    return bool(re.fullmatch(form, value.upper()) and datetime.fromisoformat(value.upper()))
+
+
+def _is_duration(value: object) -> bool:
+    import pendulum
+
+    return not isinstance(value, str) or isinstance(pendulum.parse(value.lstrip("+-")), timedelta)
+
+
 _RETRY_DELAY = timedelta(seconds=300)
 
 AIRFLOW_3 = Dialect(
     name="airflow 3",
-    retry_delay=_RETRY_DELAY,
+    task_defaults={"retry_delay": _RETRY_DELAY},
     max_active_tasks=16,
     max_active_runs=16,
     bounds_are_inherited=False,
     generators_are_streams=False,
     groups_take_positional_id=False,
+    param_formats={"duration": _is_duration},
     lenient_values=leniency.TASK_VALUES
     | {"retry_delay": lambda delay: _RETRY_DELAY if delay is None else delay},
     former_arguments=leniency.FORMER_ARGUMENTS,
@@ -74,7 +91,10 @@ AIRFLOW_2 = AIRFLOW_3._replace(
     default_schedule=timedelta(days=1),
     default_catchup=True,
     active_tasks_span_runs=True,
-    schedules_have_intervals=True,
+    cron_has_intervals=True,
+    deltas_have_intervals=True,
+    scripts_run_as_files=True,
+    param_formats={"date-time": _is_date_time},
     schedules_need_start_date=True,
     runs_go_by_logical_date=True,
     backoff_is_flag=True,
@@ -93,22 +113,3 @@ AIRFLOW_2 = AIRFLOW_3._replace(
     expects_psycopg2=True,
     post_execute_follows_push=True,
 )
-
-
-_SETTINGS: dict[str, tuple[Callable[..., Any], str, str]] = {
-    "default_catchup": (conf.getboolean, "scheduler", "catchup_by_default"),
-    "max_active_runs": (conf.getint, "core", "max_active_runs_per_dag"),
-    "max_active_tasks": (conf.getint, "core", "max_active_tasks_per_dag"),
-    "retries": (conf.getint, "core", "default_task_retries"),
-    "retry_delay": (conf.getfloat, "core", "default_task_retry_delay"),
-}
-
-
-def as_configured(dialect: Dialect) -> Dialect:
-    """With the defaults that Airflow's own settings give."""
-    given: dict[str, Any] = {
-        field: timedelta(seconds=read(*where)) if field == "retry_delay" else read(*where)
-        for field, (read, *where) in _SETTINGS.items()
-        if conf.is_set(*where)
-    }
-    return dialect._replace(**given) if given else dialect

@@ -14,10 +14,6 @@ globals().update(
 )
 
 
-class AirflowConfigException(AsyncflowError):
-    pass
-
-
 class AirflowProviderDeprecationWarning(DeprecationWarning):
     pass
 

@@ -38,7 +38,6 @@ class NoOpCollector:
 
 
 get_hook_lineage_collector = NoOpCollector
-pod_mutation_hook = _nothing
 
 
 def get_parsing_context() -> SimpleNamespace:

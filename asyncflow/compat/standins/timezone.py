@@ -1,14 +1,28 @@
-"""`airflow.utils.timezone`. A time with no zone is in UTC."""
+"""`airflow.utils.timezone`. A time with no zone is in the setting `default_timezone`."""
 
 import datetime as dt
 from typing import Any
 
 import pendulum
 
+from asyncflow.compat.settings.applying import default_timezone
 from asyncflow.core.dates import to_utc
 
 utc = pendulum.UTC
-convert_to_utc = to_utc
+
+
+def _default() -> Any:
+    return utc if (zone := default_timezone()) is dt.UTC else zone
+
+
+def __getattr__(name: str) -> Any:
+    if name != "TIMEZONE":
+        raise AttributeError(name)
+    return _default()
+
+
+def convert_to_utc(value: dt.datetime | None) -> pendulum.DateTime | None:
+    return to_utc(value, _default())
 
 
 def utcnow() -> dt.datetime:
@@ -16,12 +30,12 @@ def utcnow() -> dt.datetime:
 
 
 def datetime(*args: Any, **kwargs: Any) -> dt.datetime:
-    kwargs.setdefault("tzinfo", utc)
+    kwargs.setdefault("tzinfo", _default())
     return dt.datetime(*args, **kwargs)
 
 
 def parse(string: str, timezone: Any = None) -> Any:
-    return pendulum.parse(string, tz=timezone or utc, strict=False)
+    return pendulum.parse(string, tz=timezone or _default(), strict=False)
 
 
 def is_naive(value: dt.datetime) -> bool:
@@ -35,22 +49,22 @@ def is_localized(value: dt.datetime) -> bool:
 def make_aware(value: dt.datetime, timezone: dt.tzinfo | None = None) -> dt.datetime:
     if is_localized(value):
         raise ValueError(f"{value} has a time zone already.")
-    return value.replace(tzinfo=timezone or utc, fold=1)
+    return value.replace(tzinfo=timezone or _default(), fold=1)
 
 
 def make_naive(value: dt.datetime, timezone: dt.tzinfo | None = None) -> dt.datetime:
     if is_naive(value):
         raise ValueError(f"{value} has no time zone.")
-    local = value.astimezone(timezone or utc)
+    local = value.astimezone(timezone or _default())
     return dt.datetime.combine(local.date(), local.time())
 
 
 def coerce_datetime(value: dt.datetime | None, tz: Any = None) -> pendulum.DateTime | None:
-    return None if value is None else pendulum.instance(value, tz=tz or utc)
+    return None if value is None else pendulum.instance(value, tz=tz or _default())
 
 
 def utc_epoch() -> dt.datetime:
-    return datetime(1970, 1, 1)
+    return datetime(1970, 1, 1, tzinfo=utc)
 
 
 def parse_timezone(name: str | int) -> Any:

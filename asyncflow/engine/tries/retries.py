@@ -15,7 +15,6 @@ from asyncflow.graph.retry_policy import RetryAction
 from asyncflow.runtime.calls import call
 from asyncflow.runtime.log import task_logger
 
-LONGEST_BACKOFF = 24 * 3600.0
 THREAD_WAIT = 30.0
 """Seconds for which work that outlived its try holds the try's slots, and holds up a retry."""
 
@@ -52,11 +51,10 @@ def _retry_delay(instance: Instance, last: Try) -> float:
         factor = 2
     if factor <= 0 or factor == 1:
         return delay
-    longest = duration(task.max_retry_delay or LONGEST_BACKOFF).total_seconds()
+    ceiling = task.dag_dialect.longest_backoff
+    longest = min(duration(task.max_retry_delay or ceiling), ceiling).total_seconds()
     seed = f"{instance.graph.info.run_id}/{task.task_id}/{instance.map_index}"
-    return backed_off(
-        delay, factor, last.number - instance.forgiven, min(longest, LONGEST_BACKOFF), seed
-    )
+    return backed_off(delay, factor, last.number - instance.forgiven, longest, seed)
 
 
 async def consult_policy(attempt: LocalBackend) -> None:

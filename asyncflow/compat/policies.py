@@ -1,0 +1,38 @@
+"""Cluster policies: the functions in a project's `airflow_local_settings`."""
+
+from collections.abc import Callable
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Any
+
+from asyncflow.compat.standins import exceptions
+from asyncflow.core.dialect import ASYNCFLOW
+from asyncflow.graph.dag import DAG
+
+_MODULE = "airflow_local_settings"
+UNSUPPORTED = "task_instance_mutation_hook", "get_airflow_context_vars"
+
+
+def _policy(*names: str) -> Callable[[Any], object]:
+    module = import_module(_MODULE) if find_spec(_MODULE) else None
+    offered = getattr(module, "__all__", names)
+    found = (getattr(module, name, None) for name in names if name in offered)
+    return next(filter(None, found), lambda _: None)
+
+
+def pod_mutation_hook(pod: Any) -> None:
+    _policy("pod_mutation_hook")(pod)
+
+
+def is_admitted(dag: DAG) -> bool:
+    """The policies may change it and its tasks, have it left out, or fail its file."""
+    if dag.dialect is ASYNCFLOW:
+        return True
+    of_tasks = _policy("task_policy", "policy")
+    try:
+        _policy("dag_policy")(dag)
+        for task in dag.tasks:
+            of_tasks(task)
+    except vars(exceptions)["AirflowClusterPolicySkipDag"]:
+        return False
+    return True

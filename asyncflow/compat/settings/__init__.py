@@ -1,0 +1,1 @@
+"""Airflow's options: their defaults, and what becomes of each here."""

@@ -1,0 +1,384 @@
+"""What a project's airflow.cfg, secrets backend and cluster policies do here."""
+
+import json
+import sys
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+import asyncflow.compat
+from asyncflow import DAG, DagFolder, Engine, Scheduler, Variable, check_dags, load_dags, task
+from asyncflow.compat.settings import support
+from asyncflow.compat.settings.defaults import recorded
+from asyncflow.core.errors import AsyncflowError, DagLoadError, ParamValidationError
+from tests.compat.settings_table import table
+from tests.support import ROOT, command, run_once, write
+
+asyncflow.compat.install()
+HEAD = """
+    from datetime import datetime, timedelta
+    import pendulum
+    from {} import DAG
+    from airflow.configuration import conf
+    from airflow.decorators import task
+    from airflow.hooks.base import BaseHook
+    from airflow.models import Variable
+    from airflow.operators.bash import BashOperator
+    from airflow.operators.empty import EmptyOperator
+    from airflow.sensors.filesystem import FileSensor
+    from airflow.utils import timezone
+"""
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch):
+    """Writes its airflow.cfg and its DAG file, and gives the folder."""
+
+    def make(settings, code="    DAG('d', schedule=None).__enter__().__exit__()", home="airflow"):
+        write(tmp_path / "airflow.cfg", settings)
+        return write(tmp_path / "dags" / "d.py", HEAD.format(home) + code).parent
+
+    monkeypatch.setenv("AIRFLOW_HOME", str(tmp_path))
+    yield make
+    sys.modules.pop("airflow_local_settings", None)
+
+
+def results(folder, *options, **env):
+    done = command("run", folder, "d", "--json", *options, **env)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return {
+        each["task_id"]: each["xcom"]["return_value"] for each in json.loads(done.stdout)["tasks"]
+    }
+
+
+def test_the_manual_has_every_option_once():
+    named = [
+        n for t in (support.HONOURED, support.REFUSED, support.NOTED) for n in support.names_in(t)
+    ]
+    known = {f"{s}.{key}" for n in (2, 3) for s, keys in recorded(n).items() for key in keys}
+    assert len(named) == len(set(named)) and set(named) <= known
+    assert (ROOT / "docs" / "airflow-settings.md").read_text("utf-8").endswith(table())
+
+
+@pytest.mark.parametrize(
+    ("home", "mixed"), [("airflow", "Asia/Tokyo"), ("airflow.sdk", "America/Sao_Paulo")]
+)
+def test_dates_without_a_zone_are_in_the_default_one(project, home, mixed):
+    code = """
+    start = datetime(2024, 1, 1)
+    with DAG("d", schedule="0 5 * * *", start_date=start, catchup=True):
+        EmptyOperator(task_id="t", end_date=datetime(2024, 6, 1))
+    other = {"start_date": pendulum.datetime(2024, 1, 1, tz="Asia/Tokyo")}
+    mixed = DAG("mixed", schedule=None, start_date=start, default_args=other)
+    made = DAG("made", schedule=None, start_date=timezone.datetime(2024, 1, 1))
+    """
+    dags = load_dags(project("[core]\ndefault_timezone = America/Sao_Paulo", code, home))
+    assert {dag.start_date for dag in dags.values()} == {datetime(2024, 1, 1, 3, tzinfo=UTC)}
+    assert dags["d"].next_dagrun_info(None).logical_date == datetime(2024, 1, 1, 8, tzinfo=UTC)
+    assert dags["d"].get_task("t").end_date == datetime(2024, 6, 1, 3, tzinfo=UTC)
+    assert dags["mixed"].timezone.name == mixed
+    assert DAG("own", start_date=datetime(2024, 1, 1)).start_date == datetime(
+        2024, 1, 1, tzinfo=UTC
+    )
+
+
+@pytest.mark.parametrize(
+    ("home", "has_intervals", "kinds"),
+    [
+        ("airflow", False, "CronTrigger DeltaDataInterval"),
+        ("airflow.sdk", True, "CronDataInterval DeltaDataInterval"),
+        ("airflow.sdk", False, "CronTrigger DeltaTrigger"),
+    ],
+)
+def test_a_setting_chooses_the_timetables(project, home, has_intervals, kinds):
+    code = """
+    a = DAG("a", schedule="0 5 * * *", start_date=datetime(2024, 1, 1))
+    b = DAG("b", schedule=timedelta(days=1), start_date=datetime(2024, 1, 1))
+    """
+    dags = load_dags(
+        project(f"[scheduler]\ncreate_cron_data_intervals = {has_intervals}", code, home)
+    )
+    assert [type(dags[name].timetable).__name__ for name in "ab"] == [
+        f"{k}Timetable" for k in kinds.split()
+    ]
+
+
+def test_tasks_and_dags_take_their_defaults(project):
+    settings = """
+        [core]
+        default_task_execution_timeout = 7
+        default_task_weight_rule = upstream
+        dags_are_paused_at_creation = False
+        max_consecutive_failed_dag_runs_per_dag = 3
+        dag_concurrency = 5
+        [operators]
+        default_owner = data
+        [email]
+        default_email_on_retry = False
+        [sensors]
+        default_timeout = 60
+    """
+    code = """
+    with DAG("d", schedule=None):
+        FileSensor(task_id="plain", filepath="x")
+        FileSensor(task_id="own", filepath="x", execution_timeout=None, timeout=5, owner="me")
+        BashOperator.partial(task_id="mapped").expand(bash_command=["true"])
+    """
+    dag = load_dags(project(settings, code))["d"]
+    plain, own, mapped = map(dag.get_task, ("plain", "own", "mapped"))
+    assert (plain.timeout, plain.owner, plain.weight_rule) == (60, "data", "upstream")
+    assert plain.execution_timeout == mapped.execution_timeout == timedelta(seconds=7)
+    assert (own.execution_timeout, own.timeout, own.owner) == (None, 5, "me")
+    assert (plain.email_on_retry, plain.email_on_failure) == (False, True)
+    assert (dag.max_active_tasks, dag.max_consecutive_failed_dag_runs) == (5, 3)
+    assert dag.is_paused_upon_creation is False
+
+
+def test_with_pickling_an_xcom_keeps_its_types(project):
+    code = """
+    from fractions import Fraction
+    with DAG("d", schedule=None):
+        made = task(lambda: {1: [(Fraction(1, 3),)]}, task_id="make")()
+        task(lambda given: repr(given), task_id="read")(made)
+    """
+    folder = project("[core]\nenable_xcom_pickling = True", code)
+    assert results(folder)["read"] == "{1: [(Fraction(1, 3),)]}"
+
+
+@pytest.mark.parametrize(("home", "catchup"), [("airflow", True), ("airflow.sdk", False)])
+def test_conf_knows_the_defaults_and_every_form(project, tmp_path, home, catchup):
+    code = """
+    with DAG("d", schedule=None):
+        @task
+        def read():
+            names = "a_password", "a_token", "share", "plain"
+            found = [conf.get("team", name, fallback=None) for name in names]
+            return [*found, conf.getboolean("scheduler", "catchup_by_default")]
+        read()
+    """
+    write(tmp_path / "configs.env", "team/token=kept-elsewhere")
+    settings = f"""
+        [team]
+        a_password_cmd = printf %%s "abc"
+        a_token_secret = team/token
+        share = 5%% of $WHOLE
+        plain_cmd = printf never
+        [secrets]
+        backend = airflow.secrets.local_filesystem.LocalFilesystemBackend
+        backend_kwargs = {{"configs_file_path": "{tmp_path}/configs.env"}}
+    """
+    found = results(project(settings, code, home), WHOLE="all")["read"]
+    assert found == ["abc", "kept-elsewhere", "5% of all", None, catchup]
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ("[core]\ndefault_timezone = Mars/Olympus", "default_timezone cannot be 'Mars/Olympus'"),
+        ("[core]\ndefault_task_retries = many", "default_task_retries cannot be 'many'"),
+        ("[smtp]\nhunter2", "airflow.cfg cannot be read: line 2 is no option"),
+    ],
+)
+def test_a_bad_setting_is_named(project, settings, message):
+    done = command("run", project(settings) / "d.py")
+    assert done.returncode and message in done.stderr and "hunter2" not in done.stderr
+
+
+BACKEND = """
+    from airflow.secrets import BaseSecretsBackend
+
+    class Ours(BaseSecretsBackend):
+        def __init__(self, prefix):
+            self.prefix = prefix
+
+        def get_variable(self, key):
+            if key == "flaky":
+                raise OSError("it is down")
+            return self.build_path(self.prefix, key) if key != "other" else None
+
+        def get_conn_value(self, conn_id):
+            return "postgres://me:open-sesame@db/x" if conn_id == "db" else None
+"""
+USES_BACKEND = """[secrets]\nbackend = vaults.Ours\nbackend_kwargs = {"prefix": "team"}"""
+
+
+@pytest.mark.parametrize("executor", ["isolated", "local", "process"])
+def test_a_secrets_backend_comes_first(project, tmp_path, executor):
+    code = """
+    at_load = Variable.get("early")
+    with DAG("d", schedule=None):
+        BashOperator(task_id="sh", bash_command="echo {{ var.value.bucket }} {{ conn.db.login }}")
+        @task
+        def read():
+            print("it is", (db := BaseHook.get_connection("db")).password)
+            return [at_load, db.host, *map(Variable.get, ["bucket", "other", "flaky"])]
+        read()
+    """
+    write(tmp_path / "config" / "vaults.py", BACKEND)
+    env = {f"AIRFLOW_VAR_{name}": "env" for name in ("BUCKET", "OTHER", "FLAKY")}
+    assert results(project(USES_BACKEND, code), "--executor", executor, **env) == {
+        "sh": "team/bucket me",
+        "read": ["team/early", "db", "team/bucket", "env", "env"],
+    }
+    log = command("logs", "d", "read").stdout
+    assert "it is ***" in log and "failed on `flaky`: OSError: it is down" in log
+
+
+async def test_a_backend_that_cannot_be_made_fails_only_airflow_dags(project):
+    code = """
+    with DAG("d", schedule=None):
+        task(lambda: Variable.get("bucket", "the default"), task_id="read")()
+    """
+    theirs = await run_once(load_dags(project("[secrets]\nbackend = no.Such", code))["d"])
+    assert "`no.Such` cannot be made" in theirs.get_task_instance("read").reason
+    with DAG("own") as dag:
+        task(lambda: Variable.get("bucket", "the default"), task_id="read")()
+    assert (await run_once(dag)).result("read") == "the default"
+
+
+POLICIES = """
+    from airflow.exceptions import AirflowClusterPolicySkipDag, AirflowClusterPolicyViolation
+
+    def dag_policy(dag):
+        if "beta" in dag.tags:
+            raise AirflowClusterPolicySkipDag("not here")
+        if "bad" in dag.tags:
+            raise AirflowClusterPolicyViolation("it needs an owner")
+
+    def task_policy(task):
+        task.retries = 1
+        task.retry_delay = __import__("datetime").timedelta(0)
+"""
+
+
+def test_policies_change_drop_and_refuse_dags(project, tmp_path):
+    code = """
+    beta = DAG("beta", schedule=None, tags=["beta"])
+    with DAG("d", schedule=None):
+        task(lambda ti: [1 / (ti.try_number - 1), ti.task.retries], task_id="second")()
+    """
+    write(tmp_path / "config" / "airflow_local_settings.py", POLICIES)
+    folder = project("", code)
+    assert results(folder) == {"second": [1, 1]}
+    assert list(load_dags(folder)) == ["d"]
+    write(
+        folder / "bad.py", "from airflow import DAG\ndag = DAG('bad', schedule=None, tags=['bad'])"
+    )
+    with pytest.raises(DagLoadError, match="it needs an owner"):
+        load_dags(folder / "bad.py")
+
+
+UNSUPPORTED = "[core]\nxcom_backend = ours.Backend\n[metrics]\nstatsd_on = True"
+ONE_TASK = """
+    with DAG("d", schedule=None):
+        BashOperator(task_id="t", bash_command="echo ran")
+"""
+
+
+def test_a_setting_that_may_change_results_is_never_ignored_silently(project):
+    folder = project(UNSUPPORTED, ONE_TASK)
+    for words in ["run", folder], ["tasks", "test", folder, "t"], ["check", folder]:
+        done = command(*words)
+        assert done.returncode and "`core.xcom_backend`" in done.stdout + done.stderr
+    assert results(folder, "--ignore-setting", "xcom_backend") == {"t": "ran"}
+    report = check_dags(folder, ignore_settings=["core.xcom_backend"])
+    assert report.ok and ["statsd_on" in each.message for each in report.findings] == [True]
+    with pytest.raises(AsyncflowError, match="core.xcom_backend"):
+        check_dags(folder, ignore_settings=["core.xcom_backnd"])
+
+
+@pytest.mark.parametrize("ignored", [[], ["xcom_backend"]])
+async def test_a_folder_serves_only_its_own_dags_under_such_a_setting(project, ignored):
+    folder = project(UNSUPPORTED, ONE_TASK)
+    write(folder / "own.py", "from asyncflow import DAG\ndag = DAG('own')")
+    async with (
+        Engine() as engine,
+        Scheduler(engine) as scheduler,
+        DagFolder(scheduler, folder / "own.py", ignore_settings=ignored),
+    ):
+        assert list(scheduler.dags) == ["own"]
+    async with (
+        Engine() as engine,
+        Scheduler(engine) as scheduler,
+        DagFolder(scheduler, folder / "d.py", ignore_settings=ignored) as served,
+    ):
+        await served.refresh("d")
+        assert list(scheduler.dags) == ["d"] * len(ignored)
+        assert ("xcom_backend" in str(served.errors)) is not bool(ignored)
+
+
+@pytest.mark.parametrize("version", [2, 3])
+def test_the_file_that_airflow_writes_changes_nothing(project, version):
+    lines = [
+        line
+        for section, options in recorded(version).items()
+        for line in [
+            f"[{section}]",
+            *(f"{k} = {' '.join((v or '').split())}" for k, v in options.items()),
+        ]
+    ]
+    folder = project("\n".join(lines).replace("%", "%%"), ONE_TASK)
+    assert check_dags(folder).findings == []
+    assert results(folder) == {"t": "ran"}
+
+
+@pytest.mark.parametrize(("home", "said"), [("airflow", "worked"), ("airflow.sdk", "")])
+def test_only_airflow_2_runs_a_script_as_a_file(project, home, said):
+    code = """
+    with DAG("d", schedule=None):
+        BashOperator(task_id="t", bash_command="guard.sh")
+    """
+    folder = project("", code, home)
+    write(folder / "guard.sh", 'if [[ "${BASH_SOURCE[0]}" == "$0" ]]; then echo worked; fi')
+    assert results(folder) == {"t": said}
+
+
+@pytest.mark.parametrize(
+    ("base_url", "start"),
+    [
+        ("https://flows.example/", "https://flows.example"),
+        ("http://localhost:8080", "http://served"),
+    ],
+)
+def test_an_alert_links_to_the_page(project, base_url, start):
+    code = """
+    with DAG("d", schedule=None):
+        task(lambda ti: ti.log_url, task_id="t")()
+    """
+    folder = project(f"[webserver]\nbase_url = {base_url}", code)
+    found = results(folder, "--run-id", "a+b", ASYNCFLOW_URL="http://served")
+    assert found == {"t": f"{start}/dags/d?run=a%2Bb&task=t"}
+
+
+@pytest.mark.parametrize(
+    ("home", "form", "good", "bad"),
+    [
+        ("airflow", "date-time", "2024-01-01t00:00:00.5z", ["nope", "2024-01-01T00:00:00"]),
+        ("airflow", "date-time", "2024-01-01T00:00:00+02:00", ["2024-02-30T00:00:00Z"]),
+        ("airflow.sdk", "duration", "P1DT2H", ["nope", "2024-01-01", ""]),
+    ],
+)
+async def test_a_params_format_is_checked(project, home, form, good, bad):
+    code = f"""
+    from airflow.models.param import Param
+    with DAG("d", schedule=None, params=dict(p=Param({good!r}, format={form!r}))):
+        task(lambda params: params["p"], task_id="t")()
+    """
+    dag = load_dags(project("", code, home))["d"]
+    async with Engine() as engine:
+        assert (await engine.run(dag)).result("t") == good
+        for value in bad:
+            with pytest.raises(ParamValidationError, match=form):
+                await engine.run(dag, conf={"p": value})
+
+
+def test_a_bag_reads_what_was_imported_even_an_extra_that_is_no_json(project, tmp_path):
+    from airflow.models import DagBag
+
+    code = """
+    dag = DAG(Variable.get("team"), BaseHook.get_connection("old").extra, schedule=None)
+    """
+    export = write(tmp_path / "export.json", '{"old": {"conn_type": "http", "extra": "a text"}}')
+    command("variables", "set", "team", "data").check_returncode()
+    command("connections", "import", export).check_returncode()
+    assert DagBag(project("", code)).dags["data"].description == "a text"
