@@ -253,6 +253,7 @@ def test_the_settings_have_every_engine_argument_with_its_option_and_variable():
     parameters = [*COMMANDS["run"].params, *COMMANDS["serve"].params]
     real = {each.opts[0]: [each.envvar] if each.envvar else [] for each in parameters}
     real["--store"] = ["ASYNCFLOW_STORE"]  # Commands read it themselves.
+    del real["--ignore-setting"]  # It is not the engine's.
     listed = {option: code(row[3]) for row in rows(table) for option in code(row[2])}
     assert listed.items() <= real.items()
     assert {option for option, variables in real.items() if variables} <= listed.keys()

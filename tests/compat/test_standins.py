@@ -6,8 +6,8 @@ from unittest.mock import patch
 import pytest
 from airflow.configuration import AirflowConfigException, conf
 
-from asyncflow import check_dags
-from tests.support import write
+from asyncflow import check_dags, task
+from tests.support import run_task, write
 
 
 @pytest.mark.parametrize(
@@ -48,3 +48,14 @@ def test_airflows_settings_give_a_dag_its_defaults(monkeypatch):
     monkeypatch.setenv("AIRFLOW__CORE__DEFAULT_TASK_RETRIES", "3")
     monkeypatch.setenv("AIRFLOW__CORE__DEFAULT_TASK_RETRY_DELAY", "4")
     assert build() == (False, 2, 3, 0, 4)
+
+
+async def test_what_older_providers_run_commands_with():
+    from airflow.utils.process_utils import execute_in_subprocess
+
+    @task
+    def work():
+        execute_in_subprocess(["sh", "-c", "echo $WORD >&2; exit 3"], env={"WORD": "said"})
+
+    done = await run_task(work)
+    assert "said" in done.log and "exit status 3" in done.reason

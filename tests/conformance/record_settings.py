@@ -1,4 +1,4 @@
-"""Print the installed Airflow's options and their defaults, as compat/settings/ has them."""
+"""Print the installed Airflow's options and their defaults, as compat/settings has them."""
 
 import json
 from collections import defaultdict

@@ -46,8 +46,12 @@ TABLE = {
     "asyncflow.compat.standins.unusable": {
         "AirflowJsonEncoder XComDecoder XComEncoder": "utils.json",
         "SubprocessHook SubprocessResult": "hooks.subprocess providers.standard.hooks.subprocess",
+        "renew_from_kt": "security.kerberos",
     },
     "asyncflow.compat.standins.utils": {
+        "ID_LEN": "models.base",
+        "MAX_XCOM_SIZE": "models.xcom utils.xcom",
+        "WEB_COLORS": "settings",
         "SET_DURING_EXECUTION is_arg_set": "sdk.definitions._internal.types",
         "add_deprecated_classes": "utils.deprecation_tools",
         """as_flattened_list as_tuple at_most_one chunks convert_camel_to_snake exactly_one
@@ -58,9 +62,9 @@ TABLE = {
             sdk.module_loading utils.module_loading""",
         "list_py_file_paths mkdirs": "utils.file",
         "md5": "utils.hashlib_wrapper",
-        "patch_environ": "utils.process_utils",
+        "execute_in_subprocess patch_environ": "utils.process_utils",
         "timeout": "sdk.execution_time.timeout utils.timeout",
-        "to_boolean": "utils.strings",
+        "get_random_string to_boolean": "utils.strings",
     },
     "asyncflow.compat.versions": {
         "AIRFLOW_V_3_0_PLUS AIRFLOW_V_3_1_PLUS AIRFLOW_V_3_2_PLUS": """
@@ -79,7 +83,12 @@ TABLE = {
         "build_mime_message send_email send_email_smtp=send_email": "utils.email",
     },
     "asyncflow.runtime.object_storage": {"ObjectStoragePath": "io.path sdk sdk.io sdk.io.path"},
+    "functools": {"cache cached_property": "compat.functools"},
     "getpass": {"getuser": "utils.platform"},
     "socket": {"get_hostname=getfqdn getfqdn": "utils.net"},
     "tempfile": {"TemporaryDirectory": "utils.file"},
+    "typing": {
+        """Literal ParamSpec Protocol Self TypeAlias TypeGuard TypedDict Unpack assert_never
+            runtime_checkable""": "typing_compat",
+    },
 }

@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import itertools
 import os
+import random
 import re
 import socket
+import string
+import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -18,8 +21,27 @@ from typing import Any
 from asyncflow.compat.folders import dag_files
 from asyncflow.core.errors import AirflowTaskTimeout, AsyncflowError
 from asyncflow.graph.params import NOTSET, ArgNotSet
+from asyncflow.runtime.log import task_logger
 
 SET_DURING_EXECUTION = NOTSET
+ID_LEN, MAX_XCOM_SIZE = 250, 49_344
+WEB_COLORS = {"LIGHTBLUE": "#4d9de0", "LIGHTORANGE": "#FF9933"}
+
+
+def get_random_string(length: int = 8, choices: str = string.ascii_letters + string.digits) -> str:
+    return "".join(random.choices(choices, k=length))
+
+
+def execute_in_subprocess(
+    cmd: Sequence[str], cwd: str | None = None, env: Mapping[str, str] | None = None
+) -> None:
+    """Its output goes to the task's log."""
+    output: Any = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "errors": "replace"}
+    with subprocess.Popen(cmd, cwd=cwd, env=env, **output) as process:
+        for line in process.stdout or ():
+            task_logger.info("%s", line.rstrip())
+    if process.returncode:
+        raise subprocess.CalledProcessError(process.returncode, cmd)
 
 
 def is_arg_set(value: object) -> bool:
