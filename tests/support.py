@@ -156,12 +156,12 @@ def python(script):
     )
 
 
-def wait_until(is_so, seconds=90):
+def wait_until(is_so, seconds=90, pause=0.02):
     """For what another process does, which sends no event."""
     deadline = time.monotonic() + seconds
     while not is_so():
         assert time.monotonic() < deadline, "it never came to pass"
-        time.sleep(0.02)
+        time.sleep(pause)
 
 
 def stored_bytes(store):

@@ -23,6 +23,7 @@ from functools import partial
 from pathlib import Path
 from uuid import uuid4
 
+import psutil
 from msgspec import json
 
 from asyncflow import (
@@ -42,6 +43,7 @@ from asyncflow import (
 from asyncflow.engine.state.callbacks import Owed
 from asyncflow.store.postgres.pipeline import Pipeline
 from benchmarks.postgres import scratch_server
+from tests.support import wait_until
 
 ENDED = {"success", "failed", "skipped", "upstream_failed"}
 RULES = ["all_success"] * 3 + ["all_done", "none_failed", "none_failed_min_one_success"]
@@ -263,11 +265,10 @@ async def run_to_end(dag, store, run_id, once_open=lambda: None):
 
 
 def run_before_a_fork(coroutine):
-    """A thread that is still ending may hold a lock of SQLite's, which the child would keep."""
-    others = set(threading.enumerate())
-    result = asyncio.run(coroutine)
-    for thread in set(threading.enumerate()) - others:
-        thread.join()
+    """Even a joined thread may still hold a C library's lock, which the child would keep."""
+    count = psutil.Process().num_threads
+    before, result = count(), asyncio.run(coroutine)
+    wait_until(lambda: count() <= before, pause=0.001)
     return result
 
 
