@@ -7,6 +7,8 @@ from typing import Any
 
 from asyncflow.compat.standins import exceptions
 from asyncflow.core.dialect import ASYNCFLOW
+from asyncflow.core.errors import DefinitionError, Location
+from asyncflow.core.wording import describe
 from asyncflow.graph.dag import DAG
 
 _MODULE = "airflow_local_settings"
@@ -14,7 +16,11 @@ UNSUPPORTED = "task_instance_mutation_hook", "get_airflow_context_vars"
 
 
 def _policy(*names: str) -> Callable[[Any], object]:
-    module = import_module(_MODULE) if find_spec(_MODULE) else None
+    spec = find_spec(_MODULE)
+    try:
+        module = spec and import_module(_MODULE)
+    except Exception as error:
+        raise DefinitionError(describe(error), Location(str(spec and spec.origin))) from error
     offered = getattr(module, "__all__", names)
     found = (getattr(module, name, None) for name in names if name in offered)
     return next(filter(None, found), lambda _: None)

@@ -45,6 +45,11 @@ def _ask(question: Callable[[Any], Any], name: str) -> Any:
         _is_asking.reset(token)
 
 
+def require_backend() -> None:
+    """Raises unless it can be made."""
+    _ask(lambda backend: None, "")
+
+
 def variable(key: str) -> str | None:
     value = _ask(lambda backend: backend.get_variable(key=key), key)
     return value if isinstance(value, str | None) else json.dumps(value)

@@ -231,6 +231,7 @@ async def test_a_backend_that_cannot_be_made_fails_only_airflow_dags(project):
     """
     theirs = await run_once(load_dags(project("[secrets]\nbackend = no.Such", code))["d"])
     assert "`no.Such` cannot be made" in theirs.get_task_instance("read").reason
+    assert ["no.Such" in each.message for each in check_dags(theirs.dag.fileloc).findings] == [True]
     with DAG("own") as dag:
         task(lambda: Variable.get("bucket", "the default"), task_id="read")()
     assert (await run_once(dag)).result("read") == "the default"
@@ -266,9 +267,13 @@ def test_policies_change_drop_and_refuse_dags(project, tmp_path):
     )
     with pytest.raises(DagLoadError, match="it needs an owner"):
         load_dags(folder / "bad.py")
+    write(tmp_path / "config" / "airflow_local_settings.py", "import absent")
+    assert "airflow_local_settings.py" in command("run", folder / "d.py").stderr
 
 
-UNSUPPORTED = "[core]\nxcom_backend = ours.Backend\n[metrics]\nstatsd_on = True"
+UNSUPPORTED = (
+    "[core]\nxcom_backend = ours.Backend\n[metrics]\nstatsd_on = True\notel_on = False  # for now"
+)
 ONE_TASK = """
     with DAG("d", schedule=None):
         BashOperator(task_id="t", bash_command="echo ran")

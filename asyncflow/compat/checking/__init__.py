@@ -10,11 +10,13 @@ from asyncflow.compat.checking.findings import Finding
 from asyncflow.compat.checking.sources import findings_in_source
 from asyncflow.compat.folders import dag_files, python_files, side_folders
 from asyncflow.compat.loader import existing_source, load_path
+from asyncflow.compat.secrets_backend import require_backend
 from asyncflow.compat.settings.support import checked_names, unsupported
 from asyncflow.core.dialect import ASYNCFLOW
 from asyncflow.core.errors import DagLoadError, DagWarning, Location
 from asyncflow.graph import scope
 from asyncflow.graph.dag import DAG
+from asyncflow.runtime.configuration import AirflowConfigException
 
 
 class Report(NamedTuple):
@@ -75,6 +77,10 @@ def check_dags(
             )
             for e in unsupported(ignored)
         ]
+        try:
+            require_backend()
+        except AirflowConfigException as error:
+            findings.append(Finding("error", Location(str(source)), str(error)))
     files = (
         [str(file) for file, _ in dag_files(source, airflow_version)] if folders else [str(source)]
     )

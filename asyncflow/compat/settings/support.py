@@ -88,7 +88,7 @@ def checked_names(given: Collection[str]) -> set[str]:
 
 
 def _plain(text: str | None) -> str:
-    text = "".join((text or "").lower().split()).removesuffix(".0")
+    text = "".join((text or "").partition("#")[0].lower().split()).removesuffix(".0")
     return _TRUTH.get(text, text)
 
 
