@@ -63,7 +63,10 @@ def project(tmp_path):
         """,
     )
     write(tmp_path / "plugins" / "listen.py", "from airflow.listeners import hookimpl")
-    write(tmp_path / "config" / "airflow_local_settings.py", "def task_policy(task): ...")
+    write(
+        tmp_path / "config" / "airflow_local_settings.py",
+        "def task_instance_mutation_hook(ti): ...",
+    )
     return tmp_path
 
 
@@ -75,7 +78,7 @@ def test_it_gives_each_finding_with_its_file_and_line(project):
         for each in report["findings"]
     }
     expected = {
-        ("airflow_local_settings.py", 1, "unsupported"): "task_policy",
+        ("airflow_local_settings.py", 1, "unsupported"): "task_instance_mutation_hook",
         ("broken.py", 3, "error"): "ZeroDivisionError",
         ("tidy.py", 4, "unsupported"): "Airflow's database",
         ("tidy.py", 5, "unsupported"): "airflow.models.Nothing",

@@ -96,15 +96,23 @@ async def test_a_large_value_is_read_and_written_once(store_file):
 
 
 async def test_waiting_runs_resume_behind_the_opening_and_share_their_searches(store, monkeypatch):
+    @task.sensor(poke_interval=600)
+    def arrived():
+        """Unlike a wait for a signal, a poke may have left a command behind."""
+        return is_there
+
+    with DAG("waits") as dag:
+        arrived() >> wait_for_signal("paid")
+    is_there = False
     async with Engine(store=store) as engine:
-        runs = await asyncio.gather(*(engine.start(waits, run_id=f"r{n}") for n in range(200)))
-        await asyncio.gather(*(until(run, "paid", "up_for_reschedule") for run in runs))
-    searches, pids = [], psutil.pids
+        runs = await asyncio.gather(*(engine.start(dag, run_id=f"r{n}") for n in range(200)))
+        await asyncio.gather(*(until(run, "arrived", "up_for_reschedule") for run in runs))
+    searches, pids, is_there = [], psutil.pids, True
     monkeypatch.setattr(psutil, "pids", lambda: searches.append(1) or pids())
-    async with Engine(dags=[waits], store=store) as engine:
+    async with Engine(dags=[dag], store=store) as engine:
         assert not all(run.is_owned for run in engine.store.list_runs(limit=200))
-        assert (await engine.get_run(waits, "r199")).is_running_here
-        await asyncio.gather(*(engine.signal(waits, f"r{n}", "paid") for n in range(200)))
+        assert (await engine.get_run(dag, "r199")).is_running_here
+        await asyncio.gather(*(engine.signal(dag, f"r{n}", "paid") for n in range(200)))
         await engine.join()
         assert {run.state for run in engine.store.list_runs(limit=200)} == {"success"}
     assert 0 < len(searches) < 100
