@@ -176,13 +176,16 @@ def cancel(
     printing.say(_headline(document), document, as_json)
 
 
+_Addressee = Annotated[str, typer.Argument(metavar="RUN_ID")]
+_Name = Annotated[str, typer.Argument(metavar="NAME")]
+_Value = Annotated[str, typer.Argument(metavar="[JSON]", help="Its value. Text needs its quotes.")]
+
+
 def signal(
     dag_id: options.DagId,
-    run_id: Annotated[str, typer.Argument(metavar="RUN_ID")],
-    name: Annotated[str, typer.Argument(metavar="NAME")],
-    value: Annotated[
-        str, typer.Argument(metavar="[JSON]", help="Its value. Text needs its quotes.")
-    ] = "null",
+    run_id: _Addressee,
+    name: _Name,
+    value: _Value = "null",
     map_index: options.MapIndex = None,
     as_json: options.AsJson = False,
     store: options.StoreAt = None,
@@ -201,11 +204,9 @@ def signal(
 
 def send(
     dag_id: options.DagId,
-    run_id: Annotated[str, typer.Argument(metavar="RUN_ID")],
-    name: Annotated[str, typer.Argument(metavar="NAME")],
-    value: Annotated[
-        str, typer.Argument(metavar="[JSON]", help="Its value. Text needs its quotes.")
-    ] = "null",
+    run_id: _Addressee,
+    name: _Name,
+    value: _Value = "null",
     key: Annotated[
         str | None, typer.Option("--key", metavar="KEY", help="Makes it safe to send again.")
     ] = None,

@@ -256,7 +256,7 @@ def _run(source: DagFile, vault: Vault, environment: Separate | None) -> list[DA
         with environment.loading(module) if environment else nullcontext():
             exec(marshal.loads(source.code), vars(module))
             built += [value for value in vars(module).values() if isinstance(value, DAG)]
-            built = [dag for dag in _one_for_each_id(built) if policies.is_admitted(dag)]
+            built = policies.admitted(_one_for_each_id(built))
     finally:
         for token in tokens:
             token.var.reset(token)

@@ -30,15 +30,19 @@ def pod_mutation_hook(pod: Any) -> None:
     _policy("pod_mutation_hook")(pod)
 
 
-def is_admitted(dag: DAG) -> bool:
-    """The policies may change it and its tasks, have it left out, or fail its file."""
-    if dag.dialect is ASYNCFLOW:
+def admitted(dags: list[DAG]) -> list[DAG]:
+    """The policies may change a file's DAGs and their tasks, leave some out, or fail the file."""
+
+    def is_admitted(dag: DAG) -> bool:
+        try:
+            of_dags(dag)
+            for task in dag.tasks:
+                of_tasks(task)
+        except vars(exceptions)["AirflowClusterPolicySkipDag"]:
+            return False
         return True
-    of_tasks = _policy("task_policy", "policy")
-    try:
-        _policy("dag_policy")(dag)
-        for task in dag.tasks:
-            of_tasks(task)
-    except vars(exceptions)["AirflowClusterPolicySkipDag"]:
-        return False
-    return True
+
+    if all(dag.dialect is ASYNCFLOW for dag in dags):
+        return dags
+    of_tasks, of_dags = _policy("task_policy", "policy"), _policy("dag_policy")
+    return [dag for dag in dags if dag.dialect is ASYNCFLOW or is_admitted(dag)]

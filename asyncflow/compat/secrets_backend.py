@@ -28,9 +28,11 @@ def _built(path: str, keywords: str) -> Any:
 
 
 def _ask(question: Callable[[Any], Any], name: str) -> Any:
+    if _is_asking.get() or not serves_airflow():
+        return None
     is_workers = current_try.get() and option("workers", "secrets_backend")
     section, key = ("workers", "secrets_backend") if is_workers else ("secrets", "backend")
-    if _is_asking.get() or not (serves_airflow() and (path := option(section, key))):
+    if not (path := option(section, key)):
         return None
     may_block()
     token = _is_asking.set(True)

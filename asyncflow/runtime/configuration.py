@@ -15,6 +15,7 @@ from asyncflow.runtime.environment import environment, getenv
 
 ADDRESS_VARIABLE = "ASYNCFLOW_URL"
 """The address of the web page."""
+TRUTH = {"t": True, "true": True, "1": True, "f": False, "false": False, "0": False}
 SENSITIVE = re.compile("password|secret|token|_key$|_conn$|_kwargs$|broker_url|result_backend")
 """Such an option may also come from a command, or from a secrets backend."""
 

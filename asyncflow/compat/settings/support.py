@@ -8,7 +8,7 @@ from asyncflow.core.dialect import ASYNCFLOW
 from asyncflow.core.errors import ArgumentError, DagLoadError
 from asyncflow.core.wording import did_you_mean
 from asyncflow.graph.dag import DAG
-from asyncflow.runtime.configuration import option
+from asyncflow.runtime.configuration import TRUTH, option
 
 HONOURED = {
     "api": "base_url",
@@ -55,7 +55,6 @@ NOTED = {
     "traces": "otel_on",
 }
 """Unsupported too, but the results are the same, or else an error says what is amiss."""
-_TRUTH = {"t": "true", "1": "true", "f": "false", "0": "false"}
 _SAME_AS_DEFAULT = "airflow.sdk.bases.xcom.BaseXCom", "airflow.models.xcom.XCom"
 
 
@@ -87,9 +86,9 @@ def checked_names(given: Collection[str]) -> set[str]:
     return found
 
 
-def _plain(text: str | None) -> str:
+def _plain(text: str | None) -> str | bool:
     text = "".join((text or "").partition("#")[0].lower().split()).removesuffix(".0")
-    return _TRUTH.get(text, text)
+    return TRUTH.get(text, text)
 
 
 def _is_changed(section: str, key: str) -> bool:

@@ -11,6 +11,7 @@ from asyncflow.compat.settings.defaults import defaults_now
 from asyncflow.graph.params import NOTSET
 from asyncflow.runtime.configuration import (
     SENSITIVE,
+    TRUTH,
     AirflowConfigException,
     config_file,
     option,
@@ -27,7 +28,6 @@ _MOVED = {
     **{("core", key): "logging" for key in _OF_LOGGING.split()},
 }
 """The section in which an option now is."""
-_TRUTH = {"t": True, "true": True, "1": True, "f": False, "false": False, "0": False}
 
 
 def _dags_folder() -> str:
@@ -79,7 +79,7 @@ class Conf:
 
     def getboolean(self, section: str, key: str, **options: Any) -> Any:
         return self._as(
-            lambda text: _TRUTH[text.partition("#")[0].strip().lower()], section, key, options
+            lambda text: TRUTH[text.partition("#")[0].strip().lower()], section, key, options
         )
 
     def getint(self, section: str, key: str, **options: Any) -> Any:

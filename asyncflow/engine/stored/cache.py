@@ -13,14 +13,13 @@ from msgspec import msgpack
 from asyncflow.core.values import Undecodable
 from asyncflow.engine.control.cache import Entry, ResultCache
 from asyncflow.engine.state.journal import LogSource
-from asyncflow.store import writes
+from asyncflow.store import cache, writes
 from asyncflow.store.rows import storable, unpack
 
 if TYPE_CHECKING:
     from asyncflow.engine.stored.storage import DurableStorage
 
 _Stored = tuple[float, str, dict[str, bytes], list[tuple[list[str], str]]]
-_READ_AT_ONCE = 200
 _TIDY_EVERY = 600.0
 
 
@@ -55,14 +54,11 @@ class StoredCache(ResultCache):
 
     def _read(self, keys: list[str]) -> dict[str, Entry]:
         found = {}
-        for start in range(0, len(keys), _READ_AT_ONCE):
-            some = keys[start : start + _READ_AT_ONCE]
-            sql = f"SELECT key, data FROM cache WHERE key IN ({', '.join('?' * len(some))})"
-            for key, data in self._store.query(sql, *some):
-                made, source, encoded, skips = unpack(data, _Stored)
-                xcoms = {name: self._store.codec.decode(each) for name, each in encoded.items()}
-                if Undecodable not in map(type, xcoms.values()):  # Its class has changed.
-                    found[key] = Entry(made, source, xcoms, skips)
+        for key, data in cache.entries(self._store, keys):
+            made, source, encoded, skips = unpack(data, _Stored)
+            xcoms = {name: self._store.codec.decode(each) for name, each in encoded.items()}
+            if Undecodable not in map(type, xcoms.values()):  # Its class has changed.
+                found[key] = Entry(made, source, xcoms, skips)
         return found
 
     def put(
