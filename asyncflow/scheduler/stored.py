@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from functools import partial
+from itertools import starmap
 
 from msgspec import json
 
@@ -24,14 +25,14 @@ class StoredBookmarks(Bookmarks):
 
     async def refresh(self) -> None:
         rows = await self._engine.read(partial(schedules.moved_after, self._store, self._last_turn))
-        for mark in map(Bookmark._make, rows):
+        for mark in starmap(Bookmark, rows):
             if mark.turn > self._last_turn:  # Or else another look has been quicker.
                 self._marks[mark.dag_id], self._last_turn = mark, mark.turn
                 self.moved.add(mark.dag_id)
 
     async def reread(self) -> set[str]:
         rows = await self._engine.read(partial(schedules.moved_after, self._store, 0))
-        marks = {mark.dag_id: mark for mark in map(Bookmark._make, rows)}
+        marks = {mark.dag_id: mark for mark in starmap(Bookmark, rows)}
         self._marks |= marks
         self._last_turn = max((mark.turn for mark in marks.values()), default=0)
         return self._marks.keys() - marks.keys()

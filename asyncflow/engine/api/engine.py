@@ -28,8 +28,9 @@ from asyncflow.engine.control.catalog import Catalog
 from asyncflow.engine.control.resources import checked_resources
 from asyncflow.engine.control.shutdown import shut_down
 from asyncflow.engine.control.starting import RunRequest, enqueue, start
-from asyncflow.engine.control.storage import Storage
+from asyncflow.engine.control.storage import Setup, Storage
 from asyncflow.engine.memory.storage import MemoryStorage
+from asyncflow.engine.state.run import Coroutines
 from asyncflow.engine.state.shared import Shared
 from asyncflow.engine.state.stopping import CANCELLED
 from asyncflow.engine.subscribers import EventStream, TryOutput
@@ -185,14 +186,13 @@ class Engine:
             cleanup_timeout=self._cleanup_timeout,
             delays=self._delays,
             sends_alerts=self._variant.sends_alerts,
-            run_instance=run_instance,
-            run_dag_callbacks=run_dag_callbacks,
         )
 
     async def _make_storage(self, shared: Shared) -> Storage:
-        common, location = (shared, self._internals.catalog, self._variant.rewrite), self._location
-        if location is None:
-            return MemoryStorage(*common, Vault(*self._settings, PROCESS_VAULT), self._history)
+        coroutines = Coroutines(run_instance, run_dag_callbacks)
+        setup = Setup(shared, coroutines, self._internals.catalog, self._variant.rewrite)
+        if (location := self._location) is None:
+            return MemoryStorage(setup, Vault(*self._settings, PROCESS_VAULT), self._history)
 
         def open_store() -> Storage:
             from asyncflow.engine.stored.storage import DurableStorage, Options
@@ -200,7 +200,7 @@ class Engine:
             options = Options(
                 self._lease, self._resumes, self._history, self._keep_runs, self._variant.runs_tasks
             )
-            return DurableStorage(*common, self._settings, location, options)
+            return DurableStorage(setup, self._settings, location, options)
 
         return await shared.threads.run(open_store)
 

@@ -6,7 +6,7 @@ import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Callable, Container, Iterator, Mapping
 from contextvars import Context, copy_context
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, cast
 from weakref import WeakValueDictionary
 
 from asyncflow.core.errors import StoreError
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from asyncflow.engine.control.signals import Signals
     from asyncflow.engine.program import Program
     from asyncflow.engine.state.journal import LogSource
-    from asyncflow.engine.state.run import Reader, RunState
+    from asyncflow.engine.state.run import Coroutines, Reader, RunState
     from asyncflow.engine.state.saved import InstanceSnapshot
     from asyncflow.engine.state.shared import Shared
     from asyncflow.engine.state.tries import Try
@@ -40,6 +40,15 @@ Condition = Callable[["Connection"], bool]
 """It is asked in the commit that would make a run."""
 
 
+class Setup(NamedTuple):
+    """What an engine gives either kind of storage."""
+
+    shared: Shared
+    coroutines: Coroutines
+    catalog: Catalog
+    rewrite: Rewrite | None
+
+
 class Storage(ABC):
     """The methods that have a body here are right as they are for memory."""
 
@@ -50,10 +59,9 @@ class Storage(ABC):
     assets: AssetLog
     vault: Vault
 
-    def __init__(
-        self, shared: Shared, catalog: Catalog, rewrite: Rewrite | None, history: History
-    ) -> None:
-        self.shared, self.catalog, self.history = shared, catalog, history
+    def __init__(self, setup: Setup, history: History) -> None:
+        shared, self.coroutines, self.catalog, rewrite = setup
+        self.shared, self.history = shared, history
         self.compiler = Compiler(shared, rewrite, self.store is not None)
         self.active: dict[RunState, None] = {}
         """The runs that are going on in this engine."""

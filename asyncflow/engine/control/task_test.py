@@ -21,7 +21,7 @@ from asyncflow.engine.state.instance import Instance
 from asyncflow.engine.state.mapping import Fan, Unexpandable
 from asyncflow.engine.state.reasons import why
 from asyncflow.engine.state.run import RunState
-from asyncflow.engine.state.saved import Snapshot
+from asyncflow.engine.state.snapshot import Snapshot
 from asyncflow.graph.feeds import FeedPlan
 
 

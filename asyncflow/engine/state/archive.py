@@ -5,28 +5,32 @@ A million objects would fill the memory, and the garbage collector would stall t
 
 from __future__ import annotations
 
-import asyncio
 from array import array
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol
 
 from asyncflow.core.events import Event
 from asyncflow.core.states import SKIPPED, SUCCESS, TaskInstanceState
-from asyncflow.engine.capacity.slicer import SLICE
 from asyncflow.engine.state.saved import InstanceSnapshot
 from asyncflow.engine.state.tries import Try
 from asyncflow.graph.outputs import RETURN_KEY
-
-if TYPE_CHECKING:
-    from asyncflow.engine.state.graph import InstanceGraph
-    from asyncflow.engine.state.instance import Instance
-    from asyncflow.engine.state.run import RunState
 
 STATES: tuple[TaskInstanceState | None, ...] = None, SUCCESS, SKIPPED
 _RARE = "log", "rendered", "label", "returned", "reason", "pauses", "is_restored"
 _ELSEWHERE: Any = object()
 _READ_AT_ONCE = 256
+
+
+class Ended(Protocol):
+    """What an archive keeps of an instance."""
+
+    map_index: int
+    state: TaskInstanceState | None
+    event: Event | None
+    last_try: Try | None
+    cleared_at: int
+    forgiven: int
 
 
 class Archive:
@@ -63,7 +67,7 @@ class Archive:
         self.codes += bytes(max(indexes.stop - len(self.codes), 0))
         self.codes[indexes.start : indexes.stop] = bytes([STATES.index(state)]) * len(indexes)
 
-    def add(self, member: Instance) -> bool:
+    def add(self, member: Ended) -> bool:
         """False if it must stay an object."""
         raise NotImplementedError
 
@@ -84,9 +88,9 @@ class Archive:
 class Columns(Archive):
     """In memory, for successes."""
 
-    def __init__(self, graph: InstanceGraph, task_id: str) -> None:
+    def __init__(self, dag_id: str, run_id: str, task_id: str) -> None:
         super().__init__()
-        self._source = graph.info.dag_id, graph.info.run_id, task_id
+        self._source = dag_id, run_id, task_id
         self._numbers = array("d")
         """Four for each index: its try's start, end and lag, and its event's number."""
         self._results: list[Any] = []
@@ -94,7 +98,7 @@ class Columns(Archive):
         self._rare: dict[int, dict[str, Any]] = {}
         self._earlier: dict[int, tuple[Try | None, int, int, int]] = {}
 
-    def add(self, member: Instance) -> bool:
+    def add(self, member: Ended) -> bool:
         record, event, index = member.last_try, member.event, member.map_index
         if not (record and event and record.ended == event.time and member.state is SUCCESS):
             return False
@@ -160,7 +164,7 @@ class InStore(Archive):
         super().__init__()
         self._read = read
 
-    def add(self, member: Instance) -> bool:
+    def add(self, member: Ended) -> bool:
         self.mark(range(member.map_index, member.map_index + 1), member.state)
         return True
 
@@ -173,46 +177,3 @@ class InStore(Archive):
         twin = InStore(self._read)
         twin.codes = self.codes.copy()
         return twin
-
-
-class Keeper(Protocol):
-    graph: InstanceGraph
-
-    def put_away(self, index: int) -> None: ...
-
-
-class Archivist:
-    """Has a run's instances and events put away once they are on disk, and no sweep needs them."""
-
-    def __init__(self) -> None:
-        self._waiting: list[tuple[Keeper, int]] = []
-        self._is_at_work = False
-        self.pause = asyncio.Lock()
-
-    def add(self, run: RunState, keeper: Keeper, index: int) -> None:
-        self._waiting.append((keeper, index))
-        if not self._is_at_work:
-            self._is_at_work = True
-            run.shared.in_background(self._work(run))
-
-    async def _work(self, run: RunState) -> None:
-        try:
-            while waiting := self._waiting:
-                self._waiting, history, events = [], run.bus.history, run.bus.count
-                if run.bus.settled:
-                    await run.bus.settled()
-                for start in range(0, len(waiting), SLICE):
-                    await asyncio.sleep(0)
-                    async with self.pause:
-                        await run.until_swept()
-                        for keeper, index in waiting[start : start + SLICE]:
-                            if (
-                                run.shared.is_open
-                                and keeper.graph is run.graph
-                                and keeper.graph.bus is run.bus
-                            ):
-                                keeper.put_away(index)
-                        if run.bus.history is history and run.shared.is_open:
-                            run.bus.put_away(events)
-        finally:
-            self._is_at_work = False

@@ -205,8 +205,7 @@ class Instance:
         ):
             return False
         if self._wake is None:
-            run = self.graph.run()
-            self.coroutine = run.spawn(run.shared.run_instance(self, run, None), self.node.task_id)
+            self.coroutine = self.graph.run().spawn(self)
         elif self._wake.done():
             return False
         else:
@@ -358,7 +357,7 @@ class Instance:
         """To a new coroutine. Returns the old one, for which the run waits no more."""
         run, old = self.graph.run(), self.coroutine
         assert old
-        self.coroutine = run.spawn(run.shared.run_instance(self, run, rest), self.node.task_id)
+        self.coroutine = run.spawn(self, rest)
         self._has_begun = False
         run.on_coroutine_ended()
         return old

@@ -8,7 +8,7 @@ of its own index. A member is made when it is first needed.
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Sequence
+from collections.abc import Collection, Generator, Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import chain, islice
 from typing import TYPE_CHECKING, Any
@@ -46,6 +46,7 @@ if TYPE_CHECKING:
     from asyncflow.engine.state.saved import InstanceSnapshot
     from asyncflow.graph.plan import Node
 
+_ANY_FAILURE = sum(role.shifted(rules.FAILURE) for role in Role)
 _EXPANDED = Verdict(RUNNING, "it has been expanded")
 EMPTY = "it is mapped over an empty list"
 """A store tells this skip from others by its text, so the text is part of the stored format."""
@@ -135,6 +136,7 @@ class Fan(Instance):
     __slots__ = (
         "_ended",
         "_judged",
+        "_paired_above",
         "_remaining",
         "_skips",
         "_states",
@@ -170,6 +172,8 @@ class Fan(Instance):
         self.has_started = False
         self._remaining = 0
         self.tolerance: Tolerance | None = None
+        self._paired_above: Sequence[Fan] = ()
+        """Its upstreams in its own mapped group or feed, once it has a tolerance."""
         self._states: Tally = 0
         self._ended: Tally = 0
         """The same, but with the failures that are tolerated as successes."""
@@ -316,35 +320,49 @@ class Fan(Instance):
             self._judged = shared
             settles_all = decide(self.node.rule, self.tally()) is not None
             if indexes := self.unarchived() if settles_all else list(self.members):
-                run = self.graph.run()
-                run.spawn(self._judge_members(indexes, run.on_coroutine_ended), self.node.task_id)
+                self.graph.run().stay_for(self._judge_members(indexes))
         return None
 
-    async def _judge_members(self, indexes: Iterable[int], on_end: Callable[[], None]) -> None:
-        try:
-            for count, index in enumerate(indexes, 1):
-                if not self._remaining or self.is_detached:
-                    return
-                if not self.is_archived(index):
-                    self.at(index).judge()
-                if not count % AT_ONCE:
-                    await asyncio.sleep(0)
-        finally:
-            on_end()
+    async def _judge_members(self, indexes: Iterable[int]) -> None:
+        for count, index in enumerate(indexes, 1):
+            if not self._remaining or self.is_detached:
+                return
+            if not self.is_archived(index):
+                self.at(index).judge()
+            if not count % AT_ONCE:
+                await asyncio.sleep(0)
 
     def on_member_ended(self, member: Member, bit: Tally) -> None:
         self._remaining -= 1
         self._states |= bit
         for_reducers = bit
         if bit != rules.SUCCESS:
-            self.tolerance = self.tolerance or Tolerance(self, len(self.items or ()))
-            bit, for_reducers = self.tolerance.weigh(member, bit)
+            bit, for_reducers = self._weigh(member, bit)
         for batches in self.batched_by:
             batches.on_ready(self, member.map_index)
         if not (self._remaining and self._ended & bit and self._told_reducers & for_reducers):
             self._tell(bit, for_reducers)
-        if self.tolerance:
-            self.tolerance.enforce()
+        # Only now that the failure which was one too many has been heard.
+        if self.tolerance and (cause := self.tolerance.take_cause()) and self.graph.can_run:
+            self.graph.run().sweep(self.cut_short(cause))
+
+    def _weigh(self, member: Member, bit: Tally) -> tuple[Tally, Tally]:
+        """What an end other than success counts as: for most, and for who takes the outcomes."""
+        node, upstreams = self.node, map(self.graph.tasks.__getitem__, self.node.upstream)
+        if not self.tolerance:
+            above: Any = [each for each in upstreams if each.node.is_paired_with(node)]
+            self.tolerance, self._paired_above = Tolerance(node.task, len(self.items or ())), above
+        for other in self._paired_above:
+            self.tolerance.heed(other.tolerance)
+        cause = member.seen & _ANY_FAILURE if bit == rules.UPSTREAM_FAILED else member.seen
+        # Otherwise it is the whole task that was stopped, skipped or kept from running.
+        is_own = (
+            bit == rules.FAILED or member.has_had_a_try or (cause and not self.seen & rules.FAILURE)
+        )
+        if self.graph.was_stopped(member) or not is_own:
+            return bit, bit
+        is_lost_above = any(other.bits() & rules.FAILURE for other in self._paired_above)
+        return self.tolerance.weigh(bit, is_lost_above=is_lost_above)
 
     def _tell(self, bit: Tally, for_reducers: Tally) -> None:
         self._ended |= bit
@@ -464,7 +482,7 @@ class Fan(Instance):
                 del self.members[index]
 
     def _new_archive(self) -> Archive:
-        return Columns(self.graph, self.node.task_id)
+        return Columns(self.graph.info.dag_id, self.graph.info.run_id, self.node.task_id)
 
     def take_out(self, saved: Iterable[InstanceSnapshot]) -> Generator[None, None, None]:
         """Make objects of archived members again, as a clear needs."""

@@ -12,7 +12,7 @@ from collections.abc import Callable, Coroutine, Generator, Sequence
 from contextlib import suppress
 from contextvars import Context
 from functools import partial
-from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
 
 from asyncflow.core import rules
 from asyncflow.core.errors import RunNotFound
@@ -22,7 +22,7 @@ from asyncflow.engine.capacity import slots
 from asyncflow.engine.capacity.limits import RunLimits
 from asyncflow.engine.capacity.pacer import Pacer
 from asyncflow.engine.capacity.slicer import Sliceable, reporting
-from asyncflow.engine.state.archive import Archivist, Keeper
+from asyncflow.engine.state.archivist import Archivist
 from asyncflow.engine.state.bus import Bus
 from asyncflow.engine.state.callbacks import Owed
 from asyncflow.engine.state.graph import InstanceGraph
@@ -50,8 +50,10 @@ from asyncflow.runtime.backend import current_try
 if TYPE_CHECKING:
     from asyncflow.engine.capacity.subtasks import Subtasks
     from asyncflow.engine.program import Program
-    from asyncflow.engine.state.instance import Instance
+    from asyncflow.engine.state.feeds import Items
+    from asyncflow.engine.state.instance import Instance, Rest
     from asyncflow.engine.state.journal import Journal
+    from asyncflow.engine.state.mapping import Fan
     from asyncflow.engine.state.saved import InstanceSnapshot
     from asyncflow.engine.state.shared import Shared
     from asyncflow.engine.state.tries import Try
@@ -63,10 +65,18 @@ Reader = Callable[[Sequence[int]], list[T]]
 """Of what only a store has, by index. It blocks."""
 
 
+class Coroutines(NamedTuple):
+    """What a run's asyncio tasks do. The layer above supplies it."""
+
+    run_instance: Callable[[Instance, RunState, Rest | None], Coroutine[Any, Any, None]]
+    run_dag_callbacks: Callable[[RunState], Coroutine[Any, Any, None]]
+
+
 class RunStorage(Protocol):
     """What a run needs of whatever keeps it."""
 
     shared: Shared
+    coroutines: Coroutines
 
     def activate(self, run: RunState) -> None: ...
 
@@ -245,7 +255,7 @@ class RunState:
 
     async def _call_back(self) -> None:
         """For an earlier end. It was cleared after a crash, by an engine that lacked its DAG."""
-        await self.shared.run_dag_callbacks(self)
+        await self.storage.coroutines.run_dag_callbacks(self)
         if self._admission is asyncio.current_task():
             self._admission = None
             self.shared.gate.admit(self.info.tenant, self._seek_room)
@@ -329,12 +339,22 @@ class RunState:
 
     # Going on
 
-    def spawn(self, coroutine: Coroutine[Any, Any, None], name: str) -> asyncio.Task[None]:
+    def spawn(self, instance: Instance, rest: Rest | None = None) -> asyncio.Task[None]:
         """The run does not end until the coroutine has called `on_coroutine_ended`."""
         self._coroutines += 1
         # Not `create_task`: under a host's eager task factory a long chain would recurse.
-        loop = self.shared.loop
-        return asyncio.Task(coroutine, loop=loop, name=name, context=self.context.copy())
+        return asyncio.Task(
+            self.storage.coroutines.run_instance(instance, self, rest),
+            loop=self.shared.loop,
+            name=instance.node.task_id,
+            context=self.context.copy(),
+        )
+
+    def stay_for(self, work: Coroutine[Any, Any, None]) -> None:
+        """The run does not end before it."""
+        self._coroutines += 1
+        task = asyncio.Task(work, loop=self.shared.loop, context=self.context.copy())
+        task.add_done_callback(lambda _: self.on_coroutine_ended())
 
     def on_coroutine_ended(self) -> None:
         self._coroutines -= 1
@@ -345,9 +365,13 @@ class RunState:
         """Make a change to many instances, in slices, after the sweeps that came before it."""
         if self.sweeps:
             return self.sweeps.add(steps)
-        self.sweeps = Sweeps(steps, self.bus, self._on_swept)
+        self.sweeps = Sweeps(steps, self._on_slice, self._on_swept)
         self.shared.slicer.run(self.sweeps.steps)
         return self.pacer.close() if self.sweeps else None
+
+    def _on_slice(self) -> None:
+        if self.bus.journal:
+            self.bus.journal.gather()
 
     def _on_swept(self) -> None:
         self.sweeps = None
@@ -373,11 +397,15 @@ class RunState:
 
     @property
     def archivist(self) -> Archivist:
-        self._archivist = self._archivist or Archivist()
+        self._archivist = self._archivist or Archivist(self.shared, self.bus)
         return self._archivist
 
-    def put_away_soon(self, keeper: Keeper, index: int) -> None:
-        self.archivist.add(self, keeper, index)
+    def put_away_soon(self, keeper: Fan | Items, index: int) -> None:
+        self.archivist.add(partial(self._put_away, keeper, index), self.until_swept)
+
+    def _put_away(self, keeper: Fan | Items, index: int) -> None:
+        if keeper.graph is self.graph and keeper.graph.bus is self.bus:
+            keeper.put_away(index)
 
     def add_child(self, child: RunState) -> None:
         """Also for one that is going again."""
@@ -579,7 +607,7 @@ class RunState:
         try:
             if self.owed and self.graph.tasks:
                 with suppress(asyncio.CancelledError):  # What it still owes stays in the store.
-                    await self.shared.run_dag_callbacks(self)
+                    await self.storage.coroutines.run_dag_callbacks(self)
             if self.bus.journal and self.ending is asyncio.current_task():
                 await self.storage.release(self)
         finally:

@@ -1,19 +1,14 @@
-"""A run as plain data."""
+"""An instance as plain data."""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from msgspec import Struct
 
 from asyncflow.core.events import Event
-from asyncflow.core.states import DagRunState
 from asyncflow.engine.state.callbacks import Owed
 from asyncflow.engine.state.tries import Try
-
-if TYPE_CHECKING:
-    from asyncflow.engine.state.archive import InStore
-    from asyncflow.engine.state.contents import Contents
 
 
 class Call(Struct, omit_defaults=True, gc=False):
@@ -54,18 +49,3 @@ class InstanceSnapshot(NamedTuple):
     owed: Owed | None = None
     origin: Call | int | None = None
     """A call's record, or a stream's `began_after`."""
-
-
-class Snapshot(NamedTuple):
-    state: DagRunState
-    reason: str
-    started: float | None
-    stop_reasons: tuple[str, ...]
-    events: list[Event]
-    """The latest. A store has any others."""
-    instances: list[InstanceSnapshot]
-    archives: dict[str, InStore]
-    feeds: dict[str, Contents]
-    owed: Owed | None = None
-    ready_since: dict[tuple[str | None, int], float] = {}
-    """For each unfinished instance, its first event since it last ended or was cleared."""

@@ -6,7 +6,7 @@ import asyncio
 import threading
 from collections.abc import Callable, Coroutine, Mapping
 from time import time_ns
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 from msgspec import Struct, field
 
@@ -20,10 +20,6 @@ from asyncflow.engine.subscribers import Topics
 from asyncflow.executors.threads import ThreadPool
 from asyncflow.runtime.backend import current_try
 from asyncflow.runtime.waiting import Clock
-
-if TYPE_CHECKING:
-    from asyncflow.engine.state.instance import Instance, Rest
-    from asyncflow.engine.state.run import RunState
 
 T = TypeVar("T")
 NOT_OPEN = "Runs start and change only inside the engine's `async with` block."
@@ -57,8 +53,6 @@ class Shared(Struct, frozen=True, eq=False):
     cleanup_timeout: float
     delays: bool
     sends_alerts: bool
-    run_instance: Callable[[Instance, RunState, Rest | None], Coroutine[Any, Any, None]]
-    run_dag_callbacks: Callable[[RunState], Coroutine[Any, Any, None]]
     background: dict[asyncio.Task[Any], str | None] = field(default_factory=dict)
     """Tasks beside the instances' own. Closing waits for those that have a description."""
     closing: asyncio.Event = field(default_factory=asyncio.Event)

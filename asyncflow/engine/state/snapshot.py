@@ -1,21 +1,41 @@
-"""Taking a run as data, and restoring it."""
+"""A run as plain data: taking that, and restoring the run from it."""
 
 from __future__ import annotations
 
 from collections.abc import Generator, Mapping
 from copy import copy
+from typing import NamedTuple
 
+from asyncflow.core.events import Event
+from asyncflow.core.states import DagRunState
 from asyncflow.engine.capacity.slicer import Sliceable
 from asyncflow.engine.program import Program
 from asyncflow.engine.state.archive import InStore
+from asyncflow.engine.state.callbacks import Owed
 from asyncflow.engine.state.calls import CalledTask
+from asyncflow.engine.state.contents import Contents
 from asyncflow.engine.state.graph import InstanceGraph
 from asyncflow.engine.state.instance import Instance
 from asyncflow.engine.state.mapping import Fan
 from asyncflow.engine.state.phases import FOLLOWED
 from asyncflow.engine.state.run import RunState
-from asyncflow.engine.state.saved import Call, InstanceSnapshot, Snapshot
+from asyncflow.engine.state.saved import Call, InstanceSnapshot
 from asyncflow.runtime.run_info import RunInfo
+
+
+class Snapshot(NamedTuple):
+    state: DagRunState
+    reason: str
+    started: float | None
+    stop_reasons: tuple[str, ...]
+    events: list[Event]
+    """The latest. A store has any others."""
+    instances: list[InstanceSnapshot]
+    archives: dict[str, InStore]
+    feeds: dict[str, Contents]
+    owed: Owed | None = None
+    ready_since: dict[tuple[str | None, int], float] = {}
+    """For each unfinished instance, its first event since it last ended or was cleared."""
 
 
 def take(run: RunState) -> Generator[None, None, Snapshot]:

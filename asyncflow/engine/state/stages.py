@@ -10,7 +10,7 @@ from asyncflow.core import rules
 from asyncflow.core.copying import copy_for_use
 from asyncflow.core.rules import BIT, Tally, decide
 from asyncflow.core.states import FINISHED, SKIPPED, SUCCESS, TaskInstanceState
-from asyncflow.engine.state.archive import Archive, Columns, InStore
+from asyncflow.engine.state.archive import Archive, InStore
 from asyncflow.engine.state.instance import Instance
 from asyncflow.engine.state.mapping import Fan, Member
 from asyncflow.graph.outputs import RETURN_KEY, Items
@@ -204,10 +204,9 @@ class Stage(Fan):
         return member.map_index not in self.feed.under_way and member.is_settled
 
     def _new_archive(self) -> Archive:
-        run, task_id = self.graph.run(), self.node.task_id
-        if self.graph.bus.key:
-            return InStore(run.storage.instance_reader(run, task_id))
-        return Columns(self.graph, task_id)
+        if not (run := self.graph.run()).bus.key:
+            return super()._new_archive()
+        return InStore(run.storage.instance_reader(run, self.node.task_id))
 
     def stored_among(self, indexes: Iterable[int] | None) -> list[int]:
         """Those that are only in the store. With no indexes, all."""

@@ -10,22 +10,20 @@ import asyncio
 from collections import deque
 from collections.abc import Callable
 from itertools import count
-from typing import TYPE_CHECKING
 
 from asyncflow.engine.capacity.slicer import SLICE, Sliceable
 from asyncflow.engine.subscribers import logger
-
-if TYPE_CHECKING:
-    from asyncflow.engine.state.bus import Bus
 
 
 class Sweeps:
     """Those that one run has yet to finish."""
 
-    def __init__(self, first: Sliceable, bus: Bus, on_done: Callable[[], None]) -> None:
+    def __init__(
+        self, first: Sliceable, on_slice: Callable[[], None], on_done: Callable[[], None]
+    ) -> None:
         self._queue = deque([first])
         self.done = asyncio.Event()
-        self.steps = self._all(bus, on_done)
+        self.steps = self._all(on_slice, on_done)
 
     def add(self, steps: Sliceable) -> None:
         self._queue.append(steps)
@@ -34,12 +32,12 @@ class Sweeps:
         """All at once, when there is no time left."""
         deque(self.steps, maxlen=0)
 
-    def _all(self, bus: Bus, on_done: Callable[[], None]) -> Sliceable:
+    def _all(self, on_slice: Callable[[], None], on_done: Callable[[], None]) -> Sliceable:
         while self._queue:
             try:
                 for number, _ in zip(count(1), self._queue.popleft()):
-                    if bus.journal and not number % SLICE:
-                        bus.journal.gather()
+                    if not number % SLICE:
+                        on_slice()
                     yield
             except Exception:
                 logger.exception("The engine failed while changing a run.")

@@ -6,26 +6,24 @@ import asyncio
 import math
 from functools import partial
 from time import time
-from typing import TYPE_CHECKING
 
 from msgspec import msgpack
 
 from asyncflow.core.values import Undecodable
 from asyncflow.engine.control.cache import Entry, ResultCache
+from asyncflow.engine.control.storage import Storage
 from asyncflow.engine.state.journal import LogSource
+from asyncflow.engine.stored.journal import StoreJournal
 from asyncflow.store import cache, writes
 from asyncflow.store.rows import storable, unpack
-
-if TYPE_CHECKING:
-    from asyncflow.engine.stored.storage import DurableStorage
 
 _Stored = tuple[float, str, dict[str, bytes], list[tuple[list[str], str]]]
 _TIDY_EVERY = 600.0
 
 
 class StoredCache(ResultCache):
-    def __init__(self, storage: DurableStorage) -> None:
-        self._storage, self._store = storage, storage.store
+    def __init__(self, storage: Storage, journal: StoreJournal) -> None:
+        self._storage, self._journal, self._store = storage, journal, journal.store
         self._unwritten: dict[str, Entry] = {}
         self._asked: dict[str, asyncio.Future[Entry | None]] = {}
         self._tidied = -math.inf
@@ -68,7 +66,7 @@ class StoredCache(ResultCache):
             if self._unwritten.get(key) is entry:
                 del self._unwritten[key]
 
-        journal = self._storage.journal
+        journal = self._journal
         skips = [(names, storable(why)) for names, why in entry.skips]
         data = msgpack.encode((entry.made, storable(entry.source), encoded, skips))
         self._unwritten[key] = entry

@@ -4,25 +4,24 @@ from __future__ import annotations
 
 import asyncio
 import json
+from collections.abc import Callable
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING
 
 from asyncflow.core.errors import AsyncflowError, WriteRefused
 from asyncflow.engine.control.starting import RunRequest, unchecked_info
+from asyncflow.engine.control.storage import Storage
 from asyncflow.engine.stored.inputs import pack_inputs
 from asyncflow.engine.subscribers import logger
 from asyncflow.runtime.run_info import RunInfo
 from asyncflow.store import intake
 from asyncflow.store.graphs import unbound_dag
+from asyncflow.store.store import Store
 from asyncflow.store.writes import NewRun
-
-if TYPE_CHECKING:
-    from asyncflow.engine.stored.storage import DurableStorage
 
 
 class Intake:
-    def __init__(self, storage: DurableStorage) -> None:
-        self._storage, self._store = storage, storage.store
+    def __init__(self, storage: Storage, store: Store, on_runs: Callable[[], None]) -> None:
+        self._storage, self._store, self._on_runs = storage, store, on_runs
         self.is_due = self._store.database.is_shared
         self._turn = asyncio.Lock()
 
@@ -48,7 +47,7 @@ class Intake:
         async with self._turn:
             if found := await self._storage.read(read):
                 await self._commit(found)
-                self._storage.claims.wake()
+                self._on_runs()
         return len(found)
 
     async def _commit(self, found: list[tuple[int, NewRun]]) -> None:

@@ -21,8 +21,9 @@ from asyncflow.engine.program import Program
 from asyncflow.engine.state.archive import InStore
 from asyncflow.engine.state.callbacks import Owed
 from asyncflow.engine.state.contents import Contents
-from asyncflow.engine.state.saved import Call, InstanceSnapshot, Snapshot
+from asyncflow.engine.state.saved import Call, InstanceSnapshot
 from asyncflow.engine.state.shared import Shared
+from asyncflow.engine.state.snapshot import Snapshot
 from asyncflow.engine.state.tries import Try
 from asyncflow.engine.stored.inputs import read_inputs
 from asyncflow.graph.sharing import sharing_the_gil

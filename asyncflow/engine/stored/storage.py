@@ -20,16 +20,13 @@ from weakref import WeakKeyDictionary, WeakValueDictionary
 from asyncflow.core.errors import AsyncflowError, DagNotFound, RunNotFound, StoreError
 from asyncflow.core.events import LogEntry
 from asyncflow.core.states import DagRunState
-from asyncflow.engine.control.catalog import Catalog
-from asyncflow.engine.control.compiler import Rewrite
 from asyncflow.engine.control.requests import Request
-from asyncflow.engine.control.storage import Condition, Storage, starters_context
+from asyncflow.engine.control.storage import Condition, Setup, Storage, starters_context
 from asyncflow.engine.program import Program
 from asyncflow.engine.state.journal import LogSource
 from asyncflow.engine.state.phases import EDITED, ENDING, FOLLOWED, OWNED, Ownership
 from asyncflow.engine.state.run import Reader, RunState
 from asyncflow.engine.state.saved import InstanceSnapshot
-from asyncflow.engine.state.shared import Shared
 from asyncflow.engine.state.snapshot import restore
 from asyncflow.engine.state.stopping import STOPPED_BY_PARENT, Stop
 from asyncflow.engine.state.tries import Try
@@ -98,29 +95,28 @@ class DurableStorage(Storage):
 
     def __init__(
         self,
-        shared: Shared,
-        catalog: Catalog,
-        rewrite: Rewrite | None,
+        setup: Setup,
         settings: tuple[Mapping[str, str], Mapping[str, str]],
         location: str | PathLike[str],
         options: Options,
     ) -> None:
         """It blocks, so it is for a thread."""
+        shared = setup.shared
         self.store = store = Store(location)
         if store.database.is_shared and options.resumes:
             store.require_key()
         writer = store.database.writer(shared.loop, options.lease)
         writer.on_renewal = shared.executors.guardian.allow_until
         self.owner, self.options = writer.owner, options
-        super().__init__(shared, catalog, rewrite, StoredHistory(store, catalog))
+        super().__init__(setup, StoredHistory(store, setup.catalog))
         self.monitor, self.requests = Monitor(self), Requests(self)
         self.claims, self.adoption = Claims(self), Adoption(self)
-        self.intake, self.parking = Intake(self), Parking(self)
+        self.intake, self.parking = Intake(self, store, self.claims.wake), Parking(self)
         on_news = self.monitor.on_change, self.monitor.on_reconnect, self.monitor.on_enqueued
         handlers = Handlers(*on_news, self._let_go, partial(answer_for, self))
         self.journal, self._orphans = StoreJournal(shared, store, writer, handlers), Orphans(shared)
         self.signals = StoredSignals(self, self.journal)
-        self.inboxes, self.cache = StoredInboxes(self), StoredCache(self)
+        self.inboxes, self.cache = StoredInboxes(self), StoredCache(self, self.journal)
         self.assets = StoredAssetLog(self, self.journal)
         on_change = partial(shared.topics.store_changes.notify, None)
         self.vault = StoredVault(store, *settings, self.journal.submit, on_change)
@@ -145,7 +141,7 @@ class DurableStorage(Storage):
         if self.options.resumes and not self.shared.clock.skips:
             self.shared.in_background(self.parking.keep_up())
         if (seconds := self.options.keep_runs) is not None:
-            self.shared.in_background(keep_pruning(self, seconds))
+            self.shared.in_background(keep_pruning(self, self.store, seconds))
 
     async def close(self, timeout: float) -> None:
         self.monitor.on_change()
