@@ -56,6 +56,15 @@ def copy_it(db: Connection, first: int, last: int) -> None:
         db.execute(f"{numbers} INSERT INTO {insert}")
 
 
+def tidy(url: str) -> None:
+    """Or the server would do this for the copies while the signals are timed."""
+    import psycopg
+
+    with psycopg.connect(url, autocommit=True) as db:
+        db.execute("VACUUM ANALYZE")
+        db.execute("CHECKPOINT")
+
+
 def milliseconds_a_page(store: Store) -> float:
     """The slowest of several ways to list."""
 
@@ -136,7 +145,7 @@ async def main(store: str) -> None:
         for first, last in (1, FEW), (FEW + 1, RUNS):
             opened.database.write(partial(copy_it, first=first, last=last))
             if opened.database.is_shared:
-                opened.database.write(lambda db: db.execute("ANALYZE"))
+                tidy(store)
             times.append(milliseconds_a_page(opened))
     print(await signal_some(store))
     few, many = times

@@ -88,6 +88,12 @@ async def until(run, task_id, state):
     raise AssertionError(f"{task_id} never became {state}: {run.states}")
 
 
+async def eventually(holds):
+    """For what gives a test no event to wait for, such as a file system."""
+    while not holds():
+        await asyncio.sleep(0.01)
+
+
 @asynccontextmanager
 async def busiest_turn(engine=None):
     """Gives the most `calls` of Python functions, and `events` of that engine, in one turn of the

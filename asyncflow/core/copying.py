@@ -6,7 +6,6 @@ Plain data is copied. Any other object is passed by reference, unless it has bee
 
 import copy
 import operator
-import pickle
 import weakref
 from collections import OrderedDict, deque
 from typing import Any, TypeVar
@@ -60,6 +59,8 @@ def copy_on_use(value: T, copier: Copier) -> T:
 
 def copy_frame(frame: T) -> T:
     """pandas's own deep copy shares the lists and dicts in its cells."""
+    import pickle
+
     may_block()
     twin: T = pickle.loads(pickle.dumps(frame, pickle.HIGHEST_PROTOCOL))
     return twin

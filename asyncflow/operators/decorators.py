@@ -167,7 +167,7 @@ class TaskFactory(Generic[P, R]):
 
         A later try of the caller gets that result again. It raises `CallFailed` if the call fails.
         """
-        return calling_try(self._name + ".call").call(self, args, kwargs, None)
+        return calling_try(self._name, ".call").call(self, args, kwargs, None)
 
     def keyed(self, key: Any) -> KeyedCall[P, R]:
         """For a call that is known by this key, as its arguments may differ from try to try."""
@@ -324,7 +324,7 @@ class KeyedCall(Generic[P, R]):
     @overload
     def call(self, *args: P.args, **kwargs: P.kwargs) -> Coroutine[Any, Any, R]: ...
     def call(self, *args: Any, **kwargs: Any) -> Coroutine[Any, Any, Any]:
-        backend = calling_try(f"{self._factory.task_id}.call")
+        backend = calling_try(self._factory.task_id, ".call")
         return backend.call(self._factory, args, kwargs, ["keyed", self._key])
 
 

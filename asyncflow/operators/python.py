@@ -147,7 +147,7 @@ class PythonOperator(CallsFunction, BaseAsyncOperator):
         return self.python_callable(*self.op_args, **self.op_kwargs)
 
     def _as_called(self, backend: Backend) -> _Arguments:
-        args, kwargs = backend.mapped_items()[backend.map_index]  # type: ignore[index]
+        args, kwargs = backend.own_item()
         if backend.keeps_rendered:
             backend.keep_rendered({"op_args": args, "op_kwargs": kwargs})
         if kwargs or len(args) != len(self._signature.named) or self._signature.takes_any_keyword:

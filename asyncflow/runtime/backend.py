@@ -156,6 +156,9 @@ class Backend(Protocol):
     def mapped_items(self) -> Sequence[Any] | None:
         """What the try's task, or its group, is mapped over."""
 
+    def own_item(self) -> Any:
+        """That at its own map index."""
+
     def skip(self, task_ids: Iterable[str], reason: str) -> None:
         """Have these tasks skipped when this one ends."""
 
@@ -205,15 +208,15 @@ class Backend(Protocol):
 current_try: ContextVar[Backend | None] = ContextVar("asyncflow.try", default=None)
 
 
-def calling_try(what: str) -> Backend:
+def calling_try(owner: str, method: str = "") -> Backend:
     if (backend := current_try.get()) is None:
         raise AsyncflowError(
-            f"`{what}` is for the code of a running `async def` task. Outside one, call a task to "
-            "add it to a DAG, or its `.function` to run it here."
+            f"`{owner}{method}` is for the code of a running `async def` task. Outside one, call a "
+            "task to add it to a DAG, or its `.function` to run it here."
         )
     if not backend.can_call:
         raise AsyncflowError(
-            f"`{what}` must be awaited by an `async def` task itself, and not by a `def` task, a "
-            "thread, a callback or a trigger."
+            f"`{owner}{method}` must be awaited by an `async def` task itself, and not by a `def` "
+            "task, a thread, a callback or a trigger."
         )
     return backend

@@ -8,7 +8,6 @@ import time
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from functools import lru_cache
-from pathlib import Path
 from typing import NamedTuple, Self
 
 from asyncflow.graph.source import FileEnvironment
@@ -83,7 +82,7 @@ def own_setting() -> Setting:
 def python_environment() -> dict[bytes, bytes]:
     """For a new Python, so that it finds asyncflow and whatever this one can import."""
     setting = own_setting()
-    path = [*filter(None, setting.import_path), str(Path(__file__).parents[2])]
+    path = [*filter(None, setting.import_path), __file__.rsplit(os.sep, 3)[0]]
     return setting.variables | {b"PYTHONPATH": os.fsencode(os.pathsep.join(path))}
 
 

@@ -74,8 +74,9 @@ class RunInfo:
         return f"it is to start at {iso(self.start_at)}" if self.start_at else ""
 
     @property
-    def has_named_secrets(self) -> bool:
-        return "_scope" in vars(self) and bool(self.named_secrets.texts)
+    def named_texts(self) -> list[str]:
+        """Those of `named_secrets`, at no cost to a run that has none."""
+        return list(self.named_secrets.texts) if "_scope" in vars(self) else []
 
     @property
     def shelf(self) -> Shelf:

@@ -36,6 +36,7 @@ class RunRow(NamedTuple):
     labels: str | None
     start_at: float | None
     wake_at: float | None
+    keeps_room: bool | None
     events: int
     """How many it has."""
 
@@ -75,6 +76,8 @@ class Inputs(NamedTuple):
     """No DAG has seen its conf and its input, which is plain data."""
     refusal: str | None = None
     """Why it is to fail as soon as an engine takes it."""
+    secrets: bytes | None = None
+    """Encrypted apart: those that its tasks had given to `mask_secret` when it was parked."""
 
 
 class TryRow(NamedTuple):

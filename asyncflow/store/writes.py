@@ -42,7 +42,8 @@ CACHE = (
 RUNS = (
     "UPDATE runs SET state = column2, reason = column3, "
     "started = CAST(column4 AS DOUBLE PRECISION), ended = CAST(column5 AS DOUBLE PRECISION), "
-    "deadline = CAST(column6 AS DOUBLE PRECISION), stop = column7, owed = column8 "
+    "deadline = CAST(column6 AS DOUBLE PRECISION), stop = column7, owed = column8, "
+    "keeps_room = CAST(column9 AS BOOLEAN) "
     "FROM (VALUES %s) AS changed WHERE id = CAST(column1 AS BIGINT)"
 )
 _NEW_RUNS = (
@@ -295,6 +296,13 @@ def put_key_sample(db: Connection, token: str) -> None:
 class Lease(NamedTuple):
     slots: int
     others_wait: bool
+    is_contested: bool
+    """Other engines hold or want some of it, so time alone may change what is free."""
+
+
+def rooms_kept(db: Connection, dag_id: str) -> int:
+    sql = "SELECT count(*) FROM runs WHERE dag_id = ? AND keeps_room AND state = 'running'"
+    return int(db.execute(sql, (dag_id,)).fetchall()[0][0])
 
 
 def lease(
@@ -321,4 +329,4 @@ def lease(
                 "INSERT INTO leases VALUES (?, ?, ?, ?, ?, NULL)",
                 (name, owner, slots, now_since, linger),
             )
-    return Lease(slots, bool(waits))
+    return Lease(slots, bool(waits), any(who != owner for who, _, _ in rows))

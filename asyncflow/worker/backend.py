@@ -145,6 +145,9 @@ class RemoteBackend:
     def mapped_items(self) -> Sequence[Any] | None:
         return self._items
 
+    def own_item(self) -> Any:
+        return (self._items or ())[self.map_index]
+
     def skip(self, task_ids: Iterable[str], reason: str) -> None:
         self.caller.call("skip", list(task_ids), reason)
 

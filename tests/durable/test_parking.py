@@ -23,7 +23,8 @@ from asyncflow import (
 from asyncflow.engine.api.engine import internals_of
 from asyncflow.engine.state.run import RunState
 from asyncflow.engine.stored import parking
-from tests.support import until
+from asyncflow.runtime.secrets import mask
+from tests.support import eventually, until
 
 SOON = 0.7
 
@@ -133,11 +134,73 @@ async def test_no_signal_is_lost_as_its_run_is_parked(store, parked):
         assert len(await client.list_runs(state="success", limit=100)) == 40
 
 
-async def test_it_stays_while_it_has_what_a_store_cannot_keep(store, parked):
+def capped(ran):
     @task
-    async def name_a_secret():
+    async def begin(run_id):
+        ran.append(run_id)
+
+    with DAG("d", max_active_runs=2) as dag:
+        begin() >> wait_for_signal("go")
+    return dag
+
+
+async def test_it_keeps_its_room_under_max_active_runs(store, parked):
+    dag = capped(ran := [])
+    async with Engine(store=store, dags=[dag]) as engine:
+        for name in "abc":
+            await engine.start(dag, run_id=name)
+        await parked(engine, but=1)
+        third = await engine.get_run(dag, "c")
+        assert ran == ["a", "b"] and "max_active_runs (2)" in third.reason
+    async with Engine(store=store, dags=[dag]) as engine:
+        fourth = await engine.start(dag, run_id="d")
+        await eventually(lambda: "max_active_runs (2)" in fourth.reason)
+        await engine.signal(dag, "b", "go")  # It needs no room, though two runs wait for some.
+        await eventually(lambda: len(ran) == 3)
+        await parked(engine, but=1)
+        assert ran == ["a", "b", "c"] and fourth.state == "queued"
+
+
+@pytest.mark.parametrize("who", ["its engine", "a client"])
+async def test_its_room_is_free_once_it_is_cancelled_and_a_retry_queues_again(store, parked, who):
+    dag = capped(ran := [])
+    async with AsyncClient(store) as client, Engine(store=store, dags=[dag]) as engine:
+        for name in "abc":
+            await engine.start(dag, run_id=name)
+        await parked(engine, but=1)
+        await (await (client if who == "a client" else engine).get_run("d", "a")).cancel()
+        await eventually(lambda: ran == ["a", "b", "c"])
+        await parked(engine)
+        await (first := await engine.get_run(dag, "a")).retry()
+        await eventually(lambda: "max_active_runs (2)" in first.reason)
+        await engine.signal(dag, "c", "go")
+        await eventually(lambda: first.state == "running")
+
+
+async def test_a_secret_that_it_has_named_is_masked_wherever_it_wakes(store, parked):
+    @task
+    async def name_it():
         mask_secret("a secret of this run")
 
+    @task
+    async def say_it():
+        print("it is a secret of this run")
+
+    with DAG("d") as dag:
+        name_it() >> wait_for_signal("go") >> say_it()
+    async with Engine(store=store, dags=[dag]) as engine:
+        await engine.start(dag, run_id="r", conf={"n": 1})
+        await parked(engine)
+    del engine
+    gc.collect()
+    assert mask("a secret of this run") != "***"
+    async with Engine(store=store, dags=[dag]) as engine:
+        await engine.signal(dag, "r", "go")
+        run = await engine.run(dag, run_id="r")
+        assert run.conf == {"n": 1} and "it is ***" in run.get_task_instance("say_it").log
+
+
+async def test_it_stays_while_it_has_what_a_store_cannot_keep(store, parked):
     @task
     async def at_work(gate=Resource()):
         await gate.wait()
@@ -146,14 +209,14 @@ async def test_it_stays_while_it_has_what_a_store_cannot_keep(store, parked):
     async def cannot_be_replayed(ti):
         await ti.receive("note")
 
-    def dag_of(dag_id, first=None, limit=None, **options):
-        with DAG(dag_id, **options) as dag:
+    def dag_of(dag_id, first=None, limit=None):
+        with DAG(dag_id) as dag:
             (first and first()), wait_for_signal("go", limit=limit)
         return dag
 
     plain, unknown = dag_of("plain"), dag_of("unknown")
-    others = [dag_of(each.task_id, each) for each in (name_a_secret, at_work, cannot_be_replayed)]
-    others += dag_of("capped", max_active_runs=1), dag_of("limited", limit=Limit(concurrency=1))
+    others = [dag_of(each.task_id, each) for each in (at_work, cannot_be_replayed)]
+    others.append(dag_of("limited", limit=Limit(concurrency=1)))
     options = {"resources": {"gate": asyncio.Event()}, "grace_period": 0}
     async with Engine(store=store, dags=[plain, *others], **options) as engine:
         held = await engine.start(plain)
@@ -161,6 +224,6 @@ async def test_it_stays_while_it_has_what_a_store_cannot_keep(store, parked):
         for dag in unknown, *others:
             await engine.start(dag)
         await engine.start(plain, run_id="only_this_one")
-        await parked(engine, but=8)
+        await parked(engine, but=6)
         await asyncio.sleep(parking.QUIET * 4)
-        assert len(internals_of(engine).active_runs()) == 8 and held.is_running_here
+        assert len(internals_of(engine).active_runs()) == 6 and held.is_running_here

@@ -1,6 +1,5 @@
 """A folder that changes, and the commands."""
 
-import asyncio
 import gc
 import json
 import shutil
@@ -14,7 +13,7 @@ import pytest
 
 from asyncflow import DagFolder, Engine, Scheduler, Setting, Store
 from asyncflow.store.codec import classes
-from tests.support import COMMAND, command, write
+from tests.support import COMMAND, command, eventually, write
 
 
 def dag_text(dag_id, description='"v1"', head="", options=""):
@@ -23,12 +22,6 @@ def dag_text(dag_id, description='"v1"', head="", options=""):
         f'with DAG("{dag_id}", {description}, {options}):\n'
         '    task(lambda dag: dag.description, task_id="say")()\n'
     )
-
-
-async def eventually(holds):
-    """A file system gives a test no event to wait for."""
-    while not holds():
-        await asyncio.sleep(0.01)
 
 
 @pytest.fixture

@@ -254,7 +254,7 @@ class Run:
             async with asyncio.timeout(convert("timeout", timeout, seconds)):
                 return await self._wait(task_id, cancel_losers)
         except TimeoutError:
-            if task_id is None and self._state.ended.is_set():
+            if task_id is None and self._state.is_settled:
                 return self
             why = self.reason and f": {self.reason}"
             raise TimeoutError(f"The run {self.run_id} is still {self.state}{why}.") from None
@@ -268,7 +268,7 @@ class Run:
         await state.until_swept()
         task_id, _ = _place_of(output)
         while self._is_unbound or state.graph[task_id].summary() not in FINISHED:
-            if state.ended.is_set() or bus.run_state is DagRunState.HELD:
+            if state.is_settled or bus.run_state is DagRunState.HELD:
                 await state.wait()
                 break
             await bus.changed()

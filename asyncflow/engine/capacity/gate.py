@@ -22,10 +22,14 @@ class Gate:
         self._room = AT_ONCE
         self._context = Context()
 
+    @property
+    def is_full(self) -> bool:
+        return self.backlog.size >= self._most_queued
+
     def has_room(self, tenant: str) -> bool:
         """When it is full, only the tenant with the longest backlog is refused, up to a point."""
         size, by_tenant = self.backlog.size, self.backlog.by_tenant
-        if size < self._most_queued:
+        if not self.is_full:
             return True
         return size < 2 * self._most_queued and by_tenant.get(tenant, 0) < max(by_tenant.values())
 

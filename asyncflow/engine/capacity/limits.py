@@ -8,6 +8,8 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING
 from weakref import WeakValueDictionary
 
+from msgspec import Struct
+
 from asyncflow.core.errors import ArgumentError, DefinitionError
 from asyncflow.core.wording import did_you_mean
 from asyncflow.engine.capacity.slots import Claim, Slots
@@ -19,6 +21,8 @@ if TYPE_CHECKING:
     from asyncflow.graph.dag import DAG
 
 UNLIMITED = -1
+ACTIVE_RUNS = "runs"
+"""Begins the key of a DAG's `max_active_runs`."""
 ON_DASK = 5000
 
 
@@ -140,15 +144,12 @@ class Limits:
             )
 
 
-class RunLimits:
+class RunLimits(Struct):
     """One run's claims, each worked out when a try first needs it."""
 
-    __slots__ = ("_claims", "_dag", "_limits")
-
-    def __init__(self, limits: Limits, dag: DAG) -> None:
-        self._limits = limits
-        self._dag = dag
-        self._claims: dict[object, Claim] = {}
+    _limits: Limits
+    _dag: DAG
+    _claims: dict[object, Claim] = {}
 
     def _active_tasks(self) -> Claim:
         dag = self._dag
@@ -160,7 +161,7 @@ class RunLimits:
 
     def of_run(self) -> Claim:
         dag_id, size = self._dag.dag_id, self._dag.max_active_runs
-        return self._limits.shared(("runs", dag_id), "max_active_runs", size) if size else ()
+        return self._limits.shared((ACTIVE_RUNS, dag_id), "max_active_runs", size) if size else ()
 
     def while_running(self, step: Step) -> Claim:
         """What a try holds only while its code runs."""

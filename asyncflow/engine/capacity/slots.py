@@ -14,6 +14,8 @@ from heapq import heappop, heappush
 from itertools import count
 from typing import Protocol
 
+from msgspec import Struct
+
 from asyncflow.engine.capacity.backlog import Backlog, Turns
 
 _turns = count()
@@ -85,6 +87,10 @@ class Slots:
     def give_back(self, room: int) -> None:
         self.free += room
 
+    def leave_to_store(self, room: int) -> None:
+        """It stays taken, but is no longer this engine's to give back."""
+        raise NotImplementedError
+
 
 Claim = tuple[tuple[Slots, int], ...]
 """Limits and the room needed in each. Those that more runs share come first."""
@@ -124,19 +130,17 @@ def release(claim: Claim) -> None:
         limit.grant_waiting()
 
 
-class WaitQueue:
+class WaitQueue(Struct, eq=False):
     """One run's waiters, in a lane for each distinct claim. Few of those share any one limit."""
 
-    __slots__ = ("_backlog", "_claims_on", "_lanes", "_load", "_queued_at", "_waiters", "tenant")
-
-    def __init__(self, backlog: Backlog, tenant: str = "") -> None:
-        """It counts in the backlog for as long as anyone waits in it."""
-        self._backlog, self.tenant = backlog, tenant
-        self._load: Load | None = None
-        self._waiters = 0
-        self._lanes: dict[Claim, list[_Place]] = {}
-        self._claims_on: dict[Slots, dict[Claim, None]] = {}
-        self._queued_at: set[Slots] = set()
+    _backlog: Backlog
+    """It counts there for as long as anyone waits in it."""
+    tenant: str = ""
+    _load: Load | None = None
+    _waiters: int = 0
+    _lanes: dict[Claim, list[_Place]] = {}
+    _claims_on: dict[Slots, dict[Claim, None]] = {}
+    _queued_at: set[Slots] = set()
 
     def count(self, waiters: int) -> None:
         before, self._waiters = self._waiters, self._waiters + waiters

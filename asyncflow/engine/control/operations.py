@@ -43,8 +43,8 @@ async def apply(run: RunState, request: Request) -> bool:
         storage, dag = storage_of(run), run.info.dag
         if run.ownership is OWNED:
             await storage.compiler.prepare(dag := await storage.catalog.current(dag))
-        while (run.stopper or run.phase is ENDING) and not run.ended.is_set():
-            await run.ended.wait()
+        while (run.stopper or run.phase is ENDING) and not run.is_settled:
+            await run.settling()
         async with recalled(run, request):
             return await run.perform(_rerun(run, request, dag))
     return True

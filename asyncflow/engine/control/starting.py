@@ -96,7 +96,7 @@ async def _join_or_create(storage: Storage, request: RunRequest) -> tuple[RunSta
                 run.is_joined = True
                 return run, False
             continue
-        if request.may_be_refused:
+        if request.may_be_refused and storage.shared.gate.is_full:
             storage.shared.gate.require_room(_tenant_of(request))
         if run := await create(storage, request):
             return run, True
@@ -165,11 +165,12 @@ def unchecked_info(request: RunRequest, created: float) -> RunInfo:
 
 
 def _without_input(request: RunRequest, created: float) -> RunInfo:
-    dag, conf = request.dag, _conf_of(request)
+    dag, conf = request.dag, {} if request.conf is None else _conf_of(request)
     if request.run_id is not None:
         _check_id(request.run_id)
     run_id = request.run_id or f"manual__{datetime.fromtimestamp(created, UTC).isoformat()}"
-    info = RunInfo(dag, run_id, conf, created, _date_of(request), request.data_interval)
+    date = None if request.logical_date is None else _date_of(request)
+    info = RunInfo(dag, run_id, conf, created, date, request.data_interval)
     if request.tenant is not None:
         info.tenant = _tenant_of(request)
     if request.labels is not None:

@@ -13,7 +13,6 @@ from asyncflow.engine.state.event_log import EventLog
 if TYPE_CHECKING:
     from asyncflow.engine.state.instance import Instance
     from asyncflow.engine.state.journal import Journal
-    from asyncflow.engine.subscribers import Subscribers
 
 _LOOK_AGAIN = 0.05
 """Seconds between looks at the wall clock, which jumps when it is set or the machine sleeps."""
@@ -22,14 +21,11 @@ _LOOK_AGAIN = 0.05
 class Bus(EventLog):
     """Publishing is synchronous and never waits. An instance's subscribers are in the plan."""
 
-    __slots__ = ("_epoch", "_next_look", "journal")
-
-    def __init__(self, dag_id: str, run_id: str, outside: Subscribers[Event], key: int) -> None:
-        EventLog.__init__(self, dag_id, run_id, outside, key)
-        self.journal: Journal | None = None
-        """Set while the run is stored, and this engine owns it."""
-        self._next_look = self._epoch = 0.0
-        """What to add to the monotonic clock, as the wall clock stood at its furthest."""
+    journal: Journal | None = None
+    """Set while the run is stored, and this engine owns it."""
+    _next_look: float = 0.0
+    _epoch: float = 0.0
+    """What to add to the monotonic clock, as the wall clock stood at its furthest."""
 
     def now(self) -> float:
         """The run's time: the wall clock's, but if that steps back, this goes on as it was."""
@@ -84,7 +80,7 @@ class Bus(EventLog):
     def _add(
         self, task_id: str | None, index: int, try_number: int, state: Any, reason: str, data: Any
     ) -> None:
-        number = self.count + 1
+        number = len(self.history) + self.earlier + 1
         event = Event(
             self._dag_id,
             self._run_id,
@@ -98,4 +94,5 @@ class Bus(EventLog):
             data,
         )
         self.history.append(event)
-        self._announce(event)
+        if self._readers or self._outside.callbacks:
+            self._announce(event)

@@ -7,8 +7,8 @@ makes it again.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
-from hashlib import sha256
+from asyncio import Future
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 from asyncflow.core.errors import AirflowSkipException
@@ -34,21 +34,17 @@ _AHEAD = 2**20
 """Added to a call's weight, so that work which has begun is finished first."""
 
 
-def _fresh(arguments: Any, copier: Callable[[Any], Any] | None) -> Any:
-    return copier(arguments) if copier else arguments
-
-
 class Ledger:
     """One instance's calls, over all its tries."""
 
-    __slots__ = ("calls", "last_order", "on_end", "unfinished")
+    __slots__ = ("calls", "last_order", "unfinished", "waiters")
 
     def __init__(self) -> None:
         self.calls: list[Called] = []
         self.unfinished: dict[Called, None] = {}
         self.last_order = 0
-        self.on_end: Callable[[Called], None] | None = None
-        """That of the try that is making calls."""
+        self.waiters: dict[Called, Future[None]] = {}
+        """Those of the try that is making calls."""
 
     def stop(self, graph: InstanceGraph, reason: str) -> Sliceable:
         stopped = list(self.unfinished)
@@ -69,14 +65,13 @@ class Ledger:
 class Called(Member):
     __slots__ = ("arguments", "call", "is_stopping", "ledger", "position")
     fan: CalledTask
-    call: Call
-    ledger: Ledger
-    position: int
-    """In its ledger."""
 
-    def __init__(self, fan: CalledTask, map_index: int) -> None:
+    def __init__(self, fan: CalledTask, map_index: int, ledger: Ledger, call: Call) -> None:
         Instance.__init__(self, fan.graph, fan.node, fan.step)
         self.fan, self.map_index, self.is_stopping = fan, map_index, False
+        self.ledger, self.call = ledger, call
+        self.position = len(ledger.calls)
+        """In its ledger."""
         self.arguments: Any = None
 
     @property
@@ -94,12 +89,19 @@ class Called(Member):
     def was_cleared(self) -> bool:
         return self.fan.has_forgotten
 
+    def own_item(self) -> Any:
+        """A copy of its arguments."""
+        arguments, copier = self.arguments
+        return copier(arguments) if copier else arguments
+
     @property
     def latest(self) -> Called:
         return self.fan.members[self.map_index]
 
     @property
     def child_run_id(self) -> str:
+        from hashlib import sha256
+
         info = self.graph.info
         name = f"{info.dag_id}__{info.run_id}__{self.node.task_id}__{self.map_index}"
         return name if len(name) <= 200 and name.isascii() else sha256(name.encode()).hexdigest()
@@ -117,12 +119,7 @@ class Called(Member):
         """Whether its caller has made another call since it took this one's end."""
         return self.call.taken_at is not None and len(self.ledger.calls) > self.call.taken_at
 
-    def enter(self, ledger: Ledger, call: Call) -> None:
-        self.ledger, self.call, self.position = ledger, call, len(ledger.calls)
-        ledger.calls.append(self)
-        self._count_in()
-
-    def _count_in(self) -> None:
+    def count_in(self) -> None:
         self.fan.count(self, 1)
         if self.state not in FINISHED:
             self.ledger.unfinished[self] = None
@@ -133,8 +130,8 @@ class Called(Member):
 
     def heir(self) -> Called:
         """It takes this one's place, and waits with fresh retries."""
-        heir = self.fan.members[self.map_index] = Called(self.fan, self.map_index)
-        heir.ledger, heir.call, heir.position = self.ledger, self.call, self.position
+        heir = Called(self.fan, self.map_index, self.ledger, self.call)
+        self.fan.members[self.map_index], heir.position = heir, self.position
         heir.step, heir.last_try, heir.predecessor = self.step, self.last_try, self.coroutine
         heir.try_number = heir.cleared_at = heir.forgiven = self.try_number
         self.fan.count(self, -1)
@@ -143,7 +140,7 @@ class Called(Member):
             self.ledger.calls[self.position] = heir
         self.graph.owed.pop(self, None)
         self.detach(spare=True)
-        heir._count_in()
+        heir.count_in()
         return heir
 
     def stop(self, reason: str) -> None:
@@ -179,8 +176,8 @@ class Called(Member):
             counts = self.fan.counts
             counts[UNFINISHED] -= 1
             counts[bit] += 1
-        if ledger.on_end:
-            ledger.on_end(self)
+        if (waiter := ledger.waiters.pop(self, None)) and not waiter.done():
+            waiter.set_result(None)
 
     def on_coroutine_ended(self, only_called_back: bool) -> None:
         if self.state in FINISHED:
@@ -199,7 +196,7 @@ class CalledTask(Fan):
         weight = _AHEAD + step.task.priority_weight
         super().__init__(graph, Node(step.task, len(graph.tasks), {}, weight), step)
         members = self.members
-        self.items = Items(0, lambda index: _fresh(*members[index].arguments))
+        self.items = Items(0, lambda index: members[index].own_item())
         self.has_forgotten = False
         self.counts = dict.fromkeys((UNFINISHED, *BIT.values()), 0)
 
@@ -208,9 +205,11 @@ class CalledTask(Fan):
             self.counts[BIT.get(member.state, UNFINISHED)] += change
 
     def add(self, ledger: Ledger, call: Call) -> Called:
-        member = self.members[self.items.length] = Called(self, self.items.length)
+        member = self.members[self.items.length] = Called(self, self.items.length, ledger, call)
         self.items.length += 1
-        member.enter(ledger, call)
+        ledger.calls.append(member)
+        ledger.unfinished[member] = None
+        self.counts[UNFINISHED] += 1
         if journal := self.graph.bus.journal:
             journal.note(self)
         return member
@@ -223,11 +222,13 @@ class CalledTask(Fan):
             source = graph.info.dag_id, graph.info.run_id, self.node.task_id, index
             event = Event(*source, 0, SKIPPED, reason, graph.info.created)
             self.restore_call(InstanceSnapshot(*source[2:], event, None, 0, 0), Call(None, b""))
-        member = self.members[saved.map_index] = Called(self, saved.map_index)
+        ledger = graph.ledger_of(call.caller) if call.caller else Ledger()
+        member = self.members[saved.map_index] = Called(self, saved.map_index, ledger, call)
         self.items.length = len(self.members)
         member.restore(saved)
         self.has_forgotten |= call.caller is None and bool(call.key)
-        member.enter(ledger := graph.ledger_of(call.caller) if call.caller else Ledger(), call)
+        ledger.calls.append(member)
+        member.count_in()
         ledger.last_order = max(ledger.last_order, call.order)
 
     def move_to(self, graph: InstanceGraph) -> Sliceable:

@@ -47,7 +47,9 @@ def clear(
     journal, info, had_ended = run.bus.journal, run.info, run.info.ended is not None
     with journal.batch() if journal else nullcontext():
         if run.phase not in GOING:
-            run.reopen(None if had_ended else run.started, run.owed)
+            run.reopen(
+                None if had_ended else run.started, run.owed, run.keeps_room and not had_ended
+            )
             if run.ownership is OWNED:
                 run.storage.activate(run)
         info.ended = None

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import asyncio
-import pickle
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
 from operator import attrgetter
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from asyncflow.core.events import Event
@@ -18,43 +18,25 @@ _PAGE = 1024
 _own_fields = attrgetter(*Event.__struct_fields__[2:])
 
 
-class EventLog:
-    __slots__ = (
-        "_dag_id",
-        "_outside",
-        "_packed",
-        "_readers",
-        "_run_id",
-        "earlier",
-        "history",
-        "is_closed",
-        "key",
-        "read_stored",
-        "run_reason",
-        "run_state",
-        "saved",
-        "settled",
-    )
-
-    def __init__(self, dag_id: str, run_id: str, outside: Subscribers[Event], key: int) -> None:
-        self._dag_id = dag_id
-        self._run_id = run_id
-        self._outside = outside
-        self._readers: dict[asyncio.Future[None], None] = {}
-        self.history: list[Event] = []
-        """Its latest events. Only a run with many instances puts earlier ones away."""
-        self.earlier = 0
-        self._packed: list[bytes] | None = None
-        self.read_stored: Callable[[int, int], list[Event]] | None = None
-        self.run_state = DagRunState.QUEUED
-        self.run_reason = ""
-        self.key = key
-        """What the store knows the run by, or 0."""
-        self.saved = 0
-        """How many of its events a store has been given."""
-        self.settled: Callable[[], Awaitable[None]] | None = None
-        """Waits until those are on disk."""
-        self.is_closed = False
+class EventLog(Struct, eq=False):
+    _dag_id: str
+    _run_id: str
+    _outside: Subscribers[Event]
+    key: int
+    """What the store knows the run by, or 0."""
+    history: list[Event] = []
+    """Its latest events. Only a run with many instances puts earlier ones away."""
+    earlier: int = 0
+    read_stored: Callable[[int, int], list[Event]] | None = None
+    run_state: DagRunState = DagRunState.QUEUED
+    run_reason: str = ""
+    saved: int = 0
+    """How many of its events a store has been given."""
+    settled: Callable[[], Awaitable[None]] | None = None
+    """Waits until those are on disk."""
+    is_closed: bool = False
+    _packed: list[bytes] | None = None
+    _readers: dict[asyncio.Future[None], None] = {}
 
     @property
     def count(self) -> int:
@@ -70,6 +52,8 @@ class EventLog:
 
     def put_away(self, most: int) -> None:
         """A page or two of its first `most` events. If the run is stored, those are on disk."""
+        import pickle
+
         for _ in range(2):
             if self.is_long and self.earlier + _PAGE <= most:
                 if not self.key:
@@ -84,6 +68,8 @@ class EventLog:
             return self.history[start : start + _PAGE]
         if self.read_stored:
             return self.read_stored(number, min(_PAGE, -start))
+        import pickle
+
         assert self._packed
         page = pickle.loads(self._packed[number // _PAGE])[number % _PAGE :]
         return [Event(self._dag_id, self._run_id, *fields) for fields in page]

@@ -12,7 +12,7 @@ from math import inf
 from typing import TYPE_CHECKING, Any
 
 from asyncflow.core.errors import TaskNotFound
-from asyncflow.core.rules import BIT
+from asyncflow.core.rules import BIT, FAILURE
 from asyncflow.core.wording import did_you_mean
 from asyncflow.engine.state.archive import Columns
 from asyncflow.engine.state.calls import Called, CalledTask, Ledger, Place
@@ -193,6 +193,14 @@ class InstanceGraph:
             fan: Any = self.tasks[index]
             if isinstance(fan.archive, Columns):
                 yield from fan.take_out(fan.archive.read(fan.archive.indexes()))
+
+    @property
+    def has_failed(self) -> bool:
+        """In one of the tasks that decide how its run ends."""
+        bits = 0
+        for index in self.plan.deciding:
+            bits |= self.tasks[index].bits()
+        return bool(bits & FAILURE)
 
     def was_stopped(self, instance: Instance) -> bool:
         """With its run. A store can tell that only by the reason, so memory does the same."""

@@ -248,7 +248,8 @@ class Instance:
         self.attempt = attempt
         if record is not self.last_try:
             self.last_try, self.try_number = record, record.number
-            self.graph.bus.publish(self, RUNNING, reason)
+            (bus := self.graph.bus).publish(self, RUNNING, reason)
+            record.started = self.event.time if self.event and not self.is_detached else bus.now()
 
     def end_try(self, record: Try, reason: str) -> None:
         if self.coroutine is None or self.is_detached:  # The run has gone on without it.
@@ -257,7 +258,7 @@ class Instance:
         record.ended = self.event.time  # type: ignore[union-attr]
         if self.step.calls_back:
             self.owe_callbacks()
-        if self.graph.ledgers:
+        if self.graph.ledgers and (self.node.task_id, self.map_index) in self.graph.ledgers:
             # After a crash its calls wait for its next try.
             was_stopped = record.interruption and record.reason != INTERRUPTED
             if was_stopped or record.state is not UP_FOR_RETRY:
@@ -457,6 +458,9 @@ class Instance:
 
     def at(self, map_index: int) -> Instance:
         return self
+
+    def own_item(self) -> Any:
+        return (self.mapped_items or ())[self.map_index]
 
     def outcomes(self) -> list[Outcome[Any]]:
         raise MappingError(f"`{self.node.task_id}` is not mapped, so it has no outcomes.")

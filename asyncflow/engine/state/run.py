@@ -6,13 +6,14 @@ It owns its instances. Other layers change its state, and theirs, only by callin
 from __future__ import annotations
 
 import asyncio
-import math
 import weakref
 from collections.abc import Callable, Coroutine, Generator, Sequence
 from contextlib import suppress
 from contextvars import Context
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+
+from msgspec import Struct
 
 from asyncflow.core import rules
 from asyncflow.core.errors import RunNotFound
@@ -65,7 +66,7 @@ Reader = Callable[[Sequence[int]], list[T]]
 """Of what only a store has, by index. It blocks."""
 
 
-class Coroutines(NamedTuple):
+class Coroutines(Struct, frozen=True):
     """What a run's asyncio tasks do. The layer above supplies it."""
 
     run_instance: Callable[[Instance, RunState, Rest | None], Coroutine[Any, Any, None]]
@@ -110,6 +111,7 @@ class RunState:
         "_claim",
         "_coroutines",
         "_handles",
+        "_settlings",
         "_stuck",
         "_timers",
         "_waiting",
@@ -117,13 +119,13 @@ class RunState:
         "callback",
         "children",
         "context",
-        "ended",
         "ending",
         "graph",
         "inbox",
         "info",
         "is_gone",
         "is_joined",
+        "keeps_room",
         "limits",
         "outside_waiters",
         "owed",
@@ -170,8 +172,7 @@ class RunState:
         """Those that it has been sent, by task and map index, unless a store has them."""
         self.stopped_tries: dict[tuple[str, int], Subtasks] = {}
         """By task and map index, the threads of stopped tries, which may still be running."""
-        self.ended = asyncio.Event()
-        """Set when there is no more to wait for here: it has ended, or is held or suspended."""
+        self._settlings: dict[asyncio.Future[None], None] = {}
         self.ending: asyncio.Task[None] | None = None
         self.callback: Try | None = None
         """What its DAG's callback ran as."""
@@ -181,6 +182,8 @@ class RunState:
         """Someone has asked for it by its id, after whoever began it."""
         self.is_gone = False
         """From its store, while it was followed."""
+        self.keeps_room = False
+        """Since it was first parked, its store counts it against `max_active_runs`."""
         self.inbox: Any = None
         """Its messages, once it has any or waits for one."""
         self._archivist: Archivist | None = None
@@ -272,8 +275,9 @@ class RunState:
             stop()
 
     def _seek_room(self) -> None:
-        claim = self.limits.of_run()
-        if claim and self.graph.program.looks_back:
+        if self.keeps_room or not (claim := self.limits.of_run()):
+            self._start(())
+        elif self.graph.program.looks_back:
             self._say_it_is_queued()
             self._admission = self.shared.in_background(self._look_ahead(claim))
         else:
@@ -293,8 +297,16 @@ class RunState:
 
     async def _await_room(self, claim: slots.Claim) -> None:
         if full := slots.take(claim):  # A run may have ended since it was found full.
-            await self.waiters.wait_for(claim, full)
+            full.tell_when_full(1, self)
+            try:
+                await self.waiters.wait_for(claim, full)
+            finally:
+                full.call_off(self)
         self._start(claim)
+
+    def say_it_waits(self, reason: str) -> None:
+        if self.phase is QUEUED and self.bus.run_reason != reason:
+            self.publish(DagRunState.QUEUED, reason)
 
     def _stop_seeking_room(self) -> None:
         self.shared.gate.withdraw(self.info.tenant, self._seek_room)
@@ -517,7 +529,6 @@ class RunState:
         self.follow()
         self.info.ended = None
         self.bus.catch_up([], DagRunState.RUNNING, "")
-        self.ended.clear()
         self.sweep(steps())
         if was_active:
             self.storage.deactivate(self)
@@ -577,7 +588,7 @@ class RunState:
         graph = self.graph
         if self.stopper and self.stopper.has_cut_short:
             self.publish(DagRunState.FAILED, self.stopper.reason)
-        elif any(graph.tasks[index].bits() & rules.FAILURE for index in graph.plan.deciding):
+        elif graph.has_failed:
             own = graph.tasks[: len(graph.plan.nodes)]
             failed = (each.node.task_id for each in own if each.bits() & rules.FAILED)
             self.publish(DagRunState.FAILED, f"{listing(failed) or 'a task'} failed")
@@ -657,7 +668,23 @@ class RunState:
             self.bus.close()
         else:
             return
-        self.ended.set()
+        for waiter in self._settlings:
+            if not waiter.done():
+                waiter.set_result(None)
+
+    @property
+    def is_settled(self) -> bool:
+        """There is no more to wait for here: it has ended, or is held or suspended."""
+        return self.phase is ENDED or self.phase is SUSPENDED
+
+    async def settling(self) -> None:
+        """Unlike `until_settled`, it does not make the run wanted."""
+        if not self.is_settled:
+            self._settlings[waiter := self.shared.loop.create_future()] = None
+            try:
+                await waiter
+            finally:
+                del self._settlings[waiter]
 
     def vanish(self) -> None:
         self.is_gone = True
@@ -668,7 +695,7 @@ class RunState:
         self._waiting += 1
         self.outside_waiters += is_outside
         try:
-            await self.ended.wait()
+            await self.settling()
         finally:
             self._waiting -= 1
             self.outside_waiters -= is_outside
@@ -695,21 +722,13 @@ class RunState:
     def is_wanted(self) -> bool:
         return bool(self._waiting or self._handles() or self.bus.has_readers)
 
-    @property
-    def has_room(self) -> bool:
-        """It counts against its DAG's `max_active_runs`."""
-        return bool(self._claim)
-
-    @property
-    def next_deadline(self) -> float:
-        """When it is to start, or to time out."""
-        info, timeout = self.info, self.info.dag.dagrun_timeout
-        moments = (
-            info.start_at if self.phase is DELAYED else None,
-            info.deadline,
-            self.started + timeout.total_seconds() if self.started and timeout else None,
-        )
-        return min(filter(None, moments), default=math.inf)
+    def leave_room_to_store(self) -> None:
+        """As it is parked, so that no other run takes its room."""
+        claim, self._claim = self._claim, ()
+        for limit, room in claim:
+            limit.leave_to_store(room)
+            self.keeps_room = True
+            self.save()
 
     # Changing hands, and beginning again
 
@@ -747,11 +766,11 @@ class RunState:
         if self.ending:
             await asyncio.wait([self.ending])
 
-    def reopen(self, started: float | None = None, owed: Owed | None = None) -> None:
+    def reopen(self, started: float | None, owed: Owed | None, keeps_room: bool) -> None:
         """Before it gets a new graph, unless it is going."""
         self._move(IDLE)
-        self.ended.clear()
         self.pacer, self.stopper, self.started, self.owed = Pacer(), None, started, owed
+        self.keeps_room = keeps_room
 
     def install(self, graph: InstanceGraph) -> None:
         if self.phase is IDLE:

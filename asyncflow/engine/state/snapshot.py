@@ -36,6 +36,7 @@ class Snapshot(NamedTuple):
     owed: Owed | None = None
     ready_since: dict[tuple[str | None, int], float] = {}
     """For each unfinished instance, its first event since it last ended or was cleared."""
+    keeps_room: bool = False
 
 
 def take(run: RunState) -> Generator[None, None, Snapshot]:
@@ -69,7 +70,7 @@ def restore(
     run: RunState, snapshot: Snapshot, info: RunInfo, program: Program
 ) -> Generator[None, None, None]:
     """Give the run the snapshot's instances and history, under a DAG that may have changed."""
-    run.reopen(snapshot.started, snapshot.owed)
+    run.reopen(snapshot.started, snapshot.owed, snapshot.keeps_room)
     run.inbox = None
     run.bus.go_on_from(snapshot.events[-1].time if snapshot.events else info.created)
     graph = InstanceGraph(run, info, program, snapshot.feeds)

@@ -15,6 +15,7 @@ from asyncflow.engine.control.starting import RunRequest, input_of
 from asyncflow.graph.timetables import DataInterval
 from asyncflow.runtime.run_info import LOST, RunInfo
 from asyncflow.runtime.secrets import mask
+from asyncflow.runtime.secrets.registry import Lesson, registry
 from asyncflow.store.rows import Inputs, RunRow, storable
 
 if TYPE_CHECKING:
@@ -32,6 +33,7 @@ def pack_inputs(
     updates = json.encode(info.updates) if info.updates else None
     partition = list(info.partition) if info.partition else None
     input, twin = (None, None) if info.input is None else store.codec.encode(info.input)
+    named = info.named_texts
     inputs = Inputs(
         info.conf,
         interval,
@@ -42,6 +44,7 @@ def pack_inputs(
         partition,
         is_unchecked,
         refusal and storable(refusal),
+        store.codec.encode(named, is_secret=True)[0] if named else None,
     )
     if inputs == _NOTHING:
         return None
@@ -60,6 +63,11 @@ def decode_inputs(store: Store, data: bytes | None) -> Inputs | Undecodable:
     return fields if isinstance(fields, Undecodable) else Inputs(*fields)
 
 
+def named_secrets_in(store: Store, inputs: Inputs | Undecodable) -> list[str] | Undecodable:
+    data = None if isinstance(inputs, Undecodable) else inputs.secrets
+    return store.codec.decode(data) if data else []
+
+
 def info_of(store: Store, dag: DAG, row: RunRow, inputs: Inputs | Undecodable) -> RunInfo:
     known = Inputs() if isinstance(inputs, Undecodable) else inputs
     interval = DataInterval(*known.interval) if known.interval else None
@@ -71,6 +79,8 @@ def info_of(store: Store, dag: DAG, row: RunRow, inputs: Inputs | Undecodable) -
     info.run_type, info.due = DagRunType(row.run_type), known.due
     info.updates = json.decode(known.updates, type=list[AssetUpdate]) if known.updates else ()
     info.partition = Partition(*known.partition) if known.partition else None
+    if (named := named_secrets_in(store, known)) and not isinstance(named, Undecodable):
+        registry.learn(Lesson(None, frozenset(named)), info.named_secrets)
     return info
 
 

@@ -349,10 +349,10 @@ class StoreJournal:
             self._release(waiters)
             return
 
-        def commit(db: Connection) -> tuple[list[Any], list[writes.Lease]]:
+        def commit(db: Connection) -> tuple[list[Any], list[Any]]:
             for write in work:
                 write(db)
-            return _make(calls, db), [ask.make(db) for ask in asks]
+            return calls and _make(calls, db), asks and [ask.make(db) for ask in asks]
 
         def done(results: Any, error: StoreError | None) -> None:
             if error:
@@ -363,13 +363,15 @@ class StoreJournal:
                     call.answer.set_result(result.get() if type(result) is writes.Later else result)
             self._report(None)
             self.log_backlog = max(self.log_backlog - backlog, 0)
-            self.leases.grant(asks, results[1])
+            if asks:
+                self.leases.grant(asks, results[1])
             self._release(waiters)
             self.has_lapsed = False
             return self._go_on()
 
         self._is_writing = True
-        self.writer.submit(commit, done, not asks and _is_ordinary(work, calls))
+        is_ordinary = self.store.database.is_shared and not asks and _is_ordinary(work, calls)
+        self.writer.submit(commit, done, is_ordinary)
 
     def _on_failure(self, work: list[Work], calls: list[_Call], error: StoreError) -> None:
         if isinstance(error, LeaseLost):

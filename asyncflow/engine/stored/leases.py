@@ -12,6 +12,7 @@ import asyncio
 import random
 from typing import TYPE_CHECKING, NamedTuple
 
+from asyncflow.engine.capacity.limits import ACTIVE_RUNS
 from asyncflow.engine.capacity.slots import Slots, Waiter
 from asyncflow.store import writes
 from asyncflow.store.database import Connection
@@ -25,6 +26,7 @@ _coin = random.Random()
 
 class LeasedSlots(Slots):
     __slots__ = (
+        "dag_id",
         "demand",
         "forfeited",
         "key",
@@ -36,10 +38,12 @@ class LeasedSlots(Slots):
         "was_denied",
     )
 
-    def __init__(self, leases: Leases, key: str, name: str, size: int) -> None:
+    def __init__(self, leases: Leases, key: tuple[str, ...], name: str, size: int) -> None:
         super().__init__(name, size)
         self.leases = leases
-        self.key = key
+        self.key = indexable("/".join(key))
+        self.dag_id = key[1] if key[0] == ACTIVE_RUNS else None
+        """If it is a DAG's `max_active_runs`, of which parked runs keep some."""
         self.free = self.leased = self.demand = self.forfeited = 0
         self.others_wait = self.was_denied = False
         self.undecided: dict[Waiter, None] = {}
@@ -81,6 +85,11 @@ class LeasedSlots(Slots):
             self.free += room
         self.leases.attend(self)
 
+    def leave_to_store(self, room: int) -> None:
+        self.forfeited = max(self.forfeited - room, 0)
+        self.leased -= room
+        self.leases.attend(self)
+
 
 class Ask(NamedTuple):
     limit: LeasedSlots
@@ -90,9 +99,10 @@ class Ask(NamedTuple):
     want: int
 
     def make(self, db: Connection) -> writes.Lease:
-        return writes.lease(
-            db, self.limit.key, self.owner, self.size, self.keep, self.want, self.limit.linger
-        )
+        limit, size = self.limit, self.size
+        if limit.dag_id is not None and self.want > self.keep:
+            size -= writes.rooms_kept(db, limit.dag_id)
+        return writes.lease(db, limit.key, self.owner, size, self.keep, self.want, limit.linger)
 
 
 class Leases:
@@ -101,11 +111,11 @@ class Leases:
         self._in_use: dict[LeasedSlots, None] = {}
         self._changing: dict[LeasedSlots, None] = {}
         """Those of them for which the next commit may have something to ask."""
-        self._denied: set[LeasedSlots] = set()
+        self._polled: set[LeasedSlots] = set()
         self._look_again = self._is_closed = False
 
     def limit(self, key: tuple[str, ...], name: str, size: int) -> Slots:
-        return LeasedSlots(self, indexable("/".join(key)), name, size)
+        return LeasedSlots(self, key, name, size)
 
     def attend(self, limit: LeasedSlots) -> None:
         self._in_use[limit] = self._changing[limit] = None
@@ -143,12 +153,12 @@ class Leases:
             limit.free += lease.slots - ask.keep
             limit.recorded, limit.others_wait = (lease.slots, ask.want), lease.others_wait
             limit.was_denied = lease.slots < ask.want
-            (self._denied.add if limit.was_denied else self._denied.discard)(limit)
+            must_poll = limit.was_denied and lease.is_contested
+            (self._polled.add if must_poll else self._polled.discard)(limit)
             limit.grant_waiting()
             if limit.was_denied and limit.undecided:  # By then the lucky ones have gone on.
                 asyncio.get_running_loop().call_soon(limit.tell_undecided)
-        if asks:
-            self._journal.writer.keep_calling = bool(self._denied)
+        self._journal.writer.keep_calling = bool(self._polled)
 
     def forfeit(self) -> None:
         """The store may have taken back all its slots, so none that is in use is passed on."""

@@ -51,7 +51,8 @@ def row_of_run(run: RunState) -> tuple[Any, ...]:
     reason = storable(stopper.reason if stopper and not bus.run_has_ended else bus.run_reason)
     times = run.started, info.ended, info.deadline
     stop = stopper.how.name if stopper else None
-    return bus.key, bus.run_state, reason, *times, stop, _packed(run.owed)
+    keeps_room = (run.keeps_room and info.ended is None) or None
+    return bus.key, bus.run_state, reason, *times, stop, _packed(run.owed), keeps_room
 
 
 def _packed(owed: Owed | None) -> str | None:

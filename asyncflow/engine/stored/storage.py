@@ -85,6 +85,8 @@ class Tracking:
     """That of the row from which it was last restored."""
     outline: str = ""
     """The hash of its graph, while it has only that and no code."""
+    secrets: int = 0
+    """How many of those that its tasks have named this engine has stored."""
 
 
 class DurableStorage(Storage):
@@ -528,7 +530,7 @@ class DurableStorage(Storage):
             self.followed[run.bus.key] = run
         else:
             self.followed.pop(run.bus.key, None)
-        if run.ownership is not FOLLOWED or run.ended.is_set():
+        if run.ownership is not FOLLOWED or run.is_settled:
             self._abandoned.discard(run)
 
     # Letting go of runs
@@ -538,6 +540,8 @@ class DurableStorage(Storage):
             return
         was_edited = run.ownership is EDITED
         self.journal.note_release(run.bus)
+        if run.keeps_room:
+            self.journal.leases.on_outside_change()
         run.follow()
         self._remember_starter(run)
         try:

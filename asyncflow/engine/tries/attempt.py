@@ -1,4 +1,7 @@
-"""Making one try of a task instance: running its code, judging how that ended, and stopping it."""
+"""Making one try of a task instance: running its code, judging how that ended, and stopping it.
+
+The modules for calls, streams, limits and workers are imported by the first try that needs them.
+"""
 
 from __future__ import annotations
 
@@ -26,13 +29,9 @@ from asyncflow.core.wording import describe
 from asyncflow.engine.capacity import slots
 from asyncflow.engine.state.tries import INTERRUPTED, Try
 from asyncflow.engine.tries.backend import LocalBackend
-from asyncflow.engine.tries.built_in import NO_MESSAGE, RECEIVE, SLEEP
-from asyncflow.engine.tries.caching import keep
 from asyncflow.engine.tries.callbacks import call_back_task
-from asyncflow.engine.tries.calls import Caller, holding_up_callers
 from asyncflow.engine.tries.pauses import resume_wait, wait_out
 from asyncflow.engine.tries.retries import THREAD_WAIT, consult_policy
-from asyncflow.engine.tries.streams import CursorShelf, Producer
 from asyncflow.engine.tries.timeouts import LeftBehind, Stopwatch
 from asyncflow.executors.local import overrides, perform_blocking, perform_on_loop
 from asyncflow.runtime.backend import current_try
@@ -49,8 +48,10 @@ if TYPE_CHECKING:
     from asyncflow.engine.program import Step
     from asyncflow.engine.state.instance import Instance
     from asyncflow.engine.state.run import RunState
+    from asyncflow.engine.tries.calls import Caller
     from asyncflow.engine.tries.keyed import KeyedClaim
     from asyncflow.engine.tries.remote import Remote
+    from asyncflow.engine.tries.streams import Producer
     from asyncflow.graph.task import Task
 
 CLEANUP_WAIT = 1.0
@@ -61,36 +62,26 @@ _LONGEST_REASON = 300
 class Attempt(LocalBackend):
     """It fills in a `Try`, and is dropped when that is over."""
 
-    __slots__ = (
-        "cache_key",
-        "caller",
-        "deadline",
-        "keyed",
-        "open_claim",
-        "producer",
-        "refusal",
-        "remote",
-        "timed_from",
-        "updates",
-    )
+    open_claim: slots.Claim = ()
+    """What it holds while it waits, too. `claim` is held only while its code runs."""
+    deadline: float | None = None
+    """By the monotonic clock, while a `Stopwatch` times its code."""
+    timed_from: float | None = None
+    keyed: KeyedClaim | None = None
+    remote: Remote | None = None
+    updates: Sequence[AssetUpdate] = ()
+    refusal: BaseException | None = None
+    """Why it is to fail as soon as it begins."""
+    caller: Caller | None = None
+    producer: Producer | None = None
+    cache_key: str = ""
 
-    def __init__(self, run: RunState, instance: Instance) -> None:
-        last = instance.last_try
-        record = (last and instance.open_try) or Try(instance.try_number + 1, last)
-        LocalBackend.__init__(self, run, instance, record)
-        self.open_claim: slots.Claim = ()
-        """What it holds while it waits, too. `claim` is held only while its code runs."""
-        self.deadline: float | None = None
-        """By the monotonic clock, while a `Stopwatch` times its code."""
-        self.timed_from = record.waiting_since
-        self.keyed: KeyedClaim | None = None
-        self.remote: Remote | None = None
-        self.updates: Sequence[AssetUpdate] = ()
-        self.refusal: BaseException | None = None
-        """Why it is to fail as soon as it begins."""
-        self.caller: Caller | None = None
-        self.producer: Producer | None = None
-        self.cache_key = ""
+    @classmethod
+    def next_of(cls, run: RunState, instance: Instance) -> Attempt:
+        """Its next try, or the one that it was in when its run was resumed."""
+        record = instance.open_try or Try(instance.try_number + 1, instance.last_try)
+        (attempt := cls.of(run, instance, record)).timed_from = record.waiting_since
+        return attempt
 
     async def await_own_limits(self) -> None:
         """Its keys' limits come first, so that one slow key holds nothing that others need."""
@@ -103,6 +94,8 @@ class Attempt(LocalBackend):
         await self.await_open_slots(self.owner.limits.while_open(self.step))
 
     async def await_open_slots(self, claim: slots.Claim) -> None:
+        from asyncflow.engine.tries.calls import holding_up_callers
+
         with holding_up_callers(self, claim):
             claim = () if self.refusal else await self.await_slots(claim)
         self.open_claim += claim
@@ -135,7 +128,6 @@ class Attempt(LocalBackend):
         """From publishing its start to its callbacks. Nothing that its code raises escapes."""
         record, instance, step = self.record, self.instance, self.step
         bus = instance.graph.bus
-        record.started = record.started or bus.now()
         instance.begin_try(self, record, reason)
         token = current_try.set(self)
         try:
@@ -151,7 +143,8 @@ class Attempt(LocalBackend):
                 self.open_claim = self.keyed.begin(self.open_claim)
             while True:
                 step = self.step
-                self.holds_thread = not step.on_loop
+                if self.holds_thread or not step.on_loop:
+                    self.holds_thread = not step.on_loop
                 try:
                     if step.timeout is not None:
                         await Stopwatch(self, self.time_left() or 0)
@@ -172,7 +165,8 @@ class Attempt(LocalBackend):
             if type(error) is LeftBehind or self.shared.loop.is_closed():  # Or it is destroyed.
                 raise
             self._record_error(error)
-        self.holds_thread = False
+        if self.holds_thread:
+            self.holds_thread = False
         if self.caller:
             self.caller.close()
         if not instance.is_detached and (step.has_afterwork or record.state is not SUCCESS):
@@ -190,13 +184,16 @@ class Attempt(LocalBackend):
         if self.updates and instance.state is SUCCESS:
             self.storage.assets.add(self.updates, self.log_source, record)
         if self.cache_key and step.cache and instance.state is SUCCESS:
+            from asyncflow.engine.tries.caching import keep
+
             keep(self, self.cache_key, step.cache)
         if self.claim or self.open_claim:
             self.release_slots()
         if step.calls_back or record.interruption:
             await self._finish()
         self.is_over = record.is_over = True
-        if not record.interruption:
+        has_cycles = self._context is not None or self.remote or self.caller or self.producer
+        if (has_cycles or self.keyed) and not record.interruption:
             self._context = self._task = self.remote = self.keyed = self.carried = None
             self.caller = self.producer = None
 
@@ -257,16 +254,25 @@ class Attempt(LocalBackend):
         is_own = record.ended is None and not (record.is_paused or self.holds_thread)
         return is_own and get_ident() == self.shared.loop_thread
 
+    def _new_caller(self) -> Caller:
+        from asyncflow.engine.tries.calls import Caller
+
+        self.caller = Caller(self)
+        return self.caller
+
     def call(
         self, factory: Any, args: Sequence[Any], kwargs: dict[str, Any], key: Any
     ) -> Coroutine[Any, Any, Any]:
-        self.caller = self.caller or Caller(self)
-        return self.caller.call(factory, args, kwargs, key)
+        return (self.caller or self._new_caller()).call(factory, args, kwargs, key)
 
     async def sleep(self, seconds: float) -> None:
+        from asyncflow.engine.tries.built_in import SLEEP
+
         await self.call(SLEEP, (seconds,), {}, "")
 
     async def receive(self, name: str, model: type | None, timeout: float | None) -> Any:
+        from asyncflow.engine.tries.built_in import NO_MESSAGE, RECEIVE
+
         try:
             return await self.call(RECEIVE, (name, model, timeout), {}, name)
         except CallFailed as failure:
@@ -277,12 +283,15 @@ class Attempt(LocalBackend):
     def _publish_progress(self, data: Any) -> None:
         """What it emits while it is given its recorded calls, it has emitted before."""
         if (self.task_id, self.map_index) in self.instance.graph.ledgers and not self.record.ended:
-            self.caller = self.caller or Caller(self)
+            self.caller = self.caller or self._new_caller()
         if not (self.caller and self.caller.is_replaying):
             super()._publish_progress(data)
 
     def _own_producer(self) -> Producer:
-        self.producer = self.producer or Producer(self)
+        if not self.producer:
+            from asyncflow.engine.tries.streams import Producer
+
+            self.producer = Producer(self)
         return self.producer
 
     async def put_item(self, item: Any) -> None:
@@ -291,7 +300,7 @@ class Attempt(LocalBackend):
     @property
     def task_shelf(self) -> Shelf:
         shelf = super().task_shelf
-        return CursorShelf(shelf, self._own_producer()) if self.step.streams else shelf
+        return self._own_producer().guarding(shelf) if self.step.streams else shelf
 
     # Stopping it
 
@@ -327,7 +336,7 @@ class Attempt(LocalBackend):
 
     def for_callbacks(self) -> LocalBackend:
         """One that is not refused though this try has been stopped. It has the same operator."""
-        backend = LocalBackend(self.owner, self.instance, self.record)
+        backend = LocalBackend.of(self.owner, self.instance, self.record)
         backend.run, backend.step = self.run, self.step
         # The thread that it left behind still holds its slot, and an alert must not wait for that.
         backend.holds_thread = bool(self.subtasks)

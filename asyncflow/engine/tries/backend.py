@@ -18,7 +18,9 @@ from functools import partial
 from itertools import chain
 from queue import SimpleQueue
 from time import perf_counter
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeVar
+
+from msgspec import Struct
 
 from asyncflow.core.blocking import WouldBlock
 from asyncflow.core.copying import copier_for, copy_for_use
@@ -58,9 +60,11 @@ if TYPE_CHECKING:
     from asyncflow.core.outcomes import Outcome
     from asyncflow.core.states import DagRunState
     from asyncflow.engine.control.watches import Watch
+    from asyncflow.engine.program import Step
     from asyncflow.engine.state.instance import Instance
     from asyncflow.engine.state.journal import LogSource
     from asyncflow.engine.state.run import RunState
+    from asyncflow.engine.state.shared import Shared
     from asyncflow.executors.messages import Carried
     from asyncflow.runtime.guardian import Guardian
     from asyncflow.runtime.log import TryLog
@@ -72,40 +76,32 @@ _SHOWN_INDEXES = 1000
 """Past this, keeping rendered fields for a page alone would slow a wide fan by half."""
 
 
-class LocalBackend(RunningTry):
+class LocalBackend(Struct, RunningTry, eq=False):
     """By itself it serves a callback, which may use the engine though its try has been stopped."""
 
-    __slots__ = (
-        "_context",
-        "_task",
-        "carried",
-        "claim",
-        "holds_thread",
-        "instance",
-        "is_over",
-        "record",
-        "run",
-        "shared",
-        "step",
-        "storage",
-        "subtasks",
-        "watch",
-    )
+    instance: Instance
+    record: Try
+    shared: Shared
+    storage: Storage
+    run: RunInfo
+    """A clear may give the run a newer DAG. A try that is under way keeps its own."""
+    step: Step
+    claim: slots.Claim = ()
+    holds_thread: bool = False
+    subtasks: Subtasks | None = None
+    watch: Watch | None = None
+    carried: Carried | None = None
+    """What its operator and its context have brought back from a worker."""
+    is_over: bool = False
+    _task: Task | None = None
+    _context: Context | None = None
 
-    def __init__(self, run: RunState, instance: Instance, record: Try) -> None:
-        self.instance, self.record, self.shared = instance, record, run.shared
-        self.storage: Storage = run.storage  # type: ignore[assignment]
-        # A clear may give the run a newer DAG. A try that is under way keeps its own.
-        self.run: RunInfo = instance.graph.info
-        self.step = instance.step
-        self.claim: slots.Claim = ()
-        self.holds_thread = self.is_over = False
-        self.subtasks: Subtasks | None = None
-        self.watch: Watch | None = None
-        self.carried: Carried | None = None
-        """What its operator and its context have brought back from a worker."""
-        self._task: Task | None = None
-        self._context: Context | None = None
+    __repr__ = object.__repr__  # Not all its fields, among which are secrets.
+
+    @classmethod
+    def of(cls, run: RunState, instance: Instance, record: Try) -> Self:
+        storage: Any = run.storage
+        return cls(instance, record, run.shared, storage, instance.graph.info, instance.step)
 
     @property
     def owner(self) -> RunState:
@@ -245,6 +241,9 @@ class LocalBackend(RunningTry):
     def mapped_items(self) -> Sequence[Any] | None:
         return self.instance.mapped_items
 
+    def own_item(self) -> Any:
+        return self.instance.own_item()
+
     def summary(self) -> InstanceSummary:
         record, state = self.record, self.instance.state
         times = record.started, record.ended
@@ -265,7 +264,8 @@ class LocalBackend(RunningTry):
             self.record.rendered = shown_values(values, self.run.secrets)
 
     def xcom_push(self, key: str, value: Any) -> None:
-        record, dialect, data, copier = self.record, self.run.dag.dialect, None, None
+        record, dialect = self.record, self.run.dag.dialect
+        data = copier = None
         if dialect.store_value:
             value = dialect.store_value(value)
         elif type(value) not in ATOMS:

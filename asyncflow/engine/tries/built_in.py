@@ -110,7 +110,7 @@ async def _run_child(dag: DAG, input: Any, conf: Mapping[str, Any] | None) -> st
     except asyncio.CancelledError:
         if parent.phase is not SUSPENDING and not instance.is_detached:
             await attempt.storage.cancel(child := await beginning, STOPPED_BY_PARENT)
-            await child.ended.wait()
+            await child.settling()
         raise
     if state is not DagRunState.SUCCESS:
         raise ChildFailed(f"its run {run_id} failed: {child.bus.run_reason}", run_id)

@@ -23,7 +23,6 @@ from asyncflow.engine.state.run import RunState
 from asyncflow.engine.state.tries import Try
 from asyncflow.engine.tries.backend import LocalBackend
 from asyncflow.engine.tries.retries import THREAD_WAIT
-from asyncflow.executors.messages import Callback
 from asyncflow.graph.arguments import as_list
 from asyncflow.graph.dag import DAG
 from asyncflow.graph.task import Task
@@ -42,7 +41,7 @@ async def call_back_late(run: RunState, instance: Instance) -> None:
     elif instance.predecessor:  # It was cleared in the middle of a callback.
         await asyncio.wait([instance.predecessor], timeout=THREAD_WAIT)
     assert record
-    await call_back_task(LocalBackend(run, instance, record))
+    await call_back_task(LocalBackend.of(run, instance, record))
 
 
 async def call_back_task(backend: LocalBackend) -> None:
@@ -57,7 +56,7 @@ async def call_back_task(backend: LocalBackend) -> None:
             instance.note_callbacks(owed := progress)
 
     def goes_on() -> bool:
-        is_here = not (instance.is_detached or backend.owner.ended.is_set())
+        is_here = not (instance.is_detached or backend.owner.is_settled)
         return is_here and instance.graph.owed.get(instance) is owed
 
     if instance.is_detached or owed is None:
@@ -95,7 +94,7 @@ async def run_dag_callbacks(run: RunState) -> None:
     last, created = instance.last_try, run.info.created
     times = (last.started, last.ended) if last else (created, created)
     run.note_callback(record := Try(instance.try_number, last, *times))
-    backend = LocalBackend(run, instance, record)
+    backend = LocalBackend.of(run, instance, record)
     backend.context["reason"] = owed.failure or "success"
     if last and last.error is not None:
         backend.context["exception"] = last.error
@@ -114,6 +113,7 @@ def _in_children(backend: LocalBackend, owner: Task | DAG, name: str, wanted: bo
     if not wanted:
         return []
     from asyncflow.engine.tries.remote import is_as_loaded
+    from asyncflow.executors.messages import Callback
 
     callbacks = as_list(getattr(owner, name)) if is_as_loaded(backend.run.dag) else []
     return [
@@ -127,7 +127,7 @@ class _InChild:
         self._backend = backend
         self.__name__ = getattr(callback, "__name__", type(callback).__name__)
 
-    async def __call__(self, callback: Callback) -> None:
+    async def __call__(self, callback: Any) -> None:
         from asyncflow.engine.tries.remote import Remote
 
         remote = Remote(self._backend, ISOLATED)

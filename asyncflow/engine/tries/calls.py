@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import asyncio
+import types
+from asyncio import current_task
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from time import monotonic
@@ -22,7 +24,7 @@ from asyncflow.core.errors import (
 )
 from asyncflow.core.fingerprints import fingerprint
 from asyncflow.core.rules import Verdict
-from asyncflow.core.states import FINISHED, RUNNING, SKIPPED
+from asyncflow.core.states import FINISHED, RUNNING, SKIPPED, SUCCESS
 from asyncflow.core.values import ATOMS
 from asyncflow.engine.capacity import slots
 from asyncflow.engine.state.calls import Called
@@ -33,24 +35,30 @@ from asyncflow.graph.outputs import RETURN_KEY
 from asyncflow.runtime.calls import without_blocking
 
 if TYPE_CHECKING:
-    from asyncflow.engine.program import Step
+    from asyncflow.engine.program import Callee, Step
     from asyncflow.engine.tries.attempt import Attempt
     from asyncflow.operators.decorators import TaskFactory
-
-_LONGEST_LEAD = 60.0
 
 
 def _own_arguments(args: Sequence[Any], kwargs: Mapping[str, Any], key: Any) -> tuple[Any, bytes]:
     """A copy and the way to copy that for each try, and what the call is known by."""
     given = args, kwargs
     digest = fingerprint(given if key is None else key)
-    if ATOMS.issuperset(map(type, args)) and ATOMS.issuperset(map(type, kwargs.values())):
+    if ATOMS.issuperset(map(type, (*args, *kwargs.values()) if kwargs else args)):
         return (given, None), digest
     return ((copier := copier_for(given))(given), copier), digest
 
 
+@types.coroutine
+def _next_pass() -> Generator[None, None, None]:
+    """As `asyncio.sleep(0)` does, in one frame."""
+    yield
+
+
 class Caller:
     """One try's."""
+
+    _callee: Callee
 
     def __init__(self, attempt: Attempt) -> None:
         self._attempt, instance = attempt, attempt.instance
@@ -58,8 +66,8 @@ class Caller:
         self._ledger = ledger = instance.graph.ledger_of(self._place)
         self._verdict = Verdict(RUNNING, f"`{instance.name}` called it")
         self.replay = Replay(ledger, bool(attempt.remote), self._on_stall) if ledger.calls else None
-        ledger.on_end = self._on_end
         self._waiters: dict[Called, asyncio.Future[None]] = {}
+        ledger.waiters = self._waiters
         self._keyed: dict[tuple[str, bytes], asyncio.Future[Called | None]] = {}
         self._functions: dict[str, object] = {}
         self.awaited = 0
@@ -68,17 +76,17 @@ class Caller:
         self._freed: slots.Claim = ()
         self._is_closed = False
         self._began = monotonic() - (instance.graph.bus.now() - attempt.record.started)
-        self._latest: tuple[object, float] = None, 0
-        """The asyncio task that last took a call's end, and when."""
+        self._receiver: object = None
+        """The asyncio task that last took a call's end."""
+        self._received = 0.0
+        self._factory: object = None
+        """That of its latest call."""
 
     async def call(
         self, factory: TaskFactory[..., Any], args: Any, kwargs: dict[str, Any], key: Any
     ) -> Any:
         attempt = self._attempt
-        graph = attempt.instance.graph
-        callee = graph.program.callees.get(factory) or attempt.storage.compiler.callee(
-            graph, factory
-        )
+        callee = self._callee if factory is self._factory else self._look_up(factory)
         step, kwargs = callee.step, callee.keywords(factory, args, kwargs)
         try:
             arguments, digest = quickly(_own_arguments, args, kwargs, key)
@@ -86,7 +94,6 @@ class Caller:
             arguments, digest = await attempt.off_loop(partial(_own_arguments, args, kwargs, key))
         if step.cache or key is not None:
             self._require_own_id(factory)
-        self._heed_cursor()
         self.awaited += 1
         if attempt.claim:
             self._stand_aside()
@@ -99,13 +106,19 @@ class Caller:
             self.awaited -= 1
             if self._freed and not self.awaited:
                 await self._come_back()
-        self._latest = asyncio.current_task(), monotonic()
+        self._receiver, self._received = current_task(attempt.shared.loop), monotonic()
         if member.call.order > self.last_order:
             self.last_order = member.call.order
-        if not member.has_result:
+        if member.state is not SUCCESS or member.call.is_void:
             raise self._failure_of(member)
         value = member.last_try.xcoms.get(RETURN_KEY)  # type: ignore[union-attr]
         return value if type(value) in ATOMS else await without_blocking(_result_of, member)
+
+    def _look_up(self, factory: TaskFactory[..., Any]) -> Callee:
+        graph, compiler = self._attempt.instance.graph, self._attempt.storage.compiler
+        self._callee = graph.program.callees.get(factory) or compiler.callee(graph, factory)
+        self._factory = factory
+        return self._callee
 
     def _heed_cursor(self) -> None:
         if self.replay and (producer := self._attempt.producer):
@@ -126,6 +139,7 @@ class Caller:
     async def _make_once(self, step: Step, arguments: Any, digest: bytes) -> Called:
         """A key that comes again in a try is the same call, unless that has failed."""
         name = step.task.task_id, digest
+        self._heed_cursor()
         if self.replay and (member := self.replay.passed(*name)):
             return member
         while first := self._keyed.get(name):
@@ -141,21 +155,25 @@ class Caller:
                 del self._keyed[name]
 
     async def _make(self, step: Step, arguments: Any, digest: bytes, is_strict: bool) -> Called:
-        asked, replay, member = monotonic(), self.replay, None
+        attempt, replay = self._attempt, self.replay
+        asked, member = monotonic(), None
         if replay:
+            self._heed_cursor()
             name, former = step.task.task_id, step.task._bounds.renamed_from
             name = former if former and replay.has_unclaimed(former) else name
             member = await replay.claim(name, digest, is_strict=is_strict)
         try:
             if member is None:
                 self._require_going()
-                task, since = self._latest
-                lead = asked - (since if task is asyncio.current_task() else self._began)
-                called = self._attempt.instance.graph.called_task(step)
-                member = called.add(
-                    self._ledger, Call(self._place, digest, min(lead, _LONGEST_LEAD))
-                )
+                is_receiver = self._receiver is current_task(attempt.shared.loop)
+                lead = asked - (self._received if is_receiver else self._began)
+                call = Call(self._place, digest, lead)
+                member = attempt.instance.graph.called_task(step).add(self._ledger, call)
                 member.begin(step, arguments, self._verdict)
+                if self.awaited == 1 and not (replay or member.graph.bus.journal):
+                    await _next_pass()  # If it never waits, its end needs no pass of its own.
+                    if self._is_closed:
+                        raise asyncio.CancelledError
             elif replay and await self._is_replayed(replay, member, step, arguments):
                 return member
             elif member.state in FINISHED and not member.has_result:
@@ -170,15 +188,15 @@ class Caller:
                 replay.note_news()
             if journal := member.graph.bus.journal:
                 await journal.committed()
+                member = member.latest  # The store may have refused its result.
         except asyncio.CancelledError:
             if member and not self._is_closed:
                 self._give_up(member, monotonic() - asked)
             raise
-        self._attempt.refuse_if_stopped()
-        member = member.latest  # The store may have refused its result.
-        if member.call.message:
-            self._attempt.storage.inboxes.let_go(self._attempt.owner, member.call)
-        if member.call.awaited_for is not None or not member.has_result:
+        attempt.refuse_if_stopped()
+        if (call := member.call).message:
+            attempt.storage.inboxes.let_go(attempt.owner, call)
+        if call.awaited_for is not None or member.state is not SUCCESS or call.is_void:
             self._take(member)
         return member
 
@@ -217,10 +235,6 @@ class Caller:
     def _end_of(self, member: Called) -> asyncio.Future[None]:
         waiter = self._waiters[member] = self._attempt.shared.loop.create_future()
         return waiter
-
-    def _on_end(self, member: Called) -> None:
-        if (waiter := self._waiters.pop(member, None)) and not waiter.done():
-            waiter.set_result(None)
 
     def _take(self, member: Called) -> None:
         """An end that a later call may be the answer to."""
@@ -306,13 +320,12 @@ class Caller:
     def close(self) -> None:
         """Its try is over. A call that is still running may serve the next."""
         self._is_closed = True
-        if self._ledger.on_end == self._on_end:
-            self._ledger.on_end = None
         for waiter in self._waiters.values():
             waiter.cancel()
         if self.replay:
             self.replay.close()
-        self._waiters, self._keyed, self.replay, self._latest = {}, {}, None, (None, 0)
+        self._waiters.clear()
+        self._keyed, self.replay, self._receiver = {}, None, None
 
 
 def _result_of(member: Called) -> Any:

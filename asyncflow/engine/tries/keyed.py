@@ -92,7 +92,7 @@ def key_of(
     If `is_strict`, a function that names no argument may not stand for the first of several.
     """
     now = attempt.owner.bus.now()
-    preview = LocalBackend(attempt.owner, attempt.instance, Try(attempt.number - 1, started=now))
+    preview = LocalBackend.of(attempt.owner, attempt.instance, Try(attempt.number - 1, started=now))
     preview.is_over = True
     token = current_try.set(preview)
     try:

@@ -7,8 +7,8 @@ variables of whoever started the run.
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Awaitable
 from contextlib import suppress
+from typing import Any
 
 from asyncflow.core.rules import Verdict
 from asyncflow.core.states import FINISHED, RUNNING, SKIPPED, UP_FOR_RETRY
@@ -18,9 +18,9 @@ from asyncflow.engine.state.instance import Instance, Rest
 from asyncflow.engine.state.mapping import Fan
 from asyncflow.engine.state.reasons import explain
 from asyncflow.engine.state.run import RunState
+from asyncflow.engine.state.tries import Try
 from asyncflow.engine.subscribers import logger
 from asyncflow.engine.tries.attempt import Attempt
-from asyncflow.engine.tries.caching import look_up
 from asyncflow.engine.tries.callbacks import call_back_late
 from asyncflow.engine.tries.deadlines import TaskDeadline
 from asyncflow.engine.tries.retries import THREAD_WAIT, await_retry
@@ -39,8 +39,20 @@ async def run_instance(instance: Instance, run: RunState, rest: Rest | None) -> 
                     await instance.await_verdict()
                 if run.sweeps:
                     await run.until_swept()
-                if instance.verdict and not (instance.state in FINISHED or instance.is_detached):
-                    await _act_on(instance.verdict, instance, run)
+                verdict, step = instance.verdict, instance.step
+                if not verdict or instance.state in FINISHED or instance.is_detached:
+                    pass
+                elif (
+                    verdict.state is RUNNING
+                    and step.is_direct
+                    and not (instance.last_try or instance.is_fan or run.limits.while_running(step))
+                ):  # Most tries have nothing to wait for, and so need no frame for that.
+                    record, info = Try(instance.try_number + 1), instance.graph.info
+                    storage: Any = run.storage
+                    attempt = Attempt(instance, record, run.shared, storage, info, step)
+                    await attempt.make(verdict.reason)
+                else:
+                    await _wait_and_try(verdict, instance, run)
         except asyncio.CancelledError:
             instance.fail_unless_ended("its coroutine was cancelled")
         while instance in instance.graph.owed and instance.coroutine and not instance.is_detached:
@@ -55,15 +67,6 @@ async def run_instance(instance: Instance, run: RunState, rest: Rest | None) -> 
     finally:
         if not is_left_behind:
             instance.on_coroutine_ended(is_owing)
-
-
-def _act_on(verdict: Verdict, instance: Instance, run: RunState) -> Awaitable[None]:
-    """Most tries have nothing to wait for, and so need no frame for that."""
-    step = instance.step
-    is_first = verdict.state is RUNNING and not instance.last_try and not instance.is_fan
-    if is_first and step.is_direct and not run.limits.while_running(step):
-        return Attempt(run, instance).make(verdict.reason)
-    return _wait_and_try(verdict, instance, run)
 
 
 async def _wait_and_try(verdict: Verdict, instance: Instance, run: RunState) -> None:
@@ -81,10 +84,14 @@ async def _wait_and_try(verdict: Verdict, instance: Instance, run: RunState) -> 
         TaskDeadline(run, instance, step.total_timeout)
     if instance.last_try and not instance.open_try:
         await _await_earlier_try(instance, run)
-    attempt = Attempt(run, instance)
+    attempt = Attempt.next_of(run, instance)
     try:
         is_new = not attempt.record.is_restored
-        is_cached = is_new and step.cache and await look_up(attempt, step.cache)
+        is_cached = False
+        if is_new and step.cache:
+            from asyncflow.engine.tries.caching import look_up
+
+            is_cached = await look_up(attempt, step.cache)
         if step.has_own_limits and not is_cached:
             await attempt.await_own_limits()
         if is_new and not (is_cached or attempt.refusal):

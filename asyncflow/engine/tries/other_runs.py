@@ -94,7 +94,7 @@ class LocalRuns:
             await run.wait()
             if run.bus.run_has_ended:
                 return run.bus.run_state
-            if run.ended.is_set():  # It is held, and may yet be resumed.
+            if run.is_settled:  # It is held, and may yet be resumed.
                 await asyncio.sleep(_LOOK_AGAIN)
 
     def cancel(self, dag_id: str, run_id: str) -> None:

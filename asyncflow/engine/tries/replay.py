@@ -18,6 +18,7 @@ from asyncflow.operators.decorators import TaskFactory
 _PASSES = 6
 """Of the loop, in which a caller can act on one end, as by cancelling a race's losers."""
 _WORKERS_TURN = 0.005
+_LONGEST_LEAD = 60.0
 _LEAST_PATIENCE = 1.0
 
 
@@ -171,7 +172,9 @@ class Replay:
             return self._settle()
         if not self._stall and (self._waiters or self._after or self._unmatched):
             awaited = self._turns[0] if self._turns else next(iter(self._binding), None)
-            patience = _LEAST_PATIENCE + 1.5 * (awaited.call.lead if awaited else 0)
+            patience = _LEAST_PATIENCE + 1.5 * min(
+                awaited.call.lead if awaited else 0, _LONGEST_LEAD
+            )
             self._stall = self._loop.call_later(patience, self._on_patience, self._moves)
         return None
 

@@ -57,6 +57,9 @@ class Producer:
             self.first = max(self.first, position)
             self.calls_before = max(self.calls_before, calls)
 
+    def guarding(self, shelf: Shelf) -> Shelf:
+        return CursorShelf(shelf, self)
+
     async def put(self, item: Any) -> None:
         attempt, stream = self._attempt, self._stream
         value, data = await without_blocking(self._own, item)

@@ -4,7 +4,6 @@ import json
 import re
 from base64 import b64encode
 from collections.abc import Callable, Iterator
-from urllib.parse import quote, quote_plus
 
 from asyncflow.runtime.secrets.names import SHORTEST
 
@@ -22,6 +21,12 @@ def _as_bytes(text: str) -> bytes:
         return text.encode(errors="backslashreplace")
 
 
+def _quote(text: str, safe: str) -> str:
+    from urllib.parse import quote
+
+    return quote(_as_bytes(text), safe)
+
+
 def _swapping(swaps: dict[str, str]) -> _Escape:
     table = str.maketrans(swaps)
     return lambda text: text.translate(table)
@@ -37,15 +42,15 @@ _WRAPPING: tuple[_Escape, ...] = (
     lambda text: repr(b'"' + _as_bytes(text))[3:-1],
     lambda text: json.dumps(text)[1:-1],
     lambda text: json.dumps(text, ensure_ascii=False)[1:-1],
-    lambda text: quote(_as_bytes(text), safe=""),
-    lambda text: quote_plus(_as_bytes(text)),
+    lambda text: _quote(text, safe=""),
+    lambda text: _quote(text, safe=" ").replace(" ", "+"),
 )
 _OTHERS: tuple[_Escape, ...] = (
     lambda text: ascii(text)[1:-1],
     lambda text: json.dumps(text)[1:-1].replace("/", "\\/"),
-    lambda text: quote(_as_bytes(text)),
-    lambda text: quote(_as_bytes(text), safe="!#$%&'()*+,/:;=?@[]"),  # As a whole URL is.
-    lambda text: quote(_as_bytes(text), safe="!$&'()*+,;="),  # As its user's part is.
+    lambda text: _quote(text, safe="/"),
+    lambda text: _quote(text, safe="!#$%&'()*+,/:;=?@[]"),  # As a whole URL is.
+    lambda text: _quote(text, safe="!$&'()*+,;="),  # As its user's part is.
     lambda text: re.sub(r"""([ !"#$&'()*,;<>?[\\\]^`{|}])""", r"\\\1", text),  # printf %q
     re.escape,
     _swapping(_MARKUP),

@@ -62,6 +62,9 @@ ALTER TABLE runs ADD labels TEXT;
 ALTER TABLE runs ADD start_at DOUBLE PRECISION;
 -- Above 0, it is parked until then, and with NULL until it is sent something. See store/queue.py.
 ALTER TABLE runs ADD wake_at DOUBLE PRECISION DEFAULT 0;
+-- It has been parked, and has its room under max_active_runs without a lease until it ends.
+ALTER TABLE runs ADD keeps_room BOOLEAN;
+CREATE INDEX runs_keeping_room ON runs (dag_id) WHERE keeps_room AND state = 'running';
 CREATE INDEX runs_ready ON runs (dag_id, dag_version, tenant, id) WHERE
     owner IS NULL AND wake_at <= 0 AND state != 'held' AND (ended IS NULL OR owed IS NOT NULL);
 CREATE INDEX runs_to_wake ON runs (wake_at) WHERE wake_at > 0;

@@ -3,13 +3,15 @@
 import fcntl
 import sqlite3
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import TypeVar
 
 from asyncflow.core.errors import StoreDamaged, StoreError, WriteRefused
 from asyncflow.store.sqlite import locks, owners
 
+T = TypeVar("T")
 LOCK_WAIT = 5.0
 """Seconds for which another's write may hold ours up before that counts as an error."""
 _SETTINGS = (
@@ -59,12 +61,14 @@ def explained(path: Path) -> Iterator[None]:
         raise problem(path, error) from error
 
 
-@contextmanager
-def transaction(db: sqlite3.Connection, kind: str) -> Iterator[sqlite3.Connection]:
-    db.execute(f"BEGIN {kind}")
+def in_transaction(
+    db: sqlite3.Connection, work: Callable[[sqlite3.Connection], T], begin: str = "BEGIN IMMEDIATE"
+) -> T:
+    db.execute(begin)
     try:
-        yield db
+        result = work(db)
         db.execute("COMMIT")
+        return result
     except BaseException:
         with suppress(sqlite3.Error):  # SQLite rolls back by itself on some errors.
             db.execute("ROLLBACK")
@@ -85,8 +89,7 @@ class Session:
             db.close()
             raise
 
-    @contextmanager
-    def turn(self) -> Iterator[sqlite3.Connection]:
+    def in_turn(self, work: Callable[[sqlite3.Connection], T]) -> T:
         """Only one connection of all writes at a time."""
         if self._turn is None:
             self._turn = locks.open_private(owners.made_folder(self._path))
@@ -97,14 +100,12 @@ class Session:
                 raise TimeoutError("database is locked")
             time.sleep(0.001)
         try:
-            yield self.db
+            return work(self.db)
         finally:
             fcntl.flock(self._turn, fcntl.LOCK_UN)
 
-    @contextmanager
-    def writing(self) -> Iterator[sqlite3.Connection]:
-        with self.turn(), transaction(self.db, "IMMEDIATE"):
-            yield self.db
+    def write(self, work: Callable[[sqlite3.Connection], T]) -> T:
+        return self.in_turn(lambda db: in_transaction(db, work))
 
     def close(self) -> None:
         self._exits.close()

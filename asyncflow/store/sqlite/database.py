@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sqlite3
 import threading
 from asyncio import AbstractEventLoop
 from collections.abc import Callable, Iterator, Sequence
@@ -51,15 +52,17 @@ class SqliteDatabase:
             return session.db.execute(sql, args).fetchall()
 
     def read(self, work: Callable[[Connection], T]) -> T:
-        with self._session() as session, connection.transaction(session.db, "DEFERRED") as db:
-            return work(db)
+        with self._session() as session:
+            return connection.in_transaction(session.db, work, "BEGIN DEFERRED")
 
     def write(self, work: Callable[[Connection], T]) -> T:
-        with self._session() as session, session.turn() as db:
-            with connection.transaction(db, "IMMEDIATE"):
-                result = work(db)
+        def write(db: sqlite3.Connection) -> T:
+            result = connection.in_transaction(db, work)
             self._empty_the_log(db)
             return result
+
+        with self._session() as session:
+            return session.in_turn(write)
 
     def _empty_the_log(self, db: Connection) -> None:
         """So that the next write starts it over, and pruning needs little room."""
@@ -67,13 +70,16 @@ class SqliteDatabase:
             db.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
 
     def shrink(self) -> bool:
-        free = "SELECT * FROM pragma_freelist_count, pragma_auto_vacuum"
-        with self._session() as session, session.turn() as db:
+        def shrink(db: sqlite3.Connection) -> bool:
+            free = "SELECT * FROM pragma_freelist_count, pragma_auto_vacuum"
             if not all(db.execute(free).fetchone()):
                 return False
             db.executescript(f"PRAGMA incremental_vacuum({_PAGES_AT_ONCE})")
             self._empty_the_log(db)
-        return True
+            return True
+
+        with self._session() as session:
+            return session.in_turn(shrink)
 
     def problem(self, error: Exception) -> StoreError:
         return connection.problem(self._path, error)

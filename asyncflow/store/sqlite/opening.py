@@ -9,7 +9,7 @@ from pathlib import Path
 from asyncflow.core.errors import StoreError
 from asyncflow.store.database import MIGRATIONS, require_known_format, require_no_engines
 from asyncflow.store.sqlite import owners
-from asyncflow.store.sqlite.connection import LOCK_WAIT, connect, explained, transaction
+from asyncflow.store.sqlite.connection import LOCK_WAIT, connect, explained, in_transaction
 
 APPLICATION_ID = 0x4153464C  # "ASFL"
 _OLDEST = (3, 35)
@@ -44,22 +44,21 @@ def prepare(path: Path) -> None:
             if not version:
                 db.execute("PRAGMA auto_vacuum = INCREMENTAL")
             _use_wal(db)
-            if _migrate(db, path) == 1:
+            if in_transaction(db, lambda db: _migrate(db, path)) == 1:
                 _make_shrinkable(db)
 
 
 def _migrate(db: sqlite3.Connection, path: Path) -> int:
     """Returns the version that it had."""
-    with transaction(db, "IMMEDIATE"):
-        if (version := _version(db, path)) == len(MIGRATIONS):  # Another has got here first.
-            return version
-        require_no_engines(path, version, owners.living(path) if version else ())
-        for number, migration in enumerate(MIGRATIONS[version:], version + 1):
-            for file in migration, *Path(__file__).parent.glob(f"additions_{number}.sql"):
-                for statement in file.read_text("utf-8").split(";\n"):
-                    db.execute(statement)
-        db.execute(f"PRAGMA application_id = {APPLICATION_ID}")
-        db.execute(f"PRAGMA user_version = {len(MIGRATIONS)}")
+    if (version := _version(db, path)) == len(MIGRATIONS):  # Another has got here first.
+        return version
+    require_no_engines(path, version, owners.living(path) if version else ())
+    for number, migration in enumerate(MIGRATIONS[version:], version + 1):
+        for file in migration, *Path(__file__).parent.glob(f"additions_{number}.sql"):
+            for statement in file.read_text("utf-8").split(";\n"):
+                db.execute(statement)
+    db.execute(f"PRAGMA application_id = {APPLICATION_ID}")
+    db.execute(f"PRAGMA user_version = {len(MIGRATIONS)}")
     return version
 
 

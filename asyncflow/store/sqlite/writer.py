@@ -5,6 +5,7 @@ from __future__ import annotations
 import sqlite3
 from asyncio import AbstractEventLoop
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from threading import Event
 from time import monotonic
@@ -30,12 +31,15 @@ class SqliteWriter(Writer):
         super().__init__(loop, owner)
 
     def _commit(self, work: Work, is_ordinary: bool) -> tuple[Any, StoreError | None]:
+        def write(db: sqlite3.Connection) -> Any:
+            if not self._has_joined:
+                db.execute("REPLACE INTO owners VALUES (?)", (self.owner,))
+            result = work(db)
+            (self._version_at_commit,) = db.execute("PRAGMA data_version").fetchone()
+            return result
+
         try:
-            with self._session.writing():
-                if not self._has_joined:
-                    self._db.execute("REPLACE INTO owners VALUES (?)", (self.owner,))
-                result = work(self._db)
-                (self._version_at_commit,) = self._db.execute("PRAGMA data_version").fetchone()
+            result = self._session.write(write)
         except Exception as error:
             self._has_joined = False  # So that even an empty commit shows whether it can write.
             return None, connection.problem(self._path, error, "written")
@@ -70,15 +74,13 @@ class SqliteWriter(Writer):
         known = self._db.execute("SELECT id FROM owners").fetchall()
         dead = [owner for (owner,) in known if not owners.is_alive(self._path, owner)]
         for owner in dead:
-            with self._session.writing():
-                writes.drop_owner(self._db, owner)
+            self._session.write(partial(writes.drop_owner, owner=owner))
             owners.forget(self._path, owner)
         return bool(dead)
 
     def _leave(self) -> None:
         with suppress(sqlite3.Error, OSError):
             if self._has_joined:
-                with self._session.writing():
-                    writes.drop_owner(self._db, self.owner)
+                self._session.write(partial(writes.drop_owner, owner=self.owner))
         self._presence.close()
         self._session.close()
