@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from pathlib import Path
+from time import time
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -16,7 +18,7 @@ from asyncflow.cli.finding import (
     with_engine,
 )
 from asyncflow.core.dates import iso
-from asyncflow.core.errors import DagNotFound, RunConflict
+from asyncflow.core.errors import AsyncflowError, DagNotFound, RunConflict
 from asyncflow.core.wording import did_you_mean
 
 if TYPE_CHECKING:
@@ -70,7 +72,7 @@ def list_dags(
         for name, dag in sorted(load_dags(path, airflow_version, stored.location).items()):
             is_paused = dag.is_paused_upon_creation is not False
             mark = served[name][0] if name in served else Bookmark(name, is_paused=is_paused)
-            next_run = None if dag.schedule_refusal else dag.next_dagrun_info(mark.last_interval)
+            next_run = None if dag.schedule_refusal else mark.next_run(dag)
             found[name] = mark, about(dag, next_run, dag.schedule_refusal)
     rows: list[dict[str, Any]] = [
         {
@@ -104,7 +106,7 @@ def next_runs(
     with existing_store(store) as stored:
         dag, entry = _load(stored, dag_id, file, airflow_version), _served(stored).get(dag_id)
     runs: list[DagRunInfo] = []
-    run = dag.next_dagrun_info(entry[0].last_interval if entry else None)
+    run = entry[0].next_run(dag) if entry else dag.next_dagrun_info()
     while run and len(runs) < count:
         runs.append(run)
         run = dag.calendar.after(run.data_interval, catchup=True)
@@ -119,12 +121,19 @@ def _set_paused(
 ) -> None:
     from asyncflow.scheduler.scheduler import set_paused
 
-    is_paused = context.info_name == "pause"
+    is_paused, out = context.info_name == "pause", streams.reserve_stdout() if as_json else None
     with existing_store(store) as stored:
-        _entry(stored, dag_id)
+        mark, overdue = _entry(stored, dag_id)[0], None
+        with suppress(AsyncflowError):  # `serve` may be on another machine.
+            overdue = None if is_paused else mark.overdue(_load(stored, dag_id, None, None), time())
     with_engine(store, lambda engine: set_paused(engine, dag_id, is_paused))
     text = f"`{dag_id}` is {'paused' if is_paused else 'active'}."
-    printing.say(text, {"dag_id": dag_id, "paused": is_paused}, as_json)
+    facts = {"dag_id": dag_id, "paused": is_paused}
+    if not is_paused:
+        unknown = "Its file does not load here, so the runs that it makes now were not counted."
+        text += f" It now makes {overdue}." if overdue else f" {unknown}"
+        facts["overdue"] = overdue and overdue.runs
+    return streams.write_json(out, facts) if out else printing.say(text)
 
 
 app.command("pause", help="Have a DAG's schedule make no runs. Manual runs still run.")(_set_paused)

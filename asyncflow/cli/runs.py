@@ -15,7 +15,7 @@ from asyncflow.cli.finding import (
     existing_store,
     find_run,
     how_to_go_on,
-    load_dag,
+    load_to_run,
     with_engine,
     with_run,
 )
@@ -123,6 +123,7 @@ def _go_on(
     as_json: options.AsJson = False,
     no_delays: options.NoDelays = False,
     logs: options.ShowLogs = False,
+    ignore_setting: options.IgnoreSetting = None,
     store: options.StoreAt = None,
     *,
     engine_options: EngineOptions,
@@ -134,7 +135,9 @@ def _go_on(
         run_id = find_run(stored, dag_id, run_id).run_id
         shape = stored.shape_of(dag_id, run_id)
     version = airflow_version_of(shape.dialect)
-    dags, dag = load_dag(file or Path(shape.file), dag_id, version, stored.location)
+    dags, dag = load_to_run(
+        file or Path(shape.file), dag_id, version, stored.location, ignore_setting
+    )
     engine = asyncflow.Engine(
         dags=dags,
         store=stored.location,

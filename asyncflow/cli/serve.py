@@ -44,6 +44,10 @@ def serve(
     unpause: Annotated[
         bool, typer.Option("--unpause", help="Start the schedules of DAGs that are new.")
     ] = False,
+    since: Annotated[
+        str | None,
+        typer.Option(metavar="DATE", help="Begin new schedules there, and not at start_date."),
+    ] = None,
     grace_period: Annotated[
         float, typer.Option(min=0, metavar="SECONDS", help="For running tries, once it is stopped.")
     ] = 20,
@@ -82,7 +86,7 @@ def serve(
         grace_period=grace_period,
         **engine_options,
     )
-    scheduler = asyncflow.Scheduler(engine)
+    scheduler = asyncflow.Scheduler(engine, since=options.parse_date(since, "--since"))
     dags = asyncflow.DagFolder(
         scheduler,
         folder,

@@ -1,7 +1,7 @@
 """What the rooms below learn of Airflow. `install` imports this for its effect."""
 
 from asyncflow.compat import providers, secrets_backend
-from asyncflow.compat.standins import leniency, plugins
+from asyncflow.compat.standins import absent, leniency, members, plugins  # noqa: F401
 from asyncflow.core import states
 from asyncflow.core.extensions import EXTENSIONS
 from asyncflow.graph.task import ARGUMENT_ALIASES

@@ -4,10 +4,10 @@ import os
 import re
 import sys
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 
 from asyncflow.compat.ignoring import Rule, is_ignored, rules_in
+from asyncflow.core.errors import DefinitionError
 from asyncflow.graph.source import is_ours
 from asyncflow.runtime.configuration import option, option_in_environment
 
@@ -105,21 +105,22 @@ def python_files(folder: Path, airflow_version: int | None) -> Iterator[Path]:
 
 
 def dag_files(folder: Path, airflow_version: int | None = None) -> Iterator[tuple[Path, bytes]]:
-    """As in Airflow, a file that does not speak of DAGs is not run: it may be some other script."""
     for file in _walk(folder, airflow_version):
-        text = b"airflow dag"  # If it cannot be read, loading it will say why.
-        with suppress(OSError):
-            text = _code_in_zip(file) if file.suffix == ".zip" else file.read_bytes()
-        if b"dag" in text.lower() and re.search(b"airflow|asyncflow", text, re.IGNORECASE):
+        try:
+            text = file.read_bytes()
+            is_wanted = bool(dag_files_in_zip(text)) if file.suffix == ".zip" else has_dags(text)
+        except (OSError, DefinitionError):
+            text, is_wanted = b"", True  # Loading it will say why.
+        if is_wanted:
             yield file, text
 
 
-def _code_in_zip(file: Path) -> bytes:
-    """Airflow looks for DAGs only at its top."""
-    import zipfile
-    import zlib
+def has_dags(text: bytes) -> bool:
+    """As in Airflow, a file that does not speak of DAGs is not run: it may be some other script."""
+    return b"dag" in text.lower() and bool(re.search(b"airflow|asyncflow", text, re.IGNORECASE))
 
-    with suppress(zipfile.BadZipFile, zlib.error, RuntimeError), zipfile.ZipFile(file) as archive:
-        names = (name for name in archive.namelist() if name.endswith(".py") and "/" not in name)
-        return b"\n".join(map(archive.read, names))
-    return b""
+
+def dag_files_in_zip(data: bytes) -> dict[str, bytes]:
+    from asyncflow.compat.archives import top_files
+
+    return {name: text for name, text in top_files(data).items() if has_dags(text)}

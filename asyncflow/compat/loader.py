@@ -1,5 +1,6 @@
 """Loading DAG files, and saying in one line why one does not load."""
 
+import builtins
 import marshal
 import os
 import sys
@@ -16,7 +17,7 @@ from types import ModuleType
 from typing import Any
 
 from asyncflow.compat import finder, policies
-from asyncflow.compat.folders import dag_files, make_importable
+from asyncflow.compat.folders import dag_files, dag_files_in_zip, make_importable
 from asyncflow.compat.paths import all_modules
 from asyncflow.compat.providers import advice_on, provider_of
 from asyncflow.compat.separation import Separate, is_airflow_file, noting_modules
@@ -184,8 +185,6 @@ def load_path(
 
 
 def read_file(file: Path, folder: Path, airflow_version: int | None, stands_in: bool) -> DagFile:
-    if file.suffix == ".zip":
-        raise DagLoadError("DAGs are not loaded from a .zip. Unpack it.", Location(str(file)))
     try:
         text = file.read_bytes()
     except OSError as error:
@@ -200,7 +199,7 @@ def environment_for(source: DagFile) -> Separate | None:
 
 def _compiled(source: DagFile) -> DagFile:
     """Not by importlib, whose bytecode cache can miss an edit that was made within a second."""
-    if source.code:
+    if source.code or source.path.suffix == ".zip":
         return source
     code = compile(source.text, source.path, "exec", dont_inherit=True)
     return source._replace(code=marshal.dumps(code))
@@ -254,8 +253,10 @@ def _run(source: DagFile, vault: Vault, environment: Separate | None) -> list[DA
     ]
     try:
         with environment.loading(module) if environment else nullcontext():
-            exec(marshal.loads(source.code), vars(module))
-            built += [value for value in vars(module).values() if isinstance(value, DAG)]
+            if source.code:
+                exec(marshal.loads(source.code), vars(module))
+            for each in [module] if source.code else _run_archive(source.text, module):
+                built += [value for value in vars(each).values() if isinstance(value, DAG)]
             built = policies.admitted(_one_for_each_id(built))
     finally:
         for token in tokens:
@@ -263,6 +264,21 @@ def _run(source: DagFile, vault: Vault, environment: Separate | None) -> list[DA
     for dag in with_subdags(built):
         dag.file, dag.module, dag.environment = source, module, environment
     return built
+
+
+def _run_archive(data: bytes, whole: ModuleType) -> Iterator[ModuleType]:
+    from asyncflow.compat.archives import unpacked
+
+    folder = unpacked(data)
+    sys.path[:] = [str(folder), *(entry for entry in sys.path if entry != str(folder))]
+    for name, text in dag_files_in_zip(data).items():
+        module = ModuleType(f"{whole.__name__}_{name.removesuffix('.py').replace('.', '_')}")
+        vars(module).update(
+            __file__=str(folder / name), __builtins__=vars(whole).get("__builtins__", builtins)
+        )
+        sys.modules[module.__name__] = module
+        exec(compile(text, folder / name, "exec", dont_inherit=True), vars(module))
+        yield module
 
 
 def _one_for_each_id(built: list[DAG]) -> list[DAG]:

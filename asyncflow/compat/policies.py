@@ -1,29 +1,60 @@
-"""Cluster policies: the functions in a project's `airflow_local_settings`."""
+"""Cluster policies: the functions in a project's `airflow_local_settings`, or in a package."""
 
+import warnings
 from collections.abc import Callable
+from functools import cache
 from importlib import import_module
+from importlib.metadata import entry_points
 from importlib.util import find_spec
 from typing import Any
 
 from asyncflow.compat.standins import exceptions
 from asyncflow.core.dialect import ASYNCFLOW
-from asyncflow.core.errors import DefinitionError, Location
+from asyncflow.core.errors import DagWarning, DefinitionError, Location
 from asyncflow.core.wording import describe
+from asyncflow.graph import scope
 from asyncflow.graph.dag import DAG
 
 _MODULE = "airflow_local_settings"
 UNSUPPORTED = "task_instance_mutation_hook", "get_airflow_context_vars"
 
 
-def _policy(*names: str) -> Callable[[Any], object]:
+def hookimpl(function: Any = None, **options: Any) -> Any:
+    """Marks the policies that a package offers through its entry point."""
+    if function is not None:
+        function.is_policy = True
+    return function or hookimpl
+
+
+@cache
+def _of_packages() -> list[Any]:
+    return [each.load() for each in entry_points(group="airflow.policy")]
+
+
+def _local_settings() -> Any:
     spec = find_spec(_MODULE)
     try:
-        module = spec and import_module(_MODULE)
+        return spec and import_module(_MODULE)
     except Exception as error:
         raise DefinitionError(describe(error), Location(str(spec and spec.origin))) from error
+
+
+def offered_by_packages(name: str) -> list[Callable[[Any], object]]:
+    found = (getattr(each, name, None) for each in reversed(_of_packages()))
+    return [each for each in found if each and hasattr(each, "is_policy")]
+
+
+def _policy(*names: str) -> Callable[[Any], None]:
+    """The project's own, and then those of packages."""
+
+    def apply(subject: Any) -> None:
+        for each in *own[:1], *others:
+            each(subject)
+
+    module, others = _local_settings(), offered_by_packages(names[0])
     offered = getattr(module, "__all__", names)
-    found = (getattr(module, name, None) for name in names if name in offered)
-    return next(filter(None, found), lambda _: None)
+    own = [getattr(module, name) for name in names if name in offered and hasattr(module, name)]
+    return apply
 
 
 def pod_mutation_hook(pod: Any) -> None:
@@ -39,6 +70,11 @@ def admitted(dags: list[DAG]) -> list[DAG]:
             for task in dag.tasks:
                 of_tasks(task)
         except vars(exceptions)["AirflowClusterPolicySkipDag"]:
+            if scope.is_checking.get():
+                message = f"A policy leaves out the DAG `{dag.dag_id}`."
+                warnings.warn_explicit(
+                    message, DagWarning, dag.location.file, dag.location.line or 0
+                )
             return False
         return True
 

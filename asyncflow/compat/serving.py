@@ -38,6 +38,8 @@ from asyncflow.scheduler.stored import described_in
 T = TypeVar("T")
 _PATIENCE = 1.0
 """Seconds for which one file's load holds up the next."""
+_REST = 9
+"""Loading unchanged files again takes a tenth of the time at most."""
 
 
 def _text_of(file: Path) -> bytes | None:
@@ -51,7 +53,7 @@ class DagFolder:
 
     unpause: whether a DAG that is found for the first time is active, unless it says otherwise.
     load_timeout: seconds after which a file that is still loading counts as broken.
-    max_age: seconds after which a file is loaded again before a run.
+    max_age: seconds after which a file is loaded again, as what it reads may have changed.
     ignore_settings: those of Airflow's unsupported settings for which no DAG is to be refused.
     """
 
@@ -109,6 +111,7 @@ class DagFolder:
         async with self._one_at_a_time:  # Each file has now loaded, or has had its head start.
             pass
         self._start(self._forget_those_gone())
+        self._start(self._keep_fresh())
         return self
 
     async def __aexit__(self, *error: object) -> None:
@@ -205,9 +208,7 @@ class DagFolder:
         if edited or text != self._texts.get(file):
             await self._scan(edited or {file})
         too_old = monotonic() - self._max_age
-        is_quiet = self._internals.is_idle and not self._loading
-        if is_quiet and self._modules.forgotten_at < too_old:
-            self._modules.forget()
+        self._forget_old_modules()
         load = self._loads.get(file)
         if loading_now := self._loading.get(file):
             await asyncio.wait([loading_now])
@@ -215,6 +216,24 @@ class DagFolder:
             reloading = self._reload(file)
             if not (own and is_busy()):  # Its tries load it anew, so it need not wait for another.
                 await asyncio.wait([reloading])
+
+    def _forget_old_modules(self) -> None:
+        is_quiet = self._internals.is_idle and not self._loading
+        if is_quiet and self._modules.forgotten_at < monotonic() - self._max_age:
+            self._modules.forget()
+
+    async def _keep_fresh(self) -> None:
+        """A file may build its DAGs from a config file, or have failed for a passing reason."""
+        while True:
+            too_old = monotonic() - self._max_age
+            old = [e for e in self._loads.values() if e.began < too_old and not e.has_hung]
+            for load in sorted(old, key=lambda each: each.began):
+                if self._loads.get(load.file) is load and load.file not in self._loading:
+                    self._forget_old_modules()
+                    began = monotonic()
+                    await asyncio.wait([self._reload(load.file)], timeout=_PATIENCE)
+                    await asyncio.sleep((monotonic() - began) * _REST)
+            await asyncio.sleep(_PATIENCE)
 
     def _reload(self, file: Path) -> asyncio.Task[None]:
         self._stale.add(file)
@@ -309,7 +328,7 @@ class DagFolder:
         except Exception as error:
             return self._report(load, error)
         self.errors.pop(str(file), None)
-        return self._introduce(fresh)
+        return await self._introduce(fresh)
 
     def _own_dags(self, load: Load) -> list[DAG]:
         """Without those that it only has by importing another DAG file."""
@@ -341,14 +360,6 @@ class DagFolder:
             logger.error("%s", load.error)
         self.errors[str(file)] = load.error
         self._drop(file, keeping=())
-        if not load.has_hung:
-            self._start(self._try_again(load))
-
-    async def _try_again(self, load: Load) -> None:
-        """What it lacked may have been passing, such as a database that it reads."""
-        await asyncio.sleep(max(self._max_age, _PATIENCE))
-        if self._loads.get(load.file) is load:
-            self._reload(load.file)
 
     def _drop(self, file: Path, keeping: Iterable[str]) -> None:
         for dag_id in {name for name, home in self._file_of.items() if home == file}.difference(
@@ -360,7 +371,7 @@ class DagFolder:
                 if other.file != file and any(dag.dag_id == dag_id for dag in other.dags):
                     self._reload(other.file)
 
-    def _introduce(self, dags: list[DAG]) -> None:
+    async def _introduce(self, dags: list[DAG]) -> None:
         for dag in dags:
             if dag.schedule_refusal:
                 logger.error("%s: %s", dag.location, dag.schedule_refusal)
@@ -370,6 +381,10 @@ class DagFolder:
                 "Paused: %s. `asyncflow dags unpause DAG_ID` starts a schedule.",
                 listing(paused, 10),
             )
+        for dag_id in (dag.dag_id for dag in dags if dag.catchup and dag.dag_id not in paused):
+            with suppress(Exception):  # Its schedule reports what is wrong with its timetable.
+                if (overdue := await self._scheduler.overdue(dag_id)).runs > 1:
+                    logger.warning("`%s` catches up, with %s.", dag_id, overdue)
 
     async def _forget_those_gone(self) -> None:
         """Those that were in this folder when it was last served."""

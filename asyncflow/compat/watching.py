@@ -32,7 +32,9 @@ async def _while_it_stands(
     real, changed = identity[0], {folder}
     watch = awatch(
         real,
-        watch_filter=lambda _, path: "__pycache__" not in path and Path(path).suffix in ("", ".py"),
+        watch_filter=lambda _, path: (
+            "__pycache__" not in path and Path(path).suffix in ("", ".py", ".zip")
+        ),
         stop_event=stop,
         rust_timeout=int(_LOOK_AT_THE_FOLDER * 1000),
         yield_on_timeout=True,

@@ -2,7 +2,15 @@
 
 from collections.abc import Callable, Mapping
 from datetime import UTC, timedelta, tzinfo
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
+
+
+class XComBackend(Protocol):
+    """A project's own way to keep XComs. Both methods may block."""
+
+    def serialized(self, value: Any, **place: Any) -> Any: ...
+
+    def deserialized(self, stored: Any, **place: Any) -> Any: ...
 
 
 class Dialect(NamedTuple):
@@ -52,6 +60,7 @@ class Dialect(NamedTuple):
 
     store_value: Callable[[Any], Any] | None = None
     """Turns what a task pushes into what others will pull, or refuses it. `None` copies it."""
+    xcom_backend: XComBackend | None = None
     task_arguments_are_templates: bool = False
     context_names_are_reserved: bool = False
     """Passing a positional argument whose parameter is named like a context key is an error."""
@@ -76,6 +85,8 @@ class Dialect(NamedTuple):
     expects_psycopg2: bool = False
     """Its PostgreSQL hooks use that driver, and not psycopg 3."""
     exit_zero_succeeds: bool = False
+    mail_operator_uses_backend: bool = False
+    callbacks_are_lists: bool = False
     post_execute_follows_push: bool = False
     """The result is pushed first, and an overridden `post_execute` is given it."""
 

@@ -13,6 +13,7 @@ from asyncflow.core.errors import AsyncflowError, MappingError
 from asyncflow.core.values import ATOMS
 from asyncflow.core.wording import describe
 from asyncflow.graph.arguments import as_list
+from asyncflow.graph.assets import BaseAsset
 from asyncflow.graph.outputs import RETURN_KEY, is_mappable
 from asyncflow.graph.task import Task
 from asyncflow.operators.base import BaseOperator
@@ -75,6 +76,7 @@ class Recipe:
             or task.on_execute_callback
             or overrides(task, "pre_execute")
             or overrides(task, "post_execute")
+            or task.dag_dialect.xcom_backend  # It may block, as a hook may.
         )
         needs_copy = self.has_hooks or task._own_params
         self.bare = None if needs_copy else task.shared_method(has_templates)
@@ -112,6 +114,8 @@ async def perform_on_loop(recipe: Recipe, backend: Backend) -> None:
         result = await (bare(backend) if bare else recipe.method(task, context=backend.context))
     except SystemExit as exit:
         result = _exit_result(task, exit)
+    if not bare:
+        _note_outlets(recipe, backend)
     if recipe.has_hooks:
         for step in _steps_after(recipe, task, backend, result):
             await call(step)
@@ -137,6 +141,7 @@ def perform_blocking(recipe: Recipe, backend: Backend) -> None:
             result = call_blocking(recipe.method, task, context=backend.context)
     except SystemExit as exit:
         result = _exit_result(task, exit)
+    _note_outlets(recipe, backend)
     if recipe.has_hooks:
         for step in _steps_after(recipe, task, backend, result):
             call_blocking(step)
@@ -210,6 +215,12 @@ def _steps_after(recipe: Recipe, task: BaseOperator, backend: Backend, result: A
     return steps
 
 
+def _note_outlets(recipe: Recipe, backend: Backend) -> None:
+    outlets = vars(own).get("outlets") if (own := backend.operator) else None
+    if outlets and outlets != recipe.task.outlets:
+        backend.add_outlets([each for each in outlets if isinstance(each, BaseAsset)])
+
+
 def _exit_result(task: BaseOperator, exit: SystemExit) -> Any:
     if exit.code not in (None, 0) or not task.dag_dialect.exit_zero_succeeds:
         raise exit
@@ -225,6 +236,7 @@ def _keep(recipe: Recipe, task: BaseOperator, backend: Backend, result: Any) -> 
         if task.show_return_value_in_logs:
             task_logger.info("Returned %s", abbreviated(result))
         return
+    push = backend.context["ti"].xcom_push if recipe.has_hooks else backend.xcom_push
     if task.multiple_outputs:
         if not isinstance(result, Mapping) or not all(isinstance(key, str) for key in result):
             raise AsyncflowError(
@@ -232,5 +244,5 @@ def _keep(recipe: Recipe, task: BaseOperator, backend: Backend, result: Any) -> 
                 f"not {abbreviated(result)}."
             )
         for key, value in result.items():
-            backend.xcom_push(key, value)
-    backend.xcom_push(RETURN_KEY, result)
+            push(key, value)
+    push(RETURN_KEY, result)

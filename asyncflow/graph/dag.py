@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 import os
-from collections.abc import Callable, Coroutine, Iterable, Mapping
+from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
 from datetime import datetime, timedelta, tzinfo
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Self, TypeVar, overload
@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     import typing_extensions
 
     from asyncflow.engine.api.run import Run
+    from asyncflow.graph.deadlines import DeadlineAlert
     from asyncflow.graph.jinja import Templates
 
     Input = typing_extensions.TypeVar("Input", default=Any)
@@ -63,6 +64,7 @@ class DAG(Generic[Input]):
     """The file that was loaded to build it, and what that became."""
     schedule_refusal: str | None = None
     """Why no scheduler may take it, if so."""
+    deadlines: Sequence[DeadlineAlert] = ()
 
     def __init__(
         self,
@@ -103,6 +105,7 @@ class DAG(Generic[Input]):
         for name in others.keys() - _WITHOUT_EFFECT:
             known = inspect.signature(DAG).parameters
             raise arguments.unknown_argument(f"The DAG `{dag_id}`", name, known)
+        vars(self).update(others)
         self.version = None if version is None else check_id("version", version)
         self.location = caller()
         self.fileloc = os.path.abspath(self.location.file)

@@ -58,8 +58,11 @@ class Linkable:
     def _exits(self) -> Sequence[Task]:
         return self.leaves
 
-    def _note_upstream(self, tasks: Sequence[Task]) -> None:
-        """Only an empty group has a use for this."""
+    def _note_upstream(self, upper: Linkable, tasks: Sequence[Task]) -> None:
+        """Only a group has a use for this."""
+
+    def _note_downstream(self, lower: Linkable) -> None:
+        """The same."""
 
     def _enclosing_group(self) -> TaskGroup | None:
         return self.roots[0].task_group
@@ -114,7 +117,8 @@ def _connect(above: list[Linkable], below: list[Linkable], label: str | None) ->
             elif isinstance(lower, Label):
                 lower._attach([upper], above=True)
             else:
-                lower._note_upstream(sources)
+                lower._note_upstream(upper, sources)
+                upper._note_downstream(lower)
                 for target in lower.roots:
                     for source in sources:
                         if source._dag or target._dag:

@@ -48,6 +48,12 @@ class TaskGroup(Linkable):
         self.doc_md = doc_md
         self.children: dict[str, Task | TaskGroup] = {}
         self._above: dict[Task, None] = {}
+        self.upstream_group_ids: set[str | None] = set()
+        self.downstream_group_ids: set[str | None] = set()
+        self.upstream_task_ids: set[str] = set()
+        self.downstream_task_ids: set[str] = set()
+        """As in Airflow, these have only what was linked to the group as a whole."""
+        self.group_display_name = group_display_name
         arguments.warn_of_near_misses(self.default_args, TASK_OPTIONS)
 
         self.dag: DAG
@@ -149,23 +155,23 @@ class TaskGroup(Linkable):
     def dag_id(self) -> str:
         return self.dag.dag_id
 
-    @property
-    def upstream_task_ids(self) -> set[str]:
-        above = {name for task in self.roots for name in task.upstream_task_ids}
-        return above - {task.task_id for task in self}
-
-    @property
-    def downstream_task_ids(self) -> set[str]:
-        below = {name for task in self.leaves for name in task.downstream_task_ids}
-        return below - {task.task_id for task in self}
-
     def _exits(self) -> Sequence[Task]:
         """An edge from an empty group leaves from whatever is above the group."""
         return self.leaves or list(self._above)
 
-    def _note_upstream(self, tasks: Sequence[Task]) -> None:
+    def _note_upstream(self, upper: Linkable, tasks: Sequence[Task]) -> None:
+        if isinstance(upper, TaskGroup):
+            self.upstream_group_ids.add(upper.group_id)
+        else:
+            self.upstream_task_ids.update(task.task_id for task in tasks)
         if self.dag.dialect.empty_groups_pass_edges:
             self._above.update(dict.fromkeys(tasks))
+
+    def _note_downstream(self, lower: Linkable) -> None:
+        if isinstance(lower, TaskGroup):
+            self.downstream_group_ids.add(lower.group_id)
+        else:
+            self.downstream_task_ids.update(task.task_id for task in lower.roots)
 
     def _enclosing_group(self) -> TaskGroup | None:
         return self.parent_group

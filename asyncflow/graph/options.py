@@ -33,7 +33,7 @@ class _EmptyUntilUsed:
 
     def __get__(self, task: Any, owner: type | None = None) -> Any:
         # Once there is a plan it is the engine that asks, and each try would have to copy it.
-        if task is None or (task._dag and "plan" in vars(task._dag)):
+        if task is None or (task._is_definition and task._dag and "plan" in vars(task._dag)):
             return self._default
         return vars(task).setdefault(self._name, self._kind())
 

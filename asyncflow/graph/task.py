@@ -114,6 +114,8 @@ class Task(TaskOptions, CanBracket):
     ui_fgcolor = "#000"
     takes_signal = False
     signal_model: type | None = None
+    marked_task: tuple[str, str, str, int] | None = None
+    """What a clear of it goes on to: a DAG, a task and a date as templates, and how far at most."""
 
     task_id: str
     task_group: TaskGroup | None = None
@@ -315,7 +317,8 @@ class Task(TaskOptions, CanBracket):
     def label(self) -> str:
         """Its name for a picture of the graph, in which the group is drawn around it."""
         prefix = self.task_group.id_prefix if self.task_group else ""
-        return self.task_display_name or self.task_id.removeprefix(prefix)
+        name = self.task_display_name or self.task_id
+        return self.task_id.removeprefix(prefix) if name == self.task_id else name
 
     def declared_params(self) -> ParamsDict:
         """The DAG's params, overlaid with the task's own."""
@@ -347,11 +350,11 @@ class Task(TaskOptions, CanBracket):
 
     @property
     def roots(self) -> Sequence[Task]:
-        return (self,)
+        return [self]
 
     @property
     def leaves(self) -> Sequence[Task]:
-        return (self,)
+        return [self]
 
     def _widened(self) -> Linkable:
         return self if self.task_group is None or self.task_group.is_root else self.task_group

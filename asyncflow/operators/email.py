@@ -5,7 +5,7 @@ from typing import Any
 
 from asyncflow.operators.base import BaseAsyncOperator
 from asyncflow.runtime.context import Context
-from asyncflow.runtime.mail import Addresses, send_email_async
+from asyncflow.runtime.mail import Addresses, send_by_backend_async, send_email_async
 
 
 class EmailOperator(BaseAsyncOperator):
@@ -51,7 +51,12 @@ class EmailOperator(BaseAsyncOperator):
         self.custom_headers = custom_headers
 
     async def aexecute(self, context: Context) -> None:
-        await send_email_async(
+        send = (
+            send_by_backend_async
+            if self.dag_dialect.mail_operator_uses_backend
+            else send_email_async
+        )
+        await send(
             self.to,
             self.subject,
             str(self.html_content),

@@ -139,9 +139,9 @@ class ExternalTaskSensor(BuiltInSensor):
 
 
 class ExternalTaskMarker(EmptyOperator):
-    """Notes that a task of another DAG depends on this one. Running it does nothing."""
+    """Clearing it also clears a task of another DAG, and what follows that. It does no work."""
 
-    template_fields: Sequence[str] = ["external_dag_id", "external_task_id"]
+    template_fields: Sequence[str] = ["external_dag_id", "external_task_id", "logical_date"]
 
     def __init__(
         self,
@@ -156,3 +156,10 @@ class ExternalTaskMarker(EmptyOperator):
         super().__init__(**kwargs)
         self.external_dag_id = external_dag_id
         self.external_task_id = external_task_id
+        date = logical_date or execution_date or ""
+        self.logical_date = date.isoformat() if isinstance(date, datetime) else date
+        self.recursion_depth = recursion_depth
+
+    @property
+    def marked_task(self) -> tuple[str, str, str, int]:  # type: ignore[override]
+        return self.external_dag_id, self.external_task_id, self.logical_date, self.recursion_depth

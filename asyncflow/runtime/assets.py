@@ -148,8 +148,11 @@ class OutletEvent:
 
 class OutletEvents(_ByName, dict[BaseAsset | str, OutletEvent]):
     def __init__(self, outlets: Iterable[Any]) -> None:
-        assets = (each for each in outlets if isinstance(each, Asset | AssetAlias))
-        super().__init__((asset, OutletEvent(isinstance(asset, AssetAlias))) for asset in assets)
+        self.include(outlets)
+
+    def include(self, outlets: Iterable[Any]) -> None:
+        for asset in (each for each in outlets if isinstance(each, Asset | AssetAlias)):
+            self.setdefault(asset, OutletEvent(isinstance(asset, AssetAlias)))
 
     def __missing__(self, key: BaseAsset | str) -> OutletEvent:
         """As in Airflow, what is said of an asset that is no outlet has no effect."""

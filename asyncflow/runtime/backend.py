@@ -156,6 +156,13 @@ class Backend(Protocol):
     def mapped_items(self) -> Sequence[Any] | None:
         """What the try's task, or its group, is mapped over."""
 
+    def add_outlets(self, outlets: list[Any]) -> None:
+        """Those that its operator has by the end, if they are not the DAG's."""
+
+    @property
+    def operator(self) -> Task | None:
+        """Its own copy, if it has needed one."""
+
     def own_item(self) -> Any:
         """That at its own map index."""
 

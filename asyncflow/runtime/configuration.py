@@ -5,6 +5,7 @@ import re
 import sys
 from collections.abc import Callable, Mapping
 from functools import lru_cache
+from typing import Any
 
 from asyncflow.core.blocking import may_block
 from asyncflow.core.dialect import ASYNCFLOW
@@ -30,6 +31,20 @@ def get_airflow_home() -> str:
 
 def variable_for(section: str, key: str) -> str:
     return f"AIRFLOW__{section.replace('.', '_')}__{key}".upper()
+
+
+def import_setting(path: str) -> Any:
+    """What a setting such as `package.module.name` names, as the running try's file sees it."""
+    from importlib import import_module
+
+    module, _, name = path.strip().rpartition(".")
+    own = (backend := current_try.get()) and backend.run.dag.environment
+    try:
+        return getattr((own.module if own else import_module)(module), name)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise AirflowConfigException(
+            f"A setting names `{path}`, which is not there: {error}"
+        ) from None
 
 
 def serves_airflow() -> bool:

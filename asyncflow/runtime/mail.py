@@ -10,8 +10,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from unicodedata import normalize
 
 from asyncflow.core.errors import AirflowFailException, AirflowNotFoundException, AsyncflowError
-from asyncflow.runtime.calls import block_on, do_chore
-from asyncflow.runtime.configuration import option, option_in_environment, serves_airflow
+from asyncflow.runtime.calls import block_on, call, do_chore
+from asyncflow.runtime.configuration import (
+    import_setting,
+    option,
+    option_in_environment,
+    serves_airflow,
+)
 from asyncflow.runtime.connections import Connection
 from asyncflow.runtime.log import task_logger
 from asyncflow.runtime.secrets import mask_secret
@@ -24,6 +29,16 @@ DEFAULT_CONNECTION = "smtp_default"
 _STARTTLS_PORTS = (25, 587, 2525)
 _ADDRESS = r"[^\s@<>]+(@[^\s@<>]+)?"  # With no domain, it is a mailbox on the server.
 _ADDRESS_HEADERS = ("from", "sender", "to", "cc", "reply-to", "disposition-notification-to")
+_FOR_BACKENDS: dict[str, Any] = {
+    "files": None,
+    "dryrun": False,
+    "cc": None,
+    "bcc": None,
+    "mime_subtype": "mixed",
+    "mime_charset": "utf-8",
+    "conn_id": None,
+    "custom_headers": None,
+}
 
 
 class NoMailServer(AirflowFailException):
@@ -267,3 +282,28 @@ async def send_email_async(
 def send_email(to: Addresses, subject: str, html_content: str, *args: Any, **kwargs: Any) -> None:
     """`send_email_async` for plain functions."""
     block_on(send_email_async(to, subject, html_content, *args, **kwargs))
+
+
+async def send_by_backend_async(
+    to: Addresses, subject: str, html_content: str, *args: Any, **options: Any
+) -> None:
+    """By the project's `email_backend`, if it has one."""
+    path = _setting("EMAIL_BACKEND", "EMAIL") if serves_airflow() else None
+    if not path or path.endswith("airflow.utils.email.send_email_smtp"):
+        return await send_email_async(to, subject, html_content, *args, **options)
+    given = options | dict(zip(_FOR_BACKENDS, args, strict=False))
+    usual = {
+        "conn_id": _setting("EMAIL_CONN_ID", "EMAIL") or DEFAULT_CONNECTION,
+        "from_email": _setting("FROM_EMAIL", "EMAIL"),
+    }
+    keywords = _FOR_BACKENDS | usual | {k: v for k, v in given.items() if v is not None}
+    recipients = ", ".join(address for _, address in _addresses(to))
+    backend = await do_chore(lambda: import_setting(path))
+    await call(backend, recipients, subject, html_content, **keywords)
+    return None
+
+
+def send_by_backend(
+    to: Addresses, subject: str, html_content: str, *args: Any, **kwargs: Any
+) -> None:
+    block_on(send_by_backend_async(to, subject, html_content, *args, **kwargs))

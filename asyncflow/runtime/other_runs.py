@@ -23,6 +23,9 @@ class OtherRuns(Protocol):
 
     def dags(self) -> Mapping[str, DAG]: ...
 
+    def is_paused(self, dag_id: str) -> bool | None:
+        """`None` unless the engine has a scheduler that knows it."""
+
     def find(self, dag_ids: list[str]) -> list[RunInfo]:
         """The known runs of these DAGs, or of all if there are none."""
 

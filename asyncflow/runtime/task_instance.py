@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Coroutine, Iterable
+from collections.abc import Collection, Coroutine, Iterable
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from asyncflow.core.blocking import may_block
 from asyncflow.core.dates import to_utc
 from asyncflow.core.errors import ArgumentError, MappingError
 from asyncflow.core.states import TaskInstanceState
@@ -52,7 +53,41 @@ class TaskInstance:
         self, key: str, value: Any, execution_date: object = None, session: object = None
     ) -> None:
         """Leave a value for later tasks. A retry starts without the earlier try's values."""
+        if own := self._backend.run.dag.dialect.xcom_backend:
+            may_block()
+            place = self._place(self.task_id, self.map_index, key)
+            value = own.serialized(value, **place)
+            if self._is_mapped_over(self.task_id):  # The engine must see the list itself.
+                value = own.deserialized(value, **place)
         self._backend.xcom_push(key, value)
+
+    def _place(self, task_id: str | None, map_index: int, key: str) -> dict[str, Any]:
+        run = {"dag_id": self.dag_id, "run_id": self.run_id}
+        return {"key": key, "task_id": task_id, "map_index": map_index, **run}
+
+    def _is_mapped_over(self, task_id: str | None) -> bool:
+        plan = self._backend.run.dag.plan
+        return task_id in plan.positions and plan.nodes[plan.positions[task_id]].feeds_mapping
+
+    def _pull(
+        self,
+        task_id: str | None,
+        key: str,
+        dag_id: str | None = None,
+        run_id: str | None = None,
+        include_prior_dates: bool = False,
+        indexes: Collection[int] | None = None,
+    ) -> dict[int, Any]:
+        found = self._backend.xcom_pull(task_id, key, dag_id, run_id, include_prior_dates, indexes)
+        own = self._backend.run.dag.dialect.xcom_backend
+        if not (own and found) or (dag_id in (None, self.dag_id) and self._is_mapped_over(task_id)):
+            return found
+        may_block()
+        run = {"dag_id": dag_id or self.dag_id, "run_id": run_id or self.run_id}
+        return {
+            index: own.deserialized(stored, **self._place(task_id, index, key) | run)
+            for index, stored in found.items()
+        }
 
     def xcom_pull(
         self,
@@ -77,7 +112,7 @@ class TaskInstance:
         )
         values = []
         for name in [task_ids] if task_ids is None or isinstance(task_ids, str) else task_ids:
-            found = self._backend.xcom_pull(name, key, dag_id, run_id, include_prior_dates, indexes)
+            found = self._pull(name, key, dag_id, run_id, include_prior_dates, indexes)
             if map_indexes is None and found and -1 not in found:
                 one_index = False
             for index in (found or [-1]) if indexes is None else indexes:
@@ -93,13 +128,13 @@ class TaskInstance:
         if group and group is dag.task_dict[self.task_id].mapped_group:
             index = self.map_index
         elif group or task.is_mapped:
-            values = list(self._backend.xcom_pull(task.task_id, key).values())
+            values = list(self._pull(task.task_id, key).values())
             return None if not values and dag.dialect.empty_map_gives_none else values
-        elif key == RETURN_KEY and task.task_id in dag.task_dict:
+        elif key == RETURN_KEY and task.task_id in dag.task_dict and not dag.dialect.xcom_backend:
             return self._backend.result_of(task.task_id)
         else:
             index = -1
-        return self._backend.xcom_pull(task.task_id, key, indexes=(index,)).get(index, default)
+        return self._pull(task.task_id, key, indexes=(index,)).get(index, default)
 
     def outcomes_of(self, task_id: str) -> list[Outcome[Any]]:
         """How each instance of a mapped task has ended."""

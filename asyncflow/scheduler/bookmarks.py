@@ -3,13 +3,35 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from datetime import UTC, datetime
+from math import inf
 from time import time
 from typing import NamedTuple
 
 from msgspec import Struct
 
+from asyncflow.core.dates import iso, to_utc
 from asyncflow.engine.api.internals import History, Internals, RunRequest
-from asyncflow.graph.timetables import DataInterval
+from asyncflow.graph.dag import DAG
+from asyncflow.graph.timetables import DagRunInfo, DataInterval
+
+MOST_COUNTED = 10_000
+_FAR = datetime(8999, 1, 1, tzinfo=UTC)
+
+
+class Overdue(NamedTuple):
+    """The runs that a schedule makes at once, if it is not paused."""
+
+    runs: int
+    """It stops counting at 10,000."""
+    first: datetime | None
+    """The logical date of the earliest."""
+
+    def __str__(self) -> str:
+        if self.first is None:
+            return "no run"
+        count = f"{self.runs:,}{' or more' * (self.runs == MOST_COUNTED)} runs, from"
+        return f"{'1 run, for' if self.runs == 1 else count} {iso(self.first.timestamp())}"
 
 
 class Bookmark(NamedTuple):
@@ -24,6 +46,8 @@ class Bookmark(NamedTuple):
     last_end: float | None = None
     last_update: int | None = None
     """The id of the latest update of an asset that it has used, if it waits for any."""
+    since: float | None = None
+    """The earliest logical date of its first scheduled run."""
 
     @property
     def last_interval(self) -> DataInterval | None:
@@ -32,6 +56,22 @@ class Bookmark(NamedTuple):
             if self.last_start is None
             else DataInterval.of(self.last_start, self.last_end or 0)
         )
+
+    def next_run(self, dag: DAG, now: float | None = None) -> DagRunInfo | None:
+        run = dag.calendar.after(self.last_interval, now=now)
+        if run and self.last_start is None and run.logical_date.timestamp() < (self.since or -inf):
+            return next(dag.calendar.between(to_utc(self.since or 0), _FAR), None)
+        return run
+
+    def overdue(self, dag: DAG, now: float) -> Overdue:
+        """It blocks."""
+        run = None if dag.schedule_refusal else self.next_run(dag, now)
+        first, count = run and run.logical_date, 0
+        catches_up = dag.catchup and not dag.timetable.active_runs_limit
+        while run and run.run_after.timestamp() <= now and count < MOST_COUNTED:
+            count += 1
+            run = dag.calendar.after(run.data_interval, now=now) if catches_up else None
+        return Overdue(count, first if count else None)
 
     def paused(self, is_paused: bool) -> Bookmark:
         if is_paused:
@@ -65,6 +105,9 @@ class Bookmarks:
 
     def read(self, dag_id: str) -> Bookmark | None:
         return self._marks.get(dag_id)
+
+    def is_paused(self, dag_id: str) -> bool | None:
+        return bool(mark.is_paused) if (mark := self.read(dag_id)) else None
 
     async def move(self, moves: Mapping[str, tuple[Bookmark | None, Bookmark]]) -> bool:
         """Each from the old one to the new. False if any was no more the old one."""

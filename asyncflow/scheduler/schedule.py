@@ -6,6 +6,7 @@ import asyncio
 import secrets
 from collections.abc import Sequence
 from functools import partial
+from operator import attrgetter
 
 from asyncflow.core.dates import to_utc
 from asyncflow.core.errors import AsyncflowError, StoreError
@@ -24,13 +25,15 @@ from asyncflow.scheduler.partitions import DuePartition, Partitions
 CATCHING_UP_AT_ONCE = 16
 """For a DAG that sets no `max_active_runs`."""
 _AFTER_A_PROBLEM, _AFTER_AN_OUTAGE = 10.0, 0.5
+_place_of = attrgetter("last_start", "last_end", "since")
 _TIMER_SLACK = 0.2
 """Linux may end a long sleep up to a tenth of a second late, so the last stretch is a short one."""
 
 
 def about(dag: DAG, next_run: DagRunInfo | None = None, problem: str | None = None) -> About:
     due = next_run and next_run.run_after.timestamp()
-    return About(dag.fileloc, dag.dialect.name, str(dag.timetable.summary), due, problem)
+    file = str(dag.file.path) if dag.file else dag.fileloc
+    return About(file, dag.dialect.name, str(dag.timetable.summary), due, problem)
 
 
 class Schedule:
@@ -155,12 +158,9 @@ class Schedule:
         """A run that was planned ahead stays due, though a timetable asked later might skip it."""
         old_mark, old_dag = self._planned_from or (None, None)
         is_due = self.next_run and self.next_run.run_after.timestamp() <= now
-        is_current = old_mark and (old_mark.last_start, old_mark.last_end) == (
-            mark.last_start,
-            mark.last_end,
-        )
+        is_current = old_mark and _place_of(old_mark) == _place_of(mark)
         if not (is_current and (old_dag is self.dag or (is_due and self._is_alike(old_dag)))):
-            self.next_run = self.dag.calendar.after(mark.last_interval, now=now)
+            self.next_run = mark.next_run(self.dag, now)
         self._planned_from = mark, self.dag
         return self.next_run
 
@@ -174,7 +174,7 @@ class Schedule:
         following = calendar.after(run.data_interval, catchup=True, now=now)
         if following and following.run_after.timestamp() <= now:
             if not dag.catchup or dag.timetable.active_runs_limit:
-                latest = calendar.after(mark.last_interval, now=now)
+                latest = mark.next_run(dag, now)
                 run = latest if latest and latest.run_after.timestamp() <= now else run
             elif await self._is_full(most := most or CATCHING_UP_AT_ONCE):
                 return None

@@ -5,8 +5,11 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack, suppress
+from datetime import datetime
+from functools import partial
 from typing import NamedTuple, Self
 
+from asyncflow.core.dates import to_utc
 from asyncflow.core.errors import (
     DagLoadError,
     DagNotFound,
@@ -18,10 +21,11 @@ from asyncflow.core.events import AssetUpdate
 from asyncflow.core.wording import did_you_mean
 from asyncflow.engine.api.engine import Engine, internals_of
 from asyncflow.engine.api.internals import Internals
+from asyncflow.graph.arguments import convert
 from asyncflow.graph.assets import Asset, AssetWatcher
 from asyncflow.graph.dag import DAG, by_version
 from asyncflow.graph.timetables import DagRunInfo
-from asyncflow.scheduler.bookmarks import Bookmark, Bookmarks
+from asyncflow.scheduler.bookmarks import Bookmark, Bookmarks, Overdue
 from asyncflow.scheduler.schedule import Schedule
 from asyncflow.scheduler.watchers import watch
 
@@ -63,11 +67,17 @@ class Scheduler:
     """Starts an engine's runs when they are due. Use it as `async with Scheduler(engine)`.
 
     dags: those to schedule, by default the engine's. The engine gets to know them too.
+    since: where the schedules that have never made a run begin, as a logical date. It is kept.
     """
 
     def __init__(
-        self, engine: Engine, dags: Mapping[str, DAG] | Iterable[DAG] | None = None
+        self,
+        engine: Engine,
+        dags: Mapping[str, DAG] | Iterable[DAG] | None = None,
+        *,
+        since: datetime | str | None = None,
     ) -> None:
+        self._since = None if since is None else convert("since", since, to_utc).timestamp()
         self.engine = engine
         self._internals = internals_of(engine)
         given = self._internals.catalog.dags if dags is None else dags
@@ -94,6 +104,7 @@ class Scheduler:
             if dag.schedule_refusal:
                 raise DefinitionError(dag.schedule_refusal, dag.location)
         self._bookmarks = bookmarks_of(internals)
+        internals.catalog.is_paused = self._bookmarks.is_paused
         exits = self._exits = ExitStack()
         _open[self.engine] = self
         exits.callback(_open.pop, self.engine, None)
@@ -148,6 +159,8 @@ class Scheduler:
             said = dag.is_paused_upon_creation
             if mark.is_paused and mark.paused_at is None and not (paused if said is None else said):
                 mark = mark.paused(False) if old else mark._replace(is_paused=False)
+            if self._since is not None and mark.last_start is None:
+                mark = mark._replace(since=self._since)
             if dag.timetable.asset_condition is None:
                 return mark._replace(last_update=None)
             is_new = mark.last_update is None
@@ -197,6 +210,12 @@ class Scheduler:
     async def unpause(self, dag_id: str) -> None:
         await self._set_paused(dag_id, False)
 
+    async def overdue(self, dag_id: str) -> Overdue:
+        """The runs that its schedule has yet to make for the past, and makes unless paused."""
+        dag, mark = self._schedule_of(dag_id).dag, self._bookmarks.read(dag_id) or Bookmark(dag_id)
+        now = self._internals.clock.now()
+        return await self._internals.in_thread(partial(mark.overdue, dag, now))
+
     async def _set_paused(self, dag_id: str, is_paused: bool) -> None:
         schedule = self._schedule_of(dag_id)
         await self._bookmarks.set_paused(dag_id, is_paused)
@@ -208,8 +227,7 @@ class Scheduler:
         return self._dags
 
     def status(self, dag_id: str) -> ScheduleStatus:
-        schedule, mark = self._schedule_of(dag_id), self._bookmarks.read(dag_id)
-        is_paused = bool(mark and mark.is_paused)
+        schedule, is_paused = self._schedule_of(dag_id), bool(self._bookmarks.is_paused(dag_id))
         return ScheduleStatus(schedule.dag, is_paused, schedule.next_run, schedule.problem)
 
     def _schedule_of(self, dag_id: str) -> Schedule:

@@ -55,6 +55,7 @@ class TaskShape(Struct, omit_defaults=True):
     batch: int = 0
     """The size of the batches that it is mapped over, as they are made."""
     signal_schema: dict[str, Any] | None = None
+    marks: tuple[str, str, str, int] | None = None
 
 
 class GroupShape(Struct, omit_defaults=True):
@@ -127,6 +128,7 @@ def _task_shape(node: Node) -> TaskShape:
         feed.name if feed else None,
         feed.batching.size if feed and feed.batching and node.source is feed.source else 0,
         schema_of(model) if (model := task.signal_model) else None,
+        task.marked_task,
     )
 
 
@@ -192,7 +194,10 @@ def outline_of(shape: Shape) -> DAG:
             max_failures=recorded.max_failures,
         )
         task.yields_items = recorded.feed is not None and not expansion
-        task._takes_outcomes_of = frozenset(recorded.takes_outcomes_of)
+        task._takes_outcomes_of, task.marked_task = (
+            frozenset(recorded.takes_outcomes_of),
+            recorded.marks,
+        )
         task.custom_operator_name, task.recorded_fields = recorded.operator, recorded.fields
         for name in _FLAGS:
             setattr(task, name, name in recorded.flags)

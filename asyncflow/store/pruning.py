@@ -22,6 +22,7 @@ _KEYS = {
     "tries": "run, task_id, map_index, number",
     "events": "run, number",
     "inputs": "run",
+    "deadlines": "run, place",
     "labels": "name, value, run",
     "items": "run, feed, number",
     **dict.fromkeys(("logs", "signals", "messages", "requests"), "id"),

@@ -8,11 +8,19 @@ from typing import Any
 from asyncflow.store.database import Connection
 from asyncflow.store.store import Store
 
-_MOVING = ("is_paused", "paused_at", "unpaused_at", "last_start", "last_end", "last_update")
+_MOVING = (
+    "is_paused",
+    "paused_at",
+    "unpaused_at",
+    "last_start",
+    "last_end",
+    "last_update",
+    "since",
+)
 _COLUMNS = ", ".join(("dag_id", "turn", *_MOVING))
 _NEXT_TURN = "(SELECT coalesce(max(turn), 0) FROM schedules) + 1"
 _ADD = (
-    f"INSERT INTO schedules ({_COLUMNS}) VALUES (?, {_NEXT_TURN}, ?, ?, ?, ?, ?, ?) "
+    f"INSERT INTO schedules ({_COLUMNS}) VALUES (?, {_NEXT_TURN}, ?, ?, ?, ?, ?, ?, ?) "
     "ON CONFLICT DO NOTHING"
 )
 _MOVE = (

@@ -32,7 +32,16 @@ from asyncflow.worker.project_state import ProjectState
 
 T = TypeVar("T")
 _CALLED_AS_THEY_ARE = frozenset(
-    {"waited", "summary", "summaries", "run_state", "previous_success", "xcom_push", "xcom_pull"}
+    {
+        "waited",
+        "summary",
+        "summaries",
+        "run_state",
+        "previous_success",
+        "xcom_push",
+        "xcom_pull",
+        "add_outlets",
+    }
     | {"outcomes", "result_of", "signal_sent", "asset_updates", "task_shelf", "asset_shelf"}
 )
 _OF_ONE_COPY = frozenset({"_try_context", "_verbatim", "_is_definition", "_stands_for"})

@@ -129,7 +129,7 @@ def test_airflowignore(tmp_path, lines, version, kept):
     assert list(load_dags(tmp_path, airflow_version=version)) == kept.split()
 
 
-def test_links_are_followed_once_and_a_zip_is_reported(tmp_path):
+def test_links_are_followed_once_and_only_a_zip_of_dags_is_loaded(tmp_path):
     write(tmp_path / "elsewhere" / "a.py", A_DAG.format("a"))
     (folder := tmp_path / "dags").mkdir()
     for link, target in {"one": "../elsewhere", "two": "one", "up": "..", "one/b": folder}.items():
@@ -138,7 +138,7 @@ def test_links_are_followed_once_and_a_zip_is_reported(tmp_path):
         with zipfile.ZipFile(folder / name, "w") as archive:
             archive.writestr(member, A_DAG.format("z"))
     dags = load_dags(folder)
-    assert (list(dags), list(dags.errors)) == (["a"], [str(folder / "packed.zip")])
+    assert (list(dags), list(dags.errors)) == (["z", "a"], [])
 
 
 def test_a_group_s_positional_id_is_ignored_as_in_airflow(tmp_path):

@@ -1,7 +1,6 @@
 """What a project's airflow.cfg, secrets backend and cluster policies do here."""
 
 import json
-import sys
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -15,32 +14,6 @@ from tests.compat.settings_table import table
 from tests.support import ROOT, command, run_once, write
 
 asyncflow.compat.install()
-HEAD = """
-    from datetime import datetime, timedelta
-    import pendulum
-    from {} import DAG
-    from airflow.configuration import conf
-    from airflow.decorators import task
-    from airflow.hooks.base import BaseHook
-    from airflow.models import Variable
-    from airflow.operators.bash import BashOperator
-    from airflow.operators.empty import EmptyOperator
-    from airflow.sensors.filesystem import FileSensor
-    from airflow.utils import timezone
-"""
-
-
-@pytest.fixture
-def project(tmp_path, monkeypatch):
-    """Writes its airflow.cfg and its DAG file, and gives the folder."""
-
-    def make(settings, code="    DAG('d', schedule=None).__enter__().__exit__()", home="airflow"):
-        write(tmp_path / "airflow.cfg", settings)
-        return write(tmp_path / "dags" / "d.py", HEAD.format(home) + code).parent
-
-    monkeypatch.setenv("AIRFLOW_HOME", str(tmp_path))
-    yield make
-    sys.modules.pop("airflow_local_settings", None)
 
 
 def results(folder, *options, **env):
@@ -262,6 +235,7 @@ def test_policies_change_drop_and_refuse_dags(project, tmp_path):
     folder = project("", code)
     assert results(folder) == {"second": [1, 1]}
     assert list(load_dags(folder)) == ["d"]
+    assert ["`beta`" in each.message for each in check_dags(folder).findings] == [True]
     write(
         folder / "bad.py", "from airflow import DAG\ndag = DAG('bad', schedule=None, tags=['bad'])"
     )
@@ -272,7 +246,7 @@ def test_policies_change_drop_and_refuse_dags(project, tmp_path):
 
 
 UNSUPPORTED = (
-    "[core]\nxcom_backend = ours.Backend\n[metrics]\nstatsd_on = True\notel_on = False  # for now"
+    "[core]\ndefault_impersonation = etl\n[metrics]\nstatsd_on = True\notel_on = False  # for now"
 )
 ONE_TASK = """
     with DAG("d", schedule=None):
@@ -284,15 +258,15 @@ def test_a_setting_that_may_change_results_is_never_ignored_silently(project):
     folder = project(UNSUPPORTED, ONE_TASK)
     for words in ["run", folder], ["tasks", "test", folder, "t"], ["check", folder]:
         done = command(*words)
-        assert done.returncode and "`core.xcom_backend`" in done.stdout + done.stderr
-    assert results(folder, "--ignore-setting", "xcom_backend") == {"t": "ran"}
-    report = check_dags(folder, ignore_settings=["core.xcom_backend"])
+        assert done.returncode and "`core.default_impersonation`" in done.stdout + done.stderr
+    assert results(folder, "--ignore-setting", "default_impersonation") == {"t": "ran"}
+    report = check_dags(folder, ignore_settings=["core.default_impersonation"])
     assert report.ok and ["statsd_on" in each.message for each in report.findings] == [True]
-    with pytest.raises(AsyncflowError, match="core.xcom_backend"):
-        check_dags(folder, ignore_settings=["core.xcom_backnd"])
+    with pytest.raises(AsyncflowError, match="core.default_impersonation"):
+        check_dags(folder, ignore_settings=["core.default_impersonaton"])
 
 
-@pytest.mark.parametrize("ignored", [[], ["xcom_backend"]])
+@pytest.mark.parametrize("ignored", [[], ["default_impersonation"]])
 async def test_a_folder_serves_only_its_own_dags_under_such_a_setting(project, ignored):
     folder = project(UNSUPPORTED, ONE_TASK)
     write(folder / "own.py", "from asyncflow import DAG\ndag = DAG('own')")
@@ -309,7 +283,7 @@ async def test_a_folder_serves_only_its_own_dags_under_such_a_setting(project, i
     ):
         await served.refresh("d")
         assert list(scheduler.dags) == ["d"] * len(ignored)
-        assert ("xcom_backend" in str(served.errors)) is not bool(ignored)
+        assert ("default_impersonation" in str(served.errors)) is not bool(ignored)
 
 
 @pytest.mark.parametrize("version", [2, 3])

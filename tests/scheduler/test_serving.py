@@ -6,6 +6,7 @@ import shutil
 import signal
 import sys
 import weakref
+import zipfile
 from contextlib import asynccontextmanager
 from types import ModuleType
 
@@ -72,6 +73,65 @@ async def test_a_file_that_is_old_is_reloaded_before_a_run(folder, monkeypatch):
             with monkeypatch.context() as later:
                 later.setenv("WORD", "v2")
                 assert (await scheduler.engine.run(scheduler.dags["env"])).result("say") == expected
+
+
+async def test_dags_follow_the_config_file_that_they_are_built_from(folder, tmp_path):
+    names = write(tmp_path / "names.txt", "a b")
+    code = f"""
+        from pathlib import Path
+        from airflow.sdk import DAG
+        for name in Path({str(names)!r}).read_text().split():
+            with DAG(name): pass
+    """
+    write(folder / "make.py", code)
+    async with serving(folder, max_age=0.1) as (scheduler, _):
+        await eventually(lambda: sorted(scheduler.dags) == ["a", "b"])
+        write(names, "b c")
+        await eventually(lambda: sorted(scheduler.dags) == ["b", "c"])
+
+
+async def test_a_zip_is_served_with_its_own_modules_and_is_followed(folder, store):
+    def pack(word):
+        with zipfile.ZipFile(folder / "draft", "w") as archive:
+            archive.writestr("zipped_lib/words.py", f"WORD = {word!r}")
+            head = "from zipped_lib.words import WORD"
+            archive.writestr(
+                "z.py", dag_text("z", "WORD", head).replace("asyncflow", "airflow.sdk")
+            )
+        (folder / "draft").replace(folder / "packed.zip")
+
+    pack("v1")
+    async with serving(folder, store) as (scheduler, _):
+        for word in "v1", "v2":
+            pack(word)
+            await says(scheduler, "z", word)
+            assert (await scheduler.engine.run(scheduler.dags["z"])).result("say") == word
+
+
+@pytest.mark.parametrize("schedule", ['"0 0 * * *"', "timedelta(1)"])
+async def test_a_new_schedule_begins_at_since_even_after_a_restart(folder, store, schedule):
+    head = "from datetime import datetime, timedelta"
+    dates = "start_date=datetime(2020, 1, 1), end_date=datetime(2024, 1, 5)"
+    write(
+        folder / "d.py",
+        dag_text("d", head=head, options=f"schedule={schedule}, catchup=True, {dates}"),
+    )
+    for since, wanted in (None, 1466), ("2024-01-02T12:00", 3):
+        async with (
+            Engine(store=store) as engine,
+            Scheduler(engine, since=since) as scheduler,
+            DagFolder(scheduler, folder),
+        ):
+            await says(scheduler, "d", "v1")
+            assert (await scheduler.overdue("d")).runs == wanted
+    async with serving(folder, store, unpause=True) as (scheduler, _):
+        await says(scheduler, "d", "v1")
+        await scheduler.join()
+        runs = await scheduler.engine.store.alist_runs()
+        assert sorted(run.run_id[:21] for run in runs) == [
+            f"scheduled__2024-01-0{d}" for d in "345"
+        ]
+        assert (await scheduler.overdue("d")).runs == 0
 
 
 async def test_a_bad_file_is_reported_and_stops_nothing_else(folder):
@@ -158,7 +218,7 @@ def test_serve_and_the_commands_beside_it(folder, spawn):
     assert answer("dags", "next", "daily", "-n", 2)[1]["run_after"] == "2024-01-03T00:00:00+00:00"
     answer("dags", "trigger", "daily", "--run-id", "mine", "--logical-date", "2024-01-02")
     assert next(ended) == "mine"
-    assert answer("dags", "unpause", "daily") == {"dag_id": "daily", "paused": False}
+    assert answer("dags", "unpause", "daily") == {"dag_id": "daily", "paused": False, "overdue": 5}
     assert [next(ended)[:21] for _ in range(4)] == [f"scheduled__2024-01-0{d}" for d in "1345"]
     server.send_signal(signal.SIGTERM)
     assert server.wait() == 0

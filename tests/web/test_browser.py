@@ -225,6 +225,19 @@ async def test_the_list_and_the_grid_are_live_and_a_schedule_pauses_and_backfill
     await expect(page.get_by_role("link", name=re.compile("^a: success"))).to_have_count(4)
 
 
+async def test_unpausing_first_says_how_many_runs_it_makes(serve, page):
+    dates = {"start_date": datetime(2024, 1, 1), "end_date": datetime(2024, 1, 3)}
+    with DAG("d", schedule="@daily", catchup=True, is_paused_upon_creation=True, **dates) as dag:
+        EmptyOperator(task_id="a")
+    site = await serve(dag)
+    await sign_in(page, site)
+    await page.get_by_role("switch").click()
+    await expect(page.locator("dialog h2")).to_contain_text("makes 3 runs, from 2024-01-01")
+    assert (await site.api.get("/api/dags/d")).json()["is_paused"] is True
+    await press(page.locator("dialog"), "Unpause")
+    await expect(page.get_by_role("link", name=re.compile(": success"))).to_have_count(3)
+
+
 async def test_a_typed_input_and_settings(serve, page):
     with DAG("order", input=Order) as dag:
 

@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Collection
 from typing import NamedTuple
 
+from asyncflow.compat import policies
 from asyncflow.compat.checking.definitions import findings_in_dag
 from asyncflow.compat.checking.findings import Finding
 from asyncflow.compat.checking.sources import findings_in_source
@@ -76,6 +77,11 @@ def check_dags(
                 "unsupported" if e.changes_results else "differs", Location(str(source)), e.message
             )
             for e in unsupported(ignored)
+        ]
+        findings += [
+            Finding("unsupported", Location(str(source)), f"A package's `{name}` is never applied.")
+            for name in policies.UNSUPPORTED
+            if policies.offered_by_packages(name)
         ]
         try:
             require_backend()

@@ -9,7 +9,7 @@ from asyncflow.compat import policies
 from asyncflow.compat.checking.findings import Finding
 from asyncflow.compat.loader import load_problem
 from asyncflow.compat.providers import PREFIX, installed, provider_of
-from asyncflow.compat.standins import database, plugins, silent
+from asyncflow.compat.standins import absent, database, plugins, silent
 from asyncflow.core.errors import Location
 
 _DATABASE = (
@@ -32,9 +32,24 @@ def findings_in_source(file: Path) -> Iterator[Finding]:
             case ast.ImportFrom(str(module), names, 0) if not is_optional:
                 for alias in names:
                     yield from _of_import(module, None if alias.name == "*" else alias.name, at)
+            case ast.Attribute(value, member, ast.Load()) if not is_optional:
+                if problem := absent.problem_with(_last_name(value), member):
+                    yield Finding("unsupported", at, problem)
             case ast.FunctionDef(name) if name in policies.UNSUPPORTED:
                 if file.stem == "airflow_local_settings":
                     yield Finding("unsupported", at, f"The policy `{name}` is never applied.")
+
+
+def _last_name(node: ast.expr) -> str:
+    """`ti`, for `ti`, `self.ti`, `context["ti"]` and `context.get("ti")`."""
+    match node:
+        case (
+            ast.Name(name) | ast.Attribute(attr=name) | ast.Subscript(slice=ast.Constant(str(name)))
+        ):
+            return name
+        case ast.Call(ast.Attribute(attr="get"), [ast.Constant(str(name))]):
+            return name
+    return ""
 
 
 def _dotted(node: ast.expr) -> str:
@@ -46,7 +61,7 @@ def _dotted(node: ast.expr) -> str:
 
 
 def _walk(tree: ast.AST) -> Iterator[tuple[ast.AST, bool]]:
-    """Each node, and whether an import there may well fail."""
+    """Each node, and whether a failure there is foreseen, or is in code that no load runs."""
     stack = [(tree, False)]
     while stack:
         yield (entry := stack.pop())
@@ -55,6 +70,7 @@ def _walk(tree: ast.AST) -> Iterator[tuple[ast.AST, bool]]:
             is_optional |= any(map(_catches_import_error, node.handlers))
         elif isinstance(node, ast.If):
             is_optional |= _dotted(node.test).endswith("TYPE_CHECKING")
+            is_optional |= ast.unparse(node.test) == "__name__ == '__main__'"
         stack += [(child, is_optional) for child in ast.iter_child_nodes(node)][::-1]
 
 

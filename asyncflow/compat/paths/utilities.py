@@ -17,7 +17,12 @@ TABLE = {
         "PriorityWeightStrategy": "task.priority_strategy",
         "hookimpl": "listeners sdk._shared.listeners",
     },
-    "asyncflow.compat.policies": {"pod_mutation_hook": "settings"},
+    "asyncflow.compat.standins.xcom_backend": {"XComDecoder XComEncoder": "utils.json"},
+    "asyncflow.compat.standins.deadlines": {
+        "DeadlineAlert DeadlineReference VariableInterval": "sdk sdk.definitions.deadline",
+        "AsyncCallback SyncCallback": "sdk sdk.definitions.callback sdk.definitions.deadline",
+    },
+    "asyncflow.compat.policies": {"pod_mutation_hook": "settings", "hookimpl": "policies"},
     "asyncflow.compat.standins.secrets": {
         "BaseSecretsBackend": """sdk._shared.secrets_backend.base sdk.bases.secrets_backend secrets
             secrets.base_secrets""",
@@ -44,7 +49,7 @@ TABLE = {
         "parse_execution_date=parse": "utils.dates",
     },
     "asyncflow.compat.standins.unusable": {
-        "AirflowJsonEncoder XComDecoder XComEncoder": "utils.json",
+        "AirflowJsonEncoder": "utils.json",
         "SubprocessHook SubprocessResult": "hooks.subprocess providers.standard.hooks.subprocess",
         "renew_from_kt": "security.kerberos",
     },
@@ -80,7 +85,7 @@ TABLE = {
         "get_fs has_fs": "io sdk.io sdk.io.fs",
     },
     "asyncflow.runtime.mail": {
-        "build_mime_message send_email send_email_smtp=send_email": "utils.email",
+        "build_mime_message send_email=send_by_backend send_email_smtp=send_email": "utils.email",
     },
     "asyncflow.runtime.object_storage": {"ObjectStoragePath": "io.path sdk sdk.io sdk.io.path"},
     "functools": {"cache cached_property": "compat.functools"},

@@ -5,7 +5,9 @@ from datetime import UTC, timedelta, tzinfo
 from functools import partial
 from typing import Any
 
+from asyncflow.compat.settings.support import is_changed
 from asyncflow.compat.standins.configuration import conf
+from asyncflow.compat.standins.xcom_backend import ProjectsBackend
 from asyncflow.core.dates import to_utc
 from asyncflow.core.dialect import Dialect
 from asyncflow.graph.options import converted
@@ -78,6 +80,8 @@ def as_configured(dialect: Dialect) -> Dialect:
         given |= {"timezone": zone, "lenient_values": {**dialect.lenient_values, **as_date}}
     if is_2 and conf.getboolean("core", "enable_xcom_pickling"):
         given["store_value"] = None
+    if (path := option("core", "xcom_backend")) and is_changed("core", "xcom_backend"):
+        given |= {"xcom_backend": ProjectsBackend(path, keeps_bytes=is_2), "store_value": None}
     if not is_2 and "cron_has_intervals" in given:  # Airflow 3.3 goes by that for both.
         given["deltas_have_intervals"] = given["cron_has_intervals"]
     return dialect._replace(**given) if given else dialect

@@ -16,9 +16,9 @@ HONOURED = {
         default_task_execution_timeout default_task_retries default_task_retry_delay
         default_task_weight_rule default_timezone enable_xcom_pickling max_active_runs_per_dag
         max_active_tasks_per_dag max_consecutive_failed_dag_runs_per_dag max_task_retry_delay
-        parallelism plugins_folder sensitive_var_conn_names""",
-    "email": """default_email_on_failure default_email_on_retry email_conn_id from_email
-        ssl_context""",
+        parallelism plugins_folder sensitive_var_conn_names xcom_backend""",
+    "email": """default_email_on_failure default_email_on_retry email_backend email_conn_id
+        from_email html_content_template ssl_context subject_template""",
     "operators": "default_deferrable default_owner",
     "scheduler": """catchup_by_default create_cron_data_intervals
         ignore_first_depends_on_past_by_default""",
@@ -31,9 +31,7 @@ HONOURED = {
 }
 REFUSED = {
     "core": """asset_manager_class dag_discovery_safe_mode dag_run_conf_overrides_params
-        dataset_manager_class default_impersonation might_contain_dag_callable multi_team
-        xcom_backend""",
-    "email": "email_backend",
+        dataset_manager_class default_impersonation might_contain_dag_callable multi_team""",
     "scheduler": "use_job_schedule",
     "sdk": "coordinators queue_to_coordinator",
     "state_store": "backend clear_on_success default_retention_days",
@@ -44,7 +42,6 @@ NOTED = {
     "callbacks": "callback_execution_timeout",
     "core": "dagbag_import_timeout",
     "dag_processor": "dag_bundle_config_list",
-    "email": "html_content_template subject_template",
     "lineage": "backend",
     "logging": "logging_config_class remote_logging",
     "metrics": "otel_on statsd_on",
@@ -91,7 +88,7 @@ def _plain(text: str | None) -> str | bool:
     return TRUTH.get(text, text)
 
 
-def _is_changed(section: str, key: str) -> bool:
+def is_changed(section: str, key: str) -> bool:
     if not (text := option(section, key)):
         return False
     usual = [*(recorded(n).get(section, {}).get(key) for n in (2, 3)), *_SAME_AS_DEFAULT]
@@ -102,7 +99,7 @@ def unsupported(ignored: Collection[str]) -> Iterator[Unsupported]:
     """Those that the project has changed from Airflow's defaults."""
     for table in REFUSED, NOTED:
         for name in names_in(table):
-            if name not in ignored and _is_changed(*name.split(".")):
+            if name not in ignored and is_changed(*name.split(".")):
                 yield Unsupported(name, table is REFUSED)
 
 

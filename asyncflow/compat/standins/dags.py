@@ -5,7 +5,7 @@ import os
 from collections.abc import Mapping
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any
 
 from asyncflow.compat.folders import latest_folder
 from asyncflow.compat.settings.applying import as_configured, with_configured_options
@@ -14,10 +14,11 @@ from asyncflow.compat.standins.dialects import AIRFLOW_2, AIRFLOW_3
 from asyncflow.compat.versions import VERSION_SETTING, chosen_version, version_setting
 from asyncflow.core.dates import to_utc
 from asyncflow.core.dialect import Dialect
-from asyncflow.core.errors import ArgumentError, AsyncflowError, DefinitionError
+from asyncflow.core.errors import ArgumentError, DefinitionError
 from asyncflow.graph import scope
-from asyncflow.graph.arguments import at_least, convert, optional, warn
+from asyncflow.graph.arguments import as_list, at_least, convert, optional, warn
 from asyncflow.graph.dag import DAG
+from asyncflow.graph.deadlines import DeadlineAlert
 from asyncflow.graph.edges import L, as_linkables
 from asyncflow.graph.group import TaskGroup
 from asyncflow.graph.timetables import DataInterval, Timetable
@@ -36,8 +37,7 @@ _RENAMED = {
     "timetable": "schedule",
     "fail_stop": "fail_fast",
 }
-_UNSUPPORTED = ("deadline", "allowed_run_types")
-_WITHOUT_EFFECT = ("default_view", "orientation", "full_filepath", "sla_miss_callback")
+_WITHOUT_EFFECT = "default_view", "orientation", "sla_miss_callback"
 _ONLY_IN_2 = ("concurrency", "fail_stop", "default_view", "orientation", "full_filepath")
 
 
@@ -70,10 +70,11 @@ class _AirflowDAG(DAG):
                     raise ArgumentError(f"A DAG takes `{new}` or `{old}`, not both.")
                 value = options.pop(old)
                 options[new] = options.get(new) or value
-        if not any(options.get(name) for name in _UNSUPPORTED):
-            options = {name: value for name, value in options.items() if name not in _UNSUPPORTED}
-        for name in _WITHOUT_EFFECT:
-            options.pop(name, None)
+        if not options.get("allowed_run_types"):
+            options.pop("allowed_run_types", None)
+        options.pop("full_filepath", None)
+        vars(self).update({name: options.pop(name) for name in _WITHOUT_EFFECT if name in options})
+        self.deadline = options.pop("deadline", None)
         for name in options.keys() & {"on_success_callback", "on_failure_callback"}:
             options[name] = leniency.callbacks(options[name])
         for name in options.keys() & {"max_active_runs", "max_active_tasks"}:
@@ -88,6 +89,8 @@ class _AirflowDAG(DAG):
                 raise
             self.dialect, is_certain = as_configured(AIRFLOW_3), True  # Only that would load it.
             super().__init__(dag_id, description, **options)
+        if self.dialect.name == AIRFLOW_3.name:
+            self.tags = set(self.tags)  # type: ignore[assignment]
         if zone := "UTC" if self.timezone is UTC else getattr(self.timezone, "key", None):
             import pendulum
 
@@ -128,6 +131,16 @@ class _AirflowDAG(DAG):
         return other
 
     __lshift__ = __rshift__
+
+    @property
+    def deadline(self) -> list[DeadlineAlert] | None:
+        return list(self.deadlines) or None
+
+    @deadline.setter
+    def deadline(self, alerts: Any) -> None:
+        if not all(isinstance(each, DeadlineAlert) for each in as_list(alerts)):
+            raise ArgumentError("A DAG's `deadline` is a DeadlineAlert, or a list of them.")
+        self.deadlines = as_list(alerts)
 
     @property
     def schedule_interval(self) -> Any:
@@ -175,9 +188,6 @@ class _AirflowDAG(DAG):
             inner = (getattr(task, "subdag", None) for task in dag.tasks)
             found += [each for each in inner if isinstance(each, DAG) and each not in found]
         return found[1:]
-
-    def cli(self) -> NoReturn:
-        raise AsyncflowError("asyncflow has no `dag.cli()`. Use `asyncflow run` or `dag.test()`.")
 
     @property
     def is_subdag(self) -> bool:
@@ -228,9 +238,6 @@ class _AirflowDAG(DAG):
         self.plan
 
     check_cycle = validate
-
-    def create_dagrun(self, *args: Any, **kwargs: Any) -> NoReturn:
-        raise AsyncflowError("asyncflow has no `create_dagrun`. Use `dag.test()` or `trigger_dag`.")
 
     @property
     def task(self) -> Any:

@@ -11,6 +11,7 @@ from asyncflow.compat.standins.xcoms import as_airflow2_returns, as_airflow3_ret
 from asyncflow.core import dates
 from asyncflow.core.dialect import Dialect
 from asyncflow.core.states import DagRunType
+from asyncflow.graph.arguments import as_list
 from asyncflow.runtime.assets import TriggeringEvents
 from asyncflow.runtime.context import Context, of_previous_success
 
@@ -66,18 +67,22 @@ def _is_duration(value: object) -> bool:
 
 
 _RETRY_DELAY = timedelta(seconds=300)
+_LENIENT = leniency.TASK_VALUES | {
+    "retry_delay": lambda delay: _RETRY_DELAY if delay is None else delay
+}
 
 AIRFLOW_3 = Dialect(
     name="airflow 3",
-    task_defaults={"retry_delay": _RETRY_DELAY},
+    task_defaults={"retry_delay": _RETRY_DELAY, "ignore_first_depends_on_past": False},
+    callbacks_are_lists=True,
     max_active_tasks=16,
     max_active_runs=16,
     bounds_are_inherited=False,
     generators_are_streams=False,
     groups_take_positional_id=False,
     param_formats={"duration": _is_duration},
-    lenient_values=leniency.TASK_VALUES
-    | {"retry_delay": lambda delay: _RETRY_DELAY if delay is None else delay},
+    lenient_values=_LENIENT
+    | dict.fromkeys(leniency.CALLBACKS, lambda value: as_list(leniency.callbacks(value))),
     former_arguments=leniency.FORMER_ARGUMENTS,
     unreached_states=leniency.UNREACHED_STATES,
     store_value=as_airflow3_returns,
@@ -88,6 +93,10 @@ AIRFLOW_3 = Dialect(
 
 AIRFLOW_2 = AIRFLOW_3._replace(
     name="airflow 2",
+    task_defaults={"retry_delay": _RETRY_DELAY},
+    lenient_values=_LENIENT,
+    callbacks_are_lists=False,
+    mail_operator_uses_backend=True,
     default_schedule=timedelta(days=1),
     default_catchup=True,
     active_tasks_span_runs=True,

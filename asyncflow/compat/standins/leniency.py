@@ -29,10 +29,11 @@ def _retries(count: Any) -> Any:
     return max(int(count), 0) if isinstance(count, int | float) else count
 
 
+CALLBACKS = [name for name in TaskOptions.__annotations__ if name.endswith("_callback")]
 TASK_VALUES: dict[str, Callable[[Any], Any]] = {
     "retries": _retries,
     "priority_weight": lambda weight: TaskOptions.priority_weight if weight is None else weight,
-    **{name: callbacks for name in TaskOptions.__annotations__ if name.endswith("_callback")},
+    **dict.fromkeys(CALLBACKS, callbacks),
 }
 FORMER_ARGUMENTS = {
     "skip_exit_code": "skip_on_exit_code",

@@ -8,6 +8,7 @@ from enum import Enum
 from typing import Any, NoReturn
 
 from asyncflow.compat.standins.database import Table, refuse
+from asyncflow.compat.standins.xcom_backend import Serializing
 from asyncflow.core.dates import to_utc
 from asyncflow.core.errors import DagRunAlreadyExists
 from asyncflow.graph.arguments import as_list
@@ -74,7 +75,7 @@ class DagRun(dag_run.DagRun, metaclass=_StandsFor):
         return list(filter(matches, find_runs(as_list(dag_id))))
 
 
-class XCom(metaclass=Table):
+class XCom(Serializing, metaclass=Table):
     @staticmethod
     def get_value(*, ti_key: Any, key: str | None = None, session: object = None) -> Any:
         dag_id, task_id, run_id, _, index = ti_key

@@ -5,12 +5,18 @@ from collections import ChainMap
 from collections.abc import Generator, MutableMapping, Sequence
 from typing import Any, Self
 
+from asyncflow.graph.dag import DAG
+from asyncflow.operators.base import EmptyOperator
 from asyncflow.runtime.calls import block_on
 from asyncflow.runtime.context import get_current_context
 from asyncflow.runtime.log import LoggingMixin
 from asyncflow.runtime.rendering import Renderer
 
 _Context = MutableMapping[str, Any]
+
+
+def _stand_in() -> EmptyOperator:
+    return EmptyOperator(task_id="notifier", dag=DAG("notifier", auto_register=False))
 
 
 class BaseNotifier(LoggingMixin):
@@ -40,7 +46,7 @@ class BaseNotifier(LoggingMixin):
         """A copy, because one notifier serves many tasks and runs."""
         twin = copy.copy(self)
         if self.template_fields:
-            task = copy.copy(context["task"])
+            task = copy.copy(context.get("task") or _stand_in())  # A deadline alert has none.
             vars(task)["template_ext"] = self.template_ext
             fields = {name: getattr(self, name, None) for name in self.template_fields}
             Renderer(task, ChainMap(fields, context)).render_fields(twin, self.template_fields)

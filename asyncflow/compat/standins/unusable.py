@@ -14,10 +14,7 @@ def _unusable(name: str, advice: str) -> type:
 
 SubprocessHook = _unusable("SubprocessHook", "Use BashOperator, or the module `subprocess`.")
 renew_from_kt = _unusable("renew_from_kt", "Renew the ticket with `kinit`, outside asyncflow.")
-AirflowJsonEncoder, XComDecoder, XComEncoder = (
-    _unusable(name, "Airflow's own JSON forms are not there. Use the module `json`.")
-    for name in ("AirflowJsonEncoder", "XComDecoder", "XComEncoder")
-)
+AirflowJsonEncoder = _unusable("AirflowJsonEncoder", "Use the module `json`.")
 
 
 class SubprocessResult(NamedTuple):

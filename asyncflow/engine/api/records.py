@@ -140,6 +140,7 @@ class InstanceRecord:
 
     def __init__(self, run: RunState, instance: Instance) -> None:
         self._run, self._known, self._graph = run, instance, run.graph
+        self.dag_id, self.run_id = run.info.dag_id, run.info.run_id
         self.task_id = instance.node.task_id
         self.map_index = instance.map_index
 

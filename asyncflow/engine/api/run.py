@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar, overload
 
 from asyncflow.core.blocking import MANY, may_block
 from asyncflow.core.copying import copy_for_use, isolate
-from asyncflow.core.errors import ArgumentError, NoResult, RunNotFound
+from asyncflow.core.errors import ArgumentError, AsyncflowError, NoResult, RunNotFound
 from asyncflow.core.events import Event
 from asyncflow.core.rules import Role
 from asyncflow.core.states import (
@@ -309,7 +309,39 @@ class Run:
         if task_id is None and map_index is not None:
             raise ArgumentError("A map index needs the id of its task.")
         request = requests.Clear(task_id, map_index, downstream, upstream, only_failed)
-        return await self._renew(request, dry_run)
+        found = await self._renew(request, dry_run=True)
+        others = await self._marked(found, {(self._state, task_id)}, None)
+        if not dry_run:
+            await self._carry_out(request, found)
+        for state, other in others:
+            run = Run(state)
+            found += await run._renew(other, dry_run)
+        return found
+
+    async def _marked(
+        self, cleared: list[InstanceRecord], seen: set[tuple[RunState, Any]], left: int | None
+    ) -> list[tuple[RunState, requests.Clear]]:
+        """The clears of other runs that the markers among these lead to, however far."""
+        names = {
+            each.task_id: None for each in cleared if self.dag.task_dict[each.task_id].marked_task
+        }
+        if not names:
+            return []
+        from asyncflow.engine.api.markers import marked
+
+        found = []
+        for state, task_id, depth in await marked(self._state, names):
+            if (state, task_id) in seen:
+                continue
+            if (depth := depth if left is None else left) < 1:
+                raise AsyncflowError(
+                    f"The markers above `{task_id}` are past their recursion_depth."
+                )
+            seen.add((state, task_id))
+            run, request = Run(state), requests.Clear(task_id, downstream=True)
+            below = await run._renew(request, dry_run=True)
+            found += [(state, request), *await run._marked(below, seen, depth - 1)]
+        return found
 
     async def retry(self) -> list[InstanceRecord]:
         """Clear what failed, and what a failure or a cancellation kept from running."""
@@ -334,9 +366,13 @@ class Run:
         state = self._state
         async with recalled(state, request):
             records = await state.perform(in_order())
-        if (records or self._is_unbound) and not dry_run:
-            await operate(state, request)
+        if not dry_run:
+            await self._carry_out(request, records)
         return records
+
+    async def _carry_out(self, request: requests.Rerun, records: list[InstanceRecord]) -> None:
+        if records or self._is_unbound:
+            await operate(self._state, request)
 
     async def mark(self, task_id: str, state: str, map_index: int | None = None) -> None:
         """End a task as success, failed or skipped without running it. What lies below goes on."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import ChainMap
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Protocol
 from weakref import WeakSet, WeakValueDictionary
 
@@ -37,6 +37,8 @@ class Catalog:
         self._ever_scheduled: WeakSet[DAG] = WeakSet()
         self._recently_run: WeakValueDictionary[str, DAG] = WeakValueDictionary()
         self.source: DagSource | None = None
+        self.is_paused: Callable[[str], bool | None] = lambda dag_id: None
+        """A scheduler puts its own here."""
 
     def add(self, dag: DAG) -> None:
         versions = self._scheduled_versions.setdefault(dag.dag_id, {})

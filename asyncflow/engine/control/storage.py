@@ -6,6 +6,7 @@ import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Callable, Container, Iterator, Mapping
 from contextvars import Context, copy_context
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, cast
 from weakref import WeakValueDictionary
 
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from asyncflow.engine.control.assets import AssetLog
     from asyncflow.engine.control.cache import ResultCache
     from asyncflow.engine.control.catalog import Catalog
+    from asyncflow.engine.control.deadlines import Deadlines
     from asyncflow.engine.control.history import History
     from asyncflow.engine.control.inboxes import Inboxes
     from asyncflow.engine.control.requests import Request
@@ -73,6 +75,12 @@ class Storage(ABC):
     def error(self) -> StoreError | None:
         """Why nothing can be written, while that lasts."""
         return None
+
+    @cached_property
+    def deadlines(self) -> Deadlines:
+        from asyncflow.engine.control.deadlines import Deadlines
+
+        return Deadlines(self)
 
     async def open(self) -> None:
         return None
@@ -143,6 +151,8 @@ class Storage(ABC):
     def activate(self, run: RunState) -> None:
         if not (run.is_test or run in self.active):
             self.history.add(run)
+            if run.info.dag.deadlines and not run.bus.count:
+                self.deadlines.set_for(run)
         self.active[run] = None
 
     def deactivate(self, run: RunState) -> None:

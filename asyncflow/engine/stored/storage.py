@@ -35,6 +35,7 @@ from asyncflow.engine.stored.adoption import Adoption
 from asyncflow.engine.stored.assets import StoredAssetLog
 from asyncflow.engine.stored.cache import StoredCache
 from asyncflow.engine.stored.claims import Claims
+from asyncflow.engine.stored.deadlines import StoredDeadlines
 from asyncflow.engine.stored.history import StoredHistory
 from asyncflow.engine.stored.inboxes import StoredInboxes
 from asyncflow.engine.stored.inputs import info_of, pack_inputs
@@ -94,6 +95,7 @@ class DurableStorage(Storage):
     signals: StoredSignals
     inboxes: StoredInboxes
     assets: StoredAssetLog
+    deadlines: StoredDeadlines
 
     def __init__(
         self,
@@ -120,6 +122,7 @@ class DurableStorage(Storage):
         self.signals = StoredSignals(self, self.journal)
         self.inboxes, self.cache = StoredInboxes(self), StoredCache(self, self.journal)
         self.assets = StoredAssetLog(self, self.journal)
+        self.deadlines = StoredDeadlines(self, store)
         on_change = partial(shared.topics.store_changes.notify, None)
         self.vault = StoredVault(store, *settings, self.journal.submit, on_change)
         self._runs: WeakValueDictionary[int, RunState] = WeakValueDictionary()
@@ -142,6 +145,8 @@ class DurableStorage(Storage):
         self.claims.start()
         if self.options.resumes and not self.shared.clock.skips:
             self.shared.in_background(self.parking.keep_up())
+        if self.options.resumes:
+            self.shared.in_background(self.deadlines.keep_looking())
         if (seconds := self.options.keep_runs) is not None:
             self.shared.in_background(keep_pruning(self, self.store, seconds))
 
@@ -178,6 +183,7 @@ class DurableStorage(Storage):
 
     def on_new_dags(self) -> None:
         self.monitor.on_new_dags()
+        self.deadlines.on_new_dags()
 
     async def resumed(self) -> None:
         await self.claims.has_resumed.wait()

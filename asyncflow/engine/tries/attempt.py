@@ -75,6 +75,8 @@ class Attempt(LocalBackend):
     caller: Caller | None = None
     producer: Producer | None = None
     cache_key: str = ""
+    outlets: Sequence[Any] = ()
+    """Those that its code has added."""
 
     @classmethod
     def next_of(cls, run: RunState, instance: Instance) -> Attempt:
@@ -169,7 +171,9 @@ class Attempt(LocalBackend):
             self.holds_thread = False
         if self.caller:
             self.caller.close()
-        if not instance.is_detached and (step.has_afterwork or record.state is not SUCCESS):
+        if not instance.is_detached and (
+            step.has_afterwork or self.outlets or record.state is not SUCCESS
+        ):
             await self._conclude()
         current_try.reset(token)
         if (record.is_paused or record.wait) and not instance.is_detached:
@@ -227,6 +231,9 @@ class Attempt(LocalBackend):
     def start_afresh(self, step: Step) -> None:
         self.step = step
         self._task = self._context = self.carried = None
+
+    def add_outlets(self, outlets: list[Any]) -> None:
+        self.outlets = outlets
 
     def fill_in(self, task: Task) -> None:
         if self.remote and (attributes := self.remote.attributes()):
@@ -391,7 +398,11 @@ class Attempt(LocalBackend):
             if template := task.map_index_template:
                 render = Renderer(task, self.context, as_text=True).render
                 record.label = mask(await without_blocking(render, template), self.run.secrets)
-            if self.step.updates_assets and record.state is SUCCESS and not self.owner.is_test:
+            if (
+                (self.step.updates_assets or self.outlets)
+                and record.state is SUCCESS
+                and not self.owner.is_test
+            ):
                 self.updates = self.storage.assets.checked(self._asset_updates())
         except BaseException as error:
             if record.state is SUCCESS:
@@ -405,6 +416,7 @@ class Attempt(LocalBackend):
         run = self.run
         source = run.dag_id, run.run_id, self.task_id, self.map_index
         start, end = (moment.timestamp() for moment in run.data_interval)
+        (events := self.context["outlet_events"]).include(self.outlets)
         return [
             AssetUpdate(
                 asset.name,
@@ -416,9 +428,7 @@ class Attempt(LocalBackend):
                 (run.logical_time, start, end) if run.has_dates else None,
                 partition=partition,
             )
-            for asset, extra, aliases, partition in self.context["outlet_events"].made(
-                run.partition
-            )
+            for asset, extra, aliases, partition in events.made(run.partition)
         ]
 
     async def _finish(self) -> None:

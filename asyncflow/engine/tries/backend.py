@@ -212,6 +212,13 @@ class LocalBackend(Struct, RunningTry, eq=False):
         """Its copy of the operator if it has needed one, or else the DAG's."""
         return self._task or self.step.task
 
+    @property
+    def operator(self) -> Task | None:
+        return self._task
+
+    def add_outlets(self, outlets: list[Any]) -> None:
+        """Only a try has any."""
+
     def use_task(self, task: Task | None) -> None:
         self._task = task
 

@@ -40,6 +40,9 @@ class LocalRuns:
     def dags(self) -> Mapping[str, DAG]:
         return {self._caller.info.dag_id: self._caller.info.dag, **self._storage.catalog.dags}
 
+    def is_paused(self, dag_id: str) -> bool | None:
+        return self._storage.catalog.is_paused(dag_id)
+
     def find(self, dag_ids: list[str]) -> list[RunInfo]:
         history = self._history
         return [info for name in dag_ids or history.dag_ids() for info in history.all_of(name)]

@@ -57,7 +57,8 @@ _OF_BACKEND = """asset_updates emit keep_rendered outcomes previous_success put_
     task_shelf.get task_shelf.names task_shelf.put asset_shelf.get asset_shelf.names asset_shelf.put
     vault.delete_variable vault.get_connection vault.get_variable vault.set_variable
     other_runs.cancel other_runs.dags other_runs.find other_runs.run_again other_runs.run_id_at
-    other_runs.states other_runs.summaries other_runs.wait other_runs.watch"""
+    other_runs.states other_runs.summaries other_runs.wait other_runs.watch
+    other_runs.is_paused add_outlets"""
 _OF_REMOTE = """await_call come_back dag give_up gone learn_secrets mapped_item mapped_sources
     parcel run source_item stand_aside start"""
 _CALLS = {

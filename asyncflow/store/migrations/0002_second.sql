@@ -79,5 +79,15 @@ CREATE TABLE labels (
 ) WITHOUT ROWID;
 CREATE INDEX labels_of_run ON labels (run);
 
+CREATE TABLE deadlines (
+    run INTEGER NOT NULL,
+    place INTEGER NOT NULL,  -- among its DAG's deadline alerts
+    due DOUBLE PRECISION NOT NULL,
+    PRIMARY KEY (run, place)
+);
+CREATE INDEX deadlines_by_time ON deadlines (due);
+
+ALTER TABLE schedules ADD since DOUBLE PRECISION;
+
 -- The DAGs whose runs each engine resumes. JSON: see Offer in store/queue.py.
 CREATE TABLE offers (owner TEXT PRIMARY KEY, dags TEXT NOT NULL);

@@ -4,8 +4,10 @@ from datetime import datetime
 
 from fastapi import APIRouter, HTTPException
 
+from asyncflow.core.dates import iso
 from asyncflow.graph import drawing
 from asyncflow.scheduler.backfill import Rerun
+from asyncflow.scheduler.scheduler import Scheduler
 from asyncflow.web.answers import Json
 from asyncflow.web.api.models import Body, DagLine, Page, TheWindow, Window
 from asyncflow.web.backfills import Backfill
@@ -56,11 +58,24 @@ class Pausing(Body):
     is_paused: bool
 
 
-@router.patch("/dags/{dag_id}", response_model=DagLine)
-async def pause_or_unpause(site: TheSite, dag_id: str, body: Pausing) -> Json:
+async def _scheduler_of(site: Site, dag_id: str) -> Scheduler:
     await site.require(dag_id)
     if (scheduler := site.scheduler_for(dag_id)) is None:
         raise HTTPException(409, f"No scheduler has `{dag_id}` here.")
+    return scheduler
+
+
+@router.get("/dags/{dag_id}/overdue")
+async def get_overdue(site: TheSite, dag_id: str) -> Json:
+    """How many `runs` its schedule makes at once if not paused, and the `first` one's date."""
+    overdue = await (await _scheduler_of(site, dag_id)).overdue(dag_id)
+    first = overdue.first and iso(overdue.first.timestamp())
+    return Json({"runs": overdue.runs, "first": first, "text": str(overdue)})
+
+
+@router.patch("/dags/{dag_id}", response_model=DagLine)
+async def pause_or_unpause(site: TheSite, dag_id: str, body: Pausing) -> Json:
+    scheduler = await _scheduler_of(site, dag_id)
     await (scheduler.pause if body.is_paused else scheduler.unpause)(dag_id)
     site.feeds.note_change()
     return Json(DagLine.of(site, dag_id))

@@ -163,7 +163,9 @@ class DagLine:
         if (dag := site.code_of(dag_id)) is None:
             return cls(dag_id, False)
         schedule = str(dag.timetable.summary) if dag.has_schedule else None
-        line = cls(dag_id, True, dag.description, dag.owner, tuple(map(str, dag.tags)), schedule)
+        line = cls(
+            dag_id, True, dag.description, dag.owner, tuple(sorted(map(str, dag.tags))), schedule
+        )
         if scheduler := site.scheduler_for(dag_id):
             _, line.is_paused, coming, line.problem = scheduler.status(dag_id)
             line.next_run = iso(coming.run_after.timestamp()) if coming else None

@@ -3,13 +3,23 @@
 const dialog = document.getElementById("confirm");
 const toast = document.getElementById("toast");
 const count = (number, noun) => `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;
+const dryRun = (form, members) => send(form, [...members, '"dry_run":true']);
+/** Each gives the question to ask first, if there is one. */
 const PREVIEWS = {
-  clear({ total, names }) {
+  async clear(form, members) {
+    const { total, names } = await dryRun(form, members);
     if (!total) throw new Error("That would clear nothing.");
     const rest = total > names.length ? [`and ${total - names.length} more`] : [];
     return [`${count(total, "task")} will run again`, [...names, ...rest]];
   },
-  backfill: ({ total, first, last }) => [`The range has ${count(total, "run")}`, [`${first} to ${last}`]],
+  async backfill(form, members) {
+    const { total, first, last } = await dryRun(form, members);
+    return [`The range has ${count(total, "run")}`, [`${first} to ${last}`]];
+  },
+  async overdue(form) {
+    const { runs, text } = await request(`${form.dataset.api.split(" ")[1]}/overdue`);
+    return runs && [`Unpausing makes ${text}`];
+  },
 };
 
 function isUntouched(control) {
@@ -53,17 +63,21 @@ function membersOf(form, submitter) {
   return members;
 }
 
-async function send(form, members) {
+async function request(address, options) {
+  const answer = await fetch(address, options);
+  const content = await answer.json().catch(() => ({ detail: answer.statusText }));
+  if (!answer.ok) throw new Error(content.detail);
+  return content;
+}
+
+function send(form, members) {
   const [method, base] = form.dataset.api.split(" ");
   const name = form.querySelector("[data-kind=path]")?.value;
-  const answer = await fetch(name ? `${base}/${encodeURIComponent(name)}` : base, {
+  return request(name ? `${base}/${encodeURIComponent(name)}` : base, {
     method,
     headers: { "content-type": "application/json" },
     body: `{${members}}`,
   });
-  const content = await answer.json().catch(() => ({ detail: answer.statusText }));
-  if (!answer.ok) throw new Error(content.detail);
-  return content;
 }
 
 function confirmed(verb, question, lines = []) {
@@ -79,8 +93,8 @@ function confirmed(verb, question, lines = []) {
 async function submit(form, button) {
   const { preview, confirm, then, page } = form.dataset;
   const members = membersOf(form, button);
-  const doubt = preview ? PREVIEWS[preview](await send(form, [...members, '"dry_run":true'])) : confirm && [confirm];
-  if (doubt && !(await confirmed(button.textContent, ...doubt))) return;
+  const doubt = preview ? await PREVIEWS[preview](form, members) : confirm && [confirm];
+  if (doubt && !(await confirmed(button.textContent || button.title, ...doubt))) return;
   const result = await send(form, members);
   if (then === "run") location.assign(`${page}?${new URLSearchParams({ run: result.run_id })}`);
   else if (then === "stay") form.dispatchEvent(new Event("done", { bubbles: true }));
