@@ -47,6 +47,8 @@ async def serving(
     )
     server = _Server(config)
     with _listen(host, port) as listener:
+        # Or a reply's body waits 40 ms for its head to be acknowledged. Connections inherit it.
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         task = asyncio.ensure_future(server.serve([listener]))
         try:
             name = f"[{host}]" if ":" in host else host
