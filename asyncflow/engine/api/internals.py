@@ -18,7 +18,7 @@ from asyncflow.engine.capacity.limits import Limits
 from asyncflow.engine.control.catalog import Catalog
 from asyncflow.engine.control.compiler import Rewrite
 from asyncflow.engine.control.history import History, Listed
-from asyncflow.engine.control.starting import RunRequest, create
+from asyncflow.engine.control.starting import RunRequest, create, start_new
 from asyncflow.engine.control.storage import Condition, Storage
 from asyncflow.engine.state.shared import NOT_OPEN
 from asyncflow.engine.subscribers import Topics
@@ -120,6 +120,9 @@ class Internals:
         """`None` if its id is taken, or if the store finds that the `condition` does not hold."""
         state = await create(self.require_open(), request, condition)
         return Run(state) if state else None
+
+    async def start_new(self, request: RunRequest) -> Run:
+        return Run(await start_new(self.require_open(), request))
 
     async def ask(self, question: Callable[[History], T]) -> T:
         history = self._opened.history

@@ -13,6 +13,7 @@ from operator import attrgetter
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from asyncflow.core.dates import iso
+from asyncflow.core.errors import TaskNotFound
 from asyncflow.core.rules import BIT, FAILURE
 from asyncflow.core.states import DEFERRED, SUCCESS
 from asyncflow.core.values import to_json_data
@@ -110,6 +111,13 @@ def child_of(run: Run, record: InstanceRecord, fields: dict[str, str]) -> tuple[
 
 def task_of(run: Run, task_id: str) -> Task:
     return state_of(run).graph[task_id].node.task
+
+
+def has_instance(run: Run, task_id: str, map_index: int | None) -> bool:
+    try:
+        return state_of(run).graph.require(task_id, map_index) is not None
+    except TaskNotFound:
+        return False
 
 
 def reason_of(run: Run, task_id: str) -> str:
@@ -221,7 +229,7 @@ class TryLine:
         )
 
 
-def _places(graph: InstanceGraph, task_id: str | None) -> Iterator[tuple[Instance, int]]:
+def places(graph: InstanceGraph, task_id: str | None) -> Iterator[tuple[Instance, int]]:
     """Tasks and map indexes, in the order of `graph.each`."""
     for task in graph.tasks[: len(graph.plan.nodes)] if task_id is None else [graph[task_id]]:
         for index in range(len(task.mapped_items or ())) or [-1]:
@@ -246,7 +254,7 @@ async def instances(
 ) -> list[InstanceLine]:
     def find() -> Generator[None, None, list[tuple[Instance, int]]]:
         found, skipped = list[tuple[Instance, int]](), 0
-        for task, index in _places(owner.graph, task_id):
+        for task, index in places(owner.graph, task_id):
             own = task.state_at(index) if isinstance(task, Fan) else task.state
             if state in (None, own or WAITING):
                 skipped += 1

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import AsyncIterator, Generator, Iterable, Mapping
+from collections.abc import AsyncIterator, Generator, Iterable, Mapping, Sequence
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any, Self, TypeVar, overload
+
+from msgspec import structs
 
 from asyncflow.core.blocking import MANY, may_block
 from asyncflow.core.copying import copy_for_use, isolate
@@ -309,8 +311,12 @@ class Run:
         if task_id is None and map_index is not None:
             raise ArgumentError("A map index needs the id of its task.")
         request = requests.Clear(task_id, map_index, downstream, upstream, only_failed)
+        return await self._clear(request, dry_run)
+
+    async def _clear(self, request: requests.Clear, dry_run: bool) -> list[InstanceRecord]:
         found = await self._renew(request, dry_run=True)
-        others = await self._marked(found, {(self._state, task_id)}, None)
+        seen = {(self._state, part.task_id) for part in request.parts()}
+        others = await self._marked(found, seen, None)
         if not dry_run:
             await self._carry_out(request, found)
         for state, other in others:
@@ -460,6 +466,14 @@ def _place_of(output: XComArg | str) -> tuple[str, str]:
 def state_of(run: Run) -> RunState:
     """For this package alone."""
     return run._state  # noqa: SLF001
+
+
+async def clear_together(
+    run: Run, places: Sequence[tuple[str, int | None]], *, dry_run: bool, **how: bool
+) -> list[InstanceRecord]:
+    """`Run.clear` for several tasks and map indexes, in one step."""
+    request = structs.replace(requests.Clear(*places[0]), others=list(places[1:]), **how)
+    return await run._clear(request, dry_run)  # noqa: SLF001
 
 
 def _failed_in(task: Instance) -> list[Instance]:

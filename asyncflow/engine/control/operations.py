@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Container, Generator
+from functools import partial
 
 from asyncflow.core.errors import AirflowSkipException, ArgumentError, AsyncflowError
 from asyncflow.core.states import FAILURES, SKIPPED, UPSTREAM_FAILED, TaskInstanceState
@@ -83,10 +84,10 @@ def affected(graph: InstanceGraph, request: Clear | Retry) -> selection.Selectio
     yield from graph.take_out_all()
     if isinstance(request, Retry):
         return (yield from selection.to_retry(graph))
-    refuse_if_called(graph, request.task_id)
-    named = selection.related(
-        graph, request.task_id, request.map_index, down=request.downstream, up=request.upstream
-    )
+    for part in (parts := request.parts()):
+        refuse_if_called(graph, part.task_id)
+    related = partial(selection.related, graph, down=request.downstream, up=request.upstream)
+    named = (each for part in parts for each in related(part.task_id, part.map_index))
     chosen = yield from selection.to_clear(graph, named, request.only_failed)
     forgotten = forgetting(graph, request).streams
     emptied = [f for f in graph.feeds.values() if f.plan.root.task_id in forgotten]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from functools import partial
 from typing import Any
@@ -22,9 +22,10 @@ def forgetting(graph: InstanceGraph, request: Clear | Retry | Mark) -> Forgettin
     """A stream forgets its items only if all that was done with them is cleared too."""
     if not isinstance(request, Clear):
         return Forgetting()
-    tasks: Iterable[Instance] = graph.tasks if request.task_id is None else ()
-    if request.task_id and request.downstream:
-        tasks = graph[request.task_id], *reached(graph, request.task_id, down=True, up=False)
+    tasks: list[Instance] = list(graph.tasks) if request.task_id is None else []
+    for part in request.parts():
+        if part.task_id and part.downstream:
+            tasks += graph[part.task_id], *reached(graph, part.task_id, down=True, up=False)
     streams = {task.node.task_id for task in tasks if type(task) is Stream}
     return Forgetting(True, () if request.only_failed else streams)
 
@@ -54,6 +55,9 @@ def _reach(graph: InstanceGraph, name: str, request: Clear | Retry | Mark) -> se
     feed = graph.feeds[name]
     if feed.plan.root.task_id in forgetting(graph, request).streams:
         return set()
+    if isinstance(request, Clear) and request.others:
+        parts = [_reach(graph, name, part) for part in request.parts()]
+        return None if None in parts else {index for part in parts for index in part or ()}
     members = (each for stage in feed.stages for each in stage.members.values())
     indexes = {each.map_index for each in members if each.state in FINISHED}
     if isinstance(request, Retry):

@@ -3,7 +3,7 @@
 The names of the classes and of their fields are part of the stored format.
 """
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from asyncflow.core.states import TaskInstanceState
 
@@ -18,6 +18,12 @@ class Clear(Struct, tag=True):
     downstream: bool = False
     upstream: bool = False
     only_failed: bool = False
+    others: list[tuple[str, int | None]] = []
+    """More tasks and map indexes. Cleared one by one, some would start before the others wait."""
+
+    def parts(self) -> list["Clear"]:
+        named = [(self.task_id, self.map_index), *self.others]
+        return [structs.replace(self, task_id=name, map_index=i, others=[]) for name, i in named]
 
 
 class Retry(Struct, tag=True):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from datetime import UTC, datetime, timedelta
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -85,6 +85,22 @@ async def start(storage: Storage, request: RunRequest) -> tuple[RunState, bool]:
         async with storage.lock(dag.dag_id, run_id, "start"):
             return await _join_or_create(storage, request)
     return await _join_or_create(storage, request)
+
+
+async def start_new(storage: Storage, request: RunRequest) -> RunState:
+    """As Airflow has it: a run with the same id or logical date is a conflict."""
+    dag_id, date = request.dag.dag_id, _date_of(request)
+    async with storage.lock(dag_id, str(date), "date") if date else nullcontext():
+        if date and (
+            other := await storage.read(
+                partial(storage.history.run_id_at, dag_id, date.timestamp())
+            )
+        ):
+            raise RunConflict(f"The run {other} of `{dag_id}` has that logical date.")
+        run, is_new = await start(storage, request)
+    if not is_new:
+        raise RunConflict(f"The run {request.run_id} of `{dag_id}` exists.")
+    return run
 
 
 async def _join_or_create(storage: Storage, request: RunRequest) -> tuple[RunState, bool]:
