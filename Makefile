@@ -20,7 +20,7 @@ test: $(READY)
 test-long: $(READY)
 	STATEFUL_MINUTES=$(MINUTES) $(BIN)/pytest -q tests/stateful $(PYTEST_OPTIONS)
 
-test-providers: .providers/.installed
+test-providers: .providers/.installed .providers/airflow-client-2/.installed .providers/airflow-client-3/.installed
 	.providers/bin/pytest -q -o addopts= tests/providers $(PYTEST_OPTIONS)
 
 compare-airflow: $(READY)
@@ -55,4 +55,10 @@ $(READY): pyproject.toml
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .providers
 	$(BIN)/uv pip install --quiet --python .providers --editable '.[dev]' 'moto[s3,server]'
 	UV_NO_PROGRESS=1 .providers/bin/asyncflow providers install $$(cat tests/providers/providers.txt)
+	touch $@
+
+# Both clients have the same package name.
+.providers/airflow-client-%/.installed: .providers/.installed tests/providers/airflow_clients/%.txt
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(@D)
+	$(BIN)/uv pip install --quiet --python $(@D) -r tests/providers/airflow_clients/$*.txt
 	touch $@

@@ -13,9 +13,11 @@ from asyncflow.core import errors
 from asyncflow.engine.api.engine import Engine
 from asyncflow.runtime.secrets import mask
 from asyncflow.web import live, metrics, pages, sign_in
+from asyncflow.web.airflow_api import routes as airflow_api
+from asyncflow.web.airflow_api.versions import version_at
 from asyncflow.web.answers import Json, page
 from asyncflow.web.api import dags, runs, settings, tasks
-from asyncflow.web.guard import Guard, Hook, Token, wants_page
+from asyncflow.web.guard import Guard, Hook, Token, own_path, wants_page
 from asyncflow.web.site import Site
 
 _STATUSES = {
@@ -56,7 +58,7 @@ def create_app(
     for part in (dags, runs, tasks, settings):
         app.include_router(part.router, prefix="/api")
     app.include_router(metrics.router)
-    for part in (pages, live, sign_in):
+    for part in (airflow_api, pages, live, sign_in):
         app.include_router(part.router, include_in_schema=False)
     app.mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))
     for kind in (errors.AsyncflowError, HTTPException, RequestValidationError):
@@ -73,6 +75,8 @@ async def _explain(request: Request, error: Exception) -> Response:
     else:
         status = next((code for kind, code in _STATUSES.items() if isinstance(error, kind)), 422)
         message = mask(getattr(error, "message", str(error)))
+    if version := version_at(own_path(request)):
+        return version.explain(error, status, message)
     if wants_page(request):
         return page(request, "error.html", status, message=message)
     return Json({"detail": message}, status)

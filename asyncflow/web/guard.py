@@ -2,7 +2,9 @@
 
 import hmac
 import inspect
+from base64 import b64decode
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from time import time
 from urllib.parse import urlencode, urlsplit
 
@@ -12,6 +14,7 @@ from starlette.datastructures import MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from asyncflow.core.errors import ArgumentError
+from asyncflow.web.airflow_api.versions import OPEN_PATHS, V1, version_at
 from asyncflow.web.answers import Json, prefix_of
 
 Hook = Callable[[Request], bool | str | Awaitable[bool | str | None] | None]
@@ -26,7 +29,7 @@ _HEADERS = {
 
 
 class Token:
-    """A browser holds a ticket in its stead, which expires."""
+    """A browser or an Airflow 3 client holds a ticket in its stead, which expires."""
 
     def __init__(self, secret: str) -> None:
         if not isinstance(secret, str) or not secret.strip():
@@ -51,14 +54,21 @@ class Token:
         return is_ours and int(expiry) > time()
 
 
-def _own_path(request: Request) -> str:
+def own_path(request: Request) -> str:
     path: str = request.scope["path"]
     return path.removeprefix(request.scope.get("root_path", ""))
 
 
 def wants_page(request: Request) -> bool:
-    is_api = _own_path(request).startswith("/api/")
+    is_api = own_path(request).startswith("/api/")
     return not is_api and "text/html" in request.headers.get("accept", "")
+
+
+def _refusal(request: Request, status: int, message: str) -> Response:
+    """In the form of the API that was called."""
+    if version := version_at(own_path(request)):
+        return version.refusal(status, message)
+    return Json({"detail": message}, status)
 
 
 def _is_from_elsewhere(request: Request) -> bool:
@@ -77,8 +87,8 @@ class Guard:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
         request = Request(scope, receive)
-        path = _own_path(request)
-        is_open = path in ("/sign-in", "/health") or path.startswith("/static/")
+        path = own_path(request)
+        is_open = path in ("/sign-in", "/health", *OPEN_PATHS) or path.startswith("/static/")
 
         async def send_with_headers(message: Message) -> None:
             if message["type"] == "http.response.start":
@@ -91,17 +101,18 @@ class Guard:
         if not is_open and not await self._admits(request):
             answer = self._turn_away(request)
         elif request.method not in ("GET", "HEAD") and _is_from_elsewhere(request):
-            answer = Json({"detail": "A page of another origin can change nothing here."}, 403)
+            answer = _refusal(request, 403, "A page of another origin can change nothing here.")
         elif (body := await _body_within(request, largest)) is None:
-            answer = Json({"detail": f"A request has at most {largest:,} bytes."}, 413)
+            answer = _refusal(request, 413, f"A request has at most {largest:,} bytes.")
         else:
             receive = _replaying(body, receive)
         return await answer(scope, receive, send_with_headers)
 
     async def _admits(self, request: Request) -> bool:
-        scheme, _, given = request.headers.get("authorization", "").partition(" ")
+        given = _secret_in(request)
         if (token := self._token) and (
-            (scheme.lower() == "bearer" and token.matches(given))
+            token.matches(given)
+            or token.honours(given)
             or token.honours(request.cookies.get(token.cookie, ""))
         ):
             return True
@@ -113,9 +124,21 @@ class Guard:
 
     def _turn_away(self, request: Request) -> Response:
         if self._token and request.method == "GET" and wants_page(request):
-            wanted = urlencode({"next": f"{_own_path(request)}?{request.url.query}".rstrip("?")})
+            wanted = urlencode({"next": f"{own_path(request)}?{request.url.query}".rstrip("?")})
             return RedirectResponse(f"{prefix_of(request)}/sign-in?{wanted}", 303)
-        return Json({"detail": "This needs credentials."}, 401, {"www-authenticate": "Bearer"})
+        answer = _refusal(request, 401, "This needs credentials.")
+        is_basic = version_at(own_path(request)) is V1
+        answer.headers["www-authenticate"] = 'Basic realm="asyncflow"' if is_basic else "Bearer"
+        return answer
+
+
+def _secret_in(request: Request) -> str:
+    """Airflow 2's clients give it as a password, with any user's name."""
+    scheme, _, given = request.headers.get("authorization", "").partition(" ")
+    if scheme.lower() == "basic" and version_at(own_path(request)) is V1:
+        with suppress(ValueError):
+            return b64decode(given).decode().partition(":")[2]
+    return given if scheme.lower() == "bearer" else ""
 
 
 async def _body_within(request: Request, largest: int) -> bytes | None:

@@ -56,8 +56,7 @@ class Metrics:
 @router.get("/health")
 async def health(request: Request) -> Json:
     """It needs no credentials, and so says only whether runs can start."""
-    site = request.app.state.site
-    is_well = site.internals.is_open and site.engine.store_error is None
+    is_well = request.app.state.site.is_well
     return Json({"status": "ok" if is_well else "down"}, 200 if is_well else 503)
 
 

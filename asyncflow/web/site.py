@@ -62,6 +62,10 @@ class Site:
         self._shapes: Recent[Shape] = Recent(32)
         self._columns: Recent[dict[str, overview.Standing]] = Recent(200)
 
+    @property
+    def is_well(self) -> bool:
+        return self.internals.is_open and self.engine.store_error is None
+
     def scheduler_for(self, dag_id: str) -> Scheduler | None:
         scheduler = scheduler_of(self.engine)
         return scheduler if scheduler and dag_id in scheduler.dags else None

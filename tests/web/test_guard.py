@@ -32,7 +32,8 @@ async def test_every_route_refuses_a_request_without_credentials(serve):
         for headers in wrong:
             if (await site.stranger.request(method, path, headers=headers)).status_code != 401:
                 open_paths.add(path)
-    assert open_paths == {"/sign-in", "/health"}
+    of_airflow = {"/api/v1/health", "/api/v2/monitor/health", "/api/v1/version", "/api/v2/version"}
+    assert open_paths == {"/sign-in", "/health", "/auth/token", *of_airflow}
     assert (await site.stranger.get("/static/base.css")).status_code == 200
     assert (await site.stranger.get("/static/%2e%2e/app.py")).status_code == 404
     assert (await site.stranger.get("/health")).json() == {"status": "ok"}

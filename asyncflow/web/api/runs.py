@@ -73,7 +73,7 @@ class Start(Body):
 
 
 @contextmanager
-def _callers_trace(request: Request) -> Iterator[None]:
+def callers_trace(request: Request) -> Iterator[None]:
     """Unless the host's own instrumentation has taken it up already."""
     trace = sys.modules.get("opentelemetry.trace")
     if trace is None or trace.get_current_span().get_span_context().is_valid:
@@ -97,7 +97,7 @@ async def start_run(
         raise ArgumentError(f"No URL can name the run id {body.run_id!r}.")
     await site.learn_secrets(dag_id)
     dag = await site.runnable(dag_id)
-    with _callers_trace(request):
+    with callers_trace(request):
         run = await site.engine.start(dag, **dict(body or Start()))
     await _wait_for(run, wait)
     status = 200 if overview.listed(run).ended else 202

@@ -53,7 +53,7 @@ async def get_instance(site: TheSite, run: TheRun, task_id: str, map_index: int 
     return Json(await site.internals.in_thread(detail))
 
 
-async def _try(
+async def find_try(
     run: TheRun, task_id: str, map_index: int = -1, try_number: int | None = None
 ) -> TryRecord:
     tries = (await overview.instance(run, task_id, map_index)).tries
@@ -63,7 +63,7 @@ async def _try(
     raise HTTPException(404, f"`{task_id}` has had no try {try_number or 1}.")
 
 
-TheTry = Annotated[TryRecord, Depends(_try)]
+TheTry = Annotated[TryRecord, Depends(find_try)]
 
 
 @dataclass
