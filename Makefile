@@ -54,7 +54,7 @@ $(READY): pyproject.toml
 .providers/.installed: $(READY) tests/providers/providers.txt
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .providers
 	$(BIN)/uv pip install --quiet --python .providers --editable '.[dev]' 'moto[s3,server]'
-	UV_NO_PROGRESS=1 .providers/bin/asyncflow providers install $$(cat tests/providers/providers.txt)
+	UV_NO_PROGRESS=1 .providers/bin/asyncflow providers install --airflow-version 3 --wheels .providers/wheels $$(cat tests/providers/providers.txt)
 	touch $@
 
 # Both clients have the same package name.

@@ -76,6 +76,8 @@ def serve(
 
     from asyncflow.cli.lines import LineDisplay
     from asyncflow.cli.stopping import first_of, stop_requests, store_lost
+    from asyncflow.compat.served import Project, announced
+    from asyncflow.compat.versions import stated_version
     from asyncflow.engine.api.blocking import run_in_new_loop
     from asyncflow.engine.subscribers import logger
     from asyncflow.runtime.configuration import ADDRESS_VARIABLE
@@ -107,6 +109,10 @@ def serve(
                 os.environ.setdefault(ADDRESS_VARIABLE, link.partition("/sign-in")[0])
             for part in engine, scheduler, dags:
                 await stack.enter_async_context(part)
+            project = Project(
+                os.path.abspath(folder), stated_version(airflow_version), ignore_setting or ()
+            )
+            stack.enter_context(announced(engine.store, project))  # For the `airflow` command.
             logger.info(
                 "Serving %s (DAGs so far: %d), with the store %s.",
                 folder,

@@ -2,7 +2,7 @@
 
 import sys
 from enum import StrEnum
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any, NoReturn, TextIO
 
 import typer
 
@@ -12,7 +12,7 @@ from asyncflow.cli.engines import EngineOptions, runs_tasks
 from asyncflow.cli.finding import how_to_go_on, load_to_run, store_location, with_run
 
 if TYPE_CHECKING:
-    from asyncflow import Run
+    from asyncflow import DAG, Engine, Run
     from asyncflow.engine.api.records import InstanceRecord
 
 app = options.group("Clear, mark, explain, answer and test single tasks.")
@@ -142,14 +142,25 @@ def test(
     engine_options: EngineOptions,
 ) -> None:
     """Make one try of one task, whatever its upstreams. No run is stored."""
-    from asyncflow.engine.api.blocking import run_in_new_loop
-
-    out = streams.reserve_stdout() if as_json else sys.stdout
+    out = streams.reserve_stdout() if as_json else None
     start = options.parse_start(input, conf, logical_date)
     dags, dag = load_to_run(file, dag_id, airflow_version, store_location(store), ignore_setting)
     engine = asyncflow.Engine(
         dags=dags, store=store_location(store), resume=False, **engine_options
     )
+    make_try(engine, dag, task_id, run_id, map_index, start, out)
+
+
+def make_try(
+    engine: "Engine",
+    dag: "DAG",
+    task_id: str,
+    run_id: str | None,
+    map_index: int | None,
+    start: dict[str, Any],
+    document: TextIO | None,
+) -> NoReturn:
+    from asyncflow.engine.api.blocking import run_in_new_loop
 
     async def main() -> "Run":
         async with engine:
@@ -164,11 +175,13 @@ def test(
     instances = _instances(
         run, task_id, map_index if has_expanded or run.state == "success" else None
     )
-    if as_json:
-        streams.write_json(out, [documents.of_instance(each, xcoms=True) for each in instances])
+    if document:
+        streams.write_json(
+            document, [documents.of_instance(each, xcoms=True) for each in instances]
+        )
     else:
         for each in instances:
             if outcome := each.tries[-1].outcome if each.tries else each.reason:
                 printing.say(outcome)
             printing.say(f"{each.name}: {each.state}")
-    raise typer.Exit(0 if run.state == "success" else 1)
+    sys.exit(0 if run.state == "success" else 1)

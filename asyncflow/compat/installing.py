@@ -1,63 +1,67 @@
-"""Installing providers without Airflow, which they all ask for.
-
-An empty package of Airflow's name answers them. It asks in turn for what they use without saying.
-"""
+"""Installing providers without Airflow, which they all ask for."""
 
 import re
-import shutil
-import subprocess
-import sys
-import tempfile
-import zipfile
+import sysconfig
 from collections.abc import Sequence
-from importlib.metadata import distributions
-from importlib.util import find_spec
+from importlib.metadata import entry_points
 from pathlib import Path
 
+from asyncflow.compat import installer, placeholders
+from asyncflow.compat.folders import dag_files
+from asyncflow.compat.placeholders import AIRFLOW, MARK, STANDARD, release_of
 from asyncflow.compat.providers import PREFIX
-from asyncflow.compat.versions import AIRFLOW_VERSION
+from asyncflow.compat.versions import stated_version
 from asyncflow.core.errors import ArgumentError, AsyncflowError
-
-_TAKEN_FOR_GRANTED = (
-    "attrs deprecated packaging python-slugify pytz requests sqlalchemy tabulate tenacity"
-)
-_PLACEHOLDERS = {
-    "apache-airflow": (AIRFLOW_VERSION, _TAKEN_FOR_GRANTED.split()),
-    f"{PREFIX}standard": ("1.22.1", []),
-}
+from asyncflow.store.database import home
 
 
-def install_providers(names: Sequence[str]) -> int:
-    """Into this environment, with uv or else pip. Returns the installer's exit code."""
+def _real_airflow() -> tuple[str, str] | None:
+    """Its package and release. Airflow 3's command is in the first of these."""
+    found = ((name, release_of(name)) for name in (f"{AIRFLOW}-core", AIRFLOW))
+    return next(((name, each) for name, each in found if each and MARK not in each), None)
+
+
+def version_for(given: int | None, dags: Path) -> tuple[int, str]:
+    """The Airflow to install for, and why. The files are only read, as they may not load yet."""
+    if version := stated_version(given):
+        return version, "as asked"
+    if real := _real_airflow():
+        return int(real[1][0]), "which is installed"
+    if version := placeholders.placeholder_version():
+        return version, "as before"
+    imports = rb"(?m)^\s*(?:from|import) airflow\b(\.sdk)?"
+    found = {each for _, text in dag_files(dags) for each in re.findall(imports, text)}
+    if not found:
+        return 3, f"as {dags} has no Airflow files to go by"
+    return 3 if b".sdk" in found else 2, f"by the imports in {dags}"
+
+
+def install_providers(names: Sequence[str], version: int, wheels: Path | None = None) -> int:
+    """As that Airflow would take them. Returns the installer's exit code.
+
+    The placeholders stay in the folder `wheels`, to which `pip freeze` then refers.
+    """
     for name in names:
         if not re.fullmatch(r"[A-Za-z0-9][\w.-]*(\[[\w,.-]+\])?([<>=!~][\w.*<>=!~,]+)?", name):
             raise ArgumentError(f"{name!r} is no provider, such as postgres or amazon==9.39.0.")
     wanted = [PREFIX + name.removeprefix(PREFIX) for name in names]
-    present = {(each.name or "").lower().replace("_", "-") for each in distributions()}
-    uv = shutil.which("uv") or shutil.which("uv", path=Path(sys.executable).parent)
-    if not (uv or find_spec("pip")):
-        raise AsyncflowError("Installing needs uv on the PATH, or pip in this environment.")
-    installer = (
-        [uv, "pip", "install", "--python", sys.executable]
-        if uv
-        else [sys.executable, "-m", "pip", "install"]
-    )
-    with tempfile.TemporaryDirectory() as folder:
-        wheels = [_placeholder(Path(folder), name) for name in _PLACEHOLDERS if name not in present]
-        return subprocess.run([*installer, *wheels, *wanted]).returncode
-
-
-def _placeholder(folder: Path, name: str) -> str:
-    version, needs = _PLACEHOLDERS[name]
-    stem = f"{name.replace('-', '_')}-{version}+asyncflow"
-    facts = ["Metadata-Version: 2.1", f"Name: {name}", f"Version: {version}+asyncflow"]
-    facts += ["Summary: An empty placeholder, as asyncflow stands in for this package."]
-    files = {
-        "METADATA": [*facts, *(f"Requires-Dist: {need}" for need in needs)],
-        "WHEEL": ["Wheel-Version: 1.0", "Root-Is-Purelib: true", "Tag: py3-none-any"],
-        "RECORD": [f"{stem}.dist-info/{file},," for file in ("METADATA", "WHEEL", "RECORD")],
-    }
-    with zipfile.ZipFile(path := folder / f"{stem}-py3-none-any.whl", "w") as wheel:
-        for file, lines in files.items():
-            wheel.writestr(f"{stem}.dist-info/{file}", "\n".join(lines) + "\n")
-    return str(path)
+    # Those that are there must fit the version too.
+    present = [
+        each.dist.name for each in entry_points(group="apache_airflow_provider") if each.dist
+    ]
+    if real := _real_airflow():
+        if int(real[1][0]) != version:
+            raise ArgumentError(f"Airflow {real[1]} is installed here, not Airflow {version}.")
+        return installer.install(["==".join(real), *wanted])
+    command = Path(sysconfig.get_path("scripts"), "airflow")
+    if command.exists() and placeholders.COMMAND.encode() not in command.read_bytes():
+        raise AsyncflowError(f"{command} is not ours, and would be overwritten. Move it away.")
+    folder = (wheels or home() / "wheels").absolute()
+    try:
+        # Named every time, or else a provider that asks for a later Airflow would get the real one.
+        files = [placeholders.airflow_wheel(folder, version)]
+        if MARK in (release_of(STANDARD) or MARK):
+            files.append(placeholders.standard_wheel(folder))
+    except OSError as error:
+        raise AsyncflowError(f"{folder} cannot be written: {error.strerror}.") from None
+    return installer.install([*map(str, files), *present, *wanted])

@@ -1,0 +1,3 @@
+from asyncflow.cli.airflow import main
+
+main()
