@@ -33,7 +33,8 @@ def check(
     if as_json:
         streams.write_json(out, _as_data(report))
     else:
-        print(streams.without_controls(streams.shorten(_as_text(report))), file=out, flush=True)
+        text = _as_text(report, _how_to_install(report, path, airflow_version))
+        print(streams.without_controls(streams.shorten(text)), file=out, flush=True)
     raise typer.Exit(0 if report.ok else 1)
 
 
@@ -53,7 +54,17 @@ def _as_data(report: Report) -> dict[str, Any]:
     }
 
 
-def _as_text(report: Report) -> str:
+def _how_to_install(report: Report, path: Path, given: int | None) -> list[str]:
+    from asyncflow.compat.installing import version_for
+
+    if not report.providers:
+        return []
+    version, _ = version_for(given, path if path.is_dir() else path.parent)
+    names = " ".join(report.providers)
+    return [f"Install: asyncflow providers install {names} --airflow-version {version}"]
+
+
+def _as_text(report: Report, advice: list[str]) -> str:
     problems = sum(each.kind != "differs" for each in report.findings)
     parts = [
         [
@@ -62,8 +73,7 @@ def _as_text(report: Report) -> str:
         ],
         [f"{file} does not load" for file, loads in report.files.items() if not loads],
         [f"{each.location}: {each.kind}: {each.message}" for each in report.findings],
-        [f"Install: asyncflow providers install {' '.join(report.providers)}"]
-        * bool(report.providers),
+        advice,
         [
             f"Files that load: {sum(report.files.values())} of {len(report.files)}. "
             f"Problems: {problems}. Differences: {len(report.findings) - problems}."

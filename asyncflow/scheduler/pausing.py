@@ -1,6 +1,7 @@
 """Pausing DAGs from outside, even before a scheduler has seen them."""
 
 from collections.abc import Iterable, Sequence
+from itertools import starmap
 
 from asyncflow.engine.api.engine import Engine, internals_of
 from asyncflow.graph.dag import DAG
@@ -10,19 +11,17 @@ from asyncflow.store import schedules
 from asyncflow.store.store import Store
 
 
-def paused_among(store: Store, dags: Iterable[DAG]) -> set[str]:
-    marks = {row[0]: Bookmark(*row).is_paused for row in schedules.moved_after(store, 0)}
-    return {
-        dag.dag_id
-        for dag in dags
-        if marks.get(dag.dag_id, dag.is_paused_upon_creation is not False)
-    }
+def pauses(store: Store, dags: Iterable[DAG] = ()) -> dict[str, bool]:
+    """Whether each is paused: these, and all that the store has ever known."""
+    marks = starmap(Bookmark, schedules.moved_after(store, 0))
+    new = {dag.dag_id: dag.is_paused_upon_creation is not False for dag in dags}
+    return new | {mark.dag_id: bool(mark.is_paused) for mark in marks}
 
 
-async def set_paused_early(engine: Engine, dags: Sequence[DAG], is_paused: bool) -> None:
+async def set_paused_early(engine: Engine, dag_ids: Sequence[str], is_paused: bool) -> None:
     """A scheduler that meets one of them later finds it so."""
     bookmarks = bookmarks_of(internals_of(engine))
     # Only those that have no bookmark get this one.
-    await bookmarks.move({dag.dag_id: (None, Bookmark(dag.dag_id, is_paused=True)) for dag in dags})
-    for dag in dags:
-        await bookmarks.set_paused(dag.dag_id, is_paused)
+    await bookmarks.move({name: (None, Bookmark(name, is_paused=True)) for name in dag_ids})
+    for name in dag_ids:
+        await bookmarks.set_paused(name, is_paused)

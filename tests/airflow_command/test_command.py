@@ -98,6 +98,12 @@ def test_a_task_test_sees_the_stored_run_of_its_date_in_the_default_timezone(hom
     assert (home / "seen").read_text().count("Ulsan") == 4  # In its params and its conf.
 
 
+def test_a_dag_can_be_paused_while_its_file_is_broken(home):
+    assert rows("dags unpause orders", home) == [{"dag_id": "orders", "is_paused": "False"}]
+    (home / "broken.txt").replace(home / "dags" / "orders.py")
+    assert rows("dags pause orders", home) == [{"dag_id": "orders", "is_paused": "True"}]
+
+
 def test_the_folder_is_the_flags_or_else_airflows(home, tmp_path):
     def listed(flags="", **env):
         return [row["dag_id"] for row in rows(f"dags list {flags}", home, **env)]
@@ -133,6 +139,6 @@ def test_it_sees_and_steers_a_running_serve(home, tmp_path, store, default_store
             serve.terminate()
             serve.communicate(timeout=60)
     with Store(store) as stored:
-        assert stored.shape_of("orders_by_hand", run["dag_run_id"]).dialect == "airflow3"
+        assert stored.shape_of("orders_by_hand", run["dag_run_id"]).dialect == "airflow 3"
     assert [row["dag_id"] for row in rows("dags list", home)] == ["stale"]
     assert len(rows("dags list", tmp_path)) == 2  # With no folder, those that the store knows.

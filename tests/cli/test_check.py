@@ -108,7 +108,7 @@ def test_it_gives_each_finding_with_its_file_and_line(project):
 def test_people_get_lines_and_the_command_that_installs(project):
     text = command("check", "dags", "--airflow-version", "2", cwd=project).stdout
     assert "dags/broken.py:3: error: ZeroDivisionError" in text
-    assert "asyncflow providers install mysql oracle snowflake" in text
+    assert "asyncflow providers install mysql oracle snowflake --airflow-version 2" in text
     assert text.endswith("Files that load: 2 of 4. Problems: 10. Differences: 3.\n")
 
 

@@ -17,7 +17,7 @@ from asyncflow.cli.finding import existing_store, load_dags, store_location, wit
 from asyncflow.compat.loader import Dags, load_path
 from asyncflow.core.errors import AsyncflowError, DagLoadError, RunConflict
 from asyncflow.graph.dag import DAG
-from asyncflow.scheduler.pausing import paused_among, set_paused_early
+from asyncflow.scheduler.pausing import pauses, set_paused_early
 
 
 def _load(subdir: str | None, dag_id: str | None = None) -> Dags:
@@ -25,9 +25,9 @@ def _load(subdir: str | None, dag_id: str | None = None) -> Dags:
     return load_dags(Path(project.folder), project.airflow_version, store_location(None))
 
 
-def _paused(dags: Iterable[DAG]) -> set[str]:
+def _pauses(dags: Iterable[DAG] = ()) -> dict[str, bool]:
     with existing_store(None) as store:
-        return paused_among(store, dags)
+        return pauses(store, dags)
 
 
 def list_dags(given: Namespace) -> None:
@@ -38,7 +38,7 @@ def list_dags(given: Namespace) -> None:
     if unknown := set(columns).difference(known := [*usual, *bundle, "description"]):
         raise AsyncflowError(f"There is no column {min(unknown)!r}, only {', '.join(known)}.")
     out, dags = streams.reserve_stdout(), _load(given.subdir)
-    paused, rows = _paused(dags.values()), []
+    paused, rows = _pauses(dags.values()), []
     for name, dag in sorted(dags.items()):
         owners = sorted({task.owner for task in dag.task_dict.values()})
         row: dict[str, object] = {
@@ -47,7 +47,7 @@ def list_dags(given: Namespace) -> None:
             "owners": owners,
             **bundle,
         }
-        row |= {"is_paused": name in paused, "description": dag.description}
+        row |= {"is_paused": paused[name], "description": dag.description}
         rows.append({column: row[column] for column in columns})
     output.show(rows, given.output, out)
 
@@ -73,22 +73,24 @@ def list_errors(given: Namespace) -> None:
     sys.exit(1 if rows else 0)
 
 
-def _matching(given: Namespace) -> list[DAG]:
+def _matching(given: Namespace) -> dict[str, bool]:
+    """Whether each is paused. One that the store knows needs no file, as that may be broken."""
+    name, is_regex = given.dag_id, given.treat_dag_id_as_regex
+    if is_regex or name not in (known := _pauses()):
+        known = _pauses(_load(given.subdir).values())
     try:
-        is_regex = given.treat_dag_id_as_regex
-        pattern = re.compile(given.dag_id if is_regex else rf"^{re.escape(given.dag_id)}\Z")
+        pattern = re.compile(name if is_regex else rf"^{re.escape(name)}\Z")
     except re.error as error:
-        raise AsyncflowError(f"{given.dag_id!r} is no regular expression: {error}.") from None
-    return [dag for name, dag in sorted(_load(given.subdir).items()) if pattern.search(name)]
+        raise AsyncflowError(f"{name!r} is no regular expression: {error}.") from None
+    return {each: known[each] for each in sorted(known) if pattern.search(each)}
 
 
 def pause(given: Namespace, is_paused: bool = True) -> None:
     out, dags = streams.reserve_stdout(), _matching(given)
-    paused = _paused(dags)
-    changed = [dag.dag_id for dag in dags if (dag.dag_id in paused) != is_paused]
+    changed = [name for name, was_paused in dags.items() if was_paused != is_paused]
     if changed and given.treat_dag_id_as_regex and not given.yes:
         output.confirm(f"{'Pause' if is_paused else 'Unpause'} {', '.join(changed)}?")
-    with_engine(None, lambda engine: set_paused_early(engine, dags, is_paused))
+    with_engine(None, lambda engine: set_paused_early(engine, list(dags), is_paused))
     if changed:
         output.show(
             [{"dag_id": name, "is_paused": is_paused} for name in changed], given.output, out

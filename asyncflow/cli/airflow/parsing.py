@@ -4,6 +4,7 @@ import logging
 import sys
 from argparse import ArgumentParser
 from importlib import import_module
+from itertools import takewhile
 from typing import NoReturn
 
 from asyncflow.cli import streams
@@ -18,18 +19,17 @@ def _refuse(problem: str) -> NoReturn:
 
 def _verb_of(words: list[str]) -> str:
     """Or else it says what there is."""
-    names = " ".join(words[:2]), "".join(words[:1])
-    for name in names:
+    said = list(takewhile(lambda word: not word.startswith("-"), words[:2]))
+    whole, group = " ".join(said), "".join(said[:1])
+    for name in whole, group:
         if name in VERBS:
             return name
-    near = [verb for verb in VERBS if verb.startswith(f"{names[1]} ")] or list(VERBS)
-    if {"-h", "--help"}.intersection(words[:2]):
-        print("asyncflow stands in for Airflow here, with:", *near, sep="\n  airflow ")
-        sys.exit(0)
-    advice = INSTEAD.get(names[0]) or INSTEAD.get(names[1]) or "See `asyncflow --help`."
-    if near != list(VERBS):
-        advice += f" There are: {', '.join(near)}."
-    _refuse(f"asyncflow stands in for Airflow here, and has no `airflow {names[0]}`. {advice}")
+    near = [verb for verb in VERBS if verb.startswith(f"{group} ")]
+    if not said or (near and whole == group):
+        print("asyncflow stands in for Airflow here, with:", *near or VERBS, sep="\n  airflow ")
+        sys.exit(0 if {"-h", "--help"}.intersection(words) else 2)
+    advice = INSTEAD.get(whole) or INSTEAD.get(group) or "See `asyncflow --help`."
+    _refuse(f"asyncflow stands in for Airflow here, and has no `airflow {whole}`. {advice}")
 
 
 def _run(words: list[str]) -> None:
