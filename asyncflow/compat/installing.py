@@ -14,6 +14,9 @@ from asyncflow.compat.versions import stated_version
 from asyncflow.core.errors import ArgumentError, AsyncflowError
 from asyncflow.store.database import home
 
+_PANDAS_FOR_AIRFLOW_2 = "pandas<2.2; python_version < '3.13'"
+"""Later ones cannot use SQLAlchemy 1.4. They are the only ones for Python 3.13."""
+
 
 def _real_airflow() -> tuple[str, str] | None:
     """Its package and release. Airflow 3's command is in the first of these."""
@@ -64,4 +67,7 @@ def install_providers(names: Sequence[str], version: int, wheels: Path | None = 
             files.append(placeholders.standard_wheel(folder))
     except OSError as error:
         raise AsyncflowError(f"{folder} cannot be written: {error.strerror}.") from None
-    return installer.install([*map(str, files), *present, *wanted])
+    code = installer.install(requirements := [*map(str, files), *present, *wanted])
+    if not code and version == 2 and release_of("pandas"):  # A provider may just have brought it.
+        return installer.install([*requirements, _PANDAS_FOR_AIRFLOW_2])
+    return code

@@ -16,14 +16,16 @@ INSERTS = """
 from airflow import DAG
 from airflow.decorators import task
 from airflow.providers.sqlite.hooks.sqlite import SqliteHook
+from sqlalchemy import text
 
 @task
 def insert():
     hook = SqliteHook("shop")
     hook.run("CREATE TABLE orders (id)")
     with hook.get_sqlalchemy_engine().connect() as connection:
-        connection.execute(__import__("sqlalchemy").text("INSERT INTO orders VALUES (17)"))
+        connection.execute(text("INSERT INTO orders VALUES (17)"))
     assert hook.get_records("SELECT id FROM orders") == [(17,)]
+    hook.get_pandas_df("SELECT id FROM orders").to_sql("copy", hook.get_sqlalchemy_engine())
 
 with DAG("inserts", schedule=None):
     insert()
@@ -65,7 +67,8 @@ def wheel(folder, name, version, *needs):
 def test_an_airflow_2_project_keeps_its_inserts_and_its_freeze_installs_again(tmp_path):
     write(tmp_path / "dags" / "inserts.py", INSERTS)
     own = Environment(tmp_path / "own", has_pip=True)
-    assert "for Airflow 2, by the imports" in own.run("asyncflow providers install sqlite")
+    said = own.run("asyncflow providers install common-sql[pandas]")
+    assert "for Airflow 2, by the imports" in said
     assert own.run("airflow version") == "2.11.2\n"
     own.run(f"airflow connections add shop --conn-type sqlite --conn-host {tmp_path}/shop.db")
     own.run("airflow dags test inserts -S dags")
