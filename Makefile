@@ -41,7 +41,7 @@ bench: $(READY)
 
 bench-long: $(READY)
 	@$(BIN)/python -m benchmarks.scale million
-	@for name in opening service schedules pages workers waiting pipeline; do echo; $(BIN)/python -m benchmarks.$$name || exit; done
+	@for name in opening service schedules pages lists workers waiting pipeline; do echo; $(BIN)/python -m benchmarks.$$name || exit; done
 
 bench-peers: $(READY)
 	$(BIN)/python -m benchmarks.peers

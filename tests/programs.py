@@ -7,11 +7,17 @@ import pytest
 
 from benchmarks import postgres
 
+
+def nginx():
+    return shutil.which("nginx") or shutil.which("nginx", path="/usr/sbin")
+
+
 # How to find each, and how to install it.
 PROGRAMS = {
     "PostgreSQL": (postgres.version, "apt install postgresql, or put initdb on PATH"),
     "Chromium": (lambda: shutil.which("chromium"), "apt install chromium, or put it on PATH"),
     "PgBouncer": (postgres.pooler, "apt install pgbouncer, or put it on PATH"),
+    "nginx": (nginx, "apt install nginx-light, or put it on PATH"),
 }
 
 

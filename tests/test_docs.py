@@ -143,7 +143,7 @@ def test_examples_run_in_their_order(page, tmp_path):
         elif block.startswith("$ asyncflow "):
             run_transcript(block, tmp_path)
         else:
-            assert language in ("ini", "text"), "this block would not be run"
+            assert language in ("ini", "nginx", "text"), "this block would not be run"
 
 
 @each_page

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 import asyncflow
-from asyncflow.cli import dags, options, providers, runs, settings, streams, tasks
+from asyncflow.cli import dags, options, providers, runs, settings, streams, tasks, users
 from asyncflow.cli.backfill import backfill
 from asyncflow.cli.bench import bench
 from asyncflow.cli.check import check
@@ -133,6 +133,7 @@ app.add_typer(tasks.app, name="tasks")
 app.add_typer(settings.variables, name="variables")
 app.add_typer(settings.connections, name="connections")
 app.add_typer(settings.pools, name="pools")
+app.add_typer(users.app, name="users")
 
 
 def main() -> None:

@@ -26,7 +26,7 @@ def _seconds(age: str) -> float:
 
 
 def _page(
-    engine: "asyncflow.Engine", host: str, port: int | None
+    engine: "asyncflow.Engine", host: str, port: int | None, root_path: str
 ) -> AbstractAsyncContextManager[str | None]:
     try:
         with needing_extra("web"):
@@ -35,7 +35,7 @@ def _page(
         streams.complain("warning", f"There is no web page. {error}")
         return nullcontext()
     # Taken out, so that no task's command inherits it.
-    return serving(engine, host, port, os.environ.pop("ASYNCFLOW_TOKEN", None))
+    return serving(engine, host, port, root_path, os.environ.pop("ASYNCFLOW_TOKEN", None))
 
 
 @runs_tasks
@@ -64,6 +64,9 @@ def serve(
         int | None,
         typer.Option(min=0, max=65535, metavar="N", help="Default: 8080, or a free one."),
     ] = None,
+    root_path: Annotated[
+        str, typer.Option(metavar="PATH", help="The prefix under which a proxy serves the page.")
+    ] = "",
     otel: Annotated[bool, typer.Option("--otel", help="Make OpenTelemetry spans.")] = False,
     airflow_version: options.AirflowVersion = None,
     ignore_setting: options.IgnoreSetting = None,
@@ -103,7 +106,7 @@ def serve(
         engine.subscribe(lambda event: display.on_event(None, event))
         if otel:
             asyncflow.trace_runs(engine)
-        page = _page(engine, host, port) if web else nullcontext()
+        page = _page(engine, host, port, root_path) if web else nullcontext()
         async with AsyncExitStack() as stack:
             if link := await stack.enter_async_context(page):  # For `ti.log_url`.
                 os.environ.setdefault(ADDRESS_VARIABLE, link.partition("/sign-in")[0])

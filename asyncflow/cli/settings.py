@@ -11,7 +11,7 @@ import asyncflow
 from asyncflow.cli import options, printing
 from asyncflow.cli.finding import existing_store, store_location
 from asyncflow.core.errors import AsyncflowError
-from asyncflow.core.wording import did_you_mean
+from asyncflow.core.wording import count, did_you_mean
 
 if TYPE_CHECKING:
     from asyncflow.store.store import Kind, Setting
@@ -94,7 +94,7 @@ def _add_common_commands(app: typer.Typer, kind: "Kind") -> None:
             for name in kept:
                 del found[name]
             stored.put(kind, found)
-        text = f"Imported {len(found):,} {kind}{'s' * (len(found) != 1)}."
+        text = f"Imported {count(len(found), kind)}."
         text += (
             f" These exist, and --overwrite would replace them: {', '.join(kept)}." if kept else ""
         )

@@ -327,7 +327,8 @@ class DagFolder:
             await self._scheduler.add(dags, paused=not self._unpause)
         except Exception as error:
             return self._report(load, error)
-        self.errors.pop(str(file), None)
+        if self.errors.pop(str(file), None):
+            self._internals.topics.dag_changes.notify(None)
         return await self._introduce(fresh)
 
     def _own_dags(self, load: Load) -> list[DAG]:
@@ -362,6 +363,7 @@ class DagFolder:
         self._drop(file, keeping=())
 
     def _drop(self, file: Path, keeping: Iterable[str]) -> None:
+        asyncio.get_running_loop().call_soon(self._internals.topics.dag_changes.notify, None)
         for dag_id in {name for name, home in self._file_of.items() if home == file}.difference(
             keeping
         ):

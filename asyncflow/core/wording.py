@@ -24,6 +24,10 @@ def listing(names: Iterable[str], most: int = 3) -> str:
     return " and ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]]))
 
 
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
 def as_text(value: object, write: Callable[[object], str] = str) -> str:
     """Like `str`, which however refuses a number of over 4,300 digits, and whatever holds one."""
     try:

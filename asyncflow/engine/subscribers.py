@@ -69,6 +69,8 @@ class Topics:
         """They hear when the engine's slots in the store may have gone to others."""
         self.reconnections: Subscribers[None] = Subscribers()
         """They hear when the store is reached anew, and may have lost its latest commits."""
+        self.dag_changes: Subscribers[None] = Subscribers()
+        """They hear when the engine has opened, and when a DAG has come, gone or broken."""
         self.has_page = False
         """A web page is listening, so tries keep their rendered fields."""
 

@@ -49,6 +49,28 @@ def validated(model: Any, value: Any, what: str = "input") -> Any:
         ) from None
 
 
+def problems_by_field(model: Any, given: Mapping[str, Any]) -> dict[str, str]:
+    """For a form, which shows them all at once."""
+    if _is_pydantic(model):
+        try:
+            _through_pydantic(model, given)
+        except (ValueError, TypeError) as error:
+            found = error.errors() if hasattr(error, "errors") else ()
+            return {str(each["loc"][0]): f"{each['msg']}." for each in found if each["loc"]}
+        return {}
+    problems = {
+        each.name: "it needs a value."
+        for each in dataclasses.fields(model)
+        if each.init and each.name not in given and each.default is each.default_factory
+    }
+    for name, value in given.items():
+        try:
+            _converted(model, {name: value})
+        except (ValueError, TypeError) as error:
+            problems[name] = str(error).removeprefix(f"`{name}`: ").rstrip(".") + "."
+    return problems
+
+
 def as_plain_data(value: Any) -> Any:
     """Models as the dicts that they can be made from, for a process that has other classes."""
     if isinstance(value, Enum):

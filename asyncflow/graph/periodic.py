@@ -220,3 +220,10 @@ class MultipleCronTriggerTimetable(Timetable):
         runs = [run for run in offers if run]
         missed = [run for run in runs if run.run_after <= now() and not restriction.catchup]
         return max(missed) if missed else min(runs, default=None)
+
+
+def zone_of(timetable: Timetable) -> tzinfo | None:
+    """That of its cron expression, if it has one."""
+    timetable = getattr(timetable, "timetable", timetable)
+    first = timetable._each[0] if isinstance(timetable, MultipleCronTriggerTimetable) else timetable
+    return ticks.timezone if isinstance(ticks := getattr(first, "ticks", None), Cron) else None

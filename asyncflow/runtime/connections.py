@@ -9,9 +9,11 @@ from urllib.parse import parse_qsl, quote, unquote, urlencode, urlsplit
 
 from asyncflow.core.errors import AirflowNotFoundException, AsyncflowError
 from asyncflow.core.extensions import EXTENSIONS, first_answer
+from asyncflow.core.wording import did_you_mean
 from asyncflow.runtime.secrets import mask_secret, mask_setting, secrets_in
 from asyncflow.runtime.vault import CONNECTION_PREFIX, current_vault
 
+FIELDS = "conn_type", "host", "port", "schema", "login", "password", "extra"
 _WHOLE_EXTRA = "__extra__"  # A query key that holds all of `extra`, when it is not flat text.
 # In `http://https://example.org`, the second scheme is a part of the host.
 _SCHEMES = re.compile(r"([\w+.-]+):(?://([a-zA-Z][a-zA-Z\d+.-]*):(?=//))?")
@@ -22,6 +24,15 @@ def _as_json(extra: str | None) -> Any:
         return json.loads(extra) if extra else {}
     except ValueError:
         return None
+
+
+def _checked(fields: dict[str, Any]) -> dict[str, Any]:
+    for name in fields:
+        if name not in (*FIELDS, "conn_id", "description", "uri"):
+            raise ValueError(f"it has no field `{name}`.{did_you_mean(name, FIELDS)}".rstrip("."))
+    if not str(fields.get("port") or 0).strip().isdecimal():
+        raise ValueError("its port is a whole number")
+    return fields
 
 
 class Connection:
@@ -113,13 +124,14 @@ class Connection:
         text = text.strip()
         try:
             if text.startswith("{"):
-                found = cls(**json.loads(text) | {"conn_id": conn_id})
+                found = cls(**_checked(json.loads(text)) | {"conn_id": conn_id})
             else:
                 found = cls(conn_id, uri=text)
         except (TypeError, ValueError) as error:
             # What urllib says of a bad URI may quote a part of the password.
             hint = error if text.startswith("{") else "percent-encode its login and password"
-            raise AsyncflowError(f"The Connection `{conn_id}` is not valid: {hint}.") from None
+            stop = "" if str(hint).endswith("?") else "."
+            raise AsyncflowError(f"The Connection `{conn_id}` is not valid: {hint}{stop}") from None
         mask_setting(f"connection {conn_id}", found._secrets())
         return found
 

@@ -80,7 +80,25 @@ async def backfill(
     internals.require_open()
     name = f"{dag.dag_id} {to_utc(first)} {to_utc(last)} {rerun}"
     began = await _begin(internals, name) if rerun == "all" else time()
-    states: Counter[DagRunState] = Counter()
+    states = await fill(engine, dag, dates, rerun, began, width, on_end)
+    if internals.store:
+        from asyncflow.store.schedules import end_backfill
+
+        await internals.commit(partial(end_backfill, name=name))
+    return states
+
+
+async def fill(
+    engine: Engine,
+    dag: DAG,
+    dates: Iterator[DagRunInfo],
+    rerun: Rerun,
+    began: float,
+    width: int | None = None,
+    on_end: Callable[[Run], object] | None = None,
+) -> Counter[DagRunState]:
+    """A run that has ended since it `began` is not run again."""
+    internals, states = internals_of(engine), Counter[DagRunState]()
     in_order = asyncio.Lock()  # A run may wait for the one before it, so that must stand first.
 
     async def work() -> None:
@@ -101,15 +119,11 @@ async def backfill(
     finally:
         for worker in workers:
             worker.cancel()
-    if internals.store:
-        from asyncflow.store.schedules import end_backfill
-
-        await internals.commit(partial(end_backfill, name=name))
     return states
 
 
 async def _begin(internals: Internals, name: str) -> float:
-    """When it first began. A run that has ended since then is not run again."""
+    """When it first began."""
     if internals.store is None:
         return time()
     from asyncflow.store.schedules import begin_backfill

@@ -15,6 +15,7 @@ from asyncflow.core.states import DagRunType
 from asyncflow.core.wording import describe
 from asyncflow.engine.api.internals import History, Internals, RunRequest
 from asyncflow.engine.subscribers import logger
+from asyncflow.graph.assets import BaseAsset
 from asyncflow.graph.dag import DAG
 from asyncflow.graph.partitions import PartitionedAssetTimetable
 from asyncflow.graph.timetables import DagRunInfo, DataInterval
@@ -216,6 +217,13 @@ class Schedule:
     def _most_active(self) -> int | None:
         limits = self.dag.max_active_runs, self.dag.timetable.active_runs_limit
         return min(filter(None, limits), default=None)
+
+    def awaited(self, mark: Bookmark) -> list[tuple[BaseAsset, bool]]:
+        """Each asset of its condition, and whether it has had an update that no run has used."""
+        unused = (each for each in self.updates if each.id > (mark.last_update or 0))
+        keys = {key for each in unused if not mark.was_paused_at(each.time) for key in each.keys}
+        condition = self.dag.timetable.asset_condition
+        return [(leaf, leaf.holds(keys)) for leaf in (condition.leaves() if condition else ())]
 
     def _updates_due(self, mark: Bookmark) -> list[AssetUpdate]:
         """As in Airflow, an update during a pause starts no run, but is handed to the next."""

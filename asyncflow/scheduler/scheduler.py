@@ -22,7 +22,7 @@ from asyncflow.core.wording import did_you_mean
 from asyncflow.engine.api.engine import Engine, internals_of
 from asyncflow.engine.api.internals import Internals
 from asyncflow.graph.arguments import convert
-from asyncflow.graph.assets import Asset, AssetWatcher
+from asyncflow.graph.assets import Asset, AssetWatcher, BaseAsset
 from asyncflow.graph.dag import DAG, by_version
 from asyncflow.graph.timetables import DagRunInfo
 from asyncflow.scheduler.bookmarks import Bookmark, Bookmarks, Overdue
@@ -229,6 +229,14 @@ class Scheduler:
     def status(self, dag_id: str) -> ScheduleStatus:
         schedule, is_paused = self._schedule_of(dag_id), bool(self._bookmarks.is_paused(dag_id))
         return ScheduleStatus(schedule.dag, is_paused, schedule.next_run, schedule.problem)
+
+    def awaited(self, dag_id: str) -> list[tuple[BaseAsset, bool]]:
+        """Each asset of its schedule, and whether that has been updated for its next run."""
+        return self._schedule_of(dag_id).awaited(self._bookmarks.read(dag_id) or Bookmark(dag_id))
+
+    def is_held_up(self, dag_id: str) -> bool:
+        """A run is due, and waits for an earlier one to end."""
+        return self._schedule_of(dag_id).is_held_up
 
     def _schedule_of(self, dag_id: str) -> Schedule:
         self._require_open()

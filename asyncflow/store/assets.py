@@ -45,6 +45,12 @@ def after(store: Store, last: int, keys: Iterable[str] | None = None) -> list[As
     return [json.decode(data, type=AssetUpdate) for (data,) in rows]
 
 
+def latest(store: Store, keys: Iterable[str]) -> list[AssetUpdate]:
+    sql = "SELECT data FROM asset_updates WHERE key = ? ORDER BY id DESC LIMIT 1"
+    rows = (row for key in _keys(store, keys) for row in store.query(sql, key))
+    return [json.decode(data, type=AssetUpdate) for (data,) in rows]
+
+
 def add(db: Connection, store: Store, updates: Sequence[AssetUpdate]) -> None:
     (last,) = db.execute(_LAST_ID).fetchone()
     for number, update in enumerate(updates, last + 1):

@@ -61,3 +61,16 @@ def begin_backfill(db: Connection, name: str, now: float) -> float:
 
 def end_backfill(db: Connection, name: str) -> None:
     db.execute("DELETE FROM backfills WHERE name = ?", (name,))
+
+
+def served_backfills(store: Store) -> list[Any]:
+    return store.query("SELECT dag_id, data FROM served_backfills")
+
+
+def swap_served_backfill(db: Connection, dag_id: str, old: str | None, new: str) -> bool:
+    """False if the stored one is not the `old` one."""
+    if old is None:
+        sql = "INSERT INTO served_backfills VALUES (?, ?) ON CONFLICT DO NOTHING"
+        return bool(db.execute(sql, (dag_id, new)).rowcount)
+    sql = "UPDATE served_backfills SET data = ? WHERE dag_id = ? AND data = ?"
+    return bool(db.execute(sql, (new, dag_id, old)).rowcount)

@@ -29,6 +29,10 @@ from asyncflow.store.sealing import Seal
 
 Kind = Literal["variable", "connection", "pool", "state"]
 EVENT_COUNT = "(SELECT coalesce(max(number), 0) FROM events WHERE run = runs.id)"
+EVERY_DAG = (  # It steps from one id to the next in an index. The last is NULL.
+    "WITH RECURSIVE dags(name) AS (SELECT min(dag_id) FROM runs UNION ALL "
+    "SELECT (SELECT min(dag_id) FROM runs WHERE dag_id > name) FROM dags WHERE name IS NOT NULL)"
+)
 RUN_COLUMNS = f"runs.*, {EVENT_COUNT}"
 _RUNS = f"SELECT {RUN_COLUMNS} FROM runs"
 _TRIES = f"SELECT {TRY_COLUMNS} FROM tries"
@@ -175,7 +179,10 @@ class Store:
         return row.id
 
     def dag_ids(self) -> list[str]:
-        return [name for (name,) in self.query("SELECT DISTINCT dag_id FROM runs")]
+        return [
+            name
+            for (name,) in self.query(f"{EVERY_DAG} SELECT name FROM dags WHERE name IS NOT NULL")
+        ]
 
     def shape_of(self, dag_id: str, run_id: str) -> Shape:
         """The graph as it was for a run."""

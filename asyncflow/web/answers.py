@@ -9,6 +9,7 @@ from functools import cache, partial
 from inspect import cleandoc
 from typing import Any
 from urllib.parse import quote, urlencode
+from zlib import crc32
 
 import jinja2
 from fastapi import Request, Response
@@ -16,6 +17,7 @@ from fastapi.responses import StreamingResponse
 from markdown_it import MarkdownIt
 from markupsafe import Markup
 
+from asyncflow.core.dates import iso
 from asyncflow.core.wording import span
 
 SYMBOLS = {
@@ -56,6 +58,12 @@ def prefix_of(request: Request) -> str:
     return quote(request.scope.get("root_path", "").rstrip("/"))
 
 
+def cookie_name(request: Request) -> str:
+    """Cookies know no ports, so two servers on one host must not share a name."""
+    port = request.headers.get("host", "").rpartition("]")[2].partition(":")[2]
+    return f"asyncflow_{crc32(f'{port}{prefix_of(request)}'.encode()):08x}"
+
+
 def _url(prefix: str, *parts: str, **query: Any) -> str:
     given = urlencode({name: value for name, value in query.items() if value is not None})
     return "/".join([prefix, *(quote(part, safe="") for part in parts or [""])]) + (
@@ -63,8 +71,14 @@ def _url(prefix: str, *parts: str, **query: Any) -> str:
     )
 
 
-def _when(iso: str | None) -> str:
-    return f"{datetime.fromisoformat(iso).astimezone(UTC):%Y-%m-%d %H:%M:%S} UTC" if iso else ""
+def _when(moment: str | float | None, unit: str = "seconds") -> Markup:
+    """In UTC, until a script shows it in the viewer's zone."""
+    if moment is None:
+        return Markup()
+    text = moment if isinstance(moment, str) else str(iso(moment))
+    length = len("2000-01-01 00:00" if unit == "minutes" else "2000-01-01 00:00:00")
+    shown = str(datetime.fromisoformat(text).astimezone(UTC))[:length]
+    return Markup('<time datetime="{}" data-length="{}">{}</time>').format(text, length, shown)
 
 
 def _markdown(text: str) -> Markup:
@@ -93,11 +107,11 @@ def templates() -> jinja2.Environment:
 
 
 def page(request: Request, name: str, status: int = 200, /, **values: Any) -> Response:
-    text = (
-        templates()
-        .get_template(name)
-        .render(values, url=partial(_url, prefix_of(request)), request=request, status=status)
-    )
+    user = getattr(request.state, "asyncflow_user", None)
+    values |= {"user": user, "may": user.may if user else lambda role: False}
+    values |= {"url": partial(_url, prefix_of(request)), "request": request, "status": status}
+    values["has_session"] = cookie_name(request) in request.cookies
+    text = templates().get_template(name).render(values)
     return Response(text.encode("utf-8", "backslashreplace"), status, media_type="text/html")
 
 

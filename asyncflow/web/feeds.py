@@ -17,7 +17,7 @@ from asyncflow.engine.api.run import Run
 from asyncflow.engine.subscribers import Subscribers, TryOutput
 from asyncflow.web.answers import as_json
 
-_SHORTEST_PAUSE = 0.1
+_SHORTEST_PAUSE, _GLANCE = 0.1, 2
 _PAUSE_PER_WORK, _PAUSE_PER_READER = 50, 0.02
 
 
@@ -98,7 +98,13 @@ class Feeds:
         self._of_runs: dict[Run, _RunFeed] = {}
         self._version = int(time() * 1000)  # So that a page notices a restart.
         self._changes: Subscribers[None] = Subscribers()
-        for source in (internals.topics.run_changes, internals.topics.store_changes):
+        topics = internals.topics
+        for source in (
+            topics.run_changes,
+            topics.store_changes,
+            topics.dag_changes,
+            topics.asset_updates,
+        ):
             source.add(self.note_change)
 
     def note_change(self, _: object = None) -> None:
@@ -131,7 +137,12 @@ class Feeds:
         return list(islice(newest_first, 25))
 
     def version(self, dag_id: str | None = None) -> str:
-        """It changes with any run's state, and with the states of this DAG's tasks."""
+        """It changes with any run's state, and with the states of this DAG's tasks.
+
+        Following the tasks of all DAGs would slow them, so without one it goes by time.
+        """
+        if dag_id is None:
+            return f"{self._version}-{0 if self._internals.is_idle else int(time() / _GLANCE)}"
         events = sum(overview.progress_of(run).events for run in self._active(dag_id))
         return f"{self._version}-{events}"
 
@@ -141,7 +152,7 @@ class Feeds:
 
         while self._internals.is_open:
             if is_known():
-                await _news(is_known, self._active(dag_id), [self._changes])
+                await _news(is_known, self._active(dag_id), [self._changes], asyncio.sleep(_GLANCE))
             else:
                 yield (known := self.version(dag_id))
             await asyncio.sleep(5 * _SHORTEST_PAUSE)

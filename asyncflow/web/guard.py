@@ -1,23 +1,33 @@
 """What every request passes first: who sends it, from which page, and how large it is."""
 
-import hmac
 import inspect
+import re
 from base64 import b64decode
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from time import time
-from urllib.parse import urlencode, urlsplit
+from urllib.parse import quote, urlencode, urlsplit
 
 from fastapi import Request, Response
 from fastapi.responses import RedirectResponse
 from starlette.datastructures import MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from asyncflow.core.errors import ArgumentError
+from asyncflow.core.errors import EngineClosed, StoreError
+from asyncflow.runtime.secrets import mask
+from asyncflow.store.people import User
+from asyncflow.web.actions import Act
 from asyncflow.web.airflow_api.versions import OPEN_PATHS, V1, version_at
-from asyncflow.web.answers import Json, prefix_of
+from asyncflow.web.answers import Json, cookie_name, page, prefix_of
+from asyncflow.web.people import People, Verdict, user_for
 
-Hook = Callable[[Request], bool | str | Awaitable[bool | str | None] | None]
+Hook = Callable[[Request], Verdict | Awaitable[Verdict]]
+# The first that fits the start of a request's method and path. All others need an operator.
+_ROLES = {
+    r"\S+ (/settings|/api/settings|/api/v[12]/variables)": "admin",
+    r"GET /dags/[^/]+/trigger": "operator",
+    r"GET |HEAD |POST /sign-out\Z": "viewer",
+    r"POST /api/v[12]/dags/[^/]+/dagRuns(/[^/]+/taskInstances)?/list\Z": "viewer",
+}
 _LARGEST_OPEN_REQUEST = 10_000
 _HEADERS = {
     "content-security-policy": (
@@ -28,47 +38,31 @@ _HEADERS = {
 }
 
 
-class Token:
-    """A browser or an Airflow 3 client holds a ticket in its stead, which expires."""
-
-    def __init__(self, secret: str) -> None:
-        if not isinstance(secret, str) or not secret.strip():
-            raise ArgumentError("The token must be text that is not empty.")
-        self._secret = secret.strip().encode()
-        # Cookies know no ports, so two servers on one host must not share a name.
-        self.cookie = f"asyncflow_{self._signed('cookie')[:8]}"
-
-    def _signed(self, text: str) -> str:
-        return hmac.new(self._secret, text.encode(), "sha256").hexdigest()
-
-    def matches(self, given: str) -> bool:
-        return hmac.compare_digest(given.strip().encode(errors="replace"), self._secret)
-
-    def ticket(self, seconds: float) -> str:
-        expiry = str(int(time() + seconds))
-        return f"{expiry}.{self._signed(expiry)}"
-
-    def honours(self, ticket: str) -> bool:
-        expiry, _, signature = ticket.partition(".")
-        is_ours = ticket.isascii() and hmac.compare_digest(signature, self._signed(expiry))
-        return is_ours and int(expiry) > time()
-
-
 def own_path(request: Request) -> str:
-    path: str = request.scope["path"]
-    return path.removeprefix(request.scope.get("root_path", ""))
+    """That by which it is routed."""
+    path, root = request.scope["path"], request.scope.get("root_path", "")
+    return str(path.removeprefix(root) if f"{path}/".startswith(f"{root}/") else path)
 
 
 def wants_page(request: Request) -> bool:
-    is_api = own_path(request).startswith("/api/")
-    return not is_api and "text/html" in request.headers.get("accept", "")
+    """A browser follows links into the API too, as for a download."""
+    if own_path(request).startswith("/api/"):
+        return request.method == "GET" and "upgrade-insecure-requests" in request.headers
+    return "text/html" in request.headers.get("accept", "")
 
 
 def _refusal(request: Request, status: int, message: str) -> Response:
     """In the form of the API that was called."""
     if version := version_at(own_path(request)):
         return version.refusal(status, message)
+    if wants_page(request):
+        return page(request, "error.html", status, message=message)
     return Json({"detail": message}, status)
+
+
+def _role_for(request: Request) -> str:
+    line = f"{request.method} {own_path(request)}"
+    return next((role for start, role in _ROLES.items() if re.match(start, line)), "operator")
 
 
 def _is_from_elsewhere(request: Request) -> bool:
@@ -80,52 +74,68 @@ def _is_from_elsewhere(request: Request) -> bool:
 
 
 class Guard:
-    def __init__(self, app: ASGIApp, token: Token | None, hook: Hook | None, largest: int) -> None:
-        self._app, self._token, self._hook, self._largest = app, token, hook, largest
+    def __init__(self, app: ASGIApp, people: People, hook: Hook | None, largest: int) -> None:
+        self._app, self._people, self._hook, self._largest = app, people, hook, largest
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
-        request = Request(scope, receive)
+        request, act = Request(scope, receive), None
         path = own_path(request)
         is_open = path in ("/sign-in", "/health", *OPEN_PATHS) or path.startswith("/static/")
 
         async def send_with_headers(message: Message) -> None:
             if message["type"] == "http.response.start":
                 caching = "no-cache" if path.startswith("/static/") else "no-store"
-                MutableHeaders(scope=message).update(_HEADERS | {"cache-control": caching})
+                headers = _HEADERS | {"cache-control": caching}
+                if act and message["status"] < 300:
+                    headers["asyncflow-outcome"] = act.conclude(f"{request.method} {path}")
+                MutableHeaders(scope=message).update(headers)
             await send(message)
 
         largest = _LARGEST_OPEN_REQUEST if is_open else self._largest
+        is_reading = request.method in ("GET", "HEAD")
         answer: ASGIApp = self._app
-        if not is_open and not await self._admits(request):
-            answer = self._turn_away(request)
-        elif request.method not in ("GET", "HEAD") and _is_from_elsewhere(request):
+        if not is_open and (refusal := await self._admit(request)):
+            answer = refusal
+        elif not is_reading and _is_from_elsewhere(request):
             answer = _refusal(request, 403, "A page of another origin can change nothing here.")
         elif (body := await _body_within(request, largest)) is None:
             answer = _refusal(request, 413, f"A request has at most {largest:,} bytes.")
         else:
             receive = _replaying(body, receive)
+            if not (is_open or is_reading or _role_for(request) == "viewer"):
+                act = request.state.asyncflow_act = Act(request)
         return await answer(scope, receive, send_with_headers)
 
-    async def _admits(self, request: Request) -> bool:
-        given = _secret_in(request)
-        if (token := self._token) and (
-            token.matches(given)
-            or token.honours(given)
-            or token.honours(request.cookies.get(token.cookie, ""))
-        ):
-            return True
-        verdict = self._hook and self._hook(request)
-        verdict = await verdict if inspect.isawaitable(verdict) else verdict
-        if isinstance(verdict, str):
-            request.state.asyncflow_user = verdict
-        return verdict is True or (isinstance(verdict, str) and bool(verdict))
+    async def _admit(self, request: Request) -> Response | None:
+        """Gives the refusal, if there is one."""
+        try:
+            user = request.state.asyncflow_user = await self._user_of(request)
+        except (EngineClosed, StoreError) as error:
+            is_store = isinstance(error, StoreError)  # Its address is not for strangers.
+            return _refusal(
+                request, 503, "The store cannot be read." if is_store else mask(str(error))
+            )
+        if user is None:
+            return self._turn_away(request)
+        if not user.may(role := _role_for(request)):
+            return _refusal(request, 403, f"This takes an {role}, and your role is {user.role}.")
+        return None
+
+    async def _user_of(self, request: Request) -> User | None:
+        for given in _secret_in(request), request.cookies.get(cookie_name(request), ""):
+            if user := await self._people.with_secret(given):
+                return user
+        verdict = self._hook(request) if self._hook else None
+        return user_for(await verdict if inspect.isawaitable(verdict) else verdict)
 
     def _turn_away(self, request: Request) -> Response:
-        if self._token and request.method == "GET" and wants_page(request):
-            wanted = urlencode({"next": f"{own_path(request)}?{request.url.query}".rstrip("?")})
-            return RedirectResponse(f"{prefix_of(request)}/sign-in?{wanted}", 303)
+        if self._people.can_sign_in and request.method == "GET" and wants_page(request):
+            here = f"{quote(own_path(request))}?{request.url.query}".rstrip("?")
+            return RedirectResponse(
+                f"{prefix_of(request)}/sign-in?{urlencode({'next': here})}", 303
+            )
         answer = _refusal(request, 401, "This needs credentials.")
         is_basic = version_at(own_path(request)) is V1
         answer.headers["www-authenticate"] = 'Basic realm="asyncflow"' if is_basic else "Bearer"

@@ -1,10 +1,11 @@
-"""The pages. All that a page shows is in its address, so that a link can be shared."""
+"""The pages of one DAG. All that a page shows is in its address, so that a link can be shared."""
 
 import tokenize
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
+from urllib.parse import quote
 
 from fastapi import APIRouter, Depends, HTTPException, Query, Request, Response
 from markupsafe import Markup
@@ -16,37 +17,19 @@ from asyncflow.engine.api import overview
 from asyncflow.engine.api.profiling import PHASES
 from asyncflow.engine.api.run import Run
 from asyncflow.runtime.secrets import mask
+from asyncflow.store.rows import RunRow
 from asyncflow.web import forms, layout, panel
-from asyncflow.web.answers import as_json, page, templates
-from asyncflow.web.api.dags import find_dags
+from asyncflow.web.answers import as_json, page, prefix_of, templates
 from asyncflow.web.api.models import DagLine, RunDetail, RunLine, TheWindow, Window
-from asyncflow.web.api.settings import KINDS, lines_of
+from asyncflow.web.api.tasks import find_try, search_log
+from asyncflow.web.assets import causes_of
 from asyncflow.web.site import Site, TheSite
 
 router = APIRouter()
 _RUNS_IN_GRID, _TASKS_IN_GRID, _ROWS_IN_TIMELINE = 25, 200, 200
-
-
-@router.get("/")
-async def dag_list(
-    request: Request, site: TheSite, window: TheWindow, search: str = ""
-) -> Response:
-    dags = await find_dags(site, search, window)
-    recent = await site.internals.ask(
-        lambda runs: {
-            each.dag_id: [*map(RunLine.of, runs.newest(each.dag_id, None, 0, 8))]
-            for each in dags.items
-        }
-    )
-    values = {"dags": dags, "recent": recent, "errors": site.load_errors(), "search": search}
-    return page(request, "dags.html", 200, **values, window=window, version=site.feeds.version())
-
-
-@router.get("/settings")
-async def settings(request: Request, site: TheSite) -> Response:
-    await site.internals.refresh_settings()
-    lines = {name: lines_of(site.internals, kind) for name, kind in KINDS.items()}
-    return page(request, "settings.html", lines=lines, has_store=bool(site.internals.store))
+_SHOW_TASKS = "grid", "timeline", "tasks", "log"
+_HAVE_NO_REGION = "graph", "trigger"
+"""Of these, only the head is fetched anew."""
 
 
 @dataclass
@@ -63,24 +46,33 @@ class View:
     async def run(self) -> Run | None:
         return await self.site.run(self.dag_id, self.run_id) if self.run_id else None
 
-    async def render(self, tab: str, run: Run | RunDetail | None = None, **values: Any) -> Response:
-        site, dag_id = self.site, self.dag_id
+    async def render(self, tab: str, run: Run | RunRow | None = None, **values: Any) -> Response:
+        site, dag_id, head, causes = self.site, self.dag_id, None, []
+        followed = dag_id if tab in _SHOW_TASKS else None
+        if tab in _HAVE_NO_REGION:
+            values["source"] = f"{prefix_of(self.request)}/dags/{quote(dag_id, safe='')}/head"
+        if isinstance(run, Run):
+            head, causes = await RunDetail.of_run(site, run), await causes_of(site, run)
+        elif run:
+            head, causes = RunDetail.of_row(run), await causes_of(site, run)
         return page(
             self.request,
             f"{tab}.html",
             tab=tab,
             dag=DagLine.of(site, dag_id),
             run_id=self.run_id,
-            run=await RunDetail.of_run(site, run) if isinstance(run, Run) else run,
-            runs=[*map(RunLine.of, await site.newest(dag_id, _RUNS_IN_GRID))],
-            version=site.feeds.version(dag_id),
+            run=head,
+            causes=causes,
+            runs=[*map(RunLine.of, await site.latest(dag_id, _RUNS_IN_GRID))],
+            version=site.feeds.version(followed),
+            followed=followed,
             **values,
         )
 
 
 async def _view(request: Request, site: TheSite, dag_id: str, run: str | None = None) -> View:
     await site.require(dag_id)
-    latest = (each.run_id for each in await site.newest(dag_id, 1))
+    latest = (each.run_id for each in await site.latest(dag_id, 1))
     return View(request, site, dag_id, next(latest, None) if run is None else run or None)
 
 
@@ -91,13 +83,12 @@ TheView = Annotated[View, Depends(_view)]
 async def graph(view: TheView, flip: Annotated[list[str] | None, Query()] = None) -> Response:
     """`flip` names the groups that are folded or opened, against how they are at first."""
     site = view.site
-    head: RunDetail | None
+    run: Run | RunRow | None
     if view.run_id and (row := await site.slow_to_restore(view.dag_id, view.run_id)):
-        key, head, (shape, tasks) = row.graph, RunDetail.of_row(row), await site.glance(row)
+        key, run, (shape, tasks) = row.graph, row, await site.glance(row)
     else:
         run = await view.run()
         key, shape = await site.shape(run or await site.runnable(view.dag_id))
-        head = await RunDetail.of_run(site, run) if run else None
         tasks = overview.standings(run) if run else {}
     folded = frozenset(layout.folded_at_first(shape).symmetric_difference(flip or ()))
 
@@ -107,10 +98,38 @@ async def graph(view: TheView, flip: Annotated[list[str] | None, Query()] = None
 
     drawing = await site.drawings.get((key, folded), partial(site.internals.in_thread, draw))
     now = site.code_of(view.dag_id)
-    has_changed = bool(head and now and (await site.shape(now))[0] != key)
+    has_changed = bool(run and now and (await site.shape(now))[0] != key)
     values = {"standings": as_json(tasks), "flipped": bool(flip), "has_changed": has_changed}
     return await view.render(
-        "graph", head, drawing=Markup(drawing), is_empty=not shape.tasks, **values
+        "graph", run, drawing=Markup(drawing), is_empty=not shape.tasks, **values
+    )
+
+
+@router.get("/dags/{dag_id}/head")
+async def head(view: TheView) -> Response:
+    return await view.render("head")
+
+
+@router.get("/dags/{dag_id}/log")
+async def log(
+    view: TheView,
+    task: str,
+    index: int = -1,
+    try_number: Annotated[int | None, Query(alias="try")] = None,
+    search: str = "",
+) -> Response:
+    if (run := await view.run()) is None:
+        raise HTTPException(404, "A log is that of a run.")
+    record, tried = (
+        await overview.instance(run, task, index),
+        await find_try(run, task, index, try_number),
+    )
+    shown = await view.site.internals.in_thread(
+        lambda: {"chosen": overview.TryLine.of(tried), "outcome": tried.outcome}
+    )
+    found = await search_log(tried, search) if search else None
+    return await view.render(
+        "log", run, **shown, of=record, name=record.name, search=search, found=found
     )
 
 
@@ -146,7 +165,7 @@ async def task_panel(
 @router.get("/dags/{dag_id}/grid")
 async def grid(view: TheView, window: TheWindow, row: Annotated[int, Query(ge=0)] = 0) -> Response:
     site, window = view.site, Window(window.offset, _RUNS_IN_GRID)
-    found = await site.newest(view.dag_id, window.reach, window.offset)
+    found = await site.latest(view.dag_id, window.reach, window.offset)
     runs = window.page([*map(RunLine.of, found)])
     states = {each.run_id: await site.task_states(view.dag_id, each.run_id) for each in runs.items}
     names = list({name: None for column in states.values() for name in column})
@@ -191,10 +210,11 @@ async def source(view: TheView) -> Response:
         try:
             with tokenize.open(dag.fileloc) as file:
                 text = mask(file.read())
+        except FileNotFoundError:
+            raise HTTPException(404, f"The file of `{dag.dag_id}` is gone.") from None
         except (OSError, SyntaxError, ValueError) as error:
-            raise HTTPException(
-                404, f"The source of `{dag.dag_id}` cannot be read: {error}"
-            ) from None
+            why = getattr(error, "strerror", None) or "it is not Python text"
+            raise HTTPException(404, f"The file of `{dag.dag_id}` cannot be read: {why}.") from None
         return Markup(highlight(text, PythonLexer(stripnl=False), HtmlFormatter(linenos="inline")))
 
     code = await view.site.internals.in_thread(coloured)
@@ -202,11 +222,17 @@ async def source(view: TheView) -> Response:
 
 
 @router.get("/dags/{dag_id}/trigger")
-async def trigger(view: TheView) -> Response:
+async def trigger(view: TheView, like: str = "") -> Response:
+    def fields() -> dict[str, Any]:
+        conf, given = forms.values_of(earlier) if earlier else ({}, {})
+        return {"params": forms.of_params(dag, conf), "inputs": forms.of_input(dag, given)}
+
     dag = await view.site.runnable(view.dag_id)
-    return await view.render("trigger", params=forms.of_params(dag), inputs=forms.of_input(dag))
+    await view.site.learn_secrets(dag.dag_id)
+    earlier = await view.site.run(dag.dag_id, like) if like else None
+    return await view.render("trigger", **await view.site.internals.in_thread(fields), like=like)
 
 
 @router.get("/dags/{dag_id}/backfill")
 async def backfill(view: TheView) -> Response:
-    return await view.render("backfill", latest=view.site.backfills.latest.get(view.dag_id))
+    return await view.render("backfill", latest=await view.site.backfills.latest(view.dag_id))

@@ -55,7 +55,7 @@ async def about_instance(
         lambda: {
             "chosen": chosen and TryLine.of(chosen),
             "outcome": chosen and chosen.outcome,
-            "xcoms": record.xcoms_in_brief(),
+            "xcoms": chosen.xcoms_in_brief() if chosen else {},
         }
     )
     return shown | {
@@ -64,7 +64,7 @@ async def about_instance(
         "tries": tries,
         "caller": record.caller,
         "calls": overview.calls_of(run, record, _CALLS_SHOWN),
-        "question": question,
-        "fields": forms.of_question(question.params) if question else [],
+        "question": question and forms.masked(question),
+        "fields": forms.of_question(question) if question else [],
         "child": overview.child_of(run, record, chosen.rendered_fields if chosen else {}),
     }

@@ -5,7 +5,7 @@ import secrets
 import socket
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
-from urllib.parse import urlencode
+from urllib.parse import quote, urlencode
 
 import uvicorn
 
@@ -36,12 +36,13 @@ def _listen(host: str, port: int | None) -> socket.socket:
 
 @asynccontextmanager
 async def serving(
-    engine: Engine, host: str, port: int | None, token: str | None
+    engine: Engine, host: str, port: int | None, root_path: str, token: str | None
 ) -> AsyncIterator[str]:
     """Gives the link that signs in. A token that was given is not in it, as links get logged."""
     made = secrets.token_urlsafe(24)
     app = create_app(engine, token=made if token is None else token)
-    key = made if token is None else app.state.token.ticket(_A_DAY)
+    app.root_path = root = f"/{root_path.strip('/')}".rstrip("/")
+    key = made if token is None else app.state.people.ticket(_A_DAY)
     config = uvicorn.Config(
         app, log_config=None, log_level="warning", access_log=False, lifespan="off", ws="none"
     )
@@ -52,7 +53,8 @@ async def serving(
         task = asyncio.ensure_future(server.serve([listener]))
         try:
             name = f"[{host}]" if ":" in host else host
-            yield f"http://{name}:{listener.getsockname()[1]}/sign-in?{urlencode({'token': key})}"
+            address = f"http://{name}:{listener.getsockname()[1]}{quote(root)}"
+            yield f"{address}/sign-in?{urlencode({'token': key})}"
         finally:
             server.should_exit = True
             # A stream never ends by itself.

@@ -1,4 +1,4 @@
-"""Trading the token for a cookie."""
+"""Trading a token for a session."""
 
 import re
 import sys
@@ -9,12 +9,14 @@ from fastapi.responses import RedirectResponse
 from starlette.types import Scope
 
 from asyncflow.runtime.secrets import MASK
-from asyncflow.web.answers import page, prefix_of
-from asyncflow.web.guard import Token
+from asyncflow.web.actions import user_of
+from asyncflow.web.answers import Json, cookie_name, page, prefix_of
+from asyncflow.web.people import ADMIN, People
 
 router = APIRouter()
 _A_WEEK = 7 * 86_400
 _QUERY = "asyncflow.sign_in"
+_OWN_PAGE = re.compile(r"/(?![/\\])[!-~]*")
 
 
 def hide_token(scope: Scope) -> None:
@@ -32,31 +34,42 @@ def hide_token(scope: Scope) -> None:
 
 @router.api_route("/sign-in", methods=["GET", "POST"])
 async def sign_in(request: Request) -> Response:
-    token: Token | None = request.app.state.token
+    people: People = request.app.state.people
     form = (await request.body()).decode("latin-1")
     fields = dict(parse_qsl(f"{request.scope.get(_QUERY, '')}&{form}"))
     given, wanted, prefix = fields.get("token"), fields.get("next", "/"), prefix_of(request)
-    if token is None:
+    if not people.can_sign_in:
         return RedirectResponse(f"{prefix}/", 303)
-    if given is None or not (token.matches(given) or token.honours(given)):
+    user = ADMIN if people.honours(given or "") else await people.with_token(given or "")
+    if user is None:
         status = 200 if given is None else 401
         return page(request, "sign_in.html", status, next=wanted, is_wrong=given is not None)
-    is_ours = wanted.startswith(("/dags/", "/settings", "/?"))
-    answer = RedirectResponse(prefix + (wanted if is_ours else "/"), 303)
+    answer = RedirectResponse(prefix + (wanted if _OWN_PAGE.fullmatch(wanted) else "/"), 303)
     answer.set_cookie(
-        token.cookie,
-        token.ticket(_A_WEEK),
+        cookie_name(request),
+        await people.begin_session(user, _A_WEEK),
         _A_WEEK,
         path=prefix or "/",
-        secure=request.url.scheme == "https",
+        secure=_came_by_tls(request),
         httponly=True,
     )
     return answer
 
 
+def _came_by_tls(request: Request) -> bool:
+    """Anyone's word will do, as a lie only keeps the liar's own cookie from coming back."""
+    told = (request.headers.get(name, "") for name in ("x-forwarded-proto", "origin"))
+    return any(each.startswith("https") for each in (request.url.scheme, *told))
+
+
 @router.post("/sign-out")
 async def sign_out(request: Request) -> Response:
+    await request.app.state.people.end_session(request.cookies.get(cookie_name(request), ""))
     answer = RedirectResponse(f"{prefix_of(request)}/sign-in", 303)
-    if token := request.app.state.token:
-        answer.delete_cookie(token.cookie, path=prefix_of(request) or "/")
+    answer.delete_cookie(cookie_name(request), path=prefix_of(request) or "/")
     return answer
+
+
+@router.get("/api/me")
+async def me(request: Request) -> Json:
+    return Json(user_of(request)._asdict())

@@ -14,8 +14,8 @@ from asyncflow.core.errors import AsyncflowError, DagLoadError, DagNotFound
 from asyncflow.core.wording import did_you_mean
 from asyncflow.engine.api import overview
 from asyncflow.engine.api.engine import Engine, internals_of
-from asyncflow.engine.api.internals import Listed
 from asyncflow.engine.api.run import Run
+from asyncflow.engine.api.survey import Found
 from asyncflow.graph.dag import DAG
 from asyncflow.runtime.connections import Connection
 from asyncflow.runtime.secrets import mask_secret
@@ -23,6 +23,7 @@ from asyncflow.runtime.variables import mask_variable
 from asyncflow.scheduler.scheduler import Scheduler, scheduler_of
 from asyncflow.store.graphs import Shape, read_shape, snapshot_of
 from asyncflow.store.rows import RunRow
+from asyncflow.web.actions import Actions
 from asyncflow.web.backfills import Backfills
 from asyncflow.web.feeds import Feeds
 
@@ -55,6 +56,7 @@ class Site:
         self.internals.topics.has_page = True
         self._masked: set[tuple[str, str, str]] = set()
         self.feeds = Feeds(self.internals)
+        self.actions = Actions(self.internals, self.feeds.note_change)
         self.backfills = Backfills(engine, self.feeds.note_change)
         self.drawings: Recent[str] = Recent(32)
         self._runs: Recent[Run] = Recent(4)
@@ -74,17 +76,19 @@ class Site:
         with_runs = await self.internals.ask(lambda runs: runs.dag_ids())
         return sorted({*self.internals.catalog.ids(), *with_runs})
 
-    async def newest(
-        self, dag_id: str, limit: int, offset: int = 0, state: str | None = None
-    ) -> list[Listed]:
-        return await self.internals.ask(lambda runs: runs.newest(dag_id, state, offset, limit))
+    def dags(self) -> list[DAG]:
+        return [*filter(None, map(self.code_of, sorted(self.internals.catalog.ids())))]
+
+    async def latest(self, dag_id: str, limit: int, offset: int = 0) -> list[Found]:
+        """By logical date, so that a backfill does not push last night's run out of sight."""
+        return await self.internals.survey(lambda runs: runs.by_date(dag_id, offset, limit))
 
     def code_of(self, dag_id: str) -> DAG | None:
         """`None` for a DAG of which only runs are stored, or whose file does not load."""
         return self.internals.catalog.get(dag_id)
 
     async def require(self, dag_id: str) -> DAG | None:
-        if (dag := self.code_of(dag_id)) is None and not await self.newest(dag_id, 1):
+        if (dag := self.code_of(dag_id)) is None and not await self.latest(dag_id, 1):
             self.internals.catalog.refuse_if_missing(dag_id)
             hint = did_you_mean(dag_id, await self.dag_ids())
             raise DagNotFound(f"There is no DAG `{dag_id}`.{hint}")

@@ -32,6 +32,7 @@ def test_a_profile_has_the_critical_path_and_where_each_task_s_time_went(monkeyp
     phases = "upstreams", "slot", "engine", "code", "waiting"
     assert {line.name: [line.seconds(p) for p in phases] for line in profile.critical_path} == {
         "first": [0, 0, 0, 1, 0],
+        "wide[0]": [1, 0, 0, 2, 0],  # It had the slot for which the next waited.
         "wide[1]": [1, 2, 0, 3, 0],
         "flaky": [6, 0, 0, 8, 7],
     }

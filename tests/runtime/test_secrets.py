@@ -121,7 +121,9 @@ async def test_a_long_one_is_masked_before_it_is_cut(store_file):
             task(lambda params: params["token"], task_id="get")()
         )
     echo = (await run_once(dag, {"token": secret}, store=store_file)).get_task_instance("echo")
-    assert secret[:12] not in str([echo.log, echo.tries[0].rendered_fields, echo.xcoms_in_brief()])
+    assert secret[:12] not in str(
+        [echo.log, echo.tries[0].rendered_fields, echo.tries[0].xcoms_in_brief()]
+    )
 
 
 @pytest.mark.parametrize("executor", ["local", "process"])

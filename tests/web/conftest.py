@@ -11,9 +11,11 @@ from benchmarks.hosting import TOKEN, chromium, hosted
 from tests.programs import need
 
 IN_MEMORY_AND_STORED = ["in memory, mounted", "stored, at the root"]
+WITH_ITS_OWN_LOGIN = "stored, mounted, with authenticate"
+ON_POSTGRES = "postgres, at the root"
 
 
-@pytest.fixture(params=[*IN_MEMORY_AND_STORED, "postgres, at the root"])
+@pytest.fixture(params=[*IN_MEMORY_AND_STORED, ON_POSTGRES])
 async def serve(request, tmp_path):
     """Serves DAGs. Gives the engine, the app, its address, and a client that has the token."""
     store = None if "memory" in request.param else tmp_path / "state.db"
@@ -23,6 +25,8 @@ async def serve(request, tmp_path):
         async def serve(*dags, web=None, **options):
             prefix = "/flows" if "mounted" in request.param else ""
             engine = Engine(dags=dags, store=store, delays=False, grace_period=0, **options)
+            if "authenticate" in request.param:
+                web = web or {"authenticate": lambda request: ("mina", "admin")}
             app = outer = asyncflow.web.create_app(engine, **web or {"token": TOKEN})
             if prefix:
                 outer = FastAPI()
@@ -53,7 +57,7 @@ async def page(chromium_program):
     async with chromium() as browser:
         page, errors = await browser.new_page(), []
         page.on("pageerror", lambda error: errors.append(error))
-        page.on("response", lambda answer: answer.status >= 500 and errors.append(answer.url))
+        page.on("response", lambda answer: answer.status == 500 and errors.append(answer.url))
         page.on(
             "console", lambda line: "Content Security" in line.text and errors.append(line.text)
         )

@@ -14,6 +14,7 @@ from asyncflow import DAG, Asset, EmptyOperator, Engine, Variable, task
 from asyncflow.engine.api import finding
 from asyncflow.operators.external_task import ExternalTaskMarker
 from asyncflow.scheduler.scheduler import scheduler_of
+from asyncflow.store.people import User
 from asyncflow.store.store import Store
 from asyncflow.web import create_app
 from benchmarks.hosting import TOKEN, hosted
@@ -65,7 +66,8 @@ async def test_the_token_is_the_password(serve):
     reply = await client.post("/auth/token", json={"username": "ann", "password": TOKEN})
     ticket = reply.json()["access_token"]
     assert TOKEN not in ticket
-    for given, status in [(ticket, 200), (site.app.state.token.ticket(-1), 401)]:
+    expired = await site.app.state.people.begin_session(User(None, "admin"), -1)
+    for given, status in [(ticket, 200), (expired, 401)]:
         reply = await client.get("/api/v2/dags", headers={"authorization": f"Bearer {given}"})
         assert reply.status_code == status
     assert (await client.post("/auth/token", json={"password": ticket})).status_code == 401
@@ -175,14 +177,16 @@ async def test_variables_reach_tasks_and_the_mask_never_replaces_one(serve):
     with DAG("reader") as dag:
         task(lambda: Variable.get("limits"), task_id="read")()
     site, path = await serve(dag), "/api/v2/variables"
-    assert (await site.api.post(path, json={"key": "limits", "value": [1]})).status_code == 201
+    text = '{"most": 1, "token": "hunter22"}'
+    assert (await site.api.post(path, json={"key": "limits", "value": text})).status_code == 201
     read = await get(site, f"{path}/limits")
+    assert read["value"] == '{\n  "most": 1,\n  "token": "***"\n}'
     back = {"key": "limits", "value": read["value"]}
-    assert (await site.api.patch(f"{path}/limits", json=back)).status_code == 400
+    assert (await site.api.patch(f"{path}/limits", json=back)).status_code == 200
     described = back | {"description": "Of orders"}
     reply = await site.api.patch(f"{path}/limits?update_mask=description", json=described)
     assert reply.status_code == (200 if site.store else 400)
-    assert (await site.engine.run(dag)).result("read") == "[1]"
+    assert (await site.engine.run(dag)).result("read") == text
     assert (await site.api.delete(f"{path}/limits")).status_code == 204
     assert (await get(site, path))["total_entries"] == 0
 

@@ -85,7 +85,7 @@ async def test_bad_requests_name_their_cause(serve):
         ("sums/runs", {"run_id": "a/b"}, 422, "run id"),
         ("sums/runs", {"run_id": "r", "conf": {"n": 9}}, 409, "different conf"),
         ("sums/runs/r/clear", {"dryrun": True}, 422, "dryrun"),
-        ("sums/runs/r/retry", {"dry_run": True}, 422, "dry_run"),
+        ("sums/runs/r/retry", {"dryrun": True}, 422, "dryrun"),
         ("sums/runs/r/mark", {"task_id": "cuont", "state": "failed"}, 404, "`count`"),
         ("sums/runs/gone/cancel", {}, 404, "gone"),
     ]:

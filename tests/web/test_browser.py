@@ -19,10 +19,9 @@ from asyncflow import (
     task,
     wait_for_signal,
 )
-from benchmarks.hosting import TOKEN, hosted
+from benchmarks.hosting import hosted
+from tests.web.browsing import becomes, node, press, sign_in
 from tests.web.conftest import IN_MEMORY_AND_STORED
-
-expect.set_options(timeout=20_000)
 
 
 @dataclass
@@ -32,25 +31,6 @@ class Order:
 
 
 pytestmark = pytest.mark.parametrize("serve", IN_MEMORY_AND_STORED, indirect=True)
-
-
-async def sign_in(page, site, path="/"):
-    await page.goto(site.url + path)
-    await page.get_by_label("Token").fill(TOKEN)
-    await page.get_by_role("button", name="Sign in").click()
-    await page.wait_for_url(lambda url: "sign-in" not in url)
-
-
-def node(page, task_id):
-    return page.locator(f'[data-task="{task_id}"]')
-
-
-def becomes(page, task_id, state):
-    return expect(node(page, task_id)).to_have_attribute("data-state", state)
-
-
-def press(within, name):
-    return within.get_by_role("button", name=name, exact=True).click()
 
 
 async def test_from_signing_in_to_a_mended_run(serve, page):
@@ -206,15 +186,15 @@ async def test_the_list_and_the_grid_are_live_and_a_schedule_pauses_and_backfill
     await site.engine.run(later, run_id="first")
     await expect(page.get_by_role("link", name="first: success")).to_be_visible()
     await page.get_by_role("link", name="판매").click()
-    await page.wait_for_url(re.compile("search"))
+    await page.wait_for_url(re.compile("tag="))
     await expect(page.locator("a.name")).to_have_text(["later"])
     await page.get_by_role("switch").click()
     await expect(page.get_by_role("switch")).not_to_be_checked()
     assert (await site.api.get("/api/dags/later")).json()["is_paused"] is True
 
     await page.goto(f"{site.url}/dags/daily/backfill")
-    await page.get_by_label("First").fill("2024-01-01T00:00")
-    await page.get_by_label("Last").fill("2024-01-03T00:00")
+    await page.get_by_label("First").fill("2024-01-01")
+    await page.get_by_label("Last").fill("2024-01-03")
     await press(page.locator("main"), "Backfill")
     await expect(page.locator("dialog h2")).to_have_text("The range has 3 runs")
     async with page.expect_event("load"):
@@ -254,7 +234,7 @@ async def test_a_typed_input_and_settings(serve, page):
     async with page.expect_event("load"):
         await press(form, "Set")
     await expect(form.locator(".name")).to_have_text("shop/rate")
-    assert "twelve" not in await page.content()
+    await expect(form.locator("code")).to_have_text("twelve")
     await page.goto(f"{site.url}/dags/order/trigger")
     await page.get_by_label("Item").fill("tea")
     await press(page, "Start the run")

@@ -24,7 +24,8 @@ async def test_every_route_refuses_a_request_without_credentials(serve):
     wrong = [
         {},
         {"authorization": "Bearer nope"},
-        {"cookie": f"{site.app.state.token.cookie}=9999999999.00"},
+        {"authorization": "Bearer session.nope"},
+        {"authorization": f"Bearer {site.app.state.people.ticket(60)}"},
     ]
     routes = list(routes_of(site.app))
     assert len(routes) > 40
@@ -59,7 +60,7 @@ async def test_the_host_s_own_authentication(serve):
 
 async def test_signing_in_leads_only_to_our_own_pages_and_a_ticket_expires(serve):
     site = await serve(plain)
-    for token in ("nope", "토큰", site.app.state.token.ticket(-1)):
+    for token in ("nope", "토큰", site.app.state.people.ticket(-1)):
         assert (await site.stranger.get("/sign-in", params={"token": token})).status_code == 401
     answer = await site.stranger.get("/sign-in", params={"token": TOKEN, "next": "//elsewhere"})
     assert str(answer.next_request.url) == f"{site.url}/"
@@ -97,7 +98,7 @@ def test_the_sign_in_links_token_reaches_no_trace_and_no_access_log(is_mounted):
 
         trace.set_tracer_provider(provider := TracerProvider())
         provider.add_span_processor(SimpleSpanProcessor(ConsoleSpanExporter()))
-        app, prefix = create_app(Engine(), token="opensesame"), "/flows" * {is_mounted}
+        app, prefix = create_app(engine := Engine(), token="opensesame"), "/flows" * {is_mounted}
         if prefix:
             (host := fastapi.FastAPI()).mount(prefix, app)
             app = host
@@ -106,7 +107,7 @@ def test_the_sign_in_links_token_reaches_no_trace_and_no_access_log(is_mounted):
             listener = socket.create_server(("127.0.0.1", 0))
             server = uvicorn.Server(uvicorn.Config(app, lifespan="off", ws="none"))
             serving = asyncio.create_task(server.serve([listener]))
-            async with httpx.AsyncClient(trust_env=False) as client:
+            async with engine, httpx.AsyncClient(trust_env=False) as client:
                 url = f"http://127.0.0.1:{{listener.getsockname()[1]}}{{prefix}}/sign-in"
                 assert (await client.get(url + "?token=opensesame")).cookies
             server.should_exit = True

@@ -165,6 +165,7 @@ class Engine:
             self._internals.open(self._storage)
             serve_threads(self, self._storage.vault if self._variant.runs_tasks else None)
             await self._storage.open()
+            self._internals.topics.dag_changes.notify(None)
         except BaseException:
             await self.__aexit__()
             raise

@@ -18,13 +18,14 @@ from asyncflow.engine.capacity.limits import Limits
 from asyncflow.engine.control.catalog import Catalog
 from asyncflow.engine.control.compiler import Rewrite
 from asyncflow.engine.control.history import History, Listed
-from asyncflow.engine.control.starting import RunRequest, create, start_new
+from asyncflow.engine.control.starting import RunRequest, create, start, start_new
 from asyncflow.engine.control.storage import Condition, Storage
 from asyncflow.engine.state.shared import NOT_OPEN
 from asyncflow.engine.subscribers import Topics
 from asyncflow.runtime.waiting import Clock
 
 if TYPE_CHECKING:
+    from asyncflow.engine.api.survey import Survey
     from asyncflow.engine.control.assets import AssetLog
     from asyncflow.executors.processes import WorkerProcess
     from asyncflow.runtime.vault import Vault
@@ -121,12 +122,23 @@ class Internals:
         state = await create(self.require_open(), request, condition)
         return Run(state) if state else None
 
+    async def start(self, request: RunRequest) -> tuple[Run, bool]:
+        """With whether it is new."""
+        state, is_new = await start(self.require_open(), request)
+        return Run(state), is_new
+
     async def start_new(self, request: RunRequest) -> Run:
         return Run(await start_new(self.require_open(), request))
 
     async def ask(self, question: Callable[[History], T]) -> T:
         history = self._opened.history
         return await self.read(lambda: question(history))
+
+    async def survey(self, question: Callable[[Survey], T]) -> T:
+        from asyncflow.engine.api.survey import StoredSurvey, Survey
+
+        runs = StoredSurvey(self.store) if self.store else Survey(self._opened.history)
+        return await self.read(lambda: question(runs))
 
     @property
     def assets(self) -> AssetLog:
@@ -139,6 +151,7 @@ class Internals:
     def on_new_dags(self) -> None:
         """Stored runs may have been waiting for them."""
         self._opened.on_new_dags()
+        self.topics.dag_changes.notify(None)
 
     # The store
 

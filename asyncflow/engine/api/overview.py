@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import asyncio
 from collections import Counter, defaultdict
-from collections.abc import Callable, Container, Generator, Iterable, Iterator
+from collections.abc import Callable, Container, Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -32,6 +32,7 @@ from asyncflow.runtime.calls import without_blocking
 from asyncflow.runtime.secrets import mask_data
 
 if TYPE_CHECKING:
+    from asyncflow.core.events import AssetUpdate
     from asyncflow.engine.api.profiling import Timeline
     from asyncflow.graph.task import Task
     from asyncflow.store.graphs import Shape
@@ -107,6 +108,27 @@ def child_of(run: Run, record: InstanceRecord, fields: dict[str, str]) -> tuple[
     started = (each.dag_id for each in run.children if each.run_id == run_id)
     dag_id = run_id and next(started, fields.get("trigger_dag_id"))
     return (dag_id, str(run_id)) if dag_id else None
+
+
+def updates_behind(run: Run) -> Sequence[AssetUpdate]:
+    """Those of the assets that started it."""
+    return state_of(run).info.updates
+
+
+async def indexes_in(run: Run, task_id: str, state: str) -> list[int]:
+    """Those of a mapped task's instances that are in that state."""
+
+    def find() -> Generator[None, None, list[int]]:
+        found = []
+        for task, index in places(state_of(run).graph, task_id):
+            if state == (
+                (task.state_at(index) if isinstance(task, Fan) else task.state) or WAITING
+            ):
+                found.append(index)
+            yield
+        return found
+
+    return await state_of(run).look(find())
 
 
 def task_of(run: Run, task_id: str) -> Task:

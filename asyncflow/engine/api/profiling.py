@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 
 Phase = Literal["upstreams", "slot", "engine", "code", "waiting"]
 PHASES: tuple[Phase, ...] = ("upstreams", "slot", "engine", "code", "waiting")
+_HANDOVER = 0.1
+"""Seconds within which a freed slot is taken."""
 
 
 class Span(NamedTuple):
@@ -44,7 +46,7 @@ class Timeline:
         self.end = events[-1].time if self.state in FINISHED else now
         self.spans = list(self._spans(events, instance.last_try))
         self.held_by: Timeline | None = None
-        """The upstream whose end let it start."""
+        """The instance whose end let it start: an upstream, or one that gave up its slot."""
 
     def _spans(self, events: list[Event], last: Try | None) -> Iterator[Span]:
         lags = {}
@@ -59,8 +61,23 @@ class Timeline:
             elif event.state not in FINISHED:
                 yield Span("slot" if event.state is QUEUED else "waiting", start, end)
 
-    def seconds(self, phase: Phase) -> float:
-        return sum(span.end - span.start for span in self.spans if span.phase == phase)
+    @property
+    def own_seconds(self) -> float:
+        """Without its waits for others."""
+        return self.seconds("code", "waiting")
+
+    def seconds(self, *phases: Phase) -> float:
+        return sum(span.end - span.start for span in self.spans if span.phase in phases)
+
+
+def _slot_holder(line: Timeline, ended: list[Timeline]) -> Timeline | None:
+    """That which ended just as this one's last wait for a slot did. It may be another run's."""
+    wait = next((span for span in reversed(line.spans) if span.phase == "slot"), None)
+    if not (wait and (position := bisect_right(ended, wait.end, key=attrgetter("end")))):
+        return None
+    holder = ended[position - 1]
+    is_cause = max(wait.start, wait.end - _HANDOVER) < holder.end < line.end
+    return holder if is_cause else None
 
 
 class Profile:
@@ -93,6 +110,9 @@ class Profile:
             since = since if line.task_id in graph.plan.positions else line.begin
             ready = max(line.held_by.end if line.held_by else since, since)
             line.spans[:0] = Span("upstreams", since, ready), Span("engine", ready, line.begin)
+        ended = sorted((e for e in self.instances if e.state in FINISHED), key=attrgetter("end"))
+        for line in self.instances:
+            line.held_by = _slot_holder(line, ended) or line.held_by
 
     def _last_upstream(self, graph: InstanceGraph, line: Timeline) -> Timeline | None:
         node, found = graph[line.task_id].node, []
@@ -107,7 +127,7 @@ class Profile:
 
     @property
     def critical_path(self) -> list[Timeline]:
-        """The instance that ended last, after each upstream that held up the one below it."""
+        """The instance that ended last, after each that held up the next."""
         path, line = [], max(reversed(self.instances), key=attrgetter("end"), default=None)
         while line:
             path.append(line)
@@ -115,11 +135,9 @@ class Profile:
         return path[::-1]
 
     def longest(self, most: int) -> list[Timeline]:
-        """The critical path and then those that took longest, in the order of `instances`."""
+        """The critical path and then those that worked longest, in the order of `instances`."""
         critical = set(self.critical_path)
-        ranked = sorted(
-            self.instances, key=lambda line: (line not in critical, line.begin - line.end)
-        )
+        ranked = sorted(self.instances, key=lambda e: (e not in critical, -e.own_seconds))
         shown = set(ranked[:most])
         return [line for line in self.instances if line in shown]
 
@@ -144,13 +162,16 @@ class Profile:
         busy: list[tuple[float, int]] = []
         for line in sorted(self.instances, key=lambda line: line.spans[1].start):
             ready, lane = line.spans[1].start, 0
-            if line not in critical:
+            if line in critical:  # Its wait for a slot is the time of the one before it.
+                ready = max(ready, line.held_by.end if line.held_by else ready)
+            else:
                 lane = heappop(busy)[1] if busy and busy[0][0] <= ready else len(busy) + 1
                 heappush(busy, (line.end, lane))
             events.append(
                 self._slice(line.name, ready, line.end, lane) | {"args": {"state": line.state}}
             )
-            events += (self._slice(*span, lane) for span in line.spans[1:] if span.end > span.start)
+            spans = (span._replace(start=max(span.start, ready)) for span in line.spans[1:])
+            events += (self._slice(*span, lane) for span in spans if span.end > span.start)
         return {"traceEvents": events, "displayTimeUnit": "ms"}
 
     def _slice(self, name: str, start: float, end: float, lane: int) -> dict[str, Any]:

@@ -78,6 +78,19 @@ class TryRecord:
         return None
 
     @property
+    def xcoms(self) -> dict[str, Any]:
+        """Those that this try pushed."""
+        return isolate(dict(self._record.xcoms))
+
+    def xcoms_in_brief(self) -> dict[str, str]:
+        """Each as a line of text, with secrets masked."""
+        secrets = self._run.info.secrets
+        return {
+            key: MASK if is_sensitive(key) else mask(abbreviated(value, secrets), secrets)
+            for key, value in list(self._record.xcoms.items())
+        }
+
+    @property
     def output(self) -> list[LogEntry]:
         """What the try printed and logged. It may block briefly on a store."""
         return storage_of(self._run).whole_log(self._source, self._record)
@@ -215,14 +228,6 @@ class InstanceRecord:
         instance = self._instance
         whole = instance.values(RETURN_KEY).values() if isinstance(instance, Stream) else ()
         return isolate(instance.xcoms | dict(zip([RETURN_KEY], whole, strict=False)))
-
-    def xcoms_in_brief(self) -> dict[str, str]:
-        """Each as a line of text, with secrets masked."""
-        secrets = self._run.info.secrets
-        return {
-            key: MASK if is_sensitive(key) else mask(abbreviated(value, secrets), secrets)
-            for key, value in list(self._instance.xcoms.items())
-        }
 
     def xcom_pull(self, task_ids: str | None = None, key: str = RETURN_KEY) -> Any:
         """For tests that were written for Airflow's `dag.test()`."""

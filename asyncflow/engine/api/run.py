@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 from collections.abc import AsyncIterator, Generator, Iterable, Mapping, Sequence
 from datetime import timedelta
-from typing import TYPE_CHECKING, Any, Self, TypeVar, overload
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar, overload
 
 from msgspec import structs
 
@@ -26,29 +26,42 @@ from asyncflow.core.states import (
 )
 from asyncflow.engine.api.records import InstanceRecord
 from asyncflow.engine.control import requests
-from asyncflow.engine.control.operations import affected, operate, refuse_if_called
+from asyncflow.engine.control.operations import (
+    affected,
+    marked_and_freed,
+    operate,
+    refuse_if_called,
+)
 from asyncflow.engine.control.recalling import recalled
 from asyncflow.engine.control.resources import checked_resources
 from asyncflow.engine.control.storage import storage_of
+from asyncflow.engine.program import Program
+from asyncflow.engine.state.instance import Instance
 from asyncflow.engine.state.reasons import heard_by, why
 from asyncflow.engine.state.selection import losers
 from asyncflow.engine.state.stopping import CANCELLED, CANCELS
 from asyncflow.graph.arguments import at_least, convert, seconds
 from asyncflow.graph.ids import UNBOUND
 from asyncflow.graph.outputs import RETURN_KEY, XComArg
+from asyncflow.graph.plan import Node
 from asyncflow.runtime.calls import awaitable, without_blocking
 
 if TYPE_CHECKING:
     from pendulum import DateTime
 
     from asyncflow.engine.api.profiling import Profile
-    from asyncflow.engine.state.instance import Instance
     from asyncflow.engine.state.run import RunState
     from asyncflow.graph.dag import DAG
     from asyncflow.runtime.questions import Question
 
 T = TypeVar("T")
 Timeout = timedelta | float | None
+
+
+class Marked(NamedTuple):
+    marked: list[InstanceRecord]
+    freed: list[InstanceRecord]
+    """Those that wait again, and so may run."""
 
 
 class Run:
@@ -328,9 +341,8 @@ class Run:
         self, cleared: list[InstanceRecord], seen: set[tuple[RunState, Any]], left: int | None
     ) -> list[tuple[RunState, requests.Clear]]:
         """The clears of other runs that the markers among these lead to, however far."""
-        names = {
-            each.task_id: None for each in cleared if self.dag.task_dict[each.task_id].marked_task
-        }
+        tasks = filter(None, (self.dag.task_dict.get(each.task_id) for each in cleared))
+        names = {task.task_id: None for task in tasks if task.marked_task}
         if not names:
             return []
         from asyncflow.engine.api.markers import marked
@@ -349,9 +361,9 @@ class Run:
             found += [(state, request), *await run._marked(below, seen, depth - 1)]
         return found
 
-    async def retry(self) -> list[InstanceRecord]:
+    async def retry(self, *, dry_run: bool = False) -> list[InstanceRecord]:
         """Clear what failed, and what a failure or a cancellation kept from running."""
-        return await self._renew(requests.Retry(), dry_run=False)
+        return await self._renew(requests.Retry(), dry_run)
 
     async def _renew(
         self, request: requests.Clear | requests.Retry, dry_run: bool
@@ -372,6 +384,7 @@ class Run:
         state = self._state
         async with recalled(state, request):
             records = await state.perform(in_order())
+        records += await self._new_tasks() if records else ()
         if not dry_run:
             await self._carry_out(request, records)
         return records
@@ -380,14 +393,49 @@ class Run:
         if records or self._is_unbound:
             await operate(self._state, request)
 
-    async def mark(self, task_id: str, state: str, map_index: int | None = None) -> None:
+    async def mark(
+        self,
+        task_id: str,
+        state: str,
+        map_index: int | Iterable[int] | None = None,
+        *,
+        dry_run: bool = False,
+    ) -> Marked:
         """End a task as success, failed or skipped without running it. What lies below goes on."""
+
+        def find() -> Generator[None, None, Marked]:
+            both = yield from marked_and_freed(self._state.graph, request)
+            return Marked(*([InstanceRecord(self._state, each) for each in some] for some in both))
+
         if state not in (SUCCESS, FAILED, SKIPPED):
             raise ArgumentError(f"A task is marked as success, failed or skipped, not {state!r}.")
         await self.refresh()
-        self._state.graph.require(task_id, map_index)
+        one, among = (None, [*map_index]) if isinstance(map_index, Iterable) else (map_index, None)
+        for index in [one] if among is None else among:
+            self._state.graph.require(task_id, index)
         refuse_if_called(self._state.graph, task_id)
-        await operate(self._state, requests.Mark(task_id, TaskInstanceState(state), map_index))
+        request = requests.Mark(task_id, TaskInstanceState(state), one, among)
+        async with recalled(self._state, request):
+            found = await self._state.perform(find())
+        found.freed.extend(await self._new_tasks() if found.marked else ())
+        if found.marked and not dry_run:
+            await operate(self._state, request)
+        return found
+
+    async def _new_tasks(self) -> list[InstanceRecord]:
+        """Those that its DAG has gained, which it takes on when any of it runs again."""
+        state = self._state
+        dag = None if self._is_unbound else await storage_of(state).code_if_any(state)
+        if dag is None or dag is state.info.dag:
+            return []
+        known = {*state.graph.positions}
+        names = (
+            t.task_id for t in dag.tasks if known.isdisjoint([t.task_id, t._bounds.renamed_from])
+        )
+        steps = (Program.unknown_step(dag, name) for name in names)
+        return [
+            InstanceRecord(state, Instance(state.graph, Node(s.task, 0, {}, 0), s)) for s in steps
+        ]
 
     async def questions(self) -> list[Question]:
         """What its human-in-the-loop tasks have asked, and nobody has answered yet."""

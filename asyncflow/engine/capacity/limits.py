@@ -98,7 +98,7 @@ class Limits:
 
     def taken_in(self, pool: str) -> int:
         slots = self._shared.get(("pool", pool))
-        return slots.size - slots.free if slots else 0
+        return slots.taken if slots else 0
 
     def shared(self, key: tuple[str, ...], name: str, size: int | None, room: int = 1) -> Claim:
         """The limit that goes by `key`. It takes the size that the latest run gives it."""

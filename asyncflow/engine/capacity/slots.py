@@ -68,6 +68,10 @@ class Slots:
 
     # A limit that is shared through a store does more in what follows.
 
+    @property
+    def taken(self) -> int:
+        return self.size - self.free
+
     def is_full(self, room: int) -> bool:
         return self.free < room
 

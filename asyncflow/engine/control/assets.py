@@ -48,6 +48,10 @@ class AssetLog:
         known = (update for key in keys for update in list(self._by_key.get(key, ())))
         return in_order(update for update in known if update.id > last_id)
 
+    def latest(self, keys: Collection[str]) -> AssetUpdate | None:
+        """With a store it blocks."""
+        return next(reversed(self.since(keys, 0)), None)
+
 
 def in_order(updates: Iterable[AssetUpdate]) -> list[AssetUpdate]:
     """Each once, though it may have been found by several keys."""

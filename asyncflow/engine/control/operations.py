@@ -108,11 +108,8 @@ def _rerun(run: RunState, request: Clear | Retry | Mark, dag: DAG) -> Generator[
         return False
     graph, marks = run.graph, dict[Instance, tuple[TaskInstanceState, str]]()
     if isinstance(request, Mark):
-        yield from graph.take_out_all()
-        for each in graph.named(request.task_id, request.map_index):
-            marks[each] = request.state, f"it was marked as {request.state}"
-            yield
-        cleared = yield from _freed_by(graph, request, marks)
+        marked, cleared = yield from marked_and_freed(graph, request)
+        marks = dict.fromkeys(marked, (request.state, f"it was marked as {request.state}"))
     else:
         cleared = yield from affected(graph, request)
     program = graph.program
@@ -128,6 +125,18 @@ def _rerun(run: RunState, request: Clear | Retry | Mark, dag: DAG) -> Generator[
     if cleared or marks:
         yield from clear(run, dag, program, cleared, marks, forgetting(graph, request))
     return True
+
+
+def marked_and_freed(
+    graph: InstanceGraph, mark: Mark
+) -> Generator[None, None, tuple[dict[Instance, None], dict[Instance, None]]]:
+    yield from graph.take_out_all()
+    marked, among = dict[Instance, None](), None if mark.among is None else set(mark.among)
+    for each in graph.named(mark.task_id, mark.map_index):
+        if among is None or each.map_index in among:
+            marked[each] = None
+        yield
+    return marked, (yield from _freed_by(graph, mark, marked))
 
 
 def _freed_by(graph: InstanceGraph, mark: Mark, marked: Container[Instance]) -> selection.Selection:

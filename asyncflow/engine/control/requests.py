@@ -34,6 +34,8 @@ class Mark(Struct, tag=True):
     task_id: str
     state: TaskInstanceState
     map_index: int | None = None
+    among: list[int] | None = None
+    """In place of all its map indexes."""
 
 
 class CancelLosers(Struct, tag=True):

@@ -188,6 +188,10 @@ class Storage(ABC):
             run.info.add_resources(resources)
         return run
 
+    async def code_if_any(self, run: RunState) -> DAG | None:
+        """The DAG, as it is now, under which the run would go on here."""
+        return await self.catalog.current(run.info.dag)
+
     async def resume(self, run: RunState, dag: DAG | None) -> None:
         """The same, even if it is held."""
         return

@@ -50,6 +50,9 @@ class StoredAssetLog(AssetLog):
         assets.check(update)
         await self._storage.shared.shielded(keep())
 
+    def latest(self, keys: Collection[str]) -> AssetUpdate | None:
+        return next(reversed(in_order(assets.latest(self._store, keys))), None)
+
     def since(self, keys: Collection[str], last_id: int) -> list[AssetUpdate]:
         return in_order(assets.after(self._store, last_id, keys))
 

@@ -50,8 +50,12 @@ class LeasedSlots(Slots):
         self.recorded = 0, 0
         """What it holds and wants, as the store last heard."""
 
+    @property
+    def taken(self) -> int:
+        return self.leased - self.free
+
     def is_full(self, room: int) -> bool:
-        return self.was_denied or self.leased - self.free + self.demand + room > self.size
+        return self.was_denied or self.taken + self.demand + room > self.size
 
     def tell_when_full(self, room: int, waiter: Waiter) -> None:
         if self.is_full(room):
@@ -131,7 +135,7 @@ class Leases:
         if self._look_again:
             self._changing = self._in_use.copy()
         for limit in () if self._is_closed else list(self._changing):
-            used = limit.leased - limit.free
+            used = limit.taken
             want = max(used, min(limit.size, used + limit.demand))
             # Two engines may each hold a part of what a try needs. Chance makes one let go first.
             lets_go = limit.others_wait and _coin.random() < 0.5

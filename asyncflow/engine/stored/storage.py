@@ -454,6 +454,8 @@ class DurableStorage(Storage):
         return None
 
     async def code_if_any(self, run: RunState) -> DAG | None:
+        if not run.bus.key:
+            return await super().code_if_any(run)
         with suppress(DagNotFound):
             return await self.code_for(run)
         return None

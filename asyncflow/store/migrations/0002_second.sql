@@ -87,6 +87,31 @@ CREATE TABLE deadlines (
 );
 CREATE INDEX deadlines_by_time ON deadlines (due);
 
+CREATE INDEX runs_failed ON runs (ended) WHERE state = 'failed';
+
+-- Of a token or a session only a digest is kept.
+CREATE TABLE users (name TEXT PRIMARY KEY, role TEXT NOT NULL, token TEXT NOT NULL UNIQUE);
+CREATE TABLE sessions (
+    digest TEXT PRIMARY KEY,
+    name TEXT,  -- a user's. NULL for the server's own token.
+    expires DOUBLE PRECISION NOT NULL
+);
+
+-- What people have done through the page or the API.
+CREATE TABLE actions (
+    id INTEGER PRIMARY KEY AUTOINCREMENT,
+    time DOUBLE PRECISION NOT NULL,
+    who TEXT NOT NULL,
+    what TEXT NOT NULL,
+    dag_id TEXT,
+    run_id TEXT
+);
+CREATE INDEX actions_of_dag ON actions (dag_id, id);
+CREATE INDEX actions_of_run ON actions (dag_id, run_id, id);
+
+-- Each DAG's latest that was asked for there. JSON: see Backfill in web/backfills.py.
+CREATE TABLE served_backfills (dag_id TEXT PRIMARY KEY, data TEXT NOT NULL);
+
 ALTER TABLE schedules ADD since DOUBLE PRECISION;
 
 -- The DAGs whose runs each engine resumes. JSON: see Offer in store/queue.py.

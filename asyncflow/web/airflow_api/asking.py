@@ -17,6 +17,7 @@ from pydantic import (
 )
 
 from asyncflow.core.search import Filter, Order, Search
+from asyncflow.web.actions import Act, act_of
 from asyncflow.web.airflow_api.versions import V1, V2, Version, version_at
 from asyncflow.web.answers import Json, large_json
 from asyncflow.web.api.models import Body
@@ -40,6 +41,10 @@ class Call:
     site: Site
     version: Version
     request: Request
+
+    @property
+    def act(self) -> Act:
+        return act_of(self.request)
 
     @property
     def is_v1(self) -> bool:

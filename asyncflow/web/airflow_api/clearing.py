@@ -17,6 +17,7 @@ from asyncflow.web.airflow_api.instances import Found, show_instances
 from asyncflow.web.airflow_api.runs import RUN, facts_of, show_run
 from asyncflow.web.answers import Json
 from asyncflow.web.api.models import Body
+from asyncflow.web.api.steering import Touched
 from asyncflow.web.site import TheRun
 
 changing = APIRouter()
@@ -99,6 +100,16 @@ async def _shown(call: Call, records: list[InstanceRecord]) -> list[Data]:
     return shown
 
 
+def _noted(
+    call: Call, run: Run, records: list[InstanceRecord], body: RunClearing
+) -> list[InstanceRecord]:
+    if records and not body.dry_run:
+        call.act.done(f"Cleared {Touched.of(records, run)}", run_id=run.run_id)
+    else:
+        call.act.changed_nothing()
+    return records
+
+
 async def _reply(call: Call, shown: list[Data], **more: object) -> Json:
     total = {} if call.is_v1 else {"total_entries": len(shown)}
     return await call.reply({"task_instances": shown, **total, **more})
@@ -112,15 +123,17 @@ async def clear_instances(call: TheCall, dag_id: str, body: Clearing) -> Json:
     if (body.include_subdags and has_subdags) or (body.include_parentdag and has_parent):
         raise HTTPException(400, "Clearing a DAG together with its SubDAG is not supported.")
     shown: list[Data] = []
+    call.act.changed_nothing()
     for facts in await body.runs(call, dag_id):
         run = await call.site.run(dag_id, facts.run_id)
-        shown += await _shown(call, await body.clear(run))
+        shown += await _shown(call, _noted(call, run, await body.clear(run), body))
     return await _reply(call, shown, **call.no_cursors)
 
 
 @changing.post(f"{RUN}/clear", dependencies=NO_QUERY)
 async def clear_run(call: TheCall, run: TheRun, body: RunClearing) -> Json:
     records = await run.clear(only_failed=body.only_failed, dry_run=body.dry_run)
+    _noted(call, run, records, body)
     if not body.dry_run:
         return await call.reply(await show_run(call, run.dag_id, run.run_id))
     return await _reply(call, await _shown(call, records))

@@ -184,7 +184,7 @@ async def pause_dag(
     call: TheCall, dag_id: str, body: ours.Pausing, asked: Annotated[Mask, query(Mask)]
 ) -> Json:
     asked.check()
-    await ours.pause_or_unpause(call.site, dag_id, body)
+    await ours.pause_or_unpause(call.site, call.act, dag_id, body)
     return Json(_shown(call, dag_id))
 
 
@@ -204,5 +204,5 @@ async def pause_dags(
     if strays := [name for name in ids if not call.site.scheduler_for(name)]:
         raise HTTPException(409, f"No scheduler has `{strays[0]}` here, so nothing was changed.")
     for dag_id in ids:
-        await ours.pause_or_unpause(call.site, dag_id, body)
+        await ours.pause_or_unpause(call.site, call.act, dag_id, body)
     return await call.listing("dags", [_shown(call, name) for name in ids], total)

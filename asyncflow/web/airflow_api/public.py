@@ -10,7 +10,7 @@ from asyncflow.web.airflow_api.asking import NO_QUERY, version_of
 from asyncflow.web.airflow_api.versions import TOKEN_PATH, V1, V2
 from asyncflow.web.answers import Json
 from asyncflow.web.api.models import Body
-from asyncflow.web.guard import Token
+from asyncflow.web.people import People
 from asyncflow.web.site import Site
 
 router = APIRouter(dependencies=NO_QUERY)
@@ -24,10 +24,10 @@ class Credentials(Body):
 
 @router.post(TOKEN_PATH)
 async def make_token(request: Request, body: Credentials) -> Json:
-    token: Token | None = request.app.state.token
-    if token is None or not token.matches(body.password):
-        raise HTTPException(401, "The password is not this server's token.")
-    return Json({"access_token": token.ticket(_A_DAY)}, 201)
+    people: People = request.app.state.people
+    if (user := await people.with_token(body.password)) is None:
+        raise HTTPException(401, "The password is no token of this server.")
+    return Json({"access_token": await people.begin_session(user, _A_DAY)}, 201)
 
 
 @router.get(V1.prefix + V1.health)

@@ -1,4 +1,4 @@
-"""All the routes. Those that only read are kept apart, since some of them are a POST."""
+"""All the routes."""
 
 from fastapi import APIRouter, HTTPException, Request
 
@@ -15,8 +15,8 @@ from asyncflow.web.airflow_api import (
 from asyncflow.web.airflow_api.versions import V1, V2
 from asyncflow.web.guard import own_path
 
-READING = [part.reading for part in (dags, runs, instances, xcoms, logs, variables)]
-CHANGING = [part.changing for part in (dags, runs, clearing, variables)]
+_PARTS = [part.reading for part in (dags, runs, instances, xcoms, logs, variables)]
+_PARTS += [part.changing for part in (dags, runs, clearing, variables)]
 
 
 async def _unsupported(request: Request) -> None:
@@ -27,7 +27,7 @@ async def _unsupported(request: Request) -> None:
 router = APIRouter()
 router.include_router(public.router)
 for version in (V1, V2):
-    for part in (*READING, *CHANGING):
+    for part in _PARTS:
         router.include_router(part, prefix=version.prefix)
     methods = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"]
     router.add_api_route(f"{version.prefix}/{{rest:path}}", _unsupported, methods=methods)

@@ -44,6 +44,7 @@ from asyncflow.web.airflow_api.dags import dag_or_blank
 from asyncflow.web.answers import Json, large_json
 from asyncflow.web.api.models import Body
 from asyncflow.web.api.runs import callers_trace
+from asyncflow.web.assets import STARTED
 from asyncflow.web.site import TheRun
 
 reading, changing = APIRouter(), APIRouter()
@@ -246,4 +247,5 @@ async def start_run(call: TheCall, dag_id: str, body: Start) -> Json:
         request.start_at = due
     with callers_trace(call.request):
         run = await site.internals.start_new(request)
+    call.act.done(f"{STARTED} {run.run_id}.", run_id=run.run_id)
     return await call.reply(await show_run(call, dag_id, run.run_id))

@@ -1,7 +1,6 @@
-"""Variables. As in our own API, their values go in and never come out."""
+"""Variables. As in our own API, their secrets go in and never come out."""
 
 import json
-from functools import partial
 from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, HTTPException, Response
@@ -12,13 +11,14 @@ from asyncflow.web.airflow_api.asking import NO_QUERY, Call, Data, Paging, Patte
 from asyncflow.web.answers import Json
 from asyncflow.web.api import settings as ours
 from asyncflow.web.api.models import Body
+from asyncflow.web.editing import readable
 
 reading, changing = APIRouter(), APIRouter()
 VARIABLE = "/variables/{key:path}"
 
 
 async def _lines(call: Call) -> dict[str, ours.SettingLine]:
-    await call.site.internals.refresh_settings()
+    await call.site.learn_secrets("")
     return {line.name: line for line in ours.lines_of(call.site.internals, "variable")}
 
 
@@ -29,7 +29,8 @@ async def _line(call: Call, key: str) -> ours.SettingLine:
 
 
 def _shown(call: Call, line: ours.SettingLine) -> Data:
-    both = {"key": line.name, "value": MASK, "description": line.description}
+    value = readable(call.site.internals, "variable", line.name)["value"]
+    both = {"key": line.name, "value": value, "description": line.description}
     return both if call.is_v1 else both | {"is_encrypted": line.is_stored, "team_name": None}
 
 
@@ -58,17 +59,18 @@ class Variable(Body):
     team_name: None = None
 
     def text(self, call: Call) -> str:
-        if self.value == MASK:  # It would replace the real value with what was read.
-            raise HTTPException(400, f"`{MASK}` stands for a hidden value, and cannot be set.")
         if call.is_v1 and not isinstance(self.value, str):
             raise HTTPException(400, "A Variable's value is text.")
         return self.value if isinstance(self.value, str) else json.dumps(self.value)
 
 
-async def _put(call: Call, key: str, value: str, description: str | None) -> Data:
+async def _put(call: Call, key: str, value: str | None, description: str | None) -> Data:
     if description and not call.site.internals.store:
         raise HTTPException(400, "Only a store keeps a Variable's description.")
-    await ours.set_variable(call.site, key, ours.Variable(value=value, description=description))
+    if value == MASK and key not in await _lines(call):
+        raise HTTPException(400, f"`{MASK}` stands for a hidden value, and cannot be set.")
+    edit = ours.VariableEdit(value=value, description=description)
+    await ours.edit_variable(call.site, call.act, key, edit)
     return _shown(call, await _line(call, key))
 
 
@@ -90,19 +92,14 @@ async def change_variable(
 ) -> Json:
     if body.key != key:
         raise HTTPException(400, "A Variable's key cannot be changed.")
-    line, internals = await _line(call, key), call.site.internals
+    line = await _line(call, key)
     changed = body.model_fields_set.intersection(asked.update_mask or body.model_fields_set)
-    if "value" in changed:
-        value: str | None = body.text(call)
-    elif internals.store:
-        value = await internals.read(partial(internals.store.get, "variable", key))
-    else:
-        value = internals.vault.own_variable(key)
+    value = body.text(call) if "value" in changed else None
     description = body.description if "description" in changed else line.description
-    return Json(await _put(call, key, value or "", description))
+    return Json(await _put(call, key, value, description))
 
 
 @changing.delete(VARIABLE, dependencies=NO_QUERY)
 async def delete_variable(call: TheCall, key: str) -> Response:
-    await ours.delete_setting(call.site, "variables", key)
+    await ours.delete_setting(call.site, call.act, "variables", key)
     return Response(status_code=204)

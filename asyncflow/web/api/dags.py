@@ -1,37 +1,94 @@
 """DAGs: listing, pausing and backfilling them."""
 
-from datetime import datetime
+from dataclasses import dataclass
+from datetime import date, datetime
+from math import inf
+from typing import Annotated, Any, Literal
 
-from fastapi import APIRouter, HTTPException
+from fastapi import APIRouter, Depends, HTTPException
+from pydantic import BeforeValidator, TypeAdapter
 
 from asyncflow.core.dates import iso
+from asyncflow.core.wording import count
 from asyncflow.graph import drawing
+from asyncflow.graph.dag import DAG
 from asyncflow.scheduler.backfill import Rerun
 from asyncflow.scheduler.scheduler import Scheduler
+from asyncflow.web.actions import TheAct
 from asyncflow.web.answers import Json
 from asyncflow.web.api.models import Body, DagLine, Page, TheWindow, Window
 from asyncflow.web.backfills import Backfill
 from asyncflow.web.site import Site, TheSite
 
 router = APIRouter(tags=["dags"])
+State = Literal["", "failed", "success", "running", "queued", "held", "active", "paused"]
+Order = Literal["name", "last", "next"]
 
 
-async def find_dags(site: Site, search: str, window: Window) -> Page[DagLine]:
-    def matches(dag_id: str) -> bool:
-        dag = site.code_of(dag_id)
-        about = [dag.description or "", dag.owner, *map(str, dag.tags)] if dag else []
-        text = " ".join([dag_id, *about]).casefold()
-        return all(word in text for word in words)
+@dataclass
+class Wanted:
+    search: str
+    state: State
+    tag: str
+    owner: str
+    sort: Order
 
-    words = search.casefold().split()
-    found = window.within([name for name in await site.dag_ids() if not words or matches(name)])
+    @property
+    def is_narrowed(self) -> bool:
+        return bool(self.search or self.state or self.tag or self.owner)
+
+    def fits(self, dag_id: str, dag: DAG | None) -> bool:
+        tags, owners = ([*map(str, dag.tags)], owners_of(dag)) if dag else ([], [])
+        text = " ".join([dag_id, (dag and dag.description) or "", *owners, *tags]).casefold()
+        is_named = self.tag in ("", *tags) and self.owner in ("", *owners)
+        return is_named and all(word in text for word in self.search.casefold().split())
+
+
+async def _wanted(
+    search: str = "", state: State = "", tag: str = "", owner: str = "", sort: Order = "name"
+) -> Wanted:
+    return Wanted(search, state, tag, owner, sort)
+
+
+TheWanted = Annotated[Wanted, Depends(_wanted)]
+
+
+def owners_of(dag: DAG) -> list[str]:
+    return [each.strip() for each in dag.owner.split(",")]
+
+
+async def find_dags(site: Site, wanted: Wanted, window: Window) -> Page[DagLine]:
+    def is_in_state(dag_id: str) -> bool:
+        if wanted.state in ("active", "paused"):
+            return site.internals.catalog.is_paused(dag_id) is (wanted.state == "paused")
+        return dag_id in latest and latest[dag_id].state == wanted.state
+
+    def next_run(dag_id: str) -> float:
+        scheduler = site.scheduler_for(dag_id)
+        status = scheduler and scheduler.status(dag_id)
+        coming = status and not status.is_paused and status.next_run
+        return coming.run_after.timestamp() if coming else inf
+
+    ids, latest = await site.dag_ids(), {}
+    if wanted.state or wanted.sort == "last":
+        latest = {run.dag_id: run for run in await site.internals.survey(lambda e: e.latest())}
+    if wanted.is_narrowed:
+        ids = [name for name in ids if wanted.fits(name, site.code_of(name))]
+        ids = [*filter(is_in_state, ids)] if wanted.state else ids
+    if wanted.sort == "last":
+        ids.sort(key=lambda name: -latest[name].created if name in latest else inf)
+    elif wanted.sort == "next":
+        ids.sort(key=next_run)
+    found = window.within(ids)
     return Page([DagLine.of(site, name) for name in found.items], found.next_offset)
 
 
 @router.get("/dags", response_model=Page[DagLine])
-async def list_dags(site: TheSite, window: TheWindow, search: str = "") -> Json:
-    """`search` looks in ids, descriptions, owners and tags."""
-    return Json(await find_dags(site, search, window))
+async def list_dags(site: TheSite, window: TheWindow, wanted: TheWanted) -> Json:
+    """`search` looks in ids, descriptions, owners and tags. `state` is that of the latest run,
+    or `active` or `paused`. `sort` goes by name, by the last run or by the next.
+    """
+    return Json(await find_dags(site, wanted, window))
 
 
 @router.get("/load-errors")
@@ -74,38 +131,53 @@ async def get_overdue(site: TheSite, dag_id: str) -> Json:
 
 
 @router.patch("/dags/{dag_id}", response_model=DagLine)
-async def pause_or_unpause(site: TheSite, dag_id: str, body: Pausing) -> Json:
+async def pause_or_unpause(site: TheSite, act: TheAct, dag_id: str, body: Pausing) -> Json:
     scheduler = await _scheduler_of(site, dag_id)
     await (scheduler.pause if body.is_paused else scheduler.unpause)(dag_id)
-    site.feeds.note_change()
+    act.done(f"{'Paused' if body.is_paused else 'Unpaused'} {dag_id}.", dag_id=dag_id)
     return Json(DagLine.of(site, dag_id))
 
 
+def _day_if_no_time(given: Any) -> Any:
+    is_day = isinstance(given, str) and len(given) == len("2000-01-01")
+    return date.fromisoformat(given) if is_day else _MOMENT.validate_python(given)
+
+
+_MOMENT = TypeAdapter(datetime)
+DayOrMoment = Annotated[datetime | date, BeforeValidator(_day_if_no_time)]
+
+
 class Filling(Body):
-    first: datetime
-    last: datetime
+    first: DayOrMoment
+    last: DayOrMoment
     rerun: Rerun = "none"
     dry_run: bool = False
 
 
 @router.post("/dags/{dag_id}/backfill", response_model=Backfill)
-async def start_backfill(site: TheSite, dag_id: str, body: Filling) -> Json:
-    """Dates are in UTC unless they have an offset."""
+async def start_backfill(site: TheSite, act: TheAct, dag_id: str, body: Filling) -> Json:
+    """A date is that whole day in the DAG's zone. A time is in UTC unless it has an offset."""
     dag = await site.runnable(dag_id)
-    plan = await site.backfills.plan(dag, body.first, body.last)
-    if not body.dry_run:
-        site.backfills.start(dag, plan, body.rerun)
+    plan = await site.backfills.plan(dag, body.first, body.last, body.rerun)
+    if body.dry_run:
+        act.changed_nothing()
+    else:
+        await site.backfills.start(dag, plan)
+        act.done(f"Began a backfill of {count(plan.total, 'run')}, {plan.first} to {plan.last}.")
     return Json(plan)
 
 
 @router.get("/dags/{dag_id}/backfill", response_model=Backfill)
 async def get_backfill(site: TheSite, dag_id: str) -> Json:
-    if dag_id not in site.backfills.latest:
+    if (latest := await site.backfills.latest(dag_id)) is None:
         raise HTTPException(404, f"No backfill of `{dag_id}` was started here.")
-    return Json(site.backfills.latest[dag_id])
+    return Json(latest)
 
 
 @router.delete("/dags/{dag_id}/backfill", response_model=Backfill)
-async def stop_backfill(site: TheSite, dag_id: str) -> Json:
-    site.backfills.stop(dag_id)
+async def stop_backfill(site: TheSite, act: TheAct, dag_id: str) -> Json:
+    if await site.backfills.stop(dag_id):
+        act.done("Stopped the backfill. The runs that it has started go on.")
+    else:
+        act.changed_nothing("No backfill was going on.")
     return await get_backfill(site, dag_id)

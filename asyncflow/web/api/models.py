@@ -13,9 +13,10 @@ from asyncflow.core.dates import iso
 from asyncflow.engine.api import overview
 from asyncflow.engine.api.internals import Listed
 from asyncflow.engine.api.run import Run
+from asyncflow.engine.api.survey import Found
+from asyncflow.graph.periodic import zone_of
 from asyncflow.runtime.secrets import redact
 from asyncflow.store.rows import RunRow
-from asyncflow.store.store import RunSummary
 from asyncflow.web.site import Site
 
 T = TypeVar("T")
@@ -70,9 +71,10 @@ class RunLine:
     duration: float
 
     @classmethod
-    def of(cls, run: Listed) -> RunLine:
+    def of(cls, run: Listed | Found | RunRow) -> RunLine:
         duration = max((run.ended or time()) - run.created, 0)
-        return cls(*run[:3], iso(run.logical_time), iso(run.created), duration)
+        times = iso(run.logical_time), iso(run.created)
+        return cls(run.run_id, run.run_type, run.state, *times, duration)
 
 
 @dataclass
@@ -87,8 +89,9 @@ class FoundRun:
     tenant: str | None
 
     @classmethod
-    def of(cls, run: RunSummary) -> FoundRun:
-        return cls(*run[:4], iso(run.created), iso(run.ended), run.labels, run.tenant)
+    def of(cls, run: Found) -> FoundRun:
+        times = iso(run.created), iso(run.ended)
+        return cls(*run[:2], run.state, run.reason, *times, dict(run.labels), run.tenant or None)
 
 
 @dataclass
@@ -104,10 +107,9 @@ class RunDetail(RunLine):
     @classmethod
     def of_row(cls, row: RunRow) -> RunDetail:
         """Without its conf and results."""
-        line = RunLine.of(Listed(*(getattr(row, name) for name in Listed._fields)))
         reason = row.reason if row.state == "failed" else ""
         return cls(
-            **vars(line),
+            **vars(RunLine.of(row)),
             dag_id=row.dag_id,
             labels=row.label_pairs,
             tenant=row.tenant or None,
@@ -157,11 +159,17 @@ class DagLine:
     """Null unless a scheduler has it."""
     next_run: str | None = None
     problem: str | None = None
+    """Why it makes no runs: its schedule fails, or its file is broken or gone."""
+    zone: str | None = None
+    """That of a schedule by time."""
+    awaits: str | None = None
+    """How far the assets of its schedule have come."""
 
     @classmethod
     def of(cls, site: Site, dag_id: str) -> DagLine:
         if (dag := site.code_of(dag_id)) is None:
-            return cls(dag_id, False)
+            source = site.internals.catalog.source
+            return cls(dag_id, False, problem=source.why_missing(dag_id, None) if source else None)
         schedule = str(dag.timetable.summary) if dag.has_schedule else None
         line = cls(
             dag_id, True, dag.description, dag.owner, tuple(sorted(map(str, dag.tags))), schedule
@@ -169,4 +177,11 @@ class DagLine:
         if scheduler := site.scheduler_for(dag_id):
             _, line.is_paused, coming, line.problem = scheduler.status(dag_id)
             line.next_run = iso(coming.run_after.timestamp()) if coming else None
+            if awaited := dag.timetable.asset_condition and scheduler.awaited(dag_id):
+                lacking = [str(getattr(asset, "name", asset)) for asset, has in awaited if not has]
+                line.awaits = f"{len(awaited) - len(lacking)} of {len(awaited)}"
+                line.awaits += f", waiting for {', '.join(lacking[:3])}" * bool(lacking)
+                line.awaits += f" and {len(lacking) - 3:,} more" * (len(lacking) > 3)
+        if schedule and dag.timetable.periodic:
+            line.zone = str(zone_of(dag.timetable) or dag.timezone)
         return line

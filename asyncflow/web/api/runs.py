@@ -1,26 +1,37 @@
-"""Runs: starting, following and steering them."""
+"""Runs: listing, starting and following them."""
 
 import asyncio
 import sys
 from collections.abc import AsyncIterator, Iterator
 from contextlib import closing, contextmanager, suppress
-from dataclasses import dataclass
 from datetime import datetime
 from functools import partial
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Header, Query, Request, Response
 from msgspec import structs
 
-from asyncflow.core.errors import ArgumentError, EngineClosed, FellBehind
+from asyncflow.core.errors import (
+    ArgumentError,
+    EngineClosed,
+    FellBehind,
+    InputError,
+    ParamValidationError,
+)
 from asyncflow.core.events import Event
 from asyncflow.core.states import DagRunState
 from asyncflow.engine.api import overview
-from asyncflow.engine.api.records import InstanceRecord
+from asyncflow.engine.api.internals import RunRequest
 from asyncflow.engine.api.run import Run
-from asyncflow.runtime.questions import Question
+from asyncflow.engine.api.survey import Found, Ids
+from asyncflow.graph.dag import DAG
+from asyncflow.runtime.secrets import mask_data, redact
+from asyncflow.store.people import User
+from asyncflow.web import forms
+from asyncflow.web.actions import TheAct, user_of
 from asyncflow.web.answers import Json, as_json, event, large_json, stream
 from asyncflow.web.api.models import Body, FoundRun, Page, RunDetail, RunLine, TheWindow
+from asyncflow.web.assets import STARTED
 from asyncflow.web.site import Site, TheRun, TheSite
 
 router = APIRouter(tags=["runs"])
@@ -30,12 +41,33 @@ Wait = Annotated[float, Query(ge=0, le=3600, description="Seconds to wait for th
 
 @router.get("/dags/{dag_id}/runs", response_model=Page[RunLine])
 async def list_runs(
-    site: TheSite, dag_id: str, window: TheWindow, state: DagRunState | None = None
+    site: TheSite,
+    dag_id: str,
+    window: TheWindow,
+    state: DagRunState | None = None,
+    order: Literal["created", "date"] = "created",
 ) -> Json:
-    """The newest first."""
+    """The newest first, or else the latest logical date."""
     await site.require(dag_id)
-    found = await site.newest(dag_id, window.reach, window.offset, state)
+    if order == "date" and state:
+        raise ArgumentError("Runs in one state are listed in the order in which they were made.")
+    span = window.offset, window.reach
+    found = await (
+        site.latest(dag_id, window.reach, window.offset)
+        if order == "date"
+        else site.internals.ask(lambda runs: runs.newest(dag_id, state, *span))
+    )
     return Json(window.page([*map(RunLine.of, found)]))
+
+
+async def find_across(
+    site: Site, dag_id: str | None, state: str | None, label: list[str], before: str, limit: int
+) -> list[Found]:
+    if any("=" not in text for text in label):
+        raise ArgumentError("A label is given as NAME=VALUE.")
+    labels = dict(text.partition("=")[::2] for text in label)
+    last = Ids(*before.partition("/")[::2]) if before else None
+    return await site.internals.survey(lambda runs: runs.find(dag_id, state, labels, last, limit))
 
 
 @router.get("/runs", response_model=list[FoundRun])
@@ -45,20 +77,11 @@ async def find_runs(
     dag_id: str | None = None,
     state: DagRunState | None = None,
     limit: Annotated[int, Query(ge=1, le=1000)] = 50,
-    before: Annotated[str | None, Query(description="DAG_ID/RUN_ID, of the page before.")] = None,
+    before: Annotated[str, Query(description="DAG_ID/RUN_ID, of the page before.")] = "",
 ) -> Json:
-    """Stored runs of any DAG, the newest first."""
-    if any("=" not in text for text in label or ()):
-        raise ArgumentError("A label is given as NAME=VALUE.")
-    labels = dict(text.partition("=")[::2] for text in label or ())
-    last = _Ids(*before.partition("/")[::2]) if before else None
-    find = partial(site.engine.store.list_runs, dag_id, state=state, labels=labels, limit=limit)
-    return Json([*map(FoundRun.of, await site.internals.read(partial(find, before=last)))])
-
-
-class _Ids(NamedTuple):
-    dag_id: str
-    run_id: str
+    """Of any DAG, the newest first."""
+    found = await find_across(site, dag_id, state, label or [], before, limit)
+    return Json([*map(FoundRun.of, found)])
 
 
 class Start(Body):
@@ -70,6 +93,20 @@ class Start(Body):
     labels: dict[str, str] | None = None
     tenant: str | None = None
     start_at: float | datetime | None = None
+    like: str | None = None
+    """An earlier run, whose conf and input fill in what these leave out."""
+    dry_run: bool = False
+
+    async def request(self, site: Site, dag: DAG) -> RunRequest:
+        conf, given = self.conf, self.input
+        if self.like:
+            earlier = await site.run(dag.dag_id, self.like)
+            conf, known = await site.internals.in_thread(partial(forms.values_of, earlier))
+            conf |= self.conf or {}
+            given = known | (given or {}) if dag.input_model else given
+        made = RunRequest(dag, given, conf, self.run_id, self.logical_date, None, self.timeout)
+        made.labels, made.start_at, made.tenant = self.labels, self.start_at, self.tenant
+        return made
 
 
 @contextmanager
@@ -90,18 +127,40 @@ def callers_trace(request: Request) -> Iterator[None]:
 
 @router.post("/dags/{dag_id}/runs", response_model=RunDetail, responses={202: {"model": RunDetail}})
 async def start_run(
-    request: Request, site: TheSite, dag_id: str, body: Start | None = None, wait: Wait = 0
+    request: Request,
+    site: TheSite,
+    act: TheAct,
+    dag_id: str,
+    body: Start | None = None,
+    wait: Wait = 0,
 ) -> Json:
-    """The status is 200 if the run has ended, well or badly, and otherwise 202."""
-    if body and body.run_id in (".", ".."):
+    """The status is 200 if the run has ended, well or badly, and otherwise 202.
+
+    A `dry_run` only checks the conf and the input.
+    """
+    body = body or Start()
+    if body.run_id in (".", ".."):
         raise ArgumentError(f"No URL can name the run id {body.run_id!r}.")
     await site.learn_secrets(dag_id)
-    dag = await site.runnable(dag_id)
-    with callers_trace(request):
-        run = await site.engine.start(dag, **dict(body or Start()))
+    asked = await body.request(site, await site.runnable(dag_id))
+    check = partial(site.internals.in_thread, partial(forms.check_run, asked))
+    if body.dry_run:
+        await check()
+        act.changed_nothing()
+        return Json({})
+    try:
+        with callers_trace(request):
+            run, is_new = await site.internals.start(asked)
+    except (InputError, ParamValidationError):  # It names only the first.
+        await check()
+        raise
+    if is_new:
+        act.done(f"{STARTED} {run.run_id}.", run_id=run.run_id)
+    else:
+        act.changed_nothing(f"No run was started: {run.run_id} exists, and the first stands.")
     await _wait_for(run, wait)
     status = 200 if overview.listed(run).ended else 202
-    return await _detail(site, run, status, results=True)
+    return await detail(site, run, status, results=True)
 
 
 async def _wait_for(run: Run, seconds: float) -> None:
@@ -110,23 +169,32 @@ async def _wait_for(run: Run, seconds: float) -> None:
             await asyncio.wait_for(run.wait(), seconds)
 
 
-async def _detail(site: Site, run: Run, status: int = 200, *, results: bool = False) -> Json:
-    detail = await RunDetail.of_run(site, run, results=results)
-    return Json(await site.internals.in_thread(partial(large_json, detail)), status)
+async def detail(
+    site: Site, run: Run, status: int = 200, *, results: bool = False, user: User | None = None
+) -> Json:
+    def encoded() -> bytes:
+        if user and not user.may("operator"):
+            shown.results = redact(shown.results)
+        return large_json(shown)
+
+    shown = await RunDetail.of_run(site, run, results=results)
+    return Json(await site.internals.in_thread(encoded), status)
 
 
 @router.get(RUN, response_model=RunDetail)
-async def get_run(site: TheSite, run: TheRun, wait: Wait = 0) -> Json:
+async def get_run(request: Request, site: TheSite, run: TheRun, wait: Wait = 0) -> Json:
     await _wait_for(run, wait)
-    return await _detail(site, run, results=True)
+    return await detail(site, run, results=True, user=user_of(request))
 
 
-def _as_event(each: Event, id: int | None) -> str:
-    return event(as_json(structs.asdict(each)), id)
+def _as_event(each: Event, id: int | None, user: User) -> str:
+    fields = structs.asdict(each)
+    return event(as_json(fields if user.may("operator") else mask_data(redact(fields))), id)
 
 
 @router.get(f"{RUN}/events", response_class=Response)
 async def stream_run_events(
+    request: Request,
     run: TheRun,
     after: Annotated[int, Query(ge=0)] = 0,
     last_event_id: Annotated[int, Header(ge=0)] = 0,
@@ -136,14 +204,14 @@ async def stream_run_events(
     async def events() -> AsyncIterator[str]:
         with suppress(EngineClosed):  # With no `end`, the client asks again.
             async for each in run.events(last_event_id or after):
-                yield _as_event(each, each.number)
+                yield _as_event(each, each.number, user_of(request))
             yield event(as_json({"state": run.state}), name="end")
 
     return stream(events())
 
 
 @router.get("/events", response_class=Response)
-async def stream_all_events(site: TheSite) -> Response:
+async def stream_all_events(request: Request, site: TheSite) -> Response:
     """Those of all runs from now on. A reader that lags by 10,000 gets `behind`, and is cut off."""
 
     async def events() -> AsyncIterator[str]:
@@ -151,111 +219,8 @@ async def stream_all_events(site: TheSite) -> Response:
             yield ": listening\n\n"
             try:
                 async for each in source:
-                    yield _as_event(each, None)
+                    yield _as_event(each, None, user_of(request))
             except FellBehind as error:
                 yield event(as_json({"detail": str(error)}), name="behind")
 
     return stream(events())
-
-
-@router.post(f"{RUN}/cancel", response_model=RunDetail)
-async def cancel_run(site: TheSite, run: TheRun, body: Body | None = None) -> Json:
-    """It answers after the run's clean-ups and teardowns."""
-    return await _detail(site, await run.cancel())
-
-
-@router.post(f"{RUN}/resume", response_model=RunDetail)
-async def resume_run(site: TheSite, run: TheRun, body: Body | None = None) -> Json:
-    """Have a stored run go on in this engine, even if it is held."""
-    return await _detail(site, await run.resume())
-
-
-@dataclass
-class Cleared:
-    total: int
-    names: list[str]
-    """Of the first 200."""
-
-    @classmethod
-    def of(cls, records: list[InstanceRecord]) -> "Cleared":
-        return cls(len(records), [each.name for each in records[:200]])
-
-
-@router.post(f"{RUN}/retry", response_model=Cleared)
-async def retry_run(run: TheRun, body: Body | None = None) -> Json:
-    """Clear what failed, and what that kept from running."""
-    return Json(Cleared.of(await run.retry()))
-
-
-class Clearing(Body):
-    task_id: str | None = None
-    map_index: int | None = None
-    downstream: bool = False
-    upstream: bool = False
-    only_failed: bool = False
-    dry_run: bool = False
-
-
-@router.post(f"{RUN}/clear", response_model=Cleared)
-async def clear_tasks(run: TheRun, body: Clearing) -> Json:
-    """Without a `task_id`, all of them."""
-    return Json(Cleared.of(await run.clear(**dict(body))))
-
-
-class Marking(Body):
-    task_id: str
-    state: Literal["success", "failed", "skipped"]
-    map_index: int | None = None
-
-
-@router.post(f"{RUN}/mark", response_model=RunDetail)
-async def mark_task(site: TheSite, run: TheRun, body: Marking) -> Json:
-    await run.mark(**dict(body))
-    return await _detail(site, run)
-
-
-class Signal(Body):
-    name: str
-    value: Any = None
-    map_index: int = -1
-
-
-@router.post(f"{RUN}/signals")
-async def send_signal(site: TheSite, dag_id: str, run_id: str, body: Signal) -> Json:
-    """`is_new` is false if it had been sent already."""
-    return Json({"is_new": await site.engine.signal(dag_id, run_id, **dict(body))})
-
-
-class Message(Body):
-    name: str
-    value: Any = None
-    key: str | None = None
-
-
-@router.post(f"{RUN}/messages")
-async def send_message(site: TheSite, dag_id: str, run_id: str, body: Message) -> Json:
-    """Into the run's inbox. `is_new` is false if its `key` had been sent already."""
-    return Json({"is_new": await site.engine.send(dag_id, run_id, **dict(body))})
-
-
-@router.get(f"{RUN}/questions", response_model=Page[Question])
-async def list_questions(run: TheRun, window: TheWindow) -> Json:
-    return Json(window.within(await run.questions()))
-
-
-class Answer(Body):
-    task_id: str
-    chosen_options: list[str]
-    params_input: dict[str, Any] | None = None
-    map_index: int | None = None
-    user: str | None = None
-
-
-@router.post(f"{RUN}/answers", response_model=RunDetail)
-async def answer_question(request: Request, site: TheSite, run: TheRun, body: Answer) -> Json:
-    """The name that the host's authentication gave counts over `user`."""
-    user = getattr(request.state, "asyncflow_user", None) or body.user or "web"
-    await run.answer(
-        body.task_id, body.chosen_options, body.params_input, map_index=body.map_index, user=user
-    )
-    return await _detail(site, run)

@@ -1,5 +1,6 @@
-"""Pools, Variables and Connections. A Variable's value and a Connection's secrets go in only."""
+"""Pools, Variables and Connections. Their secrets go in only."""
 
+import json
 import os
 from dataclasses import dataclass
 from functools import partial
@@ -11,12 +12,15 @@ from pydantic import Field
 from asyncflow.compat.exports import connection
 from asyncflow.core.errors import AsyncflowError
 from asyncflow.engine.api.internals import Internals
-from asyncflow.runtime.connections import Connection
+from asyncflow.runtime.connections import FIELDS, Connection
 from asyncflow.runtime.vault import CONNECTION_PREFIX, VARIABLE_PREFIX
 from asyncflow.store.store import Kind, Setting
+from asyncflow.web import editing
+from asyncflow.web.actions import Act, TheAct
 from asyncflow.web.answers import Json
 from asyncflow.web.api.models import Body, Page, TheWindow
-from asyncflow.web.site import TheSite
+from asyncflow.web.forms import FieldErrors
+from asyncflow.web.site import Site, TheSite
 
 router = APIRouter(tags=["settings"])
 Name = Annotated[str, Path(pattern=r"\S", max_length=250)]
@@ -62,7 +66,8 @@ def _type_of(internals: Internals, name: str) -> str | None:
         return None
 
 
-async def _put(internals: Internals, kind: Kind, name: str, setting: Setting | None) -> Json:
+async def _put(site: Site, act: Act, kind: Kind, name: str, setting: Setting | None) -> Json:
+    internals = site.internals
     own = _in_memory(internals, kind)
     if setting and kind in _PREFIXES and (key := _PREFIXES[kind] + name.upper()) in os.environ:
         raise HTTPException(409, f"The environment's {key} would still come first.")
@@ -84,6 +89,7 @@ async def _put(internals: Internals, kind: Kind, name: str, setting: Setting | N
         raise HTTPException(404, f"The engine has no {kind} `{name}`.")
     elif kind == "pool":
         internals.limits.drop_pool(name)
+    act.done(f"{'Set' if setting else 'Deleted'} the {kind} {name}.")
     return Json({"name": name})
 
 
@@ -104,21 +110,72 @@ class ConnectionBody(Described):
 
 
 @router.put("/settings/pools/{name:path}")
-async def set_pool(site: TheSite, name: Name, body: Pool) -> Json:
-    return await _put(site.internals, "pool", name, Setting(str(body.slots), body.description))
+async def set_pool(site: TheSite, act: TheAct, name: Name, body: Pool) -> Json:
+    return await _put(site, act, "pool", name, Setting(str(body.slots), body.description))
 
 
 @router.put("/settings/variables/{name:path}")
-async def set_variable(site: TheSite, name: Name, body: Variable) -> Json:
-    return await _put(site.internals, "variable", name, Setting(body.value, body.description))
+async def set_variable(site: TheSite, act: TheAct, name: Name, body: Variable) -> Json:
+    return await _put(site, act, "variable", name, Setting(body.value, body.description))
 
 
 @router.put("/settings/connections/{name:path}")
-async def set_connection(site: TheSite, name: Name, body: ConnectionBody) -> Json:
+async def set_connection(site: TheSite, act: TheAct, name: Name, body: ConnectionBody) -> Json:
+    """It replaces the whole."""
     text, description = connection(name, body.value)
-    return await _put(
-        site.internals, "connection", name, Setting(text, body.description or description)
-    )
+    setting = Setting(text, body.description or description)
+    return await _put(site, act, "connection", name, setting)
+
+
+class Edit(Described):
+    def description_after(self, old: editing.Fields) -> str | None:
+        is_given = "description" in self.model_fields_set
+        return (self.description if is_given else old.get("description")) or None
+
+
+class VariableEdit(Edit):
+    value: str | None = None
+
+
+class ConnectionEdit(Edit):
+    value: dict[str, str | int | dict[str, Any] | None] = {}
+    drop_password: bool = False
+
+    def fields_after(self, name: str, old: editing.Fields) -> editing.Fields:
+        fields, errors = {field: old.get(field, "") for field in FIELDS}, {}
+        for field, given in self.value.items():
+            text = json.dumps(given) if isinstance(given, dict) else str(given or "")
+            fields[field] = editing.with_secrets(name, field, text, old.get(field, ""))
+        if self.drop_password:
+            fields["password"] = ""
+        if not (fields["port"].strip() or "0").isdecimal():
+            errors["value.port"] = "A port is a whole number."
+        is_new = fields["extra"].strip() and fields["extra"] != old.get("extra")
+        if is_new and not isinstance(editing.parsed(fields["extra"]), dict):
+            errors["value.extra"] = 'The extra is a JSON object, such as {"sslmode": "require"}.'
+        if errors:
+            raise FieldErrors(errors)
+        return {field: text for field, text in fields.items() if text}
+
+
+@router.patch("/settings/variables/{name:path}")
+async def edit_variable(site: TheSite, act: TheAct, name: Name, body: VariableEdit) -> Json:
+    """What is left out stays, and so does a secret whose `***` is given back."""
+    await site.learn_secrets("")
+    old = editing.stored_fields(site.internals, "variable", name) or {"value": ""}
+    value = old["value"]
+    if body.value is not None:
+        value = editing.with_secrets(name, "value", body.value, value)
+    return await _put(site, act, "variable", name, Setting(value, body.description_after(old)))
+
+
+@router.patch("/settings/connections/{name:path}")
+async def edit_connection(site: TheSite, act: TheAct, name: Name, body: ConnectionEdit) -> Json:
+    """The fields that are left out stay, and so does a secret whose `***` is given back."""
+    await site.learn_secrets("")
+    old = editing.stored_fields(site.internals, "connection", name) or {}
+    text, _ = connection(name, body.fields_after(name, old))
+    return await _put(site, act, "connection", name, Setting(text, body.description_after(old)))
 
 
 Kinds = Literal["pools", "variables", "connections"]
@@ -130,6 +187,15 @@ async def list_settings(site: TheSite, kinds: Kinds, window: TheWindow) -> Json:
     return Json(window.within(lines_of(site.internals, KINDS[kinds])))
 
 
+@router.get("/settings/{kinds}/{name:path}")
+async def get_setting(
+    site: TheSite, kinds: Literal["variables", "connections"], name: Name
+) -> Json:
+    """Its fields, with `***` for each secret."""
+    await site.learn_secrets("")
+    return Json(editing.readable(site.internals, KINDS[kinds], name))
+
+
 @router.delete("/settings/{kinds}/{name:path}")
-async def delete_setting(site: TheSite, kinds: Kinds, name: Name) -> Json:
-    return await _put(site.internals, KINDS[kinds], name, None)
+async def delete_setting(site: TheSite, act: TheAct, kinds: Kinds, name: Name) -> Json:
+    return await _put(site, act, KINDS[kinds], name, None)

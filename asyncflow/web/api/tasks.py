@@ -1,18 +1,22 @@
 """A run's task instances, their tries and their logs."""
 
+import asyncio
+import re
 from collections.abc import AsyncIterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated, Any, Literal
+from urllib.parse import quote
 
 from fastapi import APIRouter, Depends, Header, HTTPException, Query, Response
 from fastapi.responses import StreamingResponse
 
 from asyncflow.core.dates import iso
+from asyncflow.core.events import LogEntry
 from asyncflow.core.states import TaskInstanceState
 from asyncflow.engine.api import overview
 from asyncflow.engine.api.overview import InstanceLine, TryLine
 from asyncflow.engine.api.records import LogPage, TryRecord
-from asyncflow.runtime.secrets import redact
+from asyncflow.runtime.secrets import mask, redact
 from asyncflow.store.rows import storable
 from asyncflow.web.answers import Json, as_json, event, large_json, stream
 from asyncflow.web.api.models import Page, TheWindow
@@ -21,6 +25,9 @@ from asyncflow.web.site import TheRun, TheSite
 
 router = APIRouter(tags=["tasks"], prefix=f"{RUN}/tasks")
 Place = Annotated[int | None, Query(ge=0, le=2**62)]
+_MOST_MATCHES = 1000
+# ECMA-48: a control sequence, a command to the terminal, or a short escape.
+_ESCAPES = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\a\x1b]*(?:\a|\x1b\\)|[ -/]*[0-~])")
 
 
 @router.get("", response_model=Page[InstanceLine])
@@ -42,12 +49,16 @@ class InstanceDetail(InstanceLine):
 
 
 @router.get("/{task_id}", response_model=InstanceDetail)
-async def get_instance(site: TheSite, run: TheRun, task_id: str, map_index: int = -1) -> Json:
+async def get_instance(
+    site: TheSite, run: TheRun, task_id: str, map_index: int = -1, try_number: int | None = None
+) -> Json:
+    """With a `try_number`, the XComs are those of that try."""
     record = await overview.instance(run, task_id, map_index)
+    pusher = record if try_number is None else await find_try(run, task_id, map_index, try_number)
     line, tries = vars(InstanceLine.of(record)), record.tries
 
     def detail() -> bytes:
-        xcoms = redact(overview.shown(record.xcoms, run))
+        xcoms = redact(overview.shown(pusher.xcoms, run))
         return large_json(InstanceDetail(**line, tries=[*map(TryLine.of, tries)], xcoms=xcoms))
 
     return Json(await site.internals.in_thread(detail))
@@ -72,6 +83,12 @@ class LogLine:
     level: str
     text: str
 
+    @classmethod
+    def of(cls, entry: LogEntry) -> "LogLine":
+        """A colour in the middle of a secret had kept that from being masked."""
+        text, escapes = _ESCAPES.subn("", entry.text)
+        return cls(iso(entry.time), entry.level, mask(text) if escapes else text)
+
 
 @dataclass
 class Log:
@@ -82,7 +99,7 @@ class Log:
 
     @classmethod
     def of(cls, found: LogPage) -> "Log":
-        lines = [LogLine(iso(each.time), each.level, each.text) for each in found.entries]
+        lines = [*map(LogLine.of, found.entries)]
         return cls(lines, found.first if found.has_earlier else None, found.last)
 
 
@@ -114,13 +131,34 @@ async def stream_log(
 
 
 @router.get("/{task_id}/log/text", response_class=Response)
-async def download_log(site: TheSite, record: TheTry) -> Response:
+async def download_log(site: TheSite, record: TheTry, task_id: str) -> Response:
     """All of it so far, as plain text."""
 
     async def pieces() -> AsyncIterator[str]:
         async for entries in record.read():
-            yield storable("".join(f"{entry.text}\n" for entry in entries))
+            yield storable("".join(f"{LogLine.of(entry).text}\n" for entry in entries))
         outcome = await site.internals.in_thread(lambda: record.outcome)
         yield storable(f"{outcome}\n") if outcome else ""
 
-    return StreamingResponse(pieces(), media_type="text/plain")
+    name = f"attachment; filename*=UTF-8''{quote(task_id)}-{record.number}.log"
+    return StreamingResponse(pieces(), 200, {"content-disposition": name}, "text/plain")
+
+
+@dataclass
+class Matches:
+    total: int
+    lines: list[LogLine]
+    """The first 1,000."""
+
+
+async def search_log(record: TryRecord, wanted: str) -> Matches:
+    found, wanted = Matches(0, []), wanted.casefold()
+    async for entries in record.read():
+        for entry in map(LogLine.of, entries):
+            lines = [each for each in entry.text.splitlines() if wanted in each.casefold()]
+            found.total += len(lines)
+            found.lines += (
+                replace(entry, text=e) for e in lines[: _MOST_MATCHES - len(found.lines)]
+            )
+        await asyncio.sleep(0)
+    return found

@@ -1,37 +1,70 @@
 // Listening to the server.
 
+import { morph } from "./morph.js";
+import { showTimes } from "./times.js";
+
 const notice = document.getElementById("offline");
+const troubles = new Map();
+
+/** While anything has a trouble, the page shows that it is not live. */
+export function report(who, trouble) {
+  if (trouble) troubles.set(who, trouble);
+  else troubles.delete(who);
+  notice.textContent = [...troubles.values()].at(-1) ?? "";
+  document.body.classList.toggle("stale", troubles.size > 0);
+}
+
+/** It throws the server's own words, and leads to signing in if that is needed. */
+export async function request(address, options) {
+  const answer = await fetch(address, options).catch(() => {
+    throw new Error("The server does not answer.");
+  });
+  if (answer.status === 401 && !options?.method) location.reload();
+  if (answer.ok) return answer;
+  const problem = await answer.json().catch(() => ({ detail: `The server answered ${answer.status}.` }));
+  throw Object.assign(new Error(answer.status === 401 ? "You are signed out. Sign in again in another tab." : problem.detail), problem);
+}
 
 /** Returns the function that stops it. A hidden tab lets go, as a browser has six connections. */
-export function follow(url, onMessage, { resumeWith } = {}) {
-  let source, complaint;
+export function follow(url, onMessage, { resumeWith, onOpen } = {}) {
+  let source, complaint, retry;
   const stop = () => {
     source?.close();
+    clearTimeout(retry);
+  };
+  const calm = () => {
     clearTimeout(complaint);
     complaint = null;
+    report(url, null);
   };
   const end = () => {
     stop();
+    calm();
     document.removeEventListener("visibilitychange", start);
   };
   const start = () => {
     stop();
-    if (document.hidden) return;
+    if (document.hidden) return calm();
     source = new EventSource(url + (resumeWith?.() ?? ""));
     source.onmessage = (event) => onMessage(event.data);
     source.addEventListener("end", end);
     source.onopen = () => {
-      clearTimeout(complaint);
-      complaint = null;
-      notice.textContent = "";
+      calm();
+      onOpen?.();
     };
     source.onerror = () => {
-      complaint ??= setTimeout(() => (notice.textContent = "Not live. Reload if this lasts."), 3000);
+      complaint ??= setTimeout(() => report(url, "Not live. Trying to reach the server…"), 3000);
+      // A browser gives up for good at any answer but a stream, such as a 503.
+      if (source.readyState !== EventSource.CLOSED) return;
+      retry = setTimeout(() => request(document.body.dataset.whoami).catch(() => {}).then(() => retry && start()), 1000);
     };
   };
   document.addEventListener("visibilitychange", start);
   start();
-  return end;
+  return () => {
+    end();
+    retry = null;
+  };
 }
 
 /** Calls never overlap, and one that was slow is followed by a longer rest. */
@@ -52,27 +85,27 @@ export function paced(work, rest = 200) {
   };
 }
 
-/** Replaces an element's content, and keeps the keyboard's place in it. */
-export function replace(element, nodes) {
-  const controls = () => [...element.querySelectorAll("a, button, input, summary, [tabindex]")];
-  const place = controls().indexOf(document.activeElement);
-  element.replaceChildren(...nodes);
-  controls()[place]?.focus({ preventScroll: true });
+export async function fetchPage(address) {
+  return showTimes(new DOMParser().parseFromString(await (await request(address)).text(), "text/html"));
 }
 
-export const parse = (html) => new DOMParser().parseFromString(html, "text/html");
-
-export function keepFresh(region) {
-  let shown = region.innerHTML;
-  const refresh = async () => {
-    const answer = await fetch(location.href);
-    const fresh = answer.ok && parse(await answer.text()).getElementById(region.id);
-    if (!fresh || fresh.innerHTML === shown) return;
-    shown = fresh.innerHTML;
-    for (const each of region.querySelectorAll("details[id]")) {
-      fresh.querySelector(`#${each.id}`)?.toggleAttribute("open", each.open);
+/** Keeps each `data-region` as the server has it. Others hear of a change by the event `changed`. */
+export function keepFresh({ live, source }) {
+  const refresh = paced(async () => {
+    dispatchEvent(new Event("changed"));
+    try {
+      const fresh = await fetchPage(source || location.href);
+      for (const region of document.querySelectorAll("[data-region]")) {
+        const twin = fresh.getElementById(region.id);
+        if (twin) morph(region, twin);
+      }
+      report("regions", null);
+    } catch (error) {
+      report("regions", error.message);
     }
-    replace(region, fresh.childNodes);
-  };
-  follow(region.dataset.live, paced(refresh));
+  });
+  // The stream opens anew twice a minute, which also brings in what time alone has changed.
+  let opened = 0;
+  follow(live, refresh, { onOpen: () => opened++ && refresh() });
+  addEventListener("done", refresh);
 }

@@ -1,16 +1,21 @@
 // A try's log: its end at first, then more as it comes, and earlier lines on request.
 
-import { follow } from "./live.js";
+import { follow, request } from "./live.js";
+import { tell } from "./toast.js";
+import { showTimes } from "./times.js";
 
 const MOST_LIVE_CHARACTERS = 1_000_000;
 
 function asNodes({ entries }) {
-  return entries.map(({ time, level, text }) => {
-    const line = document.createElement("div");
-    line.textContent = text.replace(/\x1b\[[0-9;]*m/g, "") || " ";
-    Object.assign(line, { className: level, title: `${time} ${level}` });
-    return line;
-  });
+  const lines = document.createDocumentFragment();
+  const isWide = document.querySelector(".wide");
+  for (const { time, level, text } of entries.flatMap((e) => e.text.split("\n").map((text) => ({ ...e, text })))) {
+    const line = Object.assign(document.createElement("div"), { className: level, title: `${time} ${level}` });
+    if (isWide) line.append(Object.assign(document.createElement("time"), { dateTime: time }));
+    line.append(text || " ");
+    lines.append(line);
+  }
+  return showTimes(lines);
 }
 
 /** Returns the function that stops following it. */
@@ -20,11 +25,20 @@ export function showLog(box) {
   const startAt = (place) => ([before, earlier.hidden] = [place, place === null]);
 
   earlier.onclick = async () => {
-    const page = await (await fetch(`${box.dataset.page}&before=${before}`)).json();
-    const height = box.scrollHeight;
-    lines.prepend(...asNodes(page));
-    startAt(page.before);
-    box.scrollTop += box.scrollHeight - height;
+    const wanted = before;
+    earlier.disabled = true;
+    try {
+      const page = await (await request(`${box.dataset.page}&before=${wanted}`)).json();
+      if (before !== wanted) return; // The log has skipped ahead meanwhile.
+      const height = box.scrollHeight;
+      lines.prepend(asNodes(page));
+      startAt(page.before);
+      box.scrollTop += box.scrollHeight - height;
+    } catch (error) {
+      tell(error.message, "bad");
+    } finally {
+      earlier.disabled = false;
+    }
   };
   function add(text) {
     const page = JSON.parse(text);
@@ -35,7 +49,7 @@ export function showLog(box) {
       startAt(page.before ?? after + 1);
       size = text.length;
     }
-    lines.append(...asNodes(page));
+    lines.append(asNodes(page));
     after = page.after;
     if (isAtEnd) box.scrollTop = box.scrollHeight;
   }

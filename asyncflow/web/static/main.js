@@ -1,14 +1,16 @@
 import "./forms.js";
 import { follow, keepFresh } from "./live.js";
+import { showLog } from "./log.js";
 import { openStage } from "./stage.js";
 import { paintRun } from "./states.js";
 
-const region = document.getElementById("region");
+const log = document.getElementById("log");
 const run = document.getElementById("run");
 const stage = document.getElementById("stage");
 const paintTasks = stage && openStage(stage);
 
-if (region) keepFresh(region);
+if (document.body.dataset.live) keepFresh(document.body.dataset);
+if (log) showLog(log);
 if (run) {
   follow(run.dataset.frames, (text) => {
     const frame = JSON.parse(text);
@@ -23,6 +25,7 @@ addEventListener("keydown", (event) => {
     search.focus();
   }
 });
+addEventListener("change", (event) => event.target.matches(".filters select") && event.target.form.submit());
 addEventListener("click", (event) => {
   if (!event.target.closest(".menu")) document.querySelector(".menu[open]")?.removeAttribute("open");
 });

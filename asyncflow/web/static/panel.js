@@ -1,31 +1,39 @@
 // A task's panel. What it shows is in the page's address.
 
-import { paced, parse, replace } from "./live.js";
+import { fetchPage, paced } from "./live.js";
 import { showLog } from "./log.js";
+import { morph } from "./morph.js";
 
 export function panel(stage, onSelect) {
   const aside = stage.querySelector("#panel");
   const selected = () => new URLSearchParams(location.search).get("task");
-  let [shown, stopLog, latest] = ["", null, 0];
-  let isEdited = false;
+  let [lines, stopLog, latest, tick] = [null, null, 0, null];
   aside.hidden = !selected();
 
-  async function fill(yieldsToEdits = false) {
+  function tendLog() {
+    if (lines === aside.querySelector(".lines")) return;
+    stopLog?.();
+    lines = aside.querySelector(".lines");
+    stopLog = lines && showLog(aside.querySelector("#log"));
+  }
+  async function fill() {
     const turn = ++latest;
     const query = new URLSearchParams(location.search);
     query.set("run", stage.dataset.run);
-    const answer = selected() && (await fetch(`${stage.dataset.panel}?${query}`));
-    if (answer?.status === 401) location.reload(); // Which leads to signing in.
-    const text = answer ? await answer.text() : "";
-    if (turn !== latest || text === shown || (yieldsToEdits && isEdited)) return;
-    shown = text;
-    stopLog?.();
-    replace(aside, !answer || answer.ok ? parse(text).body.childNodes : [JSON.parse(text).detail]);
-    const log = aside.querySelector("#log");
-    stopLog = log && showLog(log);
+    clearTimeout(tick);
+    const fresh = selected() && (await fetchPage(`${stage.dataset.panel}?${query}`).catch((error) => error));
+    if (turn !== latest) return;
+    const isLost = fresh instanceof Error;
+    if (!isLost) morph(aside, fresh ? fresh.body : document.createElement("div"));
+    else if (!aside.firstElementChild) aside.replaceChildren(fresh.message);
+    tendLog();
+    // A try's time and its XComs change without an event.
+    if (isLost || aside.querySelector("[data-ticks]")) tick = setTimeout(refresh, 1000);
   }
+  /** Nothing of the task before stays to be pressed. */
   function load() {
-    isEdited = false;
+    aside.replaceChildren();
+    tendLog();
     aside.hidden = !selected();
     onSelect(selected());
     return fill();
@@ -39,7 +47,7 @@ export function panel(stage, onSelect) {
     await load();
     if (!aside.hidden) aside.focus({ preventScroll: true });
   }
-  const refresh = paced(async () => isEdited || fill(true));
+  const refresh = paced(fill);
 
   aside.addEventListener("click", (event) => {
     const link = event.target.closest("a:not([data-leaves], .prose a)");
@@ -49,8 +57,7 @@ export function panel(stage, onSelect) {
       open(new URL(link.href).searchParams);
     }
   });
-  aside.addEventListener("input", (event) => (isEdited ||= !!event.target.closest(".ask")));
-  aside.addEventListener("done", load);
+  addEventListener("done", refresh);
   addEventListener("popstate", load);
   addEventListener("keydown", (event) => {
     const isFree = selected() && !document.querySelector("dialog[open]");

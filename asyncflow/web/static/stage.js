@@ -1,6 +1,6 @@
 // The graph's page: its nodes, and the panel beside them.
 
-import { follow, paced } from "./live.js";
+import { paced, request } from "./live.js";
 import { panel } from "./panel.js";
 import { paintGroup, paintTask } from "./states.js";
 import { viewport } from "./viewport.js";
@@ -36,7 +36,7 @@ export function openStage(stage) {
   canvas.addEventListener("keydown", (event) => ["Enter", " "].includes(event.key) && activate(event.target));
 
   async function lookForNewerRun() {
-    const [newest] = (await (await fetch(stage.dataset.runs)).json()).items;
+    const [newest] = (await (await request(stage.dataset.runs)).json()).items;
     if (!newest || newest.run_id === stage.dataset.latest) return;
     if (stage.dataset.latest) stage.querySelector("#newer")?.removeAttribute("hidden");
     else location.replace(location.pathname);
@@ -58,6 +58,6 @@ export function openStage(stage) {
     }
   }
   if (stage.dataset.run) paint(JSON.parse(stage.dataset.standings), true);
-  follow(stage.dataset.changes, paced(lookForNewerRun));
+  addEventListener("changed", paced(lookForNewerRun));
   return paint;
 }
