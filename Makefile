@@ -51,10 +51,11 @@ $(READY): pyproject.toml
 	$(BIN)/pip install --quiet --editable '.[dev]'
 	touch $@
 
-.providers/.installed: $(READY) tests/providers/providers.txt
+.providers/.installed: $(READY) tests/providers/providers.txt tests/providers/libraries.txt
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .providers
 	$(BIN)/uv pip install --quiet --python .providers --editable '.[dev]' 'moto[s3,server]'
 	UV_NO_PROGRESS=1 .providers/bin/asyncflow providers install --airflow-version 3 --wheels .providers/wheels $$(cat tests/providers/providers.txt)
+	$(BIN)/uv pip install --quiet --python .providers --requirement tests/providers/libraries.txt
 	touch $@
 
 # Both clients have the same package name.

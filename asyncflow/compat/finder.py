@@ -12,10 +12,13 @@ from typing import Any
 from asyncflow.compat.paths import EVERYWHERE, all_modules
 from asyncflow.compat.providers import FAMILIES, advice_on, provider_of
 from asyncflow.compat.standins.dropped import RESTORERS
+from asyncflow.compat.versions import release_for
 from asyncflow.core.errors import AsyncflowError
 from asyncflow.core.wording import did_you_mean
 
 _NAMESPACES = {"airflow.providers", *(f"airflow.providers.{family}" for family in FAMILIES)}
+
+_VERSIONS = {("airflow", "__version__"), ("airflow.version", "version")}
 
 
 @cache
@@ -52,6 +55,8 @@ class AirflowModule(ModuleType):
         names, child = all_modules().get(self.__name__, {}), f"{self.__name__}.{name}"
         if name == "__all__":
             return [name for name in names if not name.startswith("_")]
+        if (self.__name__, name) in _VERSIONS:
+            return release_for(sys._getframe(1).f_globals)
         if name in names:
             value = _look_up(self.__name__, name)
         elif not name.startswith("_") and _FINDER.has(child, self.__path__):

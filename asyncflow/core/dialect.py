@@ -55,6 +55,8 @@ class Dialect(NamedTuple):
     """Task states that a sensor may name, though no task is ever in them."""
 
     param_formats: Mapping[str, Callable[[object], bool]] = {}
+    items_make_edges: bool = False
+    """A task that takes a mapped group's argument is directly below what that is mapped over."""
     groups_take_positional_id: bool = True
     """`@task_group("name")` names the group. Otherwise only `group_id=` does."""
 

@@ -170,6 +170,9 @@ class MappedArgument(Placeholder):
             raise MappingError(f"This item of expand_kwargs() lacks `{self._name}`.")
         return render(value) if self._name in authored or self._name not in arguments else value
 
+    def upstreams(self, taker: Task) -> Sequence[Task]:
+        return self._expansion.producers() if taker.dag_dialect.items_make_edges else ()
+
     def __getitem__(self, key: object) -> Any:
         raise ArgumentError(
             f"`{self._name}` has no value until the DAG runs. Index it inside a task."

@@ -19,6 +19,10 @@ class Placeholder:
         """The tasks that must come before a task that is given this."""
         return ()
 
+    def upstreams(self, taker: Task) -> Sequence[Task]:
+        """Those that get an edge to it."""
+        return self.producers()
+
 
 class _Literal(Placeholder):
     def __init__(self, value: Any) -> None:

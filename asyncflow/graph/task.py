@@ -220,7 +220,7 @@ class Task(TaskOptions, CanBracket):
 
     def _depend_on(self, argument: Any) -> None:
         for placeholder in placeholders_in(argument):
-            for producer in placeholder.producers():
+            for producer in placeholder.upstreams(self):
                 producer._add_edge(self)
             for output in placeholder.outputs() if isinstance(placeholder, XComArg) else ():
                 if isinstance(output, Outcomes):

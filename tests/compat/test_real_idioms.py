@@ -94,7 +94,7 @@ def test_what_cannot_be_meant_warns(tmp_path, source, message):
     [
         ("DAG('d', schedule='@daily', catchup=True)", "needs a start_date"),
         ("from airflow.api.common.delete_dag import delete_dag; delete_dag('d')", "database"),
-        ("from airflow.hooks.subprocess import SubprocessHook; SubprocessHook()", "BashOperator"),
+        ("from airflow.utils.json import AirflowJsonEncoder as E; E()", "the module `json`"),
         ("from asyncflow import DAG; B(dag=D(), retries=-1)", "whole number"),
         ("from asyncflow import DAG; B(dag=D(), skip_exit_code=1)", "no argument"),
         ("from asyncflow import DAG; D(on_failure_callback='')", "give a function"),

@@ -14,6 +14,10 @@ os.environ |= {
     "AWS_ACCESS_KEY_ID": "dummy",
     "AWS_SECRET_ACCESS_KEY": "dummy",
     "NO_GCE_CHECK": "true",
+    "DO_NOT_TRACK": "1",
+    "DBT_SEND_ANONYMOUS_USAGE_STATS": "false",
+    "AIRFLOW__COSMOS__ENABLE_TELEMETRY": "false",
+    "AIRFLOW__DAG_FACTORY__ENABLE_TELEMETRY": "false",
 }
 asyncflow.compat.install()
 

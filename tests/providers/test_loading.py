@@ -1,8 +1,12 @@
 import json
 import subprocess
 import sys
+import sysconfig
+from importlib import import_module
+from pathlib import Path
 
 from asyncflow import load_dags
+from asyncflow.compat.providers import provider_of
 from tests.support import command, write
 
 
@@ -51,6 +55,29 @@ def test_dags_that_use_other_providers_load(tmp_path):
     pod.render_template_fields({"ds": "today"})
     assert [(each.name, each.value) for each in pod.env_vars] == [("A", "today")]
     assert dag.get_task("pod").env_vars == {"A": "{{ ds }}"}
+
+
+def test_every_module_imports_unless_it_needs_another_package():
+    root = Path(sysconfig.get_path("purelib"))
+    files = sorted(root.glob("airflow/providers/**/*.py"))
+    failures = {}
+    for file in files:
+        name = ".".join(file.relative_to(root).with_suffix("").parts).removesuffix(".__init__")
+        try:
+            import_module(name)
+        except Exception as error:
+            if "example_dags" not in name and not needs_another_package(error):
+                failures[name] = repr(error)
+    assert len(files) > 500
+    assert failures == {}
+
+
+def needs_another_package(error):
+    while cause := error.__cause__ or error.__context__:
+        error = cause
+    if not isinstance(error, ModuleNotFoundError):
+        return False
+    return not error.name.startswith("airflow.") or bool(provider_of(error.name))
 
 
 def test_the_script_for_a_container_runs(tmp_path):

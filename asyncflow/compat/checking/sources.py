@@ -9,7 +9,7 @@ from asyncflow.compat import policies
 from asyncflow.compat.checking.findings import Finding
 from asyncflow.compat.loader import load_problem
 from asyncflow.compat.providers import PREFIX, installed, provider_of
-from asyncflow.compat.standins import absent, database, plugins, silent
+from asyncflow.compat.standins import absent, database, plugins, services, silent
 from asyncflow.core.errors import Location
 
 _DATABASE = (
@@ -102,6 +102,9 @@ def _of_import(module: str, name: str | None, at: Location) -> Iterator[Finding]
         yield Finding("differs", at, "What `Stats` is given goes nowhere.")
     elif getattr(value, "__module__", None) == database.__name__:
         yield Finding("unsupported", at, _DATABASE.format(name))
+    elif getattr(value, "__module__", None) == services.__name__:
+        message = f"`{name}` is for Airflow's own services, so what is built on it is never used."
+        yield Finding("unsupported", at, message)
 
 
 def _imported(module: str, name: str | None) -> object:

@@ -11,7 +11,15 @@ import json
 from functools import cache
 from pathlib import Path
 
-from asyncflow.compat.paths import authoring, operators, providers, running, scheduling, utilities
+from asyncflow.compat.paths import (
+    authoring,
+    operators,
+    providers,
+    running,
+    scheduling,
+    services,
+    utilities,
+)
 
 EVERYWHERE = {
     "datetime": "datetime:datetime",
@@ -49,7 +57,7 @@ def all_modules() -> dict[str, dict[str, str]]:
     modules: dict[str, dict[str, str]] = json.loads(
         Path(__file__).with_name("moved.json").read_bytes()
     )
-    for subject in (authoring, operators, providers, running, scheduling, utilities):
+    for subject in (authoring, operators, providers, running, scheduling, services, utilities):
         for home, rows in subject.TABLE.items():
             for names, paths in rows.items():
                 targets = dict(_target(home, name) for name in names.split())

@@ -33,7 +33,7 @@ TABLE = {
         "XComArg": ". models.xcom_arg sdk sdk.definitions.xcom_arg",
     },
     "asyncflow.graph.params": {
-        "ArgNotSet NOTSET": "sdk.definitions._internal.types utils.types",
+        "NOTSET": "sdk.definitions._internal.types utils.types",
         "DagParam Param ParamsDict": "models models.param sdk sdk.definitions.param",
     },
     "asyncflow.graph.placeholders": {"literal": "sdk sdk.definitions.template utils.template"},

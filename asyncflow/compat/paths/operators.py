@@ -60,6 +60,8 @@ TABLE = {
     "asyncflow.operators.mapped": {
         "DecoratedMappedOperator=MappedOperator": "decorators.base sdk.bases.decorator",
         "MappedOperator": "models models.mappedoperator sdk.definitions.mappedoperator",
+        "OperatorPartial=PartialOperator": """models.baseoperator models.mappedoperator
+            sdk.bases.operator sdk.definitions.mappedoperator""",
     },
     "asyncflow.operators.other_dags": {
         "SkippedStatePropagationOptions": "operators.subdag operators.subdag_operator",

@@ -47,6 +47,10 @@ TABLE = {
     "airflow.providers.amazon.aws.sensors.s3": {
         "S3KeySensor": "operators.sensors providers.amazon.aws.sensors.s3_key",
     },
+    # Where an old release has it. Airflow's own old paths lead to the newer module.
+    "airflow.providers.cncf.kubernetes.operators.kubernetes_pod": {
+        "KubernetesPodOperator": "providers.cncf.kubernetes.operators.pod",
+    },
     "airflow.providers.cncf.kubernetes.operators.pod": {
         "KubernetesPodOperator": "providers.cncf.kubernetes.operators.kubernetes_pod",
     },

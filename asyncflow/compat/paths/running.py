@@ -15,13 +15,14 @@ TABLE = {
         "check_cycle test_cycle=check_cycle": "utils.dag_cycle_tester",
     },
     "asyncflow.compat.standins.database": {
+        "DatasetAliasEvent expand_alias_to_datasets=expand_alias_to_assets": "datasets",
         "Base": "models models.base",
         "BaseJob": "jobs jobs.base_job models",
         "DagCode": "models models.dagcode",
         "DagModel DagTag": "models models.dag",
         "DagPickle": "models models.dagpickle",
-        """DagScheduleDatasetReference DatasetDagRunQueue DatasetEvent DatasetModel
-            TaskOutletDatasetReference""": "models.dataset",
+        """DagScheduleDatasetReference DatasetAliasModel DatasetDagRunQueue DatasetEvent
+            DatasetModel TaskOutletDatasetReference""": "models.dataset",
         "ExtendedJSON UtcDateTime with_row_locks": "utils.sqlalchemy",
         "ImportError": "models models.errors",
         "Job": "jobs.job models",
@@ -31,12 +32,16 @@ TABLE = {
         "Pool": "models models.pool",
         "RenderedTaskInstanceFields": "models models.renderedtifields",
         "SerializedDagModel": "models models.serialized_dag",
-        "Session engine": "settings",
+        "Session configure_orm engine": "settings",
         "SlaMiss": "models models.slamiss",
         "TaskFail": "models models.taskfail",
         "TaskReschedule": "models models.taskreschedule",
         "Trigger": "models models.trigger",
-        "clear_task_instances": "models models.taskinstance",
+        "AssetAliasModel AssetEvent AssetModel expand_alias_to_assets": "models.asset",
+        "SerializedBaseOperator SerializedDAG create_scheduler_operator": """
+            serialization.serialized_objects""",
+        "SerializedMappedOperator": "serialization.definitions.mappedoperator",
+        "clear_task_instances": "models models.dag models.taskinstance",
         "delete_dag": "api.common.delete_dag api.common.experimental.delete_dag",
         "merge_conn": "utils.db",
         """set_dag_run_state_to_failed set_dag_run_state_to_queued set_dag_run_state_to_running
@@ -46,17 +51,18 @@ TABLE = {
     "asyncflow.compat.standins.exceptions": {
         ERRORS: "exceptions sdk.exceptions",
         SENSOR_ERRORS: "providers.standard.exceptions",
+        "AirflowContextDeprecationWarning=RemovedInAirflow3Warning": "utils.context",
         "AirflowProviderDeprecationWarning RemovedInAirflow3Warning": "exceptions sdk.exceptions",
     },
     "asyncflow.compat.standins.models": {
-        "BaseXCom=XCom": "models models.xcom sdk sdk.bases.xcom sdk.execution_time.xcom",
+        "BaseXCom": "models models.xcom sdk sdk.bases.xcom sdk.execution_time.xcom",
         "Client": "api.client.local_client",
         "DagRun": "models models.dagrun",
         "DagRunTriggeredByType": "utils.types",
         "DagRunProtocol=DagRun RuntimeTaskInstanceProtocol=TaskInstance": "sdk.types",
         "RuntimeTaskInstance=TaskInstance": "sdk.execution_time.task_runner",
         "TaskInstance": "models models.taskinstance sdk",
-        "XCom": "models models.xcom sdk.bases.xcom sdk.execution_time.xcom",
+        "XCom=BaseXCom": "models models.xcom sdk.bases.xcom sdk.execution_time.xcom",
         "trigger_dag": "api.common.experimental.trigger_dag api.common.trigger_dag",
     },
     "asyncflow.compat.standins.old_spellings": {
@@ -78,7 +84,8 @@ TABLE = {
         "TaskInstanceState": "models.taskinstance sdk utils.state",
     },
     "asyncflow.runtime.configuration": {
-        "AirflowConfigException": "configuration exceptions sdk.configuration sdk.exceptions",
+        "AirflowConfigException": """configuration exceptions sdk.configuration sdk.exceptions
+            sdk._shared.configuration.exceptions""",
     },
     "asyncflow.runtime.connections": {
         "Connection": "models models.connection sdk sdk.definitions.connection",
@@ -94,8 +101,8 @@ TABLE = {
         "ds_format_locale": "macros sdk.execution_time.macros sdk.macros",
     },
     "asyncflow.runtime.secrets": {
-        "mask_secret redact": """sdk._shared.secrets_masker sdk.execution_time.secrets_masker
-            sdk.log utils.log.secrets_masker""",
+        "mask_secret redact should_hide_value_for_key=is_sensitive": """sdk._shared.secrets_masker
+            sdk.execution_time.secrets_masker sdk.log utils.log.secrets_masker""",
     },
     "asyncflow.runtime.state": {"NEVER_EXPIRE": "sdk sdk.execution_time.context"},
     "asyncflow.runtime.task_instance": {

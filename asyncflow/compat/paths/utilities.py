@@ -23,6 +23,12 @@ TABLE = {
         "AsyncCallback SyncCallback": "sdk sdk.definitions.callback sdk.definitions.deadline",
     },
     "asyncflow.compat.policies": {"pod_mutation_hook": "settings", "hookimpl": "policies"},
+    "asyncflow.compat.standins.processes": {
+        "SubprocessHook SubprocessResult": "hooks.subprocess providers.standard.hooks.subprocess",
+        "_SERIALIZERS=SERIALIZERS": "operators.python providers.standard.operators.python",
+        "execute_in_subprocess": "utils.process_utils",
+        "prepare_virtualenv": "providers.standard.utils.python_virtualenv utils.python_virtualenv",
+    },
     "asyncflow.compat.standins.secrets": {
         "BaseSecretsBackend": """sdk._shared.secrets_backend.base sdk.bases.secrets_backend secrets
             secrets.base_secrets""",
@@ -50,12 +56,16 @@ TABLE = {
     },
     "asyncflow.compat.standins.unusable": {
         "AirflowJsonEncoder": "utils.json",
-        "SubprocessHook SubprocessResult": "hooks.subprocess providers.standard.hooks.subprocess",
         "renew_from_kt": "security.kerberos",
     },
     "asyncflow.compat.standins.utils": {
+        "ArgNotSet": "sdk.definitions._internal.types utils.types",
+        "DEFAULT_QUEUE": "models.abstractoperator sdk.definitions._internal.abstractoperator",
+        "get_kerberos_principal get_kerberos_principle=get_kerberos_principal": "security.kerberos",
+        "remove_escape_codes": "utils.log.logging_mixin",
         "ID_LEN": "models.base",
         "MAX_XCOM_SIZE": "models.xcom utils.xcom",
+        "Singleton": "utils.singleton",
         "WEB_COLORS": "settings",
         "SET_DURING_EXECUTION is_arg_set": "sdk.definitions._internal.types",
         "add_deprecated_classes": "utils.deprecation_tools",
@@ -67,7 +77,7 @@ TABLE = {
             sdk.module_loading utils.module_loading""",
         "list_py_file_paths mkdirs": "utils.file",
         "md5": "utils.hashlib_wrapper",
-        "execute_in_subprocess patch_environ": "utils.process_utils",
+        "patch_environ": "utils.process_utils",
         "timeout": "sdk.execution_time.timeout utils.timeout",
         "get_random_string to_boolean": "utils.strings",
     },
@@ -93,6 +103,8 @@ TABLE = {
     "socket": {"get_hostname=getfqdn getfqdn": "utils.net"},
     "tempfile": {"TemporaryDirectory": "utils.file"},
     "typing": {
+        "Redactable=Any Redacted=Any": """sdk._shared.secrets_masker
+            sdk.execution_time.secrets_masker utils.log.secrets_masker""",
         """Literal ParamSpec Protocol Self TypeAlias TypeGuard TypedDict Unpack assert_never
             runtime_checkable""": "typing_compat",
     },

@@ -5,8 +5,7 @@ from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
 
-from asyncflow.compat.versions import chosen_version, version_setting
-from asyncflow.runtime.backend import current_try
+from asyncflow.compat.versions import version_now
 
 Options = Mapping[str, Mapping[str, str | None]]
 """By section. `None` stands for an option that has no default."""
@@ -42,6 +41,4 @@ def defaults_for(version: int) -> Options:
 
 def defaults_now() -> Options:
     """For the running try's DAG, or else for the file that is loading."""
-    backend = current_try.get()
-    name = backend.run.dag.dialect.name if backend else version_setting(chosen_version.get())
-    return defaults_for(2 if name.endswith("2") else 3)
+    return defaults_for(version_now())

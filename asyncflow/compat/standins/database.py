@@ -13,7 +13,9 @@ _NAMES = """Base BaseJob DagCode DagModel DagPickle DagScheduleDatasetReference 
     Pool RenderedTaskInstanceFields SerializedDagModel SlaMiss TaskFail TaskOutletDatasetReference
     TaskReschedule Trigger UtcDateTime delete_dag set_dag_run_state_to_failed
     set_dag_run_state_to_queued set_dag_run_state_to_running set_dag_run_state_to_success set_state
-    with_row_locks"""
+    with_row_locks AssetAliasModel AssetEvent AssetModel DatasetAliasModel SerializedBaseOperator
+    SerializedDAG SerializedMappedOperator configure_orm create_scheduler_operator
+    expand_alias_to_assets DatasetAliasEvent"""
 """Tables, column types and functions. Each becomes a class that fails when it is called."""
 
 

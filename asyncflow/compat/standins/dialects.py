@@ -79,6 +79,7 @@ AIRFLOW_3 = Dialect(
     max_active_runs=16,
     bounds_are_inherited=False,
     generators_are_streams=False,
+    items_make_edges=True,
     groups_take_positional_id=False,
     param_formats={"duration": _is_duration},
     lenient_values=_LENIENT

@@ -5,7 +5,7 @@ from asyncflow.core.errors import AsyncflowError
 ERRORS = """AirflowBadRequest AirflowClusterPolicySkipDag AirflowClusterPolicyViolation
     AirflowDagDuplicatedIdException AirflowOptionalProviderFeatureException AirflowRuntimeError
     AirflowTimetableInvalid ConnectionNotUnique DagRunTriggerException DownstreamTasksSkipped
-    PoolNotFound SerializationError TaskInstanceNotFound"""
+    PoolNotFound SerializationError TaskInstanceNotFound UnknownExecutorException"""
 SENSOR_ERRORS = """AirflowExternalTaskSensorException DuplicateStateError ExternalDagDeletedError
     ExternalDagFailedError ExternalDagNotFoundError ExternalTaskFailedError
     ExternalTaskGroupFailedError ExternalTaskGroupNotFoundError ExternalTaskNotFoundError"""

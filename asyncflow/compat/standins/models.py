@@ -75,11 +75,11 @@ class DagRun(dag_run.DagRun, metaclass=_StandsFor):
         return list(filter(matches, find_runs(as_list(dag_id))))
 
 
-class XCom(Serializing, metaclass=Table):
+class BaseXCom(Serializing, metaclass=Table):
     @staticmethod
     def get_value(*, ti_key: Any, key: str | None = None, session: object = None) -> Any:
         dag_id, task_id, run_id, _, index = ti_key
-        return XCom.get_one(key=key, dag_id=dag_id, task_id=task_id, run_id=run_id, map_index=index)
+        return BaseXCom.get_one(None, key, task_id, dag_id, run_id=run_id, map_index=index)
 
     @staticmethod
     def get_one(

@@ -1,22 +1,16 @@
 """Classes that files import and often never use. Making one fails, with advice."""
 
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NoReturn
 
 from asyncflow.core.errors import AirflowFailException
 
 
-def _unusable(name: str, advice: str) -> type:
+def unusable(name: str, advice: str, module: str = __name__) -> type:
     def refuse(*args: Any, **kwargs: Any) -> NoReturn:
         raise AirflowFailException(f"asyncflow has no working `{name}`. {advice}")
 
-    return type(name, (), {"__init__": refuse})
+    return type(name, (), {"__init__": refuse, "__module__": module})
 
 
-SubprocessHook = _unusable("SubprocessHook", "Use BashOperator, or the module `subprocess`.")
-renew_from_kt = _unusable("renew_from_kt", "Renew the ticket with `kinit`, outside asyncflow.")
-AirflowJsonEncoder = _unusable("AirflowJsonEncoder", "Use the module `json`.")
-
-
-class SubprocessResult(NamedTuple):
-    exit_code: int
-    output: str
+renew_from_kt = unusable("renew_from_kt", "Renew the ticket with `kinit`, outside asyncflow.")
+AirflowJsonEncoder = unusable("AirflowJsonEncoder", "Use the module `json`.")

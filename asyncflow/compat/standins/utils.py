@@ -8,7 +8,6 @@ import random
 import re
 import socket
 import string
-import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -19,11 +18,13 @@ from types import ModuleType
 from typing import Any
 
 from asyncflow.compat.folders import dag_files
+from asyncflow.compat.standins.configuration import conf
 from asyncflow.core.errors import AirflowTaskTimeout, AsyncflowError
-from asyncflow.graph.params import NOTSET, ArgNotSet
-from asyncflow.runtime.log import task_logger
+from asyncflow.graph.options import TaskOptions
+from asyncflow.graph.params import NOTSET
 
 SET_DURING_EXECUTION = NOTSET
+DEFAULT_QUEUE = TaskOptions.queue
 ID_LEN, MAX_XCOM_SIZE = 250, 49_344
 WEB_COLORS = {"LIGHTBLUE": "#4d9de0", "LIGHTORANGE": "#FF9933"}
 
@@ -32,16 +33,13 @@ def get_random_string(length: int = 8, choices: str = string.ascii_letters + str
     return "".join(random.choices(choices, k=length))
 
 
-def execute_in_subprocess(
-    cmd: Sequence[str], cwd: str | None = None, env: Mapping[str, str] | None = None
-) -> None:
-    """Its output goes to the task's log."""
-    output: Any = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "errors": "replace"}
-    with subprocess.Popen(cmd, cwd=cwd, env=env, **output) as process:
-        for line in process.stdout or ():
-            task_logger.info("%s", line.rstrip())
-    if process.returncode:
-        raise subprocess.CalledProcessError(process.returncode, cmd)
+class _OrOurs(type):
+    def __instancecheck__(cls, value: object) -> bool:
+        return (cls is ArgNotSet and value is NOTSET) or super().__instancecheck__(value)
+
+
+class ArgNotSet(metaclass=_OrOurs):
+    """Providers derive sentinels of their own from it, which our enum would not allow."""
 
 
 def is_arg_set(value: object) -> bool:
@@ -167,6 +165,16 @@ def dump(data: Any, **options: Any) -> Any:
     return import_module("yaml").safe_dump(data, **options)
 
 
+def remove_escape_codes(text: str) -> str:
+    return re.sub(r"\x1b[@-_][0-?]*[ -/]*[@-~]", "", text)
+
+
+def get_kerberos_principal(principal: str | None) -> str:
+    if principal:
+        return principal
+    return str(conf.get("kerberos", "principal")).replace("_HOST", socket.getfqdn())
+
+
 def get_host_ip_address() -> str:
     return socket.gethostbyname(socket.getfqdn())
 
@@ -177,6 +185,13 @@ def list_py_file_paths(directory: str | os.PathLike[str]) -> list[str]:
 
 def mkdirs(path: str, mode: int) -> None:
     os.makedirs(path, mode, exist_ok=True)
+
+
+class Singleton(type):
+    def __call__(cls, *args: Any, **kwargs: Any) -> Any:
+        if "_only" not in vars(cls):
+            cls._only = super().__call__(*args, **kwargs)
+        return cls._only
 
 
 class timeout:

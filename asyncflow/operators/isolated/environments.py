@@ -27,6 +27,7 @@ _OWN_VERSION = "{}.{}".format(*sys.version_info)
 class Environment(NamedTuple):
     requirements: list[str]
     python_version: str | None
+    """Or an interpreter's name or path."""
     system_site_packages: bool
     install_options: list[str]
     index_urls: list[str] | None
@@ -38,7 +39,7 @@ class Environment(NamedTuple):
         shared = ["--system-site-packages"] if self.system_site_packages else []
         base = self._base_python(uv is not None)
         if uv:
-            create = [uv, "venv", "--no-project", "--python", base]
+            create = [uv, "venv", "--no-project", "--allow-existing", "--python", base]
         else:  # Installing pip takes seconds.
             create = [base, "-m", "venv", *([] if self.requirements else ["--without-pip"])]
         await _step("Creating the virtual environment", [*create, *shared, place])
@@ -84,7 +85,11 @@ class Environment(NamedTuple):
         version = self.python_version
         if not version or "{}.{}.{}.".format(*sys.version_info).startswith(f"{version}."):
             return sys.executable
-        if found := version if has_uv else shutil.which(f"python{version}"):
+        if (
+            found := version
+            if has_uv
+            else shutil.which(f"python{version}") or shutil.which(version)
+        ):
             return found
         raise AsyncflowError(f"There is no python{version} on PATH. Install it, or install uv.")
 

@@ -1,0 +1,204 @@
+"""What providers, libraries and production projects use of Airflow, beyond the usual."""
+
+import os
+import subprocess
+import sys
+import threading
+from pathlib import Path
+
+import pytest
+
+from asyncflow import check_dags, load_dags, task
+from asyncflow.compat.finder import _look_up
+from asyncflow.compat.paths import all_modules, services
+from asyncflow.core.errors import AirflowFailException
+from tests.support import python, run_once, run_task, wait_until, write
+
+
+def test_names_that_libraries_use_as_they_load():
+    import typing
+
+    from airflow import DAG
+    from airflow.configuration import conf
+    from airflow.models.abstractoperator import DEFAULT_QUEUE
+    from airflow.models.base import ID_LEN
+    from airflow.models.xcom import MAX_XCOM_SIZE, XCom
+    from airflow.operators.bash import BashOperator
+    from airflow.sdk.bases.operator import OperatorPartial
+    from airflow.secrets import BaseSecretsBackend
+    from airflow.security import permissions
+    from airflow.typing_compat import ParamSpec
+    from airflow.utils.task_group import TaskGroup
+
+    assert (ParamSpec, ID_LEN, MAX_XCOM_SIZE) == (typing.ParamSpec, 250, 49_344)
+    assert (DEFAULT_QUEUE, permissions.ACTION_CAN_READ) == ("default", "can_read")
+    assert XCom.__name__ == "BaseXCom"
+    assert BaseSecretsBackend.build_path("a", "b") == "a/b"
+    assert conf.getboolean("scheduler", "catchup_by_default") is False
+    with DAG("d", schedule=None):
+        assert isinstance(BashOperator.partial(task_id="t"), OperatorPartial)
+        assert TaskGroup("g").upstream_group_ids == set()
+
+
+def test_every_name_of_airflows_services_has_an_object():
+    homes = tuple(services.TABLE)
+    for module, names in all_modules().items():
+        for name, target in names.items():
+            assert not target.startswith(homes) or _look_up(module, name) is not None
+
+
+def test_a_provider_may_derive_a_sentinel():
+    from airflow.sdk.definitions._internal.types import NOTSET, ArgNotSet, is_arg_set
+
+    class Later(ArgNotSet): ...
+
+    assert [is_arg_set(each) for each in (NOTSET, Later(), None)] == [False, False, True]
+    assert (isinstance(NOTSET, ArgNotSet), isinstance(NOTSET, Later)) == (True, False)
+
+
+def test_each_singleton_class_has_one_object():
+    from airflow.utils.singleton import Singleton
+
+    class Base(metaclass=Singleton): ...
+
+    class Derived(Base): ...
+
+    assert (Base() is Base(), Derived() is Derived(), Derived() is Base()) == (True, True, False)
+
+
+def test_an_old_path_leads_into_an_old_release_of_a_provider(tmp_path):
+    folder = tmp_path / "airflow/providers/cncf/kubernetes"
+    write(folder / "operators/kubernetes_pod.py", "class KubernetesPodOperator: old = True")
+    done = python(f"""
+        import sys, asyncflow.compat.activate
+        sys.path.insert(0, "{tmp_path}")
+        from airflow.contrib.operators.kubernetes_pod_operator import KubernetesPodOperator
+        print(KubernetesPodOperator.old)
+    """)
+    assert done.stdout == "True\n", done.stderr
+
+
+def test_an_operator_loads_beside_a_view_and_a_check_names_the_view(tmp_path):
+    file = write(
+        tmp_path / "repair.py",
+        """
+        from airflow import DAG
+        from airflow.www.auth import has_access
+        from airflow.www.views import AirflowBaseView
+
+        class Repair(AirflowBaseView):
+            @has_access([("can_read", "Website")])
+            def show(self): return "shown"
+
+        dag = DAG("repair", schedule=None, description=Repair().show())
+    """,
+    )
+    assert load_dags(file)["repair"].description == "shown"
+    found = [each for each in check_dags(file).findings if "own services" in each.message]
+    assert [(each.kind, each.location.line) for each in found] == [
+        ("unsupported", 2),
+        ("unsupported", 3),
+    ]
+
+
+def test_a_log_handler_can_be_defined_but_not_made():
+    from airflow.utils.log.file_task_handler import FileTaskHandler
+
+    class Remote(FileTaskHandler): ...
+
+    with pytest.raises(AirflowFailException, match="logs are kept in the store"):
+        Remote("/logs")
+
+
+async def test_a_subprocess_hook_logs_the_output_and_gives_its_last_line():
+    from airflow.hooks.subprocess import SubprocessHook
+
+    @task
+    def shell():
+        script = 'echo "$WORD in $(ls | wc -l)"; pwd >&2; exit 3'
+        code, folder = SubprocessHook().run_command(["/bin/sh", "-c", script], {"WORD": "none"})
+        return [code, folder.startswith("/"), os.path.exists(folder)]
+
+    record = await run_task(shell)
+    assert record.xcoms["return_value"] == [3, True, False]
+    assert "none in 0" in record.log
+
+
+def test_a_subprocess_hook_ends_the_commands_children_too(tmp_path):
+    from airflow.providers.standard.hooks.subprocess import SubprocessHook
+
+    def end():
+        wait_until(lambda: hook.sub_process and (tmp_path / "begun").exists())
+        hook.send_sigterm()
+
+    hook = SubprocessHook()
+    (ender := threading.Thread(target=end)).start()
+    result = hook.run_command(["sh", "-c", "sleep 600 & touch begun; wait"], cwd=str(tmp_path))
+    ender.join()
+    assert result == (-15, "")
+
+
+@pytest.mark.parametrize("has_uv", [False, True])
+def test_a_prepared_environment_is_kept(tmp_path, monkeypatch, has_uv):
+    from airflow.utils.python_virtualenv import prepare_virtualenv
+
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent if has_uv else tmp_path))
+    kept = write(tmp_path / "env" / "lock", "")
+    for _ in range(2):
+        made = prepare_virtualenv(str(kept.parent), sys.executable, False, index_urls=[])
+    prefix = subprocess.check_output([made, "-c", "import sys; print(sys.prefix)"], text=True)
+    assert (prefix.strip(), kept.exists()) == (str(kept.parent), True)
+
+
+@pytest.mark.parametrize(("chosen", "told"), [(2, "2.11.2"), (3, "3.3.2")])
+async def test_a_project_is_told_the_version_that_it_chose(tmp_path, monkeypatch, chosen, told):
+    write(tmp_path / f"site-packages/shared{chosen}.py", "from airflow import __version__")
+    monkeypatch.syspath_prepend(tmp_path / "site-packages")
+    file = write(
+        tmp_path / "dags/told.py",
+        f"""
+        import airflow, shared{chosen} as shared
+        from airflow.decorators import task
+        from airflow.version import version
+
+        with airflow.DAG("told", schedule=None):
+            @task
+            def tell(): return [version, airflow.__version__, shared.__version__]
+            tell()
+    """,
+    )
+    run = await run_once(load_dags(file, airflow_version=chosen)["told"])
+    assert run.result("tell") == [told, told, "3.3.2"]
+
+
+@pytest.mark.parametrize(
+    ("home", "above", "state"),
+    [
+        ("airflow", {"each.check", "items"}, "success"),
+        ("airflow.sdk", {"each.check", "items"}, "success"),
+        ("asyncflow", {"each.check"}, "upstream_failed"),
+    ],
+)
+async def test_a_task_that_takes_a_groups_item_is_below_its_source(home, above, state):
+    from asyncflow import task_group
+
+    @task
+    def items():
+        return [1]
+
+    @task
+    def check():
+        raise ValueError
+
+    @task(trigger_rule="one_success")
+    def use(item): ...
+
+    @task_group
+    def each(item):
+        check() >> use(item)
+
+    with __import__(home, fromlist=["DAG"]).DAG("d", schedule=None) as dag:
+        each.expand(item=items())
+    assert dag.get_task("each.use").upstream_task_ids == above
+    run = await run_once(dag)
+    assert [ti.state for ti in run.get_task_instances() if ti.task_id == "each.use"] == [state]
