@@ -5,6 +5,7 @@ import subprocess
 import sys
 import threading
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 
@@ -54,6 +55,27 @@ def test_a_provider_may_derive_a_sentinel():
 
     assert [is_arg_set(each) for each in (NOTSET, Later(), None)] == [False, False, True]
     assert (isinstance(NOTSET, ArgNotSet), isinstance(NOTSET, Later)) == (True, False)
+
+
+def test_a_projects_tests_can_look_into_a_mapped_task():
+    from airflow.operators.bash import BashOperator
+    from airflow.sdk import DAG
+
+    with DAG("d"):
+        partial = BashOperator.partial(task_id="t", cwd="/data")
+        by_name = partial.expand(bash_command=["a", "b"])
+        by_dicts = BashOperator.partial(task_id="u").expand_kwargs([{"bash_command": "c"}])
+    assert (partial.operator_class, partial.kwargs["cwd"]) == (BashOperator, "/data")
+    assert by_name.partial_kwargs["cwd"] == "/data"
+    assert by_name.expand_input.value == {"bash_command": ["a", "b"]}
+    assert by_dicts.expand_input.value == [{"bash_command": "c"}]
+
+
+def test_a_projects_tests_can_replace_a_subdags_check_of_its_pool():
+    from airflow.operators.subdag import SubDagOperator
+
+    with patch.object(SubDagOperator, "_validate_pool") as mock:
+        assert SubDagOperator._validate_pool is mock
 
 
 def test_each_singleton_class_has_one_object():

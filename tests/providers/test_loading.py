@@ -16,6 +16,7 @@ def test_dags_that_use_other_providers_load(tmp_path):
         """
         from airflow.contrib.operators.ssh_operator import SSHOperator
         from airflow.providers.cncf.kubernetes.operators.kubernetes_pod import KubernetesPodOperator
+        from airflow.kubernetes.pod_generator import PodGenerator
         from airflow.providers.cncf.kubernetes.secret import Secret
         from airflow.providers.common.messaging.triggers.msg_queue import MessageQueueTrigger
         from airflow.providers.docker.operators.docker import DockerOperator

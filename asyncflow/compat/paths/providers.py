@@ -47,12 +47,21 @@ TABLE = {
     "airflow.providers.amazon.aws.sensors.s3": {
         "S3KeySensor": "operators.sensors providers.amazon.aws.sensors.s3_key",
     },
+    "airflow.providers.cncf.kubernetes.k8s_model": {
+        "K8SModel append_to_pod": "kubernetes.k8s_model",
+    },
+    "airflow.providers.cncf.kubernetes.kube_client": {"get_kube_client": "kubernetes.kube_client"},
     # Where an old release has it. Airflow's own old paths lead to the newer module.
     "airflow.providers.cncf.kubernetes.operators.kubernetes_pod": {
         "KubernetesPodOperator": "providers.cncf.kubernetes.operators.pod",
     },
     "airflow.providers.cncf.kubernetes.operators.pod": {
         "KubernetesPodOperator": "providers.cncf.kubernetes.operators.kubernetes_pod",
+    },
+    "airflow.providers.cncf.kubernetes.pod_generator": {
+        """PodGenerator datetime_to_label_safe_datestring extend_object_field
+            label_safe_datestring_to_datetime make_safe_label_value merge_objects""": """
+            kubernetes.pod_generator""",
     },
     "airflow.providers.cncf.kubernetes.secret": {
         "Secret": "contrib.kubernetes.secret kubernetes.secret",

@@ -42,7 +42,8 @@ TABLE = {
         "action_cli=unchanged get_bagged_dag get_dag": "utils.cli",
         "csrf": "www.app",
         "ctx_indiv_trigger": "utils.log.trigger_handler",
-        "AUTH_MANAGER_FASTAPI_APP_PREFIX=AUTH_PREFIX get_auth_manager": "api_fastapi.app",
+        "AUTH_MANAGER_FASTAPI_APP_PREFIX=AUTH_PREFIX get_auth_manager get_cookie_path": """
+            api_fastapi.app""",
         "has_access=unchanged has_access_dag=unchanged has_access_view=unchanged": "www.auth",
         "providers_configuration_loaded=unchanged": "utils.providers_configuration_loader",
     },

@@ -8,16 +8,19 @@ import uuid
 from collections.abc import Callable, Iterable, Iterator
 from datetime import datetime
 from getpass import getuser
+from types import SimpleNamespace
 from typing import Any, TypeVar
 
 from asyncflow.compat.standins import leniency
 from asyncflow.core.dates import to_utc
 from asyncflow.core.states import FAILED, SUCCESS
 from asyncflow.graph.dag import DAG
+from asyncflow.graph.expansion import KeywordsExpansion
 from asyncflow.graph.group import TaskGroup
 from asyncflow.graph.task import Task
 from asyncflow.operators.base import EmptyOperator
 from asyncflow.operators.branch import SkipMixin
+from asyncflow.operators.mapped import MappedOperator, PartialOperator
 from asyncflow.runtime.dag_run import DagRun, find_runs
 from asyncflow.runtime.log import task_logger
 from asyncflow.runtime.other_runs import other_runs
@@ -101,6 +104,24 @@ class _OfTasks:
 for _name in leniency.CALLBACKS:
     setattr(Task, _name, _no_callbacks(_name))
     setattr(Task, f"has_{_name}", _has(_name))
+
+
+@_added_to(PartialOperator)
+class _OfPartials:
+    kwargs = computed(lambda partial: partial._fixed)
+    operator_class = computed(lambda partial: partial._class)
+
+
+@_added_to(MappedOperator)
+class _OfMappedTasks:
+    partial_kwargs = computed(lambda task: task._fixed)
+    expand_input = computed(lambda task: SimpleNamespace(value=_mapped_over(task._expansion)))
+
+
+def _mapped_over(expansion: Any) -> Any:
+    """A dict by argument, or whatever `expand_kwargs` was given."""
+    given = expansion.arguments
+    return given["kwargs"] if isinstance(expansion, KeywordsExpansion) else given
 
 
 @_added_to(TaskGroup)

@@ -15,7 +15,7 @@ _UNUSABLE = {
     "Put the DAG files in a folder.": "BaseDagBundle",
     "Tasks' state is kept in the store.": "AssetScope BaseStoreBackend TaskScope",
     "Use `mask_secret` or `redact`.": "SecretsMasker _secrets_masker",
-    "It serves Airflow's web server.": "AirflowSecurityManagerV2 get_auth_manager",
+    "It serves Airflow's web server.": "AirflowSecurityManagerV2 get_auth_manager get_cookie_path",
     "It serves Airflow's command.": "DefaultHelpParser get_bagged_dag get_dag",
 }
 for _advice, _names in _UNUSABLE.items():
