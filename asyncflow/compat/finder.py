@@ -11,6 +11,7 @@ from typing import Any
 
 from asyncflow.compat.paths import EVERYWHERE, all_modules
 from asyncflow.compat.providers import FAMILIES, advice_on, provider_of
+from asyncflow.compat.signatures import spell_out
 from asyncflow.compat.standins.dropped import RESTORERS
 from asyncflow.compat.versions import release_for
 from asyncflow.core.errors import AsyncflowError
@@ -47,7 +48,8 @@ def _look_up(module: str, name: str) -> Any:
 def _fetch(target: str) -> Any:
     home, _, attribute = target.partition(":")
     module = import_module(home)
-    return getattr(module, attribute) if attribute else module
+    spell_out(value := getattr(module, attribute) if attribute else module)
+    return value
 
 
 class AirflowModule(ModuleType):

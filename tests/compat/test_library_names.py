@@ -1,5 +1,6 @@
 """What providers, libraries and production projects use of Airflow, beyond the usual."""
 
+import inspect
 import os
 import subprocess
 import sys
@@ -76,6 +77,25 @@ def test_a_projects_tests_can_replace_a_subdags_check_of_its_pool():
 
     with patch.object(SubDagOperator, "_validate_pool") as mock:
         assert SubDagOperator._validate_pool is mock
+
+
+@pytest.mark.parametrize(
+    ("path", "named", "unnamed"),
+    [
+        ("models.BaseOperator", "task_id retries pool trigger_rule task_concurrency", "cache"),
+        ("models.DAG", "dag_id schedule schedule_interval default_args catchup", "version"),
+        ("sdk.DAG", "schedule tags user_defined_macros deadline", "input"),
+        ("sensors.external_task.ExternalTaskSensor", "external_dag_id timeout mode", "cache"),
+        ("sensors.python.PythonSensor", "python_callable poke_interval", "cache"),
+        ("operators.python.PythonVirtualenvOperator", "python_callable op_kwargs", "cache"),
+    ],
+)
+def test_a_signature_names_the_arguments_that_airflows_does(path, named, unnamed):
+    from airflow.utils.module_loading import import_string
+
+    parameters = inspect.signature(import_string(f"airflow.{path}").__init__).parameters
+    assert set(named.split()) <= parameters.keys()
+    assert unnamed not in parameters
 
 
 def test_each_singleton_class_has_one_object():

@@ -49,7 +49,7 @@ def dbt_project(folder, least):
             profile_config=ProfileConfig(
                 "shop", "dev", profiles_yml_filepath="{folder}/profiles.yml"
             ),
-            operator_args={{"vars": {{"day": "{{{{ ds }}}}"}}}},
+            operator_args={{"vars": {{"day": "{{{{ ds }}}}"}}, "priority_weight": 7}},
         )
     """
 
@@ -76,7 +76,9 @@ async def test_a_failed_dbt_test_stops_the_models_below_it(tmp_path):
             group >> EmptyOperator(task_id="end")
     """
     file = write(tmp_path / "dags/shop.py", dbt_project(tmp_path / "shop", least=6) + dag)
-    run = await run_once(load_dags(file)["shop"])
+    dag = load_dags(file)["shop"]
+    assert dag.get_task("dbt.best_run").priority_weight == 7
+    run = await run_once(dag)
     assert states(run) == {
         "dbt.orders_seed": "success",
         "dbt.totals.run": "success",
@@ -157,11 +159,11 @@ async def test_dag_factory_builds_from_yaml(tmp_path):
 async def test_gusty_builds_from_a_folder(tmp_path, version):
     bash = "operator: airflow.providers.standard.operators.bash.BashOperator"
     files = {
-        "METADATA.yml": "schedule: '@daily'\ndefault_args: {start_date: !days_ago 2000}",
+        "METADATA.yml": "schedule: '@daily'\ndefault_args: {start_date: 2024-01-01 00:00:00, retries: 2}",
         "fetch/say.yml": f"{bash}\nbash_command: 'echo {{{{ ds }}}}'\n",
         "report/METADATA.yml": "dependencies: [fetch]",
         "report/count.py": "# ---\n# python_callable: main\n# ---\ndef main():\n    return 3\n",
-        "last.yml": f"{bash}\nbash_command: echo done\ndependencies: [count]\n",
+        "last.yml": f"{bash}\nbash_command: echo done\ntrigger_rule: all_done\ndependencies: [count]\n",
     }
     for name, text in files.items():
         write(tmp_path / "dags/daily" / name, text)
@@ -179,5 +181,7 @@ async def test_gusty_builds_from_a_folder(tmp_path, version):
         "count": {"say"},
         "last": {"count"},
     }
+    last = dag.get_task("last")
+    assert (dag.schedule, last.retries, last.trigger_rule) == ("@daily", 2, "all_done")
     run = await run_once(dag)
     assert [run.result(name) for name in ("say", "count", "last")] == ["2024-03-04", 3, "done"]
