@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import threading
+from functools import partial
 from pathlib import Path
 from unittest.mock import patch
 
@@ -63,10 +64,10 @@ def test_a_projects_tests_can_look_into_a_mapped_task():
     from airflow.sdk import DAG
 
     with DAG("d"):
-        partial = BashOperator.partial(task_id="t", cwd="/data")
-        by_name = partial.expand(bash_command=["a", "b"])
+        begun = BashOperator.partial(task_id="t", cwd="/data")
+        by_name = begun.expand(bash_command=["a", "b"])
         by_dicts = BashOperator.partial(task_id="u").expand_kwargs([{"bash_command": "c"}])
-    assert (partial.operator_class, partial.kwargs["cwd"]) == (BashOperator, "/data")
+    assert (begun.operator_class, begun.kwargs["cwd"]) == (BashOperator, "/data")
     assert by_name.partial_kwargs["cwd"] == "/data"
     assert by_name.expand_input.value == {"bash_command": ["a", "b"]}
     assert by_dicts.expand_input.value == [{"bash_command": "c"}]
@@ -96,6 +97,27 @@ def test_a_signature_names_the_arguments_that_airflows_does(path, named, unnamed
     parameters = inspect.signature(import_string(f"airflow.{path}").__init__).parameters
     assert set(named.split()) <= parameters.keys()
     assert unnamed not in parameters
+
+
+async def test_the_class_of_task_instances_tells_a_runs_states():
+    from airflow.sdk import DAG
+    from airflow.sdk.execution_time.task_runner import RuntimeTaskInstance
+
+    @task
+    def each(n): ...
+
+    @task
+    def look(run_id=None):
+        ask = partial(RuntimeTaskInstance.get_task_states, "d", run_ids=[run_id])
+        return [ask(task_ids=["each"])[run_id], ask(map_index=-1)[run_id], ask(task_ids=["no"])]
+
+    with DAG("d") as dag:
+        each.expand(n=[1, 2]) >> look()
+    assert (await run_once(dag)).result("look") == [
+        {"each_0": "success", "each_1": "success"},
+        {"look": "running"},
+        {},
+    ]
 
 
 def test_each_singleton_class_has_one_object():

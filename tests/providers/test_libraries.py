@@ -42,7 +42,7 @@ def dbt_project(folder, least):
     return f"""
         from cosmos import DbtDag, DbtTaskGroup, ExecutionConfig, ProfileConfig
         from cosmos import ProjectConfig
-        from cosmos.constants import InvocationMode
+        from cosmos.constants import ExecutionMode, InvocationMode
 
         shop = dict(
             project_config=ProjectConfig("{folder}", install_dbt_deps=False),
@@ -54,12 +54,16 @@ def dbt_project(folder, least):
     """
 
 
-def test_cosmos_builds_and_tests_a_dbt_project(tmp_path):
+@pytest.mark.parametrize(("version", "mode"), [(2, "local"), (3, "watcher")])
+def test_cosmos_builds_and_tests_a_dbt_project(tmp_path, version, mode):
     import duckdb
 
-    dag = "    dag = DbtDag(dag_id='shop', schedule=None, **shop)  # For airflow."
+    dag = f"""
+        how = ExecutionConfig(ExecutionMode("{mode}"))
+        dag = DbtDag(dag_id="shop", schedule=None, execution_config=how, **shop)  # For airflow.
+    """
     file = write(tmp_path / "dags/shop.py", dbt_project(tmp_path / "shop", least=0) + dag)
-    done = command("run", file, "--logical-date", "2024-03-04", "--airflow-version", 2)
+    done = command("run", file, "--logical-date", "2024-03-04", "--airflow-version", version)
     assert done.returncode == 0, done.stdout + done.stderr
     with closing(duckdb.connect(tmp_path / "shop/shop.duckdb")) as database:
         assert database.sql("select * from best").fetchall() == [("ann", 7, "2024-03-04")]

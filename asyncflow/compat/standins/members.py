@@ -213,7 +213,7 @@ def _of_task(name: str) -> computed:
     return computed(lambda ti: getattr(ti.task, name, None))
 
 
-def _runs_among(
+def runs_among(
     dag_id: str, logical_dates: Iterable[datetime] | None, run_ids: Iterable[str] | None
 ) -> list[DagRun]:
     dates, ids = [*map(to_utc, logical_dates or ())], [*(run_ids or ())]
@@ -269,7 +269,7 @@ class _OfInstances:
         run_ids: list[str] | None = None,
         states: list[str] | None = None,
     ) -> int:
-        runs = _runs_among(dag_id, logical_dates, run_ids)
+        runs = runs_among(dag_id, logical_dates, run_ids)
         return sum(not states or run.state in states for run in runs)
 
     @staticmethod
@@ -284,7 +284,7 @@ class _OfInstances:
     ) -> int:
         return sum(
             map_index in (None, each.map_index) and (not task_ids or each.task_id in task_ids)
-            for run in _runs_among(dag_id, logical_dates, run_ids)
+            for run in runs_among(dag_id, logical_dates, run_ids)
             for each in run.get_task_instances(states or None)
         )
 
