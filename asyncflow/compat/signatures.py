@@ -35,12 +35,13 @@ _OF_TASKS = """allow_nested_operators dag default_args depends_on_past do_xcom_p
 def spell_out(value: object) -> None:
     """Only our own DAG and operator classes are changed, and only in how they look."""
     for cls in value.__mro__ if isinstance(value, type) else ():
-        if issubclass(cls, DAG | Task) and cls.__module__.startswith("asyncflow."):
-            _spell_out(cls)
+        _spell_out(cls)
 
 
 @cache
 def _spell_out(cls: Any) -> None:
+    if not (issubclass(cls, DAG | Task) and cls.__module__.startswith("asyncflow.")):
+        return
     # Those of `DAG` and `Task` stay as they are, since what their subclasses take is read there.
     if cls in (DAG, Task):
         return

@@ -163,11 +163,19 @@ async def test_dag_factory_builds_from_yaml(tmp_path):
 async def test_gusty_builds_from_a_folder(tmp_path, version):
     bash = "operator: airflow.providers.standard.operators.bash.BashOperator"
     files = {
-        "METADATA.yml": "schedule: '@daily'\ndefault_args: {start_date: 2024-01-01 00:00:00, retries: 2}",
+        "METADATA.yml": """
+            schedule: "@daily"
+            default_args: {start_date: 2024-01-01 00:00:00, retries: 2}
+        """,
         "fetch/say.yml": f"{bash}\nbash_command: 'echo {{{{ ds }}}}'\n",
         "report/METADATA.yml": "dependencies: [fetch]",
         "report/count.py": "# ---\n# python_callable: main\n# ---\ndef main():\n    return 3\n",
-        "last.yml": f"{bash}\nbash_command: echo done\ntrigger_rule: all_done\ndependencies: [count]\n",
+        "last.yml": f"""
+            {bash}
+            bash_command: echo done
+            trigger_rule: all_done
+            dependencies: [count]
+        """,
     }
     for name, text in files.items():
         write(tmp_path / "dags/daily" / name, text)
