@@ -10,13 +10,13 @@ from importlib import metadata
 from pathlib import Path
 
 from asyncflow.compat.providers import PREFIX
-from asyncflow.compat.versions import AIRFLOW_VERSION
+from asyncflow.compat.versions import RELEASES
 
 AIRFLOW, STANDARD = "apache-airflow", f"{PREFIX}standard"
 COMMAND = "asyncflow.cli.airflow"
 MARK = "+asyncflow"
-RELEASES = {2: "2.11.2", 3: AIRFLOW_VERSION}
-_TAKEN_FOR_GRANTED = "attrs deprecated packaging python-slugify pytz requests tabulate tenacity"
+_TAKEN_FOR_GRANTED = """attrs deprecated dill packaging python-slugify pytz requests setproctitle
+    tabulate tenacity"""
 _WITH_AIRFLOW_2 = "common-compat common-io common-sql ftp http imap smtp sqlite"
 _NEEDS = {
     # SQLAlchemy 2 has no autocommit, and drops an insert that relies on it without a word.

@@ -11,7 +11,7 @@ from asyncflow.runtime.backend import current_try
 
 AIRFLOW_VERSION = "3.3.2"
 """What `airflow.__version__` says to installed packages."""
-_RELEASES = {2: "2.11.2", 3: AIRFLOW_VERSION}
+RELEASES = {2: "2.11.2", 3: AIRFLOW_VERSION}
 AIRFLOW_V_3_0_PLUS = AIRFLOW_V_3_1_PLUS = AIRFLOW_V_3_2_PLUS = True
 
 VERSION_SETTING = "ASYNCFLOW_AIRFLOW_VERSION"
@@ -42,4 +42,4 @@ def release_for(asker: Mapping[str, Any]) -> str:
     parts = PurePath(asker.get("__file__") or "").parts
     is_shared = "site-packages" in parts or "dist-packages" in parts
     is_provider = asker.get("__name__", "").startswith("airflow.")
-    return AIRFLOW_VERSION if is_shared or is_provider else _RELEASES[version_now()]
+    return AIRFLOW_VERSION if is_shared or is_provider else RELEASES[version_now()]
