@@ -15,7 +15,7 @@ import typer
 import asyncflow
 from asyncflow.cli.app import app
 from asyncflow.graph.options import Bounds
-from asyncflow.graph.task import TASK_OPTIONS
+from asyncflow.graph.task import ARGUMENT_ALIASES, TASK_OPTIONS
 from tests.support import COMMAND, ROOT, command, write
 
 README, DOCS = ROOT / "README.md", ROOT / "docs"
@@ -203,6 +203,7 @@ def arguments_of(function):
 
 def test_the_api_reference_has_every_argument():
     of_a_task = arguments_of(asyncflow.BaseOperator) | TASK_OPTIONS | set(Bounds._fields)
+    of_a_task -= ARGUMENT_ALIASES.keys()  # Its signature shows them once `airflow` has offered it.
     assert entries(section("api.md", "Arguments of a task")).keys() == of_a_task
     assert entries(section("api.md", "Arguments of a DAG")).keys() == arguments_of(asyncflow.DAG)
     introduction = section("api.md", "Engine").split("its arguments:")[1].split("\n|")[0]

@@ -14,7 +14,7 @@ import pytest
 from asyncflow import check_dags, load_dags, task
 from asyncflow.compat.finder import _look_up
 from asyncflow.compat.paths import all_modules, services
-from asyncflow.core.errors import AirflowFailException
+from asyncflow.core.errors import AirflowFailException, ArgumentError
 from tests.support import python, run_once, run_task, wait_until, write
 
 
@@ -118,6 +118,16 @@ async def test_the_class_of_task_instances_tells_a_runs_states():
         {"look": "running"},
         {},
     ]
+
+
+def test_a_pods_limits_under_their_old_name_are_refused():
+    from airflow.operators.empty import EmptyOperator
+    from airflow.sdk import DAG
+
+    with DAG("d"):
+        EmptyOperator(task_id="fine", resources={"cpus": 2})
+        with pytest.raises(ArgumentError, match=r"not `limit_memory`.*container_resources"):
+            EmptyOperator(task_id="old", resources={"limit_memory": "2G"})
 
 
 def test_each_singleton_class_has_one_object():

@@ -3,8 +3,8 @@
 from argparse import Namespace
 
 from asyncflow.cli.finding import existing_store, store_location
-from asyncflow.compat.placeholders import RELEASES, placeholder_version
-from asyncflow.compat.versions import stated_version
+from asyncflow.compat.placeholders import placeholder_version
+from asyncflow.compat.versions import RELEASES, stated_version
 from asyncflow.store.store import Store
 
 

@@ -9,7 +9,8 @@ TABLE = {
     },
     "asyncflow.compat.standins.services": {
         """AccessView=Access AssetAliasDetails=Declared AssetDetails=Declared
-            DagAccessEntity=Access DatasetDetails=Declared""": """
+            ConnectionDetails=Declared DagAccessEntity=Access DagDetails=Declared
+            DatasetDetails=Declared PoolDetails=Declared VariableDetails=Declared""": """
             api_fastapi.auth.managers.models.resource_details
             auth.managers.models.resource_details""",
         """ARG_BUNDLE_NAME=ARGUMENT ARG_DAG_ID=ARGUMENT ARG_EXECUTION_DATE=ARGUMENT

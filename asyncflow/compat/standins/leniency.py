@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+from asyncflow.core.errors import ArgumentError
 from asyncflow.graph.arguments import as_list, warn
 from asyncflow.graph.options import TaskOptions
 
@@ -29,8 +30,19 @@ def _retries(count: Any) -> Any:
     return max(int(count), 0) if isinstance(count, int | float) else count
 
 
+def _resources(asked: Any) -> Any:
+    """Old operators for Kubernetes took a pod's limits under this name. They would be lost."""
+    if isinstance(asked, dict) and (unknown := asked.keys() - {"cpus", "disk", "gpus", "ram"}):
+        raise ArgumentError(
+            f"`resources` takes cpus, disk, gpus and ram, not `{min(unknown)}`. "
+            "A pod's limits go in `container_resources`."
+        )
+    return asked
+
+
 CALLBACKS = [name for name in TaskOptions.__annotations__ if name.endswith("_callback")]
 TASK_VALUES: dict[str, Callable[[Any], Any]] = {
+    "resources": _resources,
     "retries": _retries,
     "priority_weight": lambda weight: TaskOptions.priority_weight if weight is None else weight,
     **dict.fromkeys(CALLBACKS, callbacks),
