@@ -14,6 +14,7 @@ from asyncflow.core.errors import DagWarning, DefinitionError, Location
 from asyncflow.core.wording import describe
 from asyncflow.graph import scope
 from asyncflow.graph.dag import DAG
+from asyncflow.runtime.configuration import option
 
 _MODULE = "airflow_local_settings"
 UNSUPPORTED = "task_instance_mutation_hook", "get_airflow_context_vars"
@@ -42,6 +43,12 @@ def _local_settings() -> Any:
 def offered_by_packages(name: str) -> list[Callable[[Any], object]]:
     found = (getattr(each, name, None) for each in reversed(_of_packages()))
     return [each for each in found if each and hasattr(each, "is_policy")]
+
+
+def may_act(policy: Callable[[Any], object]) -> bool:
+    """cosmos always offers one, which does nothing unless its setting names a queue."""
+    is_of_cosmos = policy.__module__ == "cosmos.plugin.cluster_policy"
+    return not is_of_cosmos or bool(option("cosmos", "watcher_dbt_execution_queue"))
 
 
 def _policy(*names: str) -> Callable[[Any], None]:

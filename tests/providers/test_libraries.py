@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from asyncflow import load_dags
+from asyncflow import check_dags, load_dags
 from tests.support import command, run_once, write
 
 
@@ -91,6 +91,15 @@ async def test_a_failed_dbt_test_stops_the_models_below_it(tmp_path):
         "end": "upstream_failed",
     }
     assert "Got 1 result" in run.get_task_instance("dbt.totals.test").log
+
+
+def test_a_check_minds_the_policy_of_cosmos_only_if_it_would_act(tmp_path, monkeypatch):
+    file = write(tmp_path / "dag.py", "from airflow.sdk import DAG\ndag = DAG('d')")
+    assert not check_dags(file).findings
+    monkeypatch.setenv("AIRFLOW__COSMOS__WATCHER_DBT_EXECUTION_QUEUE", "large")
+    assert [each.message for each in check_dags(file).findings] == [
+        "A package's `task_instance_mutation_hook` is never applied."
+    ]
 
 
 async def test_dag_factory_builds_from_yaml(tmp_path):

@@ -81,7 +81,7 @@ def check_dags(
         findings += [
             Finding("unsupported", Location(str(source)), f"A package's `{name}` is never applied.")
             for name in policies.UNSUPPORTED
-            if policies.offered_by_packages(name)
+            if any(map(policies.may_act, policies.offered_by_packages(name)))
         ]
         try:
             require_backend()
