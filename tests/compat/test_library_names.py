@@ -130,6 +130,15 @@ def test_a_pods_limits_under_their_old_name_are_refused():
             EmptyOperator(task_id="old", resources={"limit_memory": "2G"})
 
 
+def test_a_bags_import_error_has_pythons_words_too(tmp_path):
+    from airflow.models import DagBag
+
+    file = write(tmp_path / "dag.py", "from airflow.bogus import DAG")
+    text = DagBag(tmp_path).import_errors[str(file)]
+    assert "does not provide the module `airflow.bogus`" in text
+    assert text.endswith("ModuleNotFoundError: No module named 'airflow.bogus'")
+
+
 def test_each_singleton_class_has_one_object():
     from airflow.utils.singleton import Singleton
 

@@ -11,8 +11,10 @@ from typing import Any
 from asyncflow.compat.loader import load_dags
 from asyncflow.compat.standins.configuration import conf
 from asyncflow.core.errors import DagLoadError, DagNotFound
+from asyncflow.core.wording import describe
 from asyncflow.graph.dag import DAG
 from asyncflow.runtime.backend import current_try
+from asyncflow.runtime.secrets import mask
 
 
 class DagBag:
@@ -48,7 +50,7 @@ class DagBag:
         except DagLoadError as error:
             dags, errors = {}, {os.fspath(filepath): error}
         self.dags |= dags
-        self.import_errors |= {path: str(error) for path, error in errors.items()}
+        self.import_errors |= {path: _text_of(error) for path, error in errors.items()}
         duration, tasks = (
             timedelta(seconds=time.monotonic() - began),
             sum(len(d.tasks) for d in dags.values()),
@@ -82,6 +84,13 @@ class DagBag:
 
     def size(self) -> int:
         return len(self.dags)
+
+
+def _text_of(error: Exception) -> str:
+    """Projects' tests look for Python's own words, which ours replace for Airflow's modules."""
+    cause = error.__cause__
+    is_reworded = isinstance(cause, ImportError) and str(cause) not in str(error)
+    return f"{error}\n{mask(describe(cause))}" if cause and is_reworded else str(error)
 
 
 def _usual_store() -> str | os.PathLike[str] | None:
