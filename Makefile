@@ -5,8 +5,15 @@ PYTEST_OPTIONS ?=
 MINUTES ?= 10
 BIN := $(VENV)/bin
 READY := $(VENV)/.installed
+NEWEST ?= python3.14
+# Each library is used by one of these.
+SLICE := tests/test_platforms.py tests/graph tests/core tests/cli/test_command.py tests/web/test_api.py \
+	tests/runtime/test_object_storage.py tests/runtime/test_templates.py tests/operators/test_email.py \
+	tests/executors/test_dask.py tests/scheduler/test_current_code.py
+TOOLS := aiosmtpd httpx hypothesis opentelemetry-sdk playwright pytest pytest-asyncio pytest-timeout \
+	pytest-xdist trustme uvloop
 
-.PHONY: demo test test-long test-providers lint format bench bench-long bench-peers compare-airflow
+.PHONY: demo test test-lowest test-newest test-long test-providers lint format bench bench-long bench-peers compare-airflow
 
 demo: $(READY)
 	$(BIN)/asyncflow graph dags/trigger_rules.py
@@ -16,6 +23,19 @@ demo: $(READY)
 test: $(READY)
 	@$(BIN)/python -m compileall -q asyncflow
 	$(BIN)/pytest -q -n 3 --loop $(LOOP) $(PYTEST_OPTIONS)
+
+# Old libraries warn of each other.
+test-lowest: $(READY)
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(VENV)/lowest
+	$(BIN)/uv pip install --quiet --python $(VENV)/lowest --resolution lowest-direct --editable '.[all]'
+	$(BIN)/uv pip freeze --quiet --python $(VENV)/lowest --exclude-editable > $(VENV)/lowest/pins.txt
+	$(BIN)/uv pip install --quiet --python $(VENV)/lowest --constraint $(VENV)/lowest/pins.txt $(TOOLS)
+	$(VENV)/lowest/bin/pytest -q -n 3 -W ignore $(SLICE) $(PYTEST_OPTIONS)
+
+test-newest: $(READY)
+	$(BIN)/uv venv --quiet --clear --no-python-downloads --python $(NEWEST) $(VENV)/newest
+	$(BIN)/uv pip install --quiet --python $(VENV)/newest --editable '.[all]' $(TOOLS)
+	$(VENV)/newest/bin/pytest -q -n 3 $(SLICE) $(PYTEST_OPTIONS)
 
 test-long: $(READY)
 	STATEFUL_MINUTES=$(MINUTES) $(BIN)/pytest -q tests/stateful $(PYTEST_OPTIONS)

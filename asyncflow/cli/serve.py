@@ -5,7 +5,7 @@ import re
 import sys
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, nullcontext
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -14,6 +14,9 @@ from asyncflow.cli import options, streams
 from asyncflow.cli.engines import EngineOptions, runs_tasks
 from asyncflow.cli.finding import store_location
 from asyncflow.core.errors import AsyncflowError, MissingExtra, needing_extra
+
+if TYPE_CHECKING:
+    from asyncflow.web.server import Served
 
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 7 * 86_400}
 
@@ -27,7 +30,7 @@ def _seconds(age: str) -> float:
 
 def _page(
     engine: "asyncflow.Engine", host: str, port: int | None, root_path: str
-) -> AbstractAsyncContextManager[str | None]:
+) -> AbstractAsyncContextManager["Served | None"]:
     try:
         with needing_extra("web"):
             from asyncflow.web.server import serving
@@ -108,10 +111,13 @@ def serve(
             asyncflow.trace_runs(engine)
         page = _page(engine, host, port, root_path) if web else nullcontext()
         async with AsyncExitStack() as stack:
-            if link := await stack.enter_async_context(page):  # For `ti.log_url`.
-                os.environ.setdefault(ADDRESS_VARIABLE, link.partition("/sign-in")[0])
-            for part in engine, scheduler, dags:
+            if served := await stack.enter_async_context(page):  # For `ti.log_url`.
+                os.environ.setdefault(ADDRESS_VARIABLE, served.link.partition("/sign-in")[0])
+            for part in engine, scheduler:
                 await stack.enter_async_context(part)
+            await first_of(stack.enter_async_context(dags), stop.wait())
+            if stop.is_set():
+                return
             project = Project(
                 os.path.abspath(folder), stated_version(airflow_version), ignore_setting or ()
             )
@@ -122,8 +128,9 @@ def serve(
                 len(scheduler.dags),
                 engine.store,
             )
-            if link:
-                logger.info("Sign in at %s", link)
+            if served:
+                served.site.is_starting = False
+                logger.info("Sign in at %s", served.link)
             await first_of(stop.wait(), store_lost(engine))
             logger.info(
                 "Stopping. Running tries have %g s, or until the next signal.", grace_period

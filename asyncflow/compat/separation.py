@@ -59,9 +59,9 @@ def _has_packages(folder: str) -> bool:
     return bool(folder) and any(Path(folder).glob("*.dist-info"))
 
 
-def stamp_of(file: Path) -> tuple[int, int] | None:
+def stamp_of(file: Path) -> tuple[int, int, int] | None:
     with suppress(OSError):
-        return (status := file.stat()).st_mtime_ns, status.st_size
+        return (status := file.stat()).st_mtime_ns, status.st_size, status.st_ino
     return None
 
 

@@ -21,7 +21,7 @@ from asyncflow.compat.loader import (
     read_file,
     split_versions,
 )
-from asyncflow.compat.separation import is_airflow_file, is_busy
+from asyncflow.compat.separation import Separate, is_airflow_file, is_busy
 from asyncflow.compat.settings.support import checked_names, refuse_if_unsupported
 from asyncflow.compat.trial import Trial
 from asyncflow.compat.watching import changes_in
@@ -38,14 +38,19 @@ from asyncflow.scheduler.stored import described_in
 T = TypeVar("T")
 _PATIENCE = 1.0
 """Seconds for which one file's load holds up the next."""
+_SCAN_EVERY = 5.0
 _REST = 9
-"""Loading unchanged files again takes a tenth of the time at most."""
+"""Scanning, and loading unchanged files again, each take a tenth of the time at most."""
 
 
 def _text_of(file: Path) -> bytes | None:
     with suppress(OSError):
         return file.read_bytes()
     return None
+
+
+def _edited_in(owners: Iterable[ProjectModules | Separate | None]) -> set[Path]:
+    return {file for each in owners if each for file in each.edited()}
 
 
 class DagFolder:
@@ -90,6 +95,8 @@ class DagFolder:
         self._one_at_a_time = asyncio.Lock()
         self._tasks: set[asyncio.Task[Any]] = set()
         self._stop = asyncio.Event()
+        self.is_starting = True
+        """Some file has yet to load for the first time."""
 
     async def __aenter__(self) -> Self:
         finder.install()
@@ -107,11 +114,15 @@ class DagFolder:
         self._last_file_of = {k: v for k, v in homes.items() if v.is_relative_to(self._source)}
         self._unsubscribe = self._internals.topics.store_changes.add(self._on_store_change)
         self._internals.catalog.follow(self)
-        await self._scan(set())
-        async with self._one_at_a_time:  # Each file has now loaded, or has had its head start.
-            pass
-        self._start(self._forget_those_gone())
-        self._start(self._keep_fresh())
+        try:
+            await self._scan(set())
+            async with self._one_at_a_time:  # Each file has now loaded, or has had its head start.
+                pass
+        except BaseException:
+            await self.__aexit__()
+            raise
+        for work in self._forget_those_gone, self._keep_fresh, self._keep_scanning:
+            self._start(work())
         return self
 
     async def __aexit__(self, *error: object) -> None:
@@ -132,6 +143,18 @@ class DagFolder:
             if is_watching.is_set():
                 await self._scan(changed)
             is_watching.set()
+
+    async def _keep_scanning(self) -> None:
+        """No event tells of a change on a network file system, or behind a link."""
+        took = 0.0
+        while True:
+            await asyncio.sleep(max(_SCAN_EVERY, took * _REST))
+            began, owners = (
+                monotonic(),
+                [self._modules, *(e.environment for e in self._loads.values())],
+            )
+            await self._scan(await self._internals.off_loop(partial(_edited_in, owners)))
+            took = monotonic() - began
 
     async def _scan(self, changed: set[Path]) -> None:
         """A change may be that of a whole folder, a link or an ignore file, so all is compared."""
@@ -392,5 +415,6 @@ class DagFolder:
         """Those that were in this folder when it was last served."""
         if self._loading:
             await asyncio.wait(list(self._loading.values()))
+        self.is_starting = False
         for dag_id in self._last_file_of.keys() - self._scheduler.dags.keys():
             self._scheduler.remove(dag_id)

@@ -6,6 +6,8 @@ from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing, suppress
 from pathlib import Path
 
+from asyncflow.engine.subscribers import logger
+
 _LOOK_AT_THE_FOLDER = 0.25
 """Seconds between checks that the path still leads to the folder that is being watched."""
 
@@ -14,10 +16,16 @@ async def changes_in(folder: Path, stop: asyncio.Event) -> AsyncIterator[set[Pat
     """The paths that have changed. Whenever the watch begins or ends, that is the folder itself."""
     while not stop.is_set():
         if identity := _identity(folder):
-            with suppress(FileNotFoundError):
+            try:
                 async with aclosing(_while_it_stands(folder, identity, stop)) as changes:
                     async for changed in changes:
                         yield changed
+            except FileNotFoundError:
+                pass
+            except (OSError, RuntimeError) as error:  # As past the limit of inotify watches.
+                logger.warning("Changes in %s are seen only by scanning: %s", folder, error)
+                yield {folder}
+                return
             if not stop.is_set():
                 yield {folder}
         else:
@@ -33,7 +41,8 @@ async def _while_it_stands(
     watch = awatch(
         real,
         watch_filter=lambda _, path: (
-            "__pycache__" not in path and Path(path).suffix in ("", ".py", ".zip")
+            "__pycache__" not in path
+            and (Path(path).suffix in ("", ".py", ".zip") or os.path.isdir(path))
         ),
         stop_event=stop,
         rust_timeout=int(_LOOK_AT_THE_FOLDER * 1000),

@@ -136,7 +136,7 @@ class DaskPool:
         await client
         if self._server is None:
             address = client.scheduler.address
-            host, port = self._listen or (_own_address_towards(*get_address_host_port(address)), 0)
+            host, port = self._listen or (_own_address_towards(address), 0)
             tls = client.security.get_listen_args("client")["ssl_context"]
             self._server = await asyncio.get_running_loop().create_server(
                 lambda: Link(self._on_call),
@@ -189,8 +189,11 @@ async def _end_of(future: Any) -> str:
     return ""
 
 
-def _own_address_towards(host: str, port: int) -> str:
+def _own_address_towards(scheduler: str) -> str:
     """Connecting a datagram socket sends nothing, but chooses the interface."""
+    if scheduler.startswith("inproc:"):
+        return "127.0.0.1"
+    host, port = get_address_host_port(scheduler)
     with socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET, socket.SOCK_DGRAM) as s:
         s.connect((host, port))
         return str(s.getsockname()[0])

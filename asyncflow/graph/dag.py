@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import functools
-import inspect
 import os
 from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
 from datetime import datetime, timedelta, tzinfo
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Self, TypeVar, overload
 
+from asyncflow.core import signatures
 from asyncflow.core.dates import to_utc
 from asyncflow.core.dialect import ASYNCFLOW, Dialect
 from asyncflow.core.errors import DefinitionError, Location, TaskNotFound
@@ -103,7 +103,7 @@ class DAG(Generic[Input]):
     ) -> None:
         self.dag_id = check_id("DAG id", dag_id)
         for name in others.keys() - _WITHOUT_EFFECT:
-            known = inspect.signature(DAG).parameters
+            known = signatures.signature(DAG).parameters
             raise arguments.unknown_argument(f"The DAG `{dag_id}`", name, known)
         vars(self).update(others)
         self.version = None if version is None else check_id("version", version)
@@ -411,7 +411,7 @@ class DAG(Generic[Input]):
         def decorate(function: Callable[..., Any]) -> Callable[..., DAG]:
             @functools.wraps(function)
             def build(*args: Any, **kwargs: Any) -> DAG:
-                signature = inspect.signature(function)
+                signature = signatures.signature(function)
                 takes_input = bool(options.get("input")) and "input" in signature.parameters
                 bound = signature.bind(*args, **kwargs | ({"input": None} if takes_input else {}))
                 bound.apply_defaults()

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
+from asyncflow.core import signatures
 from asyncflow.core.errors import DefinitionError, TaskNotFound
 from asyncflow.core.wording import did_you_mean
 from asyncflow.graph import arguments, scope
@@ -38,7 +38,7 @@ class TaskGroup(Linkable):
     ) -> None:
         for name in unknown:
             raise arguments.unknown_argument(
-                "TaskGroup", name, inspect.signature(TaskGroup).parameters
+                "TaskGroup", name, signatures.signature(TaskGroup).parameters
             )
         self.prefix_group_id = prefix_group_id
         self.default_args = dict(default_args or {})

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import functools
-import inspect
 from collections.abc import Callable, Mapping
 from typing import Any, Generic, ParamSpec, overload
 
+from asyncflow.core import signatures
 from asyncflow.core.errors import DefinitionError
 from asyncflow.graph import scope
 from asyncflow.graph.arguments import warn
@@ -50,7 +50,7 @@ class GroupFactory(Generic[P]):
     def expand_kwargs(self, kwargs: Any) -> Any:
         """The same, with a dict of arguments for each index."""
         expansion = KeywordsExpansion(kwargs, self._fixed)
-        parameters = inspect.signature(self.function).parameters.values()
+        parameters = signatures.signature(self.function).parameters.values()
         mapped = {
             p.name: expansion.argument(p.name, *([] if p.default is p.empty else [p.default]))
             for p in parameters

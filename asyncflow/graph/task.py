@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import functools
-import inspect
 from collections.abc import Callable, Iterable, Mapping, MutableMapping, Sequence
 from types import MethodType
 from typing import TYPE_CHECKING, Any, ClassVar
 
+from asyncflow.core import signatures
 from asyncflow.core.copying import isolate
 from asyncflow.core.dialect import ASYNCFLOW, Dialect
 from asyncflow.core.errors import ArgumentError, DefinitionError
@@ -79,7 +79,7 @@ def _rename_former(task: Task, names: list[str], given: dict[str, Any]) -> None:
 
 def _with_default_args(init: _Init) -> _Init:
     """Make one class's `__init__` take the arguments that it names from `default_args`."""
-    parameters = list(inspect.signature(init).parameters.values())[1:]
+    parameters = list(signatures.signature(init).parameters.values())[1:]
     named = [p for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)]
     names = [p.name for p in named]
     required = [p.name for p in named if p.default is p.empty]

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
+from asyncflow.core import signatures
 from asyncflow.graph.assets import Asset, AssetAll, AssetWatcher, BaseAsset
 from asyncflow.graph.dag import DAG
 from asyncflow.operators.decorators import TaskFactory
@@ -15,7 +15,7 @@ _NOT_INLETS = ("self", "context", "outlet_events")
 
 
 def _unfilled(function: Callable[..., Any]) -> list[str]:
-    parameters = inspect.signature(function).parameters.values()
+    parameters = signatures.signature(function).parameters.values()
     return [parameter.name for parameter in parameters if parameter.default is parameter.empty]
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Callable, Mapping
 from functools import cache
 from importlib import import_module
@@ -11,6 +10,7 @@ from typing import Any
 
 import fsspec  # type: ignore[import-untyped]
 
+from asyncflow.core import signatures
 from asyncflow.core.errors import AirflowNotFoundException, ArgumentError
 from asyncflow.core.wording import describe
 from asyncflow.runtime.connections import Connection
@@ -57,7 +57,7 @@ def get_fs(
     if scheme in _LOCAL:
         return fsspec.filesystem("file", **options)
     if make := _of_providers().get(scheme):
-        is_old = len(inspect.signature(make).parameters) == 1 and not options
+        is_old = len(signatures.signature(make).parameters) == 1 and not options
         return make(conn_id) if is_old else make(conn_id, options)
     if conn_id:
         connection = Connection.get(conn_id)

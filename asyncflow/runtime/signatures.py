@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from types import FunctionType
 from typing import Any
 
+from asyncflow.core import signatures
 from asyncflow.core.caches import cached_by_code
 from asyncflow.core.errors import ArgumentError, AsyncflowError
 from asyncflow.runtime.backend import current_try
@@ -30,7 +31,7 @@ def Resource(name: str | None = None) -> Any:
 class Signature:
     def __init__(self, function: Callable[..., Any]) -> None:
         try:
-            self.original = inspect.signature(function)
+            self.original = signatures.signature(function)
         except ValueError:  # Some built-in functions have none.
             self.original = inspect.Signature()
         self.is_async = is_async(function)

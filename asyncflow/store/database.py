@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import os
 import re
+import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
@@ -83,6 +84,8 @@ def is_postgres(location: str) -> bool:
 
 
 def open_database(location: str | os.PathLike[str]) -> Database:
+    if sys.platform == "win32":
+        raise StoreError("A store needs Linux or macOS. On Windows use WSL, or run in memory.")
     if is_postgres(text := os.fspath(location)):
         with needing_extra("postgres"):
             from asyncflow.store.postgres.database import PostgresDatabase

@@ -67,9 +67,9 @@ def _stand_in(step: Step, outcome: Any) -> Step:
             raise outcome
         return task.stand_in(context, isolate(outcome))
 
-    return step.changed(
-        method=method, on_loop=True, renders=False, has_hooks=False, bare=None, cache=None
-    )
+    # The key of a limit or a cache is made from the arguments, with the resources among them.
+    without = {"bare": None, "cache": None, "has_own_limits": False, "has_hooks": False}
+    return step.changed(method=method, on_loop=True, renders=False, **without)
 
 
 def run_dag(

@@ -45,6 +45,10 @@ class Metrics:
 
     def text(self) -> bytes:
         limits, runs = self._internals.limits, self._internals.active_runs()
+        for dag_id in self._internals.catalog.ids():  # A series that begins at 1 shows no increase.
+            for state in ENDED_RUN:
+                self._runs.labels(dag_id, state)
+                self._instances.labels(dag_id, state)
         self._active.clear()
         for labels, count in Tally((run.dag_id, run.state) for run in runs).items():
             self._active.labels(*labels).set(count)

@@ -5,6 +5,7 @@ import secrets
 import socket
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
+from typing import NamedTuple
 from urllib.parse import quote, urlencode
 
 import uvicorn
@@ -12,9 +13,16 @@ import uvicorn
 from asyncflow.core.errors import AsyncflowError
 from asyncflow.engine.api.engine import Engine
 from asyncflow.web.app import create_app
+from asyncflow.web.site import Site
 
 USUAL_PORT = 8080
 _A_DAY = 86_400
+
+
+class Served(NamedTuple):
+    link: str
+    """It signs in. A token that was given is not in it, as links get logged."""
+    site: Site
 
 
 class _Server(uvicorn.Server):
@@ -37,10 +45,10 @@ def _listen(host: str, port: int | None) -> socket.socket:
 @asynccontextmanager
 async def serving(
     engine: Engine, host: str, port: int | None, root_path: str, token: str | None
-) -> AsyncIterator[str]:
-    """Gives the link that signs in. A token that was given is not in it, as links get logged."""
+) -> AsyncIterator[Served]:
     made = secrets.token_urlsafe(24)
     app = create_app(engine, token=made if token is None else token)
+    app.state.site.is_starting = True
     app.root_path = root = f"/{root_path.strip('/')}".rstrip("/")
     key = made if token is None else app.state.people.ticket(_A_DAY)
     config = uvicorn.Config(
@@ -54,7 +62,7 @@ async def serving(
         try:
             name = f"[{host}]" if ":" in host else host
             address = f"http://{name}:{listener.getsockname()[1]}{quote(root)}"
-            yield f"{address}/sign-in?{urlencode({'token': key})}"
+            yield Served(f"{address}/sign-in?{urlencode({'token': key})}", app.state.site)
         finally:
             server.should_exit = True
             # A stream never ends by itself.

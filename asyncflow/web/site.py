@@ -8,7 +8,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Annotated, Any, Generic, TypeVar
 
-from fastapi import Depends, Request
+from fastapi import Depends, HTTPException, Request
 
 from asyncflow.core.errors import AsyncflowError, DagLoadError, DagNotFound
 from asyncflow.core.wording import did_you_mean
@@ -29,6 +29,7 @@ from asyncflow.web.feeds import Feeds
 
 T = TypeVar("T")
 _MANY_EVENTS = 10_000
+_STARTING = "DAG files are still loading. Try again in a moment."
 _SECRET_KINDS = ("variable", "connection")
 
 
@@ -54,6 +55,8 @@ class Site:
     def __init__(self, engine: Engine) -> None:
         self.engine, self.internals = engine, internals_of(engine)
         self.internals.topics.has_page = True
+        self.is_starting = False
+        """Its engine is open, but has yet to be given its DAGs."""
         self._masked: set[tuple[str, str, str]] = set()
         self.feeds = Feeds(self.internals)
         self.actions = Actions(self.internals, self.feeds.note_change)
@@ -66,7 +69,7 @@ class Site:
 
     @property
     def is_well(self) -> bool:
-        return self.internals.is_open and self.engine.store_error is None
+        return self.internals.is_open and not self.is_starting and self.engine.store_error is None
 
     def scheduler_for(self, dag_id: str) -> Scheduler | None:
         scheduler = scheduler_of(self.engine)
@@ -89,6 +92,8 @@ class Site:
 
     async def require(self, dag_id: str) -> DAG | None:
         if (dag := self.code_of(dag_id)) is None and not await self.latest(dag_id, 1):
+            if (source := self.internals.catalog.source) and source.is_starting:
+                raise HTTPException(503, _STARTING)
             self.internals.catalog.refuse_if_missing(dag_id)
             hint = did_you_mean(dag_id, await self.dag_ids())
             raise DagNotFound(f"There is no DAG `{dag_id}`.{hint}")
@@ -174,6 +179,8 @@ class Site:
 
 async def _site(request: Request) -> Site:
     site: Site = request.app.state.site
+    if site.is_starting:
+        raise HTTPException(503, _STARTING)
     site.internals.require_open()
     return site
 

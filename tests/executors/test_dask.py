@@ -16,7 +16,17 @@ from distributed import Client, Security
 from asyncflow import DAG, DefinitionError, Engine, task
 from benchmarks.cluster import scratch_cluster
 from benchmarks.peers.processes import free_port
-from tests.support import COMMAND, ROOT, is_alive, run_once, run_task, until, wait_until, write
+from tests.support import (
+    COMMAND,
+    ROOT,
+    is_alive,
+    python,
+    run_once,
+    run_task,
+    until,
+    wait_until,
+    write,
+)
 
 
 async def test_a_run_is_refused_without_a_scheduler():
@@ -143,3 +153,26 @@ def test_a_frozen_engines_try_is_stopped(cluster, tmp_path, spawn):
     wait_until(lambda: not is_alive(pid))
     engine.send_signal(signal.SIGCONT)
     assert "interrupted" in engine.stdout.read()
+
+
+def test_a_cluster_within_this_process():
+    local = {"host": "127.0.0.1", "protocol": "inproc://", "dashboard_address": "127.0.0.1:0"}
+    local["worker_dashboard_address"] = "127.0.0.1:0"
+    script = f"""
+        import asyncio, distributed
+        from asyncflow import DAG, Engine, task
+
+        with DAG("d") as dag:
+            task(lambda: 1, task_id="one", executor="dask")()
+
+        async def main():
+            async with (
+                distributed.LocalCluster(processes=False, asynchronous=True, **{local}) as cluster,
+                distributed.Client(cluster, asynchronous=True) as client,
+                Engine(dask=client) as engine,
+            ):
+                print(client.scheduler.address[:7], (await engine.run(dag)).result("one"))
+
+        asyncio.run(main())
+    """
+    assert python(script).stdout == "inproc: 1\n"

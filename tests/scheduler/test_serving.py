@@ -4,17 +4,19 @@ import gc
 import json
 import shutil
 import signal
+import socket
 import sys
 import weakref
 import zipfile
 from contextlib import asynccontextmanager
 from types import ModuleType
 
+import httpx
 import pytest
 
 from asyncflow import DagFolder, Engine, Scheduler, Setting, Store
 from asyncflow.store.codec import classes
-from tests.support import COMMAND, command, eventually, write
+from tests.support import COMMAND, command, eventually, wait_until, write
 
 
 def dag_text(dag_id, description='"v1"', head="", options=""):
@@ -371,3 +373,45 @@ def test_a_stored_value_can_be_read_while_another_thread_imports(monkeypatch):
 
     monkeypatch.setitem(sys.modules, Importing("dag_file_00000000_busy"), sys)
     assert classes.loaded("dag_file_busy:Box") is None and "just_imported" in sys.modules
+
+
+def point(link, target):
+    (new := link.with_name(".new")).symlink_to(target)
+    new.rename(link)
+
+
+@pytest.mark.parametrize("has_events", [True, False])
+async def test_changes_that_send_no_event_are_found(folder, tmp_path, monkeypatch, has_events):
+    async def past_the_limit(*_, **__):
+        raise OSError("OS file watch limit reached")
+        yield
+
+    monkeypatch.setattr("asyncflow.compat.serving._SCAN_EVERY", 0.05)
+    if not has_events:
+        monkeypatch.setattr("watchfiles.awatch", past_the_limit)
+    point(folder / "a.py", real := write(tmp_path / "real.py", dag_text("a")))
+    point(folder / "linked_words.py", write(tmp_path / "one.py", 'WORD = "v1"'))
+    write(folder / "b.py", dag_text("b", "WORD", "from linked_words import WORD"))
+    async with serving(folder, max_age=1000) as (scheduler, _):
+        await says(scheduler, "b", "v1")
+        write(real, dag_text("a", '"v2"'))
+        await says(scheduler, "a", "v2")
+        write(tmp_path / "one.py", 'WORD = "second"')
+        await says(scheduler, "b", "second")
+        write(tmp_path / "team-1.2" / "c.py", dag_text("c")).parent.rename(folder / "team-1.2")
+        await says(scheduler, "c", "v1")
+
+
+def test_while_it_first_loads_serve_says_so_and_can_be_stopped(folder, spawn, tmp_path):
+    head = "import pathlib, threading; pathlib.Path('loading').touch(); threading.Event().wait()"
+    for number in range(100):
+        write(folder / f"{number}.py", dag_text(f"d{number}", head=head))
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        port = listener.getsockname()[1]
+    daemon = spawn(["env", "ASYNCFLOW_TOKEN=t", *COMMAND], "serve", folder, "--port", port)
+    wait_until((tmp_path / "loading").exists)
+    with httpx.Client(headers={"authorization": "Bearer t"}, trust_env=False) as client:
+        for path in "health", "api/dags/d99":
+            assert client.get(f"http://127.0.0.1:{port}/{path}").status_code == 503
+    daemon.terminate()
+    assert daemon.wait(30) == 0

@@ -13,6 +13,7 @@ from asyncflow import (
     BaseTrigger,
     BashOperator,
     EmptyOperator,
+    Limit,
     Resource,
     TimeDeltaTrigger,
     TriggerEvent,
@@ -136,3 +137,13 @@ async def test_a_signals_timeout_is_jumped_to_only_once_the_test_waits(any_store
         begin = engine.enqueue if any_store else engine.start
         unpaid = await (await begin(dag, start_at=86400)).wait()
         assert unpaid.state == "failed" and not unpaid.was_cancelled
+
+
+def test_a_replaced_task_with_a_keyed_limit_needs_no_resources():
+    @task(limit=Limit(concurrency=2, key=lambda tenant: tenant))
+    async def ask(tenant, http=Resource()):
+        return await http.get(tenant)
+
+    with DAG("d") as dag:
+        ask("acme")
+    assert run_dag(dag, replace={"ask": "a stub"}).result("ask") == "a stub"

@@ -338,3 +338,8 @@ async def test_serve_prints_a_link_that_signs_in(tmp_path, monkeypatch):
             server.kill()
         _, said = await server.communicate()
     assert b"Traceback" not in said
+
+
+async def test_a_dag_s_count_of_failures_is_there_before_its_first(serve):
+    metrics = (await (await serve(sums)).api.get("/metrics")).text
+    assert 'asyncflow_runs_total{dag_id="sums",state="failed"} 0.0' in metrics

@@ -7,6 +7,7 @@ import socket
 import subprocess
 from types import SimpleNamespace
 
+import httpx
 import pytest
 from playwright.async_api import expect
 
@@ -43,6 +44,9 @@ def site(tmp_path, spawn, store, monkeypatch):
         words = "serve", "dags", "--port", port, "--store", store, "--executor", "process"
         served.process = spawn(COMMAND, *words, *options)
         await eventually(lambda: answers(port))
+        async with httpx.AsyncClient(trust_env=False) as client:
+            while not (await client.get(f"http://127.0.0.1:{port}/health")).is_success:
+                await asyncio.sleep(0.05)
 
     monkeypatch.setenv("ASYNCFLOW_TOKEN", TOKEN)
     port, file = free_port(), write(tmp_path / "dags" / "d.py", DAG_FILE)

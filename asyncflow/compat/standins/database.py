@@ -1,11 +1,11 @@
 """Airflow's own database, which is not there. Its names import, and fail only when used."""
 
 import functools
-import inspect
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, NoReturn
 
+from asyncflow.core import signatures
 from asyncflow.core.errors import AirflowFailException
 
 _NAMES = """Base BaseJob DagCode DagModel DagPickle DagScheduleDatasetReference DagTag
@@ -93,7 +93,7 @@ def create_session() -> Iterator[Session]:
 
 
 def provide_session(function: Callable[..., Any]) -> Callable[..., Any]:
-    names = list(inspect.signature(function).parameters)
+    names = list(signatures.signature(function).parameters)
 
     @functools.wraps(function)
     def with_session(*args: Any, **kwargs: Any) -> Any:

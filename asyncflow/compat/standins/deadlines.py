@@ -7,6 +7,7 @@ from importlib import import_module
 from statistics import fmean
 from typing import Any, NamedTuple
 
+from asyncflow.core import signatures
 from asyncflow.core.dates import to_utc
 from asyncflow.core.errors import ArgumentError
 from asyncflow.graph import deadlines
@@ -93,7 +94,7 @@ class DeadlineAlert(deadlines.DeadlineAlert):
             module, _, name = function.strip().rpartition(".")
             importer = dag.environment.module if dag.environment else import_module
             function = getattr(await do_chore(lambda: importer(module)), name)
-        parameters = inspect.signature(function).parameters.values()
+        parameters = signatures.signature(function).parameters.values()
         takes_it = any(
             each.name == "context" or each.kind is each.VAR_KEYWORD for each in parameters
         )

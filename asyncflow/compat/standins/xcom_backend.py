@@ -1,6 +1,5 @@
 """A project's XCom backend, and what its class inherits."""
 
-import inspect
 import json
 from datetime import date, datetime, timedelta
 from decimal import Decimal
@@ -8,6 +7,7 @@ from types import SimpleNamespace
 from typing import Any
 
 from asyncflow.compat.standins.xcoms import as_airflow2_returns, as_airflow3_returns
+from asyncflow.core import signatures
 from asyncflow.runtime.backend import current_try
 from asyncflow.runtime.configuration import import_setting
 
@@ -86,7 +86,7 @@ class ProjectsBackend:
 
     def serialized(self, value: Any, **place: Any) -> Any:
         serialize = import_setting(self._path).serialize_value
-        parameters = inspect.signature(serialize).parameters
+        parameters = signatures.signature(serialize).parameters
         if not any(each.kind is each.VAR_KEYWORD for each in parameters.values()):
             place = {name: place[name] for name in place.keys() & parameters.keys()}
         stored = serialize(value, **place)

@@ -15,6 +15,8 @@ from asyncflow.graph.dag import DAG, by_version, with_subdags
 class DagSource(Protocol):
     """A folder of files that change."""
 
+    is_starting: bool
+
     async def refresh(self, dag_id: str) -> None:
         """Load its file again if that has changed, or is old."""
 
