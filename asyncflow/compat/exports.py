@@ -16,7 +16,7 @@ _CONNECTION_TEXTS = ("conn_type", "description", "host", "login", "password", "s
 def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     found: dict[str, Any] = {}
     for name, value in pairs:
-        if found.setdefault(name, value) != value:
+        if found.setdefault(name, value) not in [value]:  # A NaN is only ever itself.
             raise ValueError(f"`{name}` is given twice")
     return found
 

@@ -14,11 +14,11 @@ from asyncflow.runtime.calls import call, without_blocking
 from asyncflow.runtime.context import Context
 
 
-class _SensorTask(DecoratedOperator, PythonSensor):
+class DecoratedSensorOperator(DecoratedOperator, PythonSensor):
     custom_operator_name = "@task.sensor"
 
 
-class _BashTask(DecoratedOperator, BashOperator):
+class _BashDecoratedOperator(DecoratedOperator, BashOperator):
     custom_operator_name = "@task.bash"
     template_fields: Sequence[str] = (*CallsFunction.template_fields, "env", "cwd")
 

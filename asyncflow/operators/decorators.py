@@ -64,16 +64,16 @@ class DecoratedOperator(CallsFunction):
             super().render_fields(others, context)
 
 
-class _PythonTask(DecoratedOperator, PythonOperator):
+class _PythonDecoratedOperator(DecoratedOperator, PythonOperator):
     custom_operator_name = "@task"
     stateless = True
 
 
-class _BranchTask(DecoratedOperator, BranchPythonOperator):
+class _BranchPythonDecoratedOperator(DecoratedOperator, BranchPythonOperator):
     custom_operator_name = "@task.branch"
 
 
-class _ShortCircuitTask(DecoratedOperator, ShortCircuitOperator):
+class _ShortCircuitDecoratedOperator(DecoratedOperator, ShortCircuitOperator):
     custom_operator_name = "@task.short_circuit"
 
 
@@ -352,40 +352,40 @@ class TaskDecorator:
 
 class TaskDecorators(TaskDecorator):
     def __init__(self, **defaults: Any) -> None:
-        super().__init__(_PythonTask, **defaults)
-        self.python = TaskDecorator(_PythonTask, **defaults)
-        self.branch = TaskDecorator(_BranchTask, **defaults)
-        self.short_circuit = TaskDecorator(_ShortCircuitTask, **defaults)
+        super().__init__(_PythonDecoratedOperator, **defaults)
+        self.python = TaskDecorator(_PythonDecoratedOperator, **defaults)
+        self.branch = TaskDecorator(_BranchPythonDecoratedOperator, **defaults)
+        self.short_circuit = TaskDecorator(_ShortCircuitDecoratedOperator, **defaults)
 
     @property
     def bash(self) -> TaskDecorator:
-        from asyncflow.operators.decorated import _BashTask
+        from asyncflow.operators.decorated import _BashDecoratedOperator
 
-        return TaskDecorator(_BashTask, **self._defaults)
+        return TaskDecorator(_BashDecoratedOperator, **self._defaults)
 
     @property
     def virtualenv(self) -> TaskDecorator:
-        from asyncflow.operators.isolated.operators import _VirtualenvTask
+        from asyncflow.operators.isolated.operators import _PythonVirtualenvDecoratedOperator
 
-        return TaskDecorator(_VirtualenvTask, **self._defaults)
+        return TaskDecorator(_PythonVirtualenvDecoratedOperator, **self._defaults)
 
     @property
     def external_python(self) -> TaskDecorator:
-        from asyncflow.operators.isolated.operators import _ExternalPythonTask
+        from asyncflow.operators.isolated.operators import _PythonExternalDecoratedOperator
 
-        return TaskDecorator(_ExternalPythonTask, **self._defaults)
+        return TaskDecorator(_PythonExternalDecoratedOperator, **self._defaults)
 
     @property
     def branch_virtualenv(self) -> TaskDecorator:
-        from asyncflow.operators.isolated.operators import _BranchVirtualenvTask
+        from asyncflow.operators.isolated.operators import _BranchPythonVirtualenvDecoratedOperator
 
-        return TaskDecorator(_BranchVirtualenvTask, **self._defaults)
+        return TaskDecorator(_BranchPythonVirtualenvDecoratedOperator, **self._defaults)
 
     @property
     def branch_external_python(self) -> TaskDecorator:
-        from asyncflow.operators.isolated.operators import _BranchExternalPythonTask
+        from asyncflow.operators.isolated.operators import _BranchExternalPythonDecoratedOperator
 
-        return TaskDecorator(_BranchExternalPythonTask, **self._defaults)
+        return TaskDecorator(_BranchExternalPythonDecoratedOperator, **self._defaults)
 
     @property
     def run_if(self) -> Callable[..., Callable[[TaskFactory[P, R]], TaskFactory[P, R]]]:
@@ -401,9 +401,9 @@ class TaskDecorators(TaskDecorator):
 
     @property
     def sensor(self) -> TaskDecorator:
-        from asyncflow.operators.decorated import _SensorTask
+        from asyncflow.operators.decorated import DecoratedSensorOperator
 
-        return TaskDecorator(_SensorTask, **self._defaults)
+        return TaskDecorator(DecoratedSensorOperator, **self._defaults)
 
     if not typing.TYPE_CHECKING:
 

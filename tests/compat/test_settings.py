@@ -126,6 +126,7 @@ def test_conf_knows_the_defaults_and_every_form(project, tmp_path, home, catchup
         def read():
             names = "a_password", "a_token", "share", "plain"
             found = [conf.get("team", name, fallback=None) for name in names]
+            found.append(conf.has_option("scheduler", "child_process_log_directory"))  # Only in 2.
             return [*found, conf.getboolean("scheduler", "catchup_by_default")]
         read()
     """
@@ -141,7 +142,7 @@ def test_conf_knows_the_defaults_and_every_form(project, tmp_path, home, catchup
         backend_kwargs = {{"configs_file_path": "{tmp_path}/configs.env"}}
     """
     found = results(project(settings, code, home), WHOLE="all")["read"]
-    assert found == ["abc", "kept-elsewhere", "5% of all", None, catchup]
+    assert found == ["abc", "kept-elsewhere", "5% of all", None, catchup, catchup]
 
 
 @pytest.mark.parametrize(

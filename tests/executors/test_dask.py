@@ -156,8 +156,7 @@ def test_a_frozen_engines_try_is_stopped(cluster, tmp_path, spawn):
 
 
 def test_a_cluster_within_this_process():
-    local = {"host": "127.0.0.1", "protocol": "inproc://", "dashboard_address": "127.0.0.1:0"}
-    local["worker_dashboard_address"] = "127.0.0.1:0"
+    local = dict.fromkeys(["dashboard_address", "worker_dashboard_address"], "127.0.0.1:0")
     script = f"""
         import asyncio, distributed
         from asyncflow import DAG, Engine, task

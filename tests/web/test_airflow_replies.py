@@ -67,7 +67,6 @@ def is_known(request, reply, field, theirs, ours):
         ("detail", None, "<str>"),
         ("detail", "<dict>", "<str>"),
         ("detail", "<str>", "<list>") if "no password" in request else None,
-        ("operator", "_PythonDecoratedOperator", "_PythonTask"),
         ("is_encrypted", False, True),  # Airflow was given no key.
         ("", "", "application/x-ndjson"),  # It names no content type.
     ]

@@ -254,17 +254,17 @@ class BranchExternalPythonOperator(BranchPythonOperator, ExternalPythonOperator)
     """Follows the tasks whose ids the function returns from the other interpreter."""
 
 
-class _VirtualenvTask(DecoratedOperator, PythonVirtualenvOperator):
+class _PythonVirtualenvDecoratedOperator(DecoratedOperator, PythonVirtualenvOperator):
     custom_operator_name = "@task.virtualenv"
 
 
-class _ExternalPythonTask(DecoratedOperator, ExternalPythonOperator):
+class _PythonExternalDecoratedOperator(DecoratedOperator, ExternalPythonOperator):
     custom_operator_name = "@task.external_python"
 
 
-class _BranchVirtualenvTask(DecoratedOperator, BranchPythonVirtualenvOperator):
+class _BranchPythonVirtualenvDecoratedOperator(DecoratedOperator, BranchPythonVirtualenvOperator):
     custom_operator_name = "@task.branch_virtualenv"
 
 
-class _BranchExternalPythonTask(DecoratedOperator, BranchExternalPythonOperator):
+class _BranchExternalPythonDecoratedOperator(DecoratedOperator, BranchExternalPythonOperator):
     custom_operator_name = "@task.branch_external_python"
