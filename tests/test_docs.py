@@ -1,9 +1,11 @@
 """The manual is true: its examples run, its links lead somewhere, and its references are whole."""
 
 import inspect
+import os
 import re
 import shlex
 import shutil
+import socket
 import subprocess
 import sys
 import tomllib
@@ -19,6 +21,7 @@ from asyncflow.graph.task import ARGUMENT_ALIASES, TASK_OPTIONS
 from tests.support import COMMAND, ROOT, command, write
 
 README, DOCS = ROOT / "README.md", ROOT / "docs"
+TUTORIAL = DOCS / "tutorial.md"
 PAGES = [README, *sorted(DOCS.glob("*.md"))]
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
@@ -132,7 +135,38 @@ def run_transcript(block, folder):
     assert command(*shlex.split(line)[2:], cwd=folder).stdout == output
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda p: p.name)
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return str(listener.getsockname()[1])
+
+
+@pytest.mark.skipif(not shutil.which("curl"), reason="needs curl")
+def test_the_tutorial_prints_what_it_shows(tmp_path):
+    """Its files are saved under their names, and its commands are typed into one shell."""
+    script, shown = ["set -e", "trap 'kill -9 $(jobs -p) 2>/dev/null || true' EXIT"], []
+    for language, block in blocks(TUTORIAL):
+        if language == "python":
+            write(tmp_path / block.split()[1], block)
+        elif language == "console":
+            for line in block.replace("\\\n", "").replace("8000", "$PORT").splitlines():
+                (script if line.startswith("$ ") else shown).append(line.removeprefix("$ "))
+        else:
+            assert block.startswith("pip install"), "this block would not be run"
+    path = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
+    result = subprocess.run(
+        ["bash", "-c", "\n".join([*script, "wait $! || true"])],
+        cwd=tmp_path,
+        env=os.environ | {"PATH": path, "PORT": free_port(), "no_proxy": "127.0.0.1"},
+        capture_output=True,
+        text=True,
+        timeout=100,
+    )
+    assert (result.returncode, result.stdout.splitlines()) == (0, shown), result.stderr
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if blocks(page) and page != TUTORIAL], ids=lambda p: p.name
+)
 def test_examples_run_in_their_order(page, tmp_path):
     shutil.copytree(ROOT / "dags", tmp_path / "dags")
     for language, block in blocks(page):
