@@ -72,15 +72,15 @@ class AirflowNotFoundException(AsyncflowError):
 
 
 class TaskNotFound(AirflowNotFoundException):
-    pass
+    """The DAG or the run has no such task or map index."""
 
 
 class DagNotFound(AirflowNotFoundException):
-    pass
+    """No DAG has that id, or its file does not load."""
 
 
 class RunNotFound(AirflowNotFoundException):
-    pass
+    """The DAG has no run with that id."""
 
 
 class XComNotFound(AirflowNotFoundException):
@@ -112,7 +112,7 @@ class AirflowDagCycleException(DefinitionError):
 
 
 class ParamValidationError(DefinitionError):
-    pass
+    """A run's conf does not fit a `Param`."""
 
 
 class InputError(DefinitionError):

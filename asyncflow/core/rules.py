@@ -13,6 +13,8 @@ from asyncflow.core.states import TaskInstanceState
 
 
 class TriggerRule(StrEnum):
+    """Which states of its upstreams let a task run."""
+
     ALL_SUCCESS = "all_success"
     ALL_FAILED = "all_failed"
     ALL_DONE = "all_done"

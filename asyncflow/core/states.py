@@ -20,6 +20,8 @@ class TaskInstanceState(StrEnum):
 
 
 class DagRunState(StrEnum):
+    """The state of a run. Each is equal to its name in lower case."""
+
     QUEUED = "queued"
     RUNNING = "running"
     SUCCESS = "success"
@@ -29,6 +31,8 @@ class DagRunState(StrEnum):
 
 
 class DagRunType(StrEnum):
+    """What made a run."""
+
     MANUAL = "manual"
     SCHEDULED = "scheduled"
     BACKFILL_JOB = "backfill"

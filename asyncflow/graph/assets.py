@@ -40,6 +40,8 @@ class AssetWatcher(NamedTuple):
 
 
 class Asset(BaseAsset):
+    """Data that tasks update through `outlets`, and that DAGs wait for in their `schedule`."""
+
     _known: WeakValueDictionary[str, Asset] = WeakValueDictionary()
 
     def __init__(
@@ -147,6 +149,8 @@ class _Combination(BaseAsset):
 
 
 class AssetAll(_Combination):
+    """Holds once each of its assets has been updated. `a & b` makes one."""
+
     symbol = "&"
 
     def holds(self, updated: Collection[str]) -> bool:
@@ -154,6 +158,8 @@ class AssetAll(_Combination):
 
 
 class AssetAny(_Combination):
+    """Holds once any of its assets has been updated. `a | b` makes one."""
+
     symbol = "|"
 
     def holds(self, updated: Collection[str]) -> bool:

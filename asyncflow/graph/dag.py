@@ -285,10 +285,12 @@ class DAG(Generic[Input]):
 
     @property
     def roots(self) -> list[Task]:
+        """The tasks that have no upstream."""
         return [task for task in self.task_dict.values() if not task.upstream_task_ids]
 
     @property
     def leaves(self) -> list[Task]:
+        """The tasks that have no downstream."""
         return [task for task in self.task_dict.values() if not task.downstream_task_ids]
 
     @property
@@ -306,6 +308,7 @@ class DAG(Generic[Input]):
         return task_group_id in self.task_group_dict
 
     def get_task(self, task_id: str) -> Task:
+        """Raises `TaskNotFound` if it has none with that id."""
         if task_id not in self.task_dict:
             hint = did_you_mean(task_id, self.task_dict)
             raise TaskNotFound(f"The DAG `{self.dag_id}` has no task `{task_id}`.{hint}")
@@ -322,6 +325,7 @@ class DAG(Generic[Input]):
         return found
 
     def topological_sort(self) -> list[Task]:
+        """Its tasks, each after its upstreams."""
         return [node.task for node in self.plan.nodes]
 
     @functools.cached_property

@@ -107,11 +107,15 @@ class _BetweenTicks(_Periodic):
 
 
 class CronDataIntervalTimetable(_BetweenTicks):
+    """A run covers the time between two ticks of a cron expression, and is due at the second."""
+
     def __init__(self, cron: str, timezone: str | tzinfo) -> None:
         self.ticks = Cron(cron, zone_named(timezone))
 
 
 class DeltaDataIntervalTimetable(_BetweenTicks):
+    """A run covers a length of time, and is due at its end."""
+
     ticks: _Steps
 
     def __init__(self, delta: Delta) -> None:
@@ -152,6 +156,8 @@ class _AtTicks(_Periodic):
 
 
 class CronTriggerTimetable(_AtTicks):
+    """A run is due at each tick of a cron expression."""
+
     def __init__(
         self,
         cron: str,
@@ -175,6 +181,8 @@ class CronTriggerTimetable(_AtTicks):
 
 
 class DeltaTriggerTimetable(_AtTicks):
+    """A run is due after each length of time."""
+
     def __init__(self, delta: Delta, *, interval: Delta = timedelta()) -> None:
         self.ticks = _Steps(delta)
         self.interval = interval

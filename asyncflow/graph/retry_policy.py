@@ -10,6 +10,8 @@ from asyncflow.graph.arguments import as_list, warn
 
 
 class RetryAction(Enum):
+    """What a `RetryPolicy` can decide."""
+
     RETRY = "retry"
     """Retry, if the task has `retries` left."""
     FAIL = "fail"
@@ -23,18 +25,23 @@ class RetryDecision(NamedTuple):
 
     @classmethod
     def fail(cls, reason: str | None = None) -> "RetryDecision":
+        """Fail now, whatever retries are left."""
         return cls(RetryAction.FAIL, None, reason)
 
     @classmethod
     def retry(cls, delay: timedelta | None = None, reason: str | None = None) -> "RetryDecision":
+        """Retry if any retries are left, after `delay` if that is given."""
         return cls(RetryAction.RETRY, delay, reason)
 
     @classmethod
     def default(cls) -> "RetryDecision":
+        """Go by the task's own `retries` and `retry_delay`."""
         return cls()
 
 
 class RetryPolicy:
+    """Decides from its error whether a try is retried. Subclass it and write `evaluate`."""
+
     def evaluate(
         self,
         exception: BaseException,

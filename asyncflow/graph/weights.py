@@ -16,6 +16,8 @@ EXACT_UP_TO = 5000
 
 
 class WeightRule(StrEnum):
+    """Whose `priority_weight` adds to a task's own."""
+
     DOWNSTREAM = "downstream"
     """A task's own `priority_weight`, and that of every task below it."""
     UPSTREAM = "upstream"

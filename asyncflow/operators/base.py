@@ -197,10 +197,12 @@ class BaseOperator(Task, LoggingMixin):
         jinja_env: object = None,
         seen_oids: object = None,
     ) -> Any:
+        """`content`, with each template in it rendered from the context."""
         return Renderer(self, context).render(content)
 
     @staticmethod
     def xcom_push(context: Context, key: str, value: Any) -> None:
+        """As `ti.xcom_push`."""
         context["ti"].xcom_push(key=key, value=value)
 
     @staticmethod
@@ -211,6 +213,7 @@ class BaseOperator(Task, LoggingMixin):
         key: str = RETURN_KEY,
         include_prior_dates: bool = False,
     ) -> Any:
+        """As `ti.xcom_pull`."""
         return context["ti"].xcom_pull(task_ids, dag_id, key, include_prior_dates)
 
 

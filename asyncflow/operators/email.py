@@ -9,6 +9,8 @@ from asyncflow.runtime.mail import Addresses, send_by_backend_async, send_email_
 
 
 class EmailOperator(BaseAsyncOperator):
+    """Sends an e-mail."""
+
     template_fields: Sequence[str] = (
         "to",
         "cc",

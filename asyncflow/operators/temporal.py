@@ -32,6 +32,8 @@ def _now() -> datetime:
 
 
 class DateTimeTrigger(BaseTrigger):
+    """Fires at a moment."""
+
     def __init__(self, moment: datetime, *, end_from_trigger: bool = False) -> None:
         self.moment = to_utc(moment)
         self.end_from_trigger = end_from_trigger
@@ -53,6 +55,8 @@ class DateTimeTrigger(BaseTrigger):
 
 
 class TimeDeltaTrigger(DateTimeTrigger):
+    """Fires after a length of time."""
+
     def __init__(self, delta: timedelta, *, end_from_trigger: bool = False) -> None:
         super().__init__(_now() + delta, end_from_trigger=end_from_trigger)
 
@@ -79,6 +83,8 @@ class _MomentSensor(BuiltInSensor):
 
 
 class DateTimeSensor(_MomentSensor):
+    """Waits until `target_time`."""
+
     template_fields: Sequence[str] = ("target_time",)
 
     def __init__(self, *, target_time: datetime | str, **kwargs: Any) -> None:
@@ -143,6 +149,8 @@ class WaitSensor(_MomentSensor):
 
 
 class WeekDay(IntEnum):
+    """The days of the week, from Monday as 1."""
+
     MONDAY = 1
     TUESDAY = 2
     WEDNESDAY = 3
@@ -164,6 +172,8 @@ def _week_days(given: WeekDays) -> set[WeekDay]:
 
 
 class DayOfWeekSensor(BuiltInSensor):
+    """Waits until it is one of the given days of the week."""
+
     def __init__(
         self, *, week_day: WeekDays, use_task_logical_date: bool = False, **kwargs: Any
     ) -> None:
@@ -200,6 +210,8 @@ class _BranchOnTime(BaseBranchOperator):
 
 
 class BranchDayOfWeekOperator(_BranchOnTime):
+    """Follows one branch on the given days of the week, and the other on the rest."""
+
     def __init__(self, *, week_day: WeekDays, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.week_day = convert("week_day", week_day, _week_days)

@@ -36,6 +36,8 @@ def _checked(fields: dict[str, Any]) -> dict[str, Any]:
 
 
 class Connection:
+    """The address and the credentials of another system. Its secrets are masked in logs."""
+
     conn_id: str | None = None
 
     def __init__(
@@ -75,6 +77,7 @@ class Connection:
 
     @classmethod
     def get(cls, conn_id: str) -> Connection:
+        """The one with that id. Raises `AirflowNotFoundException` if there is none."""
         text = first_answer("connections", conn_id) or current_vault().get_connection(conn_id)
         if text is None:
             raise AirflowNotFoundException(
@@ -95,6 +98,7 @@ class Connection:
         return cls.parse(conn_id, value)
 
     def get_hook(self, *, hook_params: dict[str, Any] | None = None) -> Any:
+        """The hook that an installed provider has for its type."""
         for find in EXTENSIONS["hooks"]:
             return find(self.conn_type, self.conn_id, hook_params or {})
         raise AsyncflowError("Hooks come from providers. Call asyncflow.compat.install() first.")
@@ -160,6 +164,8 @@ class Connection:
         return _as_json(self.extra) or {}
 
     def get_uri(self) -> str:
+        """All its fields as one URI, with the password."""
+
         def encoded(prefix: str, part: object) -> str:
             return prefix + quote(str(part), safe="") if part else ""
 

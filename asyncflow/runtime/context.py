@@ -25,6 +25,8 @@ _Getter = Callable[["Context"], Any]
 
 
 class Context(MutableMapping[str, Any]):
+    """What a task knows of its run, by name: `ti`, `params`, `logical_date` and the rest."""
+
     __slots__ = ("_getters", "_values", "backend")
 
     def __init__(self, backend: Backend) -> None:

@@ -239,6 +239,7 @@ async def send_email_async(
     custom_headers: Mapping[str, Any] | None = None,
     from_email: str | None = None,
 ) -> None:
+    """`send_email`, for `async def` code."""
     import aiosmtplib
 
     server = await do_chore(lambda: _server(conn_id))

@@ -41,6 +41,8 @@ class TaskInstanceKey(NamedTuple):
 
 
 class TaskInstance:
+    """`ti`: a running task's view of itself, its run and the XComs of other tasks."""
+
     test_mode = False
 
     def __init__(self, backend: Backend) -> None:

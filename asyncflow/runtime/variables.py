@@ -42,8 +42,11 @@ def _text_of(key: str) -> str | None:
 
 
 class Variable:
+    """Named settings, from the environment, a secrets backend, the engine or its store."""
+
     @classmethod
     def get(cls, key: str, default: Any = NOTSET, deserialize_json: bool = False) -> Any:
+        """Its value. If it has none: the default, or without one an error."""
         text = _text_of(key)
         if text is None:
             if default is NOTSET:
@@ -62,6 +65,7 @@ class Variable:
     def set(
         cls, key: str, value: Any, description: str | None = None, serialize_json: bool = False
     ) -> None:
+        """With a store it lasts, and otherwise until the engine closes."""
         text = json.dumps(value, indent=2) if serialize_json else str(value)
         mask_variable(key, text)
         current_vault().set_variable(key, text)

@@ -125,6 +125,8 @@ class TaskDeferred(Pause):
 
 
 class TriggerEvent:
+    """What a trigger yields. The deferred task's method gets its payload."""
+
     def __init__(self, payload: Any) -> None:
         self.payload = payload
 
@@ -186,6 +188,7 @@ class BaseTrigger(LoggingMixin):
         raise NotImplementedError(f"{type(self).__name__} must define `serialize(self)`.")
 
     def run(self) -> AsyncIterator[TriggerEvent]:
+        """Wait, and yield a `TriggerEvent` when the task is to go on."""
         raise NotImplementedError(f"{type(self).__name__} must define `async def run(self)`.")
 
     async def cleanup(self) -> None:

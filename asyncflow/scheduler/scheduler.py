@@ -208,6 +208,7 @@ class Scheduler:
         await self._set_paused(dag_id, True)
 
     async def unpause(self, dag_id: str) -> None:
+        """Let its schedule make runs. `overdue` says how many are due at once."""
         await self._set_paused(dag_id, False)
 
     async def overdue(self, dag_id: str) -> Overdue:
@@ -227,6 +228,7 @@ class Scheduler:
         return self._dags
 
     def status(self, dag_id: str) -> ScheduleStatus:
+        """Whether it is paused, its next run, and what keeps it from making runs."""
         schedule, is_paused = self._schedule_of(dag_id), bool(self._bookmarks.is_paused(dag_id))
         return ScheduleStatus(schedule.dag, is_paused, schedule.next_run, schedule.problem)
 

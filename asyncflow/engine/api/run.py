@@ -65,6 +65,8 @@ class Marked(NamedTuple):
 
 
 class Run:
+    """One run of a DAG: its states, results and events, and the ways to steer it."""
+
     def __init__(self, state: RunState) -> None:
         self._state = state
         self.dag_id = state.info.dag_id
@@ -116,10 +118,12 @@ class Run:
 
     @property
     def input(self) -> Any:
+        """A copy of its typed input, if its DAG takes one."""
         return copy_for_use(self._state.info.input)
 
     @property
     def conf(self) -> dict[str, Any]:
+        """A copy of the conf with which it was started."""
         return isolate(self._state.info.conf)
 
     @property
@@ -174,6 +178,7 @@ class Run:
         )
 
     def get_task_instance(self, task_id: str, map_index: int = -1) -> InstanceRecord:
+        """Its state, tries, log and XComs. Raises `TaskNotFound` if there is no such instance."""
         (instance,) = self._state.graph.named(task_id, map_index)
         return InstanceRecord(self._state, instance)
 
