@@ -13,6 +13,7 @@ from asyncflow.core.values import record_fields
 
 _ADDRESS = re.compile(r" at 0x[0-9a-f]+")
 _LARGE = 500_000
+_PLAIN = frozenset({str, bytes, int, float, bool, type(None)})
 
 
 class Opaque(Exception):
@@ -46,6 +47,19 @@ _STRICT, _LENIENT = (
     (hook, msgpack.Encoder(enc_hook=hook, order="deterministic").encode)
     for hook in (_as_data, _as_any_data)
 )
+
+
+def typed(key: Any) -> Any:
+    """With the name of each class in it, or else `Invoice(id=1)` and `Refund(id=1)` are one key."""
+    if (kind := type(key)) in _PLAIN:
+        return key
+    if kind in (list, tuple):
+        return key if _PLAIN.issuperset(map(type, key)) else [*map(typed, key)]
+    if kind in (dict, set, frozenset):
+        parts = sorted(fingerprint(typed(each)) for each in (key.items() if kind is dict else key))
+    else:
+        parts = [typed(getattr(key, name)) for name in record_fields(key) or ()]
+    return {kind.__qualname__: [key, parts]}
 
 
 def fingerprint(value: Any, *, strict: bool = False) -> bytes:

@@ -176,6 +176,9 @@ class Backend(Protocol):
     def asset_updates(self, keys: Collection[str]) -> list[AssetUpdate]:
         """All that are known by any of these keys, the oldest first."""
 
+    def name_secrets(self, texts: frozenset[str]) -> None:
+        """They are masked for as long as its run lasts."""
+
     def emit(self, data: Any) -> None: ...
 
     async def receive_signal(self, *, is_last_call: bool) -> list[Any]:

@@ -52,6 +52,8 @@ class Connection:
         port: int | str | None = None,
         extra: str | dict[str, Any] | None = None,
         uri: str | None = None,
+        *,
+        _is_setting: bool = False,
     ) -> None:
         self.conn_id = conn_id
         self.conn_type = conn_type
@@ -68,7 +70,10 @@ class Connection:
             self.conn_type = {"postgresql": "postgres"}.get(
                 self.conn_type, self.conn_type.replace("-", "_")
             )
-        mask_secret(self._secrets())
+        if _is_setting:
+            mask_setting(f"connection {conn_id}", self._secrets())
+        else:
+            mask_secret(self._secrets())
 
     def _secrets(self) -> set[str]:
         """An `extra` that is not JSON has no names to go by."""
@@ -128,15 +133,14 @@ class Connection:
         text = text.strip()
         try:
             if text.startswith("{"):
-                found = cls(**_checked(json.loads(text)) | {"conn_id": conn_id})
+                found = cls(**_checked(json.loads(text)) | {"conn_id": conn_id}, _is_setting=True)
             else:
-                found = cls(conn_id, uri=text)
+                found = cls(conn_id, uri=text, _is_setting=True)
         except (TypeError, ValueError) as error:
             # What urllib says of a bad URI may quote a part of the password.
             hint = error if text.startswith("{") else "percent-encode its login and password"
             stop = "" if str(hint).endswith("?") else "."
             raise AsyncflowError(f"The Connection `{conn_id}` is not valid: {hint}{stop}") from None
-        mask_setting(f"connection {conn_id}", found._secrets())
         return found
 
     def _read_uri(self, uri: str) -> None:

@@ -28,6 +28,7 @@ LOST = object()
 class RunInfo:
     """Dates are worked out on first use, so a run whose tasks read none pays for none."""
 
+    has_unstored_secrets = False
     input: Any = None
     resources: Mapping[str, Any] = {}
     """Those for this run alone. One that did not outlive its process is `LOST`."""

@@ -25,7 +25,7 @@ _KEYS = {
     "deadlines": "run, place",
     "labels": "name, value, run",
     "items": "run, feed, number",
-    **dict.fromkeys(("logs", "signals", "messages", "requests"), "id"),
+    **dict.fromkeys(("logs", "signals", "messages", "requests", "secrets"), "id"),
 }
 # Never one that a DAG has yet to use, nor an asset's latest: ids go on from it.
 _OLD_UPDATES = (

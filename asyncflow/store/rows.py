@@ -1,5 +1,6 @@
 """The records that the store keeps."""
 
+from collections.abc import Sequence
 from hashlib import sha256
 from typing import Any, NamedTuple
 
@@ -76,8 +77,8 @@ class Inputs(NamedTuple):
     """No DAG has seen its conf and its input, which is plain data."""
     refusal: str | None = None
     """Why it is to fail as soon as an engine takes it."""
-    secrets: bytes | None = None
-    """Encrypted apart: those that its tasks had given to `mask_secret` when it was parked."""
+    secrets: Sequence[str] = ()
+    """Those that its tasks have given to `mask_secret`. They are stored apart."""
 
 
 class TryRow(NamedTuple):

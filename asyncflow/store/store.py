@@ -225,6 +225,9 @@ class Store:
         rows = self.query("SELECT data FROM inputs WHERE run = ?", run)
         return rows[0][0] if rows else None
 
+    def secrets_of(self, run: int) -> list[bytes]:
+        return [data for (data,) in self.query("SELECT data FROM secrets WHERE run = ?", run)]
+
     def instances(self, run: int, task_id: str) -> list[TryRow]:
         """The latest row of each of a task's instances, and first that of a mapped task itself."""
         rows = self.query(

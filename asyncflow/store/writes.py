@@ -35,6 +35,7 @@ TRIES = (
 LOGS = "INSERT INTO logs (run, task_id, map_index, number, time, level, text) VALUES %s"
 EVENTS = "INSERT INTO events VALUES %s"
 ITEMS = "INSERT INTO items VALUES %s"
+SECRETS = "INSERT INTO secrets (run, data) VALUES %s"
 CACHE = (
     "INSERT INTO cache VALUES %s ON CONFLICT (key) DO UPDATE "
     "SET run = excluded.run, expires = excluded.expires, data = excluded.data"

@@ -227,3 +227,62 @@ async def test_it_stays_while_it_has_what_a_store_cannot_keep(store, parked):
         await parked(engine, but=6)
         await asyncio.sleep(parking.QUIET * 4)
         assert len(internals_of(engine).active_runs()) == 6 and held.is_running_here
+
+
+async def test_a_run_keeps_its_room_from_one_engine_to_the_next(store):
+    begun, may_end = [], asyncio.Event()
+    with DAG("d", max_active_runs=1) as dag:
+
+        @task(on_interrupt="rerun")
+        async def work(run_id):
+            begun.append(run_id)
+            await may_end.wait()
+
+        work()
+    async with Engine(store=store, dags=[dag]) as stays:
+        async with Engine(store=store, dags=[dag], grace_period=0) as leaves:
+            await leaves.start(dag, run_id="first")
+            await eventually(lambda: begun)
+            second = await stays.start(dag, run_id="second")
+            await eventually(lambda: "max_active_runs" in second.reason)
+        await eventually(lambda: len(begun) == 2)
+        may_end.set()
+        await second.wait()
+    assert begun == ["first", "first", "second"]
+
+
+async def in_a_timeout(ti):
+    async with asyncio.timeout(1000):
+        await ti.receive("a")
+
+
+def race(ti, other, **options):
+    racers = [asyncio.ensure_future(each) for each in (ti.receive("a"), other)]
+    return asyncio.wait(racers, return_when=asyncio.FIRST_COMPLETED, **options)
+
+
+WAITS = {
+    "receive": (lambda ti: ti.receive("a", timeout=1000), True),
+    "gather": (lambda ti: asyncio.gather(ti.receive("a"), ti.sleep(1000)), True),
+    "a race with ti.sleep": (lambda ti: race(ti, ti.sleep(1000)), True),
+    "a race with asyncio.sleep": (lambda ti: race(ti, asyncio.sleep(1000)), False),
+    "a race with a timeout": (lambda ti: race(ti, ti.sleep(1000), timeout=900), False),
+    "wait_for": (lambda ti: asyncio.wait_for(ti.receive("a"), 1000), False),
+    "timeout": (in_a_timeout, False),
+}
+
+
+async def test_a_task_is_not_parked_while_asyncio_has_a_timer_for_it(store_file, parked):
+    with DAG("d") as dag:
+
+        @task(on_interrupt="rerun")
+        async def wait(ti, dag_run):
+            await WAITS[dag_run.conf["how"]][0](ti)
+
+        wait()
+    async with Engine(store=store_file, dags=[dag], grace_period=0) as engine:
+        for how in sorted(WAITS, key=lambda how: WAITS[how][1]):  # Those that stay come first.
+            await engine.start(dag, conf={"how": how}, labels={"how": how})
+        await parked(engine, but=4)
+        found = {run.labels["how"]: run.is_parked for run in await engine.store.alist_runs()}
+    assert found == {how: is_parked for how, (_, is_parked) in WAITS.items()}

@@ -19,7 +19,7 @@ from asyncflow import (
     wait_for_signal,
 )
 from asyncflow.store.writes import add_request
-from tests.support import COMMAND, until, write
+from tests.support import COMMAND, python, until, write
 
 WORKER = """
     import asyncio, os, sys
@@ -232,3 +232,31 @@ async def test_whoever_asks_an_owner_gets_the_owner_s_own_error(store):
         await run.clear("items", downstream=True)
         with pytest.raises(TaskNotFound, match="no instance 0"):
             await followed.mark("each", "success", 0)
+
+
+@pytest.mark.parametrize("executor", ["local", "process"])
+def test_a_secret_that_a_task_has_named_is_masked_after_a_crash_and_from_the_cache(store, executor):
+    script = f"""
+        import asyncio, os
+        from asyncflow import DAG, Cache, Engine, mask_secret, task, wait_for_signal
+
+        @task(cache=Cache(key=lambda: 1), executor={executor!r})
+        def login():
+            mask_secret(token := "sesame-" + "1234")
+            return token
+
+        with DAG("d") as dag:
+            (token := login()) >> wait_for_signal("go") >> task(print)(token)
+
+        async def main(run_id, crashes):
+            async with Engine(store={str(store)!r}, dags=[dag]) as engine:
+                run = await engine.start(dag, run_id=run_id)
+                await run.wait("login")
+                if crashes:
+                    os._exit(0)
+                await engine.signal(dag, run_id, "go")
+                print((await run.wait()).get_task_instance("print").log)
+        """
+    runs = ("a", True), ("a", False), ("b", False)
+    done = [python(f"{script}asyncio.run(main{each})") for each in runs]
+    assert [(each.stdout, each.stderr) for each in done[1:]] == [("***\n", "")] * 2

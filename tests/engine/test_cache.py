@@ -2,6 +2,8 @@
 
 import asyncio
 from collections import Counter
+from dataclasses import make_dataclass
+from decimal import Decimal
 
 import pytest
 
@@ -106,3 +108,26 @@ async def test_a_key_does_not_stand_for_the_first_of_several_arguments():
     run = await run_once(dag)
     assert "must name some of" in run.get_task_instance("embed").reason
     assert run.result("constant") == 1
+
+
+async def test_keys_of_different_classes_are_different(any_store):
+    invoice, refund = (make_dataclass(name, ["id"]) for name in ("Invoice", "Refund"))
+    keys = [
+        invoice(1),
+        refund(1),
+        {"id": 1},
+        Decimal(1),
+        "1",
+        {"a": [invoice(1)]},
+        {"a": [refund(1)]},
+    ]
+    with DAG("d") as dag:
+
+        @task(cache=Cache(key=lambda place: keys[place % len(keys)]))
+        async def first_with(place):
+            return place
+
+        first_with.expand(place=list(range(2 * len(keys))))
+    async with Engine(store=any_store) as engine:
+        found = (await engine.run(dag)).result("first_with")
+    assert found[: len(keys)] == found[len(keys) :] and len(set(found)) == len(keys)

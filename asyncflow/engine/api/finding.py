@@ -6,6 +6,7 @@ import asyncio
 from collections.abc import Generator
 from contextlib import suppress
 from functools import partial
+from typing import Any
 
 from asyncflow.core.errors import ArgumentError, RunNotFound
 from asyncflow.core.search import OF_THE_RUN, OF_THE_TRY, Filter, InstanceFacts, RunFacts, Search
@@ -32,7 +33,7 @@ def _facts_of(run: RunState) -> RunFacts:
     is_scheduled = info.run_type in (DagRunType.SCHEDULED, DagRunType.BACKFILL_JOB)
     due = info.logical_time if is_scheduled else info.start_at or info.created
     own = info.dag_id, info.run_id, info.logical_time, due, info.run_type, run.bus.run_state
-    return RunFacts._make((info.created, *own, *_span(run.started, info.ended)))
+    return RunFacts(info.created, *own, *_span(run.started, info.ended))
 
 
 async def find_runs(engine: Engine, search: Search) -> tuple[list[RunFacts], int]:
@@ -69,10 +70,9 @@ async def _instances_in(run: Run, facts: RunFacts, search: Search) -> list[Insta
         for position, each in enumerate(found):
             record = await overview.instance(run, each.task_id, each.map_index)
             if last := instance_of(record).last_try:
-                own = each[: -len(OF_THE_TRY)]
-                found[position] = InstanceFacts._make(
-                    (*own, last.number, *_span(last.started, last.ended))
-                )
+                of_try = last.number, *_span(last.started, last.ended)
+                changes: dict[str, Any] = dict(zip(OF_THE_TRY, of_try, strict=True))
+                found[position] = each._replace(**changes)
             if position % _SLICE == 0:
                 await asyncio.sleep(0)
     return found

@@ -328,6 +328,8 @@ class Run:
         """Have a task, or all, run again with fresh retries. Returns the instances that will."""
         if task_id is None and map_index is not None:
             raise ArgumentError("A map index needs the id of its task.")
+        if isinstance(map_index, Iterable):
+            raise ArgumentError(f"`clear` takes one map index, not {map_index!r}.")
         request = requests.Clear(task_id, map_index, downstream, upstream, only_failed)
         return await self._clear(request, dry_run)
 

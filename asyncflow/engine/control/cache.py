@@ -17,6 +17,8 @@ class Entry(NamedTuple):
     """In words."""
     xcoms: dict[str, Any]
     skips: list[tuple[list[str], str]]
+    secrets: list[str]
+    """Those that its task's run had named, and that are in the XComs anyway."""
 
 
 class ResultCache:

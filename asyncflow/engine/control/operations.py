@@ -136,7 +136,7 @@ def marked_and_freed(
         if among is None or each.map_index in among:
             marked[each] = None
         yield
-    return marked, (yield from _freed_by(graph, mark, marked))
+    return marked, (yield from _freed_by(graph, mark, marked)) if marked else {}
 
 
 def _freed_by(graph: InstanceGraph, mark: Mark, marked: Container[Instance]) -> selection.Selection:

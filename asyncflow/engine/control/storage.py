@@ -164,6 +164,15 @@ class Storage(ABC):
         """Leave it to whichever engine wants it, with all that it did on disk."""
         return
 
+    def would_resume(self, info: RunInfo) -> bool:
+        """Whether an engine like this one would take the run up, if it had no owner."""
+        own = self.catalog.version(info.dag_id, info.dag.version) if self.store else None
+        return own is not None and self.catalog.is_kin(own, info.dag)
+
+    def keep_secrets(self, run: RunState, texts: frozenset[str]) -> None:
+        """Those that a task has named, for whichever engine has the run next."""
+        return
+
     async def is_overtaken(self, info: RunInfo) -> bool:
         async with self._in_order:  # So that runs take their room in the order that they asked.
             return await self.read(lambda: self.history.is_overtaken(info))

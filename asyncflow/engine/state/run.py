@@ -87,6 +87,8 @@ class RunStorage(Protocol):
 
     async def is_overtaken(self, info: RunInfo) -> bool: ...
 
+    def would_resume(self, info: RunInfo) -> bool: ...
+
     def cancel_child(self, dag_id: str, run_id: str) -> None: ...
 
     def item_reader(self, run: RunState, feed: str) -> Reader[Any] | None: ...
@@ -322,6 +324,8 @@ class RunState:
         else:  # It goes on from the store.
             self.save()
             self.shared.topics.run_changes.notify(self)
+        if claim and self.storage.would_resume(self.info):
+            self.leave_room_to_store()
         if timeout := self.info.dag.dagrun_timeout:
             seconds = timeout.total_seconds()
             self._stop_at(self.started + seconds, seconds, Stop.TIMEOUT)
@@ -723,7 +727,7 @@ class RunState:
         return bool(self._waiting or self._handles() or self.bus.has_readers)
 
     def leave_room_to_store(self) -> None:
-        """As it is parked, so that no other run takes its room."""
+        """So that no other run takes it while this one is parked, or between two engines."""
         claim, self._claim = self._claim, ()
         for limit, room in claim:
             limit.leave_to_store(room)

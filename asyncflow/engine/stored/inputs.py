@@ -33,7 +33,6 @@ def pack_inputs(
     updates = json.encode(info.updates) if info.updates else None
     partition = list(info.partition) if info.partition else None
     input, twin = (None, None) if info.input is None else store.codec.encode(info.input)
-    named = info.named_texts
     inputs = Inputs(
         info.conf,
         interval,
@@ -44,12 +43,11 @@ def pack_inputs(
         partition,
         is_unchecked,
         refusal and storable(refusal),
-        store.codec.encode(named, is_secret=True)[0] if named else None,
     )
     if inputs == _NOTHING:
         return None
     is_secret = bool(info.given_secrets)
-    data, (conf, *_) = store.codec.encode(list(inputs), is_secret=is_secret, levels=1)
+    data, (conf, *_) = store.codec.encode(list(inputs[:-1]), is_secret=is_secret, levels=1)
     info.conf, info.input = conf, twin
     return data
 
@@ -63,9 +61,17 @@ def decode_inputs(store: Store, data: bytes | None) -> Inputs | Undecodable:
     return fields if isinstance(fields, Undecodable) else Inputs(*fields)
 
 
-def named_secrets_in(store: Store, inputs: Inputs | Undecodable) -> list[str] | Undecodable:
-    data = None if isinstance(inputs, Undecodable) else inputs.secrets
-    return store.codec.decode(data) if data else []
+def with_secrets(
+    store: Store, row: RunRow, inputs: Inputs | Undecodable, is_taken: bool
+) -> Inputs | Undecodable:
+    """A run whose logs could not be masked must not go on."""
+    named: list[str] = []
+    for data in store.secrets_of(row.id):
+        if not isinstance(texts := store.codec.decode(data), Undecodable):
+            named += texts
+        elif is_taken:
+            return texts
+    return inputs._replace(secrets=named) if named and isinstance(inputs, Inputs) else inputs
 
 
 def info_of(store: Store, dag: DAG, row: RunRow, inputs: Inputs | Undecodable) -> RunInfo:
@@ -79,8 +85,8 @@ def info_of(store: Store, dag: DAG, row: RunRow, inputs: Inputs | Undecodable) -
     info.run_type, info.due = DagRunType(row.run_type), known.due
     info.updates = json.decode(known.updates, type=list[AssetUpdate]) if known.updates else ()
     info.partition = Partition(*known.partition) if known.partition else None
-    if (named := named_secrets_in(store, known)) and not isinstance(named, Undecodable):
-        registry.learn(Lesson(None, frozenset(named)), info.named_secrets)
+    if known.secrets:
+        registry.learn(Lesson(None, frozenset(known.secrets)), info.named_secrets)
     return info
 
 

@@ -6,6 +6,7 @@ import asyncio
 import json
 from collections.abc import Callable
 from datetime import UTC, datetime
+from decimal import Decimal
 
 from asyncflow.core.errors import AsyncflowError, WriteRefused
 from asyncflow.engine.control.starting import RunRequest, unchecked_info
@@ -17,6 +18,11 @@ from asyncflow.store import intake
 from asyncflow.store.graphs import unbound_dag
 from asyncflow.store.store import Store
 from asyncflow.store.writes import NewRun
+
+
+def _exactly(text: str) -> float | Decimal:
+    """A `numeric` may have more digits than a float."""
+    return float(text) if Decimal(repr(float(text))) == Decimal(text) else Decimal(text)
 
 
 class Intake:
@@ -65,9 +71,8 @@ class Intake:
         """Whoever asked has gone on, so what is wrong with it becomes its run's failure."""
         dag = unbound_dag(row.dag_id)
         try:
-            input, conf, labels = (
-                json.loads(t or "null") for t in (row.input, row.conf, row.labels)
-            )
+            input = json.loads(row.input or "null", parse_float=_exactly)
+            conf, labels = (json.loads(text or "null") for text in (row.conf, row.labels))
             start_at = row.start_at and datetime.fromtimestamp(row.start_at, UTC)
             request = RunRequest(dag, input, conf, row.run_id, timeout=row.timeout)
             request.labels, request.tenant, request.start_at = labels, row.tenant, start_at

@@ -25,7 +25,7 @@ from asyncflow.engine.state.saved import Call, InstanceSnapshot
 from asyncflow.engine.state.shared import Shared
 from asyncflow.engine.state.snapshot import Snapshot
 from asyncflow.engine.state.tries import Try
-from asyncflow.engine.stored.inputs import named_secrets_in, read_inputs
+from asyncflow.engine.stored.inputs import read_inputs, with_secrets
 from asyncflow.graph.sharing import sharing_the_gil
 from asyncflow.runtime.run_info import LOST, RunInfo
 from asyncflow.store import history, streams
@@ -71,9 +71,7 @@ def load(shared: Shared, store: Store, key: int, reader: str) -> Saved | None:
     feeds = _feeds(store, found, is_taken)
     snapshot = Snapshot(*head, archives, feeds, _owed(row), ready_since, keeps_room)
     requests = history.requests_to(store, reader) if is_taken else []
-    inputs = read_inputs(store, row)
-    if is_taken and isinstance(secrets := named_secrets_in(store, inputs), Undecodable):
-        inputs = secrets  # Its logs could not be masked.
+    inputs = with_secrets(store, row, read_inputs(store, row), is_taken)
     return Saved(row, found.shape, inputs, snapshot, requests)
 
 

@@ -4,18 +4,14 @@ from __future__ import annotations
 
 import asyncio
 import math
-from contextlib import suppress
-from copy import copy
-from functools import partial
 from itertools import islice
 from typing import TYPE_CHECKING
 
-from asyncflow.core.errors import AsyncflowError
 from asyncflow.core.states import FINISHED, RUNNING
 from asyncflow.engine.state import phases
 from asyncflow.engine.state.instance import Instance
 from asyncflow.engine.state.run import RunState
-from asyncflow.engine.stored.inputs import pack_inputs
+from asyncflow.engine.stored.awaiting import awaits_only_calls
 from asyncflow.store.rows import Wait
 
 if TYPE_CHECKING:
@@ -61,14 +57,13 @@ class Parking:
         callers = [each for each in instances if _is_idle_caller(each)]
         if len(instances) == _MOST_INSTANCES or (callers and quiet_for < QUIET_IN_CODE):
             return False
+        if not all(each.coroutine and awaits_only_calls(each.coroutine) for each in callers):
+            return False
         others = set(instances).difference(callers)
         wake_at = min([_next_deadline(run), *map(_next_need, others)])
         if wake_at < run.bus.now() + SHORTEST_STAY:
             return False
         storage = self._storage
-        if len(run.info.named_texts) > storage.tracking[run].secrets:
-            self._shared.in_background(self._store_secrets(run))
-            return False
         run.leave_room_to_store()
         for each in callers:
             assert each.last_try
@@ -78,15 +73,6 @@ class Parking:
         storage.journal.note_parking(run.bus, None if wake_at == math.inf else wake_at, *seen)
         return True
 
-    async def _store_secrets(self, run: RunState) -> None:
-        """Whichever engine wakes it must mask them too. Without a key, it stays in memory."""
-        storage, count = self._storage, len(run.info.named_texts)
-        with suppress(AsyncflowError):
-            data = await storage.read(partial(pack_inputs, storage.store, copy(run.info)))
-            if data and run.bus.journal:
-                storage.journal.note_inputs(run.bus.key, data)
-                storage.tracking[run].secrets = count
-
     def _could_be_woken(self, run: RunState) -> bool:
         """As it is now, by this engine."""
         info, storage = run.info, self._storage
@@ -94,12 +80,11 @@ class Parking:
             return False
         if run.is_wanted or run.stopper or run.sweeps or run.graph.owed:
             return False
-        if info.resources or any(run.stopped_tries.values()):
+        if info.resources or info.has_unstored_secrets or any(run.stopped_tries.values()):
             return False
         if any(feed.has_timer for feed in run.graph.feeds.values()):
             return False
-        own = storage.catalog.version(info.dag_id, info.dag.version)
-        return own is not None and storage.catalog.is_kin(own, info.dag)
+        return storage.would_resume(info)
 
 
 def _next_deadline(run: RunState) -> float:

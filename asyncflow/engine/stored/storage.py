@@ -49,6 +49,7 @@ from asyncflow.engine.stored.parking import Parking
 from asyncflow.engine.stored.refusals import answer_for
 from asyncflow.engine.stored.requests import Requests
 from asyncflow.engine.stored.retention import keep_pruning
+from asyncflow.engine.stored.secrets import keep_secrets
 from asyncflow.engine.stored.signals import StoredSignals
 from asyncflow.graph.dag import DAG
 from asyncflow.graph.ids import UNBOUND
@@ -86,8 +87,6 @@ class Tracking:
     """That of the row from which it was last restored."""
     outline: str = ""
     """The hash of its graph, while it has only that and no code."""
-    secrets: int = 0
-    """How many of those that its tasks have named this engine has stored."""
 
 
 class DurableStorage(Storage):
@@ -540,6 +539,10 @@ class DurableStorage(Storage):
             self.followed.pop(run.bus.key, None)
         if run.ownership is not FOLLOWED or run.is_settled:
             self._abandoned.discard(run)
+
+    def keep_secrets(self, run: RunState, texts: frozenset[str]) -> None:
+        if run.bus.journal and self.shared.is_open:
+            keep_secrets(self.journal, run, texts)
 
     # Letting go of runs
 

@@ -53,6 +53,7 @@ from asyncflow.runtime.log import masked_result
 from asyncflow.runtime.progress import as_json_data
 from asyncflow.runtime.rendering import shown_values
 from asyncflow.runtime.run_info import LOST, RunInfo
+from asyncflow.runtime.secrets.registry import Lesson, registry
 from asyncflow.runtime.state import Overlay, Shelf
 
 if TYPE_CHECKING:
@@ -348,6 +349,15 @@ class LocalBackend(Struct, RunningTry, eq=False):
     def outcomes(self, task_id: str) -> list[Outcome[Any]]:
         self.refuse_if_stopped()
         return self.owner.graph[task_id].outcomes()
+
+    def name_secrets(self, texts: frozenset[str]) -> None:
+        if not (fresh := texts - self.run.named_secrets.texts):
+            return
+        registry.learn(Lesson(None, fresh), self.run.named_secrets)
+        if threading.get_ident() == self.shared.loop_thread:
+            self.storage.keep_secrets(self.owner, fresh)
+        elif self.shared.is_open:
+            self.shared.loop.call_soon_threadsafe(self.storage.keep_secrets, self.owner, fresh)
 
     def emit(self, data: Any) -> None:
         self.refuse_if_stopped()

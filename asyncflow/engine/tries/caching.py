@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import re
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from asyncflow.core.errors import ArgumentError
-from asyncflow.core.fingerprints import Opaque, fingerprint
+from asyncflow.core.fingerprints import Opaque, fingerprint, typed
 from asyncflow.engine.control.cache import Entry
 from asyncflow.engine.tries.keyed import key_of
 from asyncflow.graph.outputs import RETURN_KEY
 from asyncflow.runtime.calls import without_blocking
+from asyncflow.runtime.secrets import mask_secret, secrets_in
 
 if TYPE_CHECKING:
     from asyncflow.engine.tries.attempt import Attempt
@@ -18,10 +20,15 @@ if TYPE_CHECKING:
     from asyncflow.runtime.backend import Backend
 
 
+_SURROGATE = re.compile("[\ud800-\udfff]")  # No store can write one.
+
+
 def _digest(attempt: Attempt, key: Any) -> str:
     run = attempt.run
     try:
-        return fingerprint((run.dag_id, attempt.step.name, run.tenant, key), strict=True).hex()
+        return fingerprint(
+            (run.dag_id, attempt.step.name, run.tenant, typed(key)), strict=True
+        ).hex()
     except Opaque as error:
         kind = type(error.args[0]).__name__
         raise ArgumentError(f"The key of its Cache must be plain data, and has a {kind}.") from None
@@ -60,6 +67,7 @@ async def look_up(attempt: Attempt, cache: Cache) -> bool:
 
 
 async def _hand_on(entry: Entry, backend: Backend) -> Any:
+    mask_secret(entry.secrets)
     for name, value in entry.xcoms.items():
         if name != RETURN_KEY:
             await without_blocking(backend.xcom_push, name, value)
@@ -70,5 +78,8 @@ async def _hand_on(entry: Entry, backend: Backend) -> Any:
 
 def keep(attempt: Attempt, key: str, cache: Cache) -> None:
     record, source = attempt.record, f"`{attempt.instance.name}` of the run {attempt.run.run_id}"
-    entry = Entry(_now(attempt), source, dict(record.xcoms), list(record.skips))
+    named = attempt.run.named_texts
+    held = "\0".join(secrets_in(list(record.xcoms.values()), sensitive=True)) if named else ""
+    secrets = [each for each in named if each in held and not _SURROGATE.search(each)]
+    entry = Entry(_now(attempt), source, dict(record.xcoms), list(record.skips), secrets)
     attempt.storage.cache.put(key, entry, cache.ttl, dict(record.unsaved or ()), attempt.log_source)

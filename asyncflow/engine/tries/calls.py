@@ -22,7 +22,7 @@ from asyncflow.core.errors import (
     CallFailed,
     StoredError,
 )
-from asyncflow.core.fingerprints import fingerprint
+from asyncflow.core.fingerprints import fingerprint, typed
 from asyncflow.core.rules import Verdict
 from asyncflow.core.states import FINISHED, RUNNING, SKIPPED, SUCCESS
 from asyncflow.core.values import ATOMS
@@ -43,7 +43,7 @@ if TYPE_CHECKING:
 def _own_arguments(args: Sequence[Any], kwargs: Mapping[str, Any], key: Any) -> tuple[Any, bytes]:
     """A copy and the way to copy that for each try, and what the call is known by."""
     given = args, kwargs
-    digest = fingerprint(given if key is None else key)
+    digest = fingerprint(given if key is None else typed(key))
     if ATOMS.issuperset(map(type, (*args, *kwargs.values()) if kwargs else args)):
         return (given, None), digest
     return ((copier := copier_for(given))(given), copier), digest

@@ -369,7 +369,10 @@ class Remote:
 
     def learn_secrets(self, lessons: list[Lesson]) -> None:
         for lesson in lessons:
-            registry.learn(lesson, self._attempt.run.named_secrets)
+            if lesson.source is None:
+                self._attempt.name_secrets(lesson.texts)
+            else:
+                registry.learn(lesson, None)
 
     async def dag(self, dag_id: str) -> DAG:
         find = partial(self._attempt.other_runs.dag, dag_id)

@@ -41,7 +41,7 @@ def _is_open(member: Called) -> bool:
 def is_gone(task_id: str) -> bool:
     """No function has that id now, so any call might be it under another name."""
     is_known = task_id.removesuffix(CALLED) in TaskFactory.names
-    return not (is_known or task_id.endswith(RUN_SUFFIX))
+    return not (is_known or task_id.endswith(RUN_SUFFIX) or task_id.startswith("ti."))
 
 
 class Replay:

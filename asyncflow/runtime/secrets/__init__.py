@@ -14,13 +14,14 @@ MASK = "***"
 def mask_secret(secret: Any, name: str | None = None) -> None:
     """Hide `secret` in every log. If a `name` is given, only if it is a secret's.
 
-    In a task, that lasts for as long as its run is in memory. Elsewhere it lasts for good.
+    In a task, that lasts for as long as its run does. Elsewhere it lasts for good.
     """
     sensitive = is_sensitive(name) if name else not isinstance(secret, Mapping)
     if texts := frozenset(secrets_in(secret, sensitive)):
-        backend = current_try.get()
-        scope = backend.run.named_secrets if backend else None
-        registry.learn(Lesson(None if scope else name or "", texts), scope)
+        if backend := current_try.get():
+            backend.name_secrets(texts)
+        else:
+            registry.learn(Lesson(name or "", texts), None)
 
 
 def mask_store_secret(secret: Any) -> None:

@@ -40,6 +40,10 @@ CREATE TABLE messages (
 CREATE INDEX messages_of_run ON messages (run, id);
 CREATE UNIQUE INDEX messages_by_key ON messages (run, key) WHERE key IS NOT NULL;
 
+-- What a run's tasks have given to mask_secret: a list of texts, encoded and sealed.
+CREATE TABLE secrets (id INTEGER PRIMARY KEY AUTOINCREMENT, run INTEGER NOT NULL, data BLOB NOT NULL);
+CREATE INDEX secrets_of_run ON secrets (run);
+
 CREATE TABLE cache (
     run INTEGER NOT NULL,  -- that which made it. It outlasts that run.
     key TEXT PRIMARY KEY,

@@ -129,8 +129,9 @@ async def set_connection(site: TheSite, act: TheAct, name: Name, body: Connectio
 
 class Edit(Described):
     def description_after(self, old: editing.Fields) -> str | None:
-        is_given = "description" in self.model_fields_set
-        return (self.description if is_given else old.get("description")) or None
+        """The store keeps the old one in place of `None`."""
+        is_emptied = "description" in self.model_fields_set and old.get("description")
+        return self.description or ("" if is_emptied else None)
 
 
 class VariableEdit(Edit):

@@ -1,0 +1,43 @@
+"""Telling whether a task's code waits for its calls, and for nothing else.
+
+Only then can it be stopped and replayed later. A timer of asyncio's would never fire meanwhile, and
+whatever a `with` block holds, such as a lock or a timeout, would be let go.
+"""
+
+import asyncio
+import gc
+from inspect import isroutine
+from typing import Any
+
+from asyncflow.graph.source import is_ours
+
+_OF_CALLS = "asyncflow.engine.tries.calls"
+
+
+def awaits_only_calls(waiter: asyncio.Future[Any]) -> bool:
+    """When in doubt it is false."""
+    if waiter.done():
+        return True
+    if not isinstance(waiter, asyncio.Task):
+        gathered = getattr(waiter, "_children", None)
+        return gathered is not None and all(map(awaits_only_calls, gathered))
+    coroutine: Any = waiter.get_coro()
+    while frame := getattr(coroutine, "cr_frame", None):
+        module, names = frame.f_globals.get("__name__"), frame.f_locals
+        if module == _OF_CALLS:
+            return True
+        if frame.f_code is asyncio.wait.__code__:
+            return names["timeout"] is None and all(map(awaits_only_calls, names["fs"]))
+        if module == "asyncio.tasks" or (
+            _is_in_block(coroutine) and not is_ours(frame.f_code.co_filename)
+        ):
+            return False
+        coroutine = coroutine.cr_await
+    awaited = getattr(waiter, "_fut_waiter", None)
+    return awaited is not None and awaits_only_calls(awaited)
+
+
+def _is_in_block(coroutine: Any) -> bool:
+    """While it is, its frame holds the method that ends the block."""
+    held = filter(isroutine, gc.get_referents(coroutine))
+    return any(each.__name__ in ("__exit__", "__aexit__") for each in held)
