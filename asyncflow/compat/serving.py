@@ -25,7 +25,7 @@ from asyncflow.compat.separation import Separate, is_airflow_file, is_busy
 from asyncflow.compat.settings.support import checked_names, refuse_if_unsupported
 from asyncflow.compat.trial import Trial
 from asyncflow.compat.watching import changes_in
-from asyncflow.core.errors import AsyncflowError, DagLoadError, Location
+from asyncflow.core.errors import AsyncflowError, DagLoadError, Location, StoreError, WriteRefused
 from asyncflow.core.wording import listing
 from asyncflow.engine.api.engine import internals_of
 from asyncflow.engine.subscribers import logger
@@ -347,12 +347,22 @@ class DagFolder:
             self._drop(file, keeping=[dag.dag_id for dag in dags])
             self._file_of |= (homes := {dag.dag_id: file for dag in dags})
             self._last_file_of |= homes
-            await self._scheduler.add(dags, paused=not self._unpause)
+            await self._add(dags)
         except Exception as error:
             return self._report(load, error)
         if self.errors.pop(str(file), None):
             self._internals.topics.dag_changes.notify(None)
         return await self._introduce(fresh)
+
+    async def _add(self, dags: list[DAG]) -> None:
+        """An outage of the store is no fault of their file."""
+        while True:
+            try:
+                return await self._scheduler.add(dags, paused=not self._unpause)
+            except StoreError as error:
+                if isinstance(error, WriteRefused):
+                    raise
+                await asyncio.sleep(_PATIENCE)
 
     def _own_dags(self, load: Load) -> list[DAG]:
         """Without those that it only has by importing another DAG file."""

@@ -9,8 +9,9 @@ from threading import RLock
 
 from asyncflow.core.events import LogEntry
 from asyncflow.runtime.backend import current_try
-from asyncflow.runtime.secrets import MASK, is_sensitive, mask
+from asyncflow.runtime.secrets import MASK, is_sensitive, mask, secrets_in
 from asyncflow.runtime.secrets.registry import registry
+from asyncflow.runtime.secrets.spellings import spellings_of
 
 KEPT_CHARACTERS = 1_000_000
 LONGEST_LINE = 65_536
@@ -113,7 +114,8 @@ class _Abbreviator(reprlib.Repr):
 
     def repr_instance(self, x: object, level: int) -> str:
         try:
-            text = mask(repr(x), self._secrets)
+            own = (each for secret in secrets_in(x) for each in spellings_of(secret))
+            text = mask(repr(x), [*self._secrets, *own])
         except Exception:
             text = f"<{type(x).__name__}>"
         return text if len(text) <= self.maxother else text[: self.maxother] + "..."

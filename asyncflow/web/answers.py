@@ -34,6 +34,8 @@ SYMBOLS = {
     "skipped": "»",
 }
 _HEARTBEAT = 15
+RECHECK = 1.0
+"""Seconds after which a stream makes sure that its reader still has access."""
 
 
 def as_json(content: Any) -> str:
@@ -120,17 +122,25 @@ def event(data: str, id: object = None, name: str | None = None) -> str:
     return "".join(f"{key}: {value}\n" for key, value in fields.items() if value is not None) + "\n"
 
 
-def stream(events: AsyncIterator[str], lifetime: float | None = None) -> StreamingResponse:
+def stream(
+    request: Request, events: AsyncIterator[str], lifetime: float | None = None
+) -> StreamingResponse:
     """Nothing is made for a reader that has stalled. After its `lifetime` a browser reconnects."""
 
     async def with_heartbeat() -> AsyncIterator[str]:
         loop = asyncio.get_running_loop()
         deadline = loop.time() + (lifetime or float("inf"))
         coming = asyncio.ensure_future(anext(events, None))
+        checked = loop.time()
         try:
             yield "retry: 500\n\n"
             while (left := deadline - loop.time()) > 0:
-                if not (await asyncio.wait([coming], timeout=min(left, _HEARTBEAT)))[0]:
+                await asyncio.wait([coming], timeout=min(left, _HEARTBEAT))
+                if loop.time() - checked > RECHECK:
+                    if await request.state.asyncflow_is_revoked():
+                        return
+                    checked = loop.time()
+                if not coming.done():
                     yield ":\n\n"
                 elif (text := coming.result()) is None:
                     return

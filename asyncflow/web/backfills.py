@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from datetime import date, datetime, time
+from datetime import date, datetime, time, tzinfo
 from functools import partial
 from itertools import islice
 
@@ -55,9 +55,11 @@ def _text_of(backfill: Backfill) -> str:
 
 
 def _moment(given: date | datetime, dag: DAG, at: time) -> datetime:
-    """A day is one of the schedule's zone."""
-    zone = zone_of(dag.timetable) or dag.timezone
-    return given if isinstance(given, datetime) else datetime.combine(given, at, zone)
+    return given if isinstance(given, datetime) else datetime.combine(given, at, _zone(dag))
+
+
+def _zone(dag: DAG) -> tzinfo:
+    return zone_of(dag.timetable) or dag.timezone
 
 
 class Backfills:
@@ -159,7 +161,9 @@ class Backfills:
         )
         if len(dates) > MOST_RUNS:
             raise ArgumentError(f"That is over {MOST_RUNS:,} runs. Use `asyncflow backfill`.")
-        ends = (each.logical_date.isoformat() for each in (dates[0], dates[-1]))
+        ends = (
+            each.logical_date.astimezone(_zone(dag)).isoformat() for each in (dates[0], dates[-1])
+        )
         plan = Backfill(next(ends), next(ends), len(dates), rerun, self._internals.unique_time())
         runs = await self._runs_of(dag.dag_id, plan)
         return replace(plan, existing=len(runs), again=sum(map(plan.is_to_rerun, runs)))

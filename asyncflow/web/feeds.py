@@ -8,6 +8,7 @@ from contextlib import ExitStack, suppress
 from itertools import islice
 from time import perf_counter, time
 from typing import Any, NamedTuple
+from zlib import crc32
 
 from asyncflow.core.errors import AsyncflowError
 from asyncflow.engine.api import overview
@@ -58,7 +59,8 @@ class Frame(NamedTuple):
 
     @classmethod
     def of(cls, run: Run, last: Frame | None = None) -> Frame:
-        head = {"state": run.state, "reason": run.reason}
+        shape = crc32("\0".join(sorted(run.dag.task_dict)).encode(errors="replace"))
+        head = {"state": run.state, "reason": run.reason, "shape": shape}
         tasks = overview.standings(run)
         if last is None:
             return cls(0, head, tasks, "")
@@ -93,8 +95,8 @@ class _RunFeed:
 
 
 class Feeds:
-    def __init__(self, internals: Internals) -> None:
-        self._internals = internals
+    def __init__(self, internals: Internals, is_well: Callable[[], bool]) -> None:
+        self._internals, self._is_well = internals, is_well
         self._of_runs: dict[Run, _RunFeed] = {}
         self._version = int(time() * 1000)  # So that a page notices a restart.
         self._changes: Subscribers[None] = Subscribers()
@@ -141,10 +143,11 @@ class Feeds:
 
         Following the tasks of all DAGs would slow them, so without one it goes by time.
         """
+        base = f"{self._version}{'' if self._is_well() else '!'}"
         if dag_id is None:
-            return f"{self._version}-{0 if self._internals.is_idle else int(time() / _GLANCE)}"
+            return f"{base}-{0 if self._internals.is_idle else int(time() / _GLANCE)}"
         events = sum(overview.progress_of(run).events for run in self._active(dag_id))
-        return f"{self._version}-{events}"
+        return f"{base}-{events}"
 
     async def versions(self, dag_id: str | None, known: str) -> AsyncIterator[str]:
         def is_known() -> bool:

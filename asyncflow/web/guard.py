@@ -5,6 +5,7 @@ import re
 from base64 import b64decode
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from functools import partial
 from urllib.parse import quote, urlencode, urlsplit
 
 from fastapi import Request, Response
@@ -126,7 +127,9 @@ class Guard:
     async def _user_of(self, request: Request) -> User | None:
         for given in _secret_in(request), request.cookies.get(cookie_name(request), ""):
             if user := await self._people.with_secret(given):
+                request.state.asyncflow_is_revoked = partial(self._people.is_revoked, given)
                 return user
+        request.state.asyncflow_is_revoked = partial(self._people.is_revoked, None)
         verdict = self._hook(request) if self._hook else None
         return user_for(await verdict if inspect.isawaitable(verdict) else verdict)
 

@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from fastapi import APIRouter, Header, Response
+from fastapi import APIRouter, Header, Request, Response
 
 from asyncflow.web.answers import event, stream
 from asyncflow.web.site import TheRun, TheSite
@@ -13,16 +13,17 @@ LIFETIME = 30
 
 
 @router.get("/run")
-async def frames(site: TheSite, run: TheRun) -> Response:
-    return stream((event(frame) async for frame in site.feeds.frames(run)), LIFETIME)
+async def frames(request: Request, site: TheSite, run: TheRun) -> Response:
+    return stream(request, (event(frame) async for frame in site.feeds.frames(run)), LIFETIME)
 
 
 @router.get("/changes")
 async def changes(
+    request: Request,
     site: TheSite,
     known: str = "",
     dag_id: str | None = None,
     last_event_id: Annotated[str, Header()] = "",
 ) -> Response:
     versions = site.feeds.versions(dag_id, last_event_id or known)
-    return stream((event(version, version) async for version in versions), LIFETIME)
+    return stream(request, (event(version, version) async for version in versions), LIFETIME)

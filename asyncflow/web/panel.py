@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from fastapi import HTTPException
+
 from asyncflow.engine.api import overview
 from asyncflow.engine.api.overview import TryLine
 from asyncflow.engine.api.records import InstanceRecord
@@ -43,6 +45,8 @@ async def about_instance(
 ) -> dict[str, Any]:
     tries = record.tries
     chosen = next((each for each in reversed(tries) if try_number in (None, each.number)), None)
+    if chosen is None and try_number is not None:
+        raise HTTPException(404, f"`{record.name}` has had no try {try_number}.")
     is_waiting = record.state in ("up_for_reschedule", "deferred")
     place = record.task_id, record.map_index
     asked = (

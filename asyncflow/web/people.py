@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import hmac
 import secrets
+from contextlib import suppress
 from functools import partial
 from time import time
 
-from asyncflow.core.errors import ArgumentError
+from asyncflow.core.errors import ArgumentError, AsyncflowError
 from asyncflow.engine.api.internals import Internals
 from asyncflow.store import people
 from asyncflow.store.people import ROLES, User
@@ -24,7 +25,8 @@ def user_for(verdict: Verdict) -> User | None:
         case True:
             return ADMIN
         case str() if verdict:
-            return User(None, verdict) if verdict in ROLES else User(verdict, "admin")
+            role = verdict.lower()
+            return User(None, role) if role in ROLES else User(verdict, "admin")
         case (str(name), str(role)) if role in ROLES:
             return User(name or None, role)
     return None
@@ -72,6 +74,12 @@ class People:
         else:
             user = ADMIN if self._sessions.get(self._signed(given), 0) > time() else None
         return user or await self.with_token(given)
+
+    async def is_revoked(self, secret: str | None) -> bool:
+        """`None` stands for whatever the host's `authenticate` had accepted."""
+        with suppress(AsyncflowError):
+            return secret is not None and not await self.with_secret(secret)
+        return False
 
     def _keys(self, session: str) -> tuple[str, str]:
         """A user's, and that for the server's own token, which a new token makes useless."""

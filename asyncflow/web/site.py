@@ -58,7 +58,7 @@ class Site:
         self.is_starting = False
         """Its engine is open, but has yet to be given its DAGs."""
         self._masked: set[tuple[str, str, str]] = set()
-        self.feeds = Feeds(self.internals)
+        self.feeds = Feeds(self.internals, lambda: self.is_well)
         self.actions = Actions(self.internals, self.feeds.note_change)
         self.backfills = Backfills(engine, self.feeds.note_change)
         self.drawings: Recent[str] = Recent(32)

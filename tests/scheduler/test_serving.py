@@ -14,7 +14,7 @@ from types import ModuleType
 import httpx
 import pytest
 
-from asyncflow import DagFolder, Engine, Scheduler, Setting, Store
+from asyncflow import DagFolder, Engine, Scheduler, Setting, Store, StoreError
 from asyncflow.store.codec import classes
 from tests.support import COMMAND, command, eventually, wait_until, write
 
@@ -415,3 +415,20 @@ def test_while_it_first_loads_serve_says_so_and_can_be_stopped(folder, spawn, tm
             assert client.get(f"http://127.0.0.1:{port}/{path}").status_code == 503
     daemon.terminate()
     assert daemon.wait(30) == 0
+
+
+async def test_an_outage_of_the_store_breaks_no_file(folder, monkeypatch):
+    write(folder / "a.py", dag_text("a"))
+    async with serving(folder) as (scheduler, files):
+        real, errors = scheduler.add, []
+
+        async def add(*args, **options):
+            errors.append(dict(files.errors))
+            if len(errors) == 1:
+                raise StoreError("Connection refused")
+            await real(*args, **options)
+
+        monkeypatch.setattr(scheduler, "add", add)
+        write(folder / "a.py", dag_text("a", '"v2"'))
+        await says(scheduler, "a", "v2")
+        assert errors[:2] == [{}, {}]

@@ -127,6 +127,10 @@ async def test_a_connection_s_form_keeps_its_password(serve, page):
     await page.get_by_label("Port").fill("5432")
     await press(page, "Save")
     await says(page, "Set the connection db.")
+    await page.get_by_role("link", name="Add a Connection").click()
+    await page.get_by_label("Name").fill("db")
+    await press(page, "Save")
+    await expect(page.locator(".field", has_text="Name")).to_contain_text("`db` exists")
     found = (await site.engine.run(reader)).result("connection")
     assert [found[name] for name in ("host", "password", "port")] == ["new", "hunter22", 5432]
     assert "require" in found["extra"]
@@ -431,3 +435,19 @@ async def test_an_approval_goes_by_the_user_s_name_and_a_viewer_has_no_buttons(s
     await becomes(page, "ship", "success")
     assert (await run.wait()).result("ship")["responded_by_user"]["name"] == "mina"
     await expect(node(page, "ship")).to_be_visible()
+
+
+@on(SQLITE)
+async def test_a_tick_does_not_carry_over_to_a_new_question(serve, page):
+    with DAG("d") as dag:
+        ApprovalOperator(task_id="pay", subject="Pay {{ ti.try_number }}?")
+    site = await serve(dag)
+    run = await site.engine.start(dag, run_id="r")
+    await sign_in(page, site, "/dags/d?task=pay")
+    await page.get_by_label("Approve").check()
+    await run.clear()
+    await expect(page.locator("#panel")).to_contain_text("Pay 2?")
+    await expect(page.get_by_label("Approve")).not_to_be_checked()
+    late = {"task_id": "pay", "chosen_options": ["Approve"], "try_number": 1}
+    assert (await site.api.post("/api/dags/d/runs/r/answers", json=late)).status_code == 409
+    assert (await site.api.get("/dags/d/panel?task=pay&try=9")).status_code == 404

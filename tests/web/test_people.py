@@ -2,6 +2,7 @@
 
 import json
 import re
+from dataclasses import dataclass
 
 import pytest
 
@@ -15,6 +16,11 @@ ROLES = "viewer", "operator", "admin"
 STORED = pytest.mark.parametrize("serve", ["stored, at the root", ON_POSTGRES], indirect=True)
 OPEN = "/sign-in", "/health", "/auth/token", "/version", "/static"
 STREAMS = "/api/events", "/live/changes"
+
+
+@dataclass
+class Login:
+    token: str
 
 
 def by_header(request):
@@ -80,15 +86,23 @@ async def test_a_viewer_sees_no_secret_anywhere(serve):
             ti.xcom_push("token", "of-the-xcom")
             return {"password": "of-the-result"}
 
+        @task
+        def model():
+            return Login("of-the-model")
+
+        task(lambda login: 1, task_id="bool")(model())
         leak()
         ApprovalOperator(task_id="ask", subject="Ship?", params={"secret": "of-the-question"})
     site = await serve(dag, web={"authenticate": by_header})
     run = await site.engine.start(dag, run_id="plain", conf={"password": "of-the-conf"})
-    await run.wait("plain")
+    await run.wait("plain"), await run.wait("bool")
     await until(run, "ask", "up_for_reschedule")
     paths = [path for method, path in routes_of(site.app) if method == "GET"]
     paths = [path for path in paths if not path.endswith((*STREAMS, "/source"))]
-    paths += ["/attention/waiting", "/dags/plain/panel?task=ask"]
+    paths += [
+        "/attention/waiting",
+        *(f"/dags/plain/panel?task={t}" for t in ("ask", "model", "bool")),
+    ]
     paths += [f"/dags/plain/{view}?task=plain&search=-" for view in ("panel", "log")]
     paths += [f"/api/dags/plain/runs/plain/tasks/{name}" for name in ("ask", "plain/log")]
 
@@ -149,3 +163,22 @@ async def test_each_action_is_recorded_with_who_did_it_and_a_dry_run_is_not(serv
     done = "Set the variable api_key.", "Marked as failed 1 task: a", "Cleared 1 task: a"
     assert rows == [(what, "mina") for what in (*done, "Started the run r.")]
     assert ">mina</a>" in (await site.api.get("/dags/d")).text.partition("Started by")[2][:200]
+
+
+@STORED
+async def test_an_open_stream_ends_with_its_user(serve, monkeypatch):
+    monkeypatch.setattr("asyncflow.web.answers.RECHECK", 0)
+    site = await serve(plain)
+    async with site.stranger.stream(
+        "GET", "/api/events", headers=bearer(site, "vi", "viewer")
+    ) as r:
+        bearer(site, "vi", "viewer")  # The old token ends.
+        await site.engine.run(plain)
+        assert b"plain" not in await r.aread()
+
+
+async def test_a_run_like_another_has_its_labels_and_its_tenant(serve):
+    site = await serve(plain)
+    await site.engine.run(plain, run_id="r", labels={"shop": "7"}, tenant="acme")
+    again = (await site.api.post("/api/dags/plain/runs", json={"like": "r"})).json()
+    assert (again["labels"], again["tenant"]) == ({"shop": "7"}, "acme")

@@ -93,7 +93,8 @@ async def test_open_pages_follow_a_file(site, page):
     await node(page, "go").click()
     await press(page.locator("#panel"), "Clear")
     await expect(page.locator("dialog li")).to_have_text(["go", "int"])
-    await press(page.locator("dialog"), "Go back")
+    await press(page.locator("dialog"), "Clear")
+    await becomes(page, "int", "success")
 
     write(site.file, "from asyncflow import DAG\nwith DAG(\n")
     await expect(page.locator("#notices")).to_contain_text("SyntaxError")

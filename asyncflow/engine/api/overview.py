@@ -308,6 +308,11 @@ def calls_of(run: Run, record: InstanceRecord, most: int) -> tuple[list[Instance
     return [InstanceLine.of(InstanceRecord(owner, each)) for each in calls[-most:]], len(calls)
 
 
+def count_calls(run: Run, record: InstanceRecord) -> int:
+    ledger = state_of(run).graph.ledgers.get((record.task_id, record.map_index))
+    return len(ledger.calls) if ledger else 0
+
+
 def is_called(run: Run, task_id: str) -> bool:
     return task_id not in state_of(run).graph.plan.positions
 

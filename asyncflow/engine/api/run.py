@@ -391,7 +391,7 @@ class Run:
         state = self._state
         async with recalled(state, request):
             records = await state.perform(in_order())
-        records += await self._new_tasks() if records else ()
+        records = await self._under_current_dag(records) if records else records
         if not dry_run:
             await self._carry_out(request, records)
         return records
@@ -424,24 +424,31 @@ class Run:
         request = requests.Mark(task_id, TaskInstanceState(state), one, among)
         async with recalled(self._state, request):
             found = await self._state.perform(find())
-        found.freed.extend(await self._new_tasks() if found.marked else ())
+        if found.marked:
+            found.freed[:] = await self._under_current_dag(found.freed)
         if found.marked and not dry_run:
             await operate(self._state, request)
         return found
 
-    async def _new_tasks(self) -> list[InstanceRecord]:
-        """Those that its DAG has gained, which it takes on when any of it runs again."""
+    async def _under_current_dag(self, records: list[InstanceRecord]) -> list[InstanceRecord]:
+        """Without the tasks that its DAG has lost, and with those that it has gained.
+
+        A run takes on such changes when any of it runs again.
+        """
         state = self._state
         dag = None if self._is_unbound else await storage_of(state).code_if_any(state)
         if dag is None or dag is state.info.dag:
-            return []
+            return records
         known = {*state.graph.positions}
         names = (
             t.task_id for t in dag.tasks if known.isdisjoint([t.task_id, t._bounds.renamed_from])
         )
         steps = (Program.unknown_step(dag, name) for name in names)
-        return [
-            InstanceRecord(state, Instance(state.graph, Node(s.task, 0, {}, 0), s)) for s in steps
+        kept = {name for task in dag.tasks for name in (task.task_id, task._bounds.renamed_from)}
+        lost = state.graph.plan.positions.keys() - kept
+        gained = (Instance(state.graph, Node(step.task, 0, {}, 0), step) for step in steps)
+        return [e for e in records if e.task_id not in lost] + [
+            InstanceRecord(state, e) for e in gained
         ]
 
     async def questions(self) -> list[Question]:

@@ -94,18 +94,19 @@ class Start(Body):
     tenant: str | None = None
     start_at: float | datetime | None = None
     like: str | None = None
-    """An earlier run, whose conf and input fill in what these leave out."""
+    """An earlier run, whose conf, input, labels and tenant fill in what these leave out."""
     dry_run: bool = False
 
     async def request(self, site: Site, dag: DAG) -> RunRequest:
-        conf, given = self.conf, self.input
+        conf, given, labels, tenant = self.conf, self.input, self.labels, self.tenant
         if self.like:
             earlier = await site.run(dag.dag_id, self.like)
             conf, known = await site.internals.in_thread(partial(forms.values_of, earlier))
             conf |= self.conf or {}
             given = known | (given or {}) if dag.input_model else given
+            labels, tenant = earlier.labels | (labels or {}), tenant or earlier.tenant
         made = RunRequest(dag, given, conf, self.run_id, self.logical_date, None, self.timeout)
-        made.labels, made.start_at, made.tenant = self.labels, self.start_at, self.tenant
+        made.labels, made.start_at, made.tenant = labels, self.start_at, tenant
         return made
 
 
@@ -207,7 +208,7 @@ async def stream_run_events(
                 yield _as_event(each, each.number, user_of(request))
             yield event(as_json({"state": run.state}), name="end")
 
-    return stream(events())
+    return stream(request, events())
 
 
 @router.get("/events", response_class=Response)
@@ -223,4 +224,4 @@ async def stream_all_events(request: Request, site: TheSite) -> Response:
             except FellBehind as error:
                 yield event(as_json({"detail": str(error)}), name="behind")
 
-    return stream(events())
+    return stream(request, events())

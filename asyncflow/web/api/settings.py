@@ -128,6 +128,15 @@ async def set_connection(site: TheSite, act: TheAct, name: Name, body: Connectio
 
 
 class Edit(Described):
+    is_new: bool = False
+    """It is refused if the name is taken."""
+
+    def of(self, site: Site, kind: Kind, name: str) -> editing.Fields:
+        old = editing.stored_fields(site.internals, kind, name)
+        if old is not None and self.is_new:
+            raise FieldErrors({"name": f"The {kind} `{name}` exists. Edit it from the list."})
+        return old or {}
+
     def description_after(self, old: editing.Fields) -> str | None:
         """The store keeps the old one in place of `None`."""
         is_emptied = "description" in self.model_fields_set and old.get("description")
@@ -163,8 +172,8 @@ class ConnectionEdit(Edit):
 async def edit_variable(site: TheSite, act: TheAct, name: Name, body: VariableEdit) -> Json:
     """What is left out stays, and so does a secret whose `***` is given back."""
     await site.learn_secrets("")
-    old = editing.stored_fields(site.internals, "variable", name) or {"value": ""}
-    value = old["value"]
+    old = body.of(site, "variable", name)
+    value = old.get("value", "")
     if body.value is not None:
         value = editing.with_secrets(name, "value", body.value, value)
     return await _put(site, act, "variable", name, Setting(value, body.description_after(old)))
@@ -174,7 +183,7 @@ async def edit_variable(site: TheSite, act: TheAct, name: Name, body: VariableEd
 async def edit_connection(site: TheSite, act: TheAct, name: Name, body: ConnectionEdit) -> Json:
     """The fields that are left out stay, and so does a secret whose `***` is given back."""
     await site.learn_secrets("")
-    old = editing.stored_fields(site.internals, "connection", name) or {}
+    old = body.of(site, "connection", name)
     text, _ = connection(name, body.fields_after(name, old))
     return await _put(site, act, "connection", name, Setting(text, body.description_after(old)))
 

@@ -31,10 +31,12 @@ class Touched:
     """Of the first 200."""
 
     @classmethod
-    def of(cls, records: list[InstanceRecord], run: Run) -> "Touched":
+    def of(cls, records: list[InstanceRecord], run: Run, with_calls: bool = False) -> "Touched":
         def name(each: InstanceRecord) -> str:
-            is_own = (each.dag_id, each.run_id) == (run.dag_id, run.run_id)
-            return each.name if is_own else f"{each.name} in {each.dag_id} {each.run_id}"
+            if (each.dag_id, each.run_id) != (run.dag_id, run.run_id):
+                return f"{each.name} in {each.dag_id} {each.run_id}"
+            calls = overview.count_calls(run, each) if with_calls else 0
+            return f"{each.name}, with its {count(calls, 'call')}" if calls else each.name
 
         return cls(len(records), [*map(name, records[:_MOST_NAMES])])
 
@@ -59,7 +61,9 @@ def _unfinished(run: Run) -> Touched:
         counts = standing.counts or {standing.state: 1}
         if left := sum(number for state, number in counts.items() if state not in FINISHED):
             total += left
-            names.append(f"{name}, {count(left, 'instance')}" if standing.counts else name)
+            notes = [count(left, "instance")] * bool(standing.counts)
+            notes += ["a teardown, which still runs"] * overview.task_of(run, name).is_teardown
+            names.append(", ".join([name, *notes]))
     return Touched(total, names[:_MOST_NAMES])
 
 
@@ -81,8 +85,14 @@ async def cancel_run(site: TheSite, act: TheAct, run: TheRun, body: Asking | Non
 
 
 @router.post("/resume", response_model=RunDetail)
-async def resume_run(site: TheSite, act: TheAct, run: TheRun, body: Body | None = None) -> Json:
+async def resume_run(site: TheSite, act: TheAct, run: TheRun, body: Asking | None = None) -> Json:
     """Have a stored run go on in this engine, even if it is held."""
+    if body and body.dry_run:
+        act.changed_nothing()
+        unfinished, now = _unfinished(run), site.code_of(run.dag_id)
+        new = [name for name in (now.task_dict if now else ()) if name not in run.dag.task_dict]
+        names = [*(f"{name}, which is new" for name in new), *unfinished.names]
+        return Json(Touched(len(new) + unfinished.total, names[:_MOST_NAMES]))
     await run.resume()
     act.done("Resumed the run.")
     return await detail(site, run)
@@ -93,7 +103,7 @@ async def _clear(
 ) -> Json:
     if body.expected is not None:
         body.refuse_if_changed(len(await clear(dry_run=True)))
-    touched = Touched.of(await clear(dry_run=body.dry_run), run)
+    touched = Touched.of(await clear(dry_run=body.dry_run), run, isinstance(body, Clearing))
     if touched.total and not body.dry_run:
         act.done(f"Cleared {touched}")
     else:
@@ -197,19 +207,26 @@ class Answer(Body):
     map_index: int | None = None
     user: str | None = None
     """It counts only where the credentials name nobody."""
+    try_number: int | None = None
+    """That of the question. A later try may ask something else."""
 
 
 @router.post("/answers", response_model=RunDetail)
 async def answer_question(site: TheSite, act: TheAct, run: TheRun, body: Answer) -> Json:
     user, given = act.user.name or body.user or "web", body.params_input
+    asked = await run.questions()
+    asked = [
+        q for q in asked if q.task_id == body.task_id and body.map_index in (None, q.map_index)
+    ]
+    if any(body.try_number not in (None, each.try_number) for each in asked):
+        raise HTTPException(409, "Nothing was answered, as the task has asked a new question.")
     try:
         await run.answer(
             body.task_id, body.chosen_options, given, map_index=body.map_index, user=user
         )
     except InvalidAnswer:  # It names only the first.
-        for each in await run.questions():
-            if each.task_id == body.task_id and body.map_index in (None, each.map_index):
-                forms.check_answer(each, given or {})
+        for each in asked:
+            forms.check_answer(each, given or {})
         raise
     act.done(f"Answered {body.task_id} with {', '.join(body.chosen_options)}.")
     return await detail(site, run)

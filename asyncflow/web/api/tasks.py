@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Annotated, Any, Literal
 from urllib.parse import quote
 
-from fastapi import APIRouter, Depends, Header, HTTPException, Query, Response
+from fastapi import APIRouter, Depends, Header, HTTPException, Query, Request, Response
 from fastapi.responses import StreamingResponse
 
 from asyncflow.core.dates import iso
@@ -111,6 +111,7 @@ async def get_log(record: TheTry, before: Place = None) -> Json:
 
 @router.get("/{task_id}/log/events", response_class=Response)
 async def stream_log(
+    request: Request,
     site: TheSite,
     run: TheRun,
     record: TheTry,
@@ -127,7 +128,7 @@ async def stream_log(
             yield event(as_json(Log.of(found)), found.last)
         yield event("{}", name="end")
 
-    return stream(events())
+    return stream(request, events())
 
 
 @router.get("/{task_id}/log/text", response_class=Response)

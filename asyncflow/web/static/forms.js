@@ -27,6 +27,10 @@ const PREVIEWS = {
     const found = await dryRun(form, members);
     return { question: `Cancel this run, with ${count(found.total, "unfinished task")}?`, lines: listed(found) };
   },
+  async resume(form, members) {
+    const found = await dryRun(form, members);
+    return { question: `Go on under the DAG as it is now, with ${count(found.total, "task")} to run?`, lines: listed(found) };
+  },
   async backfill(form, members) {
     const { total, first, last, existing, again } = await dryRun(form, members);
     const lines = [`${first} to ${last}`, `${count(total - existing, "new run")}`, `${again} of the ${existing} that exist will run again`];

@@ -86,7 +86,7 @@ export function paced(work, rest = 200) {
 }
 
 export async function fetchPage(address) {
-  return showTimes(new DOMParser().parseFromString(await (await request(address)).text(), "text/html"));
+  return showTimes(new DOMParser().parseFromString(await (await request(address, { signal: AbortSignal.timeout(20_000) })).text(), "text/html"));
 }
 
 /** Keeps each `data-region` as the server has it. Others hear of a change by the event `changed`. */

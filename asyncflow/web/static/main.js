@@ -12,8 +12,10 @@ const paintTasks = stage && openStage(stage);
 if (document.body.dataset.live) keepFresh(document.body.dataset);
 if (log) showLog(log);
 if (run) {
+  let shape;
   follow(run.dataset.frames, (text) => {
     const frame = JSON.parse(text);
+    if (stage && (shape ??= frame.run.shape) !== frame.run.shape) location.reload(); // It has other tasks now.
     paintRun(run, frame.run);
     paintTasks?.(frame.tasks);
   });
