@@ -94,7 +94,11 @@ def serve(
         grace_period=grace_period,
         **engine_options,
     )
-    scheduler = asyncflow.Scheduler(engine, since=options.parse_date(since, "--since"))
+    if (moment := options.parse_date(since, "--since")) and not moment.tzinfo:
+        from asyncflow.compat.settings.applying import default_timezone
+
+        moment = moment.replace(tzinfo=default_timezone())
+    scheduler = asyncflow.Scheduler(engine, since=moment)
     dags = asyncflow.DagFolder(
         scheduler,
         folder,

@@ -6,8 +6,10 @@ from functools import cache
 from importlib import import_module
 from importlib.metadata import entry_points
 from importlib.util import find_spec
+from itertools import product
 from typing import Any
 
+from asyncflow.compat import template_files
 from asyncflow.compat.standins import exceptions
 from asyncflow.core.dialect import ASYNCFLOW
 from asyncflow.core.errors import DagWarning, DefinitionError, Location
@@ -51,21 +53,17 @@ def may_act(policy: Callable[[Any], object]) -> bool:
     return not is_of_cosmos or bool(option("cosmos", "watcher_dbt_execution_queue"))
 
 
-def _policy(*names: str) -> Callable[[Any], None]:
+def _policies(*names: str) -> list[Callable[[Any], object]]:
     """The project's own, and then those of packages."""
-
-    def apply(subject: Any) -> None:
-        for each in *own[:1], *others:
-            each(subject)
-
     module, others = _local_settings(), offered_by_packages(names[0])
     offered = getattr(module, "__all__", names)
     own = [getattr(module, name) for name in names if name in offered and hasattr(module, name)]
-    return apply
+    return [*own[:1], *others]
 
 
 def pod_mutation_hook(pod: Any) -> None:
-    _policy("pod_mutation_hook")(pod)
+    for policy in _policies("pod_mutation_hook"):
+        policy(pod)
 
 
 def admitted(dags: list[DAG]) -> list[DAG]:
@@ -73,9 +71,11 @@ def admitted(dags: list[DAG]) -> list[DAG]:
 
     def is_admitted(dag: DAG) -> bool:
         try:
-            of_dags(dag)
-            for task in dag.tasks:
-                of_tasks(task)
+            with template_files.resolved(dag):
+                for policy in of_dags:
+                    policy(dag)
+                for task, policy in product(dag.tasks, of_tasks):
+                    policy(task)
         except vars(exceptions)["AirflowClusterPolicySkipDag"]:
             if scope.is_checking.get():
                 message = f"A policy leaves out the DAG `{dag.dag_id}`."
@@ -87,5 +87,7 @@ def admitted(dags: list[DAG]) -> list[DAG]:
 
     if all(dag.dialect is ASYNCFLOW for dag in dags):
         return dags
-    of_tasks, of_dags = _policy("task_policy", "policy"), _policy("dag_policy")
+    of_tasks, of_dags = _policies("task_policy", "policy"), _policies("dag_policy")
+    if not (of_tasks or of_dags):
+        return dags
     return [dag for dag in dags if dag.dialect is ASYNCFLOW or is_admitted(dag)]

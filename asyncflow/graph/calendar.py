@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from datetime import datetime
+from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING
 
 from asyncflow.core.dates import to_utc
@@ -49,6 +49,16 @@ class Calendar:
             if run.logical_date >= first:
                 yield run
             previous = run.data_interval
+
+    def from_moment(self, moment: datetime) -> DagRunInfo | None:
+        """The run whose interval is under way at that moment, or else the next."""
+        for power in range(28):  # Up to about four years back.
+            window = self.between(moment - timedelta(seconds=2**power), moment)
+            if earlier := [run for run in window if run.logical_date < moment]:
+                if earlier[-1].run_after > moment:
+                    return earlier[-1]
+                break
+        return next(self.between(moment, datetime(8999, 1, 1, tzinfo=UTC)), None)
 
     def _ask(self, last: DataInterval | None, bounds: TimeRestriction) -> DagRunInfo | None:
         timetable = self._dag.timetable

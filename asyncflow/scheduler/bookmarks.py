@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from datetime import UTC, datetime
+from datetime import datetime
 from math import inf
 from time import time
 from typing import NamedTuple
@@ -16,7 +16,6 @@ from asyncflow.graph.dag import DAG
 from asyncflow.graph.timetables import DagRunInfo, DataInterval
 
 MOST_COUNTED = 10_000
-_FAR = datetime(8999, 1, 1, tzinfo=UTC)
 
 
 class Overdue(NamedTuple):
@@ -47,7 +46,7 @@ class Bookmark(NamedTuple):
     last_update: int | None = None
     """The id of the latest update of an asset that it has used, if it waits for any."""
     since: float | None = None
-    """The earliest logical date of its first scheduled run."""
+    """Runs that were due before it are not made, if it has yet to make any."""
 
     @property
     def last_interval(self) -> DataInterval | None:
@@ -60,7 +59,7 @@ class Bookmark(NamedTuple):
     def next_run(self, dag: DAG, now: float | None = None) -> DagRunInfo | None:
         run = dag.calendar.after(self.last_interval, now=now)
         if run and self.last_start is None and run.logical_date.timestamp() < (self.since or -inf):
-            return next(dag.calendar.between(to_utc(self.since or 0), _FAR), None)
+            return dag.calendar.from_moment(to_utc(self.since or 0))
         return run
 
     def overdue(self, dag: DAG, now: float) -> Overdue:

@@ -67,7 +67,7 @@ class Scheduler:
     """Starts an engine's runs when they are due. Use it as `async with Scheduler(engine)`.
 
     dags: those to schedule, by default the engine's. The engine gets to know them too.
-    since: where the schedules that have never made a run begin, as a logical date. It is kept.
+    since: a schedule that has never made a run makes none that was due before this. It is kept.
     """
 
     def __init__(
@@ -103,6 +103,12 @@ class Scheduler:
         for dag in self._first:
             if dag.schedule_refusal:
                 raise DefinitionError(dag.schedule_refusal, dag.location)
+        if store := internals.store:
+            from asyncflow.store import schedules
+
+            if self._since is not None:
+                await internals.commit(partial(schedules.keep_since, since=self._since))
+            self._since = await internals.read(partial(schedules.kept_since, store))
         self._bookmarks = bookmarks_of(internals)
         internals.catalog.is_paused = self._bookmarks.is_paused
         exits = self._exits = ExitStack()

@@ -7,6 +7,7 @@ from typing import Any
 
 from asyncflow.store.database import Connection
 from asyncflow.store.store import Store
+from asyncflow.store.writes import put_setting
 
 _MOVING = (
     "is_paused",
@@ -74,3 +75,12 @@ def swap_served_backfill(db: Connection, dag_id: str, old: str | None, new: str)
         return bool(db.execute(sql, (dag_id, new)).rowcount)
     sql = "UPDATE served_backfills SET data = ? WHERE dag_id = ? AND data = ?"
     return bool(db.execute(sql, (new, dag_id, old)).rowcount)
+
+
+def keep_since(db: Connection, since: float) -> None:
+    put_setting(db, "scheduler", "since", (repr(since), None))
+
+
+def kept_since(store: Store) -> float | None:
+    rows = store.query("SELECT value FROM settings WHERE kind = 'scheduler' AND name = 'since'")
+    return float(rows[0][0]) if rows else None

@@ -66,7 +66,9 @@ def test_an_xcom_backend_that_is_not_there_fails_the_task(project):
     with DAG("d", schedule=None):
         task(lambda: 1, task_id="t")()
     """
-    done = command("run", project("[core]\nxcom_backend = nowhere.Backend", code), "--json")
+    folder = project("[core]\nxcom_backend = nowhere.Backend", code)
+    assert "`nowhere.Backend`" in command("check", folder).stdout
+    done = command("run", folder, "--json")
     assert "`nowhere.Backend`" in json.loads(done.stdout)["tasks"][0]["reason"]
 
 

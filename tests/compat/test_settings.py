@@ -9,6 +9,7 @@ import asyncflow.compat
 from asyncflow import DAG, DagFolder, Engine, Scheduler, Variable, check_dags, load_dags, task
 from asyncflow.compat.settings import support
 from asyncflow.compat.settings.defaults import recorded
+from asyncflow.compat.standins.dag_bag import DagBag
 from asyncflow.core.errors import AsyncflowError, DagLoadError, ParamValidationError
 from tests.compat.settings_table import table
 from tests.support import ROOT, command, run_once, write
@@ -362,3 +363,24 @@ def test_a_bag_reads_what_was_imported_even_an_extra_that_is_no_json(project, tm
     command("variables", "set", "team", "data").check_returncode()
     command("connections", "import", export).check_returncode()
     assert DagBag(project("", code)).dags["data"].description == "a text"
+
+
+def test_a_policy_and_a_dag_bag_see_a_template_file_s_text_and_airflow_s_task_types(
+    project, tmp_path
+):
+    code = """
+    from airflow.operators.bash import BashOperator
+    with DAG("d", schedule=None):
+        BashOperator(task_id="script", bash_command="say.sh")
+        task(lambda ti: ti.task.doc, task_id="plain")()
+    """
+    policy = """
+        def dag_policy(dag):
+            plain = dag.get_task("plain")
+            plain.doc = f"{plain.task_type} {dag.get_task('script').bash_command}"
+        """
+    write(tmp_path / "config" / "airflow_local_settings.py", policy)
+    folder, script = project("", code), 'echo "${BASH_SOURCE:+a file}"'
+    write(folder / "say.sh", script)
+    assert results(folder) == {"script": "a file", "plain": f"_PythonDecoratedOperator {script}"}
+    assert DagBag(folder).dags["d"].get_task("script").bash_command == script

@@ -260,3 +260,25 @@ def test_a_secret_that_a_task_has_named_is_masked_after_a_crash_and_from_the_cac
     runs = ("a", True), ("a", False), ("b", False)
     done = [python(f"{script}asyncio.run(main{each})") for each in runs]
     assert [(each.stdout, each.stderr) for each in done[1:]] == [("***\n", "")] * 2
+
+
+def test_a_secret_in_an_xcom_stays_masked_once_nobody_has_it(store, monkeypatch):
+    script = f"""
+        import asyncio
+        from asyncflow import DAG, Connection, Engine, task
+        from tests.support import client_of
+
+        with DAG("d") as dag:
+            task(lambda: "Bearer " + Connection.get("shop").password, task_id="header")()
+
+        async def main():
+            async with Engine(store={str(store)!r}, dags=[dag]) as engine:
+                await engine.run(dag, run_id="r")
+                answer = await client_of(engine).get("/api/dags/d/runs/r/tasks/header")
+                print(answer.json()["xcoms"])
+
+        asyncio.run(main())
+        """
+    for password in "the-first", "the-second":
+        monkeypatch.setenv("AIRFLOW_CONN_SHOP", f"http://ann:{password}@shop")
+        assert python(script).stdout == "{'return_value': 'Bearer ***'}\n"

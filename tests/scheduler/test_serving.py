@@ -432,3 +432,17 @@ async def test_an_outage_of_the_store_breaks_no_file(folder, monkeypatch):
         write(folder / "a.py", dag_text("a", '"v2"'))
         await says(scheduler, "a", "v2")
         assert errors[:2] == [{}, {}]
+
+
+async def test_since_keeps_the_interval_under_way_and_reaches_a_later_file(folder, store):
+    async with Engine(store=store) as engine, Scheduler(engine, since="2024-01-05"):
+        pass
+    head = "from datetime import datetime\nfrom asyncflow import CronDataIntervalTimetable as Cron"
+    dates = "catchup=True, start_date=datetime(2020, 1, 1)"
+    for name in "daily", "weekly":
+        options = f'schedule=Cron("@{name}", "UTC"), {dates}'
+        write(folder / f"{name}.py", dag_text(name, head=head, options=options))
+    async with serving(folder, store) as (scheduler, _):
+        for name, first in {"daily": "2024-01-05", "weekly": "2023-12-31"}.items():
+            await says(scheduler, name, "v1")
+            assert str((await scheduler.overdue(name)).first.date()) == first

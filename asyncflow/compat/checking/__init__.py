@@ -12,12 +12,12 @@ from asyncflow.compat.checking.sources import findings_in_source
 from asyncflow.compat.folders import dag_files, python_files, side_folders
 from asyncflow.compat.loader import existing_source, load_path
 from asyncflow.compat.secrets_backend import require_backend
-from asyncflow.compat.settings.support import checked_names, unsupported
+from asyncflow.compat.settings.support import checked_names, is_changed, unsupported
 from asyncflow.core.dialect import ASYNCFLOW
 from asyncflow.core.errors import DagLoadError, DagWarning, Location
 from asyncflow.graph import scope
 from asyncflow.graph.dag import DAG
-from asyncflow.runtime.configuration import AirflowConfigException
+from asyncflow.runtime.configuration import AirflowConfigException, import_setting, option
 
 
 class Report(NamedTuple):
@@ -85,6 +85,8 @@ def check_dags(
         ]
         try:
             require_backend()
+            if is_changed("core", "xcom_backend"):
+                import_setting(option("core", "xcom_backend") or "")
         except AirflowConfigException as error:
             findings.append(Finding("error", Location(str(source)), str(error)))
     files = (

@@ -8,6 +8,7 @@ from datetime import timedelta
 from types import SimpleNamespace
 from typing import Any
 
+from asyncflow.compat import template_files
 from asyncflow.compat.loader import load_dags
 from asyncflow.compat.standins.configuration import conf
 from asyncflow.core.errors import DagLoadError, DagNotFound
@@ -49,6 +50,8 @@ class DagBag:
             dags, errors = dict(found), found.errors
         except DagLoadError as error:
             dags, errors = {}, {os.fspath(filepath): error}
+        for dag in dags.values():
+            template_files.resolve(dag)
         self.dags |= dags
         self.import_errors |= {path: _text_of(error) for path, error in errors.items()}
         duration, tasks = (

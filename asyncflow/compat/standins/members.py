@@ -11,6 +11,7 @@ from getpass import getuser
 from types import SimpleNamespace
 from typing import Any, TypeVar
 
+from asyncflow.compat import template_files
 from asyncflow.compat.standins import leniency
 from asyncflow.core.dates import to_utc
 from asyncflow.core.states import FAILED, SUCCESS
@@ -166,7 +167,8 @@ class _OfDags:
     access_control = sla_miss_callback = allowed_run_types = rerun_with_latest_version = None
     partial = allow_future_exec_dates = disable_bundle_versioning = False
     default_view, orientation = "grid", "LR"
-    resolve_template_files = validate_executor_field = validate_schedule_and_params = _nothing
+    resolve_template_files = template_files.resolve
+    validate_executor_field = validate_schedule_and_params = _nothing
     owner_links = computed(lambda dag: vars(dag).setdefault("owner_links", {}))
     fail_stop = computed(lambda dag: dag.fail_fast)
     safe_dag_id = computed(lambda dag: dag.dag_id.replace(".", "__dot__"))

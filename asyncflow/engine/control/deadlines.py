@@ -104,6 +104,12 @@ def _complain(what: str, dag_id: str, run_id: str, error: Exception) -> None:
     logger.error("A deadline alert of %s %s %s: %s", dag_id, run_id, what, mask(describe(error)))
 
 
+_UNKNOWN = (
+    "bundle_version duration last_scheduling_decision note partition_date triggered_by "
+    "triggering_user_name"
+)
+
+
 def _context_of(run: RunState, deadline: Deadline) -> dict[str, Any]:
     info = run.info
     start, end = (e.timestamp() for e in info.data_interval) if info.has_dates else (None, None)
@@ -116,8 +122,16 @@ def _context_of(run: RunState, deadline: Deadline) -> dict[str, Any]:
         "data_interval_end": end,
         "run_after": info.due or info.logical_time,
     }
-    facts = {"dag_id": info.dag_id, "dag_run_id": info.run_id, "conf": dict(info.conf)}
+    facts: dict[str, Any] = {
+        "dag_id": info.dag_id,
+        "dag_run_id": info.run_id,
+        "conf": dict(info.conf),
+    }
     facts |= {"state": run.bus.run_state.value, "run_type": info.run_type.value}
+    facts |= {"dag_display_name": info.dag.dag_display_name, "dag_versions": []}
+    facts |= dict.fromkeys(_UNKNOWN.split()) | {
+        "partition_key": info.partition and info.partition[0]
+    }
     return {
         "dag_run": facts | {name: iso(time) for name, time in times.items()},
         "deadline": {

@@ -169,8 +169,8 @@ class Storage(ABC):
         own = self.catalog.version(info.dag_id, info.dag.version) if self.store else None
         return own is not None and self.catalog.is_kin(own, info.dag)
 
-    def keep_secrets(self, run: RunState, texts: frozenset[str]) -> None:
-        """Those that a task has named, for whichever engine has the run next."""
+    def keep_secrets(self, run: RunState, texts: frozenset[str], is_sealed: bool) -> None:
+        """For whoever reads the run later. Those that an XCom holds in the clear need no seal."""
         return
 
     async def is_overtaken(self, info: RunInfo) -> bool:

@@ -1,4 +1,4 @@
-"""Storing what a run's tasks give to `mask_secret`, so that it is masked after a restart too."""
+"""Storing the secrets that a run's tasks name or push, so that they stay masked after a restart."""
 
 from contextlib import ExitStack
 
@@ -6,11 +6,12 @@ from asyncflow.core.errors import AsyncflowError
 from asyncflow.engine.state.run import RunState
 from asyncflow.engine.stored.journal import Owner, StoreJournal
 from asyncflow.runtime.calls import without_blocking
-from asyncflow.runtime.secrets.registry import registry
 from asyncflow.store import writes
 
 
-def keep_secrets(journal: StoreJournal, run: RunState, texts: frozenset[str]) -> None:
+def keep_secrets(
+    journal: StoreJournal, run: RunState, texts: frozenset[str], is_sealed: bool
+) -> None:
     """No commit is made meanwhile, as it might have a result that holds one of them."""
 
     async def write() -> None:
@@ -25,9 +26,7 @@ def keep_secrets(journal: StoreJournal, run: RunState, texts: frozenset[str]) ->
                 )
 
     def encode() -> tuple[bytes, object]:
-        return journal.store.codec.encode(sorted(own), is_secret=True)
+        return journal.store.codec.encode(sorted(texts), is_secret=is_sealed)
 
-    # Every engine reads those of Variables and Connections for itself.
-    if own := texts.difference(*(lesson.texts for lesson in registry.lasting())):
-        (held := ExitStack()).enter_context(journal.batch())
-        run.shared.in_background(write()).add_done_callback(lambda _: held.close())
+    (held := ExitStack()).enter_context(journal.batch())
+    run.shared.in_background(write()).add_done_callback(lambda _: held.close())

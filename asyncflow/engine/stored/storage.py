@@ -540,9 +540,9 @@ class DurableStorage(Storage):
         if run.ownership is not FOLLOWED or run.is_settled:
             self._abandoned.discard(run)
 
-    def keep_secrets(self, run: RunState, texts: frozenset[str]) -> None:
+    def keep_secrets(self, run: RunState, texts: frozenset[str], is_sealed: bool) -> None:
         if run.bus.journal and self.shared.is_open:
-            keep_secrets(self.journal, run, texts)
+            keep_secrets(self.journal, run, texts, is_sealed)
 
     # Letting go of runs
 

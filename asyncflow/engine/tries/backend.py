@@ -53,6 +53,7 @@ from asyncflow.runtime.log import masked_result
 from asyncflow.runtime.progress import as_json_data
 from asyncflow.runtime.rendering import shown_values
 from asyncflow.runtime.run_info import LOST, RunInfo
+from asyncflow.runtime.secrets import secrets_within
 from asyncflow.runtime.secrets.registry import Lesson, registry
 from asyncflow.runtime.state import Overlay, Shelf
 
@@ -291,6 +292,8 @@ class LocalBackend(Struct, RunningTry, eq=False):
             record.result = value, copier
         if data is not None and unsaved is not None:
             unsaved[key], record.has_new_xcoms = data, True
+            if registry.holders and (held := secrets_within(data)):
+                self._keep_secrets(held, is_sealed=False)  # A later reader may not know them.
             if key == RETURN_KEY:
                 record.returned = masked_result(value, data, self.run.secrets)
         if dialect.pull_searches_all_tasks:
@@ -351,13 +354,20 @@ class LocalBackend(Struct, RunningTry, eq=False):
         return self.owner.graph[task_id].outcomes()
 
     def name_secrets(self, texts: frozenset[str]) -> None:
+        # Those of Variables and Connections are masked already, and are not for the store.
+        if self.is_stored and not texts <= self.run.named_secrets.texts:
+            texts = texts.difference(*(lesson.texts for lesson in registry.lasting()))
+        self._keep_secrets(texts, is_sealed=True)
+
+    def _keep_secrets(self, texts: frozenset[str], *, is_sealed: bool) -> None:
         if not (fresh := texts - self.run.named_secrets.texts):
             return
         registry.learn(Lesson(None, fresh), self.run.named_secrets)
+        keep = partial(self.storage.keep_secrets, self.owner, fresh, is_sealed)
         if threading.get_ident() == self.shared.loop_thread:
-            self.storage.keep_secrets(self.owner, fresh)
+            keep()
         elif self.shared.is_open:
-            self.shared.loop.call_soon_threadsafe(self.storage.keep_secrets, self.owner, fresh)
+            self.shared.loop.call_soon_threadsafe(keep)
 
     def emit(self, data: Any) -> None:
         self.refuse_if_stopped()

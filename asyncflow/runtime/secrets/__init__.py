@@ -9,6 +9,7 @@ from asyncflow.runtime.secrets.names import secrets_in as secrets_in
 from asyncflow.runtime.secrets.registry import Lesson, registry
 
 MASK = "***"
+_FEW = 8
 
 
 def mask_secret(secret: Any, name: str | None = None) -> None:
@@ -46,6 +47,14 @@ def mask(text: str, more: Iterable[str] = ()) -> str:
     for secret in sorted(found, key=len, reverse=True):
         text = text.replace(secret, MASK)
     return text
+
+
+def secrets_within(encoded: bytes) -> frozenset[str]:
+    """Those that this process knows, in a value as a store has it."""
+    # Nearly every engine on PostgreSQL has a password, so a few get a quicker search.
+    if len(known := list(registry.holders)) > _FEW:
+        return frozenset(registry.index.find(encoded.decode(errors="replace")))
+    return frozenset(each for each in known if each.encode(errors="replace") in encoded)
 
 
 def mask_data(data: Any, more: Iterable[str] = ()) -> Any:

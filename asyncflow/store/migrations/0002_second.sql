@@ -40,7 +40,7 @@ CREATE TABLE messages (
 CREATE INDEX messages_of_run ON messages (run, id);
 CREATE UNIQUE INDEX messages_by_key ON messages (run, key) WHERE key IS NOT NULL;
 
--- What a run's tasks have given to mask_secret: a list of texts, encoded and sealed.
+-- What is to be masked for a run: a list of texts, encoded. Sealed, unless its XComs hold them.
 CREATE TABLE secrets (id INTEGER PRIMARY KEY AUTOINCREMENT, run INTEGER NOT NULL, data BLOB NOT NULL);
 CREATE INDEX secrets_of_run ON secrets (run);
 
