@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Callable
 from functools import cache
 from importlib import import_module
-from importlib.metadata import entry_points
+from importlib.metadata import EntryPoints, entry_points
 from importlib.util import find_spec
 from itertools import product
 from typing import Any
@@ -30,8 +30,13 @@ def hookimpl(function: Any = None, **options: Any) -> Any:
 
 
 @cache
+def declared_by_packages() -> EntryPoints:
+    return entry_points(group="airflow.policy")
+
+
+@cache
 def _of_packages() -> list[Any]:
-    return [each.load() for each in entry_points(group="airflow.policy")]
+    return [each.load() for each in declared_by_packages()]
 
 
 def _local_settings() -> Any:

@@ -9,6 +9,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 from asyncflow import compat
+from asyncflow.compat import policies
 from asyncflow.compat.separation import is_projects
 
 _OURS = (
@@ -42,6 +43,7 @@ def preload_our_own() -> None:
     for name in _OURS:
         _import(name)
     exec(_WARM_UP, {})
+    policies.declared_by_packages()  # It reads a file of every installed package.
 
 
 def preload_for_one(imports: Iterable[str]) -> None:
