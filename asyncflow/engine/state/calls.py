@@ -210,8 +210,6 @@ class CalledTask(Fan):
         ledger.calls.append(member)
         ledger.unfinished[member] = None
         self.counts[UNFINISHED] += 1
-        if journal := self.graph.bus.journal:
-            journal.note(self)
         return member
 
     def restore_call(self, saved: InstanceSnapshot, call: Call) -> None:

@@ -170,7 +170,9 @@ class Caller:
                 call = Call(self._place, digest, lead)
                 member = attempt.instance.graph.called_task(step).add(self._ledger, call)
                 member.begin(step, arguments, self._verdict)
-                if self.awaited == 1 and not (replay or member.graph.bus.journal):
+                if journal := member.graph.bus.journal:
+                    journal.note(member.fan)  # Only now, so that it shares the commit of its start.
+                elif self.awaited == 1 and not replay:
                     await _next_pass()  # If it never waits, its end needs no pass of its own.
                     if self._is_closed:
                         raise asyncio.CancelledError
