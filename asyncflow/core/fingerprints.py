@@ -13,6 +13,7 @@ from asyncflow.core.values import record_fields
 
 _ADDRESS = re.compile(r" at 0x[0-9a-f]+")
 _LARGE = 500_000
+_EMPTY = blake2b(digest_size=16)
 _PLAIN = frozenset({str, bytes, int, float, bool, type(None)})
 
 
@@ -71,7 +72,8 @@ def fingerprint(value: Any, *, strict: bool = False) -> bytes:
         data = ascii(_sorted(value, hook, ())).encode()
     if len(data) > _LARGE:
         may_block()
-    return blake2b(data, digest_size=16).digest()
+    (digest := _EMPTY.copy()).update(data)  # Quicker than making one.
+    return digest.digest()
 
 
 def _sorted(value: Any, hook: Any, within: tuple[int, ...]) -> Any:

@@ -95,18 +95,19 @@ class Caller:
         if step.cache or key is not None:
             self._require_own_id(factory)
         self.awaited += 1
+        asker = current_task(attempt.shared.loop)
         if attempt.claim:
             self._stand_aside()
         try:
             if key is None or factory.is_built_in:
-                member = await self._make(step, arguments, digest, not factory.is_built_in)
+                member = await self._make(step, arguments, digest, asker, not factory.is_built_in)
             else:
-                member = await self._make_once(step, arguments, digest)
+                member = await self._make_once(step, arguments, digest, asker)
         finally:
             self.awaited -= 1
             if self._freed and not self.awaited:
                 await self._come_back()
-        self._receiver, self._received = current_task(attempt.shared.loop), monotonic()
+        self._receiver, self._received = asker, monotonic()
         if member.call.order > self.last_order:
             self.last_order = member.call.order
         if member.state is not SUCCESS or member.call.is_void:
@@ -136,7 +137,7 @@ class Caller:
                 f"Two functions are called as `{factory.task_id}`. Give each its own task_id."
             )
 
-    async def _make_once(self, step: Step, arguments: Any, digest: bytes) -> Called:
+    async def _make_once(self, step: Step, arguments: Any, digest: bytes, asker: object) -> Called:
         """A key that comes again in a try is the same call, unless that has failed."""
         name = step.task.task_id, digest
         self._heed_cursor()
@@ -148,13 +149,15 @@ class Caller:
         made = self._keyed[name] = asyncio.get_running_loop().create_future()
         member = None
         try:
-            return (member := await self._make(step, arguments, digest, True))
+            return (member := await self._make(step, arguments, digest, asker, True))
         finally:
             made.set_result(member)
             if not (member and member.has_result):
                 del self._keyed[name]
 
-    async def _make(self, step: Step, arguments: Any, digest: bytes, is_strict: bool) -> Called:
+    async def _make(
+        self, step: Step, arguments: Any, digest: bytes, asker: object, is_strict: bool
+    ) -> Called:
         attempt, replay = self._attempt, self.replay
         asked, member = monotonic(), None
         if replay:
@@ -165,8 +168,7 @@ class Caller:
         try:
             if member is None:
                 self._require_going()
-                is_receiver = self._receiver is current_task(attempt.shared.loop)
-                lead = asked - (self._received if is_receiver else self._began)
+                lead = asked - (self._received if self._receiver is asker else self._began)
                 call = Call(self._place, digest, lead)
                 member = attempt.instance.graph.called_task(step).add(self._ledger, call)
                 member.begin(step, arguments, self._verdict)
