@@ -167,7 +167,8 @@ class Callee:
         self._added: dict[object, dict[str, Any]] = {}
 
     def keywords(self, factory: Any, args: Sequence[Any], given: dict[str, Any]) -> dict[str, Any]:
-        if (added := self._added.get(shape := (len(args), *given))) is None:
+        shape = (len(args), *given) if given else len(args)
+        if (added := self._added.get(shape)) is None:
             added = self._added[shape] = factory.keywords_of_call(self.step.task.dag, args, given)
         return added | given if added else given
 

@@ -205,8 +205,9 @@ class CalledTask(Fan):
             self.counts[BIT.get(member.state, UNFINISHED)] += change
 
     def add(self, ledger: Ledger, call: Call) -> Called:
-        member = self.members[self.items.length] = Called(self, self.items.length, ledger, call)
-        self.items.length += 1
+        index = self.items.length
+        member = self.members[index] = Called(self, index, ledger, call)
+        self.items.length = index + 1
         ledger.calls.append(member)
         ledger.unfinished[member] = None
         self.counts[UNFINISHED] += 1

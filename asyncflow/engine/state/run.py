@@ -417,9 +417,9 @@ class RunState:
         return self._archivist
 
     def put_away_soon(self, keeper: Fan | Items, index: int) -> None:
-        self.archivist.add(partial(self._put_away, keeper, index), self.until_swept)
+        self.archivist.add(self, keeper, index)
 
-    def _put_away(self, keeper: Fan | Items, index: int) -> None:
+    def put_away(self, keeper: Fan | Items, index: int) -> None:
         if keeper.graph is self.graph and keeper.graph.bus is self.bus:
             keeper.put_away(index)
 

@@ -6,7 +6,7 @@ import asyncio
 import types
 from asyncio import current_task
 from collections import Counter
-from collections.abc import Generator, Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterator
 from contextlib import contextmanager
 from functools import partial
 from time import monotonic
@@ -40,13 +40,9 @@ if TYPE_CHECKING:
     from asyncflow.operators.decorators import TaskFactory
 
 
-def _own_arguments(args: Sequence[Any], kwargs: Mapping[str, Any], key: Any) -> tuple[Any, bytes]:
-    """A copy and the way to copy that for each try, and what the call is known by."""
-    given = args, kwargs
-    digest = fingerprint(given if key is None else typed(key))
-    if ATOMS.issuperset(map(type, (*args, *kwargs.values()) if kwargs else args)):
-        return (given, None), digest
-    return ((copier := copier_for(given))(given), copier), digest
+def _own_arguments(given: Any) -> tuple[Any, Any]:
+    """A copy, and the way to copy that for each try."""
+    return (copier := copier_for(given))(given), copier
 
 
 @types.coroutine
@@ -88,10 +84,16 @@ class Caller:
         attempt = self._attempt
         callee = self._callee if factory is self._factory else self._look_up(factory)
         step, kwargs = callee.step, callee.keywords(factory, args, kwargs)
+        given = args, kwargs
+        known_by = given if key is None else typed(key)
         try:
-            arguments, digest = quickly(_own_arguments, args, kwargs, key)
+            digest = quickly(fingerprint, known_by)
         except WouldBlock:
-            arguments, digest = await attempt.off_loop(partial(_own_arguments, args, kwargs, key))
+            digest = await attempt.off_loop(partial(fingerprint, known_by))
+        if ATOMS.issuperset(map(type, (*args, *kwargs.values()) if kwargs else args)):
+            arguments = given, None
+        else:
+            arguments = await without_blocking(_own_arguments, given, fallback=attempt.off_loop)
         if step.cache or key is not None:
             self._require_own_id(factory)
         self.awaited += 1
