@@ -32,7 +32,8 @@ _AUDITED = {
 }
 # Each reads a small file, and only the first time.
 _CACHED = ("<frozen importlib", "linecache.py", f"zoneinfo{os.sep}", "mimetypes.py")
-_QUICK = (os.devnull, "/proc", f"{_OURS}web{os.sep}templates")
+# From 3.13 a traceback parses its lines, and a SyntaxError there looks for the file <unknown>.
+_QUICK = (os.devnull, "/proc", "<unknown>", f"{_OURS}web{os.sep}templates")
 
 calls = []
 """Those that have been noticed."""

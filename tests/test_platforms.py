@@ -12,7 +12,8 @@ from tests.support import is_alive, python, wait_until, write
 NOT_LINUX = """
     import fcntl, os, pathlib, psutil
 
-    del os.pidfd_open, os.sched_getaffinity, fcntl.F_OFD_SETLK
+    for module, name in (os, "pidfd_open"), (os, "sched_getaffinity"), (fcntl, "F_OFD_SETLK"):
+        vars(module).pop(name, None)
     if os.environ["TABLE_OF_PROCESSES"] == "unreadable":
         psutil.PROCFS_PATH = "/nowhere"
     read_text = pathlib.Path.read_text
