@@ -9,7 +9,8 @@ NEWEST ?= python3.14
 # Each library is used by one of these.
 SLICE := tests/test_platforms.py tests/graph tests/core tests/cli/test_command.py tests/web/test_api.py \
 	tests/runtime/test_object_storage.py tests/runtime/test_templates.py tests/operators/test_email.py \
-	tests/executors/test_dask.py tests/scheduler/test_current_code.py
+	tests/executors/test_dask.py tests/scheduler/test_current_code.py \
+	tests/executors/test_isolated.py::test_threads_and_children_have_the_file_the_settings_and_the_log
 TOOLS := aiosmtpd httpx hypothesis opentelemetry-sdk playwright pytest pytest-asyncio pytest-timeout \
 	pytest-xdist trustme uvloop
 

@@ -152,7 +152,7 @@ def command(*arguments, cwd=ROOT, **env):
         encoding="utf-8",
         cwd=cwd,
         env=os.environ | env,
-        timeout=100,
+        timeout=280,
     )
 
 

@@ -14,6 +14,7 @@ NOT_LINUX = """
 
     for module, name in (os, "pidfd_open"), (os, "sched_getaffinity"), (fcntl, "F_OFD_SETLK"):
         vars(module).pop(name, None)
+    os.process_cpu_count = os.cpu_count
     if os.environ["TABLE_OF_PROCESSES"] == "unreadable":
         psutil.PROCFS_PATH = "/nowhere"
     read_text = pathlib.Path.read_text

@@ -25,7 +25,8 @@ def share_with_threads(backend: Backend) -> None:
     threading.setprofile(_on_start)
 
 
-def _on_start(*_: object) -> None:
+def _on_start(frame: object, event: str, argument: object) -> None:
     """It is the only hook that Python calls in each new thread."""
-    sys.setprofile(None)
-    current_try.set(_latest)
+    if event == "call":  # From 3.14 the thread first enters a context of its own.
+        sys.setprofile(None)
+        current_try.set(_latest)

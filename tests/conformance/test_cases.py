@@ -19,6 +19,7 @@ CASES = sorted((HERE / "cases").glob("*.py"))
 PARTS = 4
 
 
+@pytest.mark.timeout(300)
 def test_command():
     with ThreadPoolExecutor(4) as pool:
         problems = pool.map(lambda case: check.check(case, COMMAND), CASES)

@@ -26,13 +26,14 @@ with DAG("two") as two:
 async def test_a_signal_is_kept_if_early_and_counts_once(any_store):
     async with Engine(store=any_store) as engine:
         run = await engine.start(two, run_id="r")
-        sends = (engine.signal(two, "r", "second", value) for value in [(1, {2}), "again"])
-        assert await asyncio.gather(*sends) == [True, False]
+        values = [(1, {2}), (3, {4})]
+        sent = await asyncio.gather(*(engine.signal(two, "r", "second", each) for each in values))
+        assert sorted(sent) == [False, True]  # They race, so either may be the first.
         waiting = await until(run, "first", "up_for_reschedule")
         assert waiting.reason == "waiting for the signal `first`"
         assert await engine.signal("two", "r", "first")
         await run.wait()
-        assert (run.result("first"), run.result("second")) == (None, (1, {2}))
+        assert (run.result("first"), run.result("second")) == (None, values[sent.index(True)])
         assert not await engine.signal(two, "r", "first")
 
 

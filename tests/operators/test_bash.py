@@ -61,6 +61,7 @@ async def test_a_background_child_that_holds_the_pipe_does_not_hold_the_task():
     assert instance.state == "success"
 
 
+@pytest.mark.skipif(not hasattr(os, "pidfd_open"), reason="Without it each command has a thread")
 async def test_commands_hold_no_thread_and_are_bounded():
     with DAG("many") as dag:
         for number in range(12):

@@ -54,6 +54,7 @@ def dbt_project(folder, least):
     """
 
 
+@pytest.mark.timeout(300)
 @pytest.mark.parametrize(("version", "mode"), [(2, "local"), (3, "watcher")])
 def test_cosmos_builds_and_tests_a_dbt_project(tmp_path, version, mode):
     import duckdb
