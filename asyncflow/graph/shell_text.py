@@ -6,7 +6,9 @@ syntax of the command is the same either way, then the value supplied none of it
 """
 
 import re
+import shlex
 import string
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from asyncflow.core.values import record_fields
@@ -23,34 +25,72 @@ _REVEAL = {_OFFSET + ord(character): character for character in SYNTAX + NEEDS_Q
 
 def disguise(value: Any, characters: str) -> Any:
     """`value`, with these characters of all its strings replaced by letters."""
-    if isinstance(value, str):
-        return value.translate({ord(c): _OFFSET + ord(c) for c in characters})
+    letters = {ord(c): _OFFSET + ord(c) for c in characters}
+    return _rewritten(value, lambda text: text.translate(letters))
+
+
+def disguise_copies(value: Any, source: Any, characters: str) -> Any:
+    """The same for only the text that `value` has from `source`: its strings, or parts of them."""
+    # A lone separator, such as ";", is in many texts that never saw it.
+    originals = {text for text in _texts(source) if any(map(str.isalnum, text))}
+    disguised = {text: twin for text in originals if (twin := disguise(text, characters)) != text}
+    if not disguised:
+        return value
+    whole = "\0".join(disguised)
+    forms = {shlex.quote(text): shlex.quote(text) for text in disguised} | disguised
+    pattern = re.compile("|".join(map(re.escape, sorted(forms, key=len, reverse=True))))
+
+    def rewrite(text: str) -> str:
+        if (twin := disguise(text, characters)) == text or text in disguised:
+            return str(twin)
+        if text in whole and any(map(str.isalnum, text)):
+            return str(twin)
+        return pattern.sub(lambda match: forms[match[0]], text)
+
+    return _rewritten(value, rewrite)
+
+
+def _texts(value: Any) -> Iterator[str]:
     if isinstance(value, dict):
-        return {disguise(k, characters): disguise(v, characters) for k, v in value.items()}
+        value = list(value.items())
+    elif (fields := record_fields(value)) is not None:
+        value = [getattr(value, name) for name in fields]
     if isinstance(value, list | tuple | set | frozenset):
-        items = [disguise(item, characters) for item in value]
+        for item in value:
+            yield from _texts(item)
+    else:
+        yield str(value)
+
+
+def _rewritten(value: Any, rewrite: Callable[[str], str]) -> Any:
+    if isinstance(value, str):
+        return rewrite(value)
+    if isinstance(value, dict):
+        return {_rewritten(k, rewrite): _rewritten(v, rewrite) for k, v in value.items()}
+    if isinstance(value, list | tuple | set | frozenset):
+        items = [_rewritten(item, rewrite) for item in value]
         return value._make(items) if hasattr(value, "_make") else type(value)(items)
     if value is None or isinstance(value, int | float):
         return value
-    may_hold_them = record_fields(value) is not None or set(str(value)) & set(characters)
-    return _Disguised(value, characters) if may_hold_them else value
+    may_change = record_fields(value) is not None or rewrite(text := str(value)) != text
+    return _Disguised(value, rewrite) if may_change else value
 
 
 class _Disguised:
     """Any other object that a program put in a conf, such as a path or a dataclass."""
 
-    def __init__(self, value: Any, characters: str) -> None:
+    def __init__(self, value: Any, rewrite: Callable[[str], str]) -> None:
         self._value = value
-        self._characters = characters
+        self._rewrite = rewrite
 
     def __getattr__(self, name: str) -> Any:
         found = getattr(self._value, name)
         if callable(found):
-            return lambda *args, **kwargs: disguise(found(*args, **kwargs), self._characters)
-        return disguise(found, self._characters)
+            return lambda *args, **kwargs: _rewritten(found(*args, **kwargs), self._rewrite)
+        return _rewritten(found, self._rewrite)
 
     def __str__(self) -> str:
-        return str(disguise(str(self._value), self._characters))
+        return self._rewrite(str(self._value))
 
 
 def reveal(text: str) -> str:

@@ -181,9 +181,10 @@ class BaseSensorOperator(BaseAsyncOperator):
                 raise
 
     def _pause_or_wait(self, pokes: int, context: Context) -> float:
-        """Pauses its own try. Any other caller gets the seconds to wait in place."""
+        """Pauses its own try if it can. Otherwise it gives the seconds to wait in place."""
         seconds = self._next_wait(pokes, self._seconds_waited(self.reschedule), context)
-        if not self.owns_try():
+        backend = current_try.get()
+        if not (backend and self.owns_try() and (self.reschedule or backend.can_pause())):
             return seconds
         if self.reschedule:
             pause: PokeAgain = AirflowRescheduleException.after(seconds)

@@ -187,6 +187,9 @@ class Backend(Protocol):
         After a last call that finds none, whoever sends the signal is told that it is too late.
         """
 
+    def can_pause(self) -> bool:
+        """Whether its next poke would find its operator and its variables as they are now."""
+
     def signal_sent(self, name: str, map_index: int) -> list[Any]:
         """The value of any of the run's signals, if it has come."""
 

@@ -8,6 +8,7 @@ from asyncflow.graph.shell_text import (
     NEEDS_QUOTES,
     SYNTAX,
     disguise,
+    disguise_copies,
     only,
     positions,
     reveal,
@@ -15,6 +16,22 @@ from asyncflow.graph.shell_text import (
 )
 
 _INPUT = "<input>"
+
+
+class _PullingDisguised:
+    """A `ti` whose XComs have the text of `source` disguised, as a task may have passed it on."""
+
+    def __init__(self, ti: Any, source: Any, characters: str) -> None:
+        self._ti, self._source, self._characters = ti, source, characters
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._ti, name)
+
+    def __str__(self) -> str:
+        return str(self._ti)
+
+    def xcom_pull(self, *args: Any, **kwargs: Any) -> Any:
+        return disguise_copies(self._ti.xcom_pull(*args, **kwargs), self._source, self._characters)
 
 
 def render_command(render: Callable[[], Any], context: Any) -> Any:
@@ -28,10 +45,17 @@ def render_command(render: Callable[[], Any], context: Any) -> Any:
     def disguised(keys: Iterable[str], characters: str) -> str | None:
         views = [conf or {}, context.get("params", {})]
         saved = [dict(view) for view in views]
-        hidden = set(keys)
+        hidden = {key: given[key] for key in keys}
+        twins = {
+            name: _PullingDisguised(context[name], hidden, characters)
+            for name in ("ti", "task_instance")
+            if name in context
+        }
+        if _INPUT in hidden:
+            twins["input"] = disguise(given[_INPUT], characters)
+        originals = {name: context[name] for name in twins}
         try:
-            if _INPUT in hidden:
-                context["input"] = disguise(given[_INPUT], characters)
+            context.update(twins)
             for view, original in zip(views, saved, strict=True):
                 view.clear()
                 for key, value in original.items():
@@ -42,8 +66,7 @@ def render_command(render: Callable[[], Any], context: Any) -> Any:
         except TemplateError:
             return None
         finally:
-            if _INPUT in hidden:
-                context["input"] = given[_INPUT]
+            context.update(originals)
             for view, original in zip(views, saved, strict=True):
                 view.clear()
                 view.update(original)

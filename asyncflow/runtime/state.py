@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import json
 import time
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any
 
+from asyncflow.core.blocking import may_block
 from asyncflow.core.errors import ArgumentError
 from asyncflow.graph.assets import Asset
 from asyncflow.runtime.calls import awaitable
@@ -54,6 +55,24 @@ class Overlay(Shelf):
 
     def names(self, prefix: str) -> Collection[str]:
         return {*self._base.names(prefix), *self._changes.names(prefix)}
+
+
+class DurableShelf(Shelf):
+    """A write returns once it is on disk, as the task may then act on its being there."""
+
+    def __init__(self, base: Shelf, wait: Callable[[], None]) -> None:
+        self._base, self._wait = base, wait
+
+    def get(self, name: str) -> str | None:
+        return self._base.get(name)
+
+    def put(self, name: str, text: str | None, expiry: float | None = None) -> None:
+        may_block()
+        self._base.put(name, text, expiry)
+        self._wait()
+
+    def names(self, prefix: str) -> Collection[str]:
+        return self._base.names(prefix)
 
 
 class StateStore:

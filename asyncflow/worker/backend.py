@@ -14,7 +14,6 @@ from itertools import count
 from typing import Any, TypeVar
 
 from asyncflow.core.errors import AirflowFailException, AsyncflowError, UnserializableValue
-from asyncflow.core.wording import listing
 from asyncflow.executors.local import Recipe, render_for_show
 from asyncflow.executors.messages import Carried, Segment
 from asyncflow.executors.wire import loads_each
@@ -110,20 +109,27 @@ class RemoteBackend:
                 render_for_show(self.recipe, self._task, self.context)
         return self._task
 
-    def carry(self, is_paused: bool) -> Carried:
-        wire, task, shared = self.caller.wire, self.operator, vars(self.recipe.task)
-        changed = {
+    def _changed_attributes(self) -> dict[str, Any]:
+        task, shared = self.operator, vars(self.recipe.task)
+        return {
             name: value
             for name, value in (vars(task) if task else {}).items()
             if name not in _OF_ONE_COPY and not (name in shared and value is shared[name])
         }
-        kept = wire.dumps_each(changed)
-        lost = [n for n in changed.keys() - kept.keys() if not hasattr(type(task), n)]
-        if lost and is_paused and not self.pauses:
-            text = f"Its next poke lacks {listing(lost)}, which cannot be pickled."
-            self.write_log("warning", text)
+
+    def can_pause(self) -> bool:
+        changed = self._changed_attributes()
+        lost = changed.keys() - self.caller.wire.dumps_each(changed).keys()
+        # A cached property makes its value again.
+        if not all(hasattr(getattr(type(self.task), name, None), "__get__") for name in lost):
+            return False
+        return not (self.project_state and self.project_state.would_lose_an_iterator())
+
+    def carry(self) -> Carried:
+        wire = self.caller.wire
         state = self.project_state.changes() if self.project_state else b""
-        return Carried(kept, wire.dumps_each(self.context.additions()), state)
+        attributes = wire.dumps_each(self._changed_attributes())
+        return Carried(attributes, wire.dumps_each(self.context.additions()), state)
 
     @cached_property
     def other_runs(self) -> RemoteRuns:

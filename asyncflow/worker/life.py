@@ -38,7 +38,7 @@ from asyncflow.runtime.orphans import MARK_VARIABLE
 from asyncflow.runtime.secrets.registry import Lesson, registry
 from asyncflow.runtime.variables import mask_environment
 from asyncflow.runtime.vault import serve_threads
-from asyncflow.runtime.waiting import Pause, PokeAgain
+from asyncflow.runtime.waiting import Pause
 from asyncflow.worker.backend import RemoteBackend
 from asyncflow.worker.calls import Caller
 from asyncflow.worker.children import ADDRESS_VARIABLE, serve_children
@@ -131,9 +131,8 @@ class Life:
         is_spent = self._is_spent()
         if self._stopping:
             self._stopping.join()
-        is_poke = isinstance(error, PokeAgain) and not error.afresh
         carries = backend and (reports_back or isinstance(error, Pause))
-        carried = backend.carry(is_poke) if backend and carries else None
+        carried = backend.carry() if backend and carries else None
         is_plain = error is None and carried is None
         ending = b"" if is_plain else caller.wire.dumps(ending_of(caller.wire, error, carried))
         if self._is_isolated and backend and not self._cause:

@@ -61,6 +61,11 @@ class ProjectState:
         changed = {place: values[place] for place in places}
         return self._wire.dumps((variables, changed)) if variables or changed else b""
 
+    def would_lose_an_iterator(self) -> bool:
+        """Another value that cannot be pickled, such as a client, is as good when made again."""
+        iterators = {at: v for at, v in self._values().items() if isinstance(v, Iterator)}
+        return len(self._pickled(iterators)) < len(iterators)
+
     def _owners(self) -> dict[_Place, tuple[Any, str]]:
         given = self._task.given_arguments().items()
         roots: dict[_Place, Any] = {("", name): each for name, each in given if _is_own(each)}

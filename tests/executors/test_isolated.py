@@ -372,6 +372,29 @@ async def test_a_trys_pokes_share_their_variables_as_in_airflow(run_text, tmp_pa
     assert results(run) == {"look": [count] * 6}
 
 
+async def test_a_sensor_keeps_its_process_for_what_cannot_be_pickled(run_text):
+    run = await run_text("""
+        from airflow.sdk import BaseSensorOperator, PokeReturnValue
+        PAGES = (page for page in "abc")
+
+        class Reading(BaseSensorOperator):
+            pages = None
+
+            def poke(self, context):
+                self.pages = self.pages or (page for page in "abc")
+                return PokeReturnValue((page := next(self.pages)) == "c", page)
+
+        @task.sensor(poke_interval=0.01, timeout=60)
+        def variable():
+            return PokeReturnValue((page := next(PAGES)) == "c", page)
+
+        with DAG("d"):
+            Reading(task_id="attribute", poke_interval=0.01, timeout=60)
+            variable()
+    """)
+    assert results(run) == {"attribute": "c", "variable": "c"}
+
+
 IN_PLACE = """
     from airflow.providers.standard.operators.trigger_dagrun import TriggerDagRunOperator
 

@@ -107,7 +107,8 @@ async def test_logs_are_live_and_masked(engine, tmp_path):
     assert [event.data async for event in run.events() if event.data] == [{"done": 0.5}]
 
 
-async def test_a_sensor_keeps_its_operator_between_pokes_and_holds_no_worker(abroad):
+@pytest.mark.parametrize("holds_a_lock", [False, True])
+async def test_a_sensor_keeps_its_operator_between_pokes_and_blocks_no_task(abroad, holds_a_lock):
     class Third(BaseSensorOperator):
         template_fields = ("day",)
 
@@ -116,7 +117,7 @@ async def test_a_sensor_keeps_its_operator_between_pokes_and_holds_no_worker(abr
             self.day, self.pokes = "{{ ds }}", []
 
         def poke(self, context):
-            self.lock = threading.Lock()
+            self.lock = threading.Lock() if holds_a_lock else None
             self.pokes.append(self.day)
             print(self.pokes)
             return len(self.pokes) >= 3 and Variable.get("go", False)

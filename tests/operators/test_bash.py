@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import shlex
 import signal
 import threading
 import tracemalloc
@@ -209,6 +210,45 @@ async def test_ordinary_values_and_the_authors_own_code_render_as_in_airflow(
         conf={"x": value, "unused": "it's $(harmless) here"},
         dag_options={"params": {"pipe": "| tr a-z A-Z"}},
     )
+    assert instance.xcoms.get("return_value") == output, instance.log
+
+
+async def through_an_xcom(function, template, value, folder):
+    with DAG("passed_on") as dag:
+        pushed = task(lambda params: function(params["x"]), task_id="first")()
+        command = template.replace("XCOM", "ti.xcom_pull('first')").replace("ARG", str(pushed))
+        pushed >> BashOperator(task_id="shell", bash_command=command, cwd=folder)
+    async with Engine() as engine:
+        return (await engine.run(dag, conf={"x": value, "sep": ";"})).get_task_instance("shell")
+
+
+@pytest.mark.parametrize(
+    ("function", "template"),
+    [
+        (lambda x: x, "echo {{ XCOM }}"),
+        (lambda x: x, "echo ARG"),
+        (lambda x: f"/data/{x}.csv", "echo {{ XCOM }}"),
+        (lambda x: x.split(",")[1], "echo {{ XCOM }}"),
+        (lambda x: {"files": [x]}, "echo {{ XCOM.files | join(' ') }}"),
+        (lambda x: Path("/data", x), "echo {{ XCOM }}"),
+    ],
+)
+async def test_the_guard_follows_a_value_through_an_xcom(function, template, tmp_path):
+    instance = await through_an_xcom(function, template, "a,b$(touch marker)", tmp_path)
+    assert "shell would read" in instance.reason and list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize(
+    ("function", "template", "value", "output"),
+    [
+        (lambda x: "echo a; echo b | tr b c", "{{ XCOM }}", "it's $(unused)", "c"),
+        (lambda x: f"printf %s, {shlex.quote(x)} z", "{{ XCOM }}", "a; b", "a; b,z,"),
+        (lambda x: f"-n {x}", "printf %s, {{ XCOM }}", "new york", "-n,new york,"),
+        (lambda x: x, "echo {{ XCOM | shell_code }}", "$(echo a)", "a"),
+    ],
+)
+async def test_an_xcoms_own_code_still_runs(function, template, value, output, tmp_path):
+    instance = await through_an_xcom(function, template, value, tmp_path)
     assert instance.xcoms.get("return_value") == output, instance.log
 
 

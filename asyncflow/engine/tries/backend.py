@@ -55,7 +55,7 @@ from asyncflow.runtime.rendering import shown_values
 from asyncflow.runtime.run_info import LOST, RunInfo
 from asyncflow.runtime.secrets import secrets_within
 from asyncflow.runtime.secrets.registry import Lesson, registry
-from asyncflow.runtime.state import Overlay, Shelf
+from asyncflow.runtime.state import DurableShelf, Overlay, Shelf
 
 if TYPE_CHECKING:
     from asyncflow.core.events import AssetUpdate
@@ -385,6 +385,9 @@ class LocalBackend(Struct, RunningTry, eq=False):
         if record.ended is None and not (record.interruption or instance.is_detached):
             instance.graph.bus.emit(instance, data)
 
+    def can_pause(self) -> bool:
+        return True
+
     # Only a try itself can do what follows.
 
     @property
@@ -438,13 +441,23 @@ class LocalBackend(Struct, RunningTry, eq=False):
 
     @property
     def task_shelf(self) -> Shelf:
-        return self.vault.shelf if self.is_stored else self.run.shelf
+        return self._durably(self.vault.shelf) if self.is_stored else self.run.shelf
 
     @property
     def asset_shelf(self) -> Shelf:
         """A test of one task must not move a watermark that real runs go by."""
         shelf = self.vault.shelf
-        return Overlay(shelf, self.run.shelf) if self.owner.is_test else shelf
+        return Overlay(shelf, self.run.shelf) if self.owner.is_test else self._durably(shelf)
+
+    def _durably(self, shelf: Shelf) -> Shelf:
+        if not (journal := self.instance.graph.bus.journal):
+            return shelf
+
+        def wait() -> None:
+            if threading.get_ident() != self.shared.loop_thread:
+                self.on_loop(journal.settled())
+
+        return DurableShelf(shelf, wait)
 
     @property
     def other_runs(self) -> LocalRuns:
