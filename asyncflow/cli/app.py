@@ -14,7 +14,7 @@ from asyncflow.cli.bench import bench
 from asyncflow.cli.check import check
 from asyncflow.cli.copying import copy_store
 from asyncflow.cli.engines import EngineOptions, runs_tasks
-from asyncflow.cli.finding import load_dag, load_to_run, store_location
+from asyncflow.cli.finding import load_dag, load_into_engine, store_location
 from asyncflow.cli.logs import logs
 from asyncflow.cli.profile import profile
 from asyncflow.cli.serve import serve
@@ -84,9 +84,14 @@ def run(
     start = options.parse_start(input, conf, logical_date)
     start |= options.parse_run_options(labels, tenant, start_at)
     location = None if memory else store_location(store)
-    found, dag = load_to_run(file, dag_id, airflow_version, location, ignore_setting)
-    engine = asyncflow.Engine(
-        dags=found, store=location, resume=False, delays=not no_delays, **engine_options
+    engine, dag = load_into_engine(
+        file,
+        dag_id,
+        airflow_version,
+        location,
+        ignore_setting,
+        delays=not no_delays,
+        **engine_options,
     )
     run_and_report(
         engine,

@@ -13,7 +13,7 @@ import typer
 import asyncflow
 from asyncflow.cli import options, printing, streams
 from asyncflow.cli.engines import EngineOptions, runs_tasks
-from asyncflow.cli.finding import load_to_run, store_location
+from asyncflow.cli.finding import load_dag, store_location
 from asyncflow.core.errors import AsyncflowError, BackfillStuck
 
 if TYPE_CHECKING:
@@ -49,23 +49,22 @@ def backfill(
     engine_options: EngineOptions,
 ) -> None:
     """Make the runs that a DAG's schedule has in a range. After a stop, repeat it to go on."""
+    from asyncflow.compat.settings.support import refuse_if_unsupported
     from asyncflow.scheduler.backfill import due_between, runs_between
 
     out = streams.reserve_stdout() if as_json else None
     if not (options.parse_date(first, "--from") and options.parse_date(last, "--to")):
         raise AsyncflowError("--from and --to each need a date.")
-    dags, dag = load_to_run(file, dag_id, airflow_version, store_location(store), ignore_setting)
+    location = store_location(store)
+    dags, dag = load_dag(file, dag_id, airflow_version, location)
+    refuse_if_unsupported(dag, ignore_setting or ())
     if dry_run:
         return printing.show_dates(
             runs_between(dag, first, last), "It has no runs in that range.", out
         )
     total = sum(1 for _ in due_between(dag, first, last))
     engine = asyncflow.Engine(
-        dags=dags,
-        store=store_location(store),
-        resume=False,
-        delays=not no_delays,
-        **engine_options,
+        dags=dags, store=location, resume=False, delays=not no_delays, **engine_options
     )
     tally = _Tally(dag.dag_id, total)
 

@@ -119,14 +119,14 @@ def _set_paused(
     as_json: options.AsJson = False,
     store: options.StoreAt = None,
 ) -> None:
-    from asyncflow.scheduler.scheduler import set_paused
+    from asyncflow.scheduler.pausing import set_paused
 
     is_paused, out = context.info_name == "pause", streams.reserve_stdout() if as_json else None
     with existing_store(store) as stored:
         mark, overdue = _entry(stored, dag_id)[0], None
         with suppress(AsyncflowError):  # `serve` may be on another machine.
             overdue = None if is_paused else mark.overdue(_load(stored, dag_id, None, None), time())
-    with_engine(store, lambda engine: set_paused(engine, dag_id, is_paused))
+    with_engine(store, lambda engine: set_paused(engine, [dag_id], is_paused))
     text = f"`{dag_id}` is {'paused' if is_paused else 'active'}."
     facts = {"dag_id": dag_id, "paused": is_paused}
     if not is_paused:

@@ -7,7 +7,7 @@ import shlex
 from collections.abc import Awaitable, Callable
 from datetime import UTC, date, datetime, time
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import asyncflow
 from asyncflow.cli import streams
@@ -20,10 +20,6 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 Location = str | Path
-
-
-def _named(given: Location | None) -> Location | None:
-    return given or os.environ.get("ASYNCFLOW_STORE")
 
 
 def store_location(given: Location | None) -> Location:
@@ -41,7 +37,7 @@ def if_it_exists(store: Location | None) -> Location | None:
 
 def _existing_location(given: Location | None) -> Location:
     """A mistyped path must not look like an empty store."""
-    if (named := _named(given)) and not if_it_exists(named):
+    if (named := given or os.environ.get("ASYNCFLOW_STORE")) and not if_it_exists(named):
         raise StoreError(f"There is no store {named}.")
     return store_location(given)
 
@@ -80,18 +76,20 @@ def load_dag(
     return dags, dag
 
 
-def load_to_run(
+def load_into_engine(
     file: Path,
     dag_id: str | None,
     airflow_version: int | None,
     store: Location | None,
     ignored_settings: list[str] | None,
-) -> tuple[Dags, DAG]:
+    **engine_options: Any,
+) -> tuple[Engine, DAG]:
+    """An unopened engine for the file's DAGs, which resumes no stored run by itself."""
     from asyncflow.compat.settings.support import refuse_if_unsupported
 
     dags, dag = load_dag(file, dag_id, airflow_version, store)
     refuse_if_unsupported(dag, ignored_settings or ())
-    return dags, dag
+    return asyncflow.Engine(dags=dags, store=store, resume=False, **engine_options), dag
 
 
 def _runs_on(store: Store, dag_id: str, day: str) -> list[str]:

@@ -71,9 +71,8 @@ class _Group(TyperGroup):
         try:
             return super().invoke(ctx)
         except Exception as error:
-            if hasattr(
-                error, "format_message"
-            ):  # A usage error, whose class Typer does not export.
+            # A usage error, whose class Typer does not export.
+            if hasattr(error, "format_message"):
                 error.message = without_passwords(error.message)  # type: ignore[attr-defined]
             raise
 

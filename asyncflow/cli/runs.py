@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-import asyncflow
 from asyncflow.cli import documents, options, printing, streams
 from asyncflow.cli.engines import EngineOptions, runs_tasks
 from asyncflow.cli.finding import (
@@ -15,7 +14,7 @@ from asyncflow.cli.finding import (
     existing_store,
     find_run,
     how_to_go_on,
-    load_to_run,
+    load_into_engine,
     with_engine,
     with_run,
 )
@@ -135,13 +134,13 @@ def _go_on(
         run_id = find_run(stored, dag_id, run_id).run_id
         shape = stored.shape_of(dag_id, run_id)
     version = airflow_version_of(shape.dialect)
-    dags, dag = load_to_run(
-        file or Path(shape.file), dag_id, version, stored.location, ignore_setting
-    )
-    engine = asyncflow.Engine(
-        dags=dags,
-        store=stored.location,
-        resume=False,
+    path = file or Path(shape.file)
+    engine, dag = load_into_engine(
+        path,
+        dag_id,
+        version,
+        stored.location,
+        ignore_setting,
         delays=not no_delays,
         **engine_options,
     )

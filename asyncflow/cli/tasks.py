@@ -6,10 +6,9 @@ from typing import TYPE_CHECKING, Annotated, Any, NoReturn, TextIO
 
 import typer
 
-import asyncflow
 from asyncflow.cli import documents, options, printing, questions, streams
 from asyncflow.cli.engines import EngineOptions, runs_tasks
-from asyncflow.cli.finding import how_to_go_on, load_to_run, store_location, with_run
+from asyncflow.cli.finding import how_to_go_on, load_into_engine, store_location, with_run
 
 if TYPE_CHECKING:
     from asyncflow import DAG, Engine, Run
@@ -144,9 +143,8 @@ def test(
     """Make one try of one task, whatever its upstreams. No run is stored."""
     out = streams.reserve_stdout() if as_json else None
     start = options.parse_start(input, conf, logical_date)
-    dags, dag = load_to_run(file, dag_id, airflow_version, store_location(store), ignore_setting)
-    engine = asyncflow.Engine(
-        dags=dags, store=store_location(store), resume=False, **engine_options
+    engine, dag = load_into_engine(
+        file, dag_id, airflow_version, store_location(store), ignore_setting, **engine_options
     )
     make_try(engine, dag, task_id, run_id, map_index, start, out)
 

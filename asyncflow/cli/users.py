@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 import asyncflow
-from asyncflow.cli import options, printing, streams
+from asyncflow.cli import options, printing
 from asyncflow.cli.finding import existing_store, store_location
 from asyncflow.core.errors import AsyncflowError
 from asyncflow.core.wording import did_you_mean
@@ -37,9 +37,7 @@ def list_users(as_json: options.AsJson = False, store: options.StoreAt = None) -
 
     with existing_store(store) as stored:
         rows = [{"name": user.name, "role": user.role} for user in users(stored)]
-    if as_json:
-        return streams.write_json(streams.reserve_stdout(), rows)
-    return printing.show_table(rows, ["name", "role"], "There are no users.")
+    printing.list_rows(rows, ["name", "role"], "There are no users.", as_json)
 
 
 @app.command()

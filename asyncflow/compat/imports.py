@@ -14,7 +14,7 @@ from pathlib import Path
 from time import monotonic
 
 from asyncflow.compat.loader import environment_for, load_file
-from asyncflow.compat.separation import Separate, is_projects, stamp_of
+from asyncflow.compat.separation import Separate, is_projects, source_file_of, stamp_of
 from asyncflow.core.errors import DagLoadError, Location
 from asyncflow.core.wording import describe
 from asyncflow.graph.dag import DAG
@@ -49,12 +49,7 @@ class ProjectModules:
     def find(self) -> dict[str, Path]:
         found = {}
         for name in set(sys.modules) - self._hosts:
-            file = getattr(sys.modules.get(name), "__dict__", {}).get("__file__")
-            if (
-                not isinstance(file, str)
-                or not file.endswith(".py")
-                or name.startswith("dag_file_")
-            ):
+            if not (file := source_file_of(name)) or name.startswith("dag_file_"):
                 continue
             is_near = file.startswith(self._folder) or name in self.imported_by_loads
             if is_near and is_projects(file):

@@ -59,6 +59,12 @@ def _has_packages(folder: str) -> bool:
     return bool(folder) and any(Path(folder).glob("*.dist-info"))
 
 
+def source_file_of(module: str) -> str | None:
+    """The `.py` file of an imported module. It avoids `getattr`, which would load a lazy one."""
+    file = getattr(sys.modules.get(module), "__dict__", {}).get("__file__")
+    return file if isinstance(file, str) and file.endswith(".py") else None
+
+
 def stamp_of(file: Path) -> tuple[int, int, int] | None:
     with suppress(OSError):
         return (status := file.stat()).st_mtime_ns, status.st_size, status.st_ino
@@ -73,8 +79,7 @@ def noting_modules() -> Iterator[None]:
         yield
     finally:
         for name in sys.modules.copy().keys() - before:
-            file = getattr(sys.modules.get(name), "__dict__", {}).get("__file__")
-            if isinstance(file, str) and file.endswith(".py") and is_projects(file):
+            if (file := source_file_of(name)) and is_projects(file):
                 project_modules.add(name)
 
 

@@ -149,10 +149,8 @@ class DagFolder:
         took = 0.0
         while True:
             await asyncio.sleep(max(_SCAN_EVERY, took * _REST))
-            began, owners = (
-                monotonic(),
-                [self._modules, *(e.environment for e in self._loads.values())],
-            )
+            began = monotonic()
+            owners = [self._modules, *(load.environment for load in self._loads.values())]
             await self._scan(await self._internals.off_loop(partial(_edited_in, owners)))
             took = monotonic() - began
 
@@ -169,11 +167,8 @@ class DagFolder:
             self._renew_modules()
         may_mend = any(path.suffix for path in changed - texts.keys())
         for file, text in texts.items():
-            own = (
-                load.environment.files
-                if (load := self._loads.get(file)) and load.environment
-                else ()
-            )
+            load = self._loads.get(file)
+            own = load.environment.files if load and load.environment else ()
             uses_changed = any(changed & {each, *each.parents} for each in list(own))
             if text != old.get(file) or uses_changed or (may_mend and str(file) in self.errors):
                 self._tried.pop(file, None)
@@ -397,9 +392,8 @@ class DagFolder:
 
     def _drop(self, file: Path, keeping: Iterable[str]) -> None:
         asyncio.get_running_loop().call_soon(self._internals.topics.dag_changes.notify, None)
-        for dag_id in {name for name, home in self._file_of.items() if home == file}.difference(
-            keeping
-        ):
+        own = {dag_id for dag_id, home in self._file_of.items() if home == file}
+        for dag_id in own.difference(keeping):
             del self._file_of[dag_id]
             self._scheduler.remove(dag_id)
             for other in self._loads.values():  # It may have had the DAG too, or have clashed.

@@ -50,11 +50,9 @@ class Bookmark(NamedTuple):
 
     @property
     def last_interval(self) -> DataInterval | None:
-        return (
-            None
-            if self.last_start is None
-            else DataInterval.of(self.last_start, self.last_end or 0)
-        )
+        if self.last_start is None:
+            return None
+        return DataInterval.of(self.last_start, self.last_end or 0)
 
     def next_run(self, dag: DAG, now: float | None = None) -> DagRunInfo | None:
         run = dag.calendar.after(self.last_interval, now=now)

@@ -18,10 +18,10 @@ def pauses(store: Store, dags: Iterable[DAG] = ()) -> dict[str, bool]:
     return new | {mark.dag_id: bool(mark.is_paused) for mark in marks}
 
 
-async def set_paused_early(engine: Engine, dag_ids: Sequence[str], is_paused: bool) -> None:
-    """A scheduler that meets one of them later finds it so."""
+async def set_paused(engine: Engine, dag_ids: Sequence[str], is_paused: bool) -> None:
+    """It also holds for a DAG that a scheduler loads only later."""
     bookmarks = bookmarks_of(internals_of(engine))
-    # Only those that have no bookmark get this one.
+    # This creates the missing bookmarks, and leaves the others as they are.
     await bookmarks.move({name: (None, Bookmark(name, is_paused=True)) for name in dag_ids})
     for name in dag_ids:
         await bookmarks.set_paused(name, is_paused)

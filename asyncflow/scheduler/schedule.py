@@ -220,9 +220,7 @@ class Schedule:
 
     def awaited(self, mark: Bookmark) -> list[tuple[BaseAsset, bool]]:
         """Each asset of its condition, and whether it has had an update that no run has used."""
-        unused = (each for each in self.updates if each.id > (mark.last_update or 0))
-        keys = {key for each in unused if not mark.was_paused_at(each.time) for key in each.keys}
-        condition = self.dag.timetable.asset_condition
+        keys, condition = self._updated_keys(mark), self.dag.timetable.asset_condition
         return [(leaf, leaf.holds(keys)) for leaf in (condition.leaves() if condition else ())]
 
     def _updates_due(self, mark: Bookmark) -> list[AssetUpdate]:
@@ -231,10 +229,12 @@ class Schedule:
             return []
         used = mark.last_update or 0  # A partition's update is for partitioned DAGs alone.
         self.updates = [each for each in self.updates if each.id > used and not each.partition]
-        keys = {
-            key for each in self.updates if not mark.was_paused_at(each.time) for key in each.keys
-        }
-        return list(self.updates) if condition.holds(keys) else []
+        return list(self.updates) if condition.holds(self._updated_keys(mark)) else []
+
+    def _updated_keys(self, mark: Bookmark) -> set[str]:
+        """The keys of the assets with an update that is unused, and came while it was active."""
+        unused = (each for each in self.updates if each.id > (mark.last_update or 0))
+        return {key for each in unused if not mark.was_paused_at(each.time) for key in each.keys}
 
     def _request_for(self, updates: Sequence[AssetUpdate]) -> RunRequest:
         now = self._engine.unique_time()

@@ -58,11 +58,6 @@ def bookmarks_of(engine: Internals) -> Bookmarks:
     return StoredBookmarks(engine, engine.store)
 
 
-async def set_paused(engine: Engine, dag_id: str, is_paused: bool) -> None:
-    """For a DAG that a scheduler in some other process has."""
-    await bookmarks_of(internals_of(engine)).set_paused(dag_id, is_paused)
-
-
 class Scheduler:
     """Starts an engine's runs when they are due. Use it as `async with Scheduler(engine)`.
 

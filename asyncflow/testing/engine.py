@@ -40,11 +40,8 @@ class FastEngine(Engine):
         replaced, internals = self._replacements, internals_of(self)
         # A typo would let the real task run.
         others = [*internals.catalog.dags.values(), *(run.dag for run in internals.active_runs())]
-        for name in (
-            replaced.keys()
-            - TaskFactory.names
-            - {task_id for each in with_subdags([dag, *others]) for task_id in each.task_dict}
-        ):
+        known = {task_id for each in with_subdags([dag, *others]) for task_id in each.task_dict}
+        for name in replaced.keys() - TaskFactory.names - known:
             raise TaskNotFound(
                 f"There is no task `{name}` to replace.{did_you_mean(name, dag.task_dict)}"
             )

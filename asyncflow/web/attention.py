@@ -13,6 +13,7 @@ from asyncflow.web.site import Site
 MOST = 1000
 """Of each list."""
 _A_DAY, _GRACE = 86_400, 60
+_HELD_UP = "It has as many unfinished runs as it may, so this waits for one of them to end."
 
 
 class Late(NamedTuple):
@@ -48,15 +49,14 @@ async def failed(site: Site) -> list[Found]:
 
 async def late(site: Site) -> list[Late]:
     found, before = [], site.internals.clock.now() - _GRACE
-    scheduler = scheduler_of(site.engine)
-    for dag_id in list(scheduler.dags) if scheduler else ():
-        _, is_paused, coming, problem = scheduler.status(dag_id)  # type: ignore[union-attr]
-        due = coming.run_after.timestamp() if coming else None
-        if problem and not is_paused:
-            found.append(Late(dag_id, None, due, problem))
-        elif due and due < before and scheduler and scheduler.is_held_up(dag_id):
-            why = "It has as many unfinished runs as it may, so this waits for one of them to end."
-            found.append(Late(dag_id, None, due, why))
+    if scheduler := scheduler_of(site.engine):
+        for dag_id in scheduler.dags:
+            _, is_paused, coming, problem = scheduler.status(dag_id)
+            due = coming.run_after.timestamp() if coming else None
+            if problem and not is_paused:
+                found.append(Late(dag_id, None, due, problem))
+            elif due and due < before and scheduler.is_held_up(dag_id):
+                found.append(Late(dag_id, None, due, _HELD_UP))
     for run in await site.internals.survey(lambda runs: runs.queued_before(before, MOST)):
         why = f"It is queued: {run.reason or 'the engine has more runs than it can begin'}."
         found.append(Late(run.dag_id, run.run_id, run.created, why))

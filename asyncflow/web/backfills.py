@@ -127,10 +127,8 @@ class Backfills:
         if not (known and (known.first, known.last) == (backfill.first, backfill.last)):
             if dag := self._internals.catalog.get(dag_id):
                 times = (each.logical_date.timestamp() for each in runs_between(dag, *span))
-                self._dates[dag_id] = (
-                    backfill,
-                    (dates := await self._internals.in_thread(partial(set, times))),
-                )
+                dates = await self._internals.in_thread(partial(set, times))
+                self._dates[dag_id] = backfill, dates
             else:
                 dates = set()
         first, last = (each.timestamp() for each in span)

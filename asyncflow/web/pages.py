@@ -120,10 +120,8 @@ async def log(
 ) -> Response:
     if (run := await view.run()) is None:
         raise HTTPException(404, "A log is that of a run.")
-    record, tried = (
-        await overview.instance(run, task, index),
-        await find_try(run, task, index, try_number),
-    )
+    record = await overview.instance(run, task, index)
+    tried = await find_try(run, task, index, try_number)
     shown = await view.site.internals.in_thread(
         lambda: {"chosen": overview.TryLine.of(tried), "outcome": tried.outcome}
     )

@@ -17,7 +17,7 @@ from asyncflow.cli.finding import existing_store, load_dags, store_location, wit
 from asyncflow.compat.loader import Dags, load_path
 from asyncflow.core.errors import AsyncflowError, DagLoadError, RunConflict
 from asyncflow.graph.dag import DAG
-from asyncflow.scheduler.pausing import pauses, set_paused_early
+from asyncflow.scheduler.pausing import pauses, set_paused
 
 
 def _load(subdir: str | None, dag_id: str | None = None) -> Dags:
@@ -90,7 +90,7 @@ def pause(given: Namespace, is_paused: bool = True) -> None:
     changed = [name for name, was_paused in dags.items() if was_paused != is_paused]
     if changed and given.treat_dag_id_as_regex and not given.yes:
         output.confirm(f"{'Pause' if is_paused else 'Unpause'} {', '.join(changed)}?")
-    with_engine(None, lambda engine: set_paused_early(engine, list(dags), is_paused))
+    with_engine(None, lambda engine: set_paused(engine, list(dags), is_paused))
     if changed:
         output.show(
             [{"dag_id": name, "is_paused": is_paused} for name in changed], given.output, out

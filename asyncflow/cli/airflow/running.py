@@ -8,9 +8,8 @@ from asyncflow.cli import options, tasks
 from asyncflow.cli.airflow import output
 from asyncflow.cli.airflow.project import parse_date, project_of, run_id_at
 from asyncflow.cli.app import app
-from asyncflow.cli.finding import existing_store, load_to_run, store_location
+from asyncflow.cli.finding import existing_store, load_into_engine, store_location
 from asyncflow.core.errors import AsyncflowError
-from asyncflow.engine.api.engine import Engine
 
 
 def _ours(verb: str, subdir: str | None, dag_id: str, flags: dict[str, object]) -> None:
@@ -65,9 +64,10 @@ def test_task(given: Namespace) -> None:
             run_id = run_id_at(store, given.dag_id, date)
     folder, version, ignored = project_of(given.subdir, given.dag_id)
     ignored = [*ignored, *os.environ.get("ASYNCFLOW_IGNORE_SETTINGS", "").split()]
-    dags, dag = load_to_run(Path(folder), given.dag_id, version, store_location(None), ignored)
+    # In this process, as in Airflow. A worker would load the task again, without `params`.
+    engine, dag = load_into_engine(
+        Path(folder), given.dag_id, version, store_location(None), ignored, executor="local"
+    )
     dag.get_task(given.task_id).params.update(params)
-    # In this process, as in Airflow. Another would load the task again, without those params.
-    engine = Engine(dags=dags, store=store_location(None), resume=False, executor="local")
     index = None if given.map_index < 0 else given.map_index
     tasks.make_try(engine, dag, given.task_id, run_id, index, {"logical_date": date}, None)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from functools import cache, partial
 from linecache import getlines
 
 from asyncflow.compat.checking.findings import Finding, Kind
@@ -30,12 +31,7 @@ _IN_COMMANDS: dict[str, tuple[Kind, str]] = {
 def findings_in_dag(dag: DAG) -> Iterator[Finding]:
     if dag.schedule_refusal:
         yield Finding("error", dag.location, dag.schedule_refusal)
-    lines: dict[str, Location] = {}
-
-    def line_of(pattern: str) -> Location:
-        if pattern not in lines:
-            lines[pattern] = _first_mention(dag, pattern)
-        return lines[pattern]
+    line_of = cache(partial(_first_mention, dag))
 
     for task in dag.tasks:
         for name, message in _WITHOUT_EFFECT.items():

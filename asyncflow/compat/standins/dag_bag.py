@@ -54,16 +54,13 @@ class DagBag:
             template_files.resolve(dag)
         self.dags |= dags
         self.import_errors |= {path: _text_of(error) for path, error in errors.items()}
-        duration, tasks = (
-            timedelta(seconds=time.monotonic() - began),
-            sum(len(d.tasks) for d in dags.values()),
-        )
+        duration = timedelta(seconds=time.monotonic() - began)
         self.dagbag_stats.append(
             SimpleNamespace(
                 file=os.fspath(filepath),
                 duration=duration,
                 dag_num=len(dags),
-                task_num=tasks,
+                task_num=sum(len(dag.tasks) for dag in dags.values()),
                 dags=str(list(dags)),
             )
         )

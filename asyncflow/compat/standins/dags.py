@@ -224,15 +224,10 @@ class _AirflowDAG(DAG):
     def get_dagrun(
         self, execution_date: datetime | None = None, run_id: str | None = None
     ) -> DagRun | None:
-        runs = find_runs([self.dag_id])
-        return next(
-            (
-                r
-                for r in runs
-                if r.run_id == run_id or (execution_date and r.logical_date == execution_date)
-            ),
-            None,
-        )
+        for run in find_runs([self.dag_id]):
+            if run.run_id == run_id or (execution_date and run.logical_date == execution_date):
+                return run
+        return None
 
     def validate(self) -> None:
         self.plan
@@ -261,14 +256,12 @@ class _AirflowDAG(DAG):
     ) -> "Run":
         from asyncflow.compat.exports import read_connections, read_variables
 
-        for name, setting in (
-            read_variables(Path(variable_file_path)).items() if variable_file_path else ()
-        ):
-            PROCESS_VAULT.set_variable(name, setting.value)
-        for name, setting in (
-            read_connections(Path(conn_file_path)).items() if conn_file_path else ()
-        ):
-            PROCESS_VAULT.set_connection(name, setting.value)
+        if variable_file_path:
+            for name, setting in read_variables(Path(variable_file_path)).items():
+                PROCESS_VAULT.set_variable(name, setting.value)
+        if conn_file_path:
+            for name, setting in read_connections(Path(conn_file_path)).items():
+                PROCESS_VAULT.set_connection(name, setting.value)
         return super().test(logical_date or execution_date or run_after, run_conf, input=input)
 
 

@@ -72,12 +72,8 @@ class DeadlineAlert(deadlines.DeadlineAlert):
             raise ArgumentError("A deadline's interval is a timedelta or a VariableInterval.")
         if not isinstance(callback, SyncCallback):
             raise ArgumentError("A deadline's callback is an AsyncCallback or a SyncCallback.")
-        self.reference, self.interval, self.callback, self.name = (
-            reference,
-            interval,
-            callback,
-            name,
-        )
+        self.reference, self.interval = reference, interval
+        self.callback, self.name = callback, name
 
     def due(
         self, created: float, logical_time: float | None, durations: deadlines.Durations

@@ -228,10 +228,8 @@ class _OfInstances:
     log, raw = task_logger, False
     job_id = queued_by_job_id = external_executor_id = note = None
     refresh_from_db = refresh_from_task = _nothing
-    custom_operator_name, operator_name = (
-        _of_task("custom_operator_name"),
-        _of_task("operator_name"),
-    )
+    custom_operator_name = _of_task("custom_operator_name")
+    operator_name = _of_task("operator_name")
     executor, executor_config = _of_task("executor"), _of_task("executor_config")
     pool_slots, priority_weight = _of_task("pool_slots"), _of_task("priority_weight_total")
     run_as_user, task_display_name = _of_task("run_as_user"), _of_task("task_display_name")

@@ -74,10 +74,8 @@ class DagRun(dag_run.DagRun, metaclass=_StandsFor):
     ) -> list[dag_run.DagRun]:
         """The runs that the current task's engine knows, in the order of their logical dates."""
         ids, dates = as_list(run_id), [*map(to_utc, as_list(logical_date or execution_date))]
-        first, last = (
-            to_utc(logical_start_date or execution_start_date),
-            to_utc(logical_end_date or execution_end_date),
-        )
+        first = to_utc(logical_start_date or execution_start_date)
+        last = to_utc(logical_end_date or execution_end_date)
 
         def matches(run: dag_run.DagRun) -> bool:
             date = run.logical_date or run.run_after

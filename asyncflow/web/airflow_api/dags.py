@@ -40,10 +40,6 @@ def dag_or_blank(site: Site, dag_id: str) -> DAG:
     return site.code_of(dag_id) or outline_of(Shape(dag_id, "", "asyncflow", []))
 
 
-def _owners(dag: DAG) -> list[str]:
-    return [name.strip() for name in dag.owner.split(",") if name]
-
-
 def _schedule_interval(dag: DAG, summary: str | None) -> Data | None:
     if isinstance(span := dag.schedule, timedelta):
         parts = {name: getattr(span, name) for name in ("days", "seconds", "microseconds")}
@@ -79,7 +75,7 @@ def _shown(call: Call, dag_id: str) -> Data:
         "max_consecutive_failed_dag_runs": dag.max_consecutive_failed_dag_runs,
         "next_dagrun_data_interval_start": start,
         "next_dagrun_data_interval_end": end,
-        "owners": _owners(dag),
+        "owners": ours.owners_of(dag),
         "timetable_description": dag.timetable.description or line.schedule or "",
     }
     if call.is_v1:
@@ -132,7 +128,7 @@ class Filtering(Paging):
         prefix, enough = self.dag_id_prefix_pattern, all if self.tags_match_mode == "all" else any
         return (
             (not self.tags or enough(tag in dag.tags for tag in self.tags))
-            and (not self.owners or any(name in _owners(dag) for name in self.owners))
+            and (not self.owners or any(name in ours.owners_of(dag) for name in self.owners))
             and (prefix == ANY or dag.dag_id.startswith(tuple(prefix.split("|"))))
         )
 

@@ -54,7 +54,7 @@ TheWanted = Annotated[Wanted, Depends(_wanted)]
 
 
 def owners_of(dag: DAG) -> list[str]:
-    return [each.strip() for each in dag.owner.split(",")]
+    return [each.strip() for each in dag.owner.split(",") if each]
 
 
 async def find_dags(site: Site, wanted: Wanted, window: Window) -> Page[DagLine]:

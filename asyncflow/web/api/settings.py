@@ -43,10 +43,8 @@ def _in_memory(internals: Internals, kind: Kind) -> dict[str, Any]:
 
 
 def lines_of(internals: Internals, kind: Kind) -> list[SettingLine]:
-    entries, own = (
-        internals.store.mirror.of_kind(kind) if internals.store else {},
-        _in_memory(internals, kind),
-    )
+    entries = internals.store.mirror.of_kind(kind) if internals.store else {}
+    own = _in_memory(internals, kind)
     stored = {name: entry.description for name, entry in entries.items()}
     names = {*stored, *own, *(internals.limits.pool_sizes if kind == "pool" else ())}
     lines = [SettingLine(n, n in stored and n not in own, stored.get(n)) for n in sorted(names)]
