@@ -114,7 +114,7 @@ def find_run(store: Store, dag_id: str, run_id: str | None) -> RunSummary:
     raise RunNotFound(f"{store} has no run of `{dag_id}`.{did_you_mean(dag_id, store.dag_ids())}")
 
 
-def how_to_go_on(given: Location | None, run: Run) -> str:
+def resume_hint(given: Location | None, run: Run) -> str:
     with existing_store(given) as store:
         summary = find_run(store, run.dag_id, run.run_id)
     if summary.ended or summary.is_owned:

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from asyncflow import Run
     from asyncflow.engine.api.records import TryRecord
 
-_LOOK_AGAIN = 0.05
+_POLL_INTERVAL = 0.05
 
 
 def logs(
@@ -69,7 +69,7 @@ def logs(
                 await run.refresh()
                 if not was_owned:
                     return
-                await asyncio.sleep(_LOOK_AGAIN)
+                await asyncio.sleep(_POLL_INTERVAL)
 
         await until(lambda: index < 0 or run.get_task_instances(task_id)[0].map_index >= 0)
         instance = run.get_task_instance(task_id, index)

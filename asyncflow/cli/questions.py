@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from asyncflow.cli import options, printing
-from asyncflow.cli.finding import existing_store, find_run, how_to_go_on, with_engine, with_run
+from asyncflow.cli.finding import existing_store, find_run, resume_hint, with_engine, with_run
 
 if TYPE_CHECKING:
     from asyncflow import Engine, Run
@@ -80,7 +80,7 @@ def answer(
     async def answer_it(run: "Run") -> None:
         await run.answer(task_id, chosen, params_input=values, map_index=map_index, user=user)
         document = {"run_id": run.run_id, "task_id": task_id, "chosen_options": chosen}
-        text = f"Answered {task_id} of {run.run_id}.{how_to_go_on(store, run)}"
+        text = f"Answered {task_id} of {run.run_id}.{resume_hint(store, run)}"
         printing.say(text, document, as_json)
 
     with_run(store, dag_id, run_id, answer_it)

@@ -60,7 +60,7 @@ async def _run(engine: Engine, begin: Begin, display: Display) -> Run:
             with display.showing(run):
                 await first_of(
                     _finish(engine, run),
-                    _obey(engine, run, requests),
+                    _cancel_on_signal(engine, run, requests),
                     store_lost(engine),
                 )
     display.report(run)
@@ -72,7 +72,7 @@ async def _finish(engine: Engine, run: Run) -> None:
     await engine.join()
 
 
-async def _obey(engine: Engine, run: Run, requests: asyncio.Queue[None]) -> None:
+async def _cancel_on_signal(engine: Engine, run: Run, requests: asyncio.Queue[None]) -> None:
     """One signal cancels every run that is ours. A second gives up on the teardowns, too."""
     await requests.get()
     if engine.store_error:  # The runs stay as the store last had them.

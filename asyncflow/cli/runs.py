@@ -13,8 +13,8 @@ from asyncflow.cli.finding import (
     airflow_version_of,
     existing_store,
     find_run,
-    how_to_go_on,
     load_into_engine,
+    resume_hint,
     with_engine,
     with_run,
 )
@@ -84,7 +84,7 @@ def show(
 
     async def read(run: "Run") -> tuple[dict[str, Any], list[int], str]:
         document = documents.of_run(run, xcoms=xcoms, tries=as_json)
-        return document, overview.indents(run.get_task_instances()), how_to_go_on(store, run)
+        return document, overview.indents(run.get_task_instances()), resume_hint(store, run)
 
     document, indents, hint = with_run(store, dag_id, run_id, read)
     if as_json:
@@ -114,7 +114,7 @@ def _headline(document: dict[str, Any]) -> str:
 
 
 @runs_tasks
-def _go_on(
+def _resume_or_retry(
     context: typer.Context,
     dag_id: options.DagId,
     run_id: options.RunId = None,
@@ -157,9 +157,11 @@ def _go_on(
 
 
 app.command("resume", help="Go on with an unfinished run, even if it is held, and wait for it.")(
-    _go_on
+    _resume_or_retry
 )
-app.command("retry", help="Run again what failed, and what that kept from running.")(_go_on)
+app.command("retry", help="Run again what failed, and what that kept from running.")(
+    _resume_or_retry
+)
 
 
 @app.command()

@@ -140,7 +140,7 @@ def serve(
                 "Stopping. Running tries have %g s, or until the next signal.", grace_period
             )
 
-    async def obey(requests: asyncio.Queue[None], stop: asyncio.Event) -> None:
+    async def stop_on_signal(requests: asyncio.Queue[None], stop: asyncio.Event) -> None:
         await requests.get()
         stop.set()
         await requests.get()
@@ -148,6 +148,6 @@ def serve(
     async def main() -> None:
         with stop_requests() as requests:
             stop = asyncio.Event()
-            await first_of(work(stop), obey(requests, stop))
+            await first_of(work(stop), stop_on_signal(requests, stop))
 
     run_in_new_loop(main())

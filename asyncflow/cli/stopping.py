@@ -12,8 +12,8 @@ from asyncflow.core.errors import StoreDamaged
 from asyncflow.engine.api.engine import Engine
 from asyncflow.runtime.backend import current_try
 
-_LOOK_AGAIN = 0.5
-_PATIENCE = 1.0
+_POLL_INTERVAL = 0.5
+_BLOCKED_LOOP_TIMEOUT = 1.0
 """Seconds for which the loop may be blocked before the task that blocks it is interrupted."""
 
 
@@ -31,15 +31,15 @@ def stop_requests() -> Iterator[asyncio.Queue[None]]:
         heard.set()
         requests.put_nowait(None)
 
-    def insist() -> None:
-        while not heard.wait(_PATIENCE):
+    def interrupt_until_heard() -> None:
+        while not heard.wait(_BLOCKED_LOOP_TIMEOUT):
             signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGINT)
 
     def on_signal(number: int, frame: object) -> None:
         if heard.is_set():
             heard.clear()
             loop.call_soon_threadsafe(on_loop)
-            threading.Thread(target=insist, daemon=True).start()
+            threading.Thread(target=interrupt_until_heard, daemon=True).start()
         elif current_try.get() is not None:
             raise KeyboardInterrupt("it was blocking the loop")
 
@@ -66,7 +66,7 @@ async def store_lost(
 ) -> NoReturn:
     """A damaged store will never recover. A full or locked one is waited for, until a request."""
     while True:
-        await asyncio.sleep(_LOOK_AGAIN)
+        await asyncio.sleep(_POLL_INTERVAL)
         error = engine.store_error
         if error and (
             isinstance(error, StoreDamaged) or (impatient_after and impatient_after.qsize())

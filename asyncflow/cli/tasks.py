@@ -8,7 +8,7 @@ import typer
 
 from asyncflow.cli import documents, options, printing, questions, streams
 from asyncflow.cli.engines import EngineOptions, runs_tasks
-from asyncflow.cli.finding import how_to_go_on, load_into_engine, store_location, with_run
+from asyncflow.cli.finding import load_into_engine, resume_hint, store_location, with_run
 
 if TYPE_CHECKING:
     from asyncflow import DAG, Engine, Run
@@ -66,7 +66,7 @@ def clear(
         )
         text = f"{'Would clear' if dry_run else 'Cleared'} {names or 'nothing'}."
         listed = [{"task_id": each.task_id, "map_index": each.map_index} for each in cleared]
-        printing.say(text + how_to_go_on(store, run), listed, as_json)
+        printing.say(text + resume_hint(store, run), listed, as_json)
 
     with_run(store, dag_id, run_id, clear_them)
 
@@ -86,7 +86,7 @@ def mark(
     async def mark_it(run: "Run") -> None:
         await run.mark(task_id, state.value, map_index)
         listed = [documents.of_instance(each) for each in _instances(run, task_id, map_index)]
-        printing.say(f"Marked {task_id} as {state}.{how_to_go_on(store, run)}", listed, as_json)
+        printing.say(f"Marked {task_id} as {state}.{resume_hint(store, run)}", listed, as_json)
 
     with_run(store, dag_id, run_id, mark_it)
 
@@ -110,7 +110,7 @@ def why(
         ]
         lines += [] if run_id else [f"That is in the latest run, {run.run_id}."]
         printing.say(
-            "\n".join(lines) + how_to_go_on(store, run),
+            "\n".join(lines) + resume_hint(store, run),
             [documents.of_instance(each) for each in instances],
             as_json,
         )

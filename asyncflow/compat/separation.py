@@ -34,9 +34,9 @@ from asyncflow.runtime.environment import Setting, change_variables, difference,
 from asyncflow.runtime.variables import mask_environment
 
 _INSTALLED = (*sysconfig.get_paths().values(), *site.getsitepackages(), site.getusersitepackages())
-_PATCH_ALL = "gevent", "eventlet"
+_MONKEY_PATCHERS = "gevent", "eventlet"
 _importing: ContextVar[Separate | None] = ContextVar("asyncflow.importing", default=None)
-_turn = threading.Lock()
+_process_lock = threading.Lock()
 _imported: WeakValueDictionary[object, ModuleType] = WeakValueDictionary()
 project_modules: set[str] = set()
 """The names of those that other files have left in `sys.modules`."""
@@ -84,7 +84,7 @@ def noting_modules() -> Iterator[None]:
 
 
 def is_busy() -> bool:
-    return _turn.locked()
+    return _process_lock.locked()
 
 
 class Separate(FileEnvironment):
@@ -139,7 +139,7 @@ class Separate(FileEnvironment):
                 self.leave()
 
     def _enter(self) -> None:
-        _turn.acquire()
+        _process_lock.acquire()
         hidden = project_modules | self.modules.keys()
         others = {name: sys.modules.pop(name) for name in hidden if name in sys.modules}
         self._outside = Setting.now(), others
@@ -176,10 +176,10 @@ class Separate(FileEnvironment):
             sys.modules.update(others)
             before.restore()
             environment.process.before_load = None
-            _turn.release()
+            _process_lock.release()
 
     def impose(self) -> None:
-        with _turn:
+        with _process_lock:
             if not self.is_imposed:
                 process_state.redo(self._changes)
             self.is_imposed = True
@@ -220,7 +220,7 @@ class Separate(FileEnvironment):
         assert self._outside
         added = tuple(os.fspath(e) for e in sys.path if e not in self._outside[0].import_path)
         file = str(vars(sys.modules.get(name, sys)).get("__file__", ""))
-        if name.startswith(_PATCH_ALL):
+        if name.startswith(_MONKEY_PATCHERS):
             self._notes_imports = False
         elif not (file.startswith(added) or (file and is_projects(file))):
             self.imports |= dict.fromkeys([f"{name}:{each}" for each in members] or [name])

@@ -39,7 +39,7 @@ T = TypeVar("T")
 _PATIENCE = 1.0
 """Seconds for which one file's load holds up the next."""
 _SCAN_EVERY = 5.0
-_REST = 9
+_IDLE_FACTOR = 9
 """Scanning, and loading unchanged files again, each take a tenth of the time at most."""
 
 
@@ -148,7 +148,7 @@ class DagFolder:
         """No event tells of a change on a network file system, or behind a link."""
         took = 0.0
         while True:
-            await asyncio.sleep(max(_SCAN_EVERY, took * _REST))
+            await asyncio.sleep(max(_SCAN_EVERY, took * _IDLE_FACTOR))
             began = monotonic()
             owners = [self._modules, *(load.environment for load in self._loads.values())]
             await self._scan(await self._internals.off_loop(partial(_edited_in, owners)))
@@ -250,7 +250,7 @@ class DagFolder:
                     self._forget_old_modules()
                     began = monotonic()
                     await asyncio.wait([self._reload(load.file)], timeout=_PATIENCE)
-                    await asyncio.sleep((monotonic() - began) * _REST)
+                    await asyncio.sleep((monotonic() - began) * _IDLE_FACTOR)
             await asyncio.sleep(_PATIENCE)
 
     def _reload(self, file: Path) -> asyncio.Task[None]:
@@ -284,14 +284,14 @@ class DagFolder:
                     await self._try_in_child(load, source, turn)
                 if not load.ended.done():
                     load.start(source)
-                    if not await self._await(load.ended, turn, self._load_timeout):
+                    if not await self._wait_for(load.ended, turn, self._load_timeout):
                         load.give_up(self._load_timeout)
-                    elif load.error and await self._may_stay(load, source, turn):
+                    elif load.error and await self._keeps_earlier_load(load, source, turn):
                         self._loads[file].began = load.began
                         return
-            await self._take(load)
+            await self._apply(load)
 
-    async def _may_stay(self, load: Load, source: DagFile, turn: AsyncExitStack) -> bool:
+    async def _keeps_earlier_load(self, load: Load, source: DagFile, turn: AsyncExitStack) -> bool:
         """The load before, if the file is unchanged and only this process cannot load it twice."""
         earlier = self._loads.get(load.file)
         if not (earlier and earlier.dags and load.environment and load.was_tried_before):
@@ -307,14 +307,14 @@ class DagFolder:
             return False
         trial = Trial(self._internals, child, source)
         judging = self._start(trial.problem(self._load_timeout))
-        await self._await(judging, turn, None)
+        await self._wait_for(judging, turn, None)
         if problem := judging.result():
             load.fail(problem, has_hung=trial.has_hung)
             return False
         self._tried[load.file] = source.text
         return trial.has_loaded
 
-    async def _await(
+    async def _wait_for(
         self, end: asyncio.Future[Any], turn: AsyncExitStack, most: float | None
     ) -> bool:
         await asyncio.wait([end], timeout=min(_PATIENCE, most or _PATIENCE))
@@ -323,7 +323,7 @@ class DagFolder:
             await asyncio.wait([end], timeout=most and most - _PATIENCE)
         return end.done()
 
-    async def _take(self, load: Load) -> None:
+    async def _apply(self, load: Load) -> None:
         file = load.file
         if file not in self._texts:
             return None
@@ -347,7 +347,7 @@ class DagFolder:
             return self._report(load, error)
         if self.errors.pop(str(file), None):
             self._internals.topics.dag_changes.notify(None)
-        return await self._introduce(fresh)
+        return await self._warn_about_new(fresh)
 
     async def _add(self, dags: list[DAG]) -> None:
         """An outage of the store is no fault of their file."""
@@ -400,7 +400,7 @@ class DagFolder:
                 if other.file != file and any(dag.dag_id == dag_id for dag in other.dags):
                     self._reload(other.file)
 
-    async def _introduce(self, dags: list[DAG]) -> None:
+    async def _warn_about_new(self, dags: list[DAG]) -> None:
         for dag in dags:
             if dag.schedule_refusal:
                 logger.error("%s: %s", dag.location, dag.schedule_refusal)

@@ -17,7 +17,7 @@ async def changes_in(folder: Path, stop: asyncio.Event) -> AsyncIterator[set[Pat
     while not stop.is_set():
         if identity := _identity(folder):
             try:
-                async with aclosing(_while_it_stands(folder, identity, stop)) as changes:
+                async with aclosing(_until_replaced(folder, identity, stop)) as changes:
                     async for changed in changes:
                         yield changed
             except FileNotFoundError:
@@ -32,7 +32,7 @@ async def changes_in(folder: Path, stop: asyncio.Event) -> AsyncIterator[set[Pat
             await asyncio.sleep(_LOOK_AT_THE_FOLDER)
 
 
-async def _while_it_stands(
+async def _until_replaced(
     folder: Path, identity: tuple[str, int], stop: asyncio.Event
 ) -> AsyncGenerator[set[Path], None]:
     from watchfiles import awatch

@@ -94,8 +94,8 @@ class About(Struct, frozen=True):
 class Bookmarks:
     """In memory."""
 
-    def __init__(self, engine: Internals) -> None:
-        self._engine = engine
+    def __init__(self, internals: Internals) -> None:
+        self._internals = internals
         self._marks: dict[str, Bookmark] = {}
         self.moved: set[str] = set()
         """Those that a refresh has found changed, until the scheduler takes them."""
@@ -120,8 +120,8 @@ class Bookmarks:
                 not request.updates and runs.run_id_at(mark.dag_id, date)
             )
 
-        if not (is_taken := await self._engine.ask(has_run)):
-            await self._engine.create(request)
+        if not (is_taken := await self._internals.ask(has_run)):
+            await self._internals.create(request)
         self._marks[mark.dag_id] = mark
         return not is_taken
 

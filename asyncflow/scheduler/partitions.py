@@ -35,7 +35,7 @@ class Partitions:
         self._gathered: dict[str, list[AssetUpdate]] = {}
         self.due: deque[DuePartition] = deque()
 
-    def hear(self, update: AssetUpdate, *, is_new: bool) -> None:
+    def add(self, update: AssetUpdate, *, is_new: bool) -> None:
         """An update that is not new still counts, but what it completes gets no run."""
         if not update.partition:
             if is_new:

@@ -26,7 +26,7 @@ from asyncflow.scheduler.partitions import DuePartition, Partitions
 CATCHING_UP_AT_ONCE = 16
 """For a DAG that sets no `max_active_runs`."""
 _AFTER_A_PROBLEM, _AFTER_AN_OUTAGE = 10.0, 0.5
-_place_of = attrgetter("last_start", "last_end", "since")
+_position_of = attrgetter("last_start", "last_end", "since")
 _TIMER_SLACK = 0.2
 """Linux may end a long sleep up to a tenth of a second late, so the last stretch is a short one."""
 
@@ -38,8 +38,8 @@ def about(dag: DAG, next_run: DagRunInfo | None = None, problem: str | None = No
 
 
 class Schedule:
-    def __init__(self, engine: Internals, bookmarks: Bookmarks, dag: DAG) -> None:
-        self._engine = engine
+    def __init__(self, internals: Internals, bookmarks: Bookmarks, dag: DAG) -> None:
+        self._internals = internals
         self._bookmarks = bookmarks
         self.dag = dag
         self.next_run: DagRunInfo | None = None
@@ -52,15 +52,15 @@ class Schedule:
         self.is_asleep = asyncio.Event()
         self._planned_from: tuple[Bookmark, DAG] | None = None
         self._alarm: asyncio.Future[None] = asyncio.Future()
-        self._has_recalled = False
+        self._has_loaded_updates = False
         self._described: About | None = None
 
     @property
-    def minds_ends(self) -> bool:
+    def wakes_when_a_run_ends(self) -> bool:
         return self.is_held_up or bool(self.dag.max_consecutive_failed_dag_runs)
 
     def replace_dag(self, dag: DAG) -> None:
-        self.dag, self._partitions, self._has_recalled = dag, None, False
+        self.dag, self._partitions, self._has_loaded_updates = dag, None, False
         self.wake()
 
     def start_over(self) -> None:
@@ -68,34 +68,34 @@ class Schedule:
         self.updates, self._described = [], None
         self.replace_dag(self.dag)
 
-    async def _recall_updates(self, mark: Bookmark) -> None:
+    async def _load_updates(self, mark: Bookmark) -> None:
         """For its DAG as that now is. A partition may still lack updates from long ago."""
-        dag, log, last_id = self.dag, self._engine.assets, self._engine.assets.last_id
+        dag, log, last_id = self.dag, self._internals.assets, self._internals.assets.last_id
         if condition := dag.timetable.asset_condition:
             is_partitioned = isinstance(dag.timetable, PartitionedAssetTimetable)
             since = 0 if is_partitioned else mark.last_update or 0
-            past = await self._engine.read(partial(log.since, condition.keys, since))
+            past = await self._internals.read(partial(log.since, condition.keys, since))
             if dag is not self.dag:
                 return
             heard = [update for update in self.updates if update.id > last_id]
             self.updates = [update for update in past if update.id <= last_id] + heard
             if isinstance(dag.timetable, PartitionedAssetTimetable):
                 self._partitions = Partitions(dag.dag_id, dag.timetable)
-        self._has_recalled = True
+        self._has_loaded_updates = True
 
     def wake(self) -> None:
         self.is_asleep.clear()
         if not self._alarm.done():
             self._alarm.set_result(None)
 
-    async def live(self) -> None:
+    async def run(self) -> None:
         while True:
             self._alarm = asyncio.Future()
             try:
                 seconds = await self._step()
                 self.problem = self.dag.schedule_refusal
             except (Exception, SystemExit) as error:
-                self._complain(error)
+                self._report(error)
                 seconds = _AFTER_AN_OUTAGE if isinstance(error, StoreError) else _AFTER_A_PROBLEM
             if self._described != (now := about(self.dag, self.next_run, self.problem)):
                 self._bookmarks.describe(self.dag.dag_id, now)
@@ -106,11 +106,13 @@ class Schedule:
             if not self._alarm.done():
                 self.is_asleep.set()
             await (
-                self._alarm if seconds is None else self._engine.clock.sleep(seconds, self._alarm)
+                self._alarm
+                if seconds is None
+                else self._internals.clock.sleep(seconds, self._alarm)
             )
             self.is_asleep.clear()
 
-    def _complain(self, error: BaseException) -> None:
+    def _report(self, error: BaseException) -> None:
         problem = mask(str(error) if isinstance(error, AsyncflowError) else describe(error))
         if problem != self.problem:
             logger.error("No run of `%s` can be scheduled: %s", self.dag.dag_id, problem)
@@ -124,13 +126,13 @@ class Schedule:
         if mark.is_paused or dag.schedule_refusal:
             self.next_run = self._planned_from = None
             return None
-        if not self._has_recalled:
-            await self._recall_updates(mark)
+        if not self._has_loaded_updates:
+            await self._load_updates(mark)
             if dag is not self.dag:
                 return 0
         if await self._has_failed_too_often(mark):
             return await self._pause(mark)
-        now = self._engine.clock.now()
+        now = self._internals.clock.now()
         run, due = self._plan(mark, now), await self._partition_due(mark)
         updates = due.updates if due else self._updates_due(mark)
         left = run.run_after.timestamp() - now if run else None
@@ -139,7 +141,7 @@ class Schedule:
         most = self._most_active()
         if most and await self._is_full(most):
             return None
-        await self._engine.catalog.current(dag)  # If its file is broken, this is cancelled.
+        await self._internals.catalog.current(dag)  # If its file is broken, this is cancelled.
         if self.dag is not dag or self._bookmarks.read(dag.dag_id) != mark:
             return 0
         if run and left is not None and left <= 0:
@@ -152,14 +154,16 @@ class Schedule:
 
     async def _is_full(self, most: int) -> bool:
         self.is_held_up, dag_id = True, self.dag.dag_id  # A run that ends meanwhile must wake it.
-        self.is_held_up = await self._engine.ask(lambda runs: runs.count_unfinished(dag_id)) >= most
+        self.is_held_up = (
+            await self._internals.ask(lambda runs: runs.count_unfinished(dag_id)) >= most
+        )
         return self.is_held_up
 
     def _plan(self, mark: Bookmark, now: float) -> DagRunInfo | None:
         """A run that was planned ahead stays due, though a timetable asked later might skip it."""
         old_mark, old_dag = self._planned_from or (None, None)
         is_due = self.next_run and self.next_run.run_after.timestamp() <= now
-        is_current = old_mark and _place_of(old_mark) == _place_of(mark)
+        is_current = old_mark and _position_of(old_mark) == _position_of(mark)
         if not (is_current and (old_dag is self.dag or (is_due and self._is_alike(old_dag)))):
             self.next_run = mark.next_run(self.dag, now)
         self._planned_from = mark, self.dag
@@ -189,13 +193,13 @@ class Schedule:
             return None
         used, due = mark.last_update or 0, self._partitions.due
         for each in self.updates:
-            self._partitions.hear(each, is_new=each.id > used and not mark.was_paused_at(each.time))
+            self._partitions.add(each, is_new=each.id > used and not mark.was_paused_at(each.time))
         self.updates = []
 
         def is_made(runs: History) -> bool:
             return runs.info_of(self.dag, due[0].run_id) is not None
 
-        while due and (due[0].updates[-1].id <= used or bool(await self._engine.ask(is_made))):
+        while due and (due[0].updates[-1].id <= used or bool(await self._internals.ask(is_made))):
             due.popleft()
         return due[0] if due else None
 
@@ -237,7 +241,7 @@ class Schedule:
         return {key for each in unused if not mark.was_paused_at(each.time) for key in each.keys}
 
     def _request_for(self, updates: Sequence[AssetUpdate]) -> RunRequest:
-        now = self._engine.unique_time()
+        now = self._internals.unique_time()
         date, interval = to_utc(now), None
         run_type = DagRunType.ASSET_TRIGGERED
         run_id = f"{run_type.generate_run_id(date)}_{secrets.token_hex(4)}"
@@ -260,7 +264,7 @@ class Schedule:
         most = self.dag.max_consecutive_failed_dag_runs
         if not most:
             return False
-        ends = await self._engine.ask(lambda runs: runs.failures_in_a_row(mark.dag_id, most))
+        ends = await self._internals.ask(lambda runs: runs.failures_in_a_row(mark.dag_id, most))
         return len(ends) == most and max(ends) > (mark.unpaused_at or 0)
 
     async def _pause(self, mark: Bookmark) -> float:

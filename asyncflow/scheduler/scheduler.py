@@ -80,7 +80,7 @@ class Scheduler:
         self._first = [*earlier, *(given.values() if isinstance(given, Mapping) else given)]
         self._dags: dict[str, DAG] = {}
         self._schedules: dict[str, Schedule] = {}
-        self._lives: dict[str, asyncio.Task[None]] = {}
+        self._tasks: dict[str, asyncio.Task[None]] = {}
         self._consumers: dict[str, set[Schedule]] = {}
         """By the keys of the assets that they wait for."""
         self._watchers: dict[tuple[str, str], asyncio.Task[None]] = {}
@@ -128,7 +128,7 @@ class Scheduler:
         if self._exits:
             self._exits.close()
         self._exits = None
-        for task in (*self._lives.values(), *self._watchers.values()):
+        for task in (*self._tasks.values(), *self._watchers.values()):
             task.cancel()
 
     def _require_open(self) -> None:
@@ -143,18 +143,18 @@ class Scheduler:
         self._require_open()
         dags = [dag for dag in dags if dag.parent_dag is None]
         by_version(dags)
-        await self._enrol(list({dag.dag_id: dag for dag in dags}.values()), paused)
+        await self._prepare_bookmarks(list({dag.dag_id: dag for dag in dags}.values()), paused)
         self._require_open()
         for count, dag in enumerate(dags, 1):
             self._dags[dag.dag_id] = dag
             self._internals.catalog.add(dag)
-            self._adopt(dag)
+            self._start_schedule(dag)
             if not count % _AT_ONCE:
                 await asyncio.sleep(0)
-        self._tend_watchers()
+        self._sync_watchers()
         self._internals.on_new_dags()
 
-    async def _enrol(self, dags: list[DAG], paused: bool) -> None:
+    async def _prepare_bookmarks(self, dags: list[DAG], paused: bool) -> None:
         def wanted(dag: DAG, old: Bookmark | None) -> Bookmark:
             mark = old or Bookmark(dag.dag_id, is_paused=True)
             said = dag.is_paused_upon_creation
@@ -176,13 +176,13 @@ class Scheduler:
             if not moves or await self._bookmarks.move(moves):
                 return
 
-    def _adopt(self, dag: DAG) -> None:
+    def _start_schedule(self, dag: DAG) -> None:
         if schedule := self._schedules.get(dag.dag_id):
             self._listen(schedule, set.discard)
             schedule.replace_dag(dag)
         else:
             schedule = self._schedules[dag.dag_id] = Schedule(self._internals, self._bookmarks, dag)
-            self._lives[dag.dag_id] = self._internals.in_background(schedule.live())
+            self._tasks[dag.dag_id] = self._internals.in_background(schedule.run())
         self._listen(schedule, set.add)
 
     def _listen(
@@ -197,11 +197,11 @@ class Scheduler:
         self._require_open()
         if schedule := self._schedules.pop(dag_id, None):
             self._listen(schedule, set.discard)
-            self._lives.pop(dag_id).cancel()
+            self._tasks.pop(dag_id).cancel()
             schedule.is_asleep.set()
             del self._dags[dag_id]
             self._internals.catalog.remove(dag_id)
-            self._tend_watchers()
+            self._sync_watchers()
         self._bookmarks.describe(dag_id, None)
 
     async def pause(self, dag_id: str) -> None:
@@ -222,7 +222,7 @@ class Scheduler:
         schedule = self._schedule_of(dag_id)
         await self._bookmarks.set_paused(dag_id, is_paused)
         schedule.wake()
-        self._tend_watchers()
+        self._sync_watchers()
 
     @property
     def dags(self) -> Mapping[str, DAG]:
@@ -267,7 +267,7 @@ class Scheduler:
 
     def _on_retirement(self, dag_id: str) -> None:
         schedule = self._schedules.get(dag_id)
-        if schedule and schedule.minds_ends:
+        if schedule and schedule.wakes_when_a_run_ends:
             schedule.wake()
 
     async def _watch_the_store(self) -> None:
@@ -282,7 +282,7 @@ class Scheduler:
         self._bookmarks.moved.clear()
         self._wake([*moved, *(each for each in self._schedules.values() if each.is_held_up)])
         if any(each and each.dag.timetable.asset_condition for each in moved):
-            self._tend_watchers()
+            self._sync_watchers()
 
     def _on_reconnection(self, _: None) -> None:
         self._must_reread = True
@@ -312,7 +312,7 @@ class Scheduler:
             schedule.updates.append(update)
             schedule.wake()
 
-    def _tend_watchers(self) -> None:
+    def _sync_watchers(self) -> None:
         wanted: dict[tuple[str, str], tuple[Asset, AssetWatcher]] = {}
         for schedule in set().union(*self._consumers.values()):
             dag = schedule.dag

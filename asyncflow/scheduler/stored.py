@@ -19,26 +19,28 @@ from asyncflow.store.store import Store
 class StoredBookmarks(Bookmarks):
     """It reads from a copy in memory. A move from a stale one fails, and brings the copy up."""
 
-    def __init__(self, engine: Internals, store: Store) -> None:
-        super().__init__(engine)
+    def __init__(self, internals: Internals, store: Store) -> None:
+        super().__init__(internals)
         self._store, self._last_turn = store, 0
 
     async def refresh(self) -> None:
-        rows = await self._engine.read(partial(schedules.moved_after, self._store, self._last_turn))
+        rows = await self._internals.read(
+            partial(schedules.moved_after, self._store, self._last_turn)
+        )
         for mark in starmap(Bookmark, rows):
             if mark.turn > self._last_turn:  # Or else another look has been quicker.
                 self._marks[mark.dag_id], self._last_turn = mark, mark.turn
                 self.moved.add(mark.dag_id)
 
     async def reread(self) -> set[str]:
-        rows = await self._engine.read(partial(schedules.moved_after, self._store, 0))
+        rows = await self._internals.read(partial(schedules.moved_after, self._store, 0))
         marks = {mark.dag_id: mark for mark in starmap(Bookmark, rows)}
         self._marks |= marks
         self._last_turn = max((mark.turn for mark in marks.values()), default=0)
         return self._marks.keys() - marks.keys()
 
     async def move(self, moves: Mapping[str, tuple[Bookmark | None, Bookmark]]) -> bool:
-        moved = await self._engine.commit(
+        moved = await self._internals.commit(
             lambda db: [schedules.move(db, *m) for m in moves.values()]
         )
         await self.refresh()
@@ -55,7 +57,7 @@ class StoredBookmarks(Bookmarks):
                 return is_new and schedules.move(db, mark, mark)
             return schedules.move(db, mark, mark) and history.is_date_free(db, dag_id, date)
 
-        run = await self._engine.create(request, condition)
+        run = await self._internals.create(request, condition)
         await self.refresh()
         return run is not None
 
@@ -65,7 +67,7 @@ class StoredBookmarks(Bookmarks):
             texts = storable(about.file), about.dialect, storable(about.schedule)
             problem = about.problem and storable(about.problem)
             data = json.encode(About(*texts, about.next_run, problem))
-        self._engine.commit_later(partial(schedules.describe, dag_id=dag_id, data=data))
+        self._internals.commit_later(partial(schedules.describe, dag_id=dag_id, data=data))
 
 
 def described_in(store: Store) -> dict[str, tuple[Bookmark, About]]:

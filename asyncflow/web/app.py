@@ -15,11 +15,11 @@ from asyncflow.runtime.secrets import mask
 from asyncflow.web import lists, live, metrics, pages, sign_in
 from asyncflow.web.airflow_api import routes as airflow_api
 from asyncflow.web.airflow_api.versions import version_at
-from asyncflow.web.answers import Json, page
 from asyncflow.web.api import dags, runs, settings, steering, tasks
+from asyncflow.web.auth import Authenticator
 from asyncflow.web.forms import FieldErrors
 from asyncflow.web.guard import Guard, Hook, own_path, wants_page
-from asyncflow.web.people import People
+from asyncflow.web.responses import Json, page
 from asyncflow.web.site import Site
 
 _STATUSES = {
@@ -59,9 +59,9 @@ def create_app(
     app = _App(title="asyncflow", version=asyncflow.__version__, docs_url=None, redoc_url=None)
     app.router.redirect_slashes = False  # Behind a proxy, the address that it makes is wrong.
     app.state.site = Site(engine)
-    app.state.people = People(token, app.state.site.internals)
+    app.state.auth = Authenticator(token, app.state.site.internals)
     app.state.metrics = metrics.Metrics(engine)
-    app.add_middleware(Guard, app.state.people, authenticate, max_request_bytes)
+    app.add_middleware(Guard, app.state.auth, authenticate, max_request_bytes)
     for part in (dags, runs, steering, tasks, settings):
         app.include_router(part.router, prefix="/api")
     app.include_router(metrics.router)

@@ -19,9 +19,9 @@ class AssetLine(NamedTuple):
     name: str
     uri: str
     keys: set[str]
-    makers: list[tuple[str, str]]
+    producers: list[tuple[str, str]]
     """The ids of a DAG and of its task."""
-    takers: list[str]
+    consumers: list[str]
 
 
 def lines_of(dags: Iterable[DAG]) -> list[AssetLine]:
@@ -39,10 +39,10 @@ def lines_of(dags: Iterable[DAG]) -> list[AssetLine]:
         for task in dag.tasks:
             for outlet in vars(task).get("outlets") or task.outlets:
                 if isinstance(outlet, Asset | AssetAlias):
-                    line_of(outlet).makers.append((dag.dag_id, task.task_id))
+                    line_of(outlet).producers.append((dag.dag_id, task.task_id))
     for dag in dags:
         for leaf in condition.leaves() if (condition := dag.timetable.asset_condition) else ():
-            line_of(leaf).takers.append(dag.dag_id)
+            line_of(leaf).consumers.append(dag.dag_id)
     return sorted({id(line): line for line in by_key.values()}.values(), key=lambda e: e.name)
 
 
@@ -57,9 +57,9 @@ async def causes_of(site: Site, run: Run | RunRow) -> list[Cause]:
     found, dag_id, run_id = [], run.dag_id, run.run_id
     for update in overview.updates_behind(run) if isinstance(run, Run) else ():
         if update.source:
-            maker, its_run, task, _ = update.source
+            producer, its_run, task, _ = update.source
             query = {"run": its_run, "task": task}
-            found.append(Cause(f"{update.name} from {maker}", ("dags", maker), query))
+            found.append(Cause(f"{update.name} from {producer}", ("dags", producer), query))
         else:
             found.append(Cause(update.name, ("assets",), {"search": update.uri}))
     if parent := await site.internals.survey(lambda runs: runs.parent_of(dag_id, run_id)):

@@ -71,13 +71,13 @@ class Backfills:
         self._tasks: dict[str, tuple[float, asyncio.Task[None]]] = {}
         """Each with when its backfill began."""
         self._dates: dict[str, tuple[Backfill, set[float]]] = {}
-        self._looking: asyncio.Task[None] | None = None
+        self._refreshing: asyncio.Task[None] | None = None
         self._is_stale = False
         for topic in self._internals.topics.dag_changes, self._internals.topics.store_changes:
-            topic.add(self._look_soon)
-        self._look_soon(None)
+            topic.add(self._refresh_soon)
+        self._refresh_soon(None)
 
-    def _look_soon(self, _: None) -> None:
+    def _refresh_soon(self, _: None) -> None:
         async def look() -> None:
             while self._is_stale:
                 self._is_stale = False
@@ -86,18 +86,18 @@ class Backfills:
                 await asyncio.sleep(0.2)
 
         self._is_stale = True
-        is_looking = self._looking and not self._looking.done()
-        if self._internals.is_open and self._internals.store and not is_looking:
-            self._looking = self._internals.in_background(look())
+        is_refreshing = self._refreshing and not self._refreshing.done()
+        if self._internals.is_open and self._internals.store and not is_refreshing:
+            self._refreshing = self._internals.in_background(look())
 
     async def _refresh(self) -> None:
         if store := self._internals.store:
             self._texts = dict(
                 await self._internals.read(partial(schedules.served_backfills, store))
             )
-        self._tend()
+        self._sync_tasks()
 
-    def _tend(self) -> None:
+    def _sync_tasks(self) -> None:
         for dag_id in self._texts:
             latest, (began, task) = self._known(dag_id), self._tasks.get(dag_id, (0, None))
             is_wanted = latest.state == "running"
@@ -193,7 +193,7 @@ class Backfills:
             return
         except StoreError:
             await asyncio.sleep(_AFTER_AN_OUTAGE)
-            asyncio.get_running_loop().call_soon(self._look_soon, None)
+            asyncio.get_running_loop().call_soon(self._refresh_soon, None)
             return
         except Exception as error:
             reason = mask(str(error))

@@ -16,13 +16,13 @@ from asyncflow.engine.api.internals import Internals
 from asyncflow.engine.api.records import LogPage, TryRecord
 from asyncflow.engine.api.run import Run
 from asyncflow.engine.subscribers import Subscribers, TryOutput
-from asyncflow.web.answers import as_json
+from asyncflow.web.responses import as_json
 
-_SHORTEST_PAUSE, _GLANCE = 0.1, 2
+_SHORTEST_PAUSE, _IDLE_POLL = 0.1, 2
 _PAUSE_PER_WORK, _PAUSE_PER_READER = 50, 0.02
 
 
-async def _news(
+async def _wait_for_change(
     is_unchanged: Callable[[], bool],
     runs: Iterable[Run],
     sources: Iterable[Subscribers[Any]],
@@ -83,7 +83,7 @@ class _RunFeed:
         with suppress(AsyncflowError):  # It has been pruned, or the engine has closed.
             while True:
                 while is_unchanged():
-                    await _news(is_unchanged, [run], [internals.topics.store_changes])
+                    await _wait_for_change(is_unchanged, [run], [internals.topics.store_changes])
                     await run.refresh()
                 began = perf_counter()
                 self.frame, self._seen = Frame.of(run, self.frame), overview.progress_of(run)
@@ -95,8 +95,8 @@ class _RunFeed:
 
 
 class Feeds:
-    def __init__(self, internals: Internals, is_well: Callable[[], bool]) -> None:
-        self._internals, self._is_well = internals, is_well
+    def __init__(self, internals: Internals, is_healthy: Callable[[], bool]) -> None:
+        self._internals, self._is_healthy = internals, is_healthy
         self._of_runs: dict[Run, _RunFeed] = {}
         self._version = int(time() * 1000)  # So that a page notices a restart.
         self._changes: Subscribers[None] = Subscribers()
@@ -143,9 +143,9 @@ class Feeds:
 
         Following the tasks of all DAGs would slow them, so without one it goes by time.
         """
-        base = f"{self._version}{'' if self._is_well() else '!'}"
+        base = f"{self._version}{'' if self._is_healthy() else '!'}"
         if dag_id is None:
-            return f"{base}-{0 if self._internals.is_idle else int(time() / _GLANCE)}"
+            return f"{base}-{0 if self._internals.is_idle else int(time() / _IDLE_POLL)}"
         events = sum(overview.progress_of(run).events for run in self._active(dag_id))
         return f"{base}-{events}"
 
@@ -155,7 +155,9 @@ class Feeds:
 
         while self._internals.is_open:
             if is_known():
-                await _news(is_known, self._active(dag_id), [self._changes], asyncio.sleep(_GLANCE))
+                await _wait_for_change(
+                    is_known, self._active(dag_id), [self._changes], asyncio.sleep(_IDLE_POLL)
+                )
             else:
                 yield (known := self.version(dag_id))
             await asyncio.sleep(5 * _SHORTEST_PAUSE)
@@ -186,5 +188,5 @@ class Feeds:
                     after = found.last
                 if record.ended:
                     return
-                await _news(is_unchanged, [run], [self._changes], written.wait())
+                await _wait_for_change(is_unchanged, [run], [self._changes], written.wait())
                 await asyncio.sleep(2 * _SHORTEST_PAUSE)

@@ -18,8 +18,8 @@ from asyncflow.runtime.secrets import mask
 from asyncflow.store.people import User
 from asyncflow.web.actions import Act
 from asyncflow.web.airflow_api.versions import OPEN_PATHS, V1, version_at
-from asyncflow.web.answers import Json, cookie_name, page, prefix_of
-from asyncflow.web.people import People, Verdict, user_for
+from asyncflow.web.auth import Authenticator, Verdict, user_for
+from asyncflow.web.responses import Json, cookie_name, page, prefix_of
 
 Hook = Callable[[Request], Verdict | Awaitable[Verdict]]
 # The first that fits the start of a request's method and path. All others need an operator.
@@ -66,7 +66,7 @@ def _role_for(request: Request) -> str:
     return next((role for start, role in _ROLES.items() if re.match(start, line)), "operator")
 
 
-def _is_from_elsewhere(request: Request) -> bool:
+def _is_cross_origin(request: Request) -> bool:
     """A program sends neither header, and has no cookie that it could be tricked into using."""
     if site := request.headers.get("sec-fetch-site"):
         return site not in ("same-origin", "none")
@@ -75,8 +75,8 @@ def _is_from_elsewhere(request: Request) -> bool:
 
 
 class Guard:
-    def __init__(self, app: ASGIApp, people: People, hook: Hook | None, largest: int) -> None:
-        self._app, self._people, self._hook, self._largest = app, people, hook, largest
+    def __init__(self, app: ASGIApp, auth: Authenticator, hook: Hook | None, largest: int) -> None:
+        self._app, self._auth, self._hook, self._largest = app, auth, hook, largest
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -99,7 +99,7 @@ class Guard:
         answer: ASGIApp = self._app
         if not is_open and (refusal := await self._admit(request)):
             answer = refusal
-        elif not is_reading and _is_from_elsewhere(request):
+        elif not is_reading and _is_cross_origin(request):
             answer = _refusal(request, 403, "A page of another origin can change nothing here.")
         elif (body := await _body_within(request, largest)) is None:
             answer = _refusal(request, 413, f"A request has at most {largest:,} bytes.")
@@ -119,22 +119,22 @@ class Guard:
                 request, 503, "The store cannot be read." if is_store else mask(str(error))
             )
         if user is None:
-            return self._turn_away(request)
+            return self._unauthorized(request)
         if not user.may(role := _role_for(request)):
             return _refusal(request, 403, f"This takes an {role}, and your role is {user.role}.")
         return None
 
     async def _user_of(self, request: Request) -> User | None:
         for given in _secret_in(request), request.cookies.get(cookie_name(request), ""):
-            if user := await self._people.with_secret(given):
-                request.state.asyncflow_is_revoked = partial(self._people.is_revoked, given)
+            if user := await self._auth.with_secret(given):
+                request.state.asyncflow_is_revoked = partial(self._auth.is_revoked, given)
                 return user
-        request.state.asyncflow_is_revoked = partial(self._people.is_revoked, None)
+        request.state.asyncflow_is_revoked = partial(self._auth.is_revoked, None)
         verdict = self._hook(request) if self._hook else None
         return user_for(await verdict if inspect.isawaitable(verdict) else verdict)
 
-    def _turn_away(self, request: Request) -> Response:
-        if self._people.can_sign_in and request.method == "GET" and wants_page(request):
+    def _unauthorized(self, request: Request) -> Response:
+        if self._auth.can_sign_in and request.method == "GET" and wants_page(request):
             here = f"{quote(own_path(request))}?{request.url.query}".rstrip("?")
             return RedirectResponse(
                 f"{prefix_of(request)}/sign-in?{urlencode({'next': here})}", 303

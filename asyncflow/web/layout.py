@@ -15,7 +15,7 @@ from asyncflow.store.graphs import GroupShape, Shape
 
 MOST_FOR_GRAPHVIZ, MOST_EDGES_FOR_GRAPHVIZ = 300, 1500
 MOST_BOXES, _MOST_EDGES = 5000, 20_000
-_PATIENCE = 3
+_GRAPHVIZ_TIMEOUT = 3
 _HEIGHT, _ROWS = 46, 40
 _LONGEST_LABEL = 40
 
@@ -152,7 +152,7 @@ def _by_graphviz(picture: Picture) -> bool:
             command,
             input=_as_dot(picture).encode(),
             capture_output=True,
-            timeout=_PATIENCE,
+            timeout=_GRAPHVIZ_TIMEOUT,
             check=True,
         )
     except subprocess.SubprocessError:

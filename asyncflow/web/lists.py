@@ -9,12 +9,12 @@ from fastapi import APIRouter, Query, Request, Response
 from asyncflow.core.errors import AsyncflowError
 from asyncflow.engine.api.survey import FOR_A_SIGNAL, Waiting
 from asyncflow.web import assets, attention, forms
-from asyncflow.web.answers import page
 from asyncflow.web.api import settings
-from asyncflow.web.api.dags import TheWanted, find_dags, owners_of
+from asyncflow.web.api.dags import TheDagFilter, find_dags, owners_of
 from asyncflow.web.api.models import DagLine, TheWindow, Window
 from asyncflow.web.api.runs import find_across
 from asyncflow.web.editing import readable
+from asyncflow.web.responses import page
 from asyncflow.web.site import Site, TheSite
 
 router = APIRouter()
@@ -28,7 +28,9 @@ _KINDS = {
 
 
 @router.get("/")
-async def front(request: Request, site: TheSite, window: TheWindow, wanted: TheWanted) -> Response:
+async def front(
+    request: Request, site: TheSite, window: TheWindow, wanted: TheDagFilter
+) -> Response:
     version, dags = site.feeds.version(), await find_dags(site, wanted, window)
     recent = await site.internals.survey(
         lambda runs: {
@@ -102,7 +104,7 @@ async def asset_list(
     request: Request, site: TheSite, window: TheWindow, search: str = "", dag_id: str = ""
 ) -> Response:
     def fits(line: assets.AssetLine) -> bool:
-        dags = {*line.takers, *(maker for maker, _ in line.makers), ""}
+        dags = {*line.consumers, *(producer for producer, _ in line.producers), ""}
         return dag_id in dags and search.casefold() in f"{line.name} {line.uri}".casefold()
 
     version, dags, internals = site.feeds.version(), site.dags(), site.internals

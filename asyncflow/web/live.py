@@ -4,7 +4,7 @@ from typing import Annotated
 
 from fastapi import APIRouter, Header, Request, Response
 
-from asyncflow.web.answers import event, stream
+from asyncflow.web.responses import event, stream
 from asyncflow.web.site import TheRun, TheSite
 
 router = APIRouter(prefix="/live")

@@ -9,7 +9,7 @@ from asyncflow.core.states import ENDED_RUN
 from asyncflow.engine.api import overview
 from asyncflow.engine.api.engine import Engine, internals_of
 from asyncflow.engine.api.run import Run
-from asyncflow.web.answers import Json
+from asyncflow.web.responses import Json
 from asyncflow.web.site import TheSite
 
 router = APIRouter(tags=["monitoring"])
@@ -60,8 +60,8 @@ class Metrics:
 @router.get("/health")
 async def health(request: Request) -> Json:
     """It needs no credentials, and so says only whether runs can start."""
-    is_well = request.app.state.site.is_well
-    return Json({"status": "ok" if is_well else "down"}, 200 if is_well else 503)
+    is_healthy = request.app.state.site.is_healthy
+    return Json({"status": "ok" if is_healthy else "down"}, 200 if is_healthy else 503)
 
 
 @router.get("/metrics", response_class=Response)

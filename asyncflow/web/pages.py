@@ -19,16 +19,16 @@ from asyncflow.engine.api.run import Run
 from asyncflow.runtime.secrets import mask
 from asyncflow.store.rows import RunRow
 from asyncflow.web import forms, layout, panel
-from asyncflow.web.answers import as_json, page, prefix_of, templates
 from asyncflow.web.api.models import DagLine, RunDetail, RunLine, TheWindow, Window
 from asyncflow.web.api.tasks import find_try, search_log
 from asyncflow.web.assets import causes_of
+from asyncflow.web.responses import as_json, page, prefix_of, templates
 from asyncflow.web.site import Site, TheSite
 
 router = APIRouter()
 _RUNS_IN_GRID, _TASKS_IN_GRID, _ROWS_IN_TIMELINE = 25, 200, 200
 _SHOW_TASKS = "grid", "timeline", "tasks", "log"
-_HAVE_NO_REGION = "graph", "trigger"
+_REFRESH_HEAD_ONLY = "graph", "trigger"
 """Of these, only the head is fetched anew."""
 
 
@@ -49,7 +49,7 @@ class View:
     async def render(self, tab: str, run: Run | RunRow | None = None, **values: Any) -> Response:
         site, dag_id, head, causes = self.site, self.dag_id, None, []
         followed = dag_id if tab in _SHOW_TASKS else None
-        if tab in _HAVE_NO_REGION:
+        if tab in _REFRESH_HEAD_ONLY:
             values["source"] = f"{prefix_of(self.request)}/dags/{quote(dag_id, safe='')}/head"
         if isinstance(run, Run):
             head, causes = await RunDetail.of_run(site, run), await causes_of(site, run)
@@ -85,7 +85,7 @@ async def graph(view: TheView, flip: Annotated[list[str] | None, Query()] = None
     site = view.site
     run: Run | RunRow | None
     if view.run_id and (row := await site.slow_to_restore(view.dag_id, view.run_id)):
-        key, run, (shape, tasks) = row.graph, row, await site.glance(row)
+        key, run, (shape, tasks) = row.graph, row, await site.stored_states(row)
     else:
         run = await view.run()
         key, shape = await site.shape(run or await site.runnable(view.dag_id))

@@ -50,7 +50,7 @@ async def serving(
     app = create_app(engine, token=made if token is None else token)
     app.state.site.is_starting = True
     app.root_path = root = f"/{root_path.strip('/')}".rstrip("/")
-    key = made if token is None else app.state.people.ticket(_A_DAY)
+    key = made if token is None else app.state.auth.ticket(_A_DAY)
     config = uvicorn.Config(
         app, log_config=None, log_level="warning", access_log=False, lifespan="off", ws="none"
     )

@@ -10,8 +10,8 @@ from starlette.types import Scope
 
 from asyncflow.runtime.secrets import MASK
 from asyncflow.web.actions import user_of
-from asyncflow.web.answers import Json, cookie_name, page, prefix_of
-from asyncflow.web.people import ADMIN, People
+from asyncflow.web.auth import ADMIN, Authenticator
+from asyncflow.web.responses import Json, cookie_name, page, prefix_of
 
 router = APIRouter()
 _A_WEEK = 7 * 86_400
@@ -34,20 +34,20 @@ def hide_token(scope: Scope) -> None:
 
 @router.api_route("/sign-in", methods=["GET", "POST"])
 async def sign_in(request: Request) -> Response:
-    people: People = request.app.state.people
+    auth: Authenticator = request.app.state.auth
     form = (await request.body()).decode("latin-1")
     fields = dict(parse_qsl(f"{request.scope.get(_QUERY, '')}&{form}"))
     given, wanted, prefix = fields.get("token"), fields.get("next", "/"), prefix_of(request)
-    if not people.can_sign_in:
+    if not auth.can_sign_in:
         return RedirectResponse(f"{prefix}/", 303)
-    user = ADMIN if people.honours(given or "") else await people.with_token(given or "")
+    user = ADMIN if auth.accepts_ticket(given or "") else await auth.with_token(given or "")
     if user is None:
         status = 200 if given is None else 401
         return page(request, "sign_in.html", status, next=wanted, is_wrong=given is not None)
     answer = RedirectResponse(prefix + (wanted if _OWN_PAGE.fullmatch(wanted) else "/"), 303)
     answer.set_cookie(
         cookie_name(request),
-        await people.begin_session(user, _A_WEEK),
+        await auth.begin_session(user, _A_WEEK),
         _A_WEEK,
         path=prefix or "/",
         secure=_came_by_tls(request),
@@ -64,7 +64,7 @@ def _came_by_tls(request: Request) -> bool:
 
 @router.post("/sign-out")
 async def sign_out(request: Request) -> Response:
-    await request.app.state.people.end_session(request.cookies.get(cookie_name(request), ""))
+    await request.app.state.auth.end_session(request.cookies.get(cookie_name(request), ""))
     answer = RedirectResponse(f"{prefix_of(request)}/sign-in", 303)
     answer.delete_cookie(cookie_name(request), path=prefix_of(request) or "/")
     return answer

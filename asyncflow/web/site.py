@@ -33,7 +33,7 @@ _STARTING = "DAG files are still loading. Try again in a moment."
 _SECRET_KINDS = ("variable", "connection")
 
 
-class Recent(Generic[T]):
+class LruCache(Generic[T]):
     """The values that were asked for last."""
 
     def __init__(self, size: int) -> None:
@@ -58,17 +58,17 @@ class Site:
         self.is_starting = False
         """Its engine is open, but has yet to be given its DAGs."""
         self._masked: set[tuple[str, str, str]] = set()
-        self.feeds = Feeds(self.internals, lambda: self.is_well)
+        self.feeds = Feeds(self.internals, lambda: self.is_healthy)
         self.actions = Actions(self.internals, self.feeds.note_change)
         self.backfills = Backfills(engine, self.feeds.note_change)
-        self.drawings: Recent[str] = Recent(32)
-        self._runs: Recent[Run] = Recent(4)
+        self.drawings: LruCache[str] = LruCache(32)
+        self._runs: LruCache[Run] = LruCache(4)
         """Held, so that a stored run is not read anew for each of a page's requests."""
-        self._shapes: Recent[Shape] = Recent(32)
-        self._columns: Recent[dict[str, overview.Standing]] = Recent(200)
+        self._shapes: LruCache[Shape] = LruCache(32)
+        self._columns: LruCache[dict[str, overview.Standing]] = LruCache(200)
 
     @property
-    def is_well(self) -> bool:
+    def is_healthy(self) -> bool:
         return self.internals.is_open and not self.is_starting and self.engine.store_error is None
 
     def scheduler_for(self, dag_id: str) -> Scheduler | None:
@@ -151,7 +151,7 @@ class Site:
             return {name: state or overview.WAITING for name, state in run.states.items()}
         if (row := await self._row(dag_id, run_id)) is None:
             return {}
-        return {name: each.state for name, each in (await self.glance(row))[1].items()}
+        return {name: each.state for name, each in (await self.stored_states(row))[1].items()}
 
     async def _row(self, dag_id: str, run_id: str) -> RunRow | None:
         store = self.internals.store
@@ -161,7 +161,7 @@ class Site:
         row = await self._row(dag_id, run_id)
         return row if row and row.ended and row.events > _MANY_EVENTS else None
 
-    async def glance(self, row: RunRow) -> tuple[Shape, dict[str, overview.Standing]]:
+    async def stored_states(self, row: RunRow) -> tuple[Shape, dict[str, overview.Standing]]:
         """A stored run's graph and states, as the store counts them if that will do."""
         shape = await self._stored_shape(row.graph, row.dag_id, row.run_id)
 

@@ -66,7 +66,7 @@ async def test_the_token_is_the_password(serve):
     reply = await client.post("/auth/token", json={"username": "ann", "password": TOKEN})
     ticket = reply.json()["access_token"]
     assert TOKEN not in ticket
-    expired = await site.app.state.people.begin_session(User(None, "admin"), -1)
+    expired = await site.app.state.auth.begin_session(User(None, "admin"), -1)
     for given, status in [(ticket, 200), (expired, 401)]:
         reply = await client.get("/api/v2/dags", headers={"authorization": f"Bearer {given}"})
         assert reply.status_code == status

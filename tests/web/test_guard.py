@@ -25,7 +25,7 @@ async def test_every_route_refuses_a_request_without_credentials(serve):
         {},
         {"authorization": "Bearer nope"},
         {"authorization": "Bearer session.nope"},
-        {"authorization": f"Bearer {site.app.state.people.ticket(60)}"},
+        {"authorization": f"Bearer {site.app.state.auth.ticket(60)}"},
     ]
     routes = list(routes_of(site.app))
     assert len(routes) > 40
@@ -60,7 +60,7 @@ async def test_the_host_s_own_authentication(serve):
 
 async def test_signing_in_leads_only_to_our_own_pages_and_a_ticket_expires(serve):
     site = await serve(plain)
-    for token in ("nope", "토큰", site.app.state.people.ticket(-1)):
+    for token in ("nope", "토큰", site.app.state.auth.ticket(-1)):
         assert (await site.stranger.get("/sign-in", params={"token": token})).status_code == 401
     answer = await site.stranger.get("/sign-in", params={"token": TOKEN, "next": "//elsewhere"})
     assert str(answer.next_request.url) == f"{site.url}/"

@@ -167,7 +167,7 @@ async def test_each_action_is_recorded_with_who_did_it_and_a_dry_run_is_not(serv
 
 @STORED
 async def test_an_open_stream_ends_with_its_user(serve, monkeypatch):
-    monkeypatch.setattr("asyncflow.web.answers.RECHECK", 0)
+    monkeypatch.setattr("asyncflow.web.responses.RECHECK", 0)
     site = await serve(plain)
     async with site.stranger.stream(
         "GET", "/api/events", headers=bearer(site, "vi", "viewer")

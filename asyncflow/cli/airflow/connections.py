@@ -58,7 +58,7 @@ def list_all(given: Namespace) -> None:
 
 def get(given: Namespace) -> None:
     out = streams.reserve_stdout()
-    settings.look_as_a_task_does()
+    settings.use_task_lookups()
     connection = Connection.get(given.conn_id)
     with existing_store(None) as store:
         connection.description = (

@@ -12,7 +12,7 @@ from asyncflow.cli.finding import existing_store, load_into_engine, store_locati
 from asyncflow.core.errors import AsyncflowError
 
 
-def _ours(verb: str, subdir: str | None, dag_id: str, flags: dict[str, object]) -> None:
+def _call_asyncflow(verb: str, subdir: str | None, dag_id: str, flags: dict[str, object]) -> None:
     project = project_of(subdir, dag_id)
     pairs = [*flags.items(), ("--airflow-version", project.airflow_version)]
     pairs += [("--ignore-setting", name) for name in project.ignored_settings]
@@ -27,14 +27,16 @@ def _ours(verb: str, subdir: str | None, dag_id: str, flags: dict[str, object]) 
 def test_dag(given: Namespace) -> None:
     date = given.date and parse_date(given.date).isoformat()
     flags = {"--logical-date": date, "--conf": given.conf, "--logs": True}
-    _ours("run", given.subdir, given.dag_id, flags)
+    _call_asyncflow("run", given.subdir, given.dag_id, flags)
 
 
 def _backfill(given: Namespace, first: str, last: str, rerun: str) -> None:
     # With their times, since to us a bare day would be the whole of it.
     flags = {"--from": parse_date(first).isoformat(), "--to": parse_date(last).isoformat()}
     more = {"--dry-run": given.dry_run, "--max-active-runs": vars(given).get("max_active_runs")}
-    _ours("backfill", vars(given).get("subdir"), given.dag_id, flags | more | {"--rerun": rerun})
+    _call_asyncflow(
+        "backfill", vars(given).get("subdir"), given.dag_id, flags | more | {"--rerun": rerun}
+    )
 
 
 def backfill(given: Namespace) -> None:

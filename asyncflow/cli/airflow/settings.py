@@ -45,7 +45,7 @@ def delete(kind: Kind, name: str, *, must_exist: bool = True) -> None:
     printing.say(f"Deleted the {kind} {name}.")
 
 
-def look_as_a_task_does() -> None:
+def use_task_lookups() -> None:
     """From here on, a lookup asks the secrets backend, then the environment, then the store."""
     from asyncflow.compat.folders import make_importable
     from asyncflow.compat.served import find_project

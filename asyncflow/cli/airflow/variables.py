@@ -26,7 +26,7 @@ def list_all(given: Namespace) -> None:
 
 def get(given: Namespace) -> None:
     out = streams.reserve_stdout()
-    settings.look_as_a_task_does()
+    settings.use_task_lookups()
     default = NOTSET if given.default is None else given.default
     print(Variable.get(given.key, default, given.json), file=out, flush=True)
 

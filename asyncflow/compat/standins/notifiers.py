@@ -15,7 +15,7 @@ from asyncflow.runtime.rendering import Renderer
 _Context = MutableMapping[str, Any]
 
 
-def _stand_in() -> EmptyOperator:
+def _dummy_task() -> EmptyOperator:
     return EmptyOperator(task_id="notifier", dag=DAG("notifier", auto_register=False))
 
 
@@ -46,7 +46,7 @@ class BaseNotifier(LoggingMixin):
         """A copy, because one notifier serves many tasks and runs."""
         twin = copy.copy(self)
         if self.template_fields:
-            task = copy.copy(context.get("task") or _stand_in())  # A deadline alert has none.
+            task = copy.copy(context.get("task") or _dummy_task())  # A deadline alert has none.
             vars(task)["template_ext"] = self.template_ext
             fields = {name: getattr(self, name, None) for name in self.template_fields}
             Renderer(task, ChainMap(fields, context)).render_fields(twin, self.template_fields)

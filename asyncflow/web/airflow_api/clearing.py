@@ -12,12 +12,12 @@ from asyncflow.engine.api import overview
 from asyncflow.engine.api.finding import find_runs
 from asyncflow.engine.api.records import InstanceRecord
 from asyncflow.engine.api.run import Run, clear_together
-from asyncflow.web.airflow_api.asking import NO_QUERY, Call, Data, Index, TheCall
 from asyncflow.web.airflow_api.instances import Found, show_instances
+from asyncflow.web.airflow_api.requests import NO_QUERY, Call, Data, Index, TheCall
 from asyncflow.web.airflow_api.runs import RUN, facts_of, show_run
-from asyncflow.web.answers import Json
 from asyncflow.web.api.models import Body
 from asyncflow.web.api.steering import Touched
+from asyncflow.web.responses import Json
 from asyncflow.web.site import TheRun
 
 changing = APIRouter()

@@ -13,7 +13,7 @@ from asyncflow.graph.partitions import (
     PartitionedAtRuntime,
 )
 from asyncflow.store.graphs import Shape, outline_of
-from asyncflow.web.airflow_api.asking import (
+from asyncflow.web.airflow_api.requests import (
     ANY,
     Call,
     Data,
@@ -24,9 +24,9 @@ from asyncflow.web.airflow_api.asking import (
     one_of,
     query,
 )
-from asyncflow.web.answers import Json
 from asyncflow.web.api import dags as ours
 from asyncflow.web.api.models import Body, DagLine
+from asyncflow.web.responses import Json
 from asyncflow.web.site import Site
 
 reading, changing = APIRouter(), APIRouter()

@@ -17,7 +17,7 @@ from asyncflow.engine.api.records import InstanceRecord
 from asyncflow.engine.api.run import Run
 from asyncflow.graph.dag import DAG
 from asyncflow.graph.task import Task
-from asyncflow.web.airflow_api.asking import (
+from asyncflow.web.airflow_api.requests import (
     ANY,
     NO_QUERY,
     TIMES,
@@ -33,7 +33,7 @@ from asyncflow.web.airflow_api.asking import (
     query,
 )
 from asyncflow.web.airflow_api.runs import RUN, facts_of
-from asyncflow.web.answers import Json
+from asyncflow.web.responses import Json
 from asyncflow.web.site import TheRun
 
 reading = APIRouter()

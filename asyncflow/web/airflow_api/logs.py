@@ -8,11 +8,11 @@ from fastapi import APIRouter, HTTPException, Response
 from asyncflow.core.events import LogEntry
 from asyncflow.engine.api.records import TryRecord
 from asyncflow.store.rows import storable
-from asyncflow.web.airflow_api.asking import Call, Data, Index, TheCall, query
 from asyncflow.web.airflow_api.instances import INSTANCE
-from asyncflow.web.answers import Json, as_json
+from asyncflow.web.airflow_api.requests import Call, Data, Index, TheCall, query
 from asyncflow.web.api.models import Body
 from asyncflow.web.api.tasks import find_try
+from asyncflow.web.responses import Json, as_json
 from asyncflow.web.site import TheRun
 
 reading = APIRouter()

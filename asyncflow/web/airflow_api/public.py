@@ -6,11 +6,11 @@ from fastapi import APIRouter, HTTPException, Request
 
 from asyncflow.core.dates import iso
 from asyncflow.scheduler.scheduler import scheduler_of
-from asyncflow.web.airflow_api.asking import NO_QUERY, version_of
+from asyncflow.web.airflow_api.requests import NO_QUERY, version_of
 from asyncflow.web.airflow_api.versions import TOKEN_PATH, V1, V2
-from asyncflow.web.answers import Json
 from asyncflow.web.api.models import Body
-from asyncflow.web.people import People
+from asyncflow.web.auth import Authenticator
+from asyncflow.web.responses import Json
 from asyncflow.web.site import Site
 
 router = APIRouter(dependencies=NO_QUERY)
@@ -24,10 +24,10 @@ class Credentials(Body):
 
 @router.post(TOKEN_PATH)
 async def make_token(request: Request, body: Credentials) -> Json:
-    people: People = request.app.state.people
-    if (user := await people.with_token(body.password)) is None:
+    auth: Authenticator = request.app.state.auth
+    if (user := await auth.with_token(body.password)) is None:
         raise HTTPException(401, "The password is no token of this server.")
-    return Json({"access_token": await people.begin_session(user, _A_DAY)}, 201)
+    return Json({"access_token": await auth.begin_session(user, _A_DAY)}, 201)
 
 
 @router.get(V1.prefix + V1.health)
@@ -35,19 +35,19 @@ async def make_token(request: Request, body: Credentials) -> Json:
 async def health(request: Request) -> Json:
     """As in Airflow, the status is 200 even when it is not well."""
 
-    def part(name: str, is_well: bool | None) -> dict[str, str | None]:
-        beat = iso(time()) if is_well else None
-        return {"status": words[is_well], f"latest_{name}_heartbeat": beat}
+    def part(name: str, is_healthy: bool | None) -> dict[str, str | None]:
+        beat = iso(time()) if is_healthy else None
+        return {"status": words[is_healthy], f"latest_{name}_heartbeat": beat}
 
     site: Site = request.app.state.site
     words = {True: "healthy", False: "unhealthy", None: None}
     parts = {
-        "scheduler": site.is_well and scheduler_of(site.engine) is not None,
-        "triggerer": site.is_well,
+        "scheduler": site.is_healthy and scheduler_of(site.engine) is not None,
+        "triggerer": site.is_healthy,
         "dag_processor": None,
     }
-    database = {"metadatabase": {"status": words[site.is_well]}}
-    return Json(database | {name: part(name, is_well) for name, is_well in parts.items()})
+    database = {"metadatabase": {"status": words[site.is_healthy]}}
+    return Json(database | {name: part(name, is_healthy) for name, is_healthy in parts.items()})
 
 
 @router.get(f"{V1.prefix}/version")

@@ -24,7 +24,8 @@ from asyncflow.engine.api.run import Run
 from asyncflow.graph.timetables import DataInterval
 from asyncflow.runtime.run_info import RunInfo
 from asyncflow.runtime.secrets import mask_data, redact
-from asyncflow.web.airflow_api.asking import (
+from asyncflow.web.airflow_api.dags import dag_or_blank
+from asyncflow.web.airflow_api.requests import (
     ANY,
     NO_QUERY,
     TIMES,
@@ -40,11 +41,10 @@ from asyncflow.web.airflow_api.asking import (
     ours_for,
     query,
 )
-from asyncflow.web.airflow_api.dags import dag_or_blank
-from asyncflow.web.answers import Json, large_json
 from asyncflow.web.api.models import Body
 from asyncflow.web.api.runs import callers_trace
 from asyncflow.web.assets import STARTED
+from asyncflow.web.responses import Json, large_json
 from asyncflow.web.site import TheRun
 
 reading, changing = APIRouter(), APIRouter()

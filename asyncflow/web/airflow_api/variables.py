@@ -7,11 +7,11 @@ from fastapi import APIRouter, HTTPException, Response
 from pydantic import Field
 
 from asyncflow.runtime.secrets import MASK
-from asyncflow.web.airflow_api.asking import NO_QUERY, Call, Data, Paging, Pattern, TheCall, query
-from asyncflow.web.answers import Json
+from asyncflow.web.airflow_api.requests import NO_QUERY, Call, Data, Paging, Pattern, TheCall, query
 from asyncflow.web.api import settings as ours
 from asyncflow.web.api.models import Body
 from asyncflow.web.editing import readable
+from asyncflow.web.responses import Json
 
 reading, changing = APIRouter(), APIRouter()
 VARIABLE = "/variables/{key:path}"

@@ -8,7 +8,7 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
 from asyncflow.core.dates import iso
-from asyncflow.web.answers import Json
+from asyncflow.web.responses import Json
 
 TOKEN_PATH = "/auth/token"
 

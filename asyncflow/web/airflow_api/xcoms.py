@@ -8,7 +8,8 @@ from asyncflow.core.search import Search
 from asyncflow.engine.api import overview
 from asyncflow.engine.api.finding import find_instances
 from asyncflow.runtime.secrets import redact
-from asyncflow.web.airflow_api.asking import (
+from asyncflow.web.airflow_api.instances import INSTANCE, Found, one_instance, records_of
+from asyncflow.web.airflow_api.requests import (
     ANY,
     Call,
     Data,
@@ -20,9 +21,8 @@ from asyncflow.web.airflow_api.asking import (
     one_of,
     query,
 )
-from asyncflow.web.airflow_api.instances import INSTANCE, Found, one_instance, records_of
-from asyncflow.web.answers import Json
 from asyncflow.web.api.models import Body
+from asyncflow.web.responses import Json
 from asyncflow.web.site import TheRun
 
 reading = APIRouter()

@@ -15,9 +15,9 @@ from asyncflow.graph.dag import DAG
 from asyncflow.scheduler.backfill import Rerun
 from asyncflow.scheduler.scheduler import Scheduler
 from asyncflow.web.actions import TheAct
-from asyncflow.web.answers import Json
 from asyncflow.web.api.models import Body, DagLine, Page, TheWindow, Window
 from asyncflow.web.backfills import Backfill
+from asyncflow.web.responses import Json
 from asyncflow.web.site import Site, TheSite
 
 router = APIRouter(tags=["dags"])
@@ -26,7 +26,7 @@ Order = Literal["name", "last", "next"]
 
 
 @dataclass
-class Wanted:
+class DagFilter:
     search: str
     state: State
     tag: str
@@ -44,20 +44,20 @@ class Wanted:
         return is_named and all(word in text for word in self.search.casefold().split())
 
 
-async def _wanted(
+async def _dag_filter(
     search: str = "", state: State = "", tag: str = "", owner: str = "", sort: Order = "name"
-) -> Wanted:
-    return Wanted(search, state, tag, owner, sort)
+) -> DagFilter:
+    return DagFilter(search, state, tag, owner, sort)
 
 
-TheWanted = Annotated[Wanted, Depends(_wanted)]
+TheDagFilter = Annotated[DagFilter, Depends(_dag_filter)]
 
 
 def owners_of(dag: DAG) -> list[str]:
     return [each.strip() for each in dag.owner.split(",") if each]
 
 
-async def find_dags(site: Site, wanted: Wanted, window: Window) -> Page[DagLine]:
+async def find_dags(site: Site, wanted: DagFilter, window: Window) -> Page[DagLine]:
     def is_in_state(dag_id: str) -> bool:
         if wanted.state in ("active", "paused"):
             return site.internals.catalog.is_paused(dag_id) is (wanted.state == "paused")
@@ -84,7 +84,7 @@ async def find_dags(site: Site, wanted: Wanted, window: Window) -> Page[DagLine]
 
 
 @router.get("/dags", response_model=Page[DagLine])
-async def list_dags(site: TheSite, window: TheWindow, wanted: TheWanted) -> Json:
+async def list_dags(site: TheSite, window: TheWindow, wanted: TheDagFilter) -> Json:
     """`search` looks in ids, descriptions, owners and tags. `state` is that of the latest run,
     or `active` or `paused`. `sort` goes by name, by the last run or by the next.
     """

@@ -29,9 +29,9 @@ from asyncflow.runtime.secrets import mask_data, redact
 from asyncflow.store.people import User
 from asyncflow.web import forms
 from asyncflow.web.actions import TheAct, user_of
-from asyncflow.web.answers import Json, as_json, event, large_json, stream
 from asyncflow.web.api.models import Body, FoundRun, Page, RunDetail, RunLine, TheWindow
 from asyncflow.web.assets import STARTED
+from asyncflow.web.responses import Json, as_json, event, large_json, stream
 from asyncflow.web.site import Site, TheRun, TheSite
 
 router = APIRouter(tags=["runs"])

@@ -17,9 +17,9 @@ from asyncflow.runtime.vault import CONNECTION_PREFIX, VARIABLE_PREFIX
 from asyncflow.store.store import Kind, Setting
 from asyncflow.web import editing
 from asyncflow.web.actions import Act, TheAct
-from asyncflow.web.answers import Json
 from asyncflow.web.api.models import Body, Page, TheWindow
 from asyncflow.web.forms import FieldErrors
+from asyncflow.web.responses import Json
 from asyncflow.web.site import Site, TheSite
 
 router = APIRouter(tags=["settings"])

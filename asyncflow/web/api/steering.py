@@ -15,9 +15,9 @@ from asyncflow.engine.api.run import Run
 from asyncflow.runtime.questions import InvalidAnswer, Question
 from asyncflow.web import forms
 from asyncflow.web.actions import Act, TheAct, user_of
-from asyncflow.web.answers import Json
 from asyncflow.web.api.models import Body, Page, RunDetail, TheWindow
 from asyncflow.web.api.runs import RUN, detail
+from asyncflow.web.responses import Json
 from asyncflow.web.site import TheRun, TheSite
 
 router = APIRouter(tags=["runs"], prefix=RUN)

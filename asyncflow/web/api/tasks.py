@@ -18,9 +18,9 @@ from asyncflow.engine.api.overview import InstanceLine, TryLine
 from asyncflow.engine.api.records import LogPage, TryRecord
 from asyncflow.runtime.secrets import mask, redact
 from asyncflow.store.rows import storable
-from asyncflow.web.answers import Json, as_json, event, large_json, stream
 from asyncflow.web.api.models import Page, TheWindow
 from asyncflow.web.api.runs import RUN
+from asyncflow.web.responses import Json, as_json, event, large_json, stream
 from asyncflow.web.site import TheRun, TheSite
 
 router = APIRouter(tags=["tasks"], prefix=f"{RUN}/tasks")

@@ -19,9 +19,9 @@ from pydantic import (
 from asyncflow.core.search import Filter, Order, Search
 from asyncflow.web.actions import Act, act_of
 from asyncflow.web.airflow_api.versions import V1, V2, Version, version_at
-from asyncflow.web.answers import Json, large_json
 from asyncflow.web.api.models import Body
 from asyncflow.web.guard import own_path
+from asyncflow.web.responses import Json, large_json
 from asyncflow.web.site import Site, TheSite
 
 T = TypeVar("T")

@@ -32,7 +32,7 @@ def user_for(verdict: Verdict) -> User | None:
     return None
 
 
-class People:
+class Authenticator:
     def __init__(self, secret: str | None, internals: Internals) -> None:
         if secret is not None and not (isinstance(secret, str) and secret.strip()):
             raise ArgumentError("The token must be text that is not empty.")
@@ -50,7 +50,7 @@ class People:
         expiry = str(int(time() + seconds))
         return f"{expiry}.{self._signed(expiry)}"
 
-    def honours(self, ticket: str) -> bool:
+    def accepts_ticket(self, ticket: str) -> bool:
         expiry, _, signature = ticket.partition(".")
         is_ours = ticket.isascii() and hmac.compare_digest(signature, self._signed(expiry))
         return self.can_sign_in and is_ours and expiry.isdecimal() and int(expiry) > time()
