@@ -69,7 +69,7 @@ class _Stages:
     async def _in_turns(
         self, stage: str, take: Callable[[Timer], Awaitable[T]], repeat: int | None = None
     ) -> list[list[T]]:
-        """So that a change in the machine's speed meets both sides."""
+        """Alternate the engine and the floor, so that a change of machine speed affects both."""
         repeat = repeat or self._experiment.repeat
         taken: list[list[T]] = [[], []]
         for done in range(repeat):

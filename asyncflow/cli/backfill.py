@@ -119,7 +119,7 @@ class _Tally:
         self._bar = self.progress.add_task(dag_id, total=total)
 
     def on_event(self, event: Event) -> None:
-        """What may hold it up for long, and what has gone wrong."""
+        """Print failures, and the waits that may hold up the backfill for long."""
         if event.task_id and event.data is None and event.state in _WORTH_A_LINE:
             self._lines += 1
             if self._lines <= _MOST_LINES:

@@ -47,7 +47,7 @@ def existing_store(given: Location | None) -> Store:
 
 
 def airflow_version_of(dialect: str) -> int | None:
-    """What loads a file again as the dialect that the store has for it."""
+    """The Airflow version in a stored dialect's name, or `None` for asyncflow's own."""
     return int(dialect[-1]) if dialect[-1].isdigit() else None
 
 

@@ -63,7 +63,7 @@ def logs(
         import asyncio
 
         async def until(is_so: Callable[[], object]) -> None:
-            """Or until it never will be, as no engine has the run."""
+            """Wait for the condition. Give up if no engine has the run, as nothing can change."""
             while not is_so():
                 was_owned = find_run(stored, dag_id, run.run_id).is_owned
                 await run.refresh()

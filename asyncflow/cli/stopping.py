@@ -64,7 +64,7 @@ def stop_requests() -> Iterator[asyncio.Queue[None]]:
 async def store_lost(
     engine: Engine, impatient_after: asyncio.Queue[None] | None = None
 ) -> NoReturn:
-    """A damaged store will never recover. A full or locked one is waited for, until a request."""
+    """Raise once the store is damaged. If it is only full or locked, raise only after a signal."""
     while True:
         await asyncio.sleep(_POLL_INTERVAL)
         error = engine.store_error

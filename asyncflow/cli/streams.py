@@ -23,7 +23,7 @@ def without_passwords(text: str) -> str:
 
 
 def without_controls(text: str) -> str:
-    """A task's text is no command to the terminal."""
+    """Strip control characters, so that a task's text cannot send commands to the terminal."""
     return _CONTROL.sub("", text)
 
 

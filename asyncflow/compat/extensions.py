@@ -1,4 +1,4 @@
-"""What the rooms below learn of Airflow. `install` imports this for its effect."""
+"""Registers Airflow's behaviour with the lower packages. `install` imports this."""
 
 from asyncflow.compat import providers, secrets_backend
 from asyncflow.compat.standins import absent, leniency, members, plugins  # noqa: F401

@@ -23,24 +23,24 @@ from asyncflow.runtime.vault import NotingVault, Vault
 
 
 class ProjectModules:
-    """The project's own modules that its files share, as all do but Airflow's under the command."""
+    """The project's modules that DAG files share. A file loaded by `Separate` has its own."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = f"{folder}{os.sep}"
         self._hosts = set(sys.modules)
         self.imported_by_loads: set[str] = set()
         self.variables: dict[str, str | None] = {}
-        """Those that were read by a load which imported any."""
+        """The Variables that were read by the loads which imported any of these modules."""
         self.forgotten_at = monotonic()
         self._stamps: dict[Path, object] = {}
 
     def note_files(self, broken: Path | None) -> None:
-        """Those that are imported now, and one that failed to be. It blocks."""
+        """Record the stamps of the imported modules' files, and of `broken`. It blocks."""
         files = filter(None, [*self.find().values(), broken])
         self._stamps = {file: stamp_of(file) for file in files} | self._stamps
 
     def edited(self) -> set[Path]:
-        """Since they were noted. It blocks."""
+        """The files that have changed since `note_files`. It blocks."""
         stamps = self._stamps
         edited = {file for file, stamp in stamps.items() if stamp_of(file) != stamp}
         self._stamps = {file: stamp for file, stamp in stamps.items() if file not in edited}

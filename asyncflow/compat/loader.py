@@ -117,7 +117,7 @@ class Dags(dict[str, DAG]):
 
 
 def split_versions(dags: list[DAG]) -> tuple[list[DAG], list[DAG]]:
-    """Those of one file that a later version follows, and the rest."""
+    """Split one file's DAGs into the superseded versions and the latest ones."""
     latest, seen = {dag.dag_id: dag for dag in dags}, dict[tuple[str, str | None], DAG]()
     earlier = [dag for dag in dags if dag.version != latest[dag.dag_id].version]
     for dag in earlier:
@@ -166,7 +166,7 @@ def load_path(
     *,
     stands_in: bool,
 ) -> Dags:
-    """Where we stand in for Airflow, its files load as if alone, and their tries are isolated."""
+    """`load_dags`. With `stands_in`, each Airflow file has its own modules and isolated tries."""
     source = existing_source(path)
     finder.install()
     make_importable(source if source.is_dir() else source.parent)
@@ -219,7 +219,7 @@ def load_file(source: DagFile, vault: Vault, environment: Separate | None) -> li
 
 
 def load_again(source: DagFile, vault: Vault, *, is_alone: bool) -> list[DAG]:
-    """In a worker, which may have no other file and so need not keep this one apart."""
+    """Load a file in a worker. If it `is_alone` there, it needs no separate environment."""
     make_importable(source.folder)
     environment = None if is_alone else environment_for(source)
     with _reporting(source), nullcontext() if is_alone or environment else noting_modules():
@@ -282,7 +282,7 @@ def _run_archive(data: bytes, whole: ModuleType) -> Iterator[ModuleType]:
 
 
 def _one_for_each_id(built: list[DAG]) -> list[DAG]:
-    """Airflow keeps any one of a file's namesakes. Here it is the last that has tasks."""
+    """Of a file's DAGs with the same id, Airflow keeps any one. We keep the last that has tasks."""
     kept: dict[object, DAG] = {}
     for dag in reversed(built):
         key = dag if dag.dialect is ASYNCFLOW else (dag.dag_id, dag.location.file)

@@ -1,6 +1,6 @@
 """Empty packages of Airflow's names, which answer the providers that ask for them.
 
-Airflow's own asks in turn for what that version would bring, and has the `airflow` command.
+The placeholder for `apache-airflow` requires what Airflow would, and has the `airflow` command.
 """
 
 import zipfile

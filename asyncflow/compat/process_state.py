@@ -15,7 +15,7 @@ State = dict[tuple[str, ...], Any]
 _STREAMS = "stdout", "stderr"
 _UNTOUCHED: Any = (), logging.NOTSET, False, True
 _replaced_streams: list[Any] = []
-"""One that wraps the buffer of the real one would close that if it were collected."""
+"""Kept alive: a stream that wraps the real one's buffer would close it when collected."""
 
 
 def now() -> State:

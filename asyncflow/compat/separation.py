@@ -73,7 +73,7 @@ def stamp_of(file: Path) -> tuple[int, int, int] | None:
 
 @contextmanager
 def noting_modules() -> Iterator[None]:
-    """For a file that shares its modules. No Airflow file is to find them imported."""
+    """Record the project modules that the block imports, so as to hide them from Airflow files."""
     before = set(sys.modules)
     try:
         yield
@@ -88,7 +88,7 @@ def is_busy() -> bool:
 
 
 class Separate(FileEnvironment):
-    """One load's. Only one at a time is in the process."""
+    """One load's modules, import path and variables. Only one is applied at any time."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -156,7 +156,7 @@ class Separate(FileEnvironment):
         change_variables(self.variables)
 
     def leave(self) -> None:
-        """Also for another thread, which has given up on the load."""
+        """Restore the process. Another thread may call this, when it gives up on the load."""
         outside, self._outside = self._outside, None
         if outside is None:
             return
@@ -216,7 +216,7 @@ class Separate(FileEnvironment):
             return __import__(*given)
 
     def _note(self, name: str, members: Sequence[str]) -> None:
-        """An import that would do the same if it were made before the file's load."""
+        """Record an import if a fork server could make it ahead of the load, to the same effect."""
         assert self._outside
         added = tuple(os.fspath(e) for e in sys.path if e not in self._outside[0].import_path)
         file = str(vars(sys.modules.get(name, sys)).get("__file__", ""))

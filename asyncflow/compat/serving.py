@@ -86,10 +86,10 @@ class DagFolder:
         self._loads: dict[Path, Load] = {}
         self._file_of: dict[str, Path] = {}
         self._last_file_of: dict[str, Path] = {}
-        """With the DAGs that are gone."""
+        """Like `_file_of`, but it also keeps the DAGs that are gone."""
         self._loading: dict[Path, asyncio.Task[None]] = {}
         self._tried: dict[Path, bytes] = {}
-        """The texts that a child has survived, with the project's modules as they are now."""
+        """Each file's text, if a trial load in a child process neither crashed nor hung on it."""
         self._imports: dict[str, None] = {}
         self._stale: set[Path] = set()
         self._one_at_a_time = asyncio.Lock()
@@ -292,7 +292,7 @@ class DagFolder:
             await self._apply(load)
 
     async def _keeps_earlier_load(self, load: Load, source: DagFile, turn: AsyncExitStack) -> bool:
-        """The load before, if the file is unchanged and only this process cannot load it twice."""
+        """True if an unchanged file fails only on a second load, as it loads in a new process."""
         earlier = self._loads.get(load.file)
         if not (earlier and earlier.dags and load.environment and load.was_tried_before):
             return False
@@ -416,7 +416,7 @@ class DagFolder:
                     logger.warning("`%s` catches up, with %s.", dag_id, overdue)
 
     async def _forget_those_gone(self) -> None:
-        """Those that were in this folder when it was last served."""
+        """Remove the DAGs that this folder had when it was last served, and has no more."""
         if self._loading:
             await asyncio.wait(list(self._loading.values()))
         self.is_starting = False

@@ -29,7 +29,7 @@ _OF_TASKS = """allow_nested_operators dag default_args depends_on_past do_xcom_p
     retry_exponential_backoff retry_policy run_as_user sla start_date task_concurrency
     task_display_name task_group trigger_rule wait_for_downstream
     wait_for_past_depends_before_skipping weight_rule"""
-"""Airflow's, not ours: one that we lack must arrive to be refused."""
+"""These are Airflow's arguments, even those that we lack, so that we get to refuse them."""
 
 
 def spell_out(value: object) -> None:

@@ -28,7 +28,7 @@ class Trial:
         self.has_hung = self.has_loaded = False
 
     async def problem(self, timeout: float) -> DagLoadError | None:
-        """An ordinary error is none: the engine's own load will meet it, and tell it better."""
+        """A crash or a hang. An exception is left to the engine's load, which reports it better."""
         try:
             parcel = Parcel(None, self._file, None, True)
             self._worker.send(Frame(Kind.PREPARE, 0, Wire().dumps(("", parcel))))

@@ -38,7 +38,7 @@ def version_now() -> int:
 
 
 def release_for(asker: Mapping[str, Any]) -> str:
-    """Given a module's globals. All files share an installed package, so it gets one answer."""
+    """`airflow.__version__` for the module with these globals. Shared packages always get 3."""
     parts = PurePath(asker.get("__file__") or "").parts
     is_shared = "site-packages" in parts or "dist-packages" in parts
     is_provider = asker.get("__name__", "").startswith("airflow.")

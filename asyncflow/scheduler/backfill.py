@@ -99,7 +99,7 @@ async def fill(
 ) -> Counter[DagRunState]:
     """A run that has ended since it `began` is not run again."""
     internals, states = internals_of(engine), Counter[DagRunState]()
-    in_order = asyncio.Lock()  # A run may wait for the one before it, so that must stand first.
+    in_order = asyncio.Lock()  # A run may wait for the one before it, so they start in order.
 
     async def work() -> None:
         while True:
@@ -123,7 +123,7 @@ async def fill(
 
 
 async def _begin(internals: Internals, name: str) -> float:
-    """When it first began."""
+    """When this backfill first began, which is earlier than now if it was interrupted."""
     if internals.store is None:
         return time()
     from asyncflow.store.schedules import begin_backfill

@@ -36,7 +36,7 @@ class Overdue(NamedTuple):
 class Bookmark(NamedTuple):
     dag_id: str
     turn: int = 0
-    """It changes with every other field, so that of two schedulers only one can move on from it."""
+    """A version that grows with each change, so that only one of two racing schedulers wins."""
     is_paused: bool = False
     paused_at: float | None = None
     """`None` if it is paused only because it is new."""
@@ -107,12 +107,12 @@ class Bookmarks:
         return bool(mark.is_paused) if (mark := self.read(dag_id)) else None
 
     async def move(self, moves: Mapping[str, tuple[Bookmark | None, Bookmark]]) -> bool:
-        """Each from the old one to the new. False if any was no more the old one."""
+        """Replace each old bookmark with its new one. False if any had changed meanwhile."""
         self._marks |= {dag_id: new for dag_id, (_, new) in moves.items()}
         return True
 
     async def make_run(self, request: RunRequest, mark: Bookmark, most: int | None) -> bool:
-        """False if `most` are unfinished, or another was quicker. A date has one run at most."""
+        """False if `most` runs are unfinished, the date has a run, or another scheduler won."""
         date = request.logical_date.timestamp()  # type: ignore[union-attr]
 
         def has_run(runs: History) -> object:
@@ -132,7 +132,7 @@ class Bookmarks:
         """Only a store has other writers."""
 
     async def reread(self) -> set[str]:
-        """All of them, even if they are older. Returns the DAGs that have none now."""
+        """Read all bookmarks, even if older than our copies. Returns the DAGs that lost theirs."""
         return set()
 
     async def set_paused(self, dag_id: str, is_paused: bool) -> None:

@@ -64,12 +64,12 @@ class Schedule:
         self.wake()
 
     def start_over(self) -> None:
-        """From what the store has."""
+        """Forget what is held in memory, so that it is read from the store again."""
         self.updates, self._described = [], None
         self.replace_dag(self.dag)
 
     async def _load_updates(self, mark: Bookmark) -> None:
-        """For its DAG as that now is. A partition may still lack updates from long ago."""
+        """Read its assets' unused updates, or all of them if partitioned, as old ones count."""
         dag, log, last_id = self.dag, self._internals.assets, self._internals.assets.last_id
         if condition := dag.timetable.asset_condition:
             is_partitioned = isinstance(dag.timetable, PartitionedAssetTimetable)
@@ -206,7 +206,7 @@ class Schedule:
     async def _make_partition_run(
         self, due: DuePartition, mark: Bookmark, most: int | None
     ) -> float:
-        """One update may complete several. The bookmark passes it with the last of their runs."""
+        """One update may complete several partitions. The bookmark moves with the last run."""
         if not self._partitions or not (queue := self._partitions.due) or queue[0] is not due:
             return 0  # The DAG was added anew.
         cause = due.updates[-1].id

@@ -17,7 +17,7 @@ from asyncflow.store.store import Store
 
 
 class StoredBookmarks(Bookmarks):
-    """It reads from a copy in memory. A move from a stale one fails, and brings the copy up."""
+    """Reads come from a copy in memory. A move from a stale bookmark fails and refreshes it."""
 
     def __init__(self, internals: Internals, store: Store) -> None:
         super().__init__(internals)

@@ -51,7 +51,7 @@ class SkippingClock(Clock):
             self._idle.remove(backend)
 
     def set_deadline(self, seconds: float, callback: Callable[[], object]) -> Deadline:
-        """It is never jumped to for its own sake, but is not jumped over either."""
+        """The clock jumps to a deadline only on its way to a later sleep's end."""
         alarm = self._alarm_in(seconds, asyncio.get_running_loop().create_future())
         timer = asyncio.get_running_loop().call_later(seconds, _ring, alarm)
         alarm.add_done_callback(lambda _: timer.cancel())

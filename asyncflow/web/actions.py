@@ -20,7 +20,7 @@ _REMEMBERED, _LONGEST = 1000, 500
 
 
 class Actions:
-    """In the store, or else the latest in memory."""
+    """The audit log. It is kept in the store, or without one, its latest entries in memory."""
 
     def __init__(self, internals: Internals, on_change: Callable[[], None]) -> None:
         self._internals, self._on_change = internals, on_change
@@ -64,7 +64,7 @@ class Act:
         self._outcome = f"{kind} {quote(text, errors='replace')}".strip()
 
     def conclude(self, what: str) -> str:
-        """`good` or `note`, and a sentence for the page. A route that said nothing did `what`."""
+        """The outcome header for the page. It records `what` if the route has recorded nothing."""
         if not self._outcome:
             self.done(what)
         return self._outcome

@@ -53,7 +53,7 @@ class Cause(NamedTuple):
 
 
 async def causes_of(site: Site, run: Run | RunRow) -> list[Cause]:
-    """None for a run that its schedule made at its time."""
+    """The asset updates, parent run or person that started a run. A timed run has none."""
     found, dag_id, run_id = [], run.dag_id, run.run_id
     for update in overview.updates_behind(run) if isinstance(run, Run) else ():
         if update.source:

@@ -11,7 +11,7 @@ from asyncflow.scheduler.scheduler import scheduler_of
 from asyncflow.web.site import Site
 
 MOST = 1000
-"""Of each list."""
+"""The most entries in each list."""
 _A_DAY, _GRACE = 86_400, 60
 _HELD_UP = "It has as many unfinished runs as it may, so this waits for one of them to end."
 
@@ -26,7 +26,7 @@ class Late(NamedTuple):
 class Tile(NamedTuple):
     title: str
     state: str
-    """That whose colour it has."""
+    """The state that gives the tile its colour."""
     size: int
     path: tuple[str, ...]
     query: Mapping[str, str] = {}

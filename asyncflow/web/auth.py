@@ -82,7 +82,7 @@ class Authenticator:
         return False
 
     def _keys(self, session: str) -> tuple[str, str]:
-        """A user's, and that for the server's own token, which a new token makes useless."""
+        """A session's key if it is a user's, and if it is the token's. A new token voids that."""
         return people.digest(session), self._signed(session)
 
     async def begin_session(self, user: User, seconds: float) -> str:

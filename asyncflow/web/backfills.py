@@ -29,7 +29,7 @@ _AFTER_AN_OUTAGE = 1.0
 
 @dataclass
 class Backfill:
-    """It is stored as it is."""
+    """It is stored as JSON, so its fields are a part of the stored format."""
 
     first: str
     last: str

@@ -31,7 +31,7 @@ async def _wait_for_change(
     """Until a run has an event, a source has something to say, or one of `others` has ended."""
 
     async def missed_a_change() -> None:
-        """One may come while the listeners are starting, which is why this starts last."""
+        """Catches a change that came while the other listeners were starting. It starts last."""
         if is_unchanged():
             await asyncio.Future()
 

@@ -40,7 +40,7 @@ _HEADERS = {
 
 
 def own_path(request: Request) -> str:
-    """That by which it is routed."""
+    """The path without the prefix under which the app is mounted."""
     path, root = request.scope["path"], request.scope.get("root_path", "")
     return str(path.removeprefix(root) if f"{path}/".startswith(f"{root}/") else path)
 

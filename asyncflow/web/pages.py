@@ -29,7 +29,7 @@ router = APIRouter()
 _RUNS_IN_GRID, _TASKS_IN_GRID, _ROWS_IN_TIMELINE = 25, 200, 200
 _SHOW_TASKS = "grid", "timeline", "tasks", "log"
 _REFRESH_HEAD_ONLY = "graph", "trigger"
-"""Of these, only the head is fetched anew."""
+"""On these pages a live update fetches only the header."""
 
 
 @dataclass

@@ -1,4 +1,4 @@
-"""The three forms of an answer: JSON, a page, and a stream of events."""
+"""The three forms of a response: JSON, a page, and a stream of events."""
 
 import asyncio
 import json
@@ -125,7 +125,7 @@ def event(data: str, id: object = None, name: str | None = None) -> str:
 def stream(
     request: Request, events: AsyncIterator[str], lifetime: float | None = None
 ) -> StreamingResponse:
-    """Nothing is made for a reader that has stalled. After its `lifetime` a browser reconnects."""
+    """Server-sent events, made only as fast as they are read. It ends after `lifetime` seconds."""
 
     async def with_heartbeat() -> AsyncIterator[str]:
         loop = asyncio.get_running_loop()

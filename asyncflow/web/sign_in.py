@@ -57,7 +57,7 @@ async def sign_in(request: Request) -> Response:
 
 
 def _came_by_tls(request: Request) -> bool:
-    """Anyone's word will do, as a lie only keeps the liar's own cookie from coming back."""
+    """The headers are trusted: a forged one only keeps the sender's own cookie from working."""
     told = (request.headers.get(name, "") for name in ("x-forwarded-proto", "origin"))
     return any(each.startswith("https") for each in (request.url.scheme, *told))
 

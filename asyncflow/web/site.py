@@ -34,7 +34,7 @@ _SECRET_KINDS = ("variable", "connection")
 
 
 class LruCache(Generic[T]):
-    """The values that were asked for last."""
+    """Keeps the `size` most recently used values."""
 
     def __init__(self, size: int) -> None:
         self._size = size
@@ -162,7 +162,7 @@ class Site:
         return row if row and row.ended and row.events > _MANY_EVENTS else None
 
     async def stored_states(self, row: RunRow) -> tuple[Shape, dict[str, overview.Standing]]:
-        """A stored run's graph and states, as the store counts them if that will do."""
+        """A stored run's graph and states. It is restored only if SQL counts are not enough."""
         shape = await self._stored_shape(row.graph, row.dag_id, row.run_id)
 
         async def count() -> dict[str, overview.Standing]:

@@ -74,7 +74,7 @@ def list_errors(given: Namespace) -> None:
 
 
 def _matching(given: Namespace) -> dict[str, bool]:
-    """Whether each is paused. One that the store knows needs no file, as that may be broken."""
+    """Whether each matching DAG is paused. A stored DAG's file is not loaded: it may be broken."""
     name, is_regex = given.dag_id, given.treat_dag_id_as_regex
     if is_regex or name not in (known := _pauses()):
         known = _pauses(_load(given.subdir).values())

@@ -9,7 +9,7 @@ from asyncflow.store.store import Store
 
 
 def is_airflow_2() -> bool:
-    """Whose fields and formats the answers have. It does not choose a DAG's dialect."""
+    """Whether to print Airflow 2's fields and formats. It does not affect a DAG's dialect."""
     return (stated_version() or placeholder_version()) == 2
 
 

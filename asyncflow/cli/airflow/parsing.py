@@ -18,7 +18,7 @@ def _refuse(problem: str) -> NoReturn:
 
 
 def _verb_of(words: list[str]) -> str:
-    """Or else it says what there is."""
+    """The verb that the words name. If there is none, it prints help or advice and exits."""
     said = list(takewhile(lambda word: not word.startswith("-"), words[:2]))
     whole, group = " ".join(said), "".join(said[:1])
     for name in whole, group:

@@ -31,7 +31,7 @@ def test_dag(given: Namespace) -> None:
 
 
 def _backfill(given: Namespace, first: str, last: str, rerun: str) -> None:
-    # With their times, since to us a bare day would be the whole of it.
+    # Pass full times, since `asyncflow backfill` reads a bare date as that whole day.
     flags = {"--from": parse_date(first).isoformat(), "--to": parse_date(last).isoformat()}
     more = {"--dry-run": given.dry_run, "--max-active-runs": vars(given).get("max_active_runs")}
     _call_asyncflow(

@@ -3,7 +3,7 @@
 from typing import Any
 
 Arguments = dict[str, dict[str, Any]]
-"""From the spellings of each to what `argparse` is told of it."""
+"""Maps an argument's spellings, separated by spaces, to its options for `argparse`."""
 
 BUNDLE = "dags-folder"
 CONNECTION_FIELDS = "description", "login", "password", "host", "port", "schema", "extra"

@@ -1,1 +1,1 @@
-"""What stands behind an `airflow.*` name where no class or function of the rooms below fits."""
+"""The objects behind those `airflow.*` names for which the lower packages have none."""

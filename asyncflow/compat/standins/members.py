@@ -49,7 +49,7 @@ def _added_to(target: type) -> Callable[[T], T]:
 
 
 def _nothing(*args: Any, **kwargs: Any) -> None:
-    """For what asyncflow has always done by itself."""
+    """For Airflow's methods whose work asyncflow does without being asked."""
 
 
 def _has(callback: str) -> computed:
@@ -255,7 +255,7 @@ class _OfInstances:
         return bool(self.state is not FAILED and self.try_number <= self.max_tries)
 
     def render_templates(self: Any, context: object = None, jinja_env: object = None) -> Any:
-        """They have been by the time that its code runs."""
+        """The templates are already rendered by the time that the task's code runs."""
         return self.task
 
     @staticmethod

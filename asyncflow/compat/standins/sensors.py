@@ -8,7 +8,7 @@ T = TypeVar("T")
 
 
 def poke_mode_only(cls: T) -> T:
-    """Asks for what the mode "poke" gives in any case."""
+    """Does nothing, as a sensor in the mode "poke" keeps its state between pokes anyway."""
     return cls
 
 

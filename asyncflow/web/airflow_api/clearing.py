@@ -86,7 +86,7 @@ class Clearing(RunClearing):
 
 
 async def _shown(call: Call, records: list[InstanceRecord]) -> list[Data]:
-    """An `ExternalTaskMarker` brings in those of other runs."""
+    """The records may be of several runs, since an `ExternalTaskMarker` clears other DAGs."""
     shown: list[Data] = []
     for ids, group in groupby(records, attrgetter("dag_id", "run_id")):
         run, facts = await call.site.run(*ids), await facts_of(call, *ids)

@@ -36,7 +36,7 @@ _NOT_KEPT_IN_V2 = "allowed_run_types", "bundle_name", "bundle_version", "last_pa
 
 
 def dag_or_blank(site: Site, dag_id: str) -> DAG:
-    """One of which only runs are stored has no settings to show."""
+    """The DAG, or an empty one if this engine has its stored runs but not its code."""
     return site.code_of(dag_id) or outline_of(Shape(dag_id, "", "asyncflow", []))
 
 

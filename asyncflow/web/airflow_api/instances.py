@@ -58,7 +58,7 @@ class Found(NamedTuple):
         return dag, dag.task_dict.get(task_id) or overview.task_of(self.run, task_id)
 
     def names(self, call: Call) -> Data:
-        """What an XCom also has."""
+        """The ids, names and dates that the replies for an instance and for an XCom share."""
         time, (dag, task) = call.version.time, self.code(call)
         ids = {"dag_id": dag.dag_id, "task_id": task.task_id, "map_index": self.record.map_index}
         if call.is_v1:

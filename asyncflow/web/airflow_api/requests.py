@@ -137,7 +137,7 @@ class Paging(Body):
     @model_validator(mode="before")
     @classmethod
     def _from_a_body(cls, given: Any) -> Any:
-        """There, null is as good as nothing, and `order_by` is one name."""
+        """In a JSON body, null means that a field is absent, and `order_by` is a single name."""
         if not isinstance(given, dict):
             return given
         given = {name: value for name, value in given.items() if value is not None}

@@ -112,7 +112,7 @@ class Start(Body):
 
 @contextmanager
 def callers_trace(request: Request) -> Iterator[None]:
-    """Unless the host's own instrumentation has taken it up already."""
+    """Continue the trace in the request's headers, unless the host has done so already."""
     trace = sys.modules.get("opentelemetry.trace")
     if trace is None or trace.get_current_span().get_span_context().is_valid:
         yield
@@ -152,7 +152,7 @@ async def start_run(
     try:
         with callers_trace(request):
             run, is_new = await site.internals.start(asked)
-    except (InputError, ParamValidationError):  # It names only the first.
+    except (InputError, ParamValidationError):  # It names one bad field, and `check` all.
         await check()
         raise
     if is_new:

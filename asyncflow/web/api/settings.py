@@ -136,7 +136,7 @@ class Edit(Described):
         return old or {}
 
     def description_after(self, old: editing.Fields) -> str | None:
-        """The store keeps the old one in place of `None`."""
+        """The description to store: `None` keeps the old one, and an empty text removes it."""
         is_emptied = "description" in self.model_fields_set and old.get("description")
         return self.description or ("" if is_emptied else None)
 

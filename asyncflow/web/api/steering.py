@@ -224,7 +224,7 @@ async def answer_question(site: TheSite, act: TheAct, run: TheRun, body: Answer)
         await run.answer(
             body.task_id, body.chosen_options, given, map_index=body.map_index, user=user
         )
-    except InvalidAnswer:  # It names only the first.
+    except InvalidAnswer:  # It names one bad field, and `check_answer` all.
         for each in asked:
             forms.check_answer(each, given or {})
         raise

@@ -85,7 +85,7 @@ class LogLine:
 
     @classmethod
     def of(cls, entry: LogEntry) -> "LogLine":
-        """A colour in the middle of a secret had kept that from being masked."""
+        """Masks again once escapes are stripped, as one inside a secret hid it from masking."""
         text, escapes = _ESCAPES.subn("", entry.text)
         return cls(iso(entry.time), entry.level, mask(text) if escapes else text)
 
