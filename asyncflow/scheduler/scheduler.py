@@ -50,12 +50,12 @@ class ScheduleStatus(NamedTuple):
     """Why it makes no runs, though it should."""
 
 
-def bookmarks_of(engine: Internals) -> Bookmarks:
-    if engine.store is None:
-        return Bookmarks(engine)
+def bookmarks_of(internals: Internals) -> Bookmarks:
+    if internals.store is None:
+        return Bookmarks(internals)
     from asyncflow.scheduler.stored import StoredBookmarks
 
-    return StoredBookmarks(engine, engine.store)
+    return StoredBookmarks(internals, internals.store)
 
 
 class Scheduler:
