@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 if TYPE_CHECKING:
     from asyncflow.graph.source import DagFile
     from asyncflow.runtime.run_info import RunInfo
-    from asyncflow.runtime.secrets.registry import Lesson
+    from asyncflow.runtime.secrets.registry import SecretGroup
 
 
 class Parcel(NamedTuple):
@@ -57,7 +57,7 @@ class Segment(NamedTuple):
     is_stored: bool
     keeps_rendered: bool
     log_level: int
-    secrets: list[Lesson]
+    secrets: list[SecretGroup]
     """The run's, and then those of no run that the worker has yet to hear of."""
     streams: bool
     called: bytes | None

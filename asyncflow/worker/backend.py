@@ -24,7 +24,7 @@ from asyncflow.runtime.log import STREAMS
 from asyncflow.runtime.progress import as_json_data
 from asyncflow.runtime.rendering import shown_values
 from asyncflow.runtime.run_info import RunInfo
-from asyncflow.runtime.secrets.registry import Lesson, registry
+from asyncflow.runtime.secrets.registry import SecretGroup, registry
 from asyncflow.runtime.waiting import Clock
 from asyncflow.worker.calls import Caller, Proxy, RemoteRuns, RemoteVault
 from asyncflow.worker.loop import SideLoop
@@ -176,7 +176,7 @@ class RemoteBackend:
             ) from None
 
     def name_secrets(self, texts: frozenset[str]) -> None:
-        registry.learn(Lesson(None, texts), self.run.named_secrets)
+        registry.add(SecretGroup(None, texts), self.run.named_secrets)
 
     def emit(self, data: Any) -> None:
         self.caller.call("emit", None if data is None else as_json_data(data, self.run.secrets))

@@ -16,7 +16,7 @@ from asyncflow.core.errors import AsyncflowError
 from asyncflow.core.wording import describe
 
 ADDRESS_VARIABLE = "ASYNCFLOW_WORKER"
-FOR_CHILDREN = "vault.", "remote.learn_secrets", "remote.parcel"
+FOR_CHILDREN = "vault.", "remote.add_secrets", "remote.parcel"
 """How the calls that they may make begin."""
 _address: list[str] = []
 
@@ -60,7 +60,7 @@ def join_worker() -> None:
     _address.append(os.environ.get(ADDRESS_VARIABLE, ""))
     outside_tasks.set(vault := RemoteVault(ask_worker))
     serve_threads(__name__, vault)
-    registry.on_news = lambda lesson: ask_worker("remote.learn_secrets", [lesson])
+    registry.on_added = lambda group: ask_worker("remote.add_secrets", [group])
     sys.meta_path.insert(0, _FileFinder())
 
 

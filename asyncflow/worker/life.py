@@ -35,7 +35,7 @@ from asyncflow.runtime.backend import current_try
 from asyncflow.runtime.context import context_variables
 from asyncflow.runtime.environment import Setting, variables_now
 from asyncflow.runtime.orphans import MARK_VARIABLE
-from asyncflow.runtime.secrets.registry import Lesson, registry
+from asyncflow.runtime.secrets.registry import SecretGroup, registry
 from asyncflow.runtime.variables import mask_environment
 from asyncflow.runtime.vault import serve_threads
 from asyncflow.runtime.waiting import Pause
@@ -74,7 +74,7 @@ class Life:
     def serve(self) -> None:
         logging.getLogger().addHandler(logging.NullHandler())  # Records go to the try's log.
         capture.install()
-        registry.on_news = self._tell_of
+        registry.on_added = self._report_secrets
         self._streams = sys.stdout, sys.stderr
         signal.signal(_INTERRUPT, self._raise_cause)
         self._line.start()
@@ -100,9 +100,9 @@ class Life:
             raise AsyncflowError("Its try is over.")
         return self._caller.call(path, *args)
 
-    def _tell_of(self, lesson: Lesson) -> None:
+    def _report_secrets(self, group: SecretGroup) -> None:
         with suppress(AsyncflowError, AirflowTaskTerminated, AirflowTaskTimeout):
-            self._call("remote.learn_secrets", [lesson])
+            self._call("remote.add_secrets", [group])
 
     def _put_back(self) -> None:
         assert self._setting
@@ -146,8 +146,8 @@ class Life:
         return before is not None and before[0] != len(sys.modules) and before[1] != variables_now()
 
     def _perform(self, caller: Caller, segment: Segment, mark: str) -> None:
-        for lesson in segment.secrets[1:]:
-            registry.learn(lesson, None, is_news=False)
+        for group in segment.secrets[1:]:
+            registry.add(group, None, notify=False)
         if logging.root.level != segment.log_level:
             logging.root.setLevel(segment.log_level)
         loaded = self._library.get(segment.dag, caller)
@@ -155,7 +155,7 @@ class Life:
         backend: Any = RemoteBackend(
             caller, self._loop, segment, mark, recipe, loaded.run(segment, caller)
         )
-        registry.learn(segment.secrets[0], backend.run.named_secrets, is_news=False)
+        registry.add(segment.secrets[0], backend.run.named_secrets, notify=False)
         share_with_threads(backend)
         serve_threads(self, backend.vault)
         os.environ[MARK_VARIABLE] = mark

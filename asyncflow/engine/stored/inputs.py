@@ -15,7 +15,7 @@ from asyncflow.engine.control.starting import RunRequest, input_of
 from asyncflow.graph.timetables import DataInterval
 from asyncflow.runtime.run_info import LOST, RunInfo
 from asyncflow.runtime.secrets import mask
-from asyncflow.runtime.secrets.registry import Lesson, registry
+from asyncflow.runtime.secrets.registry import SecretGroup, registry
 from asyncflow.store.rows import Inputs, RunRow, storable
 
 if TYPE_CHECKING:
@@ -86,7 +86,7 @@ def info_of(store: Store, dag: DAG, row: RunRow, inputs: Inputs | Undecodable) -
     info.updates = json.decode(known.updates, type=list[AssetUpdate]) if known.updates else ()
     info.partition = Partition(*known.partition) if known.partition else None
     if known.secrets:
-        registry.learn(Lesson(None, frozenset(known.secrets)), info.named_secrets)
+        registry.add(SecretGroup(None, frozenset(known.secrets)), info.named_secrets)
     return info
 
 

@@ -54,7 +54,7 @@ from asyncflow.runtime.progress import as_json_data
 from asyncflow.runtime.rendering import shown_values
 from asyncflow.runtime.run_info import LOST, RunInfo
 from asyncflow.runtime.secrets import secrets_within
-from asyncflow.runtime.secrets.registry import Lesson, registry
+from asyncflow.runtime.secrets.registry import SecretGroup, registry
 from asyncflow.runtime.state import DurableShelf, Overlay, Shelf
 
 if TYPE_CHECKING:
@@ -356,13 +356,13 @@ class LocalBackend(Struct, RunningTry, eq=False):
     def name_secrets(self, texts: frozenset[str]) -> None:
         # Those of Variables and Connections are masked already, and are not for the store.
         if self.is_stored and not texts <= self.run.named_secrets.texts:
-            texts = texts.difference(*(lesson.texts for lesson in registry.lasting()))
+            texts = texts.difference(*(group.texts for group in registry.lasting()))
         self._keep_secrets(texts, is_sealed=True)
 
     def _keep_secrets(self, texts: frozenset[str], *, is_sealed: bool) -> None:
         if not (fresh := texts - self.run.named_secrets.texts):
             return
-        registry.learn(Lesson(None, fresh), self.run.named_secrets)
+        registry.add(SecretGroup(None, fresh), self.run.named_secrets)
         keep = partial(self.storage.keep_secrets, self.owner, fresh, is_sealed)
         if threading.get_ident() == self.shared.loop_thread:
             keep()

@@ -35,7 +35,7 @@ from asyncflow.executors.wire import Wire, loads, loads_each, shared
 from asyncflow.graph.source import DagFile
 from asyncflow.runtime.calls import without_blocking
 from asyncflow.runtime.log import STREAMS
-from asyncflow.runtime.secrets.registry import Lesson, registry
+from asyncflow.runtime.secrets.registry import SecretGroup, registry
 from asyncflow.runtime.tracebacks import FORMATTED
 
 if TYPE_CHECKING:
@@ -49,7 +49,7 @@ _MOST_LOST = 5
 _LONGEST_LOAD = 300.0
 _LAST_WORDS = 4000
 _LARGE_CALL = 200_000
-_told: WeakKeyDictionary[Worker, frozenset[Lesson]] = WeakKeyDictionary()
+_told: WeakKeyDictionary[Worker, frozenset[SecretGroup]] = WeakKeyDictionary()
 
 _OF_BACKEND = """asset_updates emit keep_rendered outcomes previous_success put_item
     receive_signal resource result_of run_state signal_sent skip summaries summary waited
@@ -59,7 +59,7 @@ _OF_BACKEND = """asset_updates emit keep_rendered outcomes previous_success put_
     other_runs.cancel other_runs.dags other_runs.find other_runs.run_again other_runs.run_id_at
     other_runs.states other_runs.summaries other_runs.wait other_runs.watch
     other_runs.is_paused add_outlets"""
-_OF_REMOTE = """await_call come_back dag give_up gone learn_secrets mapped_item mapped_sources
+_OF_REMOTE = """add_secrets await_call come_back dag give_up gone mapped_item mapped_sources
     parcel run source_item stand_aside start"""
 _CALLS = {
     **{name: attrgetter(name) for name in _OF_BACKEND.split()},
@@ -228,11 +228,11 @@ class Remote:
             context["exception"] = self._wire.dumps(StoredError(describe(given["exception"])))
         return (carried or Carried({}, {}, b""))._replace(context=context)
 
-    def _secrets(self) -> list[Lesson]:
+    def _secrets(self) -> list[SecretGroup]:
         assert self._worker
         lasting, told = registry.lasting(), _told.get(self._worker, frozenset())
         _told[self._worker] = lasting
-        own = Lesson(None, frozenset(self._attempt.run.named_secrets.texts))
+        own = SecretGroup(None, frozenset(self._attempt.run.named_secrets.texts))
         return [own, *(() if lasting is told else lasting - told)]
 
     async def _converse(self, request: Frame) -> None:
@@ -367,12 +367,12 @@ class Remote:
         items: Any = self._attempt.mapped_items()
         return items.sources[position][index]
 
-    def learn_secrets(self, lessons: list[Lesson]) -> None:
-        for lesson in lessons:
-            if lesson.source is None:
-                self._attempt.name_secrets(lesson.texts)
+    def add_secrets(self, groups: list[SecretGroup]) -> None:
+        for group in groups:
+            if group.source is None:
+                self._attempt.name_secrets(group.texts)
             else:
-                registry.learn(lesson, None)
+                registry.add(group, None)
 
     async def dag(self, dag_id: str) -> DAG:
         find = partial(self._attempt.other_runs.dag, dag_id)

@@ -6,7 +6,7 @@ from typing import Any
 from asyncflow.runtime.backend import current_try
 from asyncflow.runtime.secrets.names import is_sensitive as is_sensitive
 from asyncflow.runtime.secrets.names import secrets_in as secrets_in
-from asyncflow.runtime.secrets.registry import Lesson, registry
+from asyncflow.runtime.secrets.registry import SecretGroup, registry
 
 MASK = "***"
 _FEW = 8
@@ -22,19 +22,19 @@ def mask_secret(secret: Any, name: str | None = None) -> None:
         if backend := current_try.get():
             backend.name_secrets(texts)
         else:
-            registry.learn(Lesson(name or "", texts), None)
+            registry.add(SecretGroup(name or "", texts), None)
 
 
 def mask_store_secret(secret: Any) -> None:
     if texts := frozenset(secrets_in(secret, sensitive=True)):
-        registry.learn(Lesson("", texts), None)
+        registry.add(SecretGroup("", texts), None)
         registry.of_stores |= texts
 
 
 def mask_setting(source: str, texts: Iterable[str]) -> None:
     """Those of a Variable or a Connection, which a module may keep from one run to the next."""
     if texts := frozenset(texts):
-        registry.learn(Lesson(source, texts), None)
+        registry.add(SecretGroup(source, texts), None)
 
 
 def mask(text: str, more: Iterable[str] = ()) -> str:

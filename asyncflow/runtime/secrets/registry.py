@@ -18,7 +18,7 @@ from asyncflow.runtime.secrets.spellings import spellings_of
 _VERSIONS = 8  # Of a token that is renewed again and again, only the latest are kept.
 
 
-class Lesson(NamedTuple):
+class SecretGroup(NamedTuple):
     """Some secrets, as they pass between an engine and a worker."""
 
     source: str | None
@@ -37,22 +37,22 @@ class Scope:
 class Registry:
     def __init__(self) -> None:
         self.index = Index()
-        self.on_news: Callable[[Lesson], None] | None = None
+        self.on_added: Callable[[SecretGroup], None] | None = None
         """In a worker. Its engine masks, so it must hear of a secret before any text holds it."""
         self.holders: dict[str, int] = {}
         """For each secret, how many runs and sources have it."""
         self.of_stores: set[str] = set()
         """The passwords of the stores that have been opened."""
         self._by_source: dict[str, dict[frozenset[str], None]] = {}
-        self._lasting: frozenset[Lesson] | None = frozenset()
+        self._lasting: frozenset[SecretGroup] | None = frozenset()
         self._forgotten: deque[set[str]] = deque()
         self.renew_lock()
 
     def renew_lock(self) -> None:
         self._lock = threading.Lock()
 
-    def learn(self, lesson: Lesson, scope: Scope | None, *, is_news: bool = True) -> None:
-        source, texts = lesson
+    def add(self, group: SecretGroup, scope: Scope | None, *, notify: bool = True) -> None:
+        source, texts = group
         if source is None and scope:
             with self._lock:
                 self._hold(fresh := texts - scope.texts, 1)
@@ -62,8 +62,8 @@ class Registry:
                 self._keep(source or "", fresh := texts)
         else:
             return
-        if fresh and is_news and self.on_news:
-            self.on_news(lesson)
+        if fresh and notify and self.on_added:
+            self.on_added(group)
         self.forget(set())
 
     def _keep(self, source: str, texts: frozenset[str]) -> None:
@@ -93,12 +93,12 @@ class Registry:
             for spelling in () if before and after else spellings_of(text):
                 self.index.count(spelling, change)
 
-    def lasting(self) -> frozenset[Lesson]:
+    def lasting(self) -> frozenset[SecretGroup]:
         """Those of no run. It is the same object until they change."""
         with self._lock:
             if self._lasting is None:
                 self._lasting = frozenset(
-                    Lesson(source, texts)
+                    SecretGroup(source, texts)
                     for source, versions in self._by_source.items()
                     for texts in versions
                 )
