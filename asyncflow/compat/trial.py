@@ -12,7 +12,7 @@ from typing import Any
 from asyncflow.core.errors import DagLoadError, Location
 from asyncflow.engine.api.internals import Internals
 from asyncflow.executors.link import Frame, Kind
-from asyncflow.executors.messages import Parcel
+from asyncflow.executors.messages import DagPayload
 from asyncflow.executors.processes import WorkerProcess
 from asyncflow.executors.wire import Wire, loads
 from asyncflow.graph.source import DagFile
@@ -30,8 +30,8 @@ class Trial:
     async def problem(self, timeout: float) -> DagLoadError | None:
         """A crash or a hang. An exception is left to the engine's load, which reports it better."""
         try:
-            parcel = Parcel(None, self._file, None, True)
-            self._worker.send(Frame(Kind.PREPARE, 0, Wire().dumps(("", parcel))))
+            payload = DagPayload(None, self._file, None, True)
+            self._worker.send(Frame(Kind.PREPARE, 0, Wire().dumps(("", payload))))
             async with asyncio.timeout(timeout):
                 how = await self._serve()
             message = how and f"It crashes Python: the process that loaded it {how}."

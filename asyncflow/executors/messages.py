@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from asyncflow.runtime.secrets.registry import SecretGroup
 
 
-class Parcel(NamedTuple):
+class DagPayload(NamedTuple):
     """A DAG for a worker: the file that builds it, or else the DAG itself."""
 
     dag_id: str | None

@@ -16,7 +16,7 @@ from asyncflow.core.errors import AsyncflowError
 from asyncflow.core.wording import describe
 
 ADDRESS_VARIABLE = "ASYNCFLOW_WORKER"
-FOR_CHILDREN = "vault.", "remote.add_secrets", "remote.parcel"
+FOR_CHILDREN = "vault.", "remote.add_secrets", "remote.payload"
 """How the calls that they may make begin."""
 _address: list[str] = []
 
@@ -68,7 +68,7 @@ class _FileFinder:
     """Of the task's DAG file, and of Airflow's modules, once one is asked for."""
 
     def find_spec(self, name: str, *_: object) -> ModuleSpec | None:
-        if name == "airflow" and ask_worker("remote.parcel").answers_airflow:
+        if name == "airflow" and ask_worker("remote.payload").answers_airflow:
             from asyncflow.compat import finder
 
             finder.install()
@@ -81,7 +81,7 @@ class _FileFinder:
         from asyncflow.worker.calls import RemoteVault
 
         with muted():
-            load_again(ask_worker("remote.parcel").file, RemoteVault(ask_worker), is_alone=True)
+            load_again(ask_worker("remote.payload").file, RemoteVault(ask_worker), is_alone=True)
         return sys.modules[spec.name]
 
     def exec_module(self, module: ModuleType) -> None:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from asyncflow.core.errors import AsyncflowError
 from asyncflow.executors.local import Recipe
-from asyncflow.executors.messages import Parcel, Segment
+from asyncflow.executors.messages import DagPayload, Segment
 from asyncflow.executors.wire import Wire, loads, shared
 from asyncflow.graph.dag import DAG, with_subdags
 from asyncflow.graph.source import DagFile
@@ -65,21 +65,21 @@ class Library:
         self._projects: dict[Path, ProjectModules] = {}
         self._seen: dict[Path, int | None] = {}
 
-    def prepare(self, name: str, caller: Caller, parcel: Parcel | None) -> None:
-        if parcel and parcel.file and parcel.dag_id is None:
-            self._load(parcel.file, caller)
+    def prepare(self, name: str, caller: Caller, payload: DagPayload | None) -> None:
+        if payload and payload.file and payload.dag_id is None:
+            self._load(payload.file, caller)
         else:
-            self.get(name, caller, parcel)
+            self.get(name, caller, payload)
 
-    def get(self, name: str, caller: Caller, parcel: Parcel | None = None) -> Loaded:
+    def get(self, name: str, caller: Caller, payload: DagPayload | None = None) -> Loaded:
         """It leaves the process as the DAG's file did."""
         if self._environment and not self._is_isolated:
             os.environ.update(self._environment)
         if name not in self._loaded:
             self._drop_those_gone(caller)
-            parcel, before = parcel or caller.call("remote.parcel"), dict(os.environ)
+            payload, before = payload or caller.call("remote.payload"), dict(os.environ)
             with muted():  # The engine has shown what the file prints.
-                dag, module = self._unpack(parcel, caller)
+                dag, module = self._unpack(payload, caller)
             self._environment |= dict(os.environ.items() - before.items())
             _keep(self._loaded, name, Loaded(dag, name, module), _MOST_DAGS)
         loaded = self._loaded[name]
@@ -98,31 +98,31 @@ class Library:
             if dags and dags[0].module in modules:
                 del self._built[load]
 
-    def _unpack(self, parcel: Parcel, caller: Caller) -> tuple[DAG, ModuleType | None]:
+    def _unpack(self, payload: DagPayload, caller: Caller) -> tuple[DAG, ModuleType | None]:
         importlib.invalidate_caches()
-        if parcel.answers_airflow:
+        if payload.answers_airflow:
             from asyncflow import compat
 
             compat.install()
-        if parcel.outdated_modules:
+        if payload.outdated_modules:
             from asyncflow.compat.separation import EarlierModules
 
-            sys.meta_path.insert(0, EarlierModules(parcel.outdated_modules))
-        if (file := parcel.file) and file.load not in self._built:
+            sys.meta_path.insert(0, EarlierModules(payload.outdated_modules))
+        if (file := payload.file) and file.load not in self._built:
             dags = self._load(file, caller)
             _keep(self._built, file.load, dags, _MOST_DAGS)
         built = self._built[file.load] if file else []
         if module := built[0].module if built else None:
             sys.modules[module.__name__] = module
-        if parcel.pickled:
-            dag = loads(parcel.pickled)
+        if payload.pickled:
+            dag = loads(payload.pickled)
             dag.file, dag.module = file, module
             dag.environment = built[0].environment if built else None
             return dag, module
         for dag in with_subdags(built):
-            if dag.dag_id == parcel.dag_id:
+            if dag.dag_id == payload.dag_id:
                 return dag, module
-        raise AsyncflowError(f"In the worker, its file did not build the DAG `{parcel.dag_id}`.")
+        raise AsyncflowError(f"In the worker, its file did not build the DAG `{payload.dag_id}`.")
 
     def _load(self, file: DagFile, caller: Caller) -> list[DAG]:
         from asyncflow.compat.loader import load_again

@@ -116,8 +116,8 @@ class Life:
         try:
             if order.kind == Kind.PREPARE:
                 mask_environment()
-                name, parcel = loads(order.data)
-                self._library.prepare(name, caller, parcel)
+                name, payload = loads(order.data)
+                self._library.prepare(name, caller, payload)
             else:
                 segment: Segment = loads(order.data[order.number :])
                 reports_back = segment.reports_back

@@ -29,7 +29,7 @@ from asyncflow.core.errors import (
 from asyncflow.core.wording import describe, listing
 from asyncflow.engine.program import ISOLATED
 from asyncflow.executors.link import Frame, Kind, Worker
-from asyncflow.executors.messages import Callback, Carried, Ending, Parcel, Segment
+from asyncflow.executors.messages import Callback, Carried, DagPayload, Ending, Segment
 from asyncflow.executors.processes import STOP_WAIT
 from asyncflow.executors.wire import Wire, loads, loads_each, shared
 from asyncflow.graph.source import DagFile
@@ -60,7 +60,7 @@ _OF_BACKEND = """asset_updates emit keep_rendered outcomes previous_success put_
     other_runs.states other_runs.summaries other_runs.wait other_runs.watch
     other_runs.is_paused add_outlets"""
 _OF_REMOTE = """add_secrets await_call come_back dag give_up gone mapped_item mapped_sources
-    parcel run source_item stand_aside start"""
+    payload run source_item stand_aside start"""
 _CALLS = {
     **{name: attrgetter(name) for name in _OF_BACKEND.split()},
     **{f"remote.{name}": attrgetter(name) for name in _OF_REMOTE.split()},
@@ -84,10 +84,10 @@ class Shipment:
         self._dag = dag
         self.wire = Wire(dag, is_engines=True)
         self._abroad = frozenset(step.task.task_id for step in program.steps if step.executor)
-        self._parcel: Parcel | None = None
+        self._payload: DagPayload | None = None
 
-    def parcel(self) -> Parcel:
-        if self._parcel is None:
+    def payload(self) -> DagPayload:
+        if self._payload is None:
             may_block()
             dag = self._dag
             try:
@@ -97,8 +97,10 @@ class Shipment:
                     f"The tasks of `{dag.dag_id}` cannot be sent to a worker. {error}. Make that "
                     'object inside the task, or give the task executor="local".'
                 ) from None
-            self._parcel = Parcel(dag.dag_id, _top_of(dag).file, pickled, "airflow" in sys.modules)
-        return self._parcel
+            self._payload = DagPayload(
+                dag.dag_id, _top_of(dag).file, pickled, "airflow" in sys.modules
+            )
+        return self._payload
 
 
 class Remote:
@@ -151,12 +153,14 @@ class Remote:
 
     async def _preparation(self) -> Frame:
         """A new process is sure to need the DAG. Any other asks for it, if it does."""
-        parcel = await without_blocking(self._whole_parcel) if self._executor == ISOLATED else None
-        return Frame(Kind.PREPARE, 0, Wire().dumps((self._wire.name, parcel)))
+        payload = (
+            await without_blocking(self._whole_payload) if self._executor == ISOLATED else None
+        )
+        return Frame(Kind.PREPARE, 0, Wire().dumps((self._wire.name, payload)))
 
-    def _whole_parcel(self) -> Parcel:
+    def _whole_payload(self) -> DagPayload:
         own = self._wire.environment
-        return self.parcel()._replace(outdated_modules=own.outdated_modules() if own else {})
+        return self.payload()._replace(outdated_modules=own.outdated_modules() if own else {})
 
     def _say_it_waits(self) -> None:
         step = self._attempt.step
@@ -345,8 +349,8 @@ class Remote:
 
     # The worker calls what follows, where `Backend`'s own form would not travel well.
 
-    def parcel(self) -> Parcel:
-        return self._shipment.parcel()
+    def payload(self) -> DagPayload:
+        return self._shipment.payload()
 
     def gone(self, dags: Iterable[str]) -> list[str]:
         return [name for name in dags if name not in shared]
