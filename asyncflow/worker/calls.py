@@ -14,7 +14,7 @@ from asyncflow.executors.link import Frame, Kind
 from asyncflow.executors.wire import Wire, loads
 from asyncflow.runtime.vault import CONNECTION_PREFIX, VARIABLE_PREFIX, Vault
 from asyncflow.worker.children import FOR_CHILDREN, ask_worker
-from asyncflow.worker.line import Line
+from asyncflow.worker.link import EngineLink
 
 if TYPE_CHECKING:
     from asyncflow.graph.dag import DAG
@@ -23,8 +23,8 @@ if TYPE_CHECKING:
 class Caller:
     """For one segment. A path such as "vault.get_variable" starts at the engine's `Backend`."""
 
-    def __init__(self, line: Line) -> None:
-        self._line = line
+    def __init__(self, link: EngineLink) -> None:
+        self._link = link
         self.wire = Wire()
         self.is_on_kill = False
         """Its calls are answered though the try has been stopped."""
@@ -36,7 +36,7 @@ class Caller:
 
     @property
     def is_forked(self) -> bool:
-        return self._line.is_inherited
+        return self._link.is_inherited
 
     def call(self, path: str, *args: Any, **kwargs: Any) -> Any:
         if self.is_forked and path.startswith(FOR_CHILDREN):
@@ -51,17 +51,17 @@ class Caller:
         if self.is_forked:
             return False
         data = self.wire.dumps((path, args, {}, self.is_on_kill))
-        self._line.await_output()
-        with self._line.lock:
+        self._link.await_output()
+        with self._link.lock:
             if not self.is_over:
-                self._line.send(Frame(Kind.CALL, 0, data))
+                self._link.send(Frame(Kind.CALL, 0, data))
             return not self.is_over
 
     def end(self, data: bytes, is_spent: bool) -> None:
-        with self._line.lock:
+        with self._link.lock:
             self.is_over = True
-            self._line.give_up_on_replies(_too_late())
-            self._line.send(Frame(Kind.ENDED, is_spent, data))
+            self._link.give_up_on_replies(_too_late())
+            self._link.send(Frame(Kind.ENDED, is_spent, data))
 
     def _ask(self, path: str, args: Any, kwargs: Any) -> Future[Frame]:
         if self.is_forked:
@@ -71,10 +71,10 @@ class Caller:
         if self.interruption:
             raise type(self.interruption)(*self.interruption.args)
         data = self.wire.dumps((path, args, kwargs, self.is_on_kill))
-        with self._line.lock:
+        with self._link.lock:
             if self.is_over:
                 raise _too_late()
-            return self._line.ask(data)
+            return self._link.ask(data)
 
 
 def _too_late() -> AsyncflowError:

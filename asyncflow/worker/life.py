@@ -44,7 +44,7 @@ from asyncflow.worker.calls import Caller
 from asyncflow.worker.children import ADDRESS_VARIABLE, serve_children
 from asyncflow.worker.dags import Library
 from asyncflow.worker.endings import ending_of
-from asyncflow.worker.line import Line
+from asyncflow.worker.link import EngineLink
 from asyncflow.worker.loop import SideLoop
 from asyncflow.worker.output import flush, redirect
 from asyncflow.worker.project_state import ProjectState
@@ -69,7 +69,7 @@ class Life:
         self._before: tuple[int, dict[bytes, bytes]] | None = None
         self._cause: BaseException | None = None
         self._stopping: threading.Thread | None = None
-        self._line = Line(link, redirect(*pipes), self._on_order)
+        self._link = EngineLink(link, redirect(*pipes), self._on_order)
 
     def serve(self) -> None:
         logging.getLogger().addHandler(logging.NullHandler())  # Records go to the try's log.
@@ -77,7 +77,7 @@ class Life:
         registry.on_added = self._report_secrets
         self._streams = sys.stdout, sys.stderr
         signal.signal(_INTERRUPT, self._raise_cause)
-        self._line.start()
+        self._link.start()
         while order := self._orders.get():
             if order.kind == Kind.SETTING:
                 self._settle(*pickle.loads(order.data))
@@ -111,7 +111,7 @@ class Life:
         os.umask(self._umask)
 
     def _carry_out(self, order: Frame) -> None:
-        self._caller = caller = Caller(self._line)
+        self._caller = caller = Caller(self._link)
         error, reports_back = None, False
         try:
             if order.kind == Kind.PREPARE:
@@ -124,7 +124,7 @@ class Life:
                 self._perform(caller, segment, order.data[: order.number].decode())
         except BaseException as raised:
             error = raised
-        if self._line.is_inherited:  # A forked process has come back from the task's code.
+        if self._link.is_inherited:  # A forked process has come back from the task's code.
             flush()
             os._exit(0)
         backend, self._backend = self._backend, None
@@ -190,7 +190,7 @@ class Life:
             return self._orders.put(order)
         if order is None:
             self._orders.put(None)
-            self._line.give_up_on_replies(AirflowTaskTerminated("the engine is gone"))
+            self._link.give_up_on_replies(AirflowTaskTerminated("the engine is gone"))
             last_resort = threading.Timer(2 * STOP_WAIT, os.killpg, (0, signal.SIGKILL))
             last_resort.daemon = True
             last_resort.start()
@@ -211,7 +211,7 @@ class Life:
         task: Any = backend.operator
         if task and overrides(task, "on_kill") and not backend.is_callback:
             twin: Any = copy.copy(backend)
-            twin.caller = Caller(self._line)
+            twin.caller = Caller(self._link)
             twin.caller.wire, twin.caller.is_on_kill = backend.caller.wire, True
             vars(twin).pop("other_runs", None)
             current_try.set(twin)

@@ -9,7 +9,7 @@ import runpy, threading
 start = threading.Thread.start
 def start_and_wait(thread):
     start(thread)
-    if thread.name == "asyncflow-line":
+    if thread.name == "asyncflow-link":
         thread.join()
 threading.Thread.start = start_and_wait
 runpy.run_module("asyncflow.worker.main", run_name="__main__")

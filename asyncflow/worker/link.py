@@ -15,7 +15,7 @@ from itertools import count
 from asyncflow.executors.link import HEADER, Frame, Kind
 
 
-class Line:
+class EngineLink:
     def __init__(
         self, descriptor: int, outputs: list[int], on_order: Callable[[Frame | None], None]
     ) -> None:
@@ -33,7 +33,7 @@ class Line:
 
     def start(self) -> None:
         """From now on `on_order` may be called, so its owner must be whole."""
-        threading.Thread(target=self._listen, name="asyncflow-line", daemon=True).start()
+        threading.Thread(target=self._listen, name="asyncflow-link", daemon=True).start()
 
     def _let_go(self) -> None:
         self.is_inherited = True
