@@ -11,7 +11,7 @@ from weakref import WeakKeyDictionary
 from asyncflow.core.dialect import ASYNCFLOW
 from asyncflow.core.errors import DefinitionError
 from asyncflow.core.states import FAILED, SKIPPED, SUCCESS, UP_FOR_RETRY
-from asyncflow.executors.local import Recipe
+from asyncflow.executors.local import TaskSpec
 from asyncflow.graph.assets import BaseAsset
 from asyncflow.graph.dag import DAG
 from asyncflow.graph.options import EXECUTORS, TaskOptions, converted
@@ -50,8 +50,8 @@ def _shared(needs: Needs) -> Needs:
     return needs
 
 
-class Step(Recipe):
-    """A recipe, and what the engine does around it."""
+class Step(TaskSpec):
+    """A `TaskSpec`, and what the engine does around it."""
 
     __slots__ = (
         "cache",

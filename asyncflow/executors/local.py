@@ -38,7 +38,7 @@ def _execute(task: BaseOperator, context: Context) -> Any:
     return task.execute(context=context)
 
 
-class Recipe:
+class TaskSpec:
     """What the tries of one task need, worked out once, so that they pay for nothing else."""
 
     __slots__ = (
@@ -96,57 +96,55 @@ class Recipe:
         return self.changed(method=resume, on_loop=on_loop, begins=True, bare=None)
 
 
-def render_for_show(recipe: Recipe, task: Task, context: Context) -> None:
+def render_for_show(spec: TaskSpec, task: Task, context: Context) -> None:
     """For a copy that the try did not run on, but that its code or a callback asks to see."""
-    if recipe.renders:
+    if spec.renders:
         with suppress(Exception):  # The try itself has met the same error.
             task.render_template_fields(context)  # type: ignore[attr-defined]
 
 
-async def perform_on_loop(recipe: Recipe, backend: Backend) -> None:
-    task = (
-        recipe.task if (bare := recipe.bare) else await without_blocking(_prepare, recipe, backend)
-    )
-    if recipe.has_hooks and recipe.begins:
+async def perform_on_loop(spec: TaskSpec, backend: Backend) -> None:
+    task = spec.task if (bare := spec.bare) else await without_blocking(_prepare, spec, backend)
+    if spec.has_hooks and spec.begins:
         for step in _steps_before(task, backend):
             await call(step)
     try:
-        result = await (bare(backend) if bare else recipe.method(task, context=backend.context))
+        result = await (bare(backend) if bare else spec.method(task, context=backend.context))
     except SystemExit as exit:
         result = _exit_result(task, exit)
     if not bare:
-        _note_outlets(recipe, backend)
-    if recipe.has_hooks:
-        for step in _steps_after(recipe, task, backend, result):
+        _note_outlets(spec, backend)
+    if spec.has_hooks:
+        for step in _steps_after(spec, task, backend, result):
             await call(step)
     elif type(result) not in ATOMS:
         try:  # `without_blocking`, written out: most real tasks come this way.
-            quickly(_keep, recipe, task, backend, result)
+            quickly(_keep, spec, task, backend, result)
         except WouldBlock:
-            await backend.off_loop(partial(_keep, recipe, task, backend, result))
-    elif result is not None or recipe.feeds_mapping:
-        _keep(recipe, task, backend, result)
+            await backend.off_loop(partial(_keep, spec, task, backend, result))
+    elif result is not None or spec.feeds_mapping:
+        _keep(spec, task, backend, result)
 
 
-def perform_blocking(recipe: Recipe, backend: Backend) -> None:
+def perform_blocking(spec: TaskSpec, backend: Backend) -> None:
     """All the steps share one thread, so a hook can open what `execute` uses."""
-    task = recipe.task if (bare := recipe.bare) else _prepare(recipe, backend)
-    if recipe.has_hooks and recipe.begins:
+    task = spec.task if (bare := spec.bare) else _prepare(spec, backend)
+    if spec.has_hooks and spec.begins:
         for step in _steps_before(task, backend):
             call_blocking(step)
     try:
         if bare:
             result = call_blocking(bare, backend)
         else:
-            result = call_blocking(recipe.method, task, context=backend.context)
+            result = call_blocking(spec.method, task, context=backend.context)
     except SystemExit as exit:
         result = _exit_result(task, exit)
-    _note_outlets(recipe, backend)
-    if recipe.has_hooks:
-        for step in _steps_after(recipe, task, backend, result):
+    _note_outlets(spec, backend)
+    if spec.has_hooks:
+        for step in _steps_after(spec, task, backend, result):
             call_blocking(step)
-    elif result is not None or recipe.feeds_mapping:
-        _keep(recipe, task, backend, result)
+    elif result is not None or spec.feeds_mapping:
+        _keep(spec, task, backend, result)
 
 
 async def run_callbacks(callbacks: Any, *args: Any) -> None:
@@ -171,11 +169,11 @@ def _report_broken(callback: Any, error: BaseException) -> None:
     task_logger.error(f"{BROKEN_CALLBACK} `{name}` raised {describe(error)}\n{format_error(error)}")
 
 
-def _prepare(recipe: Recipe, backend: Backend) -> BaseOperator:
+def _prepare(spec: TaskSpec, backend: Backend) -> BaseOperator:
     task: BaseOperator = backend.task  # type: ignore[assignment]
     if task._own_params:
         backend.context["params"]  # A task whose own Param rejects the conf fails, used or not.
-    if recipe.renders and recipe.begins:
+    if spec.renders and spec.begins:
         unrendered = vars(task).copy()
         try:
             task.render_template_fields(backend.context)
@@ -199,7 +197,7 @@ def _steps_before(task: BaseOperator, backend: Backend) -> list[_Step]:
     return steps
 
 
-def _steps_after(recipe: Recipe, task: BaseOperator, backend: Backend, result: Any) -> list[_Step]:
+def _steps_after(spec: TaskSpec, task: BaseOperator, backend: Backend, result: Any) -> list[_Step]:
     context = backend.context
     pushes_first = task.dag_dialect.post_execute_follows_push
     steps: list[_Step] = []
@@ -208,16 +206,14 @@ def _steps_after(recipe: Recipe, task: BaseOperator, backend: Backend, result: A
     if overrides(task, "post_execute"):
         more = {"result": result} if pushes_first else {}
         steps.append(partial(task.post_execute, context=context, **more))
-    if result is not None or recipe.feeds_mapping:
-        steps.insert(
-            0 if pushes_first else len(steps), partial(_keep, recipe, task, backend, result)
-        )
+    if result is not None or spec.feeds_mapping:
+        steps.insert(0 if pushes_first else len(steps), partial(_keep, spec, task, backend, result))
     return steps
 
 
-def _note_outlets(recipe: Recipe, backend: Backend) -> None:
+def _note_outlets(spec: TaskSpec, backend: Backend) -> None:
     outlets = vars(own).get("outlets") if (own := backend.operator) else None
-    if outlets and outlets != recipe.task.outlets:
+    if outlets and outlets != spec.task.outlets:
         backend.add_outlets([each for each in outlets if isinstance(each, BaseAsset)])
 
 
@@ -226,8 +222,8 @@ def _exit_result(task: BaseOperator, exit: SystemExit) -> Any:
         raise exit
 
 
-def _keep(recipe: Recipe, task: BaseOperator, backend: Backend, result: Any) -> None:
-    if recipe.feeds_mapping and not (task.do_xcom_push and is_mappable(result)):
+def _keep(spec: TaskSpec, task: BaseOperator, backend: Backend, result: Any) -> None:
+    if spec.feeds_mapping and not (task.do_xcom_push and is_mappable(result)):
         what = abbreviated(result) if task.do_xcom_push else "nothing (do_xcom_push is off)"
         raise MappingError(
             f"Another task is mapped over its result, which must be a list or a dict, not {what}."
@@ -236,7 +232,7 @@ def _keep(recipe: Recipe, task: BaseOperator, backend: Backend, result: Any) -> 
         if task.show_return_value_in_logs:
             task_logger.info("Returned %s", abbreviated(result))
         return
-    push = backend.context["ti"].xcom_push if recipe.has_hooks else backend.xcom_push
+    push = backend.context["ti"].xcom_push if spec.has_hooks else backend.xcom_push
     if task.multiple_outputs:
         if not isinstance(result, Mapping) or not all(isinstance(key, str) for key in result):
             raise AsyncflowError(

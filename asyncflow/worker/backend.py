@@ -14,7 +14,7 @@ from itertools import count
 from typing import Any, TypeVar
 
 from asyncflow.core.errors import AirflowFailException, AsyncflowError, UnserializableValue
-from asyncflow.executors.local import Recipe, render_for_show
+from asyncflow.executors.local import TaskSpec, render_for_show
 from asyncflow.executors.messages import Carried, Segment
 from asyncflow.executors.wire import loads_each
 from asyncflow.graph.outputs import Items
@@ -71,12 +71,12 @@ class RemoteBackend:
         loop: SideLoop,
         segment: Segment,
         mark: str,
-        recipe: Recipe,
+        spec: TaskSpec,
         run: RunInfo,
     ) -> None:
         self.caller, self._loop = caller, loop
         self._carried, self.is_callback = segment.carried, bool(segment.callback)
-        self.recipe = recipe
+        self.spec = spec
         self.run = run
         self.task_id, self.map_index = segment.task_id, segment.map_index
         self.number, self.pauses = segment.number, segment.pauses
@@ -100,17 +100,17 @@ class RemoteBackend:
     @property
     def task(self) -> Task:
         if self.operator is None:
-            if self.recipe.task.is_mapped:  # For whatever asks while its operator is being built.
-                self._task = Task.copy_for_try(self.recipe.task, self.context)
-            self._task = self.recipe.task.copy_for_try(self.context)
+            if self.spec.task.is_mapped:  # For whatever asks while its operator is being built.
+                self._task = Task.copy_for_try(self.spec.task, self.context)
+            self._task = self.spec.task.copy_for_try(self.context)
             if self._carried and (self._carried.attributes or not self.is_callback):
                 vars(self._task).update(loads_each(self._carried.attributes))
-            elif self.recipe.bare or self.is_callback:
-                render_for_show(self.recipe, self._task, self.context)
+            elif self.spec.bare or self.is_callback:
+                render_for_show(self.spec, self._task, self.context)
         return self._task
 
     def _changed_attributes(self) -> dict[str, Any]:
-        task, shared = self.operator, vars(self.recipe.task)
+        task, shared = self.operator, vars(self.spec.task)
         return {
             name: value
             for name, value in (vars(task) if task else {}).items()
@@ -144,7 +144,7 @@ class RemoteBackend:
 
     @cached_property
     def _items(self) -> Sequence[Any] | None:
-        task, call = self.recipe.task, self.caller.call
+        task, call = self.spec.task, self.caller.call
         expansion = task.mapped_group.expansion if task.mapped_group else task._expansion
         if expansion and expansion.calls_function:  # Those are the user's code, so they run here.
             if isinstance(sizes := call("remote.mapped_sources"), int):
@@ -189,7 +189,7 @@ class RemoteBackend:
 
     @property
     def can_call(self) -> bool:
-        return self.recipe.on_loop and self._loop.is_current
+        return self.spec.on_loop and self._loop.is_current
 
     async def call(self, factory: Any, args: Any, kwargs: dict[str, Any], key: Any) -> Any:
         return await self._await_call("call", factory, args, kwargs, key)

@@ -11,7 +11,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from asyncflow.core.errors import AsyncflowError
-from asyncflow.executors.local import Recipe
+from asyncflow.executors.local import TaskSpec
 from asyncflow.executors.messages import DagPayload, Segment
 from asyncflow.executors.wire import Wire, loads, shared
 from asyncflow.graph.dag import DAG, with_subdags
@@ -37,16 +37,16 @@ class Loaded:
     def __init__(self, dag: DAG, name: str, module: ModuleType | None) -> None:
         self.wire = shared[name] = Wire(dag, name)
         self._dag, self.module = dag, module
-        self._recipes: dict[str, Recipe] = {}
+        self._specs: dict[str, TaskSpec] = {}
         self._runs: dict[object, RunInfo] = {}
 
-    def recipe(self, segment: Segment) -> Recipe:
+    def spec(self, segment: Segment) -> TaskSpec:
         if segment.called:
-            return Recipe(loads(segment.called).task_for_calls(self._dag, segment.task_id), False)
-        if (recipe := self._recipes.get(segment.task_id)) is None:
+            return TaskSpec(loads(segment.called).task_for_calls(self._dag, segment.task_id), False)
+        if (spec := self._specs.get(segment.task_id)) is None:
             task: Any = self._dag.get_task(segment.task_id)
-            recipe = self._recipes[segment.task_id] = Recipe(task, segment.feeds_mapping)
-        return recipe
+            spec = self._specs[segment.task_id] = TaskSpec(task, segment.feeds_mapping)
+        return spec
 
     def run(self, segment: Segment, caller: Caller) -> RunInfo:
         if segment.run_key not in self._runs:

@@ -151,39 +151,39 @@ class Life:
         if logging.root.level != segment.log_level:
             logging.root.setLevel(segment.log_level)
         loaded = self._library.get(segment.dag, caller)
-        caller.wire, recipe = loaded.wire, loaded.recipe(segment)
+        caller.wire, spec = loaded.wire, loaded.spec(segment)
         backend: Any = RemoteBackend(
-            caller, self._loop, segment, mark, recipe, loaded.run(segment, caller)
+            caller, self._loop, segment, mark, spec, loaded.run(segment, caller)
         )
         registry.add(segment.secrets[0], backend.run.named_secrets, notify=False)
         share_with_threads(backend)
         serve_threads(self, backend.vault)
         os.environ[MARK_VARIABLE] = mark
         if self._is_isolated or backend.run.dag.dialect.name != ASYNCFLOW.name:
-            os.environ.update(context_variables(recipe.task, backend.context))
+            os.environ.update(context_variables(spec.task, backend.context))
         state = segment.carried.project_state if segment.carried else b""
-        pokes = issubclass(recipe.task.operator_class, BaseSensorOperator) and not segment.callback
+        pokes = issubclass(spec.task.operator_class, BaseSensorOperator) and not segment.callback
         if self._is_isolated and (state or pokes or segment.reports_back):
-            backend.project_state = ProjectState(recipe.task, loaded.wire, state, self._last_ahead)
+            backend.project_state = ProjectState(spec.task, loaded.wire, state, self._last_ahead)
         if segment.resumes and not segment.callback:
-            backend.recipe = recipe.changed(bare=None)
-            recipe = backend.recipe = recipe.resumed(*segment.resumes, backend.task)
+            backend.spec = spec.changed(bare=None)
+            spec = backend.spec = spec.resumed(*segment.resumes, backend.task)
         if not segment.begins:
-            recipe = backend.recipe = recipe.changed(begins=False)
+            spec = backend.spec = spec.changed(begins=False)
         self._before = len(sys.modules), dict(variables_now())
         if segment.callback:
-            recipe = backend.recipe = recipe.changed(on_loop=False)
+            spec = backend.spec = spec.changed(on_loop=False)
         self._backend = backend
         if self._cause:
             raise self._cause
         if segment.callback:
             _call_back(segment.callback, backend)
-        elif not recipe.on_loop:
-            perform_blocking(recipe, backend)
+        elif not spec.on_loop:
+            perform_blocking(spec, backend)
         elif self._is_isolated:
-            self._loop.run_here(perform_on_loop(recipe, backend))
+            self._loop.run_here(perform_on_loop(spec, backend))
         else:
-            self._loop.run(perform_on_loop(recipe, backend))
+            self._loop.run(perform_on_loop(spec, backend))
 
     def _on_order(self, order: Frame | None) -> None:
         if order and order.kind != Kind.STOP:
@@ -216,7 +216,7 @@ class Life:
             vars(twin).pop("other_runs", None)
             current_try.set(twin)
             self._loop.run(run_callbacks(task.on_kill))
-        if not backend.recipe.on_loop:
+        if not backend.spec.on_loop:
             signal.pthread_kill(threading.main_thread().ident or 0, _INTERRUPT)
         self._loop.cancel_all()
 
@@ -230,6 +230,6 @@ def _call_back(callback: Callback, backend: RemoteBackend) -> None:
     if not callback.is_dags:
         with suppress(Exception):  # Its try has failed to build it too.
             backend.task
-        owner = backend.operator or backend.recipe.task
+        owner = backend.operator or backend.spec.task
     chosen = as_list(getattr(owner, callback.attribute))[callback.position :][:1]
     run_callbacks_blocking(chosen, backend.context)
