@@ -13,7 +13,7 @@ from asyncflow.graph.arguments import as_list
 from asyncflow.graph.inputs import RunInput
 from asyncflow.operators.base import BaseAsyncOperator, BaseOperator
 from asyncflow.runtime.backend import current_try
-from asyncflow.runtime.calls import call, do_chore
+from asyncflow.runtime.calls import call, to_thread
 from asyncflow.runtime.commands import render_command
 from asyncflow.runtime.context import Context, context_variables
 from asyncflow.runtime.environment import environment, getenv
@@ -101,8 +101,8 @@ class RunsBash(BaseOperator):
                 is_file = self._is_script and self.dag_dialect.scripts_run_as_files
                 if len(script := os.fsencode(command)) > _LONGEST_ARGUMENT or is_file:
                     new_file = partial(tempfile.NamedTemporaryFile, suffix=".sh", buffering=0)
-                    file = files.enter_context(await do_chore(new_file))
-                    await do_chore(partial(file.write, script))
+                    file = files.enter_context(await to_thread(new_file))
+                    await to_thread(partial(file.write, script))
                     arguments = [file.name]
                 code = await run_process(
                     [path_of("bash", getenv("PATH")), *arguments],
@@ -135,7 +135,7 @@ async def _working_folder(given: str | os.PathLike[str] | None) -> AsyncIterator
         if (backend := current_try.get()) and _is_empty(folder):
             backend.clean_up_later(partial(os.rmdir, folder))  # The next task need not wait.
         else:
-            await do_chore(partial(shutil.rmtree, folder, ignore_errors=True))
+            await to_thread(partial(shutil.rmtree, folder, ignore_errors=True))
 
 
 def _is_empty(folder: str) -> bool:

@@ -27,7 +27,7 @@ from asyncflow.operators.base import BaseAsyncOperator
 from asyncflow.operators.branch import SkipMixin
 from asyncflow.operators.sensors import BaseSensorOperator
 from asyncflow.runtime.backend import current_try
-from asyncflow.runtime.calls import block_on, do_chore, without_blocking
+from asyncflow.runtime.calls import block_on, to_thread, without_blocking
 from asyncflow.runtime.context import Context, date_in, get_current_context
 from asyncflow.runtime.other_runs import other_runs
 from asyncflow.runtime.waiting import BaseTrigger, TriggerEvent, current_clock
@@ -116,7 +116,7 @@ class TriggerDagRunOperator(_WaitsForRun):
 
     async def aexecute(self, context: Context) -> None:
         runs = other_runs()
-        dag = await do_chore(lambda: runs.dag(self.trigger_dag_id))
+        dag = await to_thread(lambda: runs.dag(self.trigger_dag_id))
         date = convert(
             "logical_date", self.logical_date, partial(to_utc, zone=self.dag_dialect.timezone)
         )

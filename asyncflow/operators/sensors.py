@@ -31,8 +31,8 @@ from asyncflow.runtime.calls import (
     block_on,
     call,
     call_blocking,
-    do_chore,
     is_async,
+    to_thread,
     without_blocking,
 )
 from asyncflow.runtime.connections import Connection
@@ -354,7 +354,7 @@ class FileTrigger(BaseTrigger):
         }
 
     async def run(self) -> AsyncIterator[TriggerEvent]:
-        while not await do_chore(lambda: _has_file(os.fspath(self.filepath), self.recursive)):
+        while not await to_thread(lambda: _has_file(os.fspath(self.filepath), self.recursive)):
             await idle_for(self.poke_interval)
         yield TriggerEvent(True)
 

@@ -202,10 +202,10 @@ class Backend(Protocol):
         Unless `wholly`, only those for its thread or worker, as its code may need its pool's.
         """
 
-    async def in_thread(self, function: Callable[[], T], *, chore: bool = False) -> T:
+    async def in_thread(self, function: Callable[[], T], *, internal: bool = False) -> T:
         """From the loop, call a blocking function in one of the engine's threads.
 
-        A `chore` is brief work of our own, which does not queue behind users' tasks.
+        `internal` marks brief work of our own, which does not queue behind users' tasks.
         """
 
     async def off_loop(self, function: Callable[[], T]) -> T:

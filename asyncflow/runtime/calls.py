@@ -34,10 +34,10 @@ async def call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> An
     return await result if inspect.isawaitable(result) else result
 
 
-async def do_chore(function: Callable[[], T]) -> T:
+async def to_thread(function: Callable[[], T]) -> T:
     """For brief, blocking work of our own."""
     backend = current_try.get()
-    return await backend.in_thread(function, chore=True) if backend else function()
+    return await backend.in_thread(function, internal=True) if backend else function()
 
 
 async def without_blocking(

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from unicodedata import normalize
 
 from asyncflow.core.errors import AirflowFailException, AirflowNotFoundException, AsyncflowError
-from asyncflow.runtime.calls import block_on, call, do_chore
+from asyncflow.runtime.calls import block_on, call, to_thread
 from asyncflow.runtime.configuration import (
     import_setting,
     option,
@@ -242,7 +242,7 @@ async def send_email_async(
     """`send_email`, for `async def` code."""
     import aiosmtplib
 
-    server = await do_chore(lambda: _server(conn_id))
+    server = await to_thread(lambda: _server(conn_id))
     people = {
         "From": _addresses(from_email or server.sender),
         "To": _addresses(to),
@@ -253,7 +253,7 @@ async def send_email_async(
         raise AirflowFailException("The e-mail has no recipient.")
     paths = [files] if isinstance(files, str) else files or ()
     parts = (subject, html_content, people, paths, mime_subtype, mime_charset, custom_headers or {})
-    content = await do_chore(lambda: _compose(*parts).as_bytes())
+    content = await to_thread(lambda: _compose(*parts).as_bytes())
     if dryrun:
         return
     try:
@@ -299,7 +299,7 @@ async def send_by_backend_async(
     }
     keywords = _FOR_BACKENDS | usual | {k: v for k, v in given.items() if v is not None}
     recipients = ", ".join(address for _, address in _addresses(to))
-    backend = await do_chore(lambda: import_setting(path))
+    backend = await to_thread(lambda: import_setting(path))
     await call(backend, recipients, subject, html_content, **keywords)
     return None
 

@@ -223,7 +223,7 @@ class RemoteBackend:
         yield
         await self.caller.acall("remote.come_back")
 
-    async def in_thread(self, function: Callable[[], T], *, chore: bool = False) -> T:
+    async def in_thread(self, function: Callable[[], T], *, internal: bool = False) -> T:
         outcome: Future[tuple[Any, BaseException | None]] = Future()
 
         def work() -> None:

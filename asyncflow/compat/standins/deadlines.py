@@ -12,7 +12,7 @@ from asyncflow.core.dates import to_utc
 from asyncflow.core.errors import ArgumentError
 from asyncflow.graph import deadlines
 from asyncflow.graph.dag import DAG
-from asyncflow.runtime.calls import call, do_chore
+from asyncflow.runtime.calls import call, to_thread
 from asyncflow.runtime.variables import Variable
 
 
@@ -89,7 +89,7 @@ class DeadlineAlert(deadlines.DeadlineAlert):
         if isinstance(function, str):
             module, _, name = function.strip().rpartition(".")
             importer = dag.environment.module if dag.environment else import_module
-            function = getattr(await do_chore(lambda: importer(module)), name)
+            function = getattr(await to_thread(lambda: importer(module)), name)
         parameters = signatures.signature(function).parameters.values()
         takes_it = any(
             each.name == "context" or each.kind is each.VAR_KEYWORD for each in parameters

@@ -32,7 +32,7 @@ from asyncflow.engine.stored.saving import row_of, row_of_run
 from asyncflow.engine.subscribers import logger
 from asyncflow.graph.dag import DAG
 from asyncflow.runtime.backend import current_try
-from asyncflow.runtime.calls import do_chore, without_blocking
+from asyncflow.runtime.calls import to_thread, without_blocking
 from asyncflow.runtime.waiting import Pause, TaskDeferred
 from asyncflow.store import intake, queue, writes
 from asyncflow.store.database import Connection
@@ -249,7 +249,7 @@ class StoreJournal:
         return await without_blocking(waits.as_stored, self.store, pauses, pause, now)
 
     async def unpack_wait(self, wait: Wait, now: float) -> TaskDeferred:
-        return await do_chore(partial(waits.as_deferral, self.store, wait, now))
+        return await to_thread(partial(waits.as_deferral, self.store, wait, now))
 
     def open_log(self, source: LogSource) -> LogSaver:
         return LogSaver(self, source)

@@ -13,7 +13,7 @@ from asyncflow.core.states import FAILED, UP_FOR_RETRY
 from asyncflow.core.wording import describe
 from asyncflow.engine.subscribers import logger
 from asyncflow.engine.tries.backend import LocalBackend
-from asyncflow.runtime.calls import do_chore
+from asyncflow.runtime.calls import to_thread
 from asyncflow.runtime.configuration import option, serves_airflow
 from asyncflow.runtime.log import task_logger
 from asyncflow.runtime.mail import send_by_backend_async
@@ -59,8 +59,8 @@ async def send_alert(backend: LocalBackend) -> None:
         f"<p>Run: {escape(run.run_id)}</p><pre>{escape(log[-_LOG_CHARACTERS:])}</pre>"
     ) + (f'<p><a href="{escape(link)}">Open it</a></p>' if link.startswith("http") else "")
     try:
-        subject = await do_chore(partial(_from_template, backend, "subject_template"))
-        html = await do_chore(partial(_from_template, backend, "html_content_template"))
+        subject = await to_thread(partial(_from_template, backend, "subject_template"))
+        html = await to_thread(partial(_from_template, backend, "html_content_template"))
         await send_by_backend_async(
             task.email, subject or f"asyncflow alert: {headline}", html or body
         )

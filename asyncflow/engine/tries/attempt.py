@@ -206,7 +206,9 @@ class Attempt(LocalBackend):
         record = self.record
         may_have_commands = record.is_restored and not (record.wait and self.step.task.takes_signal)
         if may_have_commands and self.process_mark in await self.storage.marks_of_orphans():
-            await self.in_thread(partial(end_all, (), [self.process_mark], gently=True), chore=True)
+            await self.in_thread(
+                partial(end_all, (), [self.process_mark], gently=True), internal=True
+            )
         if record.wait is None and not record.interruption:
             self.count_as_interrupted()
             record.stop(AirflowTaskTerminated(INTERRUPTED))

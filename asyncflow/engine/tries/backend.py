@@ -532,10 +532,10 @@ class LocalBackend(Struct, RunningTry, eq=False):
         self.own_subtasks().track(task)
         return task
 
-    async def in_thread(self, function: Callable[[], T], *, chore: bool = False) -> T:
+    async def in_thread(self, function: Callable[[], T], *, internal: bool = False) -> T:
         shared = self.shared
         # A try that has a thread and waits for another could wait for ever, so it takes no slot.
-        claim = () if chore or self.holds_thread else shared.limits.thread
+        claim = () if internal or self.holds_thread else shared.limits.thread
         if full := slots.take(claim):
             await self.owner.waiters.wait_for(claim, full)
         try:

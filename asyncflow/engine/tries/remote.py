@@ -380,7 +380,7 @@ class Remote:
 
     async def dag(self, dag_id: str) -> DAG:
         find = partial(self._attempt.other_runs.dag, dag_id)
-        return await self._attempt.in_thread(find, chore=True)
+        return await self._attempt.in_thread(find, internal=True)
 
     async def start(self, dag_id: str, options: Mapping[str, Any]) -> RunInfo:
         return await self._attempt.other_runs.start(await self.dag(dag_id), **options)

@@ -11,7 +11,7 @@ from functools import partial
 from pathlib import Path
 
 from asyncflow.runtime.backend import current_try
-from asyncflow.runtime.calls import do_chore
+from asyncflow.runtime.calls import to_thread
 from asyncflow.runtime.process import mark_of, run_process
 
 _KEPT = 2000
@@ -45,4 +45,4 @@ async def scratch_folder() -> AsyncIterator[Path]:
     try:
         yield Path(folder)
     finally:
-        await do_chore(partial(shutil.rmtree, folder, ignore_errors=True))
+        await to_thread(partial(shutil.rmtree, folder, ignore_errors=True))

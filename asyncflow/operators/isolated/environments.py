@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 from asyncflow.core.errors import AsyncflowError
 from asyncflow.operators.isolated.commands import run_logged
-from asyncflow.runtime.calls import do_chore
+from asyncflow.runtime.calls import to_thread
 from asyncflow.runtime.environment import environment
 from asyncflow.runtime.log import task_logger
 from asyncflow.runtime.process import how_it_ended
@@ -44,12 +44,12 @@ class Environment(NamedTuple):
             create = [base, "-m", "venv", *([] if self.requirements else ["--without-pip"])]
         await _step("Creating the virtual environment", [*create, *shared, place])
         if self.system_site_packages and base == sys.executable:
-            await do_chore(partial(_share_own_packages, place))
+            await to_thread(partial(_share_own_packages, place))
         if self.requirements:
             # An index's URL may hold a password, which a command line would show to every user.
             listed = scratch / "requirements.txt"
             text = "\n".join([*self._index_lines(), *self.requirements, ""])
-            await do_chore(partial(listed.write_text, text, "utf-8"))
+            await to_thread(partial(listed.write_text, text, "utf-8"))
             install: list[str | Path] = (
                 [uv, "pip", "install", "--python", python]
                 if uv
@@ -65,8 +65,8 @@ class Environment(NamedTuple):
         described = json.dumps([self, cache_key, sys.prefix, _OWN_VERSION])
         place = cache.absolute() / f"venv-{hashlib.sha256(described.encode()).hexdigest()[:16]}"
         complete = place / "complete"
-        await do_chore(partial(cache.mkdir, parents=True, exist_ok=True))
-        with await do_chore(lambda: place.with_suffix(".lock").open("w")) as lock:
+        await to_thread(partial(cache.mkdir, parents=True, exist_ok=True))
+        with await to_thread(lambda: place.with_suffix(".lock").open("w")) as lock:
             while not complete.exists():
                 try:
                     fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -76,9 +76,9 @@ class Environment(NamedTuple):
             if complete.exists():
                 task_logger.info("Using the virtual environment %s.", place)
             else:
-                await do_chore(partial(shutil.rmtree, place, ignore_errors=True))
+                await to_thread(partial(shutil.rmtree, place, ignore_errors=True))
                 await self.build(place, scratch)
-                await do_chore(complete.touch)
+                await to_thread(complete.touch)
         return place / "bin" / "python"
 
     def _base_python(self, has_uv: bool) -> str:

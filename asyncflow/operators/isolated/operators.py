@@ -21,7 +21,7 @@ from asyncflow.operators.isolated import exchange
 from asyncflow.operators.isolated.commands import run_logged, scratch_folder
 from asyncflow.operators.isolated.environments import Environment
 from asyncflow.operators.python import BranchPythonOperator, PythonOperator
-from asyncflow.runtime.calls import block_on, do_chore, without_blocking
+from asyncflow.runtime.calls import block_on, to_thread, without_blocking
 from asyncflow.runtime.connections import Connection
 from asyncflow.runtime.context import Context
 from asyncflow.runtime.environment import environment
@@ -137,18 +137,18 @@ class CallsOtherPython(PythonOperator):
                 string_args=self.string_args,
                 expect_airflow=self.expect_airflow,
             )
-            script = await do_chore(write)
+            script = await to_thread(write)
             python = await self.interpreter(folder)
             env = environment() if self.inherit_env else {}
             env |= {name: str(value) for name, value in (self.env_vars or {}).items()}
             code, _ = await run_logged([python, "-u", script, folder], env)
             if code in self.skip_on_exit_code:
                 raise AirflowSkipException(f"the function's process {how_it_ended(code)}")
-            if code and (error := await do_chore(partial(exchange.read_error, folder))):
+            if code and (error := await to_thread(partial(exchange.read_error, folder))):
                 raise AsyncflowError(f"`{self.python_callable.__name__}` failed with {error}")
             if code:
                 raise AsyncflowError(f"The function's process {how_it_ended(code)}.")
-            return await do_chore(partial(exchange.read_result, folder, self.serializer))
+            return await to_thread(partial(exchange.read_result, folder, self.serializer))
 
 
 def _listed(value: Any) -> Any:
