@@ -299,7 +299,8 @@ class Store:
         if self.mirror.stands_in:
             entries = self.mirror.entries.items()
             return next((entry.stored for (kind, _), entry in entries if kind != "pool"), None)
-        rows = self.query("SELECT value FROM settings WHERE kind != 'pool' LIMIT 1")
+        encrypted = "kind IN ('variable', 'connection', 'state', 'key')"
+        rows = self.query(f"SELECT value FROM settings WHERE {encrypted} LIMIT 1")
         return rows[0][0] if rows else None
 
     def names(self, kind: Kind) -> dict[str, str | None]:

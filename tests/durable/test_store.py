@@ -27,6 +27,7 @@ from asyncflow import (
     EmptyOperator,
     Engine,
     RunConflict,
+    Scheduler,
     Setting,
     Store,
     StoreError,
@@ -261,6 +262,14 @@ def test_secrets_need_their_own_key(store, monkeypatch):
         Store(store).get("variable", "token")
     monkeypatch.setenv("ASYNCFLOW_SECRET_KEY", key)
     assert Store(store).get("variable", "token") == "abc"
+
+
+async def test_a_secret_can_be_stored_after_a_scheduler_has_kept_its_since(store):
+    async with Engine(store=store) as engine, Scheduler(engine, since="2025-01-01"):
+        pass
+    with Store(store) as later:
+        await later.aput("variable", {"token": Setting("abc")})
+        assert await later.aget("variable", "token") == "abc"
 
 
 @pytest.mark.parametrize(
