@@ -163,48 +163,6 @@ def _header_text(text: object) -> Any:
     )
 
 
-def _compose(
-    subject: str,
-    html: str,
-    people: Mapping[str, list[tuple[str, str]]],
-    files: Iterable[str | os.PathLike[str]],
-    subtype: str,
-    charset: str,
-    headers: Mapping[str, Any],
-) -> Message:
-    from email.mime.application import MIMEApplication
-    from email.mime.multipart import MIMEMultipart
-    from email.mime.text import MIMEText
-    from email.utils import formataddr, formatdate, make_msgid
-
-    message = MIMEMultipart(subtype)
-    message["Subject"] = _header_text(subject)
-    message["Date"] = formatdate(localtime=True)
-    sender = people["From"][0][1] if people["From"] else "localhost"
-    message["Message-ID"] = make_msgid(domain=sender.rpartition("@")[2])
-    for name, pairs in people.items():
-        if pairs:
-            message[name] = ", ".join(map(formataddr, pairs))
-    for name, value in headers.items():
-        if not re.fullmatch(r"[!-9;-~]+", name):
-            raise AirflowFailException(f"{name!r} is not the name of a header.")
-        del message[name]
-        if name.lower() in _ADDRESS_HEADERS and not str(value).isascii():
-            message[name] = ", ".join(map(formataddr, _addresses(value)))  # Encodes only the names.
-        else:
-            message[name] = _header_text(value)
-    message.attach(MIMEText(html, "html", charset))
-    for path in files:
-        with open(path, "rb") as file:
-            part = MIMEApplication(file.read())
-        filename = " ".join(os.path.basename(path).split())
-        part.add_header("Content-Disposition", "attachment", filename=filename)
-        if filename.isascii():  # The HTML can then show it as `cid:NAME`.
-            part["Content-ID"] = f"<{filename}>"
-        message.attach(part)
-    return message
-
-
 def build_mime_message(
     mail_from: str | None,
     to: Addresses,
@@ -218,11 +176,39 @@ def build_mime_message(
     custom_headers: Mapping[str, Any] | None = None,
 ) -> tuple[Message, list[str]]:
     """The message, and all who are to get it."""
+    from email.mime.application import MIMEApplication
+    from email.mime.multipart import MIMEMultipart
+    from email.mime.text import MIMEText
+    from email.utils import formataddr, formatdate, make_msgid
+
     people = {"From": _addresses(mail_from), "To": _addresses(to), "Cc": _addresses(cc)}
     recipients = [address for _, address in (*people["To"], *people["Cc"], *_addresses(bcc))]
-    paths = [files] if isinstance(files, str) else files or ()
-    parts = (subject, html_content, people, paths, mime_subtype, mime_charset, custom_headers or {})
-    return _compose(*parts), recipients
+    message = MIMEMultipart(mime_subtype)
+    message["Subject"] = _header_text(subject)
+    message["Date"] = formatdate(localtime=True)
+    sender = people["From"][0][1] if people["From"] else "localhost"
+    message["Message-ID"] = make_msgid(domain=sender.rpartition("@")[2])
+    for name, pairs in people.items():
+        if pairs:
+            message[name] = ", ".join(map(formataddr, pairs))
+    for name, value in (custom_headers or {}).items():
+        if not re.fullmatch(r"[!-9;-~]+", name):
+            raise AirflowFailException(f"{name!r} is not the name of a header.")
+        del message[name]
+        if name.lower() in _ADDRESS_HEADERS and not str(value).isascii():
+            message[name] = ", ".join(map(formataddr, _addresses(value)))  # Encodes only the names.
+        else:
+            message[name] = _header_text(value)
+    message.attach(MIMEText(html_content, "html", mime_charset))
+    for path in [files] if isinstance(files, str) else files or ():
+        with open(path, "rb") as file:
+            part = MIMEApplication(file.read())
+        filename = " ".join(os.path.basename(path).split())
+        part.add_header("Content-Disposition", "attachment", filename=filename)
+        if filename.isascii():  # The HTML can then show it as `cid:NAME`.
+            part["Content-ID"] = f"<{filename}>"
+        message.attach(part)
+    return message, recipients
 
 
 async def send_email_async(
@@ -243,23 +229,18 @@ async def send_email_async(
     import aiosmtplib
 
     server = await to_thread(lambda: _server(conn_id))
-    people = {
-        "From": _addresses(from_email or server.sender),
-        "To": _addresses(to),
-        "Cc": _addresses(cc),
-    }
-    recipients = [address for _, address in (*people["To"], *people["Cc"], *_addresses(bcc))]
+    sender = from_email or server.sender
+    parts = to, subject, html_content, files, cc, bcc, mime_subtype, mime_charset, custom_headers
+    message, recipients = await to_thread(lambda: build_mime_message(sender, *parts))
     if not recipients:
         raise AirflowFailException("The e-mail has no recipient.")
-    paths = [files] if isinstance(files, str) else files or ()
-    parts = (subject, html_content, people, paths, mime_subtype, mime_charset, custom_headers or {})
-    content = await to_thread(lambda: _compose(*parts).as_bytes())
+    content = await to_thread(message.as_bytes)
     if dryrun:
         return
     try:
         refused, _ = await aiosmtplib.send(
             content,
-            sender=people["From"][0][1],
+            sender=_addresses(sender)[0][1],
             recipients=recipients,
             hostname=server.host,
             port=server.port,
