@@ -1,7 +1,7 @@
 """Checking and converting the arguments of DAGs and tasks, with messages that name the fault."""
 
 import warnings
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
 from datetime import timedelta
 from typing import Any
 
@@ -80,6 +80,10 @@ def as_list(value: Any) -> list[Any]:
     if value is None:
         return []
     return list(value) if isinstance(value, list | tuple | set) else [value]
+
+
+def exit_codes(given: int | Container[int] | None) -> Container[int]:
+    return given if isinstance(given, Container) else as_list(given)
 
 
 def callbacks(value: Any) -> Any:

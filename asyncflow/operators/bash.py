@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any
 
 from asyncflow.core.errors import AirflowSkipException, AsyncflowError, UnsafeCommand
-from asyncflow.graph.arguments import as_list
+from asyncflow.graph.arguments import exit_codes
 from asyncflow.graph.inputs import RunInput
 from asyncflow.operators.base import BaseAsyncOperator, BaseOperator
 from asyncflow.runtime.backend import current_try
@@ -17,7 +17,7 @@ from asyncflow.runtime.calls import call, to_thread
 from asyncflow.runtime.commands import render_command
 from asyncflow.runtime.context import Context, context_variables
 from asyncflow.runtime.environment import environment, getenv
-from asyncflow.runtime.process import how_it_ended, mark_of, path_of, run_process
+from asyncflow.runtime.process import how_it_ended, path_of, run_process
 from asyncflow.runtime.rendering import Renderer
 
 LONGEST_RESULT = 16_000_000
@@ -88,13 +88,7 @@ class RunsBash(BaseOperator):
         command = self.bash_command
         if not isinstance(command, str):
             raise AsyncflowError(f"A Bash command must be a string, not {command!r}.")
-        backend, last_line = current_try.get(), _LastLine()
-
-        def on_output(text: str) -> None:
-            last_line.feed(text)
-            if backend:
-                backend.write_log("stdout", text)
-
+        last_line = _LastLine()
         async with _working_folder(self.cwd) as folder:
             with ExitStack() as files:
                 arguments = ["-c", command]
@@ -106,11 +100,11 @@ class RunsBash(BaseOperator):
                     arguments = [file.name]
                 code = await run_process(
                     [path_of("bash", getenv("PATH")), *arguments],
-                    env=self.get_env(context) | mark_of(backend),
+                    env=self.get_env(context),
                     cwd=folder,
                     encoding=self.output_encoding,
                     on_start=lambda: self.log.info("Running: %s", command),
-                    on_output=on_output,
+                    on_output=last_line.feed,
                 )
         if last_line.was_cut:
             self.log.warning("The last line was cut to its first %s characters.", LONGEST_RESULT)
@@ -168,11 +162,7 @@ class BashOperator(RunsBash, BaseAsyncOperator):
         self.env = env
         self.append_env = append_env
         self.output_encoding = output_encoding
-        self.skip_on_exit_code: Container[int] = (
-            skip_on_exit_code
-            if isinstance(skip_on_exit_code, Container)
-            else as_list(skip_on_exit_code)
-        )
+        self.skip_on_exit_code = exit_codes(skip_on_exit_code)
         self.cwd = cwd
         self.output_processor = output_processor
 

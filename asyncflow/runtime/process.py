@@ -10,16 +10,12 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import lru_cache
 
-from asyncflow.runtime.backend import Backend, current_try
+from asyncflow.runtime.backend import current_try
 from asyncflow.runtime.orphans import MARK_VARIABLE, TERMINATE_WAIT, all_pids
 
 OUTPUT_WAIT = 1.0
 """Seconds for which a command's background children may still write once it has exited."""
 _CHUNK = 65_536
-
-
-def mark_of(backend: Backend | None) -> dict[str, str]:
-    return {MARK_VARIABLE: mark} if backend and (mark := backend.process_mark) else {}
 
 
 @lru_cache(maxsize=8)
@@ -33,17 +29,27 @@ async def run_process(
     arguments: Sequence[str],
     *,
     env: Mapping[str, str],
-    cwd: str,
-    encoding: str,
-    on_start: Callable[[], None],
     on_output: Callable[[str], None],
+    cwd: str = os.curdir,
+    encoding: str = "utf-8",
+    on_start: Callable[[], None] = lambda: None,
 ) -> int:
-    """Return the exit code. If this is cancelled, the whole group is gone before it raises."""
+    """Return the exit code. The output goes to `on_output` and to the running try's log.
+
+    If this is cancelled, the whole process group is gone before it raises.
+    """
     decoder = codecs.getincrementaldecoder(encoding)("backslashreplace")
-    group = _ProcessGroup(
-        arguments, env, cwd, lambda data: on_output(decoder.decode(data, not data))
-    )
-    backend, pid = current_try.get(), group.leader.pid
+    backend = current_try.get()
+
+    def on_data(data: bytes) -> None:
+        on_output(text := decoder.decode(data, not data))
+        if backend:
+            backend.write_log("stdout", text)
+
+    if backend and (mark := backend.process_mark):
+        env = {**env, MARK_VARIABLE: mark}
+    group = _ProcessGroup(arguments, env, cwd, on_data)
+    pid = group.leader.pid
     guardian = backend.guardian if backend else None
     try:
         if backend and guardian:

@@ -10,32 +10,21 @@ from contextlib import asynccontextmanager
 from functools import partial
 from pathlib import Path
 
-from asyncflow.runtime.backend import current_try
 from asyncflow.runtime.calls import to_thread
-from asyncflow.runtime.process import mark_of, run_process
+from asyncflow.runtime.process import run_process
 
 _KEPT = 2000
 
 
 async def run_logged(arguments: Sequence[str | Path], env: Mapping[str, str]) -> tuple[int, str]:
     """Return the exit code, and the end of the output."""
-    backend, tail = current_try.get(), ""
+    tail = ""
 
     def on_output(text: str) -> None:
         nonlocal tail
         tail = (tail + text)[-_KEPT:]
-        if backend:
-            backend.write_log("stdout", text)
 
-    mark = mark_of(backend)
-    code = await run_process(
-        [os.fspath(each) for each in arguments],
-        env={**env, **mark},
-        cwd=os.curdir,
-        encoding="utf-8",
-        on_start=lambda: None,
-        on_output=on_output,
-    )
+    code = await run_process([*map(os.fspath, arguments)], env=env, on_output=on_output)
     return code, tail
 
 

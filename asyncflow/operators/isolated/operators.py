@@ -14,7 +14,7 @@ from urllib.parse import quote
 
 from asyncflow.core.errors import AirflowSkipException, ArgumentError, AsyncflowError
 from asyncflow.core.wording import listing
-from asyncflow.graph.arguments import as_list
+from asyncflow.graph.arguments import as_list, exit_codes
 from asyncflow.graph.placeholders import Placeholder
 from asyncflow.operators.decorators import DecoratedOperator
 from asyncflow.operators.isolated import exchange
@@ -80,11 +80,7 @@ class CallsOtherPython(PythonOperator):
         super().__init__(python_callable=python_callable, **kwargs)
         self.string_args = list(string_args or ())
         self.expect_airflow = expect_airflow
-        self.skip_on_exit_code: Container[int] = (
-            skip_on_exit_code
-            if isinstance(skip_on_exit_code, Container)
-            else as_list(skip_on_exit_code)
-        )
+        self.skip_on_exit_code = exit_codes(skip_on_exit_code)
         self.env_vars = env_vars
         self.inherit_env = inherit_env
         with suppress(AsyncflowError):  # Read now, as a deploy may change the file under a run.
