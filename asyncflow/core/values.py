@@ -57,6 +57,10 @@ def record_fields(value: Any) -> Iterable[str] | None:
     return list(getattr(kind, "__struct_fields__", None) or getattr(value, "__dict__", ()))
 
 
+def fields_of(record: Any) -> dict[str, Any]:
+    return {name: getattr(record, name) for name in record_fields(record) or ()}
+
+
 def attributes_of(value: Any) -> dict[str, Any]:
     """Those in its `__dict__`, and those in its slots."""
     state: Any = object.__getstate__(value)

@@ -163,15 +163,11 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if kind in _borrowed:
             return _shared, (_borrowed[kind],)
         reduced = super().reducer_override(kind)
-        if reduced is not NotImplemented and "__msgspec_cache__" in vars(kind):
-            reduced[2][0].pop(
-                "__msgspec_cache__", None
-            )  # From checking an input. It cannot travel.
-        if (
-            reduced is not NotImplemented
-            and self._wire.is_engines
-            and kind.__module__ != "builtins"
-        ):
+        if reduced is NotImplemented:
+            return reduced
+        if "__msgspec_cache__" in vars(kind):  # Checking an input leaves it. It cannot be pickled.
+            reduced[2][0].pop("__msgspec_cache__", None)
+        if wire.is_engines and kind.__module__ != "builtins":
             if kind not in _lent:
                 _lent[kind] = share(kind)
             self.lent[_lent[kind]] = kind

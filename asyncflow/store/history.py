@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from asyncflow.store.database import Connection
-from asyncflow.store.rows import RunRow
+from asyncflow.store.rows import RunRow, listed
 from asyncflow.store.store import EVENT_COUNT, Store
 
 _COUNT_UNFINISHED = "SELECT count(*) FROM runs WHERE dag_id = ? AND ended IS NULL"
@@ -63,7 +63,7 @@ def count_unfinished(store: Store, dag_id: str) -> int:
 def stamps(store: Store, keys: Sequence[int]) -> dict[int, tuple[int, str | None]]:
     """`RunRow.stamp` and the owner of each run that is still there."""
     sql = f"SELECT id, version + {EVENT_COUNT}, owner FROM runs WHERE id IN (%s)"
-    parts = (", ".join(map(str, keys[start : start + 1000])) for start in range(0, len(keys), 1000))
+    parts = (listed(keys[start : start + 1000]) for start in range(0, len(keys), 1000))
     return {key: (stamp, owner) for some in parts for key, stamp, owner in store.query(sql % some)}
 
 

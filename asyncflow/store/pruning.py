@@ -11,6 +11,7 @@ from functools import partial
 from time import time
 
 from asyncflow.store.database import Connection, Database
+from asyncflow.store.rows import listed
 
 _PRUNABLE = (
     "ended < ? AND owner IS NULL AND dag_id = coalesce(?, dag_id) "
@@ -57,12 +58,8 @@ def steps(database: Database, before: float, dag_id: str | None = None) -> Itera
         yield 0
 
 
-def _listed(runs: list[int]) -> str:
-    return f"({', '.join(map(str, runs))})"
-
-
 def _delete_runs(db: Connection, runs: list[int], before: float) -> int:
-    chosen = f"FROM runs WHERE id IN {_listed(runs)} AND {_PRUNABLE}"  # One may have been cleared.
+    chosen = f"FROM runs WHERE id IN ({listed(runs)}) AND {_PRUNABLE}"  # One may have been cleared.
     db.execute(f"INSERT INTO pruned SELECT id {chosen}", (before, None))
     return db.execute(f"DELETE {chosen}", (before, None)).rowcount
 
@@ -70,7 +67,7 @@ def _delete_runs(db: Connection, runs: list[int], before: float) -> int:
 def _delete_remains(database: Database) -> Iterator[int]:
     if runs := [run for (run,) in database.query("SELECT run FROM pruned", ())]:
         for table, key in (*_KEYS.items(), ("pruned", "run")):
-            yield from _delete(database, table, key, f"run IN {_listed(runs)}")
+            yield from _delete(database, table, key, f"run IN ({listed(runs)})")
 
 
 def _delete(database: Database, table: str, key: str, where: str, *args: object) -> Iterator[int]:

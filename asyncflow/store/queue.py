@@ -13,7 +13,7 @@ from typing import NamedTuple
 from msgspec import Struct, json
 
 from asyncflow.store.database import Connection
-from asyncflow.store.rows import RunRow
+from asyncflow.store.rows import RunRow, listed
 from asyncflow.store.store import RUN_COLUMNS, Store
 from asyncflow.store.writes import Answer, Later
 
@@ -49,7 +49,7 @@ def lanes_after(store: Store, last: Lane) -> list[Lane]:
 
 def _oldest(left_out: Iterable[int]) -> str:
     """The range of one tenant keeps PostgreSQL from going through all runs by their ids."""
-    others = f"AND id NOT IN ({keys})" if (keys := ", ".join(map(str, left_out))) else ""
+    others = f"AND id NOT IN ({keys})" if (keys := listed(left_out)) else ""
     return (
         f"SELECT id FROM runs WHERE {_READY} AND dag_id = ? AND dag_version = ? "
         f"AND tenant >= ? AND tenant <= ? {others} ORDER BY tenant, id LIMIT ?"
@@ -88,7 +88,7 @@ class Claim(Struct):
 def with_inputs(store: Store, keys: Iterable[int]) -> list[tuple[RunRow, bytes | None]]:
     sql = (
         f"SELECT {RUN_COLUMNS}, (SELECT data FROM inputs WHERE run = runs.id) FROM runs "
-        f"WHERE id IN ({', '.join(map(str, keys))}) ORDER BY id"
+        f"WHERE id IN ({listed(keys)}) ORDER BY id"
     )
     return [(RunRow(*row[:-1]), row[-1]) for row in store.query(sql)]
 

@@ -1,6 +1,6 @@
 """The records that the store keeps."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from hashlib import sha256
 from typing import Any, NamedTuple
 
@@ -152,6 +152,11 @@ def unpack(data: bytes, kind: Any) -> Any:
         return msgpack.decode(data, type=kind)
     except ValueError as error:
         raise StoreDamaged(f"A record in the store is damaged: {error}.") from None
+
+
+def listed(numbers: Iterable[int]) -> str:
+    """Numbers as SQL text for `IN (...)`, which needs no parameter for each."""
+    return ", ".join(str(int(each)) for each in numbers)
 
 
 def check_key(key: object) -> None:

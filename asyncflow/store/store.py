@@ -24,7 +24,15 @@ from asyncflow.store.database import Connection, is_postgres, open_database
 from asyncflow.store.events import read_events
 from asyncflow.store.graphs import Shape, read_shape, unbound_shape
 from asyncflow.store.mirror import Mirror
-from asyncflow.store.rows import TRY_COLUMNS, RunRow, StateCount, TryRow, check_name, storable
+from asyncflow.store.rows import (
+    TRY_COLUMNS,
+    RunRow,
+    StateCount,
+    TryRow,
+    check_name,
+    listed,
+    storable,
+)
 from asyncflow.store.sealing import Seal
 
 Kind = Literal["variable", "connection", "pool", "state"]
@@ -159,7 +167,7 @@ class Store:
         wanted = convert("labels", labels or {}, label_pairs)
         page = self._key_of(before), convert("limit", limit, at_least(0))
         keys = listing.keys(self.query, columns, wanted, *page)
-        rows = self.runs(f"id IN ({', '.join(map(str, keys))}) ORDER BY id DESC") if keys else []
+        rows = self.runs(f"id IN ({listed(keys)}) ORDER BY id DESC") if keys else []
         is_alive = cache(self.is_alive)
         return [
             RunSummary(

@@ -10,7 +10,7 @@ from asyncflow.core.events import Event
 from asyncflow.core.values import Undecodable
 from asyncflow.store.database import Connection
 from asyncflow.store.events import MOST_IN_A_ROW, read_events
-from asyncflow.store.rows import TRY_COLUMNS, TryRow, unpack
+from asyncflow.store.rows import TRY_COLUMNS, TryRow, listed, unpack
 
 if TYPE_CHECKING:
     from asyncflow.store.store import Store
@@ -18,10 +18,6 @@ if TYPE_CHECKING:
 Stretch = tuple[str, str, int, int]
 """A task's id, a state, and the first and last of some map indexes in a row."""
 _GONE = Undecodable("the store no longer has that item")
-
-
-def _listed(numbers: Sequence[int]) -> str:
-    return ", ".join(str(int(each)) for each in numbers)
 
 
 def settled(db: Connection, run: int) -> list[Stretch]:
@@ -45,13 +41,13 @@ def batches(db: Connection, run: int, feed: str) -> Iterator[list[int]]:
 
 
 def items(store: Store, run: int, feed: str, numbers: Sequence[int]) -> list[Any]:
-    where = f"run = ? AND feed = ? AND number IN ({_listed(numbers)})"
+    where = f"run = ? AND feed = ? AND number IN ({listed(numbers)})"
     found = dict(store.query(f"SELECT number, data FROM items WHERE {where}", run, feed))
     return [store.codec.decode(found[n]) if n in found else _GONE for n in numbers]
 
 
 def tries(store: Store, run: int, task_id: str, indexes: Sequence[int]) -> list[TryRow]:
-    where = f"run = ? AND task_id = ? AND map_index IN ({_listed(indexes)})"
+    where = f"run = ? AND task_id = ? AND map_index IN ({listed(indexes)})"
     sql = f"SELECT {TRY_COLUMNS} FROM tries WHERE {where} ORDER BY map_index, number"
     return [TryRow(*row) for row in store.query(sql, run, task_id)]
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
+from asyncflow.store.rows import listed
 from asyncflow.store.store import EVERY_DAG, Store
 
 MOST_LOOKED_AT = 20_000
@@ -24,7 +25,7 @@ def latest(store: Store) -> list[Any]:
 
 
 def with_keys(store: Store, keys: Iterable[int]) -> list[Any]:
-    among = ", ".join(map(str, keys)) or "NULL"
+    among = listed(keys) or "NULL"
     return store.query(f"SELECT {COLUMNS} FROM runs WHERE id IN ({among}) ORDER BY id DESC")
 
 

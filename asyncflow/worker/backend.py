@@ -31,33 +31,12 @@ from asyncflow.worker.loop import SideLoop
 from asyncflow.worker.project_state import ProjectState
 
 T = TypeVar("T")
-_CALLED_AS_THEY_ARE = frozenset(
-    {
-        "waited",
-        "summary",
-        "summaries",
-        "run_state",
-        "previous_success",
-        "xcom_push",
-        "xcom_pull",
-        "add_outlets",
-    }
-    | {"outcomes", "result_of", "signal_sent", "asset_updates", "task_shelf", "asset_shelf"}
+_FORWARDED = frozenset(
+    {"waited", "summary", "summaries", "run_state", "previous_success", "xcom_push", "xcom_pull"}
+    | {"add_outlets", "outcomes", "result_of", "signal_sent", "asset_updates"}
+    | {"task_shelf", "asset_shelf"}
 )
 _OF_ONE_COPY = frozenset({"_try_context", "_verbatim", "_is_definition", "_stands_for"})
-
-
-class _OwnItem(Sequence[Any]):
-    """Of a list that may be huge, only what one instance reads."""
-
-    def __init__(self, length: int, item: Any) -> None:
-        self._length, self._item = length, item
-
-    def __len__(self) -> int:
-        return self._length
-
-    def __getitem__(self, index: Any) -> Any:
-        return self._item
 
 
 class RemoteBackend:
@@ -88,7 +67,7 @@ class RemoteBackend:
             self.context.update(loads_each(segment.carried.context))
 
     def __getattr__(self, name: str) -> Any:
-        if name not in _CALLED_AS_THEY_ARE:
+        if name not in _FORWARDED:
             raise AttributeError(name)
         return Proxy(self.caller.call, name)
 
@@ -155,8 +134,8 @@ class RemoteBackend:
                 Items(size, partial(call, "remote.source_item", n)) for n, size in enumerate(sizes)
             )
             return expansion.items(lambda _: next(lists))
-        found = call("remote.mapped_item")
-        return found and _OwnItem(*found)
+        found = call("remote.mapped_item")  # The list may be huge: only its length and one item.
+        return found and Items(found[0], lambda _: found[1])
 
     def mapped_items(self) -> Sequence[Any] | None:
         return self._items

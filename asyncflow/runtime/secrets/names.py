@@ -7,7 +7,7 @@ from itertools import repeat
 from typing import Any
 
 from asyncflow.core.caches import cached_by_code
-from asyncflow.core.values import ATOMS, is_plain, record_fields
+from asyncflow.core.values import ATOMS, fields_of, is_plain
 from asyncflow.runtime.configuration import option
 
 SHORTEST = 3  # Masking anything shorter would garble a log and give the secret away besides.
@@ -87,8 +87,4 @@ def _reader_of(kind: type) -> Callable[[Any], Any] | None:
         return dict
     if hasattr(kind, "__pydantic_extra__"):
         return lambda model: vars(model) | (model.__pydantic_extra__ or {})
-    return _fields_of if is_plain(kind) else None
-
-
-def _fields_of(record: Any) -> dict[str, Any]:
-    return {name: getattr(record, name) for name in record_fields(record) or ()}
+    return fields_of if is_plain(kind) else None

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple, Union, get_args, get_origin
 
 from asyncflow.core.copying import isolate
 from asyncflow.core.errors import UndecodableValue
-from asyncflow.core.values import same_data
+from asyncflow.core.values import fields_of, same_data
 from asyncflow.core.wording import listing
 from asyncflow.store.codec import classes, records
 from asyncflow.store.codec.form import CanPack, Form, always, refusal
@@ -273,7 +273,7 @@ class _Dataclass(_Model):
     """One of version 2's. Its other attributes count as private ones."""
 
     def values_of(self, model: Any) -> dict[str, Any]:
-        return records.fields_of(model)
+        return fields_of(model)
 
     def state_of(self, model: Any) -> tuple[Collection[str], dict[str, Any] | None, Any]:
         fields, others = records.record_data(model)

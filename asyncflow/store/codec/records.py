@@ -13,7 +13,7 @@ from msgspec import Struct, structs
 
 from asyncflow.core.copying import isolate
 from asyncflow.core.errors import UndecodableValue
-from asyncflow.core.values import attributes_of, dataclass_fields, record_fields, same_data
+from asyncflow.core.values import attributes_of, dataclass_fields, fields_of, same_data
 from asyncflow.core.wording import listing
 from asyncflow.store.codec.form import CanPack, Form, always
 
@@ -47,10 +47,6 @@ def form_of(kind: Any) -> Form | None:
 
     from_data = partial(_record, kind, names)
     return Form(record_data, from_data, 2, is_exact=is_whole, fallback=_without_others)
-
-
-def fields_of(record: Any) -> dict[str, Any]:
-    return {name: getattr(record, name) for name in record_fields(record) or ()}
 
 
 def _struct(kind: Any, data: dict[str, Any]) -> Any:
