@@ -184,10 +184,8 @@ class TaskFactory(Generic[P, R]):
     def task_for_calls(self, dag: DAG, task_id: str) -> CallsFunction:
         """It has that DAG's defaults, but is no part of its graph."""
         scratch = DAG(dag.dag_id, auto_register=False)
-        scratch.dialect, scratch.default_args = (
-            dag.dialect,
-            {} if self.is_built_in else dag.default_args,
-        )
+        scratch.dialect = dag.dialect
+        scratch.default_args = {} if self.is_built_in else dag.default_args
         options = {name: value for name, value in self.options.items() if name != "task_group"}
         options |= _OF_A_CALL | {"task_id": task_id, "dag": scratch}
         arguments: dict[str, Any] = {"op_args": CallArgument(0), "op_kwargs": CallArgument(1)}

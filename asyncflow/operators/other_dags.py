@@ -241,17 +241,13 @@ class SubDagOperator(_WaitsForRun, SkipMixin, BaseSensorOperator):
         if event != DagRunState.SUCCESS:
             raise AsyncflowError(f"The SubDAG `{self.subdag.dag_id}` failed.")
         if self.propagate_skipped_state:
-            rule = (
-                any
-                if self.propagate_skipped_state is SkippedStatePropagationOptions.ANY_LEAF
-                else all
-            )
+            is_any = self.propagate_skipped_state is SkippedStatePropagationOptions.ANY_LEAF
             run = self.subdag.dag_id, context["run_id"]
             leaves = [
                 await without_blocking(other_runs().states, *run, t.task_id)
                 for t in self.subdag.leaves
             ]
-            if rule(states == {"skipped"} for states in leaves):
+            if (any if is_any else all)(states == {"skipped"} for states in leaves):
                 self.skip(tasks=self.downstream_list)
 
     async def on_kill(self) -> None:

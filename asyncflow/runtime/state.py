@@ -99,12 +99,8 @@ class StateStore:
         for name in self._shelf.names(self._prefix):
             self._shelf.put(name, None)
 
-    aget, aset, adelete, aclear = (
-        awaitable(get),
-        awaitable(set),
-        awaitable(delete),
-        awaitable(clear),
-    )
+    aget, aset = awaitable(get), awaitable(set)
+    adelete, aclear = awaitable(delete), awaitable(clear)
 
     def __repr__(self) -> str:
         return f"<the state of {self._prefix}>"

@@ -194,10 +194,8 @@ def outline_of(shape: Shape) -> DAG:
             max_failures=recorded.max_failures,
         )
         task.yields_items = recorded.feed is not None and not expansion
-        task._takes_outcomes_of, task.marked_task = (
-            frozenset(recorded.takes_outcomes_of),
-            recorded.marks,
-        )
+        task._takes_outcomes_of = frozenset(recorded.takes_outcomes_of)
+        task.marked_task = recorded.marks
         task.custom_operator_name, task.recorded_fields = recorded.operator, recorded.fields
         for name in _FLAGS:
             setattr(task, name, name in recorded.flags)

@@ -187,10 +187,8 @@ class Store:
         return row.id
 
     def dag_ids(self) -> list[str]:
-        return [
-            name
-            for (name,) in self.query(f"{EVERY_DAG} SELECT name FROM dags WHERE name IS NOT NULL")
-        ]
+        sql = f"{EVERY_DAG} SELECT name FROM dags WHERE name IS NOT NULL"
+        return [name for (name,) in self.query(sql)]
 
     def shape_of(self, dag_id: str, run_id: str) -> Shape:
         """The graph as it was for a run."""
@@ -318,10 +316,8 @@ class Store:
         )
 
     def pool_sizes(self) -> dict[str, int]:
-        return {
-            name: int(size)
-            for name, size in self.query("SELECT name, value FROM settings WHERE kind = 'pool'")
-        }
+        rows = self.query("SELECT name, value FROM settings WHERE kind = 'pool'")
+        return {name: int(size) for name, size in rows}
 
     def sealed(self, kind: Kind, setting: Setting | None) -> Setting | None:
         """It refuses what could not be read again."""

@@ -171,10 +171,8 @@ def drop_expired_entries(db: Connection, now: float) -> None:
 
 def put_graph(db: Connection, hash: str, data: bytes) -> None:
     """A large one is not sent unless it is new."""
-    if (
-        len(data) < 65536
-        or not db.execute("SELECT 1 FROM graphs WHERE hash = ?", (hash,)).fetchone()
-    ):
+    known = "SELECT 1 FROM graphs WHERE hash = ?"
+    if len(data) < 65536 or not db.execute(known, (hash,)).fetchone():
         db.execute("INSERT INTO graphs VALUES (?, ?) ON CONFLICT DO NOTHING", (hash, data))
 
 

@@ -85,11 +85,9 @@ class Environment(NamedTuple):
         version = self.python_version
         if not version or "{}.{}.{}.".format(*sys.version_info).startswith(f"{version}."):
             return sys.executable
-        if (
-            found := version
-            if has_uv
-            else shutil.which(f"python{version}") or shutil.which(version)
-        ):
+        if has_uv:
+            return version
+        if found := shutil.which(f"python{version}") or shutil.which(version):
             return found
         raise AsyncflowError(f"There is no python{version} on PATH. Install it, or install uv.")
 

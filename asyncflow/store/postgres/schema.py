@@ -52,10 +52,8 @@ def _require_no_engines(db: Session, name: str, version: int) -> None:
 def _version(db: Session, name: str) -> int:
     found = db.execute("SELECT tablename FROM pg_tables WHERE schemaname = 'asyncflow'")
     if not (tables := {table for (table,) in found.fetchall()}):
-        if (encoding := db.raw.info.parameter_status("server_encoding")) not in (
-            "UTF8",
-            "SQL_ASCII",
-        ):
+        encoding = db.raw.info.parameter_status("server_encoding")
+        if encoding not in ("UTF8", "SQL_ASCII"):
             raise StoreError(f"{name} has the encoding {encoding}, and a store needs UTF8.")
         return 0
     if not tables >= {"format", "runs", "tries"}:
