@@ -87,28 +87,28 @@ class _Pools:
 async def attend(ticket: Ticket) -> None:
     from distributed import get_worker
 
-    home: Any = get_worker()
-    if (link := await _call(ticket, home.security)) is None:
+    host: Any = get_worker()
+    if (link := await _call(ticket, host.security)) is None:
         return
     async with AsyncExitStack() as exits:
         exits.callback(link.close)
-        pools: _Pools = home.extensions.setdefault("asyncflow", _Pools())
-        worker = await pools.of(ticket.engine, home.state.nthreads).hire()
-        await _relay(link, worker, ticket.patience, partial(_secede, home, ticket, exits))
+        pools: _Pools = host.extensions.setdefault("asyncflow", _Pools())
+        worker = await pools.of(ticket.engine, host.state.nthreads).hire()
+        await _relay(link, worker, ticket.patience, partial(_secede, host, ticket, exits))
 
 
-async def _secede(home: Any, ticket: Ticket, exits: AsyncExitStack) -> None:
+async def _secede(host: Any, ticket: Ticket, exits: AsyncExitStack) -> None:
     """As `distributed.secede` does, which serves only a task that has a thread."""
     from distributed.worker_state_machine import SecedeEvent
 
     async def widen(queue: str, places: int) -> None:
-        await home.set_resources(**{queue: home.state.total_resources[queue] + places})
+        await host.set_resources(**{queue: host.state.total_resources[queue] + places})
 
     # A task that secedes keeps its resources.
-    if ticket.queue and ticket.queue in home.state.total_resources:
+    if ticket.queue and ticket.queue in host.state.total_resources:
         exits.push_async_callback(widen, ticket.queue, -1)
         await widen(ticket.queue, 1)
-    home.handle_stimulus(SecedeEvent(key=ticket.key, compute_duration=0, stimulus_id=ticket.key))
+    host.handle_stimulus(SecedeEvent(key=ticket.key, compute_duration=0, stimulus_id=ticket.key))
 
 
 async def _call(ticket: Ticket, security: Any) -> Link | None:
@@ -126,7 +126,7 @@ async def _call(ticket: Ticket, security: Any) -> Link | None:
             "Set `dask_listen`."
         ) from None
     link.send(Frame(Kind.PASSWORD, 0, ticket.password))
-    answer = await _heard(link, ticket.patience)
+    answer = await _receive(link, ticket.patience)
     if answer and hmac.compare_digest(answer.data, ticket.countersign):
         link.largest = None
         return link
@@ -134,7 +134,7 @@ async def _call(ticket: Ticket, security: Any) -> Link | None:
     return None
 
 
-async def _heard(engine: Link, patience: float) -> Frame | None:
+async def _receive(engine: Link, patience: float) -> Frame | None:
     """One that has frozen or vanished would otherwise keep this worker for ever."""
     try:
         async with asyncio.timeout(patience):
@@ -147,38 +147,38 @@ async def _heard(engine: Link, patience: float) -> Frame | None:
 async def _relay(
     engine: Link, worker: WorkerProcess, patience: float, secede: Callable[[], Awaitable[None]]
 ) -> None:
-    rest = asyncio.Event()
-    rest.set()
+    idle = asyncio.Event()
+    idle.set()
 
-    async def upward() -> None:
+    async def forward_to_engine() -> None:
         while True:
             engine.send(frame := await worker.receive())
             if frame.kind == Kind.DIED:
                 return engine.close()
             if frame.kind == Kind.ENDED:
-                rest.set()
+                idle.set()
             await engine.writable.wait()
 
-    carrier, is_spoilt = asyncio.create_task(upward()), True
+    forwarder, must_kill = asyncio.create_task(forward_to_engine()), True
     try:
         was_stopped = has_seceded = False
-        while (frame := await _heard(engine, patience)) and frame.kind != Kind.KILL:
+        while (frame := await _receive(engine, patience)) and frame.kind != Kind.KILL:
             if frame.kind in (Kind.PREPARE, Kind.PERFORM):
-                rest.clear()
+                idle.clear()
             was_stopped |= frame.kind == Kind.STOP
             if frame.kind not in (Kind.ALIVE, Kind.STAND_ASIDE):
                 worker.send(frame)
             elif frame.kind == Kind.STAND_ASIDE and not has_seceded:
                 has_seceded = True
                 await secede()
-        is_spoilt = was_stopped or frame is not None or carrier.done() or not rest.is_set()
-        if is_spoilt and frame is None and not carrier.done():  # The engine is gone.
+        must_kill = was_stopped or frame is not None or forwarder.done() or not idle.is_set()
+        if must_kill and frame is None and not forwarder.done():  # The engine is gone.
             worker.send(Frame(Kind.STOP))
             with suppress(TimeoutError):
-                await asyncio.wait_for(rest.wait(), min(STOP_WAIT, patience / 7))
+                await asyncio.wait_for(idle.wait(), min(STOP_WAIT, patience / 7))
     finally:
-        carrier.cancel()
-        if is_spoilt:
+        forwarder.cancel()
+        if must_kill:
             await worker.kill()
         else:
             worker.release()

@@ -107,7 +107,7 @@ def as_linkables(ends: Linkables) -> list[Linkable]:
 
 
 def _connect(above: list[Linkable], below: list[Linkable], label: str | None) -> None:
-    homeless: list[tuple[Task, Task]] = []  # Another of these edges may bring them into a DAG.
+    without_dag: list[tuple[Task, Task]] = []  # Another of these edges may bring them into a DAG.
     for upper in above:
         # Found once: an edge drawn inside a group would change what its leaves are.
         sources = () if isinstance(upper, Label) else upper._exits()
@@ -124,8 +124,8 @@ def _connect(above: list[Linkable], below: list[Linkable], label: str | None) ->
                         if source._dag or target._dag:
                             source._add_edge(target, label)
                         else:
-                            homeless.append((source, target))
-    for source, target in homeless:
+                            without_dag.append((source, target))
+    for source, target in without_dag:
         source._add_edge(target, label)
 
 

@@ -73,11 +73,11 @@ class HITLOperator(BaseAsyncOperator):
         if response_timeout is None:  # Its older spelling.
             response_timeout, self.execution_timeout = self.execution_timeout, None
         self.response_timeout = response_timeout
-        self._patience = convert("response_timeout", response_timeout, optional(seconds))
+        self._timeout = convert("response_timeout", response_timeout, optional(seconds))
         if not self.options:
             raise ArgumentError("`options` needs at least one option.")
-        if strangers := [each for each in self.defaults or () if each not in self.options]:
-            raise ArgumentError(f"`defaults` has {listing(strangers)}, which `options` lacks.")
+        if unknown := [each for each in self.defaults or () if each not in self.options]:
+            raise ArgumentError(f"`defaults` has {listing(unknown)}, which `options` lacks.")
         if len(self.defaults or ()) > 1 and not multiple:
             raise ArgumentError("Several `defaults` need multiple=True.")
         if "_options" in self._form:
@@ -110,7 +110,7 @@ class HITLOperator(BaseAsyncOperator):
             self.log.info("Asking: %s", self.subject)
             for notifier in self.notifiers:
                 await call(notifier, context)
-        left = self._patience - backend.waited(False) if self._patience else math.inf
+        left = self._timeout - backend.waited(False) if self._timeout else math.inf
         for signal in await backend.receive_signal(is_last_call=left <= 0):
             if answers_try(signal, backend.number):
                 return await call(self.execute_complete, context, signal)
@@ -119,7 +119,7 @@ class HITLOperator(BaseAsyncOperator):
                 left + 1e-6, afresh=False, reason="waiting for an answer", is_portable=True
             )
         if not self.defaults:
-            raise HITLTimeoutError(f"Nobody answered within {self._patience:g} s.")
+            raise HITLTimeoutError(f"Nobody answered within {self._timeout:g} s.")
         self.log.info("Nobody answered in time, so the defaults count.")
         event = {
             "chosen_options": self.defaults,
@@ -167,8 +167,8 @@ class HITLOperator(BaseAsyncOperator):
         if not base_url:
             raise ArgumentError("A link needs a `base_url`.")
         chosen, fields, ti = as_list(options), dict(params_input or {}), task_instance
-        if strangers := [*(set(chosen) - set(self.options)), *(fields.keys() - self._form.keys())]:
-            raise ArgumentError(f"`{self.task_id}` has no option or param {listing(strangers)}.")
+        if unknown := [*(set(chosen) - set(self.options)), *(fields.keys() - self._form.keys())]:
+            raise ArgumentError(f"`{self.task_id}` has no option or param {listing(unknown)}.")
         query = ({"_options": chosen} if chosen else {}) | fields | {"map_index": ti.map_index}
         path = quote(f"dags/{ti.dag_id}/runs/{ti.run_id}/tasks/{ti.task_id}", safe="/:+")
         return f"{base_url.rstrip('/')}/{path}/required_actions?{urlencode(query)}"

@@ -17,7 +17,7 @@ from asyncflow.store.database import Connection
 
 POLL = 0.02
 """Seconds within which an engine hears that another process has written."""
-ROLL_CALL = 0.25
+LIVENESS_INTERVAL = 0.25
 """Seconds between checks that the other engines are alive."""
 
 Work = Callable[[Connection], Any]

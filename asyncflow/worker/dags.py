@@ -55,7 +55,7 @@ class Loaded:
         return self._runs[segment.run_key]
 
 
-class Library:
+class DagCache:
     def __init__(self, is_isolated: bool) -> None:
         self._is_isolated = is_isolated
         self._loaded: dict[str, Loaded] = {}

@@ -42,7 +42,7 @@ from asyncflow.runtime.waiting import Pause
 from asyncflow.worker.backend import RemoteBackend
 from asyncflow.worker.calls import Caller
 from asyncflow.worker.children import ADDRESS_VARIABLE, serve_children
-from asyncflow.worker.dags import Library
+from asyncflow.worker.dags import DagCache
 from asyncflow.worker.endings import ending_of
 from asyncflow.worker.link import EngineLink
 from asyncflow.worker.loop import SideLoop
@@ -63,7 +63,7 @@ class Life:
         self._setting: Setting | None = None
         os.umask(umask := os.umask(0))
         self._umask = umask
-        self._library, self._loop = Library(is_isolated), SideLoop()
+        self._dags, self._loop = DagCache(is_isolated), SideLoop()
         self._caller: Caller | None = None
         self._backend: RemoteBackend | None = None
         self._before: tuple[int, dict[bytes, bytes]] | None = None
@@ -117,7 +117,7 @@ class Life:
             if order.kind == Kind.PREPARE:
                 mask_environment()
                 name, payload = loads(order.data)
-                self._library.prepare(name, caller, payload)
+                self._dags.prepare(name, caller, payload)
             else:
                 segment: Segment = loads(order.data[order.number :])
                 reports_back = segment.reports_back
@@ -150,7 +150,7 @@ class Life:
             registry.add(group, None, notify=False)
         if logging.root.level != segment.log_level:
             logging.root.setLevel(segment.log_level)
-        loaded = self._library.get(segment.dag, caller)
+        loaded = self._dags.get(segment.dag, caller)
         caller.wire, spec = loaded.wire, loaded.spec(segment)
         backend: Any = RemoteBackend(
             caller, self._loop, segment, mark, spec, loaded.run(segment, caller)

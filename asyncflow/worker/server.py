@@ -22,14 +22,14 @@ def serve_forks(descriptor: int) -> list[int]:
             engine.sendall(f"{json.dumps(message)}\n".encode())
 
     preload_our_own()
-    generators, (alarm, bell) = None, socket.socketpair()
-    bell.setblocking(False)
+    generators, (wake_read, wake_write) = None, socket.socketpair()
+    wake_write.setblocking(False)
     signal.signal(signal.SIGCHLD, lambda *_: None)
-    signal.set_wakeup_fd(bell.fileno(), warn_on_full_buffer=False)
+    signal.set_wakeup_fd(wake_write.fileno(), warn_on_full_buffer=False)
     while True:
-        ready = select.select([engine, alarm], [], [])[0]
-        if alarm in ready:
-            alarm.recv(4096)
+        ready = select.select([engine, wake_read], [], [])[0]
+        if wake_read in ready:
+            wake_read.recv(4096)
             with suppress(ChildProcessError):
                 while (ended := os.waitpid(-1, os.WNOHANG))[0]:
                     say("exited", ended[0], os.waitstatus_to_exitcode(ended[1]))
@@ -45,7 +45,7 @@ def serve_forks(descriptor: int) -> list[int]:
             os.setsid()
             signal.set_wakeup_fd(-1)
             signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-            for each in engine, alarm, bell:
+            for each in engine, wake_read, wake_write:
                 each.close()
             reseed(generators)
             return descriptors

@@ -179,7 +179,7 @@ class PostgresDatabase:
 
     def is_alive(self, owner: str | None) -> bool:
         return owner is not None and self._use(
-            lambda db: owners.roll_call(db, self.since_outage, owner).get(owner, False)
+            lambda db: owners.liveness(db, self.since_outage, owner).get(owner, False)
         )
 
     def oust(self, db: Connection, owner: str) -> bool:

@@ -52,7 +52,7 @@ def renew(db: Connection, owner: str) -> bool:
     return (owner,) in db.execute(sql, (owner,)).fetchall()
 
 
-def roll_call(
+def liveness(
     db: Connection, since_outage: float, only: str | None = None, *, locking: bool = False
 ) -> dict[str, bool]:
     """Whether each is alive. An outage that we have seen may have kept it from renewing too."""
@@ -80,7 +80,7 @@ def cut_off(db: Connection, owner: str, backend: int | None = None) -> None:
 
 
 def oust(db: Connection, owner: str, since_outage: float) -> bool:
-    if roll_call(db, since_outage, owner, locking=True).get(owner):
+    if liveness(db, since_outage, owner, locking=True).get(owner):
         return False
     db.execute("DELETE FROM ousted WHERE time < now() - INTERVAL '30 days'")
     db.execute(

@@ -45,7 +45,7 @@ def _migrate(db: Session, name: str, version: int) -> None:
 
 
 def _require_no_engines(db: Session, name: str, version: int) -> None:
-    living = [owner for owner, is_alive in owners.roll_call(db, 1e9).items() if is_alive]
+    living = [owner for owner, is_alive in owners.liveness(db, 1e9).items() if is_alive]
     require_no_engines(name, version, living)
 
 

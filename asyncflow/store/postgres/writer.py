@@ -25,7 +25,7 @@ from asyncflow.store import writes
 from asyncflow.store.postgres import owners
 from asyncflow.store.postgres.pipeline import Pipeline, Refused
 from asyncflow.store.postgres.session import CHANNEL, SETTINGS_CHANNEL, Session
-from asyncflow.store.writer import POLL, ROLL_CALL, Listener, Work, Writer, new_owner
+from asyncflow.store.writer import LIVENESS_INTERVAL, POLL, Listener, Work, Writer, new_owner
 
 if TYPE_CHECKING:
     from asyncflow.store.postgres.database import PostgresDatabase
@@ -50,7 +50,7 @@ class PostgresWriter(Writer):
         self._has_lease = False
         self._backend: int | None = None
         self._is_closing = threading.Event()
-        self._alarm, self._bell = os.pipe()
+        self._wake_read, self._wake_write = os.pipe()
         self._watcher = threading.Thread(target=self._watch, name="asyncflow-lease", daemon=True)
         self._lapses_at = math.inf
         self._is_new_connection = self._was_cut_off = False
@@ -59,19 +59,19 @@ class PostgresWriter(Writer):
     def start(self, listener: Listener, refresh_settings: Callable[[], None]) -> None:
         super().start(listener, refresh_settings)
         self._watcher.start()
-        self._mind_the_lease()
+        self._check_lease()
 
     def close(self) -> None:
         self._timer.cancel()
         self._is_closing.set()
-        os.close(self._bell)
+        os.close(self._wake_write)
         super().close()
 
-    def _mind_the_lease(self) -> None:
+    def _check_lease(self) -> None:
         """On the loop, as both threads may be stuck in a connection that has gone silent."""
         left = self._lapses_at - monotonic() if self._has_lease else math.inf
         wait = min(left, self._lease / _RENEWALS) if left > 0 else self._lease / _RENEWALS
-        self._timer = self._loop.call_later(wait, self._mind_the_lease, context=self._context)
+        self._timer = self._loop.call_later(wait, self._check_lease, context=self._context)
         if left <= 0:
             self._has_lease = False
             self._listener.on_lapse()
@@ -220,7 +220,7 @@ class PostgresWriter(Writer):
                 if db is None:  # One broken connection is no news.
                     self._tell(self._listener.on_trouble, self._database.problem(error))
                 self._is_closing.wait(RECONNECT_WAIT)
-        os.close(self._alarm)
+        os.close(self._wake_read)
 
     def _listen(self, db: Session) -> None:
         senders: set[str] = {""}  # Anything may have happened while we did not listen.
@@ -229,17 +229,17 @@ class PostgresWriter(Writer):
         self._tell(self._listener.on_trouble, None)
         if self._was_cut_off:
             self._tell(self._listener.on_reconnect)
-        ears = select.poll()
-        for descriptor in (db.raw.fileno(), self._alarm):
-            ears.register(descriptor, select.POLLIN)
-        next_renewal = next_roll_call = 0.0
+        poller = select.poll()
+        for descriptor in (db.raw.fileno(), self._wake_read):
+            poller.register(descriptor, select.POLLIN)
+        next_renewal = next_check = 0.0
         while not self._is_closing.is_set():
             if (now := monotonic()) >= next_renewal:
                 next_renewal = now + self._lease / _RENEWALS
                 self._renew(db)
-            if now >= next_roll_call:
-                next_roll_call = now + ROLL_CALL
-                self._bury_the_dead(db)
+            if now >= next_check:
+                next_check = now + LIVENESS_INTERVAL
+                self._drop_dead_owners(db)
                 if db.execute("SELECT 1 FROM enqueued LIMIT 1").fetchone():
                     self._tell(self._listener.on_enqueued)
             db.raw.pgconn.consume_input()
@@ -248,8 +248,8 @@ class PostgresWriter(Writer):
             if senders - {self.owner} or self.keep_calling:
                 self._tell(self._listener.on_change)
             senders.clear()
-            wait = POLL if self.keep_calling else min(next_renewal, next_roll_call) - monotonic()
-            ears.poll(max(wait, 0) * 1000)
+            wait = POLL if self.keep_calling else min(next_renewal, next_check) - monotonic()
+            poller.poll(max(wait, 0) * 1000)
 
     def _renew(self, db: Session) -> None:
         began = monotonic()
@@ -266,8 +266,8 @@ class PostgresWriter(Writer):
                 "Give the engines one role, or grant pg_signal_backend."
             )
 
-    def _bury_the_dead(self, db: Session) -> None:
-        for owner, is_alive in owners.roll_call(db, self._database.since_outage).items():
+    def _drop_dead_owners(self, db: Session) -> None:
+        for owner, is_alive in owners.liveness(db, self._database.since_outage).items():
             if not is_alive and owner != self.owner:
                 try:
                     owners.cut_off(db, owner)
@@ -275,7 +275,7 @@ class PostgresWriter(Writer):
                     self._warn_of_privilege()
                 # Our own renewals must not wait for ever behind someone's commit.
                 with suppress(psycopg.errors.LockNotAvailable), db.transaction():
-                    db.execute(f"SET LOCAL lock_timeout = {int(ROLL_CALL * 1000)}")
+                    db.execute(f"SET LOCAL lock_timeout = {int(LIVENESS_INTERVAL * 1000)}")
                     db.execute("SELECT take_turn()")
                     if self._database.oust(db, owner):
                         db.announce()

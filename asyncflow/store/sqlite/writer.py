@@ -14,7 +14,7 @@ from typing import Any
 from asyncflow.core.errors import StoreError
 from asyncflow.store import writes
 from asyncflow.store.sqlite import connection, owners
-from asyncflow.store.writer import POLL, ROLL_CALL, Work, Writer, new_owner
+from asyncflow.store.writer import LIVENESS_INTERVAL, POLL, Work, Writer, new_owner
 
 
 class SqliteWriter(Writer):
@@ -23,7 +23,7 @@ class SqliteWriter(Writer):
         self._version: object = None
         self._version_at_commit = self._version_of_settings = None
         self._has_joined = False
-        self._next_poll = self._next_roll_call = 0.0
+        self._next_poll = self._next_check = 0.0
         with connection.explained(path):
             self._session = connection.Session(path)
             self._db = self._session.db
@@ -63,14 +63,14 @@ class SqliteWriter(Writer):
             (version,) = self._db.execute("PRAGMA data_version").fetchone()
             changed |= version != self._version
             self._version = version
-            if monotonic() >= self._next_roll_call:
-                self._next_roll_call = monotonic() + ROLL_CALL
-                changed |= self._bury_the_dead()
+            if monotonic() >= self._next_check:
+                self._next_check = monotonic() + LIVENESS_INTERVAL
+                changed |= self._drop_dead_owners()
         if changed:
             self._tell(self._listener.on_change)
         return POLL
 
-    def _bury_the_dead(self) -> bool:
+    def _drop_dead_owners(self) -> bool:
         known = self._db.execute("SELECT id FROM owners").fetchall()
         dead = [owner for (owner,) in known if not owners.is_alive(self._path, owner)]
         for owner in dead:
