@@ -44,21 +44,7 @@ class Backend(Protocol):
     Those that look beyond the try's own run may block briefly on a store.
     """
 
-    @property
-    def number(self) -> int:
-        """Which try of its task instance this is, from 1."""
-
-    @property
-    def pauses(self) -> int:
-        """How often it has stopped to wait."""
-
-    @property
-    def is_stored(self) -> bool:
-        """Whether its run is kept in a store."""
-
-    @property
-    def keeps_rendered(self) -> bool:
-        """Whether a store or a web page will show its rendered fields."""
+    # The try and its task
 
     @property
     def task_id(self) -> str: ...
@@ -67,43 +53,54 @@ class Backend(Protocol):
     def map_index(self) -> int: ...
 
     @property
+    def number(self) -> int:
+        """Which try of its task instance this is, from 1."""
+
+    @property
     def task(self) -> Task:
         """The try's own copy of its operator."""
 
     @property
+    def operator(self) -> Task | None:
+        """Its own copy, if it has needed one."""
+
+    @property
     def context(self) -> Context: ...
+
+    def summary(self) -> InstanceSummary: ...
+
+    def own_item(self) -> Any:
+        """That at its own map index."""
+
+    def mapped_items(self) -> Sequence[Any] | None:
+        """What the try's task, or its group, is mapped over."""
+
+    # Its run, and others
 
     @property
     def run(self) -> RunInfo: ...
 
     @property
-    def vault(self) -> Vault: ...
+    def is_stored(self) -> bool:
+        """Whether its run is kept in a store."""
 
-    @property
-    def task_shelf(self) -> Shelf:
-        """Where its state is kept."""
-
-    @property
-    def asset_shelf(self) -> Shelf: ...
-
-    @property
-    def clock(self) -> Clock: ...
-
-    @property
-    def other_runs(self) -> OtherRuns: ...
-
-    def waited(self, across_tries: bool) -> float:
-        """Seconds since this try began, or since its instance's first try did."""
-
-    def summary(self) -> InstanceSummary: ...
+    def run_state(self) -> DagRunState: ...
 
     def summaries(self) -> list[InstanceSummary]:
         """Those of all the run's instances."""
 
-    def run_state(self) -> DagRunState: ...
+    def outcomes(self, task_id: str) -> list[Outcome[Any]]: ...
 
     def previous_success(self) -> RunInfo | None:
         """The DAG's latest successful run with an earlier logical date."""
+
+    @property
+    def other_runs(self) -> OtherRuns: ...
+
+    def asset_updates(self, keys: Collection[str]) -> list[AssetUpdate]:
+        """All that are known by any of these keys, the oldest first."""
+
+    # Values, settings and state
 
     def xcom_push(self, key: str, value: Any) -> None: ...
 
@@ -121,23 +118,79 @@ class Backend(Protocol):
     def result_of(self, task_id: str) -> Any:
         """A copy of what an unmapped task of its run has returned."""
 
-    def keep_rendered(self, values: Mapping[str, Any], sources: list[Source] | None = None) -> None:
-        """Record its templated fields, as rendered, or else only the `sources` of its arguments."""
-
-    @property
-    def process_mark(self) -> str:
-        """What its commands are known by, should they outlive its process. It may be empty."""
-
-    @property
-    def guardian(self) -> Guardian | None:
-        """For its commands, if another engine may retry it and nothing else would end them."""
-
     @property
     def streams(self) -> bool:
         """Whether what its function yields goes to `put_item`."""
 
     async def put_item(self, item: Any) -> None:
         """It returns once the stream has room for the next."""
+
+    def resource(self, name: str) -> Any: ...
+
+    @property
+    def vault(self) -> Vault: ...
+
+    @property
+    def task_shelf(self) -> Shelf:
+        """Where its state is kept."""
+
+    @property
+    def asset_shelf(self) -> Shelf: ...
+
+    # What it reports
+
+    def write_log(self, level: str, text: str) -> bool:
+        """Returns false if the try is over, so that the text is not the try's to keep."""
+
+    def emit(self, data: Any) -> None: ...
+
+    def name_secrets(self, texts: frozenset[str]) -> None:
+        """They are masked for as long as its run lasts."""
+
+    @property
+    def keeps_rendered(self) -> bool:
+        """Whether a store or a web page will show its rendered fields."""
+
+    def keep_rendered(self, values: Mapping[str, Any], sources: list[Source] | None = None) -> None:
+        """Record its templated fields, as rendered, or else only the `sources` of its arguments."""
+
+    def add_outlets(self, outlets: list[Any]) -> None:
+        """Those that its operator has by the end, if they are not the DAG's."""
+
+    def skip(self, task_ids: Iterable[str], reason: str) -> None:
+        """Have these tasks skipped when this one ends."""
+
+    # Waiting
+
+    @property
+    def clock(self) -> Clock: ...
+
+    def waited(self, across_tries: bool) -> float:
+        """Seconds since this try began, or since its instance's first try did."""
+
+    @property
+    def pauses(self) -> int:
+        """How often it has stopped to wait."""
+
+    def can_pause(self) -> bool:
+        """Whether its next poke would find its operator and its variables as they are now."""
+
+    def standing_aside(self, *, wholly: bool) -> AbstractAsyncContextManager[None]:
+        """On the loop: free the try's slots for a wait that cannot unwind its code.
+
+        Unless `wholly`, only those for its thread or worker, as its code may need its pool's.
+        """
+
+    async def receive_signal(self, *, is_last_call: bool) -> list[Any]:
+        """The value of this instance's signal, if it has come. If not, it ends the next pause.
+
+        After a last call that finds none, whoever sends the signal is told that it is too late.
+        """
+
+    def signal_sent(self, name: str, map_index: int) -> list[Any]:
+        """The value of any of the run's signals, if it has come."""
+
+    # Calls
 
     @property
     def can_call(self) -> bool:
@@ -153,54 +206,7 @@ class Backend(Protocol):
     async def receive(self, name: str, model: type | None, timeout: float | None) -> list[Any]:
         """The message in a list, which is empty at the timeout."""
 
-    def mapped_items(self) -> Sequence[Any] | None:
-        """What the try's task, or its group, is mapped over."""
-
-    def add_outlets(self, outlets: list[Any]) -> None:
-        """Those that its operator has by the end, if they are not the DAG's."""
-
-    @property
-    def operator(self) -> Task | None:
-        """Its own copy, if it has needed one."""
-
-    def own_item(self) -> Any:
-        """That at its own map index."""
-
-    def skip(self, task_ids: Iterable[str], reason: str) -> None:
-        """Have these tasks skipped when this one ends."""
-
-    def resource(self, name: str) -> Any: ...
-
-    def outcomes(self, task_id: str) -> list[Outcome[Any]]: ...
-
-    def asset_updates(self, keys: Collection[str]) -> list[AssetUpdate]:
-        """All that are known by any of these keys, the oldest first."""
-
-    def name_secrets(self, texts: frozenset[str]) -> None:
-        """They are masked for as long as its run lasts."""
-
-    def emit(self, data: Any) -> None: ...
-
-    async def receive_signal(self, *, is_last_call: bool) -> list[Any]:
-        """The value of this instance's signal, if it has come. If not, it ends the next pause.
-
-        After a last call that finds none, whoever sends the signal is told that it is too late.
-        """
-
-    def can_pause(self) -> bool:
-        """Whether its next poke would find its operator and its variables as they are now."""
-
-    def signal_sent(self, name: str, map_index: int) -> list[Any]:
-        """The value of any of the run's signals, if it has come."""
-
-    def write_log(self, level: str, text: str) -> bool:
-        """Returns false if the try is over, so that the text is not the try's to keep."""
-
-    def standing_aside(self, *, wholly: bool) -> AbstractAsyncContextManager[None]:
-        """On the loop: free the try's slots for a wait that cannot unwind its code.
-
-        Unless `wholly`, only those for its thread or worker, as its code may need its pool's.
-        """
+    # Threads and processes
 
     async def in_thread(self, function: Callable[[], T], *, internal: bool = False) -> T:
         """From the loop, call a blocking function in one of the engine's threads.
@@ -211,11 +217,19 @@ class Backend(Protocol):
     async def off_loop(self, function: Callable[[], T]) -> T:
         """The same for reading a store or copying a large value, which share a few threads."""
 
+    def on_loop(self, coroutine: Coroutine[Any, Any, T]) -> T:
+        """From one of the engine's threads, run a coroutine on the loop and wait for it."""
+
     def clean_up_later(self, function: Callable[[], object]) -> None:
         """On the loop: call a brief function soon, and before the engine has closed."""
 
-    def on_loop(self, coroutine: Coroutine[Any, Any, T]) -> T:
-        """From one of the engine's threads, run a coroutine on the loop and wait for it."""
+    @property
+    def process_mark(self) -> str:
+        """What its commands are known by, should they outlive its process. It may be empty."""
+
+    @property
+    def guardian(self) -> Guardian | None:
+        """For its commands, if another engine may retry it and nothing else would end them."""
 
 
 current_try: ContextVar[Backend | None] = ContextVar("asyncflow.try", default=None)
