@@ -87,28 +87,32 @@ class _Pools:
 async def attend(ticket: Ticket) -> None:
     from distributed import get_worker
 
-    host: Any = get_worker()
-    if (link := await _call(ticket, host.security)) is None:
+    dask_worker: Any = get_worker()
+    if (link := await _call(ticket, dask_worker.security)) is None:
         return
     async with AsyncExitStack() as exits:
         exits.callback(link.close)
-        pools: _Pools = host.extensions.setdefault("asyncflow", _Pools())
-        worker = await pools.of(ticket.engine, host.state.nthreads).hire()
-        await _relay(link, worker, ticket.patience, partial(_secede, host, ticket, exits))
+        pools: _Pools = dask_worker.extensions.setdefault("asyncflow", _Pools())
+        worker = await pools.of(ticket.engine, dask_worker.state.nthreads).hire()
+        await _relay(link, worker, ticket.patience, partial(_secede, dask_worker, ticket, exits))
 
 
-async def _secede(host: Any, ticket: Ticket, exits: AsyncExitStack) -> None:
+async def _secede(dask_worker: Any, ticket: Ticket, exits: AsyncExitStack) -> None:
     """As `distributed.secede` does, which serves only a task that has a thread."""
     from distributed.worker_state_machine import SecedeEvent
 
     async def widen(queue: str, places: int) -> None:
-        await host.set_resources(**{queue: host.state.total_resources[queue] + places})
+        await dask_worker.set_resources(
+            **{queue: dask_worker.state.total_resources[queue] + places}
+        )
 
     # A task that secedes keeps its resources.
-    if ticket.queue and ticket.queue in host.state.total_resources:
+    if ticket.queue and ticket.queue in dask_worker.state.total_resources:
         exits.push_async_callback(widen, ticket.queue, -1)
         await widen(ticket.queue, 1)
-    host.handle_stimulus(SecedeEvent(key=ticket.key, compute_duration=0, stimulus_id=ticket.key))
+    dask_worker.handle_stimulus(
+        SecedeEvent(key=ticket.key, compute_duration=0, stimulus_id=ticket.key)
+    )
 
 
 async def _call(ticket: Ticket, security: Any) -> Link | None:
