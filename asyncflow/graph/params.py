@@ -4,12 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, MutableMapping
 from enum import Enum
-from typing import Any, Final
+from typing import TYPE_CHECKING, Any, Final
 
 from asyncflow.core.copying import isolate
 from asyncflow.core.errors import ParamValidationError
 from asyncflow.graph.placeholders import Placeholder
 from asyncflow.graph.source import caller
+
+if TYPE_CHECKING:
+    from asyncflow.graph.dag import DAG
 
 
 class ArgNotSet(Enum):
@@ -90,10 +93,10 @@ class ParamsDict(MutableMapping[str, Any]):
     def get_param(self, key: str) -> Param:
         return self._params[key]
 
-    def resolve(self, conf: Mapping[str, Any], formats: Mapping[str, Check] = {}) -> dict[str, Any]:
-        """The values for a run with this `conf`, which may also add keys."""
+    def resolve(self, conf: Mapping[str, Any], dag: DAG) -> dict[str, Any]:
+        """The values for a run of `dag` with this `conf`, which may also add keys."""
         declared = {
-            name: param.resolve(conf.get(name, NOTSET), name, formats)
+            name: param.resolve(conf.get(name, NOTSET), name, dag.dialect.param_formats)
             for name, param in self._params.items()
         }
         return isolate({**declared, **conf})

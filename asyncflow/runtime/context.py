@@ -153,7 +153,7 @@ KEYS: dict[str, _Getter] = {
         [c["ti"].dag_id, c["ti"].task_id, c.get("ds_nodash", c["run_id"])]
     ),
     "params": lambda c: c.backend.task.declared_params().resolve(
-        c.backend.run.conf, c.backend.run.dag.dialect.param_formats
+        c.backend.run.conf, c.backend.run.dag
     ),
     "templates_dict": lambda c: getattr(c.backend.task, "templates_dict", None),
     "logical_date": lambda c: c.backend.run.logical_date,

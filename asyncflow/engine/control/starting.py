@@ -167,7 +167,7 @@ def _check_id(run_id: str) -> None:
 def run_info_for(storage: Storage, request: RunRequest) -> RunInfo:
     dag, info = request.dag, _without_input(request, storage.shared.unique_time())
     if dag.params:
-        dag.params.resolve(info.conf, dag.dialect.param_formats)
+        dag.params.resolve(info.conf, dag)
     if dag.input_model or request.input is not None:
         info.input = input_of(request)
     return info

@@ -104,7 +104,7 @@ def check_inputs(store: Store, info: RunInfo, inputs: Inputs | Undecodable) -> C
     try:
         if isinstance(given, Undecodable):
             return Checked(refusal=f"its input cannot be read: {given.problem}")
-        dag.params.resolve(info.conf, dag.dialect.param_formats)
+        dag.params.resolve(info.conf, dag)
         if dag.input_model or given is not None:
             info.input = input_of(RunRequest(dag, given))
         return Checked(pack_inputs(store, info) or store.codec.encode([])[0])
