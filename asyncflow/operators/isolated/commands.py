@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import shutil
 import tempfile
 from collections.abc import AsyncIterator, Mapping, Sequence
@@ -24,7 +23,7 @@ async def run_logged(arguments: Sequence[str | Path], env: Mapping[str, str]) ->
         nonlocal tail
         tail = (tail + text)[-_KEPT:]
 
-    code = await run_process([*map(os.fspath, arguments)], env=env, on_output=on_output)
+    code = await run_process([*map(str, arguments)], env=env, on_output=on_output)
     return code, tail
 
 
