@@ -1,12 +1,12 @@
-"""Waits that grow."""
+"""Exponential backoff, with jitter."""
 
 import zlib
 
 
 def backed_off(first: float, factor: float, step: int, longest: float, seed: str) -> float:
-    """`first`, multiplied for each step after the first, then stretched by up to as much again.
+    """`first * factor ** (step - 1)`, plus up to 100% of jitter, and at most `longest`.
 
-    The stretch depends only on `seed`, and keeps those that began together from acting in step.
+    The jitter depends only on `seed`. It keeps waits that began together from ending together.
     """
     try:
         wait = first * float(factor) ** (step - 1)

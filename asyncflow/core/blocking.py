@@ -34,6 +34,6 @@ def quickly(function: Callable[..., T], *args: Any) -> T:
 
 
 def may_block() -> None:
-    """Call it before anything slow."""
+    """Call it before anything slow. Inside `quickly` it raises `WouldBlock`."""
     if _section.is_quick:
         raise WouldBlock

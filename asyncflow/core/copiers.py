@@ -27,14 +27,14 @@ _OWN_COPYING = "__copy__", "__new__", "__reduce__", "__reduce_ex__", "__getstate
 
 
 class _NoTree(Exception):
-    """It holds one part twice, or has one that must be copied in a way of its own."""
+    """The value holds one part twice, or has a part that needs its own way of copying."""
 
 
 def tree_copier(value: Any, special: Mapping[Any, Copier]) -> Copier | None:
     """`None` if it is no tree, or holds an object whose id or class is among the `special`."""
     kind = type(value)
     try:
-        if (kind is dict or kind is list) and len(value) <= MANY:  # The usual tops, written out.
+        if (kind is dict or kind is list) and len(value) <= MANY:  # The usual case, inlined.
             parts = value.values() if kind is dict else value
             if kind is dict and not ATOMS.issuperset(map(type, value)):
                 _Survey(special, set()).require_fixed((value,))
@@ -46,7 +46,7 @@ def tree_copier(value: Any, special: Mapping[Any, Copier]) -> Copier | None:
         else:
             survey = _Survey(special, set())
             copier = survey.of_kind(kind, (value,)) or _itself
-    except (_NoTree, RecursionError, AttributeError):  # The last for a slot that is empty.
+    except (_NoTree, RecursionError, AttributeError):  # An empty slot raises the last.
         return None
     return _slow(copier) if survey.size > MANY else copier
 
@@ -84,7 +84,7 @@ class _Survey(Struct, gc=False):
         return set.copy if kind is set else self._of_records(kind, values)
 
     def require_fixed(self, holders: Collection[Any]) -> None:
-        """Of keys, and the members of sets."""
+        """Raise `_NoTree` if any of these dict keys or set members would need copying."""
         if self._of_parts([[*each] for each in holders]):
             raise _NoTree
 
@@ -116,7 +116,7 @@ class _Survey(Struct, gc=False):
         return _dict_copier(parts) if (parts := self._of_parts([*dicts], True)) else dict.copy
 
     def _of_tuples(self, kind: type, tuples: Collection[Any]) -> Copier | None:
-        """One that needs no copying may well come twice."""
+        """A tuple that needs no copying may appear twice, and the value is still a tree."""
         distinct = {id(each): each for each in tuples}.values()
         if not (parts := self._of_parts(distinct)):
             return None
@@ -141,7 +141,7 @@ _of_model = attrgetter(*_MODEL_SLOTS[2:])
 
 
 def _sharing_the_gil(items: Iterable[Any]) -> Iterable[Any]:
-    """A loop that is all C would keep it from the event loop."""
+    """Iterate in Python, since a loop in C would hold the GIL and stall the event loop."""
     return (item for item in items)
 
 

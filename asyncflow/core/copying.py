@@ -23,7 +23,7 @@ T = TypeVar("T")
 _SIZED = frozenset({tuple, list, dict, set, frozenset, deque})
 _FILLED = OrderedDict, dict, list, deque, set
 _copiers: dict[int | type, Copier] = {}
-"""For the objects of `copy_on_use`, by their ids."""
+"""The copiers given to `copy_on_use`, by the object's id or else by its class."""
 
 
 def isolate(value: T) -> T:
@@ -32,7 +32,7 @@ def isolate(value: T) -> T:
 
 
 def copier_for(value: Any) -> Copier:
-    """`isolate`, but only for this value and its copies, and while they are unchanged."""
+    """A faster `isolate`, which works only for this value and its copies, while unchanged."""
     return tree_copier(value, _copiers) or _copy_whole
 
 
@@ -45,7 +45,7 @@ def copy_for_use(value: Any) -> Any:
 def copy_on_use(value: T, copier: Copier) -> T:
     """Have `isolate` copy this object, and its copies, though it is no plain data.
 
-    It is for the objects that a store or an Airflow dialect has rebuilt, which are nobody's own.
+    It is for objects that a store or an Airflow dialect has rebuilt, which no user's code holds.
     """
     kind = type(value)
     if kind not in ATOMS and not is_plain(kind):
@@ -95,7 +95,7 @@ def _copy(value: Any, copies: dict[int, Any]) -> Any:
 
 
 def _shell_of(value: Any, copies: dict[int, Any]) -> Any:
-    """A shallow copy. One that cannot be filled later has copies of its items already."""
+    """A shallow copy. A tuple or frozenset cannot be filled later, so its items are copied now."""
     if isinstance(value, tuple | frozenset):
         items = [_copy(item, copies) for item in value]
         if all(map(operator.is_, items, value)) and not getattr(value, "__dict__", None):
@@ -113,7 +113,7 @@ def _shell_of(value: Any, copies: dict[int, Any]) -> Any:
 
 
 def _copy_items(twin: Any, copies: dict[int, Any]) -> None:
-    """By the methods of its built-in base, as its own may refuse, or change what they get."""
+    """Uses the built-in base's methods, since a subclass's may refuse or change the items."""
     base: Any = next((each for each in _FILLED if isinstance(twin, each)), None)
     if base is None:
         return

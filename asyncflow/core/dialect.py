@@ -21,9 +21,9 @@ class Dialect(NamedTuple):
     default_schedule: timedelta | None = None
     default_catchup: bool = False
     timezone: tzinfo = UTC
-    """That of a date which has none."""
+    """The zone of a date that has none."""
     task_defaults: Mapping[str, Any] = {"retry_delay": timedelta(seconds=1)}
-    """Over those of `TaskOptions`."""
+    """They override the defaults in `TaskOptions`."""
     longest_backoff: timedelta = timedelta(days=1)
     sensor_timeout: timedelta = timedelta(days=7)
     max_active_tasks: int | None = None
@@ -34,21 +34,21 @@ class Dialect(NamedTuple):
     """A run of a cron schedule covers the period before it, not an instant."""
     deltas_have_intervals: bool = False
     schedules_need_start_date: bool = False
-    """Even without `catchup`."""
+    """A schedule needs a `start_date` even without `catchup`."""
     runs_go_by_logical_date: bool = False
-    """Every run has one, and is named after it. Otherwise it is named after when it is due."""
+    """Every run has a logical date and is named after it. Otherwise after when it is due."""
     backoff_is_flag: bool = False
     """`retry_exponential_backoff` turns doubling on, and is not itself the multiplier."""
 
     bounds_are_inherited: bool = True
-    """`total_timeout` and `max_failures` in `default_args` are ours."""
+    """`total_timeout` and `max_failures` in `default_args` mean our task arguments."""
     generators_are_streams: bool = True
     empty_groups_pass_edges: bool = True
     """`a >> group >> b` links `a` to `b` if the group has no tasks."""
     unprefixed_group_ids_are_free: bool = False
     """The id of a group that gives its tasks no prefix may be any text."""
     lenient_values: Mapping[str, Callable[[Any], Any]] = {}
-    """By task argument, what mends its value before that is checked."""
+    """For each task argument, a function that fixes up its value before that is checked."""
     former_arguments: Mapping[str, str] = {}
     """The present names of operators' arguments, by their old ones."""
     unreached_states: frozenset[str] = frozenset()

@@ -1,4 +1,4 @@
-"""Every error that asyncflow raises.
+"""The errors that all packages share. A few others are defined beside the code that raises them.
 
 AsyncflowError (also named AirflowException)
     AirflowSkipException, AirflowFailException    raised by a task, to choose how it ends
@@ -10,7 +10,7 @@ AsyncflowError (also named AirflowException)
     DagLoadError, TemplateError, UnsafeCommand, UnserializableValue
     InputError, RunConflict, QueueFull            why a run is refused
     MappingError, DagRunAlreadyExists, NoResult, EngineClosed, FellBehind, SignalTooLate
-    BackfillStuck, WorkerDied
+    BackfillStuck, WorkerDied, CallFailed, MissingExtra
     StoreError                                    StoreDamaged, WriteRefused, LeaseLost, CommitsLost
     StoredError, UndecodableValue
 AirflowTaskTimeout, AirflowTaskTerminated         not `Exception`s, so that `except Exception`

@@ -44,7 +44,7 @@ class Partition(NamedTuple):
 
 
 class AssetUpdate(Struct, frozen=True, omit_defaults=True):
-    """That an asset has changed, and which task instance changed it, if any."""
+    """A change of an asset, and the task instance that made it, if any."""
 
     name: str
     uri: str
@@ -61,7 +61,7 @@ class AssetUpdate(Struct, frozen=True, omit_defaults=True):
 
     @property
     def keys(self) -> set[str]:
-        """What a schedule may know it by."""
+        """The keys by which a schedule may refer to the asset."""
         return {self.name, self.uri, *map(alias_key, self.aliases)}
 
 

@@ -1,4 +1,4 @@
-"""A short digest by which equal values are known, in any process."""
+"""A short digest that is the same for equal values, in any process."""
 
 import re
 from collections import deque
@@ -18,7 +18,7 @@ _PLAIN = frozenset({str, bytes, int, float, bool, type(None)})
 
 
 class Opaque(Exception):
-    """Its argument is an object that says nothing of its value."""
+    """The object in its argument has no content that could be hashed."""
 
 
 def _as_data(value: Any) -> Any:
@@ -51,7 +51,7 @@ _STRICT, _LENIENT = (
 
 
 def typed(key: Any) -> Any:
-    """With the name of each class in it, or else `Invoice(id=1)` and `Refund(id=1)` are one key."""
+    """Adds each class's name, so that `Invoice(id=1)` and `Refund(id=1)` are different keys."""
     if (kind := type(key)) in _PLAIN:
         return key
     if kind in (list, tuple):
@@ -64,7 +64,7 @@ def typed(key: Any) -> Any:
 
 
 def fingerprint(value: Any, *, strict: bool = False) -> bytes:
-    """An object that is no data counts by its class alone, or if `strict` raises `Opaque`."""
+    """An object that is not data is hashed by its class alone, or if `strict` raises `Opaque`."""
     hook, encode = _STRICT if strict else _LENIENT
     try:
         data = encode(value)

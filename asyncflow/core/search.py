@@ -92,7 +92,7 @@ class RunFacts(NamedTuple):
 
 
 class InstanceFacts(NamedTuple):
-    """What task instances are searched by: their runs' first facts, and their latest tries'."""
+    """What task instances are searched by. The fields come from the run and the latest try."""
 
     key: float
     dag_id: str

@@ -1,4 +1,4 @@
-"""Plain data: which values are, comparing them, and showing them.
+"""Recognising, comparing and showing plain data.
 
 Plain data is lists, tuples, dicts, sets, deques and byte arrays, their subclasses, and records
 of them: dataclasses, attrs classes, Pydantic models, msgspec structs and simple namespaces.
@@ -62,7 +62,7 @@ def fields_of(record: Any) -> dict[str, Any]:
 
 
 def attributes_of(value: Any) -> dict[str, Any]:
-    """Those in its `__dict__`, and those in its slots."""
+    """Its attributes, from both its `__dict__` and its slots."""
     state: Any = object.__getstate__(value)
     in_dict, in_slots = state if type(state) is tuple else (state, None)
     return {**(in_dict or {}), **(in_slots or {})}

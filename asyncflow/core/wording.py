@@ -29,7 +29,7 @@ def count(number: int, noun: str) -> str:
 
 
 def as_text(value: object, write: Callable[[object], str] = str) -> str:
-    """Like `str`, which however refuses a number of over 4,300 digits, and whatever holds one."""
+    """Like `str`, but never raises. `str` refuses a number of over 4,300 digits, for one."""
     try:
         return write(value)
     except Exception:

@@ -85,7 +85,7 @@ class DaskPool:
     async def hire(
         self, label: str, queue: str | None, resources: Mapping[str, float], priority: int
     ) -> DaskWorker | None:
-        """`None` if the one that came has given up on the engine."""
+        """Wait for a worker. `None` if the one that took the ticket has given up on the engine."""
         client = await self._connected()
         passwords = (secrets.token_bytes(PASSWORD_BYTES) for _ in range(2))
         is_secure = client.scheduler.address.startswith("tls:")

@@ -71,7 +71,7 @@ class ForkServer:
                     self._exits.pop(pid).set_result(code)
 
     def close(self) -> asyncio.Future[int]:
-        """Returns its end. Nobody could reap its children, so they count as ended."""
+        """Returns a future for its exit. Its children count as killed, as nobody can reap them."""
         self._hang_up()
         while self._exits:
             self._exits.popitem()[1].set_result(-signal.SIGKILL)

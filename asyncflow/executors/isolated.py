@@ -25,7 +25,7 @@ CAN_FORK = sys.platform != "darwin"  # Its system libraries crash in a forked ch
 
 
 def _packages(imports: Collection[str]) -> frozenset[str]:
-    """Those that are neither the standard library's nor ours."""
+    """The third-party packages among these imports."""
     return frozenset(map(_package_of, imports)) - sys.stdlib_module_names - _ALWAYS_THERE
 
 
@@ -36,7 +36,7 @@ def _package_of(entry: str) -> str:
 
 
 class _Source:
-    """Of the children that have one set of packages."""
+    """A fork server and a spare child, for the files that import one set of packages."""
 
     def __init__(self, workers: Workers, unsafe: set[str]) -> None:
         self._workers, self._unsafe = workers, unsafe
@@ -87,7 +87,7 @@ class _Source:
         return not self._takers and not (self._server and self._server.children > bool(self._spare))
 
     def close(self) -> asyncio.Future[int] | None:
-        """Returns the end of its server."""
+        """Returns a future for its server's exit."""
         self._is_closed = True
         if self._spare:
             self._spare.cancel()
@@ -113,7 +113,7 @@ class IsolatedPool:
         self._tidy_later()
 
     async def hire(self, imports: Collection[str], *, is_trial: bool = False) -> WorkerProcess:
-        """Those that only try whether a file loads share one server, as the engine is one."""
+        """Trial loads of files all share one server, as real loads share the engine's process."""
         key = None if is_trial else _packages(imports)
         if (source := self._sources.pop(key, None)) and source.setting != own_setting():
             self._outdated.append(source)

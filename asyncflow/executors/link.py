@@ -19,7 +19,7 @@ class Kind(IntEnum):
     SETTING = 1
     PREPARE = 2
     PERFORM = 3
-    """Its data begins with the mark of the try's commands, of which its number is the length."""
+    """Its data begins with the try's process mark. Its number is the length of that mark."""
     STOP = 4
     REPLY = 5
     RAISE = 6
@@ -29,7 +29,7 @@ class Kind(IntEnum):
     ENDED = 8
     """With the number 1, the process cannot be put back as it was."""
     DIED = 9
-    """Said in its place, with how."""
+    """Sent on behalf of a worker that has died. Its data says how."""
     # Both ways, as a connection over a network opens.
     PASSWORD = 10
     # To a relay.
@@ -51,10 +51,10 @@ class Frame(NamedTuple):
 
 
 class Worker(Protocol):
-    """One that an executor has lent out, for one segment of a try."""
+    """A worker that an executor has lent out, for one segment of a try."""
 
     dags: set[str]
-    """The names of those that it has been asked to prepare."""
+    """The names of the DAGs that it has been asked to prepare."""
 
     def send(self, frame: Frame) -> None: ...
 
@@ -62,13 +62,13 @@ class Worker(Protocol):
         """`None` if it is out of reach."""
 
     def stand_aside(self) -> None:
-        """Its try waits, so it is no longer to keep other tries from a worker."""
+        """Its try is waiting, so it should no longer count against the limit on workers."""
 
     def release(self) -> None:
-        """Its work has ended by itself."""
+        """Give it back, after its work has ended normally."""
 
     async def kill(self) -> None:
-        """With all that it has started."""
+        """Kill it, and every process that it has started."""
 
 
 class Link(asyncio.Protocol):
@@ -107,7 +107,7 @@ class Link(asyncio.Protocol):
         return len(self._frames) > _MOST_UNREAD
 
     def add(self, frame: Frame) -> None:
-        """As if it had arrived."""
+        """Queue a frame as if it had arrived."""
         self._frames.append(frame)
         self._wake()
 

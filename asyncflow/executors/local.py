@@ -80,7 +80,7 @@ class TaskSpec:
         )
         needs_copy = self.has_hooks or task._own_params
         self.bare = None if needs_copy else task.shared_method(has_templates)
-        """In place of `method`. The try then copies the operator only if its code asks for it."""
+        """If set, it replaces `method`, and the operator is copied only if the try asks for it."""
 
     def changed(self, **fields: Any) -> Self:
         twin = copy.copy(self)
@@ -97,7 +97,7 @@ class TaskSpec:
 
 
 def render_for_show(spec: TaskSpec, task: Task, context: Context) -> None:
-    """For a copy that the try did not run on, but that its code or a callback asks to see."""
+    """Render a copy that the try did not run on, but that its code or a callback asks for."""
     if spec.renders:
         with suppress(Exception):  # The try itself has met the same error.
             task.render_template_fields(context)  # type: ignore[attr-defined]

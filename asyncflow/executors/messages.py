@@ -17,7 +17,7 @@ class DagPayload(NamedTuple):
     """`None` only to see whether the file loads."""
     file: DagFile | None
     pickled: bytes | None
-    """For one that no file builds, or that has changed since."""
+    """The DAG itself, if no file builds it or it has changed since its file was loaded."""
     answers_airflow: bool
     outdated_modules: dict[str, tuple[str, bytes]] = {}
 
@@ -58,12 +58,12 @@ class Segment(NamedTuple):
     keeps_rendered: bool
     log_level: int
     secrets: list[SecretGroup]
-    """The run's, and then those of no run that the worker has yet to hear of."""
+    """First the run's secrets, then any others that the worker does not know yet."""
     streams: bool
     called: bytes | None
     """For a call, its task's factory."""
     callback: Callback | None
-    """In place of the try's own work."""
+    """If set, the worker calls this callback and does not run the task."""
 
 
 class Ending(NamedTuple):

@@ -62,7 +62,7 @@ class Workers:
         self.guardian, self.in_thread = guardian, in_thread
         self.alive: set[WorkerProcess] = set()
         self._exits: set[asyncio.Future[int]] = set()
-        """Also of those that have been discarded, until they are reaped."""
+        """The exits of all workers not yet reaped, including discarded ones."""
         self._folder = TemporaryDirectory(prefix="asyncflow-", ignore_cleanup_errors=True)
         self.folder = self._folder.name
         """Private. Each worker has a socket there, for the processes of its tries."""
@@ -150,7 +150,7 @@ class WorkerProcess:
         self.link.send(frame)
 
     def stand_aside(self) -> None:
-        """Only its try's slot stood for it."""
+        """Nothing to do: only the try's slot limits local workers."""
 
     def _listen(self) -> None:
         for number, descriptor in enumerate(self._outputs, 1):
@@ -203,7 +203,7 @@ class WorkerProcess:
 
     async def _end_all(self) -> None:
         if self in self._workers.alive:
-            self.signal(signal.SIGSTOP)  # So that its children can still be known by it.
+            self.signal(signal.SIGSTOP)  # So that its children keep it as their parent.
             marks = [self._mark] if self._mark else []
             await self._workers.in_thread(partial(end_all, [self._pid], marks))
 
@@ -215,7 +215,7 @@ class WorkerProcess:
         await asyncio.wait([self.exited], timeout=EXIT_WAIT)
 
     def discard(self) -> None:
-        """With its process group. A daemon that a try has started on purpose lives on."""
+        """Kill it and its process group. A daemon that a try has started on purpose lives on."""
         if self not in self._workers.alive:
             return
         self.signal(signal.SIGKILL)

@@ -27,7 +27,7 @@ _IDLE_LIFE = 300.0
 class Ticket:
     engine: str
     key: str
-    """That of the Dask task which is given it."""
+    """The key of the Dask task that carries this ticket."""
     queue: str | None
     host: str
     port: int
@@ -139,7 +139,7 @@ async def _call(ticket: Ticket, security: Any) -> Link | None:
 
 
 async def _receive(engine: Link, patience: float) -> Frame | None:
-    """One that has frozen or vanished would otherwise keep this worker for ever."""
+    """Receive with a timeout, so that a frozen or vanished engine cannot hold the worker."""
     try:
         async with asyncio.timeout(patience):
             return await engine.receive()

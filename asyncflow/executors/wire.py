@@ -94,7 +94,7 @@ def _outline(part: DAG | TaskGroup | Task) -> tuple[Any, ...]:
 
 
 def _whole(part: DAG | TaskGroup | Task) -> tuple[Any, ...]:
-    """But for what only the engine calls, which need not be fit to travel."""
+    """All its state but what only the engine calls, which need not be picklable."""
 
     def lighter(state: Mapping[str, Any]) -> dict[str, Any]:
         return {name: value for name, value in state.items() if name not in _STAYS}
@@ -108,7 +108,7 @@ def _key_of(kind: type) -> str:
 
 
 def _classes_in(dag: DAG) -> dict[str, type]:
-    """The project's, as its file knew them. By name they may have been loaded anew since."""
+    """The project's classes as the DAG's file saw them. They may have been reloaded since."""
     while dag.parent_dag:
         dag = dag.parent_dag
     if not (dag.file and dag.module):
@@ -156,7 +156,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         return NotImplemented
 
     def _of_class(self, kind: type) -> Any:
-        """One that came whole goes back by name, or its copied methods would replace the real."""
+        """A class received by value goes back by name, or its copy would replace the real one."""
         wire, key = self._wire, _key_of(kind)
         if self._whole is None and (key in wire.classes or wire.is_own_by_name(kind)):
             return _class_of, (wire.name, key)
@@ -234,7 +234,7 @@ class Wire:
         return file.getvalue()
 
     def dumps_each(self, values: Mapping[str, Any]) -> dict[str, bytes]:
-        """Those that can be pickled."""
+        """Pickle each value by itself, and leave out those that fail."""
         pickled = {}
         for name, value in values.items():
             with suppress(UnserializableValue):

@@ -33,7 +33,7 @@ def warn_of_near_misses(default_args: Mapping[str, Any], known: Iterable[str]) -
 
 
 def warn(message: str) -> None:
-    """At the line of the user's file that is being run."""
+    """Warn, pointing at the line of the user's file that is being run."""
     file, line = caller()
     warnings.warn_explicit(message, DagWarning, file, line or 0)
 

@@ -25,7 +25,7 @@ class BaseAsset:
 
     @property
     def keys(self) -> set[str]:
-        """An update that is known by any of these concerns it."""
+        """An update matters to this condition if it has any of these keys."""
         raise NotImplementedError
 
     def holds(self, updated: Collection[str]) -> bool:

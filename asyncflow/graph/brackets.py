@@ -91,7 +91,7 @@ class Bracket:
 
 
 def listeners_of_brackets(dag: DAG) -> Iterator[tuple[str, str, Role]]:
-    """Who must hear of whom, and in what role, beyond what the edges say."""
+    """The (listener, source, role) links that setups and teardowns need beyond the edges."""
     awaited: set[tuple[str, str]] = set()
     for setup in (task for task in dag.task_dict.values() if task.is_setup):
         below = dag.reachable([setup.task_id])

@@ -37,7 +37,7 @@ class Calendar:
             asked_at.reset(token)
 
     def following(self, last: DataInterval) -> DagRunInfo | None:
-        """The same, whatever the DAG's dates."""
+        """Like `after`, but ignores the DAG's start and end dates."""
         return self._ask(last, TimeRestriction(None, None, True))
 
     def between(self, first: datetime, last: datetime) -> Iterator[DagRunInfo]:

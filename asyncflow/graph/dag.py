@@ -61,7 +61,7 @@ class DAG(Generic[Input]):
     file: DagFile | None = None
     module: ModuleType | None = None
     environment: FileEnvironment | None = None
-    """The file that was loaded to build it, and what that became."""
+    """The file that built the DAG, the module that it became, and that file's environment."""
     schedule_refusal: str | None = None
     """Why no scheduler may take it, if so."""
     deadlines: Sequence[DeadlineAlert] = ()
@@ -172,7 +172,7 @@ class DAG(Generic[Input]):
         self.back_edges: dict[tuple[str, str], Location] = {}
         """Where each edge to an earlier task was drawn. Every cycle has such an edge."""
         self.formatted: set[str] = set()
-        """The templates that outputs and params have turned into, in f-strings."""
+        """The templates that f-strings have made of its outputs and params."""
         self._positions: dict[str, int] = {}
 
     def _timetable_for(self, schedule: Any) -> Timetable:

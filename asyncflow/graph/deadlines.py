@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from asyncflow.graph.dag import DAG
 
 Durations = Callable[[int], Sequence[float]]
-"""The seconds that up to so many of the DAG's latest successful runs took."""
+"""Given n, the durations in seconds of the DAG's latest n successful runs."""
 
 
 class DeadlineAlert:

@@ -59,10 +59,10 @@ class Linkable:
         return self.leaves
 
     def _note_upstream(self, upper: Linkable, tasks: Sequence[Task]) -> None:
-        """Only a group has a use for this."""
+        """Told of each new upstream. Only a group records it."""
 
     def _note_downstream(self, lower: Linkable) -> None:
-        """The same."""
+        """Told of each new downstream. Only a group records it."""
 
     def _enclosing_group(self) -> TaskGroup | None:
         return self.roots[0].task_group
@@ -109,7 +109,7 @@ def as_linkables(ends: Linkables) -> list[Linkable]:
 def _connect(above: list[Linkable], below: list[Linkable], label: str | None) -> None:
     without_dag: list[tuple[Task, Task]] = []  # Another of these edges may bring them into a DAG.
     for upper in above:
-        # Found once: an edge drawn inside a group would change what its leaves are.
+        # Computed once, since an edge drawn inside a group would change its leaves.
         sources = () if isinstance(upper, Label) else upper._exits()
         for lower in below:
             if isinstance(upper, Label):

@@ -37,7 +37,7 @@ class Expansion:
         self._fixed = frozenset(fixed)
 
     def outputs(self) -> list[XComArg]:
-        """Those that must exist before the number of instances is known."""
+        """The outputs that must exist before the number of instances is known."""
         mapped = (value for value in self.arguments.values() if isinstance(value, XComArg))
         return [output for value in mapped for output in value.outputs()]
 
@@ -77,7 +77,7 @@ class Expansion:
         return value.growing_source() if isinstance(value, XComArg) and not others else None
 
     def growing_items(self, value_at: Callable[[int, str], Any]) -> Items:
-        """`items` for a feed, which sets their length. `value_at` takes an index and a key."""
+        """Like `items`, for a feed, which sets the length. `value_at` takes an index and a key."""
         (value,) = self.arguments.values()
         key = value.outputs()[0].key
         lists = [value.made_from(source := Items(0, lambda index: value_at(index, key)))]

@@ -38,7 +38,7 @@ class FeedPlan:
 
 
 def plan_feeds(dag: DAG, nodes: Sequence[Node], positions: dict[str, int]) -> list[FeedPlan]:
-    """Each comes after the one that it is made from. It sets the nodes' `feed` and `source`."""
+    """The DAG's feeds, each after the one it is made from. Sets the nodes' `feed` and `source`."""
     feeds: list[FeedPlan] = []
     together: dict[Expansion, list[Node]] = {}
     for node in nodes:
@@ -66,7 +66,7 @@ def plan_feeds(dag: DAG, nodes: Sequence[Node], positions: dict[str, int]) -> li
 
 
 def _needs_the_end(dag: DAG, feed: FeedPlan, output: XComArg, stages: list[Node]) -> bool:
-    """If so they wait for the whole list, as a stream that waited for them would never end."""
+    """Whether these tasks need the whole list. If they were stages, the stream would never end."""
     later = dag.reachable([feed.root.task_id]) | {feed.root.task_id}
     later -= {output.operator.task_id, *(node.task_id for node in stages)}
     for task in (node.task for node in stages):

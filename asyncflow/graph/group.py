@@ -128,7 +128,7 @@ class TaskGroup(Linkable):
 
     @property
     def leaves(self) -> list[Task]:
-        """The last of its work. What follows a group does not wait for the group's teardowns."""
+        """Its last tasks, without teardowns: what follows a group does not wait for those."""
         inside = {task.task_id: task for task in self}
         pending = [task for task in self if task.downstream_task_ids.isdisjoint(inside)]
         found = dict.fromkeys(pending)

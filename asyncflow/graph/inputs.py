@@ -29,7 +29,7 @@ def _is_pydantic(model: Any) -> bool:
 
 
 def _through_pydantic(model: Any, value: Any) -> Any:
-    """Version 1 has another name for it."""
+    """Validate the value. Pydantic 1 and 2 have different names for the method."""
     return (getattr(model, "model_validate", None) or model.validate)(value)
 
 
@@ -50,7 +50,7 @@ def validated(model: Any, value: Any, what: str = "input") -> Any:
 
 
 def problems_by_field(model: Any, given: Mapping[str, Any]) -> dict[str, str]:
-    """For a form, which shows them all at once."""
+    """A message for each invalid field, so that a form can show them all at once."""
     if _is_pydantic(model):
         try:
             _through_pydantic(model, given)
@@ -111,7 +111,7 @@ def schema_of(model: Any) -> dict[str, Any] | None:
 def refuse_by_schema(schema: dict[str, Any], value: Any, what: str) -> None:
     from jsonschema import Draft202012Validator
 
-    if record_fields(value) is not None:  # Its fields may have other names there.
+    if record_fields(value) is not None:  # The schema may use aliases for its fields.
         return
     for error in Draft202012Validator(schema).iter_errors(to_json_data(value)):
         where = f"`{'.'.join(map(str, error.path))}`" if error.path else "it"
@@ -161,7 +161,7 @@ def _other(kind: Any, value: Any) -> Any:
 
 
 def _checked_within(value: Any) -> Any:
-    """A dataclass checks nothing as it is made. Its `__post_init__` must not run again here."""
+    """Check the fields of dataclasses in place, without running `__post_init__` again."""
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         fields = {
             name: getattr(value, name) for name in _hints(type(value)) if hasattr(value, name)

@@ -31,7 +31,7 @@ class PartitionMapper:
         raise NotImplementedError(f"{type(self).__name__} must define `to_downstream`.")
 
     def decode_downstream(self, downstream_key: str) -> Any:
-        """What a window is given."""
+        """The key, parsed into the value that a `Window` takes."""
         return downstream_key
 
     def encode_upstream(self, decoded: Any) -> str:
@@ -42,7 +42,7 @@ class PartitionMapper:
         return None
 
     def carry_partition_date(self, source_partition_date: datetime | None) -> datetime | None:
-        """The run's date where no key tells it."""
+        """The run's partition date, for when its key does not give one."""
         return None
 
     def is_complete(self, downstream_key: str, arrived: Collection[str]) -> bool:
@@ -163,7 +163,7 @@ class _StartOf(PartitionMapper):
         return self.format(self.normalize(self._local(datetime.strptime(key, self.input_format))))
 
     def decode_downstream(self, downstream_key: str) -> datetime:
-        """`strptime` knows no quarter, and no week's number beside a date. Others stand in."""
+        """`strptime` cannot parse a quarter, or a week beside a date, so other codes stand in."""
         pattern = self.output_format.replace("{quarter}", "%m")
         if "%d" in pattern:
             pattern = re.sub("%[VUW]", "%f", pattern)

@@ -23,7 +23,7 @@ Callbacks: TypeAlias = Callable[..., Any] | Sequence[Callable[..., Any]] | None
 
 
 class _EmptyUntilUsed:
-    """An empty list or dict that the author may fill, made only for a task that is asked for it."""
+    """A default empty list or dict. A task gets its own only when the author reads it."""
 
     def __init__(self, kind: type, default: Any) -> None:
         self._kind, self._default = kind, default
@@ -32,7 +32,7 @@ class _EmptyUntilUsed:
         self._name = name
 
     def __get__(self, task: Any, owner: type | None = None) -> Any:
-        # Once there is a plan it is the engine that asks, and each try would have to copy it.
+        # After planning only the engine reads it, and a new one would be copied for each try.
         if task is None or (task._is_definition and task._dag and "plan" in vars(task._dag)):
             return self._default
         return vars(task).setdefault(self._name, self._kind())
@@ -165,7 +165,7 @@ def _executor(name: str) -> str:
 
 
 def _weight_rule(rule: Any) -> WeightRule:
-    """A plugin's strategy, or the path of one, only orders tasks that wait for a slot."""
+    """A plugin's strategy counts as "absolute". It would only order tasks that wait for a slot."""
     return WeightRule(rule) if isinstance(rule, str) and "." not in rule else WeightRule.ABSOLUTE
 
 

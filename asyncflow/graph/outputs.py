@@ -40,7 +40,7 @@ class Items(Sequence[Any]):
     """Makes each item when it is asked for, which is inside the try that needs it."""
 
     sources: Sequence[Items] = ()
-    """For an expansion's, the outputs that it was made from, in the order that it read them."""
+    """For an expansion's items, the outputs that they are made from, in the order of reading."""
 
     def __init__(self, length: int, item: Callable[[int], Any]) -> None:
         self.length = length
@@ -82,14 +82,14 @@ class XComArg(Placeholder, CanBracket, Generic[Value], _AnyValue):
 
     @property
     def is_one_result(self) -> bool:
-        """It stands for just what one instance returns."""
+        """Whether it stands for the return value of exactly one instance."""
         task = self.operator
         is_many = task.is_mapped or task.mapped_group or task.yields_items
         return type(self) is XComArg and self.is_result and not is_many
 
     @property
     def calls_function(self) -> bool:
-        """One that `map` was given."""
+        """Whether resolving it calls a function that was given to `map`."""
         return False
 
     def outputs(self) -> Sequence[XComArg]:
@@ -122,11 +122,11 @@ class XComArg(Placeholder, CanBracket, Generic[Value], _AnyValue):
         return items_of(read(self), f"`{self.operator.task_id}`")
 
     def growing_source(self) -> tuple[XComArg, Batching | None] | None:
-        """The plain output from whose items its own can be made as those come, if there is one."""
+        """The plain output whose items it can follow as they arrive, if there is one."""
         return self, None
 
     def made_from(self, items: Items) -> Items:
-        """Its own items, from those of its `growing_source`, or from their batches."""
+        """Its items, given the items or batches of its `growing_source`."""
         return items
 
     def batch(self, size: int, *, max_wait: timedelta | float | None = None) -> XComArg:
@@ -138,7 +138,7 @@ class XComArg(Placeholder, CanBracket, Generic[Value], _AnyValue):
         return _Batched(self, Batching(convert("size", size, at_least(1)), wait))
 
     def outcomes(self) -> XComArg:
-        """An `Outcome` for each instance of a mapped task. Who takes them runs though some fail."""
+        """An `Outcome` for each mapped instance. A task that takes them runs even if some fail."""
         if type(self) is not XComArg or not (self.operator.is_mapped or self.operator.mapped_group):
             raise ArgumentError(f"Only a mapped task's own output has outcomes, and not {self!r}.")
         return Outcomes(self.operator, "outcomes")

@@ -43,7 +43,7 @@ class Param:
     def resolve(
         self, value: Any = NOTSET, name: str = "", formats: Mapping[str, Check] = {}
     ) -> Any:
-        """`value`, or else the default, once it meets the schema. `formats` are further ones."""
+        """`value`, or else the default, checked against the schema and any extra `formats`."""
         value = self.value if value is NOTSET else value
         if problem := self._problem(value, formats):
             subject = f"The param `{name}`" if name else "The param"

@@ -20,7 +20,7 @@ class Placeholder:
         return ()
 
     def upstreams(self, taker: Task) -> Sequence[Task]:
-        """Those that get an edge to it."""
+        """The tasks that get an edge to `taker`, the task that is given this."""
         return self.producers()
 
 
@@ -51,7 +51,7 @@ def literal(value: Any) -> Any:
 
 
 def placeholders_in(value: Any) -> Iterator[Placeholder]:
-    """Those in an argument, however deep in containers or in objects with `template_fields`."""
+    """The placeholders at any depth of containers and of objects with `template_fields`."""
     pending, seen = [value], set()
     while pending:
         item = pending.pop()

@@ -58,7 +58,7 @@ class Node:
         self.feeds_mapping = False
         """Another task is mapped over its whole result."""
         self.feed: FeedPlan | None = None
-        """That which it makes, if it is a stream, or that of which it is a stage."""
+        """The feed that it produces as a stream, or that it is a stage of."""
         self.source: Node | None = None
         """For a stage, the task that it is mapped over."""
         self.upstream = tuple(sorted(positions[name] for name in task.upstream_task_ids))
@@ -67,7 +67,7 @@ class Node:
         self.links: tuple[Link, ...] | list[Link] = ()
         """Its other listeners."""
         self.sources: tuple[Link, ...] | list[Link] = ()
-        """Those that it listens to in a role other than as upstreams."""
+        """The nodes that it listens to as setups, or only awaits."""
         self.waits_for = self.waits_for_pairs = 0
 
     def is_paired_with(self, other: Node) -> bool:
@@ -78,7 +78,7 @@ class Node:
 
     def listen_to(self, other: Node, role: Role) -> None:
         paired = self.expansion is not None and self.is_paired_with(other)
-        if other is self.source and not paired:  # Its feed speaks for that.
+        if other is self.source and not paired:  # The feed already reports on its source.
             return
         self.waits_for += role.one if role else 1
         if not role and not paired:
@@ -183,7 +183,7 @@ def compile_plan(dag: DAG) -> Plan:
 
 
 def _cycle_error(dag: DAG, stuck: set[str]) -> AirflowDagCycleException:
-    """Every stuck task has a stuck upstream, so a walk upwards must come round."""
+    """Every stuck task has a stuck upstream, so walking upstream must reach a cycle."""
     steps: dict[str, int] = {}
     name = min(stuck)
     while name not in steps:

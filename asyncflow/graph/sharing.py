@@ -9,7 +9,7 @@ T = TypeVar("T")
 
 
 def sharing_the_gil(items: Iterable[T]) -> Iterator[T]:
-    """A loop would otherwise wait 5 ms for it after each of its system calls."""
+    """Releases the GIL now and then, or an event loop would wait 5 ms after each system call."""
     is_beside_a_loop = threading.current_thread() is not threading.main_thread()
     for count, item in enumerate(items, 1):
         yield item

@@ -30,8 +30,8 @@ def disguise(value: Any, characters: str) -> Any:
 
 
 def disguise_copies(value: Any, source: Any, characters: str) -> Any:
-    """The same for only the text that `value` has from `source`: its strings, or parts of them."""
-    # A lone separator, such as ";", is in many texts that never saw it.
+    """Like `disguise`, but only where `value` has a string of `source`, or part of one."""
+    # Skip lone separators such as ";", which appear in unrelated texts too.
     originals = {text for text in _texts(source) if any(map(str.isalnum, text))}
     disguised = {text: twin for text in originals if (twin := disguise(text, characters)) != text}
     if not disguised:

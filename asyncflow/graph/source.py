@@ -27,7 +27,7 @@ class DagFile(NamedTuple):
     text: bytes
     airflow_version: int | None
     variables: dict[str, str | None]
-    """Those that it read."""
+    """The Variables that it read while it loaded."""
     load: int
     """Tells this load from all others."""
     stands_in: bool = False
@@ -41,14 +41,14 @@ class FileEnvironment:
 
     _alive: WeakValueDictionary[int, FileEnvironment] = WeakValueDictionary()
     preferred: ContextVar[FileEnvironment | None] = ContextVar("asyncflow.file", default=None)
-    """That whose classes are meant, where a stored value names one."""
+    """The environment in which to look first for a class that a stored value names."""
 
     def __init__(self) -> None:
         self.modules: dict[str, ModuleType] = {}
         self.variables: Mapping[bytes, bytes | None] = {}
-        """Those that it has set, or unset."""
+        """The environment variables that the file has set or unset."""
         self.imports: dict[str, None] = {}
-        """Those of installed modules that may be made ahead, as `module` or `module:name`."""
+        """Its imports of installed modules that can be preloaded: `module` or `module:name`."""
         self.is_imposed = False
         self._alive[id(self)] = self
 
@@ -71,11 +71,11 @@ class FileEnvironment:
         raise NotImplementedError
 
     def outdated_modules(self) -> dict[str, tuple[str, bytes]]:
-        """By name, the file and the text as it was loaded of those that have changed since."""
+        """The modules that have changed since they were loaded, with path and text as loaded."""
         raise NotImplementedError
 
     def impose(self) -> None:
-        """Make it the whole process's, for tasks that run here."""
+        """Apply it to the whole process, for tasks that run here."""
         raise NotImplementedError
 
 

@@ -57,7 +57,7 @@ def merged_defaults(arguments: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _inherited_bounds(defaults: Mapping[str, Any], dialect: Dialect) -> dict[str, Any]:
-    """In an Airflow file, such a default is meant for some operator's own argument."""
+    """The `Bounds` in `default_args`. An Airflow file may mean an operator's own argument."""
     return {
         name: value
         for name in defaults.keys() & Bounds._fields
@@ -68,7 +68,7 @@ def _inherited_bounds(defaults: Mapping[str, Any], dialect: Dialect) -> dict[str
 
 
 def _rename_former(task: Task, names: list[str], given: dict[str, Any]) -> None:
-    """Give their present names to the arguments that one `__init__` names."""
+    """Rename the old spellings of the arguments that one `__init__` takes."""
     home = task._stands_for or group_for(given)
     for old, new in home.dag.dialect.former_arguments.items() if home else ():
         if new in names and old not in names:
@@ -115,7 +115,7 @@ class Task(TaskOptions, CanBracket):
     takes_signal = False
     signal_model: type | None = None
     marked_task: tuple[str, str, str, int] | None = None
-    """What a clear of it goes on to: a DAG, a task and a date as templates, and how far at most."""
+    """What clearing it also clears: a DAG, a task and a date as templates, and a depth limit."""
 
     task_id: str
     task_group: TaskGroup | None = None
@@ -127,7 +127,7 @@ class Task(TaskOptions, CanBracket):
     _verbatim: Mapping[int, Any] = {}
     """By id, arguments that came from XComs and so are never templates."""
     _stands_for: Task | None = None
-    """The mapped task of which this is being built as one instance's operator."""
+    """The mapped task, if this is the operator of one of its instances."""
     _own_params: Mapping[str, Any] = {}
     _params_are_of = 0
     _try_context: Mapping[str, Any] | None = None
@@ -135,7 +135,7 @@ class Task(TaskOptions, CanBracket):
     _post_execute_hook: Callable[..., Any] | None = None
     _checked_attributes = frozenset({"trigger_rule"})
     _is_definition = False
-    """False while the task is being built, and in a try's copy. Otherwise a change is the DAG's."""
+    """True for the task in the DAG, once built. False while it is built, and in a try's copy."""
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -190,7 +190,7 @@ class Task(TaskOptions, CanBracket):
             for name in ("retries", *dialect.task_defaults):
                 vars(self).setdefault(name, getattr(self._stands_for, name))
         elif group:
-            vars(self)["task_group"] = group  # Not as an argument, which overrides do not take.
+            vars(self)["task_group"] = group  # Overrides of `add_task` take no group argument.
             group.dag.add_task(self)
 
     @classmethod
@@ -330,7 +330,7 @@ class Task(TaskOptions, CanBracket):
     def params(self) -> MutableMapping[str, Any]:
         if self._try_context is not None and self.dag_dialect.task_params_follow_conf:
             return self._try_context["params"]  # type: ignore[no-any-return]
-        if self._params_are_of != id(self):  # The caller may change them, so they become its own.
+        if self._params_are_of != id(self):  # Copy them first, since the caller may change them.
             self._own_params, self._params_are_of = self.declared_params(), id(self)
         return self._own_params  # type: ignore[return-value]
 

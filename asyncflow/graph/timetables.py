@@ -93,11 +93,11 @@ class Timetable:
         return run_type.generate_run_id(dates.get("logical_date") or dates["run_after"])
 
     def partition_at(self, run_after: datetime) -> Partition | None:
-        """That of the run which is due then, if its runs have partitions."""
+        """The partition of the run that is due at that time, if its runs have partitions."""
         return None
 
     def shortcut(self, start: DateTime, target: DateTime) -> DateTime:
-        """A start nearer to `target` from which catching up gives the same runs from there on."""
+        """A start nearer to `target` that gives the same runs from there on, to save iterating."""
         return start
 
     def previous_date(self, logical_date: DateTime) -> DateTime | None:

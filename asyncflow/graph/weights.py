@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from asyncflow.graph.task import Task
 
 EXACT_UP_TO = 5000
-"""Tasks. An exact sum takes quadratic time, so a larger DAG counts only the heaviest path."""
+"""An exact sum takes quadratic time, so a DAG with more tasks counts only the heaviest path."""
 
 
 class WeightRule(StrEnum):

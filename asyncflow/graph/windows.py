@@ -27,7 +27,7 @@ class Window:
 
 
 class _Period(Window):
-    """Forward it begins with the moment given, and backward it ends with it."""
+    """A period that begins at the given moment or, if backward, ends at it."""
 
     expected_decoded_type = datetime
     length: ClassVar[dict[str, Any]]

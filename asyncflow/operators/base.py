@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from asyncflow.operators.mapped import PartialOperator
 
 _FUNCTIONS = "python_callable", "output_processor", "execution_date_fn", "execute"
-"""Where one of our own operators may have been given code."""
+"""The attributes in which a built-in operator may hold a user's function."""
 
 
 def is_nearer(operator: BaseOperator, method: str, than: str) -> bool:
@@ -43,7 +43,7 @@ class BaseOperator(Task, LoggingMixin):
     uses_subprocess: ClassVar[bool] = False
     """Each try takes one of the engine's subprocess slots."""
     stays_in_engine: ClassVar[bool] = False
-    """It only talks to the engine, and needs no worker. A subclass that does work has its own."""
+    """It only talks to the engine, so needs no worker. Overriding `execute` or `poke` resets it."""
     stateless: ClassVar[bool] = False
     """Running never changes `self`, so a try needs no copy. It is not inherited."""
 
@@ -88,7 +88,7 @@ class BaseOperator(Task, LoggingMixin):
         raise TaskDeferred(trigger=trigger, method_name=method_name, kwargs=kwargs, timeout=timeout)
 
     def owns_try(self) -> bool:
-        """False if another task's code has called it. A pause would then unwind that code."""
+        """False if another task's code is calling this operator, which then must not pause."""
         backend = current_try.get()
         return backend is not None and backend.task is self
 
@@ -120,7 +120,7 @@ class BaseOperator(Task, LoggingMixin):
         return type(self)
 
     def runs_users_code(self) -> bool:
-        """If not, it needs no process of its own. Templates and callbacks do not count."""
+        """Whether it runs a user's code, other than templates and callbacks."""
         is_ours = self.operator_class.__module__.startswith("asyncflow.")
         given = self.given_arguments()
         if not is_ours or any(given.get(name) for name in _FUNCTIONS):
@@ -142,12 +142,12 @@ class BaseOperator(Task, LoggingMixin):
         return type(self).execute if is_async(self.execute) else None
 
     def shared_method(self, has_templates: bool) -> Callable[[Backend], Any] | None:
-        """A form of its method that all tries can call on this one operator, unrendered."""
+        """A function that runs a try without copying or rendering the operator, if possible."""
         method = self.loop_method() if self.stateless and not has_templates else None
         return method and (lambda backend: method(self, context=backend.context))
 
     def named_arguments(self, context: Context) -> Mapping[str, Any]:
-        """What the key of its `Limit` may ask for, the first argument first."""
+        """The arguments that a `Limit`'s key function may ask for, in their order."""
         return {name: getattr(self, name) for name in self.template_fields} | vars(self)
 
     def required_resources(self) -> Collection[str]:
@@ -174,7 +174,7 @@ class BaseOperator(Task, LoggingMixin):
         return self.dag.get_template_env()
 
     def resolve_template_files(self) -> None:
-        """They are read as the fields are rendered."""
+        """Does nothing: template files are read when the fields are rendered."""
 
     def _do_render_template_fields(
         self,

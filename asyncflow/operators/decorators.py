@@ -1,4 +1,4 @@
-"""`@task` and its kin, which make a function into a factory of tasks."""
+"""`@task` and its variants, which make a function into a factory of tasks."""
 
 from __future__ import annotations
 
@@ -99,7 +99,7 @@ class TaskFactory(Generic[P, R]):
 
     is_built_in = False
     names: ClassVar[set[str]] = set()
-    """The task ids of all that there have been."""
+    """The task ids of every factory made so far."""
 
     def __init__(
         self,
@@ -170,11 +170,11 @@ class TaskFactory(Generic[P, R]):
         return calling_try(self._name, ".call").call(self, args, kwargs, None)
 
     def keyed(self, key: Any) -> KeyedCall[P, R]:
-        """For a call that is known by this key, as its arguments may differ from try to try."""
+        """Identify a call by this key, for when its arguments may differ from try to try."""
         return KeyedCall(self, key)
 
     def bare(self) -> TaskFactory[P, R]:
-        """For a worker: without what only the engine uses, which need not be fit to travel."""
+        """A copy for a worker, without the engine-only options, which may not be picklable."""
         options = {name: value for name, value in self.options.items() if name not in _IN_ENGINE}
         return TaskFactory(self.function, self.operator_class, options)
 
@@ -182,7 +182,7 @@ class TaskFactory(Generic[P, R]):
         return TaskFactory, (self.function, self.operator_class, self.options, self._fixed)
 
     def task_for_calls(self, dag: DAG, task_id: str) -> CallsFunction:
-        """It has that DAG's defaults, but is no part of its graph."""
+        """The task behind `.call`. It has the DAG's defaults, but is not in its graph."""
         scratch = DAG(dag.dag_id, auto_register=False)
         scratch.dialect = dag.dialect
         scratch.default_args = {} if self.is_built_in else dag.default_args
@@ -194,7 +194,7 @@ class TaskFactory(Generic[P, R]):
         return task
 
     def keywords_of_call(self, dag: DAG, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-        """What `partial` and `default_args` add to a call's. It raises if the call does not fit."""
+        """The keywords that `partial` and `default_args` add. Raises if the call does not fit."""
         options = {} if self.is_built_in else {"dag": dag}
         whole = self._checked_arguments(args, self._fixed | kwargs, options)
         return {name: value for name, value in whole.items() if name not in kwargs}

@@ -132,7 +132,7 @@ class ExternalTaskSensor(BuiltInSensor):
         return seen <= set(self.allowed_states)
 
     def interval_after(self, pokes: int, context: Context) -> float:
-        """Events end only a pause, and tell nothing of what the user's own code looks at."""
+        """Poll only if events cannot wake it: it cannot pause, or a user's code decides."""
         own_poke = type(self).poke is not ExternalTaskSensor.poke
         needs_timer = own_poke or self.execution_date_fn or not self.owns_try()
         return super().interval_after(pokes, context) if needs_timer else self.timeout

@@ -42,7 +42,7 @@ class PartialOperator:
         return self._mapped(KeywordsExpansion(kwargs, self._fixed if strict else ()))
 
     def _own_names(self) -> set[str]:
-        """Those of our own task arguments that the operator uses for something else."""
+        """The names in `Bounds` that this operator uses for arguments of its own."""
         inits = (vars(base).get("__init__") for base in self._class.__mro__)
         return {n for i in inits for n in getattr(i, "argument_names", ()) if n in Bounds._fields}
 
@@ -105,7 +105,7 @@ class MappedOperator(BaseOperator):
         return True
 
     def loop_method(self) -> Callable[..., Any] | None:
-        """Slots are taken before the operator is built, so its class and function must tell."""
+        """Slots are taken before the operator is built, so this asks an uninitialised one."""
         sketch = object.__new__(self._class)
         try:
             if "python_callable" in self._fixed:

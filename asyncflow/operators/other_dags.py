@@ -52,7 +52,7 @@ class DagRunTrigger(BaseTrigger):
 
 class _WaitsForRun(BaseAsyncOperator):
     def _can_defer(self) -> bool:
-        """Not if another task, or a subclass's `execute`, expects ours to return."""
+        """False if another task or a subclass's `execute` calls it, and expects it to return."""
         return self.owns_try() and self.loop_method() is not None
 
     async def _wait_in_place(self, trigger: DagRunTrigger, context: Context) -> None:
@@ -206,7 +206,7 @@ class SubDagOperator(_WaitsForRun, SkipMixin, BaseSensorOperator):
         return True
 
     def execute(self, context: Context) -> None:
-        block_on(self.aexecute(context))  # A sensor's would poke.
+        block_on(self.aexecute(context))  # The sensor's `execute` would poke.
 
     async def aexecute(self, context: Context) -> None:
         runs, dag_id, run_id = other_runs(), self.subdag.dag_id, context["run_id"]

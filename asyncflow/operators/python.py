@@ -178,7 +178,7 @@ class _Call:
         self._is_async = task._signature.is_async
 
     def make(self, backend: Backend) -> Any:
-        """It is no coroutine, so that a waiting instance holds one frame less."""
+        """Not a coroutine itself, which saves a frame in each waiting instance."""
         arguments = self._given if self._is_filled else self._with_context
         try:
             args, kwargs = quickly(arguments, backend) if self._is_async else arguments(backend)

@@ -64,7 +64,7 @@ def _result_of(found: Any) -> Any:
 
 
 async def _wait_in_place(seconds: float) -> None:
-    """What it waits for may be a task that needs its thread or worker."""
+    """Sleep, and lend out the thread or worker, which the awaited task may need."""
     backend = current_try.get()
     async with backend.standing_aside(wholly=False) if backend else nullcontext():
         await idle_for(seconds)
@@ -137,7 +137,7 @@ class BaseSensorOperator(BaseAsyncOperator):
                 return _result_of(found)
             seconds = self._pause_or_wait(pokes, context)
             if backend := current_try.get():
-                backend.on_loop(_wait_in_place(seconds))  # Which ends if the try is stopped.
+                backend.on_loop(_wait_in_place(seconds))  # Unlike `sleep`, a stop ends this.
             else:
                 time.sleep(seconds)
         return None

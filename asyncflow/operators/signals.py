@@ -1,4 +1,4 @@
-"""A task that waits for a word from outside its run."""
+"""A task that waits for a signal from outside its run."""
 
 from __future__ import annotations
 

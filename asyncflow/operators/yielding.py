@@ -13,7 +13,7 @@ from asyncflow.runtime.log import task_logger
 
 
 class _Yields:
-    """Where they go: to its stream, or into the result of a task that is mapped or called."""
+    """Routes yielded values: to the stream or, for a mapped or called task, into its result."""
 
     def __init__(self, backend: Backend, are_items: bool) -> None:
         self._backend, self._are_items = backend, are_items

@@ -68,7 +68,7 @@ class _ByName:
 
 
 class TriggeringEvents(_ByName, dict[Any, list[AssetEvent]]):
-    """By asset, or with `by_uri` as Airflow 2 has them. Either form of key finds them."""
+    """Keyed by asset, or with `by_uri` by URI as in Airflow 2. Either key works for a look-up."""
 
     def __init__(self, backend: Backend, by_uri: bool = False) -> None:
         self._updates = backend.run.updates
@@ -162,7 +162,7 @@ class OutletEvents(_ByName, dict[BaseAsset | str, OutletEvent]):
         )
 
     def take(self, item: Metadata) -> None:
-        """One that a task's function has yielded."""
+        """Apply a `Metadata` that a task's function has yielded."""
         self[item.asset].extra.update(item.extra)
         if item.alias:
             self[item.alias].add(item.asset, item.extra)

@@ -28,7 +28,7 @@ Source = tuple[str, Literal["result", "input", "text"], str]
 
 
 class InstanceSummary(NamedTuple):
-    """How one task instance stands."""
+    """The state and times of one task instance."""
 
     task_id: str
     map_index: int
@@ -41,7 +41,7 @@ class InstanceSummary(NamedTuple):
 class Backend(Protocol):
     """Its plain methods may be called from the loop or from any thread.
 
-    Those that look beyond the try's own run may block briefly on a store.
+    Methods that look beyond the try's own run may block briefly on a store.
     """
 
     # The try and its task
@@ -62,7 +62,7 @@ class Backend(Protocol):
 
     @property
     def operator(self) -> Task | None:
-        """Its own copy, if it has needed one."""
+        """Like `task`, but `None` if the try has not needed a copy yet."""
 
     @property
     def context(self) -> Context: ...
@@ -70,7 +70,7 @@ class Backend(Protocol):
     def summary(self) -> InstanceSummary: ...
 
     def own_item(self) -> Any:
-        """That at its own map index."""
+        """The item at its own map index."""
 
     def mapped_items(self) -> Sequence[Any] | None:
         """What the try's task, or its group, is mapped over."""
@@ -87,7 +87,7 @@ class Backend(Protocol):
     def run_state(self) -> DagRunState: ...
 
     def summaries(self) -> list[InstanceSummary]:
-        """Those of all the run's instances."""
+        """A summary of each of the run's instances."""
 
     def outcomes(self, task_id: str) -> list[Outcome[Any]]: ...
 
@@ -98,7 +98,7 @@ class Backend(Protocol):
     def other_runs(self) -> OtherRuns: ...
 
     def asset_updates(self, keys: Collection[str]) -> list[AssetUpdate]:
-        """All that are known by any of these keys, the oldest first."""
+        """The updates that have any of these keys, the oldest first."""
 
     # Values, settings and state
 
@@ -132,7 +132,7 @@ class Backend(Protocol):
 
     @property
     def task_shelf(self) -> Shelf:
-        """Where its state is kept."""
+        """Where the task instance's state store keeps its values."""
 
     @property
     def asset_shelf(self) -> Shelf: ...
@@ -140,12 +140,12 @@ class Backend(Protocol):
     # What it reports
 
     def write_log(self, level: str, text: str) -> bool:
-        """Returns false if the try is over, so that the text is not the try's to keep."""
+        """Returns false if the try is over, in which case the text is not logged."""
 
     def emit(self, data: Any) -> None: ...
 
     def name_secrets(self, texts: frozenset[str]) -> None:
-        """They are masked for as long as its run lasts."""
+        """Mask these texts for as long as the run lasts."""
 
     @property
     def keeps_rendered(self) -> bool:
@@ -155,7 +155,7 @@ class Backend(Protocol):
         """Record its templated fields, as rendered, or else only the `sources` of its arguments."""
 
     def add_outlets(self, outlets: list[Any]) -> None:
-        """Those that its operator has by the end, if they are not the DAG's."""
+        """Report the outlets that its operator has at the end, if they differ from the DAG's."""
 
     def skip(self, task_ids: Iterable[str], reason: str) -> None:
         """Have these tasks skipped when this one ends."""
@@ -173,18 +173,18 @@ class Backend(Protocol):
         """How often it has stopped to wait."""
 
     def can_pause(self) -> bool:
-        """Whether its next poke would find its operator and its variables as they are now."""
+        """Whether its operator and variables would survive a pause unchanged."""
 
     def standing_aside(self, *, wholly: bool) -> AbstractAsyncContextManager[None]:
         """On the loop: free the try's slots for a wait that cannot unwind its code.
 
-        Unless `wholly`, only those for its thread or worker, as its code may need its pool's.
+        Unless `wholly`, it frees only the thread or worker, and keeps its pool's slots.
         """
 
     async def receive_signal(self, *, is_last_call: bool) -> list[Any]:
-        """The value of this instance's signal, if it has come. If not, it ends the next pause.
+        """This instance's signal in a list, or else nothing, and its arrival ends the next pause.
 
-        After a last call that finds none, whoever sends the signal is told that it is too late.
+        If a last call finds none, a later sender is told that the signal is too late.
         """
 
     def signal_sent(self, name: str, map_index: int) -> list[Any]:
@@ -199,7 +199,7 @@ class Backend(Protocol):
     async def call(
         self, factory: Any, args: Sequence[Any], kwargs: dict[str, Any], key: Any
     ) -> Any:
-        """Unless its `key` is `None`, the call is known by that and not by its arguments."""
+        """Call a task. The call is identified by `key`, or if that is `None` by its arguments."""
 
     async def sleep(self, seconds: float) -> None: ...
 
@@ -215,7 +215,7 @@ class Backend(Protocol):
         """
 
     async def off_loop(self, function: Callable[[], T]) -> T:
-        """The same for reading a store or copying a large value, which share a few threads."""
+        """Like `in_thread`, for store reads and large copies, which share a few threads."""
 
     def on_loop(self, coroutine: Coroutine[Any, Any, T]) -> T:
         """From one of the engine's threads, run a coroutine on the loop and wait for it."""
@@ -225,11 +225,11 @@ class Backend(Protocol):
 
     @property
     def process_mark(self) -> str:
-        """What its commands are known by, should they outlive its process. It may be empty."""
+        """A tag that finds its commands if they outlive its process. It may be empty."""
 
     @property
     def guardian(self) -> Guardian | None:
-        """For its commands, if another engine may retry it and nothing else would end them."""
+        """Watches its commands, if another engine may retry it and nothing else would end them."""
 
 
 current_try: ContextVar[Backend | None] = ContextVar("asyncflow.try", default=None)

@@ -25,7 +25,7 @@ def is_async(function: Any) -> bool:
 
 
 async def call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    """For code on the loop."""
+    """From the loop: await an `async def`, or run any other function in a thread."""
     if is_async(function):
         return await function(*args, **kwargs)
     backend = current_try.get()
@@ -35,7 +35,7 @@ async def call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> An
 
 
 async def to_thread(function: Callable[[], T]) -> T:
-    """For brief, blocking work of our own."""
+    """Run brief, blocking work of our own in one of the engine's threads, if in a try."""
     backend = current_try.get()
     return await backend.in_thread(function, internal=True) if backend else function()
 
@@ -57,7 +57,7 @@ async def without_blocking(
 def awaitable(
     method: Callable[Concatenate[S, P], T],
 ) -> Callable[Concatenate[S, P], Coroutine[Any, Any, T]]:
-    """The form of a method that may need the store which never holds the loop."""
+    """Make an async form of a method that may need the store. It never blocks the loop."""
 
     @wraps(method)
     async def wrapper(self: S, /, *args: P.args, **kwargs: P.kwargs) -> T:
@@ -67,7 +67,7 @@ def awaitable(
 
 
 async def caught(coroutine: Coroutine[Any, Any, Any]) -> Caught:
-    """A `SystemExit` that left an asyncio task would stop the host's loop."""
+    """Return errors as values, since a `SystemExit` that left a task would stop the loop."""
     try:
         return await coroutine, None
     except BaseException as error:
@@ -82,7 +82,7 @@ def unwrap(task: asyncio.Task[Caught]) -> Any:
 
 
 def call_blocking(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    """For code in a thread."""
+    """From a thread: call a function, and wait for its result if that is awaitable."""
     result = function(*args, **kwargs)
     return block_on(result) if inspect.isawaitable(result) else result
 

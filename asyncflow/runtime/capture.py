@@ -70,7 +70,7 @@ class _Records:
 
     def __call__(self, *args: Any, **kwargs: Any) -> logging.LogRecord:
         record = self.original(*args, **kwargs)
-        # One from an earlier engine may live on, inside a factory of the host's.
+        # An earlier engine's factory may still be called, wrapped in one of the host's.
         if self is _records and (backend := current_try.get()) is not None:
             try:
                 has_more = record.exc_info or record.stack_info
@@ -92,7 +92,7 @@ _records: _Records | None = None
 
 @contextmanager
 def muted() -> Iterator[None]:
-    """What no try writes is dropped."""
+    """Drop all output that does not come from a try."""
     _Stream.is_muted = True
     try:
         yield

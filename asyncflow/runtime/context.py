@@ -70,7 +70,7 @@ class Context(MutableMapping[str, Any]):
         return await without_blocking(self.get, key, default)
 
     def additions(self) -> dict[str, Any]:
-        """What the task may have put into it."""
+        """The entries that the task may have added or changed."""
         return {
             key: value
             for key, value in self._values.items()
@@ -96,12 +96,12 @@ def keys_of(dag: DAG) -> Mapping[str, _Getter]:
 
 
 def date_in(context: Mapping[str, Any], key: str = "logical_date") -> Any:
-    """For a run that has no dates, the moment when it became due."""
+    """A date from the context or, if the run has no dates, the moment when it became due."""
     return context.get(key) or context["dag_run"].run_after
 
 
 def context_variables(task: Task, context: Mapping[str, Any]) -> dict[str, str]:
-    """Those that Airflow puts in a try's environment."""
+    """The variables that Airflow puts in a try's environment."""
     ti = context.get("ti")
     facts = {
         "AIRFLOW_CTX_DAG_ID": task.dag_id,

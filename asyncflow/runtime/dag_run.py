@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 
 def find_runs(dag_ids: Iterable[str]) -> list[DagRun]:
-    """Those of these DAGs, or of all if there are none, in the order of their logical dates."""
+    """The runs of these DAGs, or of all if none is given, ordered by logical date."""
     infos = sorted(other_runs().find(list(dag_ids)), key=lambda info: info.logical_time)
     backend: Any = current_try.get()
     return [DagRun(backend, info) for info in infos]
@@ -166,12 +166,12 @@ class OtherInstance:
 
 
 def log_url_of(ti: Any) -> str:
-    """Its instance on the page. Without one, it only names the try."""
+    """The instance's address on the web page. With no page, a URI that only names the try."""
     from urllib.parse import quote, urlencode
 
     served = getenv(ADDRESS_VARIABLE)
     given = (option(section, "base_url") for section in ("api", "webserver") if serves_airflow())
-    # Every airflow.cfg that Airflow writes has its default.
+    # Ignore the default, which is in every airflow.cfg that Airflow writes.
     named = next((url for url in given if url and url != "http://localhost:8080"), None)
     if not (base := named or served):
         return f"asyncflow:{ti.dag_id}/{ti.run_id}/{ti.task_id}/{ti.try_number}"

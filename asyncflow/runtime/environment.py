@@ -1,4 +1,4 @@
-"""The process's variables, folder and import path, as they are apart from what DAG files do."""
+"""The process's environment, working folder and import path, without DAG files' changes."""
 
 from __future__ import annotations
 
@@ -52,7 +52,7 @@ class Setting(NamedTuple):
 
 class _Process:
     before_load: Setting | None = None
-    """While a file loads, whose changes will be undone."""
+    """Set while a file loads. That file's changes will be undone."""
     imposed: dict[bytes, tuple[bytes | None, bytes | None]] = {}
     """What files have set for tasks that run in this process, and what was there before."""
     imposed_path: set[str] = set()
@@ -62,7 +62,7 @@ process = _Process()
 
 
 def impose(changes: Changes, import_path: Iterable[str]) -> None:
-    """Note what a file is about to change for good, so that workers are spared it."""
+    """Record a file's lasting changes to this process, so that workers do not inherit them."""
     for name, value in changes.items():
         process.imposed[name] = value, process.imposed.get(name, (0, variables_now().get(name)))[1]
     process.imposed_path.update(set(import_path) - set(sys.path))
@@ -91,12 +91,12 @@ def _changed(variables: dict[bytes, bytes], changes: Changes) -> dict[bytes, byt
 
 
 def file_environment() -> FileEnvironment | None:
-    """That of the running try's file."""
+    """The environment of the running try's DAG file."""
     return backend.run.dag.environment if (backend := current_try.get()) else None
 
 
 def _as_seen() -> dict[bytes, bytes]:
-    """By the running try, or else by this thread."""
+    """The variables as the running try sees them, or outside a try as they are."""
     if current_try.get() is None:
         return variables_now()
     variables = before.variables if (before := process.before_load) else variables_now()

@@ -26,7 +26,7 @@ class Guardian:
         return self._process is not None
 
     def watch(self, leader: int, mark: str, *, is_command: bool = False) -> None:
-        """A session. A command is asked to end before it is killed, if there is time."""
+        """Watch a session. A command gets SIGTERM before SIGKILL, if there is time."""
         with self._lock:
             self._watched[leader] = entry = leader, mark, is_command
             if not self._tell(entry):
@@ -38,7 +38,7 @@ class Guardian:
                 self._tell(leader)
 
     def allow_until(self, deadline: float) -> None:
-        """By the monotonic clock, which all processes share."""
+        """Set when all that is watched must end, by the monotonic clock that processes share."""
         with self._lock:
             self._deadline = deadline
             self._tell(deadline)

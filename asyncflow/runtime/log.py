@@ -35,13 +35,13 @@ class TryLog:
     def __init__(self, secrets: Iterable[str]) -> None:
         self._secrets = secrets
         self._entries: list[LogEntry] | deque[LogEntry] = []
-        """A list is smaller, and does until entries are dropped."""
+        """It starts as a list, which is smaller, and becomes a deque once entries are dropped."""
         self._size = self._dropped = self._dropped_lines = 0
         self._unfinished: dict[str, str] = {}
         self._lock = RLock()
 
     def on_entry(self, entry: LogEntry) -> None:
-        """For a subclass, which hears of each in order."""
+        """A hook for subclasses, called with each entry in order."""
 
     def write(self, level: str, text: str) -> None:
         """Add a record, or any piece of a stream."""
@@ -77,7 +77,7 @@ class TryLog:
             self._dropped_lines += oldest.count("\n") + 1
 
     def numbered(self) -> list[tuple[int, LogEntry]]:
-        """Those that are kept, each with its place among all, from 1."""
+        """The entries that are kept, each with its number among all, from 1."""
         with self._lock:
             return list(enumerate(self._entries, self._dropped + 1))
 
@@ -99,7 +99,7 @@ class _Abbreviator(reprlib.Repr):
         self.maxstring = self.maxother = 500
 
     def repr1(self, x: object, level: int) -> str:
-        """It goes by the class's name, and a user's class may be named `array` or `set`."""
+        """`reprlib` dispatches on the class's name, and a user's may be `array` or `set`."""
         is_builtin = type(x).__module__ in ("builtins", "collections", "array")
         return super().repr1(x, level) if is_builtin else self.repr_instance(x, level)
 

@@ -67,7 +67,7 @@ def _is_true(value: object) -> bool:
 
 
 def _is_only_the_default(host: str) -> bool:
-    """Every airflow.cfg that Airflow writes names that host."""
+    """Whether the host is just the default, which every generated airflow.cfg has."""
     return host == "localhost" and not option_in_environment("smtp", "smtp_host")
 
 
@@ -118,7 +118,7 @@ def _server(conn_id: str | None) -> _Server:
 
 
 def _addresses(given: Addresses) -> list[tuple[str, str]]:
-    """Names and addresses. Commas and semicolons part several."""
+    """Pairs of name and address. Commas and semicolons separate them."""
     from email.utils import getaddresses
 
     found = []
@@ -269,7 +269,7 @@ def send_email(to: Addresses, subject: str, html_content: str, *args: Any, **kwa
 async def send_by_backend_async(
     to: Addresses, subject: str, html_content: str, *args: Any, **options: Any
 ) -> None:
-    """By the project's `email_backend`, if it has one."""
+    """Send through the project's `email_backend`, or by SMTP if it has none."""
     path = _setting("EMAIL_BACKEND", "EMAIL") if serves_airflow() else None
     if not path or path.endswith("airflow.utils.email.send_email_smtp"):
         return await send_email_async(to, subject, html_content, *args, **options)

@@ -52,7 +52,7 @@ def marked_processes() -> dict[int, str]:
 
 
 def _members(sessions: set[int], marks: Collection[str]) -> set[int]:
-    """It adds the sessions that they have started."""
+    """The processes of these sessions or marks, and their descendants. It extends `sessions`."""
     table = {}
     for pid, process in _living(all_pids()):
         with suppress(OSError):
@@ -67,7 +67,7 @@ def _members(sessions: set[int], marks: Collection[str]) -> set[int]:
 
 
 def end_all(leaders: Collection[int], marks: Collection[str], *, gently: bool = False) -> None:
-    """Those of these sessions or with these marks, and all that they have started. It blocks."""
+    """Kill the processes of these sessions or marks, and their descendants. It blocks."""
     sessions = set(leaders)
     for number in (signal.SIGTERM, signal.SIGKILL)[not gently :]:
         deadline, told = time.monotonic() + TERMINATE_WAIT, set[int]()

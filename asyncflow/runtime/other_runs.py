@@ -35,7 +35,7 @@ class OtherRuns(Protocol):
         """The id of the DAG's newest run with this logical date."""
 
     def states(self, dag_id: str, run_id: str, task_id: str | None) -> set[str | None]:
-        """Those of a task's instances, or with no task the run's. Empty if it is unknown."""
+        """The states of a task's instances or, with no task, of the run. Empty if unknown."""
 
     def watch(
         self, dag_id: str, logical_dates: Iterable[datetime], task_ids: Iterable[str | None]

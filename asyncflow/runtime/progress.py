@@ -1,4 +1,4 @@
-"""What a task says of its work, as events carry it."""
+"""The data that a task emits, as events carry it."""
 
 import json
 from collections.abc import Iterable
@@ -12,7 +12,7 @@ LARGEST = 1_000_000
 
 
 def as_json_data(data: Any, secrets: Iterable[str]) -> Any:
-    """Without secrets. So it is the same from a store, and is fit for a client."""
+    """As masked JSON data, so that it reads back the same from a store and is safe to show."""
     text = json.dumps(to_json_data(data), ensure_ascii=False).encode("utf-8", "replace")
     if len(text) > LARGEST:
         raise UnserializableValue(f"An event carries up to {LARGEST:,} bytes, not {len(text):,}.")

@@ -31,13 +31,13 @@ class RunInfo:
     has_unstored_secrets = False
     input: Any = None
     resources: Mapping[str, Any] = {}
-    """Those for this run alone. One that did not outlive its process is `LOST`."""
+    """Resources given to this run alone. One that did not outlive its process is `LOST`."""
     deadline: float | None = None
     run_type = DagRunType.MANUAL
     due: float | None = None
     """When its schedule made it due."""
     updates: Sequence[AssetUpdate] = ()
-    """Those of the assets that made it due."""
+    """The asset updates that made it due."""
     partition: Partition | None = None
     parent: int | None = None
     """The key of the stored run whose task started it."""
@@ -67,7 +67,7 @@ class RunInfo:
 
     @property
     def has_dates(self) -> bool:
-        """If not, its logical date only orders it among the others, and its tasks see none."""
+        """If false, its tasks see no dates, and its logical date only orders it among runs."""
         return self.run_type is not DagRunType.ASSET_TRIGGERED and not self.partition
 
     @property
@@ -76,7 +76,7 @@ class RunInfo:
 
     @property
     def named_texts(self) -> list[str]:
-        """Those of `named_secrets`, at no cost to a run that has none."""
+        """The texts of `named_secrets`, without creating that for a run that has none."""
         return list(self.named_secrets.texts) if "_scope" in vars(self) else []
 
     @property
@@ -87,13 +87,13 @@ class RunInfo:
 
     @property
     def named_secrets(self) -> Scope:
-        """Those that its tasks have given to `mask_secret`."""
+        """The secrets that its tasks have given to `mask_secret`."""
         scope: Scope = vars(self).get("_scope") or vars(self).setdefault("_scope", Scope())
         return scope
 
     def under(self, dag: DAG) -> RunInfo:
         """The same run under another version of its DAG."""
-        self.shelf, self.named_secrets  # Both are to have the same.
+        self.shelf, self.named_secrets  # Create them now, so that the copy shares them.
         twin = copy(self)
         twin.dag = dag
         vars(twin).pop("secrets", None)
@@ -113,7 +113,7 @@ class RunInfo:
 
     @cached_property
     def secrets(self) -> list[str]:
-        """The spellings of those in its conf, params, input and resources. Only it masks them."""
+        """Spellings of the secrets in its conf, params, input and resources, masked in this run."""
         found = self.given_secrets
         if self.dag.params or self.resources:
             texts = [value for value in self.resources.values() if isinstance(value, str)]

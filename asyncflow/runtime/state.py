@@ -21,7 +21,7 @@ _TASK_RETENTION = timedelta(days=30)
 
 
 class Shelf:
-    """Texts by name, in memory."""
+    """A key-value store of texts, like `shelve.Shelf`. This base class keeps them in memory."""
 
     def __init__(self) -> None:
         self._texts: dict[str, str] = {}

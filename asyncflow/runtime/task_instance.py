@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
 
 def _not_negative(delay: Any) -> float:
-    """What is left until a moment may well be less than nothing."""
+    """A negative delay counts as zero, since the time left until a moment may be negative."""
     return max(duration(delay).total_seconds(), 0)
 
 

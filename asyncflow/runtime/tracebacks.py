@@ -8,7 +8,7 @@ from asyncflow.core.errors import StoredError
 from asyncflow.graph.source import is_ours
 
 FORMATTED = "_traceback_in_worker"
-"""The attribute that holds it, as text, for an error that was raised in another process."""
+"""The attribute that holds the formatted traceback of an error from another process."""
 _MACHINERY = (os.path.dirname(asyncio.__file__) + os.sep, "<frozen importlib")
 
 

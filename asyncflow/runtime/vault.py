@@ -85,7 +85,7 @@ class NotingVault(Vault):
 
 
 class _OfSeveralEngines(Vault):
-    """Only the environment is the same for all of them."""
+    """For a thread whose engine is unknown. It answers only from the environment."""
 
     def _refuse(self, name: str) -> NoReturn:
         raise AsyncflowError(

@@ -52,7 +52,7 @@ class Clock:
             await asyncio.wait([wake], timeout=seconds)
 
     def await_outsider(self, seconds: float, wake: asyncio.Future[None]) -> Awaitable[None]:
-        """The same, where it is the application that may send what wakes it."""
+        """Like `sleep`, for a wait that the application may end, as with a signal."""
         return self.sleep(seconds, wake)
 
 
@@ -177,7 +177,7 @@ class BaseTrigger(LoggingMixin):
     trigger_id = None
 
     def only_awaited_time(self) -> float | None:
-        """If it does nothing but wait for that time."""
+        """The time that it waits for, if that is all it does."""
         return None
 
     def __init__(self, **kwargs: Any) -> None:

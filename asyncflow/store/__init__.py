@@ -1,1 +1,1 @@
-"""Where runs, logs and settings are kept: SQLite, in WAL mode and with fsync."""
+"""Where runs, logs and settings are kept: SQLite or PostgreSQL."""

@@ -53,7 +53,7 @@ class Database(Protocol):
     def query(self, sql: str, args: Sequence[Any]) -> list[Any]: ...
 
     def read(self, work: Callable[[Connection], T]) -> T:
-        """As of one moment."""
+        """Run `work` on a consistent snapshot."""
 
     def write(self, work: Callable[[Connection], T]) -> T:
         """All of it or none. `work` may be called again, should a connection break."""
@@ -101,7 +101,7 @@ def open_database(location: str | os.PathLike[str]) -> Database:
 
 
 def default_location() -> str | Path:
-    """Of the command's store."""
+    """Where the command keeps its store."""
     return os.environ.get("ASYNCFLOW_STORE") or home() / "state.db"
 
 

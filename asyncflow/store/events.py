@@ -27,7 +27,7 @@ def event_rows(run: int, events: Sequence[Event]) -> Iterator[tuple[int, int, by
 
 
 def number_before(row: tuple[int, int, bytes]) -> int:
-    """That of the last event before this row's."""
+    """The number of the last event before this row."""
     return row[1] - len(_decoder.decode(row[2]))
 
 

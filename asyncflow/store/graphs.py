@@ -44,14 +44,14 @@ class TaskShape(Struct, omit_defaults=True):
     mapped_over: list[str] | None = None
     """The tasks whose outputs it is mapped over, if it is mapped at all."""
     mapped_digest: str | None = None
-    """Of what it is mapped over, as written. Its instances are known only by their indexes."""
+    """A digest of what it is mapped over, since its instances are known only by their indexes."""
     mapped_group: str | None = None
     fields: dict[str, str] = {}
     """Its templated fields, before rendering."""
     max_failures: int | float | None = None
     takes_outcomes_of: list[str] = []
     feed: str | None = None
-    """The name of that which it makes as a stream, or of which it is a stage."""
+    """The name of the feed that it produces as a stream, or that it is a stage of."""
     batch: int = 0
     """The size of the batches that it is mapped over, as they are made."""
     signal_schema: dict[str, Any] | None = None
@@ -133,7 +133,7 @@ def _task_shape(node: Node) -> TaskShape:
 
 
 def digest_of(node: Node, formerly: Mapping[str, str] = {}) -> str | None:
-    """Of what its map indexes mean. With `formerly`, as it was when some tasks had other ids."""
+    """A digest of what it is mapped over. `formerly` gives the old ids of renamed tasks."""
     if node.expansion is None:
         return None
     feed = node.feed.name if node.feed else ""

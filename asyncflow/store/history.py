@@ -97,7 +97,7 @@ def requests_to(store: Store, owner: str) -> list[tuple[int, str, str, bytes]]:
 
 
 def answer_to(store: Store, request: int) -> str | None:
-    """Nothing while it is open, an empty text once it is done, and otherwise its refusal."""
+    """`None` while the request is open, "" once it is done, and otherwise why it was refused."""
     rows = store.query("SELECT refusal FROM requests WHERE id = ?", request)
     return rows[0][0] if rows else ""
 

@@ -16,7 +16,7 @@ def keys(
     before: int,
     limit: int,
 ) -> list[int]:
-    """The newest first. Of the indexes that would do, it goes along that with the fewest runs."""
+    """Runs' keys, the newest first. It scans the index that matches the fewest runs."""
 
     def size(source: str, key: str, *args: object) -> int:
         some = f"SELECT 1 {source} AND {key} < ? ORDER BY {key} DESC LIMIT {_FEW}"

@@ -34,7 +34,7 @@ def waiting(store: Store, dag_id: str, run_id: str, task_id: str) -> list[TryRow
 
 
 def add(db: Connection, dag_id: str, run_id: str, name: str, key: str | None, data: bytes) -> str:
-    """What became of it."""
+    """Returns "kept", "duplicate", "too late" or "no run"."""
     sql = "SELECT id, ended FROM runs WHERE dag_id = ? AND run_id = ?"
     if (run := db.execute(sql, (dag_id, run_id)).fetchone()) is None:
         return "no run"

@@ -52,7 +52,7 @@ class Mirror:
 
     @property
     def stands_in(self) -> bool:
-        """On an event loop. A thread can afford to ask the store itself."""
+        """Whether to read the mirror: true on an event loop. A thread can ask the store itself."""
         return self.is_loaded and asyncio._get_running_loop() is not None
 
     def get(self, kind: str, name: str) -> str | None:

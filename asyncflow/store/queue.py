@@ -43,7 +43,7 @@ BEFORE_ALL = Lane("", "", "")
 
 
 def lanes_after(store: Store, last: Lane) -> list[Lane]:
-    """Some of those that have a ready run. It steps from one to the next in the index."""
+    """The next lanes that have a ready run. It steps from one to the next in the index."""
     return [Lane(*row) for row in store.query(_LANES, *last)]
 
 
@@ -116,7 +116,7 @@ def wake_due(db: Connection, now: float) -> None:
 
 
 def wake(db: Connection, run: int) -> None:
-    """Something has been sent to it."""
+    """Make a parked run ready, since a signal or a message has come for it."""
     is_parked = "(wake_at IS NULL OR wake_at > 0) AND started IS NOT NULL"
     db.execute(f"UPDATE runs SET wake_at = 0 WHERE id = ? AND {is_parked}", (run,))
 

@@ -15,7 +15,7 @@ class Sorted(NamedTuple):
     accepted: list[Work]
     """In their order, and in pieces if they were refused only as a whole."""
     refused: list[tuple[Work, WriteRefused]]
-    """Of `Rows`, each has one row."""
+    """A refused `Rows` has been split down to a single row."""
 
 
 class _Undo(Exception):

@@ -31,7 +31,7 @@ class RunRow(NamedTuple):
     graph: str
     parent: int | None
     owed: str | None
-    """Set while callbacks are."""
+    """Set while callbacks are still to be called."""
     tenant: str
     dag_version: str
     labels: str | None
@@ -68,7 +68,7 @@ class Inputs(NamedTuple):
     input: bytes | None = None
     """Encoded apart, so that the rest can be read where its class is not imported."""
     resources: list[str] = []
-    """The names of the run's own."""
+    """The names of the resources that were given to this run alone."""
     due: float | None = None
     updates: bytes | None = None
     """JSON: the assets' updates that made it due."""
@@ -131,7 +131,7 @@ class Wait(Struct, omit_defaults=True):
 
 
 class TryDetail(Struct, omit_defaults=True):
-    """What most tries have none of."""
+    """The fields that most tries leave empty."""
 
     reason: str = ""
     error: str | None = None
@@ -165,7 +165,7 @@ def check_key(key: object) -> None:
 
 
 def check_name(name: str) -> None:
-    """A setting's. It goes into an index, whose entries PostgreSQL limits."""
+    """Check a setting's name. It goes into an index, whose entries PostgreSQL limits in size."""
     check_key(name)
     if "\0" in name:
         raise UnserializableValue(f"With a store, a name cannot hold a NUL, as {name!a} does.")
@@ -174,7 +174,7 @@ def check_name(name: str) -> None:
 
 
 def indexable(key: str) -> str:
-    """The same limit, for a key that is only looked up."""
+    """A key that fits an index. A long one is hashed, since it is only looked up."""
     is_short = len(data := key.encode("utf-8", "backslashreplace")) <= _LONGEST_NAME
     return data.decode() if is_short else sha256(data).hexdigest()
 

@@ -203,7 +203,7 @@ class Store:
         return self.database.is_alive(owner)
 
     def load(self, run: int) -> StoredRun | None:
-        """As of one moment."""
+        """Read a whole run from one consistent snapshot."""
 
         def read(db: Connection) -> tuple[Any, ...] | None:
             if (found := db.execute(f"{_RUNS} WHERE id = ?", (run,)).fetchone()) is None:
@@ -320,7 +320,7 @@ class Store:
         return {name: int(size) for name, size in rows}
 
     def sealed(self, kind: Kind, setting: Setting | None) -> Setting | None:
-        """It refuses what could not be read again."""
+        """The setting as it is stored. Raises for a value that could not be read back."""
         if setting is None:
             return None
         value, description = setting
@@ -350,7 +350,7 @@ class Store:
             self.database.announce_settings(db)
 
     def require_key(self) -> None:
-        """Of several machines, none may seal what the others could not open."""
+        """Check the key against the store, so that no machine encrypts what others cannot read."""
         if self._any_secret() is None:
             sample = self.seal.close(b"").decode()
             self.database.write(lambda db: writes.put_key_sample(db, sample))

@@ -9,7 +9,7 @@ from asyncflow.store.rows import listed
 from asyncflow.store.store import EVERY_DAG, Store
 
 MOST_LOOKED_AT = 20_000
-"""Of the runs in one state, where no index can tell which are meant."""
+"""How many runs of one state are scanned, where no index can narrow the search."""
 COLUMNS = "dag_id, run_id, run_type, state, reason, logical_time, created, ended, tenant, labels"
 _BY_DATE = "ORDER BY logical_time DESC, id DESC"
 

@@ -59,9 +59,9 @@ class Writer:
         self._context = Context()
         self._queue: SimpleQueue[tuple[Work, Done, bool] | None] = SimpleQueue()
         self.keep_calling = False
-        """Call `on_change` at every look, as something waits that time alone may settle."""
+        """Call `on_change` at every poll, since something is waiting for time to pass."""
         self.on_renewal: Callable[[float], None] = lambda deadline: None
-        """From any thread, with when its tries must be gone, by the monotonic clock."""
+        """Called from any thread, with the monotonic time by which its tries must have ended."""
         self.stopped: asyncio.Future[None] = self._loop.create_future()
 
     def start(self, listener: Listener, refresh_settings: Callable[[], None]) -> None:

@@ -142,7 +142,7 @@ class Later(Struct):
 
 
 def add_samples(db: Connection) -> None:
-    """Harmless rows. A store that refuses even these has no quarrel with anyone's data."""
+    """Write harmless rows. If even these are refused, the store is at fault and not the data."""
     db.execute(
         "INSERT INTO runs (id, dag_id, run_id, run_type, logical_time, created, graph, state, "
         "reason, version) VALUES (0, '', '', '', 0, 0, '', '', '', 0)"

@@ -189,7 +189,7 @@ class RemoteBackend:
             raise
 
     def write_log(self, level: str, text: str) -> bool:
-        if self.caller.is_forked:  # Its only way to the try's log.
+        if self.caller.is_forked:  # A forked child can reach the log only by the pipes.
             data = (text if level in STREAMS else f"{text}\n").encode(errors="backslashreplace")
             with suppress(OSError):
                 os.write(1 if level == "stdout" else 2, data)

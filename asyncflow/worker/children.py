@@ -17,7 +17,7 @@ from asyncflow.core.wording import describe
 
 ADDRESS_VARIABLE = "ASYNCFLOW_WORKER"
 FOR_CHILDREN = "vault.", "remote.add_secrets", "remote.payload"
-"""How the calls that they may make begin."""
+"""The prefixes of the calls that a child may make."""
 _address: list[str] = []
 
 
@@ -52,7 +52,7 @@ def ask_worker(path: str, *args: Any) -> Any:
 
 
 def join_worker() -> None:
-    """For one that was spawned, and so has nothing of the worker's but its environment."""
+    """Set up a spawned child, which inherits nothing from the worker but its environment."""
     from asyncflow.runtime.secrets.registry import registry
     from asyncflow.runtime.vault import outside_tasks, serve_threads
     from asyncflow.worker.calls import RemoteVault
@@ -65,7 +65,7 @@ def join_worker() -> None:
 
 
 class _FileFinder:
-    """Of the task's DAG file, and of Airflow's modules, once one is asked for."""
+    """Finds the task's DAG file and Airflow's modules, when the child first imports them."""
 
     def find_spec(self, name: str, *_: object) -> ModuleSpec | None:
         if name == "airflow" and ask_worker("remote.payload").answers_airflow:

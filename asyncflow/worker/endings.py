@@ -34,7 +34,7 @@ def ending_of(wire: Wire, error: BaseException | None, carried: Carried | None) 
 
 
 def _stand_in(error: BaseException) -> Exception:
-    """One that is sure to arrive, and has the same effect."""
+    """A substitute error that can always be pickled, and has the same effect."""
     if isinstance(error, Pause):
         return AirflowFailException("Its trigger cannot reach the engine.")
     for kind in (AirflowSkipException, AirflowFailException):

@@ -54,7 +54,7 @@ _INTERRUPT = signal.SIGUSR2
 
 
 class Life:
-    """An isolated one makes one segment, and is then killed."""
+    """A worker's main loop. An isolated worker runs one segment, and is then killed."""
 
     def __init__(self, descriptors: list[int], *, is_isolated: bool) -> None:
         link, *pipes = descriptors
@@ -141,7 +141,7 @@ class Life:
         caller.end(ending, is_spent)
 
     def _is_spent(self) -> bool:
-        """A module that sets the environment as it is imported would not do so for the next try."""
+        """Whether an import may have set variables, which it would not redo for the next try."""
         before, self._before = self._before, None
         return before is not None and before[0] != len(sys.modules) and before[1] != variables_now()
 

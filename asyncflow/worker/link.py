@@ -32,7 +32,7 @@ class EngineLink:
         os.register_at_fork(after_in_child=self._let_go)
 
     def start(self) -> None:
-        """From now on `on_order` may be called, so its owner must be whole."""
+        """From now on `on_order` may be called, so its owner must be fully initialised."""
         threading.Thread(target=self._listen, name="asyncflow-link", daemon=True).start()
 
     def _let_go(self) -> None:

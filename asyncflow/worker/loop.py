@@ -32,7 +32,7 @@ class SideLoop:
         return _turning(asyncio.new_event_loop())
 
     def run_here(self, coroutine: Coroutine[Any, Any, T]) -> T:
-        """As a process's first use of it. The loop gets its own thread only afterwards."""
+        """Run a process's first coroutine in this thread. The loop then gets its own thread."""
         loop = self._loop = asyncio.new_event_loop()
         self._tasks.add(task := loop.create_task(caught(coroutine)))
         task.add_done_callback(self._tasks.discard)

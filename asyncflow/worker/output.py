@@ -10,7 +10,7 @@ _LIBC = ctypes.CDLL(None)
 
 
 def redirect(out_read: int, out_write: int, err_read: int, err_write: int) -> list[int]:
-    """Returns the ends that others read, by which it can tell whether they have."""
+    """Returns the pipes' read ends, by which the worker can tell if output is still unread."""
     for write_end, number in (out_write, 1), (err_write, 2):
         os.dup2(write_end, number)
         os.close(write_end)

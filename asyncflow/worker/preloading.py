@@ -47,7 +47,7 @@ def preload_our_own() -> None:
 
 
 def preload_for_one(imports: Iterable[str]) -> None:
-    """In a process that will not fork. Its load will meet any error again."""
+    """Preload in a process that will not fork. Errors are left for the file's load to meet."""
     preload_our_own()
     for entry in imports:
         with suppress(Exception):
@@ -77,7 +77,7 @@ def preload_safely(entry: str) -> bool:
 
 
 def find_generators() -> list[random.Random]:
-    """Those that packages have made. Each child must seed them anew, or all would draw alike."""
+    """The random generators that exist. Each child reseeds them, or all would draw alike."""
     gc.unfreeze()
     found = [each for each in gc.get_objects() if issubclass(type(each), random.Random)]
     gc.freeze()  # So that no child's collection copies the pages that it shares.

@@ -26,7 +26,7 @@ from asyncflow.runtime.environment import change_variables, difference, variable
 _LARGEST = 10_000_000
 _OF_CLASSES = ATOMS | {list, dict, set}  # Anything else there may be a library's machinery.
 _OF_ONE_LOAD = str, int, float, date, PurePath, UUID
-"""These go along even if they are as they were loaded, as the next load may make others."""
+"""Values of these types are carried even if unchanged, since the next load may give others."""
 _Place = tuple[str, ...]
 """The name of a module, or none for the task, and then the way to a variable."""
 
@@ -62,7 +62,7 @@ class ProjectState:
         return self._wire.dumps((variables, changed)) if variables or changed else b""
 
     def would_lose_an_iterator(self) -> bool:
-        """Another value that cannot be pickled, such as a client, is as good when made again."""
+        """Only iterators matter. Other unpicklable values, such as clients, can be made again."""
         iterators = {at: v for at, v in self._values().items() if isinstance(v, Iterator)}
         return len(self._pickled(iterators)) < len(iterators)
 
@@ -109,7 +109,7 @@ def _is_own(code: Any) -> bool:
 def _variables_in(
     owner: Any, place: _Place, within: tuple[int, ...]
 ) -> Iterator[tuple[_Place, Any, str]]:
-    """Those of a module, a class or a function, and of the functions and classes in it."""
+    """The variables of a module, class or function, and of the functions and classes in it."""
     found = [(n, owner, n, v) for n, v in vars(owner).items() if not n.startswith("__")]
     if type(owner) is FunctionType:
         found.append(("defaults", owner, "__defaults__", owner.__defaults__))

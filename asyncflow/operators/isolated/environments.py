@@ -27,7 +27,7 @@ _OWN_VERSION = "{}.{}".format(*sys.version_info)
 class Environment(NamedTuple):
     requirements: list[str]
     python_version: str | None
-    """Or an interpreter's name or path."""
+    """A version, or an interpreter's name or path."""
     system_site_packages: bool
     install_options: list[str]
     index_urls: list[str] | None
@@ -61,7 +61,7 @@ class Environment(NamedTuple):
         return python
 
     async def build_once(self, cache: Path, cache_key: str, scratch: Path) -> Path:
-        """The same, but shared by all tries, of any process, that ask for the same."""
+        """Like `build`, but cached for all tries and processes that ask for the same."""
         described = json.dumps([self, cache_key, sys.prefix, _OWN_VERSION])
         place = cache.absolute() / f"venv-{hashlib.sha256(described.encode()).hexdigest()[:16]}"
         complete = place / "complete"

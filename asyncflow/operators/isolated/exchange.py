@@ -24,7 +24,7 @@ _PROTOCOL = 4  # Every Python since 3.4 reads it.
 
 @lru_cache(maxsize=256)
 def source_of(function: Callable[..., Any]) -> str:
-    """Without its decorators, and on the lines that it has in its file, for true tracebacks."""
+    """The source without decorators, padded to its line numbers so that tracebacks are right."""
     if hasattr(function, "__wrapped__"):
         raise AsyncflowError(
             f"`{function.__name__}` is wrapped by a decorator, which the other Python does not "
@@ -109,7 +109,7 @@ def write_call(
         call["import_path"] = []
     (folder / "call.json").write_text(json.dumps(call))
     (folder / "arguments").write_bytes(_packed_arguments(serializer, args, kwargs))
-    # Run where it lies, it would put our modules on the import path.
+    # Copied, since running it in place would put our modules on the import path.
     return shutil.copyfile(Path(__file__).with_name("child.py"), folder / "asyncflow_child.py")
 
 

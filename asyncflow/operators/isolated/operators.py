@@ -35,7 +35,7 @@ _LIVE_KEYS = frozenset(
 )
 """Context keys whose values work only beside the engine."""
 _ON_REQUEST = frozenset({"inlets", "outlets", "input"})
-"""Those whose classes the other Python may lack, so that `**kwargs` does not get them."""
+"""Keys whose classes the other Python may lack. They are sent only if named as parameters."""
 _RUN_FACTS = ("dag_id", "run_id", "conf", "logical_date", "start_date")
 _CACHE_KEY_VARIABLES = (
     "python_virtualenv_operator_cache_key",

@@ -32,13 +32,13 @@ def mask_store_secret(secret: Any) -> None:
 
 
 def mask_setting(source: str, texts: Iterable[str]) -> None:
-    """Those of a Variable or a Connection, which a module may keep from one run to the next."""
+    """Mask a Variable's or a Connection's secrets in all runs, as a module may keep them."""
     if texts := frozenset(texts):
         registry.add(SecretGroup(source, texts), None)
 
 
 def mask(text: str, more: Iterable[str] = ()) -> str:
-    """`more` are the spellings of a run's own."""
+    """Replace every known secret with `***`. `more` are the spellings of a run's own secrets."""
     if not (more or registry.holders):
         return text
     found = [each for each in more if each in text]
@@ -50,7 +50,7 @@ def mask(text: str, more: Iterable[str] = ()) -> str:
 
 
 def secrets_within(encoded: bytes) -> frozenset[str]:
-    """Those that this process knows, in a value as a store has it."""
+    """The known secrets that occur in an encoded value."""
     # Nearly every engine on PostgreSQL has a password, so a few get a quicker search.
     if len(known := list(registry.holders)) > _FEW:
         return frozenset(registry.index.find(encoded.decode(errors="replace")))
@@ -58,7 +58,7 @@ def secrets_within(encoded: bytes) -> frozenset[str]:
 
 
 def mask_data(data: Any, more: Iterable[str] = ()) -> Any:
-    """The same for each string and whole number in JSON data."""
+    """Apply `mask` to each string and whole number in JSON data."""
     if isinstance(data, dict):
         return {mask(key, more): mask_data(item, more) for key, item in data.items()}
     if isinstance(data, list):

@@ -19,10 +19,10 @@ _VERSIONS = 8  # Of a token that is renewed again and again, only the latest are
 
 
 class SecretGroup(NamedTuple):
-    """Some secrets, as they pass between an engine and a worker."""
+    """Secrets from one source. They pass between an engine and a worker in this form."""
 
     source: str | None
-    """A Variable or a Connection, or nothing. `None` if they belong to the run."""
+    """The Variable or Connection, or "" for any other. `None` if they belong to the run."""
     texts: frozenset[str]
 
 
@@ -38,7 +38,7 @@ class Registry:
     def __init__(self) -> None:
         self.index = Index()
         self.on_added: Callable[[SecretGroup], None] | None = None
-        """In a worker. Its engine masks, so it must hear of a secret before any text holds it."""
+        """Set in a worker. The engine does the masking, so it must be told of a secret at once."""
         self.holders: dict[str, int] = {}
         """For each secret, how many runs and sources have it."""
         self.of_stores: set[str] = set()
@@ -94,7 +94,7 @@ class Registry:
                 self.index.count(spelling, change)
 
     def lasting(self) -> frozenset[SecretGroup]:
-        """Those of no run. It is the same object until they change."""
+        """The secrets that belong to no run. It returns the same object until they change."""
         with self._lock:
             if self._lasting is None:
                 self._lasting = frozenset(

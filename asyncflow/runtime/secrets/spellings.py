@@ -67,7 +67,7 @@ _OTHERS: tuple[_Escape, ...] = (
 
 
 def spellings_of(secret: str) -> set[str]:
-    """Each of its lines counts too, as a log is masked by the line."""
+    """All the forms to mask. Each line is one too, since a log is masked line by line."""
     found = {secret}
     if not _NEEDS_NO_ESCAPE(secret):
         texts = {secret, secret.strip()}

@@ -10,7 +10,7 @@ from asyncflow.runtime.environment import file_environment
 
 Finder = Callable[[str], type | None]
 _met: dict[str, type] = {}
-"""The latest of each tag, which stands in while its module is being imported anew."""
+"""The class last seen for each tag. It stands in while its module is being reloaded."""
 note, latest = _met.__setitem__, _met.get
 
 
@@ -26,7 +26,7 @@ def _module_name(name: str) -> str:
 
 
 def _modules_named(name: str) -> Iterator[Any]:
-    """Each Airflow file has its own."""
+    """The modules of that name, the likeliest first. Each Airflow file has its own copy."""
     if own := FileEnvironment.preferred.get() or file_environment():
         yield own.modules.get(name)
     yield sys.modules.get(name)

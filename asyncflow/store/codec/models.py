@@ -36,7 +36,7 @@ class _Stored(NamedTuple):
     stamp: int | None = None
     extra: dict[str, Any] | None = None
     arguments: list[Any] | None = None
-    """Those of a generic model, in case that has yet to be made with them."""
+    """A generic model's type arguments, in case the reader has yet to make that class."""
     remade: list[str] | None = None
     """The private attributes that have no form, and that the model makes for itself."""
 
@@ -170,7 +170,7 @@ class _Model:
         )
 
     def _finish(self, model: Any, stored: _Stored) -> Any:
-        """Give one that has just been validated what validation does not tell."""
+        """Restore what validation loses: which fields were set, and the private attributes."""
         given, private, extra = self.state_of(model)
         if stored.given is not None:
             is_json = isinstance(stored.fields, str)
@@ -188,7 +188,7 @@ class _Model:
 
     def _migrated(self, stored: _Stored) -> Any:
         def is_default(name: str) -> bool:
-            """Pydantic does not validate those, and one such as `count: int = None` would fail."""
+            """Pydantic does not validate defaults, and one like `count: int = None` would fail."""
             is_set = stored.given is None or name in stored.given or name not in self.fields
             return not is_set and same_data(old[name], self.fields[name].default)
 
@@ -270,7 +270,7 @@ class _OldModel(_Model):
 
 
 class _Dataclass(_Model):
-    """One of version 2's. Its other attributes count as private ones."""
+    """A Pydantic 2 dataclass. Its attributes that are not fields count as private ones."""
 
     def values_of(self, model: Any) -> dict[str, Any]:
         return fields_of(model)
@@ -299,7 +299,7 @@ class _Dataclass(_Model):
         return super().from_data(data)
 
     def _set_in(self, model: Any) -> Collection[str]:
-        """It keeps no note of that, so one that has its default counts as not set."""
+        """A dataclass does not record which fields were set, so defaults count as not set."""
         return [
             name
             for name, field in self.fields.items()

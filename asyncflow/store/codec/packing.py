@@ -28,11 +28,11 @@ class Packer:
 
     def __init__(self) -> None:
         self.has_secret, self.is_exact = False, True
-        """The latter if the value is sure to come back just as it is."""
+        """`is_exact` says that the value is sure to be decoded just as it is."""
         self._is_wary = False
-        """Of huge numbers and lone surrogates, once MessagePack has refused one."""
+        """Look out for huge numbers and lone surrogates, once MessagePack has refused one."""
         self._size = 0
-        """No more than the bytes that it will take."""
+        """A lower bound on the encoded size."""
         self._known: dict[int, tuple[Any, int, int, Any]] = {}
         """Each part that is packed, with its depth, size and result. One may come many times."""
 

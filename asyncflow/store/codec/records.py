@@ -70,7 +70,7 @@ def record_data(record: Any) -> list[Any]:
 
 
 def _without_others(record: Any, can_pack: CanPack) -> list[Any]:
-    """Only its constructor can make those again."""
+    """Leave out the other attributes. Its constructor will make them again."""
     return [fields_of(record), None]
 
 
@@ -86,7 +86,7 @@ def _record(kind: Any, names: set[str], data: list[Any]) -> Any:
 def _migrated(
     kind: Any, old: dict[str, Any], read: Callable[[Any], dict[str, Any]]
 ) -> tuple[Any, dict[str, Any]]:
-    """A new record, and the fields to put back, which it has changed a second time."""
+    """A new record, and the fields to put back because its constructor changed them twice."""
     new = read(record := kind(**isolate(old)))
     if not (altered := [name for name in old if not same_data(old[name], new[name])]):
         return record, {}

@@ -38,7 +38,7 @@ def _checksum(parts: Iterable[object]) -> int:
 
 
 def _only_checks(function: Any) -> bool:
-    """Pydantic's own do, but for those that decode, as that of `Base64Bytes` does."""
+    """Pydantic's own validators change nothing, except decoders such as that of `Base64Bytes`."""
     is_pydantics = str(getattr(function, "__module__", "")).startswith("pydantic")
     return is_pydantics and not getattr(function, "__qualname__", "").startswith("Encoded")
 

@@ -113,7 +113,7 @@ class PostgresDatabase:
         return self._briefly(partial(self._with_session, work, waits=False))
 
     def _briefly(self, function: Callable[[], T]) -> T:
-        """For a caller on an event loop. It waits only for as long as the server shows life."""
+        """For a caller on an event loop. It waits only while the server accepts new connections."""
         if self._unanswered is None or self._unanswered.done():
             answer = _in_new_thread(function)
             while not wait([answer], _BRIEF).done:

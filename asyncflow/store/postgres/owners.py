@@ -74,7 +74,7 @@ def _is_gone(db: Connection, owner: str, machine: str) -> bool:
 
 
 def cut_off(db: Connection, owner: str, backend: int | None = None) -> None:
-    """One that froze in the middle of a commit would hold everyone up."""
+    """End an owner's connections. An owner frozen inside a commit would block all others."""
     sql = f"SELECT pg_terminate_backend(pid) {_SESSIONS} AND pid = coalesce(?, pid)"
     db.execute(sql, (owner, backend))
 

@@ -36,7 +36,7 @@ _DEADLOCK = "40P01"
 # It finds all rows by key, and keeps its plans, which may have been made while tables were small.
 _PLANNING = "enable_seqscan", "enable_hashjoin", "enable_mergejoin", "enable_bitmapscan", "jit"
 _RENEWALS = 10
-"""In the span of one lease."""
+"""How often a lease is renewed within its own length."""
 
 
 class PostgresWriter(Writer):
@@ -95,7 +95,7 @@ class PostgresWriter(Writer):
                 db = self._joined()
                 turn = self.owner, self._number, self._answered, is_ordinary
                 db.execute("SELECT begin_commit(?, ?, ?, ?)", turn)
-                if result is not None:  # Should it have been made, its first answers are the true.
+                if result is not None:  # If it was already made, keep the first result.
                     db.catch_up()
                 result = work(db)
                 answers = [answer for answer, _ in db.answers]
@@ -119,7 +119,7 @@ class PostgresWriter(Writer):
                 return result, None
 
     def _look_up(self, answers: list[writes.Answer]) -> bool:
-        """Those of a commit that was made, though its connection broke. False if that fails too."""
+        """Fetch the answers of a commit made before its connection broke. False if that fails."""
         try:
             with closing(self._connect()) if answers else nullcontext() as db:
                 for answer in answers:

@@ -53,7 +53,7 @@ def is_alive(store_path: Path, owner: str | None) -> bool:
 
 
 def living(store_path: Path) -> list[str]:
-    """Of any format. Those of the first hold a POSIX lock."""
+    """The living owners, of any format of the store. Those of format 1 hold a POSIX lock."""
     return [
         file.name
         for file in _folder(store_path).glob("*")
