@@ -132,7 +132,9 @@ class Step(TaskSpec):
 
     def _executor_of(self, task: BaseOperator, named: str) -> str:
         if named and not self.has_hooks:
-            is_built_in = named == ISOLATED and not task.runs_users_code()
+            is_built_in = named == ISOLATED and not (
+                task.runs_users_code() or task.depends_on_its_load()
+            )
             return "" if is_built_in or task.operator_class.stays_in_engine else named
         return named
 

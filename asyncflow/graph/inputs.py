@@ -108,6 +108,11 @@ def schema_of(model: Any) -> dict[str, Any] | None:
     return found
 
 
+def has_secret(schema: dict[str, Any] | None) -> bool:
+    """Whether a value of that schema may hold a `SecretStr`, which a sender gives as plain text."""
+    return b'"writeOnly":true' in msgspec.json.encode(schema)
+
+
 def refuse_by_schema(schema: dict[str, Any], value: Any, what: str) -> None:
     from jsonschema import Draft202012Validator
 

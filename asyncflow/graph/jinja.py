@@ -69,6 +69,8 @@ class Templates:
         return self.environment(native).from_string(text)
 
     def render(self, text: str, context: Mapping[str, Any], *, native: bool, is_file: bool) -> Any:
+        if self._dag and (self._dag.user_defined_macros or self._dag.user_defined_filters):
+            may_block()
         environment = self.environment(native)
         template = environment.get_template(text) if is_file else self._compile(text, native)
         # Template.render would copy the context, and so work out every key in it.

@@ -154,6 +154,16 @@ class BaseOperator(Task, LoggingMixin):
         """The names of the engine's resources without which a run is refused."""
         return ()
 
+    def depends_on_its_load(self) -> bool:
+        """Whether a new load of its file might give it other arguments, or other macros."""
+        if self.dag.file and self.dag.file.variables:
+            return True
+        fields = [*map(self.given_arguments().get, self.operator_class.template_fields)]
+        files = tuple(self.operator_class.template_ext)
+        has_file = any(isinstance(each, str) and each.endswith(files) for each in fields)
+        has_macros = self.dag.user_defined_macros or self.dag.user_defined_filters
+        return self.needs_rendering() and bool(has_macros or has_file or "macros" in repr(fields))
+
     def needs_rendering(self) -> bool:
         return not all(map(self.is_field_constant, self.template_fields))
 

@@ -52,6 +52,9 @@ class Backend(Protocol):
     @property
     def map_index(self) -> int: ...
 
+    def identity(self) -> int | str:
+        """What tells its instance from its task's others, also after a clear."""
+
     @property
     def number(self) -> int:
         """Which try of its task instance this is, from 1."""

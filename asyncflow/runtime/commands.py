@@ -21,8 +21,8 @@ _INPUT = "<input>"
 class _PullingDisguised:
     """A `ti` whose XComs have the text of `source` disguised, as a task may have passed it on."""
 
-    def __init__(self, ti: Any, source: Any, characters: str) -> None:
-        self._ti, self._source, self._characters = ti, source, characters
+    def __init__(self, ti: Any, source: Any) -> None:
+        self._ti, self._source = ti, source
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._ti, name)
@@ -31,7 +31,7 @@ class _PullingDisguised:
         return str(self._ti)
 
     def xcom_pull(self, *args: Any, **kwargs: Any) -> Any:
-        return disguise_copies(self._ti.xcom_pull(*args, **kwargs), self._source, self._characters)
+        return disguise_copies(self._ti.xcom_pull(*args, **kwargs), self._source, SYNTAX)
 
 
 def render_command(render: Callable[[], Any], context: Any) -> Any:
@@ -47,9 +47,10 @@ def render_command(render: Callable[[], Any], context: Any) -> Any:
         saved = [dict(view) for view in views]
         hidden = {key: given[key] for key in keys}
         twins = {
-            name: _PullingDisguised(context[name], hidden, characters)
+            name: _PullingDisguised(context[name], hidden)
             for name in ("ti", "task_instance")
-            if name in context
+            # To escape spaces would change a command silently, where the match may be chance.
+            if name in context and characters == SYNTAX
         }
         if _INPUT in hidden:
             twins["input"] = disguise(given[_INPUT], characters)

@@ -12,6 +12,7 @@ import dateutil.parser
 import dateutil.relativedelta
 import dateutil.tz
 
+from asyncflow.core.blocking import may_block
 from asyncflow.core.dates import to_utc
 from asyncflow.core.extensions import EXTENSIONS
 
@@ -64,6 +65,7 @@ class Macros:
         if name == "yaml":
             return import_module("yaml")
         for find in () if name.startswith("_") else EXTENSIONS["macros"]:
+            may_block()
             if found := find(name):
                 return found
         raise AttributeError(f"There is no macro `{name}`.")

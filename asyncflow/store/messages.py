@@ -33,6 +33,10 @@ def waiting(store: Store, dag_id: str, run_id: str, task_id: str) -> list[TryRow
     return [TryRow(*row) for row in store.query(sql, task_id, dag_id, run_id)]
 
 
+def replace(db: Connection, number: int, data: bytes) -> None:
+    db.execute("UPDATE messages SET value = ? WHERE id = ?", (data, number))
+
+
 def add(db: Connection, dag_id: str, run_id: str, name: str, key: str | None, data: bytes) -> str:
     """Returns "kept", "duplicate", "too late" or "no run"."""
     sql = "SELECT id, ended FROM runs WHERE dag_id = ? AND run_id = ?"

@@ -140,6 +140,9 @@ class RemoteBackend:
     def mapped_items(self) -> Sequence[Any] | None:
         return self._items
 
+    def identity(self) -> int | str:
+        return -1 if self.map_index < 0 else self.caller.call("identity")
+
     def own_item(self) -> Any:
         return (self._items or ())[self.map_index]
 

@@ -1,10 +1,14 @@
 """`.call`, `ti.sleep` and `ti.receive`: instances that a task's code makes, and their replay."""
 
 import asyncio
+import sqlite3
 import time
 from collections import Counter
+from contextlib import closing
 from dataclasses import dataclass
 
+import httpx
+import pydantic
 import pytest
 
 from asyncflow import (
@@ -200,6 +204,119 @@ async def test_a_race_and_concurrent_branches_repeat_themselves(engine):
     run = await engine.run(dag_of(main, retries=2))
     assert run.state == "success" and seen == [seen[0]] * 3 and seen[0][0] == 0.01
     assert set(ran.values()) == {1} and states(run, "nap")[0] == "skipped"
+
+
+async def test_ends_that_came_together_come_together_again(engine):
+    seen = []
+
+    async def main(ti):
+        turns, waits = [], {asyncio.ensure_future(echo.call(n)): n for n in range(150)}
+        while waits:
+            done, _ = await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
+            turns.append(sorted(map(waits.pop, done)))
+        seen.append(turns)
+        assert ti.try_number > 2
+
+    assert (await engine.run(dag_of(main, retries=2))).state == "success"
+    assert seen == [seen[0]] * 3 and len(seen[0]) < 150 and set(ran.values()) == {1}
+
+
+async def test_a_replayed_race_between_two_inboxes_loses_no_message(engine):
+    seen, sent = [], asyncio.Event()
+
+    async def main(ti):
+        await sent.wait()
+        seen.append(got := [])
+        while len(got) < 4:
+            waits = [asyncio.ensure_future(ti.receive(name)) for name in "ab"]
+            done, losers = await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
+            for each in losers:
+                each.cancel()
+            got += [each.result() for each in waits if each in done]
+        assert ti.try_number > 1
+
+    run = await engine.start(dag := dag_of(main, retries=1))
+    for message in "a1", "b1", "a2", "b2":
+        await engine.send(dag, run.run_id, message[0], message)
+    sent.set()
+    assert (await run.wait()).state == "success"
+    assert seen[0] == seen[1] and sorted(seen[0]) == ["a1", "a2", "b1", "b2"]
+
+
+async def test_a_call_has_its_own_idempotency_key_also_after_a_clear(engine):
+    @task
+    async def key_of(name, depth, ti):
+        return [ti.idempotency_key, *(await key_of.call(name, 0) if depth else ())]
+
+    async def main(ti):
+        names = "aab" if ti.try_number == 1 else "baa"
+        keys = [(name, await key_of.call(name, 1)) for name in names]
+        return sorted(keys, key=lambda each: each[0])
+
+    run = await engine.run(dag_of(main))
+    first = run.result("main")
+    await run.clear("main")
+    assert (await run.wait()).result("main") == first
+    assert len({key for _, keys in first for key in keys}) == 6
+
+
+async def test_a_called_dag_that_only_its_caller_blocks_fails_at_once(engine):
+    limit = Limit(concurrency=1, name="one")
+    child = dag_of(lambda: 1, "child", limit=limit)
+
+    async def main():
+        return (await child.call()).get_task_instance("main").reason
+
+    assert "could never start" in (await engine.run(dag_of(main, limit=limit))).result("main")
+
+
+async def test_an_error_keeps_the_status_of_its_response_across_a_restart(store):
+    @task
+    async def fetch():
+        httpx.Response(402, request=httpx.Request("GET", "http://127.0.0.1")).raise_for_status()
+
+    async def main(ti):
+        try:
+            await fetch.call()
+        except CallFailed as failure:
+            response = failure.__cause__.response
+            await echo.call(response.status_code)
+        assert ti.try_number > 1
+        with pytest.raises(AttributeError, match="`headers` is gone"):
+            _ = response.headers
+        return response.status_code
+
+    dag = dag_of(main)
+    async with Engine(store=store) as engine:
+        await engine.run(dag, run_id="r")
+    async with Engine(dags=[dag], store=store) as engine:
+        await (run := await engine.get_run(dag, "r")).retry()
+        assert (await run.wait()).result("main") == 402
+
+
+async def test_a_secret_that_is_sent_as_a_dict_is_stored_encrypted(tmp_path):
+    class Card(pydantic.BaseModel):
+        number: pydantic.SecretStr
+
+    sent = asyncio.Event()
+
+    async def main(ti):
+        await sent.wait()
+        return [await ti.receive(name, Card) for name in ("early", "late")]
+
+    with (dag := dag_of(main)):
+        wait_for_signal("paid", type=Card)
+    async with Engine(store=(store := tmp_path / "state.db")) as engine:
+        run = await engine.start(dag, run_id="r")
+        await engine.send(dag, "r", "early", {"number": "card-1"})
+        sent.set()
+        await until(run, "ti.receive", "up_for_reschedule")
+        await engine.send(dag, "r", "late", {"number": "card-2"})
+        await engine.signal(dag, "r", "paid", {"number": "card-3"})
+        cards = [*(await run.wait()).result("main"), run.result("paid")]
+    assert [each.number.get_secret_value() for each in cards] == ["card-1", "card-2", "card-3"]
+    with closing(sqlite3.connect(store)) as db:
+        assert b"card-".hex().upper() not in "".join(db.iterdump())
 
 
 async def test_a_failure_is_replayed_only_if_a_call_has_followed_it(engine):

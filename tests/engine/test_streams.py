@@ -453,3 +453,29 @@ async def test_a_stage_that_never_had_an_item_is_marked(engine):
         "double": "skipped",
         "total": "skipped",
     }
+
+
+async def test_after_a_clear_no_item_gets_anothers_key_or_state(any_store):
+    customers = ["ana", "bo", "cy"]
+
+    @task
+    async def discover():
+        for name in customers:
+            yield name
+
+    @task
+    async def export(name, ti, task_state_store):
+        if not (job := await task_state_store.aget("job")):
+            await task_state_store.aset("job", job := f"{name}-{ti.try_number}")
+        return job, ti.idempotency_key
+
+    with DAG("exports") as dag:
+        export.expand(name=discover())
+    async with Engine(store=any_store) as engine:
+        run = await engine.run(dag)
+        first = dict(await asyncio.to_thread(run.result, "export"))
+        customers.reverse()
+        await run.clear()
+        second = dict(await asyncio.to_thread((await run.wait()).result, "export"))
+    assert [job.partition("-")[0] for job in second] == customers
+    assert second["bo-1"] == first["bo-1"] and len({*first.values(), *second.values()}) == 5

@@ -110,6 +110,35 @@ async def test_bash_empty_tasks_and_built_in_waits_need_no_python_process(run_te
     assert run.result("bash") == f"{os.getpid()} 2"  # The trial's load, and the engine's.
 
 
+async def test_bash_gets_a_process_for_the_projects_macros(run_text):
+    run = await run_text("""
+        from airflow.providers.standard.operators.bash import BashOperator
+        COLUMNS = ["id"]
+
+        def columns():
+            COLUMNS.append("at")
+            return ",".join(COLUMNS)
+
+        with DAG("d", user_defined_macros={"columns": columns}):
+            a, b = (BashOperator(task_id=n, bash_command="echo {{ columns() }}") for n in "ab")
+            a >> b
+    """)
+    assert results(run) == {"a": "id,at", "b": "id,at"}
+
+
+async def test_bash_sees_a_top_level_variable_as_it_is_now(run_text):
+    run = await run_text("""
+        from airflow.providers.standard.operators.bash import BashOperator
+        from airflow.sdk import Variable
+        BATCH = Variable.get("batch", "old")
+
+        with DAG("d"):
+            choose = task(lambda: Variable.set("batch", "new"), task_id="choose")()
+            choose >> BashOperator(task_id="load", bash_command=f"echo {BATCH}")
+    """)
+    assert run.result("load") == "new"
+
+
 @pytest.mark.usefixtures("either_start")
 async def test_a_try_sees_nothing_that_another_did(run_text, tmp_path):
     write(tmp_path / "dags" / "helper.py", "import os\nSEEN, LOADED_IN = [], os.getpid()")

@@ -243,7 +243,7 @@ async def test_the_guard_follows_a_value_through_an_xcom(function, template, tmp
     [
         (lambda x: "echo a; echo b | tr b c", "{{ XCOM }}", "it's $(unused)", "c"),
         (lambda x: f"printf %s, {shlex.quote(x)} z", "{{ XCOM }}", "a; b", "a; b,z,"),
-        (lambda x: f"-n {x}", "printf %s, {{ XCOM }}", "new york", "-n,new york,"),
+        (lambda x: "a b", "printf %s, {{ XCOM }}", "please load a b", "a,b,"),
         (lambda x: x, "echo {{ XCOM | shell_code }}", "$(echo a)", "a"),
     ],
 )
@@ -287,6 +287,18 @@ async def test_a_value_with_spaces_beside_a_random_one():
     assert (await run_task(bash(template), conf={"x": "new york"})).xcoms == {
         "return_value": "New York"
     }
+
+
+async def test_a_macro_that_blocks_leaves_the_loop_free():
+    loop, is_free = asyncio.get_running_loop(), threading.Event()
+
+    def query():
+        loop.call_soon_threadsafe(is_free.set)
+        return is_free.wait(30)
+
+    options = {"user_defined_macros": {"query": query}}
+    instance = await run_task(bash("echo {{ query() }}"), dag_options=options)
+    assert instance.xcoms["return_value"] == "True"
 
 
 async def test_a_command_ends_while_every_thread_is_busy():

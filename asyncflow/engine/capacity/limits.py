@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from collections import Counter
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 from weakref import WeakValueDictionary
 
 from msgspec import Struct
@@ -52,6 +52,8 @@ class Limits:
         }
         self.held_up: dict[Slots, Counter[object]] = {}
         """The tries that hold a part of each limit while a call below them waits for it."""
+        self.run_callers: dict[tuple[str, str], Any] = {}
+        """By DAG and run id, the instance that has called a run and is waiting for it."""
         self.own_pools = dict(pools)
         self.pool_sizes = {TaskOptions.pool: UNLIMITED} | self.own_pools
         self._stored_pools: Mapping[str, int] = {}

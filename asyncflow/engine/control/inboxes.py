@@ -45,6 +45,8 @@ class Inbox:
         self.taken = {call.message[1] for call in calls if call.message}
         self.held: dict[int, Any] = {}
         """Those that may yet be given back."""
+        self.sealed: dict[str, int] = {}
+        """By name, the number of the latest that has been stored again, encrypted."""
         self.turn = asyncio.Lock()
 
     def add(self, number: int, name: str, value: Any) -> None:

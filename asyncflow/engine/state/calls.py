@@ -8,7 +8,9 @@ makes it again.
 from __future__ import annotations
 
 from asyncio import Future
+from collections import Counter
 from collections.abc import Iterable
+from threading import Lock
 from typing import TYPE_CHECKING, Any
 
 from asyncflow.core.errors import AirflowSkipException
@@ -32,12 +34,14 @@ RUN_SUFFIX = ".run"
 """After a DAG's id, it makes the id of the task whose calls are runs of that DAG."""
 _AHEAD = 2**20
 """Added to a call's weight, so that work which has begun is finished first."""
+_naming = Lock()
+"""Calls in several threads may ask for their identities at once."""
 
 
 class Ledger:
     """One instance's calls, over all its tries."""
 
-    __slots__ = ("calls", "last_order", "unfinished", "waiters")
+    __slots__ = ("_identities", "_repeats", "calls", "last_order", "unfinished", "waiters")
 
     def __init__(self) -> None:
         self.calls: list[Called] = []
@@ -45,6 +49,23 @@ class Ledger:
         self.last_order = 0
         self.waiters: dict[Called, Future[None]] = {}
         """Those of the try that is making calls."""
+        self._identities: list[str] = []
+        self._repeats: Counter[tuple[str, bytes]] = Counter()
+
+    def knows_identity(self, position: int) -> bool:
+        return position < len(self._identities)
+
+    def identity_at(self, position: int, caller: Instance) -> str:
+        """A call is known by its caller, its key, and how many such calls came before it."""
+        if not self.knows_identity(position):
+            from asyncflow.core.fingerprints import fingerprint
+
+            above = caller.node.task_id, caller.identity()
+            with _naming:
+                for each in self.calls[len(self._identities) : position + 1]:
+                    self._repeats[name := (each.node.task_id, each.call.key)] += 1
+                    self._identities.append(fingerprint((above, name, self._repeats[name])).hex())
+        return self._identities[position]
 
     def stop(self, graph: InstanceGraph, reason: str) -> Sliceable:
         stopped = list(self.unfinished)
@@ -88,6 +109,20 @@ class Called(Member):
     @property
     def was_cleared(self) -> bool:
         return self.fan.has_forgotten
+
+    def identity(self) -> int | str:
+        """Its index will not do, as a caller that is cleared makes its calls at new ones."""
+        line: list[tuple[Called, Instance]] = []
+        each: Instance = self
+        while isinstance(each, Called) and (caller := each.caller):
+            line.append((each, caller))
+            if each.ledger.knows_identity(each.position):
+                break
+            each = caller
+        found: int | str = self.map_index
+        for call, caller in reversed(line):  # From the top, as calls may nest to any depth.
+            found = call.ledger.identity_at(call.position, caller)
+        return found
 
     def own_item(self) -> Any:
         """A copy of its arguments."""

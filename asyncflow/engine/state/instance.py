@@ -140,6 +140,10 @@ class Instance:
         verdict = decide(self.node.rule, self.tally())
         return verdict is not None and verdict.state is UPSTREAM_FAILED
 
+    def identity(self) -> int | str:
+        """See `Backend.identity`."""
+        return self.map_index
+
     def restore(self, saved: InstanceSnapshot) -> None:
         self.event, self.last_try = saved.event, saved.last_try
         self.state = saved.event.state if saved.event else None  # type: ignore[assignment]

@@ -79,6 +79,13 @@ class StageMember(Member):
     def was_cleared(self) -> bool:
         return super().was_cleared or self.fan.was_cleared
 
+    def identity(self) -> str:
+        """After a clear, its index may be another item's."""
+        from asyncflow.core.fingerprints import fingerprint
+
+        item = self.fan.feed.value_at(self.map_index, RETURN_KEY)
+        return fingerprint((self.map_index, item)).hex()
+
     @property
     def is_settled(self) -> bool:
         """Nothing but its state is needed of it any more, unless its item is cleared."""

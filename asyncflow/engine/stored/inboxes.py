@@ -2,20 +2,40 @@
 
 from __future__ import annotations
 
-from functools import partial
+from collections.abc import Callable
+from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any
 
 from asyncflow.core.errors import InputError, RunNotFound
-from asyncflow.engine.control.inboxes import EXPECTS, RECEIVER, Inbox, Inboxes, has_ended
+from asyncflow.core.values import Undecodable
+from asyncflow.engine.control.inboxes import (
+    EXPECTS,
+    RECEIVER,
+    Inbox,
+    Inboxes,
+    Receiver,
+    has_ended,
+    inbox_of,
+)
 from asyncflow.engine.state.run import RunState
+from asyncflow.engine.state.saved import Call
 from asyncflow.engine.stored.loading import xcoms_of
-from asyncflow.graph.inputs import refuse_by_schema
+from asyncflow.graph.inputs import has_secret, refuse_by_schema, schema_of
 from asyncflow.runtime.calls import without_blocking
 from asyncflow.store import messages
 from asyncflow.store.rows import check_name
 
 if TYPE_CHECKING:
     from asyncflow.engine.stored.storage import DurableStorage
+
+
+def _expects_secret(receiver: Receiver) -> bool:
+    return bool(receiver.model and _model_has_secret(receiver.model))
+
+
+@lru_cache(maxsize=64)
+def _model_has_secret(model: type) -> bool:
+    return has_secret(schema_of(model))
 
 
 class StoredInboxes(Inboxes):
@@ -44,10 +64,15 @@ class StoredInboxes(Inboxes):
         storage = self._storage
         check_name(name)
         data, twin = await without_blocking(self._store.codec.encode, value, fallback=storage.read)
+        is_secret = False
         if (run := self._history.get(dag_id, run_id)) and run.inbox:
             run.inbox.refuse_if_unfit(name, twin)
+            is_secret = any(map(_expects_secret, run.inbox.receivers.get(name, {}).values()))
         elif not run:
-            await storage.read(partial(self._refuse_if_unfit, dag_id, run_id, name, twin))
+            schema = await storage.read(partial(self._fitting_schema, dag_id, run_id, name, twin))
+            is_secret = has_secret(schema)
+        if is_secret:
+            data = await self._sealed(value)
         storage.shared.require_open()
         answer = await storage.shared.shielded(keep())
         if answer == "no run" and await storage.intake.drain():
@@ -58,13 +83,34 @@ class StoredInboxes(Inboxes):
             raise has_ended(run_id)
         return answer == "kept"
 
-    def _refuse_if_unfit(self, dag_id: str, run_id: str, name: str, value: Any) -> None:
+    async def take(
+        self, run: RunState, name: str, turn: int, call: Call, note: Callable[[str], object]
+    ) -> list[Any]:
+        """A message that came before its receiver was stored without knowing its model."""
+        inbox = inbox_of(run)
+        if _expects_secret(inbox.receivers[name][turn]):
+            async with inbox.turn:
+                await self._fetch(run, inbox)
+            for number, value in list(inbox.unread[name].items()):
+                if number > inbox.sealed.get(name, 0) and not isinstance(value, Undecodable):
+                    inbox.sealed[name], data = number, await self._sealed(value)
+                    self._storage.write(partial(messages.replace, number=number, data=data))
+        return await super().take(run, name, turn, call, note)
+
+    async def _sealed(self, value: Any) -> bytes:
+        return (await self._storage.read(lambda: self._store.codec.encode(value, is_secret=True)))[
+            0
+        ]
+
+    def _fitting_schema(self, dag_id: str, run_id: str, name: str, value: Any) -> Any:
+        """That of a waiting receiver. It raises if they would all pass the value over."""
         rows = messages.waiting(self._store, dag_id, run_id, RECEIVER)
         said = (xcoms_of(self._store, row).get(EXPECTS, {}) for row in rows)
         refusal = None
         for schema in (each["schema"] for each in said if each.get("name") == name):
             try:
-                return refuse_by_schema(schema or {}, value, "message")
+                refuse_by_schema(schema or {}, value, "message")
+                return schema
             except InputError as error:
                 refusal = error
         if refusal:

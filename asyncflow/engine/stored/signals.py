@@ -19,7 +19,7 @@ from asyncflow.engine.control.signals import (
 from asyncflow.engine.state.run import RunState
 from asyncflow.engine.stored.journal import Owner, StoreJournal
 from asyncflow.graph.ids import UNBOUND, check_id
-from asyncflow.graph.inputs import refuse_by_schema
+from asyncflow.graph.inputs import has_secret, refuse_by_schema, schema_of
 from asyncflow.runtime.questions import Question
 from asyncflow.store import signals
 
@@ -41,7 +41,8 @@ class StoredSignals(Signals):
 
     async def send(self, dag_id: str, run_id: str, name: str, index: int, value: Any) -> bool:
         def prepare() -> tuple[str | None, bytes]:
-            return self._addressee(dag_id, run_id, name, index, value), codec.encode(value)[0]
+            task_id, schema = self._addressee(dag_id, run_id, name, index, value)
+            return task_id, codec.encode(value, is_secret=has_secret(schema))[0]
 
         async def keep() -> str | int:
             place = task_id, index
@@ -75,15 +76,18 @@ class StoredSignals(Signals):
             raise too_late(task_id, run_id)
         return answer == "kept"
 
-    def _addressee(self, dag_id: str, run_id: str, name: str, index: int, value: Any) -> str | None:
-        """It refuses a value that does not fit. `None` while the run has no graph. It blocks."""
+    def _addressee(
+        self, dag_id: str, run_id: str, name: str, index: int, value: Any
+    ) -> tuple[str | None, dict[str, Any] | None]:
+        """The task, once the run has a graph, and its schema. It refuses a misfit, and blocks."""
         if run := self._history.get(dag_id, run_id):
             task_id = addressee(dag_id, waiters_in(run), name, index)
             refuse_if_unfit(run.info.dag, task_id, value)
-            return task_id
+            model = run.info.dag.task_dict[task_id].signal_model
+            return task_id, schema_of(model) if model else None
         if (shape := self._store.shape_of(dag_id, run_id)).version == UNBOUND:
             check_id("signal's name", name)
-            return None
+            return None, None
         takers = {task.task_id: task for task in shape.tasks if "takes_signal" in task.flags}
         waiters = {each: task.mapped_over is not None for each, task in takers.items()}
         task_id = addressee(dag_id, waiters, name, index)
@@ -92,7 +96,7 @@ class StoredSignals(Signals):
             refuse_if_unfit(dag, task_id, value)
         elif schema := takers[task_id].signal_schema:
             refuse_by_schema(schema, value, "signal")
-        return task_id
+        return task_id, takers[task_id].signal_schema
 
     async def give_up(self, run: RunState, task_id: str, index: int, try_number: int) -> None:
         if run.bus.journal:

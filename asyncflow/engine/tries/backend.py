@@ -250,6 +250,9 @@ class LocalBackend(Struct, RunningTry, eq=False):
     def mapped_items(self) -> Sequence[Any] | None:
         return self.instance.mapped_items
 
+    def identity(self) -> int | str:
+        return self.instance.identity()
+
     def own_item(self) -> Any:
         return self.instance.own_item()
 

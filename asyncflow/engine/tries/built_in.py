@@ -101,6 +101,8 @@ async def _run_child(dag: DAG, input: Any, conf: Mapping[str, Any] | None) -> st
         parent.add_child(child)
         return child
 
+    callers = attempt.shared.limits.run_callers
+    callers[dag.dag_id, run_id] = instance
     beginning = attempt.shared.in_background(begin())
     try:
         async with attempt.standing_aside(wholly=True):
@@ -112,6 +114,9 @@ async def _run_child(dag: DAG, input: Any, conf: Mapping[str, Any] | None) -> st
             await attempt.storage.cancel(child := await beginning, STOPPED_BY_PARENT)
             await child.settling()
         raise
+    finally:
+        if callers.get((dag.dag_id, run_id)) is instance:
+            del callers[dag.dag_id, run_id]
     if state is not DagRunState.SUCCESS:
         raise ChildFailed(f"its run {run_id} failed: {child.bus.run_reason}", run_id)
     return run_id

@@ -6,7 +6,7 @@ import asyncio
 import types
 from asyncio import current_task
 from collections import Counter
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from time import monotonic
@@ -31,13 +31,18 @@ from asyncflow.engine.state.calls import Called
 from asyncflow.engine.state.phases import SUSPENDING
 from asyncflow.engine.state.saved import Call
 from asyncflow.engine.tries.replay import Replay, is_gone
+from asyncflow.engine.tries.turns import Turns
 from asyncflow.graph.outputs import RETURN_KEY
 from asyncflow.runtime.calls import without_blocking
 
 if TYPE_CHECKING:
     from asyncflow.engine.program import Callee, Step
+    from asyncflow.engine.state.instance import Instance
     from asyncflow.engine.tries.attempt import Attempt
     from asyncflow.operators.decorators import TaskFactory
+
+
+_STANDS = "`{}` failed in an earlier try. It is not run again, as other calls have followed it."
 
 
 def _own_arguments(given: Any) -> tuple[Any, Any]:
@@ -64,6 +69,7 @@ class Caller:
         self.replay = Replay(ledger, bool(attempt.remote), self._on_stall) if ledger.calls else None
         self._waiters: dict[Called, asyncio.Future[None]] = {}
         ledger.waiters = self._waiters
+        self._turns: Turns | None = None
         self._keyed: dict[tuple[str, bytes], asyncio.Future[Called | None]] = {}
         self._functions: dict[str, object] = {}
         self.awaited = 0
@@ -195,6 +201,9 @@ class Caller:
             if journal := member.graph.bus.journal:
                 await journal.committed()
                 member = member.latest  # The store may have refused its result.
+            if self.awaited > 1 or (self._turns and self._turns.settling):
+                self._turns = self._turns or Turns(bool(attempt.remote))
+                await self._turns.wait(member)
         except asyncio.CancelledError:
             if member and not self._is_closed:
                 self._give_up(member, monotonic() - asked)
@@ -217,6 +226,8 @@ class Caller:
         if not await replay.await_turn(member):
             return False
         if (seconds := member.call.awaited_for) is None:
+            if not member.has_result:
+                self._attempt.write_log("warning", _STANDS.format(member.name))
             return True
         await asyncio.sleep(seconds + 1)  # Its caller is to give up on it again.
         return False
@@ -330,8 +341,10 @@ class Caller:
             waiter.cancel()
         if self.replay:
             self.replay.close()
+        if self._turns:
+            self._turns.close()
         self._waiters.clear()
-        self._keyed, self.replay, self._receiver = {}, None, None
+        self._keyed, self.replay, self._receiver, self._turns = {}, None, None, None
 
 
 def _result_of(member: Called) -> Any:
@@ -341,11 +354,18 @@ def _result_of(member: Called) -> Any:
     return known[1](value) if known and known[0] is value else copy_for_use(value)
 
 
+def _caller_of_run(
+    instance: Instance, callers: Mapping[tuple[str, str], Instance]
+) -> Instance | None:
+    return callers.get((instance.graph.info.dag_id, instance.graph.info.run_id))
+
+
 @contextmanager
 def holding_up_callers(attempt: Attempt, claim: slots.Claim) -> Iterator[None]:
     """While a call waits for a limit. It is refused if all who hold that wait for such calls."""
-    held_up, holders, instance = attempt.shared.limits.held_up, [], attempt.instance
-    while caller := instance.caller:
+    limits, holders, instance = attempt.shared.limits, [], attempt.instance
+    held_up = limits.held_up
+    while caller := instance.caller or _caller_of_run(instance, limits.run_callers):
         above: Any = (instance := caller).attempt
         holders += [(limit, above) for limit, _ in (above.open_claim if above else ())]
     holders = [each for each in holders if each[0] in dict(claim)]

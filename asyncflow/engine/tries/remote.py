@@ -51,7 +51,7 @@ _LAST_WORDS = 4000
 _LARGE_CALL = 200_000
 _told: WeakKeyDictionary[Worker, frozenset[SecretGroup]] = WeakKeyDictionary()
 
-_OF_BACKEND = """asset_updates emit keep_rendered outcomes previous_success put_item
+_OF_BACKEND = """asset_updates emit identity keep_rendered outcomes previous_success put_item
     receive_signal resource result_of run_state signal_sent skip summaries summary waited
     write_log xcom_pull xcom_push
     task_shelf.get task_shelf.names task_shelf.put asset_shelf.get asset_shelf.names asset_shelf.put

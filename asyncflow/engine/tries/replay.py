@@ -6,18 +6,17 @@ So a race has the same winner each time, and concurrent branches take the same t
 from __future__ import annotations
 
 import asyncio
-from collections import Counter, deque
+from collections import Counter, OrderedDict, deque
 from collections.abc import Callable
 from operator import attrgetter
+from typing import NamedTuple
 
 from asyncflow.core.states import FINISHED
 from asyncflow.engine.program import CALLED
 from asyncflow.engine.state.calls import RUN_SUFFIX, Called, Ledger
+from asyncflow.engine.tries.turns import Settling
 from asyncflow.operators.decorators import TaskFactory
 
-_PASSES = 6
-"""Of the loop, in which a caller can act on one end, as by cancelling a race's losers."""
-_WORKERS_TURN = 0.005
 _LONGEST_LEAD = 60.0
 _LEAST_PATIENCE = 1.0
 
@@ -44,14 +43,16 @@ def is_gone(task_id: str) -> bool:
     return not (is_known or task_id.endswith(RUN_SUFFIX) or task_id.startswith("ti."))
 
 
+class _Turn(NamedTuple):
+    absent: dict[Called, None]
+    """The calls that the caller has yet to make again."""
+    present: list[Called]
+
+
 class Replay:
     def __init__(self, ledger: Ledger, is_remote: bool, on_stall: Callable[[str], bool]) -> None:
         """`on_stall` gets the task of a call that matches no record. It may say to wait on."""
-        self._loop, self._is_remote, self._on_stall = (
-            asyncio.get_running_loop(),
-            is_remote,
-            on_stall,
-        )
+        self._loop, self._on_stall = asyncio.get_running_loop(), on_stall
         self._unclaimed: dict[tuple[str, bytes], deque[Called]] = {}
         for each in ledger.calls:
             self._unclaimed.setdefault((each.node.task_id, each.call.key), deque()).append(each)
@@ -61,16 +62,16 @@ class Replay:
         self._has_news = False
         self._binding = dict.fromkeys(filter(_is_binding, ledger.calls))
         self._counts = Counter(each.node.task_id for each in self._binding)
-        self._turns = deque(
-            sorted(filter(_is_replayed, ledger.calls), key=attrgetter("call.order"))
-        )
-        self._due = set(self._turns)
+        self._due = set(due := list(filter(_is_replayed, ledger.calls)))
+        self._turns: OrderedDict[int, _Turn] = OrderedDict()
+        for each in sorted(due, key=attrgetter("call.order")):
+            self._turns.setdefault(each.call.order, _Turn({}, [])).absent[each] = None
         self._waiters: dict[Called, asyncio.Future[None]] = {}
         self._after: list[asyncio.Future[None]] = []
         self._unmatched: dict[str, list[asyncio.Future[None]]] = {}
         self._receiver: object = None
         """The asyncio task that was given the latest end."""
-        self._settling: asyncio.Handle | None = None
+        self._settling = Settling(is_remote, self._go_on)
         self._stall: asyncio.TimerHandle | None = None
         self._moves = 0
 
@@ -89,7 +90,10 @@ class Replay:
                 self._unbind(member := records.popleft())
                 if member.has_result:
                     self._passed.setdefault(name, deque()).append(member)
-        self._turns = deque(e for e in self._turns if e.call.order > order or e in self._waiters)
+        for number in [each for each in self._turns if each <= order]:
+            self._turns[number].absent.clear()
+            if not self._turns[number].present:
+                del self._turns[number]
 
     def has_unclaimed(self, task_id: str) -> bool:
         return bool(self._counts[task_id])
@@ -120,21 +124,29 @@ class Replay:
         if member not in self._due:
             await self.await_end()
             return False
-        is_next = bool(self._turns) and self._turns[0] is member
-        if is_next and not self._waiters and self._receiver in (None, asyncio.current_task()):
-            self._turns.popleft()  # It has come straight from the end before.
-            self._settle()
-        elif member in self._turns:
-            waiter = self._waiters[member] = self._loop.create_future()
-            self._go_on()
-            try:
-                await waiter
-            finally:
-                if self._waiters.pop(member, None):
-                    self._turns.remove(member)
-                    self._go_on()
+        if (turn := self._turns.get(member.call.order)) and member in turn.absent:
+            del turn.absent[member]
+            is_next = turn is self._next_turn() and not (turn.absent or self._waiters)
+            if is_next and self._receiver in (None, asyncio.current_task()):
+                self._turns.popitem(last=False)  # It has come straight from the end before.
+                self._settling.start()
+            else:
+                await self._wait_in(turn, member)
         self._receiver = asyncio.current_task()
         return True
+
+    async def _wait_in(self, turn: _Turn, member: Called) -> None:
+        turn.present.append(member)
+        waiter = self._waiters[member] = self._loop.create_future()
+        self._go_on()
+        try:
+            await waiter
+        finally:
+            if self._waiters.pop(member, None):
+                self._go_on()
+
+    def _next_turn(self) -> _Turn | None:
+        return next(iter(self._turns.values()), None)
 
     def note_news(self) -> None:
         """The caller is about to get an end that it has not had before."""
@@ -149,32 +161,21 @@ class Replay:
         self._go_on()
         await waiter
 
-    def _settle(self, passes: int = _PASSES) -> None:
-        if self._settling:
-            self._settling.cancel()
-        if not passes:
-            self._settling = None
-            self._go_on()
-        elif self._is_remote:
-            self._settling = self._loop.call_later(_WORKERS_TURN, self._settle, 0)
-        else:
-            self._settling = self._loop.call_soon(self._settle, passes - 1)
-
     def _go_on(self) -> None:
         if self._settling:
             return None
-        if not self._turns:
+        while (turn := self._next_turn()) and not turn.absent:
+            self._turns.popitem(last=False)
+            if waiters := [self._waiters.pop(e) for e in turn.present if e in self._waiters]:
+                _wake(waiters)
+                self._moves += 1
+                return self._settling.start()
+        if not turn:
             _wake(self._after)
-        elif (waiter := self._waiters.get(self._turns[0])) and not waiter.done():
-            del self._waiters[self._turns.popleft()]
-            waiter.set_result(None)
-            self._moves += 1
-            return self._settle()
         if not self._stall and (self._waiters or self._after or self._unmatched):
-            awaited = self._turns[0] if self._turns else next(iter(self._binding), None)
-            patience = _LEAST_PATIENCE + 1.5 * min(
-                awaited.call.lead if awaited else 0, _LONGEST_LEAD
-            )
+            awaited = next(iter(turn.absent if turn else self._binding), None)
+            lead = min(awaited.call.lead if awaited else 0, _LONGEST_LEAD)
+            patience = _LEAST_PATIENCE + 1.5 * lead
             self._stall = self._loop.call_later(patience, self._on_patience, self._moves)
         return None
 
@@ -187,15 +188,18 @@ class Replay:
         self._unmatched = {name: self._unmatched[name] for name in waiting}
         if moves == self._moves:
             if self._turns and (self._waiters or self._after):
-                while self._turns and self._turns[0] not in self._waiters:
-                    self._turns.popleft()
+                for turn in self._turns.values():
+                    turn.absent.clear()
+                    if any(each in self._waiters for each in turn.present):
+                        break
             elif waiting and not self._on_stall(waiting[0]):
                 return
         self._go_on()
 
     def close(self) -> None:
-        for handle in filter(None, (self._settling, self._stall)):
-            handle.cancel()
+        self._settling.cancel()
+        if self._stall:
+            self._stall.cancel()
         for waiters in self._waiters.values(), self._after, *self._unmatched.values():
             for waiter in list(waiters):
                 waiter.cancel()
