@@ -1,7 +1,6 @@
 """The command, and its two subcommands that need only a DAG file."""
 
 import gc
-import sys
 from enum import StrEnum
 from typing import Annotated
 
@@ -14,6 +13,7 @@ from asyncflow.cli.bench import bench
 from asyncflow.cli.check import check
 from asyncflow.cli.copying import copy_store
 from asyncflow.cli.engines import EngineOptions, runs_tasks
+from asyncflow.cli.exiting import exiting
 from asyncflow.cli.finding import load_dag, load_into_engine, store_location
 from asyncflow.cli.logs import logs
 from asyncflow.cli.profile import profile
@@ -143,8 +143,5 @@ app.add_typer(users.app, name="users")
 
 def main() -> None:
     streams.set_up()
-    try:
+    with exiting(error_code=2):
         app(prog_name="asyncflow")
-    except AsyncflowError as error:
-        streams.complain("error", error)
-        sys.exit(2)

@@ -64,7 +64,7 @@ def list_runs(
     for row, run in zip(rows, runs, strict=True):
         row["created"] = str(row["created"])[:19]
         if not (run.ended or run.is_owned or run.is_parked or run.reason):
-            row["reason"] = "no engine has it: `runs resume` goes on"
+            row["reason"] = "no engine has it: `runs resume` goes on, or says why not"
     columns = ["dag_id", "run_id", "state", "created", "reason"]
     return printing.show_table(rows, columns, "There are no such runs.")
 

@@ -8,6 +8,7 @@ from collections.abc import Coroutine, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, NoReturn
 
+from asyncflow.cli.exiting import was_signalled
 from asyncflow.core.errors import StoreDamaged
 from asyncflow.engine.api.engine import Engine
 from asyncflow.runtime.backend import current_try
@@ -29,6 +30,7 @@ def stop_requests() -> Iterator[asyncio.Queue[None]]:
 
     def on_loop() -> None:
         heard.set()
+        was_signalled.set()
         requests.put_nowait(None)
 
     def interrupt_until_heard() -> None:

@@ -13,7 +13,13 @@ from time import time
 from typing import TYPE_CHECKING, Literal
 
 from asyncflow.core.dates import to_utc
-from asyncflow.core.errors import ArgumentError, BackfillStuck, RunConflict
+from asyncflow.core.errors import (
+    ArgumentError,
+    BackfillStuck,
+    DagNotFound,
+    DefinitionError,
+    RunConflict,
+)
 from asyncflow.core.states import DagRunState, DagRunType
 from asyncflow.engine.api import overview
 from asyncflow.engine.api.engine import Engine, internals_of
@@ -97,17 +103,25 @@ async def fill(
     width: int | None = None,
     on_end: Callable[[Run], object] | None = None,
 ) -> Counter[DagRunState]:
-    """A run that has ended since it `began` is not run again."""
+    """A run that has ended since it `began` is not run again.
+
+    If a date's run is refused, those that are under way finish before it raises.
+    """
     internals, states = internals_of(engine), Counter[DagRunState]()
     in_order = asyncio.Lock()  # A run may wait for the one before it, so they start in order.
+
+    refusals: list[Exception] = []
 
     async def work() -> None:
         while True:
             async with in_order:
                 date = next(dates, None)
-                if date is None or date.run_after.timestamp() > internals.clock.now():
-                    return
-                run = await _run_for(engine, dag, date, rerun, began)
+                if refusals or date is None or date.run_after.timestamp() > internals.clock.now():
+                    return None
+                try:
+                    run = await _run_for(engine, dag, date, rerun, began)
+                except (DefinitionError, DagNotFound, RunConflict) as error:
+                    return refusals.append(error)
             states[await _end_of(run)] += 1
             if on_end:
                 on_end(run)
@@ -119,6 +133,8 @@ async def fill(
     finally:
         for worker in workers:
             worker.cancel()
+    if refusals:
+        raise refusals[0]
     return states
 
 

@@ -276,6 +276,25 @@ def test_a_tasks_own_processes_and_exits_do_not_reach_the_command(tmp_path):
     )
 
 
+def test_after_a_signal_the_command_does_not_wait_for_a_tasks_own_threads(tmp_path):
+    file = write(
+        tmp_path / "pooled.py",
+        """
+        import os, signal, threading
+        from concurrent.futures import ThreadPoolExecutor
+        from asyncflow import DAG, task
+
+        def work():
+            os.kill(os.getpid(), signal.SIGTERM)
+            threading.Event().wait()
+
+        with DAG("pooled"):
+            task(lambda: ThreadPoolExecutor().submit(work).result(), task_id="pooled")()
+        """,
+    )
+    assert json.loads(command("run", file, "--json").stdout)["state"] == "failed"
+
+
 def test_one_signal_stops_a_task_that_blocks_the_loop(tmp_path):
     file = write(
         tmp_path / "blocks.py",

@@ -1,5 +1,6 @@
 """A folder that changes, and the commands."""
 
+import asyncio
 import gc
 import json
 import shutil
@@ -9,14 +10,27 @@ import sys
 import weakref
 import zipfile
 from contextlib import asynccontextmanager
+from datetime import datetime
 from types import ModuleType
 
 import httpx
 import pytest
 
-from asyncflow import DagFolder, Engine, Scheduler, Setting, Store, StoreError
+from asyncflow import (
+    DAG,
+    DagFolder,
+    DefinitionError,
+    EmptyOperator,
+    Engine,
+    Scheduler,
+    Setting,
+    Store,
+    StoreError,
+    backfill,
+    task,
+)
 from asyncflow.store.codec import classes
-from tests.support import COMMAND, command, eventually, wait_until, write
+from tests.support import COMMAND, command, eventually, virtually, wait_until, write
 
 
 def dag_text(dag_id, description='"v1"', head="", options=""):
@@ -267,6 +281,33 @@ def test_a_backfill_stops_at_a_failure_that_later_runs_wait_for(folder):
         0,
         ["02", "03", "04"],
     )
+
+
+def test_a_backfill_whose_next_run_is_refused_lets_the_others_finish():
+    has_begun = asyncio.Event()
+
+    @task
+    async def load(ds):
+        if ds.endswith("1"):
+            await has_begun.wait()
+            with dag:
+                EmptyOperator(task_id="new", pool="missing")
+        else:
+            has_begun.set()
+            await asyncio.sleep(60)
+
+    with DAG("daily", schedule="@daily", start_date=datetime(2024, 1, 1)) as dag:
+        load()
+    ended = []
+
+    async def main():
+        async with Engine(grace_period=0) as engine:
+            days = "2024-01-01", "2024-01-03"
+            await backfill(engine, dag, *days, max_active_runs=2, on_end=ended.append)
+
+    with pytest.raises(DefinitionError, match="has no size"):
+        virtually(main())
+    assert [run.state for run in ended] == ["success"] * 2
 
 
 async def test_tasks_see_one_copy_of_a_module_and_its_latest_text(folder):

@@ -9,7 +9,7 @@ from typing import NoReturn
 
 from asyncflow.cli import streams
 from asyncflow.cli.airflow.verbs import FLAGS_INSTEAD, INSTEAD, VERBS
-from asyncflow.core.errors import AsyncflowError
+from asyncflow.cli.exiting import exiting
 
 
 def _refuse(problem: str) -> NoReturn:
@@ -57,8 +57,5 @@ def _run(words: list[str]) -> None:
 
 def main() -> None:
     streams.set_up()
-    try:
+    with exiting(error_code=1):
         _run(sys.argv[1:])
-    except AsyncflowError as error:
-        streams.complain("error", error)
-        sys.exit(1)
