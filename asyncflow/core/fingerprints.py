@@ -12,7 +12,7 @@ from asyncflow.core.blocking import may_block
 from asyncflow.core.values import record_fields
 
 _ADDRESS = re.compile(r" at 0x[0-9a-f]+")
-_LARGE = 500_000
+_SHORT, _LARGE = 64, 500_000
 _EMPTY = blake2b(digest_size=16)
 _PLAIN = frozenset({str, bytes, int, float, bool, type(None)})
 
@@ -74,6 +74,15 @@ def fingerprint(value: Any, *, strict: bool = False) -> bytes:
         may_block()
     (digest := _EMPTY.copy()).update(data)  # Quicker than making one.
     return digest.digest()
+
+
+def short_encoding(value: Any) -> bytes | None:
+    """Of atoms, in place of their fingerprint. It is not for a store, as it shows them."""
+    try:
+        data = _LENIENT[1](value)
+    except (ValueError, OverflowError):
+        return None
+    return data if len(data) <= _SHORT else None
 
 
 def _sorted(value: Any, hook: Any, within: tuple[int, ...]) -> Any:

@@ -22,7 +22,7 @@ from asyncflow.core.errors import (
     CallFailed,
     StoredError,
 )
-from asyncflow.core.fingerprints import fingerprint, typed
+from asyncflow.core.fingerprints import fingerprint, short_encoding, typed
 from asyncflow.core.rules import Verdict
 from asyncflow.core.states import FINISHED, RUNNING, SKIPPED, SUCCESS
 from asyncflow.core.values import ATOMS
@@ -69,6 +69,7 @@ class Caller:
         self.replay = Replay(ledger, bool(attempt.remote), self._on_stall) if ledger.calls else None
         self._waiters: dict[Called, asyncio.Future[None]] = {}
         ledger.waiters = self._waiters
+        self._is_in_memory = not attempt.is_stored
         self._turns: Turns | None = None
         self._keyed: dict[tuple[str, bytes], asyncio.Future[Called | None]] = {}
         self._functions: dict[str, object] = {}
@@ -91,12 +92,16 @@ class Caller:
         callee = self._callee if factory is self._factory else self._look_up(factory)
         step, kwargs = callee.step, callee.keywords(factory, args, kwargs)
         given = args, kwargs
-        known_by = given if key is None else typed(key)
-        try:
-            digest = quickly(fingerprint, known_by)
-        except WouldBlock:
-            digest = await attempt.off_loop(partial(fingerprint, known_by))
-        if ATOMS.issuperset(map(type, (*args, *kwargs.values()) if kwargs else args)):
+        is_plain = ATOMS.issuperset(map(type, (*args, *kwargs.values()) if kwargs else args))
+        if not (
+            is_plain and key is None and self._is_in_memory and (digest := short_encoding(given))
+        ):
+            known_by = given if key is None else typed(key)
+            try:
+                digest = quickly(fingerprint, known_by)
+            except WouldBlock:
+                digest = await attempt.off_loop(partial(fingerprint, known_by))
+        if is_plain:
             arguments = given, None
         else:
             arguments = await without_blocking(_own_arguments, given, fallback=attempt.off_loop)
