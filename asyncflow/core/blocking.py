@@ -17,6 +17,10 @@ class WouldBlock(BaseException):
     """Not an `Exception`, so that no template or handler takes it for a failure."""
 
 
+class WouldWait(WouldBlock):
+    """It may take any time, so it must not take one of the few threads that read the store."""
+
+
 class _Section(threading.local):
     is_quick = False
 
@@ -37,3 +41,9 @@ def may_block() -> None:
     """Call it before anything slow. Inside `quickly` it raises `WouldBlock`."""
     if _section.is_quick:
         raise WouldBlock
+
+
+def may_wait() -> None:
+    """Call it before a user's code, or a wait for the disk."""
+    if _section.is_quick:
+        raise WouldWait

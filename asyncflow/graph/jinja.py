@@ -13,7 +13,7 @@ from jinja2.nativetypes import NativeEnvironment
 from jinja2.sandbox import SandboxedEnvironment, is_internal_attribute
 
 from asyncflow.core import dates
-from asyncflow.core.blocking import may_block
+from asyncflow.core.blocking import may_block, may_wait
 from asyncflow.graph.shell_text import shell_code
 
 if TYPE_CHECKING:
@@ -70,7 +70,7 @@ class Templates:
 
     def render(self, text: str, context: Mapping[str, Any], *, native: bool, is_file: bool) -> Any:
         if self._dag and (self._dag.user_defined_macros or self._dag.user_defined_filters):
-            may_block()
+            may_wait()
         environment = self.environment(native)
         template = environment.get_template(text) if is_file else self._compile(text, native)
         # Template.render would copy the context, and so work out every key in it.

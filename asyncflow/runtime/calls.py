@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Coroutine
 from functools import partial, wraps
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
-from asyncflow.core.blocking import WouldBlock, quickly
+from asyncflow.core.blocking import WouldBlock, WouldWait, quickly
 from asyncflow.runtime.backend import current_try
 
 T = TypeVar("T")
@@ -48,8 +48,10 @@ async def without_blocking(
     """Call it here, or in a thread if it comes to a store or a large value. See `core.blocking`."""
     try:
         return quickly(function, *args)
-    except WouldBlock:
-        backend = current_try.get()
+    except WouldBlock as blocked:
+        backend, may_be_long = current_try.get(), type(blocked) is WouldWait
+    if backend and may_be_long:
+        return await to_thread(partial(function, *args))
     in_thread = fallback or (backend.off_loop if backend else asyncio.to_thread)
     return await in_thread(partial(function, *args))
 

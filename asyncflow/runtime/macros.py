@@ -12,7 +12,7 @@ import dateutil.parser
 import dateutil.relativedelta
 import dateutil.tz
 
-from asyncflow.core.blocking import may_block
+from asyncflow.core.blocking import may_wait
 from asyncflow.core.dates import to_utc
 from asyncflow.core.extensions import EXTENSIONS
 
@@ -65,7 +65,7 @@ class Macros:
         if name == "yaml":
             return import_module("yaml")
         for find in () if name.startswith("_") else EXTENSIONS["macros"]:
-            may_block()
+            may_wait()
             if found := find(name):
                 return found
         raise AttributeError(f"There is no macro `{name}`.")

@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any
 
-from asyncflow.core.blocking import may_block
+from asyncflow.core.blocking import may_wait
 from asyncflow.core.errors import ArgumentError
 from asyncflow.graph.assets import Asset
 from asyncflow.runtime.calls import awaitable
@@ -67,7 +67,7 @@ class DurableShelf(Shelf):
         return self._base.get(name)
 
     def put(self, name: str, text: str | None, expiry: float | None = None) -> None:
-        may_block()
+        may_wait()
         self._base.put(name, text, expiry)
         self._wait()
 

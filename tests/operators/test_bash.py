@@ -289,16 +289,13 @@ async def test_a_value_with_spaces_beside_a_random_one():
     }
 
 
-async def test_a_macro_that_blocks_leaves_the_loop_free():
-    loop, is_free = asyncio.get_running_loop(), threading.Event()
-
-    def query():
-        loop.call_soon_threadsafe(is_free.set)
-        return is_free.wait(30)
-
-    options = {"user_defined_macros": {"query": query}}
-    instance = await run_task(bash("echo {{ query() }}"), dag_options=options)
-    assert instance.xcoms["return_value"] == "True"
+async def test_macros_that_block_hold_up_neither_the_loop_nor_each_other():
+    everyone = threading.Barrier(8, timeout=60)
+    with DAG("queries", user_defined_macros={"query": everyone.wait}) as dag:
+        for number in range(8):
+            BashOperator(task_id=f"t{number}", bash_command="echo {{ query() }}")
+    async with Engine() as engine:
+        assert (await engine.run(dag)).state == "success"
 
 
 async def test_a_command_ends_while_every_thread_is_busy():

@@ -10,6 +10,7 @@ passes over as too wide. It passes none while too little is free for any waiter.
 from __future__ import annotations
 
 import asyncio
+from collections.abc import Callable
 from heapq import heappop, heappush
 from itertools import count
 from typing import Protocol
@@ -116,6 +117,13 @@ def take(claim: Claim) -> Slots | None:
     for limit, room in claim:
         limit.free -= room
     return None
+
+
+def release_some(claim: Claim, which: Callable[[tuple[Slots, int]], bool]) -> tuple[Claim, Claim]:
+    """Returns the part that is kept, and the part that is released."""
+    released = tuple(filter(which, claim))
+    release(released)
+    return tuple(each for each in claim if each not in released), released
 
 
 def release_in_turn(claim: Claim) -> None:

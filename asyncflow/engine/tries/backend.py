@@ -517,9 +517,7 @@ class LocalBackend(Struct, RunningTry, eq=False):
 
     @asynccontextmanager
     async def standing_aside(self, *, wholly: bool) -> AsyncIterator[None]:
-        freed = tuple(each for each in self.claim if wholly or each[0].is_place)
-        self.claim = tuple(each for each in self.claim if each not in freed)
-        slots.release(freed)
+        self.claim, freed = slots.release_some(self.claim, lambda each: wholly or each[0].is_place)
         yield
         taken = await self.await_slots(freed)
         self.claim += taken

@@ -31,7 +31,7 @@ from asyncflow.engine.state.calls import Called
 from asyncflow.engine.state.phases import SUSPENDING
 from asyncflow.engine.state.saved import Call
 from asyncflow.engine.tries.replay import Replay, is_gone
-from asyncflow.engine.tries.turns import Turns
+from asyncflow.engine.tries.turns import CallTurns
 from asyncflow.graph.outputs import RETURN_KEY
 from asyncflow.runtime.calls import without_blocking
 
@@ -70,7 +70,7 @@ class Caller:
         self._waiters: dict[Called, asyncio.Future[None]] = {}
         ledger.waiters = self._waiters
         self._is_in_memory = not attempt.is_stored
-        self._turns: Turns | None = None
+        self._turns: CallTurns | None = None
         self._keyed: dict[tuple[str, bytes], asyncio.Future[Called | None]] = {}
         self._functions: dict[str, object] = {}
         self.awaited = 0
@@ -207,7 +207,7 @@ class Caller:
                 await journal.committed()
                 member = member.latest  # The store may have refused its result.
             if self.awaited > 1 or (self._turns and self._turns.settling):
-                self._turns = self._turns or Turns(bool(attempt.remote))
+                self._turns = self._turns or CallTurns(bool(attempt.remote))
                 await self._turns.wait(member)
         except asyncio.CancelledError:
             if member and not self._is_closed:

@@ -14,7 +14,7 @@ from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
-from asyncflow.core.blocking import WouldBlock, may_block, quickly
+from asyncflow.core.blocking import WouldBlock, WouldWait, may_block, quickly
 from asyncflow.core.errors import (
     AirflowFailException,
     AirflowSkipException,
@@ -318,6 +318,8 @@ class Remote:
 
         try:
             result = quickly(answer) if frame.number else answer()  # Log lines keep their order.
+        except WouldWait:
+            result = self._attempt.in_thread(answer, internal=True)
         except WouldBlock:
             result = self._attempt.off_loop(answer)
         except BaseException as error:

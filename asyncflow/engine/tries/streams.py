@@ -116,9 +116,7 @@ class Producer:
         theirs = (stage.node.task._bounds.limit for feed in feeds for stage in feed.stages)
         is_shared = any(each.name in own for limits in theirs for each in limits)
         keyed = attempt.keyed.claim if is_shared and attempt.keyed else ()
-        lent = tuple(each for each in attempt.open_claim if each in keyed)
-        attempt.open_claim = tuple(each for each in attempt.open_claim if each not in lent)
-        slots.release(lent)
+        attempt.open_claim, lent = slots.release_some(attempt.open_claim, keyed.__contains__)
         yield
         taken = await attempt.await_slots(lent)
         attempt.open_claim += taken

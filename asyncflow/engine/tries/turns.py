@@ -42,7 +42,7 @@ class Settling:
             self._handle = None
 
 
-class Turns:
+class CallTurns:
     def __init__(self, is_remote: bool) -> None:
         self._is_remote = is_remote
         self._waiters: deque[tuple[Called, asyncio.Future[None]]] = deque()
