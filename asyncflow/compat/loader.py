@@ -23,7 +23,6 @@ from asyncflow.compat.providers import advice_on, provider_of
 from asyncflow.compat.separation import Separate, is_airflow_file, noting_modules
 from asyncflow.compat.versions import chosen_version, version_setting
 from asyncflow.core.caches import forget_code
-from asyncflow.core.dialect import ASYNCFLOW
 from asyncflow.core.errors import (
     AsyncflowError,
     DagLoadError,
@@ -285,7 +284,7 @@ def _one_for_each_id(built: list[DAG]) -> list[DAG]:
     """Of a file's DAGs with the same id, Airflow keeps any one. We keep the last that has tasks."""
     kept: dict[object, DAG] = {}
     for dag in reversed(built):
-        key = dag if dag.dialect is ASYNCFLOW else (dag.dag_id, dag.location.file)
+        key = (dag.dag_id, dag.location.file) if dag.dialect.is_airflow else dag
         if key not in kept or (dag.task_dict and not kept[key].task_dict):
             kept[key] = dag
     chosen = set(kept.values())

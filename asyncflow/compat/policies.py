@@ -11,7 +11,6 @@ from typing import Any
 
 from asyncflow.compat import template_files
 from asyncflow.compat.standins import exceptions
-from asyncflow.core.dialect import ASYNCFLOW
 from asyncflow.core.errors import DagWarning, DefinitionError, Location
 from asyncflow.core.wording import describe
 from asyncflow.graph import scope
@@ -90,9 +89,9 @@ def admitted(dags: list[DAG]) -> list[DAG]:
             return False
         return True
 
-    if all(dag.dialect is ASYNCFLOW for dag in dags):
+    if not any(dag.dialect.is_airflow for dag in dags):
         return dags
     of_tasks, of_dags = _policies("task_policy", "policy"), _policies("dag_policy")
     if not (of_tasks or of_dags):
         return dags
-    return [dag for dag in dags if dag.dialect is ASYNCFLOW or is_admitted(dag)]
+    return [dag for dag in dags if not dag.dialect.is_airflow or is_admitted(dag)]

@@ -92,5 +92,9 @@ class Dialect(NamedTuple):
     post_execute_follows_push: bool = False
     """The result is pushed first, and an overridden `post_execute` is given it."""
 
+    @property
+    def is_airflow(self) -> bool:
+        return self.name != ASYNCFLOW.name
+
 
 ASYNCFLOW = Dialect()

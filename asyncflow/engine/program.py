@@ -8,7 +8,6 @@ from functools import lru_cache
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from asyncflow.core.dialect import ASYNCFLOW
 from asyncflow.core.errors import DefinitionError
 from asyncflow.core.states import FAILED, SKIPPED, SUCCESS, UP_FOR_RETRY
 from asyncflow.executors.local import TaskSpec
@@ -144,7 +143,7 @@ def executor_for(dag: DAG, default: str | None, own: str | None = None) -> str:
     if default is None:
         return ""
     name = own if own in EXECUTORS else dag.executor or default
-    if not name and dag.file and dag.file.stands_in and dag.dialect.name != ASYNCFLOW.name:
+    if not name and dag.file and dag.file.stands_in and dag.dialect.is_airflow:
         return ISOLATED
     return "" if name == "local" else name or ""
 

@@ -8,7 +8,6 @@ from functools import lru_cache
 from typing import Any
 
 from asyncflow.core.blocking import may_block
-from asyncflow.core.dialect import ASYNCFLOW
 from asyncflow.core.errors import AsyncflowError
 from asyncflow.core.extensions import first_answer
 from asyncflow.runtime.backend import current_try
@@ -50,7 +49,7 @@ def import_setting(path: str) -> Any:
 def serves_airflow() -> bool:
     """Whether the running code is an Airflow DAG's. Our own DAGs heed no `airflow.cfg`."""
     backend = current_try.get()
-    return backend.run.dag.dialect is not ASYNCFLOW if backend else "airflow" in sys.modules
+    return backend.run.dag.dialect.is_airflow if backend else "airflow" in sys.modules
 
 
 @lru_cache(maxsize=1)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import re
+from contextlib import suppress
 from typing import Any
 from urllib.parse import parse_qsl, quote, unquote, urlencode, urlsplit
 
@@ -122,7 +123,14 @@ class Connection:
         self.extra = value
 
     def get_extra_dejson(self, nested: bool = False) -> dict[str, Any]:
-        return self.extra_dejson
+        """With `nested`, the values that are JSON text are decoded too."""
+        extra = dict(self.extra_dejson)
+        for key, value in extra.items() if nested else ():
+            with suppress(ValueError, TypeError):
+                extra[key] = json.loads(value)
+        if nested:
+            mask_secret(extra)
+        return extra
 
     async def aextra_dejson(self) -> dict[str, Any]:
         return self.extra_dejson

@@ -15,7 +15,6 @@ from contextvars import Context
 from queue import SimpleQueue
 from typing import Any
 
-from asyncflow.core.dialect import ASYNCFLOW
 from asyncflow.core.errors import AirflowTaskTerminated, AirflowTaskTimeout, AsyncflowError
 from asyncflow.executors.link import Frame, Kind
 from asyncflow.executors.local import (
@@ -159,7 +158,7 @@ class Life:
         share_with_threads(backend)
         serve_threads(self, backend.vault)
         os.environ[MARK_VARIABLE] = mark
-        if self._is_isolated or backend.run.dag.dialect.name != ASYNCFLOW.name:
+        if self._is_isolated or backend.run.dag.dialect.is_airflow:
             os.environ.update(context_variables(spec.task, backend.context))
         state = segment.carried.project_state if segment.carried else b""
         pokes = issubclass(spec.task.operator_class, BaseSensorOperator) and not segment.callback

@@ -31,3 +31,13 @@ def test_a_uri_parses_as_in_airflow(row):
         assert {name: getattr(Connection.parse("c", uri), name) for name in expected} == expected
         # Airflow 2 has `None` for an empty password.
         assert row["2.11.2"] in (expected, expected | {"password": None})
+
+
+def test_nested_extras_are_decoded_on_request():
+    connection = Connection("c", extra={"keys": '{"a": 1}', "city": "Busan", "port": 5})
+    assert connection.get_extra_dejson()["keys"] == '{"a": 1}'
+    assert connection.get_extra_dejson(nested=True) == {
+        "keys": {"a": 1},
+        "city": "Busan",
+        "port": 5,
+    }

@@ -13,7 +13,6 @@ from asyncflow.compat.folders import dag_files, python_files, side_folders
 from asyncflow.compat.loader import existing_source, load_path
 from asyncflow.compat.secrets_backend import require_backend
 from asyncflow.compat.settings.support import checked_names, is_changed, unsupported
-from asyncflow.core.dialect import ASYNCFLOW
 from asyncflow.core.errors import DagLoadError, DagWarning, Location
 from asyncflow.graph import scope
 from asyncflow.graph.dag import DAG
@@ -71,7 +70,7 @@ def check_dags(
         if error.location not in explained
     ]
     findings += [finding for dag in dags.values() for finding in findings_in_dag(dag)]
-    if any(dag.dialect is not ASYNCFLOW for dag in dags.values()):
+    if any(dag.dialect.is_airflow for dag in dags.values()):
         findings += [
             Finding(
                 "unsupported" if e.changes_results else "differs", Location(str(source)), e.message

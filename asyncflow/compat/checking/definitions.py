@@ -16,10 +16,19 @@ _WITHOUT_EFFECT = {
     "queue": "`queue` has an effect only on Dask, where it names a worker resource.",
     "executor_config": "Of an `executor_config`, only `resources` has an effect, and only on Dask.",
 }
+_AIRFLOW = r"(?:^|[;&|(\"'])\s*airflow +"
+_VERBS = (
+    r"(?:dags +(?:list|list-import-errors|pause|unpause|trigger|test|backfill)|tasks +test"
+    r"|backfill +create|db +(?:migrate|init|upgrade|check)|variables|connections|pools)(?![\w-])"
+)
 _IN_COMMANDS: dict[str, tuple[Kind, str]] = {
-    r"(?:^|[;&|(\"'])\s*airflow +(?:dags|tasks|db|variables|connections|pools|backfill|clear)\b": (
+    rf"{_AIRFLOW}(?!{_VERBS})(?:dags|tasks|db|backfill|clear)\b": (
         "unsupported",
-        "The command `airflow` is not there. `asyncflow --help` lists its counterparts.",
+        "The command `airflow` has no such verb here. `asyncflow --help` lists its counterparts.",
+    ),
+    _AIRFLOW + _VERBS: (
+        "differs",
+        "The command `airflow` comes with `providers install`, and lacks some flags.",
     ),
     r"\{\{[^}]*\bdag_run\.conf\b(?![^}]*shell_code)": (
         "differs",

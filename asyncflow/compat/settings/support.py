@@ -4,7 +4,6 @@ from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 from asyncflow.compat.settings.defaults import recorded
-from asyncflow.core.dialect import ASYNCFLOW
 from asyncflow.core.errors import ArgumentError, DagLoadError
 from asyncflow.core.wording import did_you_mean
 from asyncflow.graph.dag import DAG
@@ -104,6 +103,6 @@ def unsupported(ignored: Collection[str]) -> Iterator[Unsupported]:
 
 
 def refuse_if_unsupported(dag: DAG, ignored: Collection[str]) -> None:
-    found = unsupported(checked_names(ignored)) if dag.dialect is not ASYNCFLOW else ()
+    found = unsupported(checked_names(ignored)) if dag.dialect.is_airflow else ()
     if messages := [each.message for each in found if each.changes_results]:
         raise DagLoadError(" ".join(messages), dag.location)
