@@ -29,7 +29,7 @@ from asyncflow import (
 from asyncflow.operators.decorators import TaskFactory
 from asyncflow.runtime.waiting import current_clock
 from asyncflow.testing import run_dag
-from tests.support import run_once, until
+from tests.support import run_once, until, virtually
 
 ran = Counter()
 
@@ -317,6 +317,70 @@ async def test_a_secret_that_is_sent_as_a_dict_is_stored_encrypted(tmp_path):
     assert [each.number.get_secret_value() for each in cards] == ["card-1", "card-2", "card-3"]
     with closing(sqlite3.connect(store)) as db:
         assert b"card-".hex().upper() not in "".join(db.iterdump())
+
+
+@pytest.mark.parametrize("how", ["timeout", "wait", "wait_for"])
+def test_a_timeout_of_the_callers_own_passes_again(how):
+    async def main(ti):
+        try:
+            if how == "timeout":
+                async with asyncio.timeout(30):
+                    await nap.call(20)
+                    await nap.call(60)
+            elif how == "wait":
+                slow = asyncio.create_task(nap.call(0.2))
+                _, late = await asyncio.wait([slow], timeout=0.01)
+                if await slow and late:
+                    raise TimeoutError
+            else:
+                try:
+                    await asyncio.wait_for(
+                        asyncio.shield(slow := asyncio.create_task(nap.call(0.2))), 0.01
+                    )
+                finally:
+                    await slow
+            await echo.call("ship")
+        except TimeoutError:
+            await echo.call("refund")
+        assert ti.try_number > 1
+
+    coroutine = run_once(dag_of(main, retries=1, execution_timeout=600), delays=False)
+    run = virtually(coroutine) if how == "timeout" else asyncio.run(coroutine)
+    assert run.state == "success" and set(ran.values()) == {1} and "'ship'" not in ran
+
+
+@pytest.mark.parametrize("cancelled", [[0], [1], [0, 1]])
+async def test_a_keyed_call_goes_on_while_anyone_awaits_it(engine, cancelled):
+    has_begun, release = asyncio.Event(), asyncio.Event()
+
+    @task
+    async def deposit():
+        ran["deposit"] += 1
+        has_begun.set()
+        await release.wait()
+
+    async def main():
+        waits = [asyncio.create_task(deposit.keyed("one").call()) for _ in range(2)]
+        await has_begun.wait()
+        for index in cancelled:
+            waits[index].cancel()
+        await asyncio.wait([waits[index] for index in cancelled])
+        await echo.call("meanwhile")
+        release.set()
+        await asyncio.wait(waits)
+
+    run = await engine.run(dag_of(main))
+    assert states(run, "deposit") == ["skipped" if len(cancelled) == 2 else "success"]
+    assert ran["deposit"] == 1
+
+
+async def test_keyed_calls_from_a_worker():
+    quote = task(lambda number: number, task_id="quote")
+
+    async def main():
+        return [await quote.keyed(name).call(number) for number, name in enumerate("ab")]
+
+    assert (await run_once(dag_of(main, executor="process"))).result("main") == [0, 1]
 
 
 async def test_a_failure_is_replayed_only_if_a_call_has_followed_it(engine):

@@ -479,3 +479,20 @@ async def test_after_a_clear_no_item_gets_anothers_key_or_state(any_store):
         second = dict(await asyncio.to_thread((await run.wait()).result, "export"))
     assert [job.partition("-")[0] for job in second] == customers
     assert second["bo-1"] == first["bo-1"] and len({*first.values(), *second.values()}) == 5
+
+
+async def test_a_counter_beside_the_cursor_repeats_no_item(any_store):
+    @task(retries=1)
+    async def source(task_state_store, ti):
+        first, count = [await task_state_store.aget(name, 0) for name in ("page", "count")]
+        for page in range(first, 2):
+            for item in range(page * 10, page * 10 + 3):
+                yield item
+                await task_state_store.aset("count", count := count + 1)
+                assert item != 11 or ti.try_number > 1
+            await task_state_store.aset("page", page + 1)
+
+    with DAG("counted") as dag:
+        task(lambda item: item, task_id="save").expand(item=source())
+    async with Engine(store=any_store, delays=False) as engine:
+        assert await (await engine.run(dag)).wait("save") == [0, 1, 2, 10, 11, 12]

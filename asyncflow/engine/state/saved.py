@@ -24,7 +24,7 @@ class Call(Struct, omit_defaults=True, gc=False):
     taken_at: int | None = None
     """How many calls its caller had made as it took this one's failure, or gave up on it."""
     awaited_for: float | None = None
-    """Seconds, if its caller gave up on it."""
+    """If its caller gave up on it, the seconds from the start of that try: any timeout is less."""
     is_void: bool = False
     """It has succeeded, but given back its message."""
     due: float | None = None

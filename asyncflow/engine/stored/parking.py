@@ -11,7 +11,7 @@ from asyncflow.core.states import FINISHED, RUNNING
 from asyncflow.engine.state import phases
 from asyncflow.engine.state.instance import Instance
 from asyncflow.engine.state.run import RunState
-from asyncflow.engine.stored.awaiting import awaits_only_calls
+from asyncflow.engine.tries.awaiting import awaits_only_calls
 from asyncflow.store.rows import Wait
 
 if TYPE_CHECKING:

@@ -30,6 +30,7 @@ from asyncflow.engine.capacity import slots
 from asyncflow.engine.state.calls import Called
 from asyncflow.engine.state.phases import SUSPENDING
 from asyncflow.engine.state.saved import Call
+from asyncflow.engine.tries.awaiting import timeout_of
 from asyncflow.engine.tries.replay import Replay, is_gone
 from asyncflow.engine.tries.turns import CallTurns
 from asyncflow.graph.outputs import RETURN_KEY
@@ -38,10 +39,13 @@ from asyncflow.runtime.calls import without_blocking
 if TYPE_CHECKING:
     from asyncflow.engine.program import Callee, Step
     from asyncflow.engine.state.instance import Instance
+    from asyncflow.engine.state.tries import Try
     from asyncflow.engine.tries.attempt import Attempt
     from asyncflow.operators.decorators import TaskFactory
 
 
+_Name = tuple[str, bytes]
+_AFTER_A_TIMEOUT = 0.01
 _STANDS = "`{}` failed in an earlier try. It is not run again, as other calls have followed it."
 
 
@@ -71,14 +75,19 @@ class Caller:
         ledger.waiters = self._waiters
         self._is_in_memory = not attempt.is_stored
         self._turns: CallTurns | None = None
-        self._keyed: dict[tuple[str, bytes], asyncio.Future[Called | None]] = {}
+        self._keyed: dict[_Name, asyncio.Future[Called | None]] = {}
+        self._joined: Counter[_Name] = Counter()
+        """How many others await each keyed call, beside the one who made it."""
+        self._left: dict[_Name, Called] = {}
+        """Those whose maker was cancelled, for one of the others to take over."""
         self._functions: dict[str, object] = {}
         self.awaited = 0
         self.last_order = 0
         """That of the latest end which it has been given."""
         self._freed: slots.Claim = ()
         self._is_closed = False
-        self._began = monotonic() - (instance.graph.bus.now() - attempt.record.started)
+        age = instance.graph.bus.now() - attempt.record.started
+        self._began, self._began_on_loop = monotonic() - age, attempt.shared.loop.time() - age
         self._receiver: object = None
         """The asyncio task that last took a call's end."""
         self._received = 0.0
@@ -145,7 +154,10 @@ class Caller:
 
     def _require_own_id(self, factory: TaskFactory[..., Any]) -> None:
         """Or one function's keyed or cached call would get another's result."""
-        if self._functions.setdefault(factory.task_id, factory.function) is not factory.function:
+        function: Any = factory.function
+        if self._attempt.remote:  # A worker may send a new copy with each call.
+            function = getattr(function, "__code__", type(function))
+        if self._functions.setdefault(factory.task_id, function) != function:
             raise ArgumentError(
                 f"Two functions are called as `{factory.task_id}`. Give each its own task_id."
             )
@@ -157,23 +169,40 @@ class Caller:
         if self.replay and (member := self.replay.passed(*name)):
             return member
         while first := self._keyed.get(name):
-            if member := await asyncio.shield(first):
+            if member := await self._join(name, first):
                 return member
         made = self._keyed[name] = asyncio.get_running_loop().create_future()
         member = None
         try:
-            return (member := await self._make(step, arguments, digest, asker, True))
+            left = self._left.pop(name, None)
+            return (member := await self._make(step, arguments, digest, asker, True, left))
         finally:
             made.set_result(member)
             if not (member and member.has_result):
                 del self._keyed[name]
 
+    async def _join(self, name: _Name, first: asyncio.Future[Called | None]) -> Called | None:
+        self._joined[name] += 1
+        try:
+            return await asyncio.shield(first)
+        except asyncio.CancelledError:
+            if self._joined[name] == 1 and not self._is_closed and name in self._left:
+                self._give_up(self._left.pop(name))
+            raise
+        finally:
+            self._joined[name] -= 1
+
     async def _make(
-        self, step: Step, arguments: Any, digest: bytes, asker: object, is_strict: bool
+        self,
+        step: Step,
+        arguments: Any,
+        digest: bytes,
+        asker: object,
+        is_strict: bool,
+        member: Called | None = None,
     ) -> Called:
-        attempt, replay = self._attempt, self.replay
-        asked, member = monotonic(), None
-        if replay:
+        attempt, replay, asked = self._attempt, self.replay, monotonic()
+        if replay and not member:
             self._heed_cursor()
             name, former = step.task.task_id, step.task._bounds.renamed_from
             name = former if former and replay.has_unclaimed(former) else name
@@ -210,8 +239,10 @@ class Caller:
                 self._turns = self._turns or CallTurns(bool(attempt.remote))
                 await self._turns.wait(member)
         except asyncio.CancelledError:
-            if member and not self._is_closed:
-                self._give_up(member, monotonic() - asked)
+            if member and self._joined[step.task.task_id, digest]:
+                self._left[step.task.task_id, digest] = member
+            elif member and not self._is_closed:
+                self._give_up(member)
             raise
         attempt.refuse_if_stopped()
         if (call := member.call).message:
@@ -228,6 +259,8 @@ class Caller:
             member.see_to_callbacks()
         if member.is_stopping and member.state not in FINISHED:
             await self._end_of(member)
+        if member.last_try and current_task() is not self._attempt.instance.coroutine:
+            await self._let_timeouts_pass(member.last_try)
         if not await replay.await_turn(member):
             return False
         if (seconds := member.call.awaited_for) is None:
@@ -236,6 +269,19 @@ class Caller:
             return True
         await asyncio.sleep(seconds + 1)  # Its caller is to give up on it again.
         return False
+
+    async def _let_timeouts_pass(self, record: Try) -> None:
+        """If the call outlasted a timeout of its caller's, it must do so again."""
+        loop, coroutine = self._attempt.shared.loop, self._attempt.instance.coroutine
+        ended, first = record.ended or 0, record
+        while first.previous:
+            first = first.previous
+        took = ended - first.started
+        due = loop.time() + took
+        while (timeout := timeout_of(coroutine)) is not None and timeout < took:
+            if loop.time() >= due:
+                return
+            await asyncio.sleep(timeout + _AFTER_A_TIMEOUT)
 
     def _run_again(self, member: Called, step: Step, arguments: Any) -> Called:
         self._require_going()
@@ -268,7 +314,7 @@ class Caller:
             call.error = as_data(error, member.graph.info.secrets)
         member.save()
 
-    def _give_up(self, member: Called, seconds: float) -> None:
+    def _give_up(self, member: Called) -> None:
         """Whoever awaited it has been cancelled, as a race's loser is."""
         attempt, call = self._attempt, member.call
         self._waiters.pop(member, None)
@@ -278,7 +324,8 @@ class Caller:
             attempt.storage.inboxes.give_back(attempt.owner, call)
         if not attempt.is_stopped:
             if call.awaited_for is None or not member.was_followed:
-                call.taken_at, call.awaited_for = len(self._ledger.calls), seconds
+                call.taken_at = len(self._ledger.calls)
+                call.awaited_for = attempt.shared.loop.time() - self._began_on_loop
             if member.state not in FINISHED:
                 member.stop(f"its caller `{attempt.instance.name}` no longer waits for it")
             member.save()

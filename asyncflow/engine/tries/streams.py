@@ -36,6 +36,8 @@ class Producer:
         """The items before this one came before the cursor that the generator has read."""
         self.calls_before = 0
         """The same for its calls, by the order of their ends."""
+        self._cursors: set[int] = set()
+        """The positions of all the values that it has read. Any may be the one that it goes by."""
         self._known: Counter[bytes] | None = None
         """Those from there on, which it has yet to yield again."""
         self._matched = self._yielded = 0
@@ -54,6 +56,7 @@ class Producer:
 
     def note_cursor(self, position: int, calls: int) -> None:
         if self._known is None:
+            self._cursors.add(position)
             self.first = max(self.first, position)
             self.calls_before = max(self.calls_before, calls)
 
@@ -64,7 +67,7 @@ class Producer:
         attempt, stream = self._attempt, self._stream
         value, data = await without_blocking(self._own, item)
         if self._known is None:
-            self._known = await without_blocking(self._read_known)
+            self._known = await without_blocking(self._read_known, value)
         self._yielded += 1
         if not self._yielded % _AT_ONCE:
             journal = stream.graph.bus.journal if not self._yielded % _MOST_UNWRITTEN else None
@@ -90,8 +93,17 @@ class Producer:
             return value, data
         return value, None
 
-    def _read_known(self) -> Counter[bytes]:
+    def _read_known(self, first_item: Any) -> Counter[bytes]:
         contents = self._stream.feed.contents
+        if len(self._cursors) > 1:
+            cursors = [each for each in self._cursors if each < contents.size]
+            items, digest = (
+                zip(cursors, contents.items(cursors), strict=True),
+                fingerprint(first_item),
+            )
+            self.first = max(
+                (at for at, e in items if fingerprint(e) == digest), default=self.first
+            )
         return Counter(map(fingerprint, contents.items(range(self.first, contents.size))))
 
     async def _await_room(self) -> None:

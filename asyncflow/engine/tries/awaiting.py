@@ -1,21 +1,22 @@
-"""Telling whether a task's code waits for its calls, and for nothing else.
-
-Only then can it be stopped and replayed later. A timer of asyncio's would never fire meanwhile, and
-whatever a `with` block holds, such as a lock or a timeout, would be let go.
-"""
+"""Telling from its frames what a task's code is waiting for."""
 
 import asyncio
 import gc
 from inspect import isroutine
 from typing import Any
 
+from asyncflow.engine.tries.timeouts import Stopwatch
 from asyncflow.graph.source import is_ours
 
 _OF_CALLS = "asyncflow.engine.tries.calls"
 
 
 def awaits_only_calls(waiter: asyncio.Future[Any]) -> bool:
-    """When in doubt it is false."""
+    """Only then can it be stopped and replayed later. When in doubt it is false.
+
+    A timer of asyncio's would never fire meanwhile, and whatever a `with` block holds, such as a
+    lock or a timeout, would be let go.
+    """
     if waiter.done():
         return True
     if not isinstance(waiter, asyncio.Task):
@@ -35,6 +36,18 @@ def awaits_only_calls(waiter: asyncio.Future[Any]) -> bool:
         coroutine = coroutine.cr_await
     awaited = getattr(waiter, "_fut_waiter", None)
     return awaited is not None and awaits_only_calls(awaited)
+
+
+def timeout_of(task: asyncio.Task[Any] | None) -> float | None:
+    """That of the `asyncio.wait` or `asyncio.wait_for` in which it is, if any."""
+    awaited: Any = task and task.get_coro()
+    while frame := getattr(awaited, "cr_frame", None) or getattr(awaited, "gi_frame", None):
+        if frame.f_code in (asyncio.wait.__code__, asyncio.wait_for.__code__):
+            timeout: float | None = frame.f_locals["timeout"]
+            return timeout
+        is_timed = frame.f_code is Stopwatch.__await__.__code__
+        awaited = frame.f_locals["work"] if is_timed else getattr(awaited, "cr_await", None)
+    return None
 
 
 def _is_in_block(coroutine: Any) -> bool:
