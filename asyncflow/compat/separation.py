@@ -27,6 +27,7 @@ from typing import Any
 from weakref import WeakValueDictionary
 
 from asyncflow.compat import process_state
+from asyncflow.compat.reading import noting_reads
 from asyncflow.core.blocking import may_block
 from asyncflow.graph.source import FileEnvironment, is_ours
 from asyncflow.runtime import environment
@@ -118,7 +119,7 @@ class Separate(FileEnvironment):
     @contextmanager
     def loading(self, module: ModuleType) -> Iterator[None]:
         vars(module)["__builtins__"] = self.builtins
-        with self._in_process():
+        with self._in_process(), noting_reads(self):
             self._notes_imports = True
             try:
                 yield

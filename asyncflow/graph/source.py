@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from types import FrameType, ModuleType
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 from weakref import WeakValueDictionary
 
 from asyncflow.core.errors import Location
@@ -36,6 +36,13 @@ class DagFile(NamedTuple):
     """Its text, compiled and marshalled, once it has loaded."""
 
 
+def reads_as_it_loads(dag: Any) -> bool:
+    """Whether the DAG's file reads Variables, a config file or the network at its top."""
+    return bool(dag.file and dag.file.variables) or bool(
+        dag.environment and dag.environment.reads_data
+    )
+
+
 class FileEnvironment:
     """What an Airflow file has to itself, where we stand in for Airflow."""
 
@@ -49,6 +56,8 @@ class FileEnvironment:
         """The environment variables that the file has set or unset."""
         self.imports: dict[str, None] = {}
         """Its imports of installed modules that can be preloaded: `module` or `module:name`."""
+        self.reads_data = False
+        """While it loaded, it read a file or the network, so another load may differ."""
         self.is_imposed = False
         self._alive[id(self)] = self
 

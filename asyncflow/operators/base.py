@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NoReturn
 
 from asyncflow.graph.outputs import RETURN_KEY, XComArg
 from asyncflow.graph.placeholders import placeholders_in
+from asyncflow.graph.source import reads_as_it_loads
 from asyncflow.graph.task import Task
 from asyncflow.runtime.backend import Backend, current_try
 from asyncflow.runtime.calls import block_on, is_async
@@ -156,7 +157,7 @@ class BaseOperator(Task, LoggingMixin):
 
     def depends_on_its_load(self) -> bool:
         """Whether a new load of its file might give it other arguments, or other macros."""
-        if self.dag.file and self.dag.file.variables:
+        if reads_as_it_loads(self.dag):
             return True
         fields = [*map(self.given_arguments().get, self.operator_class.template_fields)]
         files = tuple(self.operator_class.template_ext)

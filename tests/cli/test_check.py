@@ -129,3 +129,13 @@ def test_a_file_that_ends_in_a_test_run_runs_no_task(tmp_path):
     report = check_dags(write(tmp_path / "dag.py", text))
     assert not (tmp_path / "ran").exists()
     assert report.files == {str(tmp_path / "dag.py"): False}
+
+
+def test_a_list_that_is_read_as_the_file_loads_is_a_difference(tmp_path):
+    text = """
+        from airflow.sdk import DAG, Variable, task
+        with DAG("d"):
+            task(lambda table: table, task_id="load").expand(table=Variable.get("tables", ["a"]))
+    """
+    result = command("check", write(tmp_path / "d.py", text))
+    assert result.returncode == 0 and "A run keeps the lists" in result.stdout

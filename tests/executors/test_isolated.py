@@ -126,6 +126,20 @@ async def test_bash_gets_a_process_for_the_projects_macros(run_text):
     assert results(run) == {"a": "id,at", "b": "id,at"}
 
 
+async def test_bash_sees_a_config_file_as_it_is_now(run_text, tmp_path):
+    target = write(tmp_path / "target.txt", "old")
+    run = await run_text(f"""
+        from pathlib import Path
+        from airflow.providers.standard.operators.bash import BashOperator
+        FILE = Path("{target}")
+
+        with DAG("d"):
+            choose = task(lambda: FILE.write_text("new"), task_id="choose")()
+            choose >> BashOperator(task_id="load", bash_command=f"echo {{FILE.read_text()}}")
+    """)
+    assert run.result("load") == "new"
+
+
 async def test_bash_sees_a_top_level_variable_as_it_is_now(run_text):
     run = await run_text("""
         from airflow.providers.standard.operators.bash import BashOperator

@@ -10,12 +10,17 @@ from asyncflow.core.errors import DefinitionError, Location
 from asyncflow.engine.program import require_own_user
 from asyncflow.graph.dag import DAG
 from asyncflow.graph.options import TaskOptions
+from asyncflow.graph.source import reads_as_it_loads
 
 _WITHOUT_EFFECT = {
     "sla": "No `sla` is watched, and no `sla_miss_callback` is called. Use `total_timeout`.",
     "queue": "`queue` has an effect only on Dask, where it names a worker resource.",
     "executor_config": "Of an `executor_config`, only `resources` has an effect, and only on Dask.",
 }
+_KEPT_LISTS = (
+    "A run keeps the lists that its file had as the run began. To map over one that may change "
+    "during the run, return it from a task."
+)
 _AIRFLOW = r"(?:^|[;&|(\"'])\s*airflow +"
 _VERBS = (
     r"(?:dags +(?:list|list-import-errors|pause|unpause|trigger|test|backfill)|tasks +test"
@@ -42,6 +47,10 @@ def findings_in_dag(dag: DAG) -> Iterator[Finding]:
         yield Finding("error", dag.location, dag.schedule_refusal)
     line_of = cache(partial(_first_mention, dag))
 
+    if reads_as_it_loads(dag) and any(
+        n.expansion and not n.expansion.outputs() for n in dag.plan.nodes
+    ):
+        yield Finding("differs", line_of(r"\.expand"), _KEPT_LISTS)
     for task in dag.tasks:
         for name, message in _WITHOUT_EFFECT.items():
             if (value := getattr(task, name)) and value != getattr(TaskOptions, name):
