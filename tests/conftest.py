@@ -1,7 +1,9 @@
 import asyncio
+import gc
 import os
 import subprocess
 import sys
+import tempfile
 import textwrap
 
 import psycopg
@@ -13,12 +15,14 @@ from asyncflow.engine.stored import parking
 from asyncflow.runtime.secrets.registry import registry
 from benchmarks.cluster import scratch_cluster
 from benchmarks.postgres import scratch_server
-from tests import blocking
+from tests import blocking, warm
 from tests.programs import left_out, need
 from tests.support import LOOPS, ROOT
 
 compat.install()
 blocking.install()
+
+IN_MEMORY = "/dev/shm"
 
 
 def pytest_addoption(parser):
@@ -28,6 +32,27 @@ def pytest_addoption(parser):
         action="store_true",
         help="Fail the tests that need a missing program, rather than skip them.",
     )
+    parser.addoption(
+        "--cold-starts", action="store_true", help="Start a new Python for each command."
+    )
+
+
+def pytest_configure(config):
+    warm.is_enabled = not config.getoption("cold_starts")
+    if is_roomy_and_runs_programs(IN_MEMORY):  # There a commit does not wait for a disk.
+        os.environ.setdefault("PYTEST_DEBUG_TEMPROOT", IN_MEMORY)
+
+
+def is_roomy_and_runs_programs(folder):
+    if not os.access(folder, os.W_OK):
+        return False
+    disk = os.statvfs(folder)
+    return disk.f_bavail * disk.f_frsize > 2 * 2**30 and not disk.f_flag & os.ST_NOEXEC
+
+
+def pytest_collection_finish():
+    gc.collect()
+    gc.freeze()  # Or each full collection would go through every test and library.
 
 
 def pytest_terminal_summary(terminalreporter):
@@ -55,6 +80,9 @@ def postgres_programs(pytestconfig):
 @pytest.fixture(scope="session")
 def postgres_server(postgres_programs, tmp_path_factory):
     with scratch_server(tmp_path_factory.mktemp("postgres")) as server:
+        with psycopg.connect(server.url, autocommit=True) as db:
+            db.execute("ALTER SYSTEM SET fsync = off")  # Only a power cut would tell.
+            db.execute("SELECT pg_reload_conf()")
         yield server
 
 
@@ -113,7 +141,7 @@ def spawn(tmp_path):
             [sys.executable, "-c", textwrap.dedent(script)] if isinstance(script, str) else script
         )
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-        started.append(subprocess.Popen([*words, *map(str, arguments)], cwd=tmp_path, **pipes))
+        started.append(warm.start([*words, *arguments], cwd=tmp_path, **pipes))
         return started[-1]
 
     yield start
@@ -136,12 +164,17 @@ def blocking_calls():
         pytest.fail("\n".join(["The loop was blocked:", *sorted(set(blocking.calls))]), False)
 
 
+@pytest.fixture(scope="session")
+def homes(tmp_path_factory):
+    return tmp_path_factory.mktemp("homes")
+
+
 @pytest.fixture(autouse=True)
-def own_home(monkeypatch, tmp_path_factory):
+def own_home(monkeypatch, homes):
     """The command stores its runs there."""
     for name in [name for name in os.environ if name.startswith("ASYNCFLOW_")]:
         monkeypatch.delenv(name)
-    monkeypatch.setenv("ASYNCFLOW_HOME", str(tmp_path_factory.mktemp("home")))
+    monkeypatch.setenv("ASYNCFLOW_HOME", tempfile.mkdtemp(dir=homes))
 
 
 @pytest.fixture(autouse=True)

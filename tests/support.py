@@ -16,6 +16,7 @@ import psycopg
 import uvloop
 
 from asyncflow import DAG, Engine
+from tests import warm
 
 ROOT = Path(__file__).parent.parent
 COMMAND = [sys.executable, "-m", "asyncflow"]
@@ -146,17 +147,11 @@ def write(path, text):
 
 
 def command(*arguments, cwd=ROOT, **env):
-    return subprocess.run(
-        [*COMMAND, *map(str, arguments)],
-        capture_output=True,
-        encoding="utf-8",
-        cwd=cwd,
-        env=os.environ | env,
-        timeout=280,
-    )
+    return warm.run([*COMMAND, *arguments], cwd=cwd, env=os.environ | env)
 
 
 def python(script):
+    """It starts cold, so the script decides what is imported."""
     return subprocess.run(
         [sys.executable, "-c", textwrap.dedent(script)], capture_output=True, text=True, timeout=100
     )

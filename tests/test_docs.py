@@ -18,6 +18,7 @@ import asyncflow
 from asyncflow.cli.app import app
 from asyncflow.graph.options import Bounds
 from asyncflow.graph.task import ARGUMENT_ALIASES, TASK_OPTIONS
+from tests import warm
 from tests.support import COMMAND, ROOT, command, write
 
 README, DOCS = ROOT / "README.md", ROOT / "docs"
@@ -90,9 +91,7 @@ def command_in(words):
 def run_python(block, folder):
     """From a file, which a task for another Python needs. A comment on a `print` is its output."""
     script = write(folder / "example.py", block + RUN_ITS_DAGS)
-    result = subprocess.run(
-        [sys.executable, script], cwd=folder, capture_output=True, text=True, timeout=100
-    )
+    result = warm.run([sys.executable, script], cwd=folder, timeout=100)
     assert (result.returncode, result.stderr) == (0, ""), block
     for said in re.findall(r"print\(.*\)  # (.*)", block):
         assert said in result.stdout.splitlines()
@@ -101,7 +100,7 @@ def run_python(block, folder):
 def run_serve(words, folder):
     line = [*COMMAND, *words, "--host", "127.0.0.1", "--port", "0"]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
-    with subprocess.Popen(line, cwd=folder, **pipes) as daemon:
+    with warm.start(line, cwd=folder, **pipes) as daemon:
         try:
             assert any("Sign in at" in said for said in daemon.stdout), words
             daemon.terminate()

@@ -1,15 +1,14 @@
 import os
 import shlex
-import subprocess
 import sys
+
+from tests import warm
 
 
 def airflow(line, home, stdin="", **env):
     """In that folder, which is its AIRFLOW_HOME."""
-    done = subprocess.run(
+    done = warm.run(
         [sys.executable, "-m", "asyncflow.cli.airflow", *shlex.split(line)],
-        capture_output=True,
-        encoding="utf-8",
         input=stdin,
         cwd=home,
         env=os.environ | {"AIRFLOW_HOME": str(home)} | env,

@@ -11,7 +11,7 @@ import signal
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
@@ -21,6 +21,7 @@ TIMEOUT = 30
 JOBS = 2
 
 Document = dict[str, Any]
+Start = Callable[..., subprocess.Popen[bytes]]
 
 
 def show(value: object) -> str:
@@ -69,14 +70,14 @@ def differences(expected: Document, actual: Document) -> Iterator[str]:
                 yield f"{name} xcom {key}:\n        expected {left}\n        got      {right}"
 
 
-def run(command: list[str]) -> tuple[int | None, str, str]:
+def run(command: list[str], start: Start) -> tuple[int | None, str, str]:
     """Return exit code (None on timeout), stdout and stderr of a run in fresh folders."""
     with tempfile.TemporaryDirectory(prefix="conformance-") as scratch:
         home, tmp, out, err = (Path(scratch, name) for name in ("home", "tmp", "out", "err"))
         home.mkdir()
         tmp.mkdir()
         with out.open("wb") as stdout, err.open("wb") as stderr:
-            process = subprocess.Popen(
+            process = start(
                 command,
                 env={**os.environ, "ASYNCFLOW_HOME": str(home), "TMPDIR": str(tmp)},
                 stdin=subprocess.DEVNULL,
@@ -95,7 +96,7 @@ def run(command: list[str]) -> tuple[int | None, str, str]:
         return code, out.read_text("utf-8", "replace"), err.read_text("utf-8", "replace")
 
 
-def check(case: Path, program: list[str]) -> list[str]:
+def check(case: Path, program: list[str], start: Start = subprocess.Popen) -> list[str]:
     """Return everything that is wrong with one case."""
     recording = case.parent.parent / "expected" / f"{case.stem}.json"
     if not recording.exists():
@@ -104,7 +105,7 @@ def check(case: Path, program: list[str]) -> list[str]:
     command = [*program, "run", str(case), case.stem, "--logical-date", expected["logical_date"]]
     if expected["conf"]:
         command += ["--conf", json.dumps(expected["conf"])]
-    code, stdout, stderr = run([*command, "--json"])
+    code, stdout, stderr = run([*command, "--json"], start)
     tail = [f"stderr| {line}" for line in stderr.splitlines()[-10:]]
     if code is None:
         return [f"no result within {TIMEOUT} s", *tail]

@@ -11,6 +11,7 @@ import pytest
 
 from asyncflow import Engine, load_dags
 from asyncflow.core.values import to_json_data
+from tests import warm
 from tests.conformance import check
 from tests.support import COMMAND
 
@@ -22,7 +23,7 @@ PARTS = 4
 @pytest.mark.timeout(300)
 def test_command():
     with ThreadPoolExecutor(4) as pool:
-        problems = pool.map(lambda case: check.check(case, COMMAND), CASES)
+        problems = pool.map(lambda case: check.check(case, COMMAND, warm.start), CASES)
     assert {case.stem: found for case, found in zip(CASES, problems, strict=True) if found} == {}
 
 
