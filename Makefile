@@ -20,10 +20,12 @@ demo: $(READY)
 	$(BIN)/asyncflow graph dags/trigger_rules.py
 	$(BIN)/asyncflow run dags/trigger_rules.py --memory
 
-# Where Python writes no bytecode by itself, every command that a test starts would compile anew.
+# Where Python writes no bytecode by itself, every command that a test starts would compile anew,
+# and so would each of pytest's workers. There are more of those than cores, as many tests wait.
 test: $(READY)
-	@$(BIN)/python -m compileall -q asyncflow
-	$(BIN)/pytest -q -n 3 --loop $(LOOP) $(PYTEST_OPTIONS)
+	@$(BIN)/python -m compileall -q asyncflow benchmarks examples tests
+	@PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --collect-only > /dev/null || true
+	$(BIN)/pytest -q -n 5 --dist worksteal --loop $(LOOP) $(PYTEST_OPTIONS)
 
 # Old libraries warn of each other.
 test-lowest: $(READY)
@@ -31,12 +33,12 @@ test-lowest: $(READY)
 	$(BIN)/uv pip install --quiet --python $(VENV)/lowest --resolution lowest-direct --editable '.[all]'
 	$(BIN)/uv pip freeze --quiet --python $(VENV)/lowest --exclude-editable > $(VENV)/lowest/pins.txt
 	$(BIN)/uv pip install --quiet --python $(VENV)/lowest --constraint $(VENV)/lowest/pins.txt $(TOOLS)
-	$(VENV)/lowest/bin/pytest -q -n 3 -W ignore $(SLICE) $(PYTEST_OPTIONS)
+	$(VENV)/lowest/bin/pytest -q -n 3 --cold-starts -W ignore $(SLICE) $(PYTEST_OPTIONS)
 
 test-newest: $(READY)
 	$(BIN)/uv venv --quiet --clear --no-python-downloads --python $(NEWEST) $(VENV)/newest
 	$(BIN)/uv pip install --quiet --python $(VENV)/newest --editable '.[all]' $(TOOLS)
-	$(VENV)/newest/bin/pytest -q -n 3 $(SLICE) $(PYTEST_OPTIONS)
+	$(VENV)/newest/bin/pytest -q -n 3 --cold-starts $(SLICE) $(PYTEST_OPTIONS)
 
 test-long: $(READY)
 	STATEFUL_MINUTES=$(MINUTES) $(BIN)/pytest -q tests/stateful $(PYTEST_OPTIONS)

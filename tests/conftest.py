@@ -1,10 +1,12 @@
 import asyncio
 import gc
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
 import textwrap
+from functools import partial
 
 import psycopg
 import pytest
@@ -23,6 +25,14 @@ compat.install()
 blocking.install()
 
 IN_MEMORY = "/dev/shm"
+"""For temporary files, so that no commit waits for a disk."""
+RESTFUL_DASK = {
+    "DASK_DISTRIBUTED__ADMIN__SYSTEM_MONITOR__INTERVAL": "10s",
+    "DASK_DISTRIBUTED__ADMIN__TICK__INTERVAL": "1s",
+    "DASK_DISTRIBUTED__WORKER__MEMORY__MONITOR_INTERVAL": "10s",
+    "DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED": "False",
+}
+"""Or a cluster would keep measuring itself through all the tests that do not use it."""
 
 
 def pytest_addoption(parser):
@@ -39,8 +49,10 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     warm.is_enabled = not config.getoption("cold_starts")
-    if is_roomy_and_runs_programs(IN_MEMORY):  # There a commit does not wait for a disk.
-        os.environ.setdefault("PYTEST_DEBUG_TEMPROOT", IN_MEMORY)
+    if "TMPDIR" not in os.environ and is_roomy_and_runs_programs(IN_MEMORY):
+        os.environ.setdefault("PYTEST_DEBUG_TEMPROOT", IN_MEMORY)  # A failed test's files stay.
+        os.environ["TMPDIR"] = tempfile.tempdir = tempfile.mkdtemp(dir=IN_MEMORY)
+        config.add_cleanup(partial(shutil.rmtree, tempfile.tempdir, ignore_errors=True))
 
 
 def is_roomy_and_runs_programs(folder):
@@ -118,7 +130,8 @@ def any_store(request):
 
 @pytest.fixture(scope="session")
 def cluster(tmp_path_factory):
-    with scratch_cluster(tmp_path_factory.mktemp("dask"), PYTHONPATH=str(ROOT)) as cluster:
+    folder = tmp_path_factory.mktemp("dask")
+    with scratch_cluster(folder, PYTHONPATH=str(ROOT), **RESTFUL_DASK) as cluster:
         cluster.add_worker("--resources", "GPU=1 reports=1", threads=8)
         yield cluster
 

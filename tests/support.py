@@ -12,7 +12,6 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import psutil
-import psycopg
 import uvloop
 
 from asyncflow import DAG, Engine
@@ -170,6 +169,8 @@ def stored_bytes(store):
     if isinstance(store, Path):
         files = store.parent.glob(f"{store.name}*")
         return b"".join(file.read_bytes() for file in files if file.is_file())
+    import psycopg  # As for httpx above.
+
     with psycopg.connect(store) as db:
         tables = db.execute("SELECT tablename FROM pg_tables WHERE schemaname = 'asyncflow'")
         return repr([db.execute(f"TABLE asyncflow.{n}").fetchall() for (n,) in tables]).encode()

@@ -131,7 +131,7 @@ def _serve(tests):
         import_module(name)
     assert "airflow" not in sys.modules and threading.active_count() == 1
     gc.freeze()  # So that no collection copies the pages that are shared.
-    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    signal.signal(signal.SIGCHLD, _reap)
     tests.send(b".")
     while descriptors := socket.recv_fds(tests, 1, 4)[1]:
         if not os.fork():
@@ -140,6 +140,12 @@ def _serve(tests):
         for each in descriptors:
             os.close(each)
     os._exit(0)
+
+
+def _reap(*_):
+    with suppress(ChildProcessError):
+        while os.waitpid(-1, os.WNOHANG)[0]:
+            pass
 
 
 def _supervise(line, streams):

@@ -1,7 +1,7 @@
 """Kill random runs with SIGKILL, resume them, and check a ledger of what their tasks did.
 
-python -m tests.durable.crashes KILLS sqlite|postgres: one kill at each commit point of a few DAGs,
-and then so many at seeded moments.
+python -m tests.durable.crashes KILLS sqlite|postgres|URL: one kill at each commit point of a few
+DAGs, and then so many at seeded moments.
 """
 
 import asyncio
@@ -401,3 +401,5 @@ if __name__ == "__main__":
         with tempfile.TemporaryDirectory() as home, scratch_server(Path(home)) as server:
             os.environ["ASYNCFLOW_HOME"] = home
             main(int(sys.argv[1]), server.url)
+    else:
+        main(int(sys.argv[1]), sys.argv[2])

@@ -20,25 +20,28 @@ from asyncflow.core.errors import ArgumentError, TaskNotFound
 from tests.support import until
 
 
-@pytest.fixture(params=["memory", "same engine", "later engine"])
-async def ended(request, store):
+@pytest.fixture(
+    params=["memory", "sqlite", "postgres", "sqlite, later engine", "postgres, later engine"]
+)
+async def ended(request):
+    name = {"sqlite": "store_file", "postgres": "database"}.get(request.param.partition(",")[0])
+    store = name and request.getfixturevalue(name)
     async with AsyncExitStack() as stack:
 
         async def run_to_end(dag):
-            path = None if request.param == "memory" else store
-            run = await (await stack.enter_async_context(Engine(store=path))).run(dag)
-            if request.param != "later engine":
+            run = await (await stack.enter_async_context(Engine(store=store))).run(dag)
+            if "later engine" not in request.param:
                 return run
             await stack.aclose()
-            engine = await stack.enter_async_context(Engine(dags=[dag], store=path))
+            engine = await stack.enter_async_context(Engine(dags=[dag], store=store))
             return await engine.get_run(dag.dag_id, run.run_id)
 
         yield run_to_end
 
 
-@pytest.fixture(params=["memory", "store"])
-async def engine(request, store):
-    async with Engine(store=store if request.param == "store" else None) as engine:
+@pytest.fixture
+async def engine(any_store):
+    async with Engine(store=any_store) as engine:
         yield engine
 
 

@@ -29,7 +29,7 @@ from tests.support import COMMAND, ROOT, command, is_alive, until, write
 @pytest.mark.parametrize("kind", ["sqlite", "postgres"])
 def test_runs_survive_being_killed_at_any_moment(kind, request):
     if kind == "postgres":
-        request.getfixturevalue("postgres_programs")
+        kind = request.getfixturevalue("database")
     words = [sys.executable, "-m", "tests.durable.crashes", "25", kind]
     done = subprocess.run(words, cwd=ROOT, capture_output=True, text=True, timeout=290)
     assert done.returncode == 0, done.stderr
