@@ -1,4 +1,4 @@
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, asynccontextmanager
 from types import SimpleNamespace
 
 import httpx
@@ -7,16 +7,16 @@ from fastapi import FastAPI
 
 import asyncflow
 from asyncflow import Engine, Scheduler
-from benchmarks.hosting import TOKEN, chromium, hosted
-from tests.programs import need
+from benchmarks.hosting import TOKEN, hosted
 
 IN_MEMORY_AND_STORED = ["in memory, mounted", "stored, at the root"]
 WITH_ITS_OWN_LOGIN = "stored, mounted, with authenticate"
 ON_POSTGRES = "postgres, at the root"
+SETUPS = [*IN_MEMORY_AND_STORED, ON_POSTGRES]
 
 
-@pytest.fixture(params=[*IN_MEMORY_AND_STORED, ON_POSTGRES])
-async def serve(request, tmp_path):
+@asynccontextmanager
+async def serving(request, tmp_path):
     """Serves DAGs. Gives the engine, the app, its address, and a client that has the token."""
     store = None if "memory" in request.param else tmp_path / "state.db"
     store = request.getfixturevalue("database") if "postgres" in request.param else store
@@ -47,19 +47,7 @@ async def serve(request, tmp_path):
         yield serve
 
 
-@pytest.fixture(scope="session")
-def chromium_program(pytestconfig):
-    need("Chromium", pytestconfig)
-
-
-@pytest.fixture
-async def page(chromium_program):
-    async with chromium() as browser:
-        page, errors = await browser.new_page(), []
-        page.on("pageerror", lambda error: errors.append(error))
-        page.on("response", lambda answer: answer.status == 500 and errors.append(answer.url))
-        page.on(
-            "console", lambda line: "Content Security" in line.text and errors.append(line.text)
-        )
-        yield page
-        assert errors == []
+@pytest.fixture(params=SETUPS)
+async def serve(request, tmp_path):
+    async with serving(request, tmp_path) as serve:
+        yield serve

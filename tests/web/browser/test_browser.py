@@ -20,7 +20,7 @@ from asyncflow import (
     wait_for_signal,
 )
 from benchmarks.hosting import hosted
-from tests.web.browsing import becomes, node, press, sign_in
+from tests.web.browser.browsing import becomes, node, press, sign_in
 from tests.web.conftest import IN_MEMORY_AND_STORED
 
 
@@ -30,7 +30,10 @@ class Order:
     count: int = 1
 
 
-pytestmark = pytest.mark.parametrize("serve", IN_MEMORY_AND_STORED, indirect=True)
+pytestmark = [
+    pytest.mark.asyncio(loop_scope="module"),
+    pytest.mark.parametrize("serve", IN_MEMORY_AND_STORED, indirect=True),
+]
 
 
 async def test_from_signing_in_to_a_mended_run(serve, page):

@@ -14,7 +14,9 @@ from playwright.async_api import expect
 from benchmarks.hosting import TOKEN
 from tests.programs import need, nginx
 from tests.support import COMMAND, ROOT, eventually, write
-from tests.web.browsing import becomes, node, press, says, sign_in
+from tests.web.browser.browsing import becomes, node, press, says, sign_in
+
+pytestmark = pytest.mark.asyncio(loop_scope="module")
 
 DAG_FILE = """
     from asyncflow import DAG, task, wait_for_signal

@@ -23,9 +23,11 @@ from asyncflow import (
 )
 from asyncflow.store.people import add_user
 from tests.support import until
-from tests.web.browsing import becomes, node, press, says, sign_in
+from tests.web.browser.browsing import becomes, node, press, says, sign_in
 from tests.web.conftest import ON_POSTGRES, WITH_ITS_OWN_LOGIN
 from tests.web.test_editing import reader
+
+pytestmark = pytest.mark.asyncio(loop_scope="module")
 
 MEMORY, SQLITE = "in memory, mounted", "stored, at the root"
 LONG = "warehouse_" + "customer_lifetime_value_" * 2 + "nightly_rebuild_eu_2"
