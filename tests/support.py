@@ -156,6 +156,10 @@ def python(script):
     )
 
 
+def warm_python(script):
+    return warm.run([sys.executable, "-c", textwrap.dedent(script)], timeout=100)
+
+
 def wait_until(is_so, seconds=90, pause=0.02):
     """For what another process does, which sends no event."""
     deadline = time.monotonic() + seconds

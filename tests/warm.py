@@ -127,9 +127,13 @@ def _line_to_server():
 
 def _serve(tests):
     """It returns only in a process that is to run something, with its arguments."""
+    at_start, shared = set(sys.modules), {}
+    atexit.register(_spare, shared)  # Before the libraries' own, so it is called after them.
     for name in IMPORTS.split():
         import_module(name)
     assert "airflow" not in sys.modules and threading.active_count() == 1
+    shared.update(item for item in sys.modules.items() if item[0] not in at_start)
+    shared["itself"] = shared  # A frozen cycle is never freed.
     gc.freeze()  # So that no collection copies the pages that are shared.
     signal.signal(signal.SIGCHLD, _reap)
     tests.send(b".")
@@ -140,6 +144,12 @@ def _serve(tests):
         for each in descriptors:
             os.close(each)
     os._exit(0)
+
+
+def _spare(modules):
+    """Python takes apart only those that it finds, which would copy most of the shared pages."""
+    for name in modules:
+        sys.modules.pop(name, None)
 
 
 def _reap(*_):

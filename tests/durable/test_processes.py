@@ -19,7 +19,7 @@ from asyncflow import (
     wait_for_signal,
 )
 from asyncflow.store.writes import add_request
-from tests.support import COMMAND, python, until, write
+from tests.support import COMMAND, until, warm_python, write
 
 WORKER = """
     import asyncio, os, sys
@@ -258,7 +258,7 @@ def test_a_secret_that_a_task_has_named_is_masked_after_a_crash_and_from_the_cac
                 print((await run.wait()).get_task_instance("print").log)
         """
     runs = ("a", True), ("a", False), ("b", False)
-    done = [python(f"{script}asyncio.run(main{each})") for each in runs]
+    done = [warm_python(f"{script}asyncio.run(main{each})") for each in runs]
     assert [(each.stdout, each.stderr) for each in done[1:]] == [("***\n", "")] * 2
 
 
@@ -281,4 +281,4 @@ def test_a_secret_in_an_xcom_stays_masked_once_nobody_has_it(store, monkeypatch)
         """
     for password in "the-first", "the-second":
         monkeypatch.setenv("AIRFLOW_CONN_SHOP", f"http://ann:{password}@shop")
-        assert python(script).stdout == "{'return_value': 'Bearer ***'}\n"
+        assert warm_python(script).stdout == "{'return_value': 'Bearer ***'}\n"
