@@ -58,6 +58,7 @@ def site(tmp_path, spawn, store, monkeypatch):
 
 async def trigger(page):
     await page.get_by_role("link", name="Trigger d").click()
+    await page.wait_for_load_state()  # Its script sends the form.
     await press(page, "Start the run")
     await becomes(page, "go", "up_for_reschedule")
 
