@@ -16,8 +16,8 @@ from asyncflow import (
     task_group,
     wait_for_signal,
 )
-from tests.durable.refusing import POISON
 from tests.stateful.sketches import LONGEST_LIST, POOLS
+from tests.store.refusing import POISON
 
 is_onlooker = ContextVar("is_onlooker", default=False)
 

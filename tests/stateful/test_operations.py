@@ -22,11 +22,11 @@ from hypothesis.stateful import (
 
 from asyncflow.engine.state import mapping
 from asyncflow.engine.stored import parking
-from tests.durable.refusing import refuse
 from tests.stateful import faults, invariants
 from tests.stateful.operations import Start, batches
 from tests.stateful.sketches import LONGEST_LIST, sketches
 from tests.stateful.stage import Stage
+from tests.store.refusing import refuse
 from tests.support import LOOPS
 
 MINUTES = float(os.environ.get("STATEFUL_MINUTES", 0))

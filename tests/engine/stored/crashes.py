@@ -1,7 +1,7 @@
 """Kill random runs with SIGKILL, resume them, and check a ledger of what their tasks did.
 
-python -m tests.durable.crashes KILLS sqlite|postgres|URL: one kill at each commit point of a few
-DAGs, and then so many at seeded moments.
+python -m tests.engine.stored.crashes KILLS sqlite|postgres|URL: one kill at each commit point
+of a few DAGs, and then so many at seeded moments.
 """
 
 import asyncio

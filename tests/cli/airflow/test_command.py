@@ -6,8 +6,8 @@ import subprocess
 import pytest
 
 from asyncflow import Client, Store
-from tests.airflow_command.steps import make_home
-from tests.airflow_command.support import airflow
+from tests.cli.airflow.steps import make_home
+from tests.cli.airflow.support import airflow
 from tests.support import COMMAND, command, write
 
 

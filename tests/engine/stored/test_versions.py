@@ -92,7 +92,7 @@ def test_one_id_twice_needs_versions():
 
 
 async def test_a_file_may_build_several_versions(store, tmp_path):
-    text = "from tests.durable.test_versions import release\n# asyncflow DAG\n"
+    text = "from tests.engine.stored.test_versions import release\n# asyncflow DAG\n"
     file = write(tmp_path / "dags/order.py", text + "old, new = release('1'), release('2')\n")
     await begin(store, release("1"), "a", "b")
     async with AsyncClient(store) as client:

@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from tests.airflow_command.steps import HERE, facts, make_home, scripts
-from tests.airflow_command.support import airflow
+from tests.cli.airflow.steps import HERE, facts, make_home, scripts
+from tests.cli.airflow.support import airflow
 
 OUR_OWN = {"id", "is_encrypted", "is_extra_encrypted", "triggering_user_name"}
 """These fields must be there, but tell of Airflow's database and of who recorded it."""

@@ -7,7 +7,7 @@ from contextlib import closing
 import pytest
 
 from asyncflow import DAG, Engine, StoreError, task
-from tests.durable.test_postgres import cable  # noqa: F401
+from tests.store.test_postgres import cable  # noqa: F401
 
 
 class Order:

@@ -30,7 +30,7 @@ from tests.support import COMMAND, ROOT, command, is_alive, until, write
 def test_runs_survive_being_killed_at_any_moment(kind, request):
     if kind == "postgres":
         kind = request.getfixturevalue("database")
-    words = [sys.executable, "-m", "tests.durable.crashes", "25", kind]
+    words = [sys.executable, "-m", "tests.engine.stored.crashes", "25", kind]
     done = subprocess.run(words, cwd=ROOT, capture_output=True, text=True, timeout=290)
     assert done.returncode == 0, done.stderr
     at_commits, at_random, _ = map(int, re.findall(r"\d+", done.stdout))

@@ -1,6 +1,6 @@
 """Records steps.txt from real Airflow. Run it with that Airflow's Python:
 
-.airflow2/bin/python tests/airflow_command/record.py [SCRIPT...]
+.airflow2/bin/python tests/cli/airflow/record.py [SCRIPT...]
 """
 
 import json

@@ -22,8 +22,8 @@ from asyncflow import (
     task,
     wait_for_signal,
 )
-from tests.durable.refusing import refuse
-from tests.durable.test_store import read_back
+from tests.store.refusing import refuse
+from tests.store.test_store import read_back
 from tests.support import client_of, run_once
 
 LATIN_1 = os.fsdecode(b"caf\xe9.csv")

@@ -29,8 +29,8 @@ from asyncflow import (
     load_dags,
     task,
 )
-from tests.durable import faults
-from tests.durable.test_processes import gated
+from tests.engine.stored import faults
+from tests.engine.stored.test_processes import gated
 from tests.support import COMMAND, command, run_once, run_task, stored_bytes, until, write
 
 SYNC = b"S\0\0\0\x04"  # The message that ends a pipeline, and so commits.

@@ -1,4 +1,6 @@
-"""Three engines on PostgreSQL and Dask, through four faults: python -m tests.durable.faults RUNS
+"""Three engines on PostgreSQL and Dask, through four faults.
+
+python -m tests.engine.stored.faults RUNS
 
 An engine is killed, one is frozen past its lease and woken, the database crashes, and a Dask worker
 is killed. Tasks sign a ledger, which is checked against the store.
