@@ -4,7 +4,6 @@ import json
 import os
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
-from itertools import product
 from pathlib import Path
 from unittest import mock
 
@@ -68,10 +67,8 @@ async def test_api(case, any_store, scratch, tmp_path):
         assert await differences(case, engine, dags) == []
 
 
-# Dask's workers are warm ones that come from elsewhere, so a part is enough for them.
-@pytest.mark.parametrize(
-    ("executor", "part"), [*product(["isolated", "process"], range(PARTS)), ("dask", 0)]
-)
+@pytest.mark.parametrize("executor", ["isolated", "process", "dask"])
+@pytest.mark.parametrize("part", range(PARTS))
 async def test_in_workers(executor, part, scratch, tmp_path, request):
     """Many cases share an engine, so that its workers are warm and start only once."""
     cluster = request.getfixturevalue("cluster") if executor == "dask" else None

@@ -88,10 +88,10 @@ async def test_a_line_of_10_mb_is_the_result():
 
 
 @pytest.mark.parametrize("source", ["yes 'a line of output'", "cat /dev/zero"])
-async def test_250_mb_of_output_takes_bounded_memory(source):
+async def test_1_gb_of_output_takes_bounded_memory(source):
     tracemalloc.start()
     try:
-        instance = await run_task(bash(f"{source} | head -c 250000000; echo; echo end"))
+        instance = await run_task(bash(f"{source} | head -c 1000000000; echo; echo end"))
         _, peak = tracemalloc.get_traced_memory()
     finally:
         tracemalloc.stop()

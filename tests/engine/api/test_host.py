@@ -324,7 +324,7 @@ async def test_the_loop_gets_its_turn(engine, shape):
     assert most < 200
 
 
-async def test_memory_is_flat_over_20_000_runs(engine):
+async def test_memory_is_flat_over_100_000_runs(engine):
     dag = dag_of(lambda: EmptyOperator(task_id="only"))
 
     async def blocks_after(runs):
@@ -334,7 +334,7 @@ async def test_memory_is_flat_over_20_000_runs(engine):
         return sys.getallocatedblocks()
 
     settled = await blocks_after(2000)
-    assert await blocks_after(18_000) - settled < 1000
+    assert await blocks_after(98_000) - settled < 1000
 
 
 async def test_a_run_inside_a_task_keeps_its_own_logs():

@@ -288,10 +288,10 @@ async def test_the_blocking_form_refuses_to_block_a_loop():
 
 
 @pytest.mark.parametrize("first_state", ["success", "failed"])
-async def test_a_chain_of_20_000_tasks(engine, first_state):
+async def test_a_chain_of_100_000_tasks(engine, first_state):
     with DAG("long") as dag:
         head = broken() if first_state == "failed" else double(1)
-        chain(head, *(EmptyOperator(task_id=f"t{n}") for n in range(20_000)))
+        chain(head, *(EmptyOperator(task_id=f"t{n}") for n in range(100_000)))
     run = await engine.run(dag)
     assert run.state == first_state
-    assert run.states["t19999"] == {"success": "success", "failed": "upstream_failed"}[first_state]
+    assert run.states["t99999"] == {"success": "success", "failed": "upstream_failed"}[first_state]
