@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from itertools import count
-from time import monotonic, time
+from time import time
 from typing import TYPE_CHECKING, NamedTuple
 from weakref import WeakValueDictionary
 
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 _FEWEST, _FIRST, _MOST = 2, 4, 128
 _MOST_IN_A_ROUND, _MOST_WAITING, _MOST_UNRUNNABLE = 256, 500, 1000
-_PAUSE, _OFFERS_KEPT, _LONGEST_SLEEP = 0.002, 0.25, 60.0
+_PAUSE, _LONGEST_SLEEP = 0.002, 60.0
 
 
 class Load:
@@ -78,8 +78,6 @@ class Claims:
         self._passes: list[asyncio.Future[None]] = []
         self._timer: asyncio.TimerHandle | None = None
         self._offered: object = None
-        self._successors: list[queue.Offer] = []
-        self._successors_expire = 0.0
         self._inherited_up_to = 0
         self.has_resumed = asyncio.Event()
         """It has seen to the runs that had no owner as it opened, as far as it has room."""
@@ -102,7 +100,7 @@ class Claims:
         if self._is_on or self._offered:
             self._is_due.set()
 
-    def on_new_dags(self) -> None:
+    def retry_unrunnable(self) -> None:
         self._unrunnable.clear()
         self.wake()
 
@@ -195,32 +193,17 @@ class Claims:
 
     def _look(self) -> tuple[list[Lane], dict[Lane, DAG], float | None]:
         """Lanes with ready runs, the DAG for each that is ours, and when a parked run is due."""
-        store, storage = self._store, self._storage
+        store, versions = self._store, self._storage.versions
         lanes, dags = queue.lanes_after(store, self._last_lane), {}
         for lane in lanes:
             bad = list(self._unrunnable.get(lane, ()))
             if len(bad) < _MOST_UNRUNNABLE and (not bad or queue.has_others(store, lane, bad)):
-                latest = storage.own_dag(lane.dag_id)
-                if latest and lane.version == UNBOUND and self._is_outdated(latest):
+                latest = versions.latest(lane.dag_id)
+                if latest and lane.version == UNBOUND and versions.is_outdated(latest):
                     continue
-                if dag := latest and storage.version_for(latest, lane.version):
+                if dag := latest and versions.choose(latest, lane.version):
                     dags[lane] = dag
         return lanes, dags, queue.next_wake(store)
-
-    def _is_outdated(self, dag: DAG) -> bool:
-        """Whether another engine has this version and a newer one, and so should get new runs."""
-        if monotonic() > self._successors_expire:
-            offers = self._storage.offers_of_others()
-            self._successors = [each for each in offers if each.version != each.newest]
-            self._successors_expire = monotonic() + _OFFERS_KEPT
-        is_outdated = any(
-            each[:2] == (dag.dag_id, dag.version or "")
-            and not self._storage.catalog.version(dag.dag_id, each.newest or None)
-            for each in self._successors
-        )
-        if is_outdated:  # That engine may leave before it has taken them.
-            self._successors_expire = 0
-        return is_outdated
 
     def _wake_at(self, moment: float | None) -> None:
         if self._timer:

@@ -62,7 +62,7 @@ class Monitor:
 
     async def resume_first(self, dag_id: str, run_id: str) -> None:
         """For one that may be waiting for its turn among those that the engine has inherited."""
-        if dag := self._storage.own_dag(dag_id):
+        if dag := self._storage.versions.latest(dag_id):
             row = await self._storage.read(partial(self._store.find_run, dag_id, run_id))
             if row and row.can_go_on and not row.is_parked:
                 await self._look_at(row.id, dag_id, run_id, dag)
@@ -78,9 +78,10 @@ class Monitor:
                 raise StoreError(str(journal.error))
             await self.changed.wait()
 
-    def on_new_dags(self) -> None:
+    def retry_unrunnable(self) -> None:
+        """A DAG or a pool has come, which may be what some runs lacked."""
         self._unrunnable.clear()
-        self._storage.claims.on_new_dags()
+        self._storage.claims.retry_unrunnable()
         self.on_change()
 
     def on_reconnect(self) -> None:
@@ -142,7 +143,10 @@ class Monitor:
         mirror = self._store.mirror
         await self._storage.read(mirror.refresh)
         sizes = {name: int(entry.stored) for name, entry in mirror.of_kind("pool").items()}
+        has_new = sizes.keys() - self._shared.limits.pool_sizes.keys()
         self._shared.limits.adopt_stored_pools(sizes)
+        if has_new:
+            self.retry_unrunnable()
 
     async def look_at_watched(self) -> None:
         """Wake the tries that watch a run which another process has changed."""

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import asyncio
 import math
+from contextlib import suppress
+from functools import partial
 from itertools import islice
 from typing import TYPE_CHECKING
 
@@ -12,7 +14,9 @@ from asyncflow.engine.state import phases
 from asyncflow.engine.state.instance import Instance
 from asyncflow.engine.state.run import RunState
 from asyncflow.engine.tries.awaiting import awaits_only_calls
+from asyncflow.store import queue
 from asyncflow.store.rows import Wait
+from asyncflow.store.writer import POLL
 
 if TYPE_CHECKING:
     from asyncflow.engine.stored.storage import DurableStorage
@@ -21,6 +25,7 @@ QUIET, QUIET_IN_CODE = 2.0, 60.0
 """Seconds without an event. The second holds if a task's code must be stopped, and replayed."""
 SHORTEST_STAY = 5.0
 _AT_ONCE, _MOST_INSTANCES = 100, 5000
+_PATIENCE = 3.0
 
 
 class Parking:
@@ -48,6 +53,22 @@ class Parking:
             if leaving:
                 storage.park(leaving)
             await asyncio.sleep(0)
+
+    async def wake(self, dag_id: str, run_id: str) -> bool:
+        """Have a parked run take on its DAG as that is now. False if it is not one that could."""
+        storage = self._storage
+        read = partial(storage.store.find_run, dag_id, run_id)
+        if not ((row := await storage.read(read)) and row.is_parked and row.started):
+            return False
+        if not (storage.versions.latest(dag_id) or await storage.versions.is_offered(dag_id)):
+            return False
+        await storage.call(partial(queue.wake, run=row.id))
+        storage.claims.wake()
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_PATIENCE):
+                while (now := await storage.read(read)) and now.stamp == row.stamp:
+                    await asyncio.sleep(POLL)
+        return True
 
     def _prepare(self, run: RunState, quiet_for: float) -> bool:
         """Tell the journal, if it can be parked."""

@@ -107,7 +107,8 @@ class Requests:
         """Have its owner do it, or else do it here and leave the run for its DAG's engine."""
         storage, place = self._storage, (run.info.dag_id, run.info.run_id)
         term = storage.journal.term
-        dag = await (storage.code_for if isinstance(request, Rerun) else storage.code_if_any)(run)
+        find_code = storage.versions.current if isinstance(request, Rerun) else storage.code_if_any
+        dag = await find_code(run)
         async with storage.lock(*place):
             if run in storage.active:  # It has been adopted meanwhile.
                 return False
@@ -115,7 +116,7 @@ class Requests:
                 raise RunNotFound("The run has been pruned.")
             # Another engine may run the teardowns and callbacks of one that has begun.
             is_left = row.started and not (dag or row.owner or row.ended)
-            has_dag = await storage.is_offered(row.dag_id) if is_left else dag is not None
+            has_dag = await storage.versions.is_offered(row.dag_id) if is_left else dag is not None
             if is_taken := await storage.take(row):
                 is_done = await self._do_here(run, request, has_dag)
                 if not is_done or term != storage.journal.term:

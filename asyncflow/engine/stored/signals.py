@@ -61,7 +61,7 @@ class StoredSignals(Signals):
                 raise
             known, data = await storage.read(prepare)
         except TaskNotFound:
-            if not await storage.rouse(dag_id, run_id):
+            if not await storage.parking.wake(dag_id, run_id):
                 raise
             known, data = await storage.read(prepare)
         task_id = known or name

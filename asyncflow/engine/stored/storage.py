@@ -51,6 +51,7 @@ from asyncflow.engine.stored.requests import Requests
 from asyncflow.engine.stored.retention import keep_pruning
 from asyncflow.engine.stored.secrets import keep_secrets
 from asyncflow.engine.stored.signals import StoredSignals
+from asyncflow.engine.stored.versions import Versions
 from asyncflow.graph.dag import DAG
 from asyncflow.graph.ids import UNBOUND
 from asyncflow.runtime.calls import without_blocking
@@ -61,10 +62,9 @@ from asyncflow.store.graphs import Shape, outline_of, read_shape, snapshot_of
 from asyncflow.store.rows import RunRow
 from asyncflow.store.store import Store
 from asyncflow.store.vault import StoredVault
-from asyncflow.store.writer import POLL, Work
+from asyncflow.store.writer import Work
 
 T = TypeVar("T")
-_PATIENCE = 3.0
 
 
 class Options(NamedTuple):
@@ -113,7 +113,7 @@ class DurableStorage(Storage):
         self.owner, self.options = writer.owner, options
         super().__init__(setup, StoredHistory(store, setup.catalog))
         self.monitor, self.requests = Monitor(self), Requests(self)
-        self.claims, self.adoption = Claims(self), Adoption(self)
+        self.versions, self.claims, self.adoption = Versions(self), Claims(self), Adoption(self)
         self.intake, self.parking = Intake(self, store, self.claims.wake), Parking(self)
         on_news = self.monitor.on_change, self.monitor.on_reconnect, self.monitor.on_enqueued
         handlers = Handlers(*on_news, self._let_go, partial(answer_for, self))
@@ -181,7 +181,7 @@ class DurableStorage(Storage):
         await self.monitor.look_at_settings()
 
     def on_new_dags(self) -> None:
-        self.monitor.on_new_dags()
+        self.monitor.retry_unrunnable()
         self.deadlines.on_new_dags()
 
     async def resumed(self) -> None:
@@ -368,7 +368,7 @@ class DurableStorage(Storage):
             if (row := await self.read(partial(self.store.find_run, dag_id, run_id))) is None:
                 return None
             may_go_on = row.can_go_on or (resources and row.ended is None)
-            own = dag and may_go_on and await self._version_of(dag, row)
+            own = dag and may_go_on and await self.versions.of(dag, row)
             if own and await self.take(row):
                 return await self.adoption.adopt(row.id, own, resources or {}, context, force=False)
             run = self._runs.get(row.id)
@@ -396,67 +396,16 @@ class DurableStorage(Storage):
         if run.bus.key:
             dag = (
                 dag
-                or await self.code_for(run)
+                or await self.versions.current(run)
                 or await self.read(partial(self.catalog.find, place[0]))
             )
             await self.shared.shielded(resume(dag, starters_context()))
-
-    def own_dag(self, dag_id: str) -> DAG | None:
-        """The DAG, if this engine resumes its runs unasked."""
-        return self.catalog.dags.get(dag_id) if self.options.resumes else None
-
-    def version_for(self, dag: DAG, version: str) -> DAG | None:
-        """A run stays on its own version for as long as any engine has that. It may block."""
-        if version in (dag.version or "", UNBOUND):
-            return dag
-        if own := self.catalog.version(dag.dag_id, version or None):
-            return own
-        return (
-            None
-            if any(each[:2] == (dag.dag_id, version) for each in self.offers_of_others())
-            else dag
-        )
-
-    async def _version_of(self, dag: DAG, row: RunRow) -> DAG | None:
-        return await without_blocking(self.version_for, dag, row.dag_version, fallback=self.read)
-
-    def offers_of_others(self) -> set[queue.Offer]:
-        return queue.offers_of_others(self.store, self.owner)
-
-    async def is_offered(self, dag_id: str) -> bool:
-        """Whether another engine resumes that DAG's runs."""
-        return any(each.dag_id == dag_id for each in await self.read(self.offers_of_others))
-
-    async def rouse(self, dag_id: str, run_id: str) -> bool:
-        """Have a parked run take on its DAG as that is now. False if it is not one that could."""
-        read = partial(self.store.find_run, dag_id, run_id)
-        if not ((row := await self.read(read)) and row.is_parked and row.started):
-            return False
-        if not (self.own_dag(dag_id) or await self.is_offered(dag_id)):
-            return False
-        await self.call(partial(queue.wake, run=row.id))
-        self.claims.wake()
-        with suppress(TimeoutError):
-            async with asyncio.timeout(_PATIENCE):
-                while (now := await self.read(read)) and now.stamp == row.stamp:
-                    await asyncio.sleep(POLL)
-        return True
-
-    async def code_for(self, run: RunState) -> DAG | None:
-        """The DAG, as it is now, under which this engine would adopt the run."""
-        if not (self.tracking[run].dag or self.own_dag(run.info.dag_id)):
-            await self.catalog.refresh(run.info.dag_id)
-        if dag := self.tracking[run].dag or self.own_dag(run.info.dag_id):
-            own = self.catalog.version(dag.dag_id, version := run.info.dag.version)
-            return await self.catalog.current(dag if dag.version == version else own or dag)
-        self.catalog.refuse_if_missing(run.info.dag_id, run.info.dag.fileloc)
-        return None
 
     async def code_if_any(self, run: RunState) -> DAG | None:
         if not run.bus.key:
             return await super().code_if_any(run)
         with suppress(DagNotFound):
-            return await self.code_for(run)
+            return await self.versions.current(run)
         return None
 
     async def take(self, row: RunRow) -> bool:

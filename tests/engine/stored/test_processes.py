@@ -19,7 +19,7 @@ from asyncflow import (
     wait_for_signal,
 )
 from asyncflow.store.writes import add_request
-from tests.support import COMMAND, until, warm_python, write
+from tests.support import COMMAND, eventually, until, warm_python, write
 
 WORKER = """
     import asyncio, os, sys
@@ -174,6 +174,20 @@ async def test_a_stored_pool_can_grow_while_tasks_wait_for_it(store):
         await until(run, "meet", "running")
         engine.store.put("pool", {"room": Setting("2")})
         assert (await run.wait()).state == "success"
+
+
+async def test_runs_whose_pool_was_deleted_go_on_once_it_is_back(store, caplog):
+    with DAG("pooled") as dag:
+        wait_for_signal("go") >> task(dict, task_id="work", pool="room")()
+    Store(store).put("pool", {"room": Setting("1")})
+    async with Engine(store=store) as engine:
+        await until(await engine.start(dag, run_id="r"), "go", "up_for_reschedule")
+        await engine.store.aput("pool", {"room": None})
+    async with Engine(dags=[dag], store=store) as engine:
+        await eventually(lambda: "cannot be resumed here" in caplog.text)
+        await engine.signal(dag, "r", "go", 1)
+        await engine.store.aput("pool", {"room": Setting("1")})
+        assert (await (await engine.get_run(dag, "r")).wait()).state == "success"
 
 
 def test_logs_are_followed_through_retries_and_a_command_cancels_another(

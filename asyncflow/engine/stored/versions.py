@@ -1,0 +1,76 @@
+"""Under which version of its DAG a stored run goes on, given those that other engines have."""
+
+from __future__ import annotations
+
+from time import monotonic
+from typing import TYPE_CHECKING
+
+from asyncflow.graph.ids import UNBOUND
+from asyncflow.runtime.calls import without_blocking
+from asyncflow.store import queue
+
+if TYPE_CHECKING:
+    from asyncflow.engine.state.run import RunState
+    from asyncflow.engine.stored.storage import DurableStorage
+    from asyncflow.graph.dag import DAG
+    from asyncflow.store.rows import RunRow
+
+_OFFERS_KEPT = 0.25
+
+
+class Versions:
+    def __init__(self, storage: DurableStorage) -> None:
+        self._storage, self._catalog = storage, storage.catalog
+        self._successors: list[queue.Offer] = []
+        self._successors_expire = 0.0
+
+    def latest(self, dag_id: str) -> DAG | None:
+        """The DAG, if this engine resumes its runs unasked."""
+        return self._catalog.dags.get(dag_id) if self._storage.options.resumes else None
+
+    def choose(self, dag: DAG, version: str) -> DAG | None:
+        """A run stays on its own version for as long as any engine has that. It may block."""
+        if version in (dag.version or "", UNBOUND):
+            return dag
+        if own := self._catalog.version(dag.dag_id, version or None):
+            return own
+        is_elsewhere = any(each[:2] == (dag.dag_id, version) for each in self._offers_of_others())
+        return None if is_elsewhere else dag
+
+    async def of(self, dag: DAG, row: RunRow) -> DAG | None:
+        read = self._storage.read
+        return await without_blocking(self.choose, dag, row.dag_version, fallback=read)
+
+    async def current(self, run: RunState) -> DAG | None:
+        """The DAG, as it is now, under which this engine would adopt the run."""
+        catalog, tracking, dag_id = self._catalog, self._storage.tracking, run.info.dag_id
+        if not (tracking[run].dag or self.latest(dag_id)):
+            await catalog.refresh(dag_id)
+        if dag := tracking[run].dag or self.latest(dag_id):
+            own = catalog.version(dag.dag_id, version := run.info.dag.version)
+            return await catalog.current(dag if dag.version == version else own or dag)
+        catalog.refuse_if_missing(dag_id, run.info.dag.fileloc)
+        return None
+
+    async def is_offered(self, dag_id: str) -> bool:
+        """Whether another engine resumes that DAG's runs."""
+        offers = await self._storage.read(self._offers_of_others)
+        return any(each.dag_id == dag_id for each in offers)
+
+    def is_outdated(self, dag: DAG) -> bool:
+        """Whether another engine has this version and a newer one, and so should get new runs."""
+        if monotonic() > self._successors_expire:
+            offers = self._offers_of_others()
+            self._successors = [each for each in offers if each.version != each.newest]
+            self._successors_expire = monotonic() + _OFFERS_KEPT
+        is_outdated = any(
+            each[:2] == (dag.dag_id, dag.version or "")
+            and not self._catalog.version(dag.dag_id, each.newest or None)
+            for each in self._successors
+        )
+        if is_outdated:  # That engine may leave before it has taken them.
+            self._successors_expire = 0
+        return is_outdated
+
+    def _offers_of_others(self) -> set[queue.Offer]:
+        return queue.offers_of_others(self._storage.store, self._storage.owner)
