@@ -221,17 +221,14 @@ class DAG(Generic[Input]):
         state.update(task_id=task_id, task_group=group, _dag=self)
         for name, value in self.dialect.task_defaults.items():
             state.setdefault(name, value)
-        self.name_limits(task)
+        for place, limit in enumerate(task._bounds.limit):
+            name = f"{self.dag_id}/{task.task_id}{f'/{place}' if place else ''}"
+            limit.take_default_name(name, self.fileloc)
         if self.start_date:
             state["start_date"] = max(task.start_date or self.start_date, self.start_date)
         if self.end_date:
             state["end_date"] = min(task.end_date or self.end_date, self.end_date)
         self.invalidate_plan()
-
-    def name_limits(self, task: Task) -> None:
-        for place, limit in enumerate(task._bounds.limit):
-            if limit.name is None:
-                limit.name = f"{self.dag_id}/{task.task_id}{f'/{place}' if place else ''}"
 
     def add_tasks(self, tasks: Iterable[Task]) -> None:
         for task in tasks:

@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import inspect
 import math
+import os
+import sys
 from collections.abc import Callable
 from datetime import timedelta
+from types import FrameType
 from typing import Any
 
 from asyncflow.core.errors import ArgumentError
@@ -31,7 +34,8 @@ class Limit:
     concurrency: at most this many are under way at once.
     key: each value that it returns has a limit of its own. It gets the task's arguments and
         the context keys that it names or, if it names none, the task's first argument.
-    name: limits of one name are one limit. By default it is named after its first task.
+    name: limits of one name are one limit. By default it is named after its first task or,
+        if DAGs import it from another module, after that module.
     """
 
     def __init__(
@@ -50,6 +54,23 @@ class Limit:
         self.concurrency: int | None = convert("concurrency", concurrency, optional(at_least(1)))
         self.key: Callable[..., Any] | None = convert("key", key, optional(key_function))
         self.name = name
+        self._in_module = None if name else self._place_in_module(sys._getframe(1))
+
+    def _place_in_module(self, frame: FrameType) -> tuple[str, str] | None:
+        """If a module makes it while being imported: the file, and a name for every process."""
+        names = frame.f_globals
+        module = names.get("__name__", "__main__")
+        if frame.f_code.co_name != "<module>" or module.startswith(("__main__", "dag_file_")):
+            return None
+        made = names.setdefault("__limits__", [])
+        made.append(repr(self))
+        return os.path.abspath(frame.f_code.co_filename), f"{module}:{self}:{made.count(made[-1])}"
+
+    def take_default_name(self, of_task: str, dag_file: str) -> None:
+        """Which task is the first to use an imported limit depends on the order of loading."""
+        if self.name is None:
+            file, in_module = self._in_module or (dag_file, "")
+            self.name = of_task if file == dag_file else in_module
 
     @property
     def starts(self) -> int:

@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import sys
 from collections import defaultdict
 
 import pytest
@@ -138,6 +139,26 @@ async def test_a_limit_holds_across_the_engines_on_a_store_which_never_sees_its_
         await asyncio.gather(one.run(dag), other.run(dag))
         assert b"key-123" not in stored_bytes(store)
     assert (len(most), max(most)) == (20, 2)
+
+
+async def test_an_imported_limit_is_one_whichever_dag_a_process_loads_first(store, tmp_path):
+    write(
+        tmp_path / "quotas.py",
+        """
+        from asyncflow import Limit, task
+        hourly, other = (task(dict, task_id="call", limit=Limit(rate=1, per=3600)),
+                         task(dict, task_id="call", limit=Limit(rate=1, per=3600)))
+        """,
+    )
+    tries = []
+    for name, quota in ("a", "hourly"), ("b", "other"), ("c", "hourly"):
+        text = f"import asyncflow, quotas\nwith asyncflow.DAG({name!r}):\n    quotas.{quota}()"
+        dag = load_dags(write(tmp_path / f"{name}.py", text))[name]
+        del sys.modules["quotas"]  # As in another process.
+        async with Engine(store=store) as engine:
+            run = await engine.run(dag, timeout=0.2 if name == "c" else None)
+            tries.append(run.get_task_instance("call").try_number)
+    assert tries == [1, 1, 0]
 
 
 async def test_an_operator_s_own_limit_argument_stays_its_own(tmp_path):
