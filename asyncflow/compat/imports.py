@@ -12,6 +12,7 @@ from contextlib import suppress
 from importlib.util import cache_from_source
 from pathlib import Path
 from time import monotonic
+from types import FrameType
 
 from asyncflow.compat.loader import environment_for, load_file
 from asyncflow.compat.separation import Separate, is_projects, source_file_of, stamp_of
@@ -20,6 +21,8 @@ from asyncflow.core.wording import describe
 from asyncflow.graph.dag import DAG
 from asyncflow.graph.source import DagFile
 from asyncflow.runtime.vault import NotingVault, Vault
+
+_WAIT_FOR_OWN_CODE = 5.0
 
 
 class ProjectModules:
@@ -123,8 +126,7 @@ class Load:
             self.ended.set_result(None)
 
     def give_up(self, seconds: float) -> None:
-        """A loop that never ends would slow every other thread, so it is broken into."""
-        frame, line = sys._current_frames().get(self._thread.ident or 0), None
+        frame, line = self._frame(), None
         while frame and line is None:
             line = frame.f_lineno if frame.f_code.co_filename == str(self.file) else None
             frame = frame.f_back
@@ -132,8 +134,26 @@ class Load:
         self.fail(DagLoadError(message, Location(str(self.file), line)), has_hung=True)
         if self.environment:
             self.environment.leave()
-        ident = ctypes.c_ulong(self._thread.ident or 0)
-        ctypes.pythonapi.PyThreadState_SetAsyncExc(ident, ctypes.py_object(_GivenUp))
+        threading.Thread(target=self._interrupt, name="asyncflow-give-up", daemon=True).start()
+
+    def _frame(self) -> FrameType | None:
+        return sys._current_frames().get(self._thread.ident or 0)
+
+    def _interrupt(self) -> None:
+        """A loop that never ends would slow every other thread, so it is broken into.
+
+        An exception within a library, such as logging, may leave one of its locks taken. So this
+        first waits a while for the project's own code to be running.
+        """
+        deadline = monotonic() + _WAIT_FOR_OWN_CODE
+        while self._thread.is_alive() and (frame := self._frame()):
+            file = frame.f_code.co_filename
+            is_own = os.path.isabs(file) and is_projects(file) and self._frame() is frame
+            if is_own or monotonic() > deadline:
+                ident = ctypes.c_ulong(self._thread.ident or 0)
+                ctypes.pythonapi.PyThreadState_SetAsyncExc(ident, ctypes.py_object(_GivenUp))
+                return
+            self._thread.join(0.005)
 
 
 class _GivenUp(BaseException):

@@ -172,6 +172,23 @@ async def test_a_bad_file_is_reported_and_stops_nothing_else(folder):
         await says(scheduler, "spins", "v1")
 
 
+async def test_a_file_that_never_ends_is_stopped_outside_the_libraries_that_it_calls(folder):
+    note = folder / "where.txt"
+    text = f"""
+        import asyncflow, copy, pathlib
+        try:
+            while True:
+                copy.copy([sum(range(9)), sum(range(9))])
+        except BaseException as error:
+            pathlib.Path({str(note)!r}).write_text(f"{{error.__traceback__.tb_next}}.")
+            raise
+        """
+    write(folder / "spins.py", text)
+    async with serving(folder, load_timeout=0.2):
+        await eventually(lambda: note.exists() and note.read_text())
+    assert note.read_text() == "None."
+
+
 async def test_a_new_dag_is_paused_unless_it_or_the_caller_says_otherwise(folder, store, caplog):
     said = {"silent": None, "eager": False, "shy": True, "chosen": None}
     for name, value in said.items():
