@@ -113,6 +113,8 @@ class HITLOperator(BaseAsyncOperator):
         left = self._timeout - backend.waited(False) if self._timeout else math.inf
         for signal in await backend.receive_signal(is_last_call=left <= 0):
             if answers_try(signal, backend.number):
+                # Whoever checked the answer may have lacked the DAG, and its dialect's formats.
+                self._form.resolve(signal["params_input"], backend.run.dag)
                 return await call(self.execute_complete, context, signal)
         if left > 0:
             raise PokeAgain(

@@ -74,6 +74,19 @@ async def test_only_a_fitting_answer_is_taken(engine):
     assert (told, await run.questions()) == (["For ask"], [])
 
 
+async def test_an_answer_in_an_airflow_dag_must_meet_airflow_s_formats(engine):
+    from airflow.sdk import DAG
+
+    with DAG("ask") as dag:
+        wait = Param(type="string", format="duration")
+        HITLEntryOperator(task_id="form", subject="How long?", params={"wait": wait})
+    for given, state in ("PT5M", "success"), ("2024-01-01", "failed"):
+        run = await engine.start(dag)
+        await asked(run)
+        await run.answer("form", "OK", params_input={"wait": given})
+        assert (await run.wait()).state == state
+
+
 async def test_a_retry_and_a_clearing_ask_again(engine):
     with DAG("again") as dag:
         ApprovalOperator(task_id="ok", subject="?", fail_on_reject=True, retries=1)
