@@ -141,6 +141,8 @@ class Schedule:
         most = self._most_active()
         if most and await self._is_full(most):
             return None
+        if most and await self._has_failed_too_often(mark):  # The run that made room, just now.
+            return await self._pause(mark)
         await self._internals.catalog.current(dag)  # If its file is broken, this is cancelled.
         if self.dag is not dag or self._bookmarks.read(dag.dag_id) != mark:
             return 0
