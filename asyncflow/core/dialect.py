@@ -64,6 +64,10 @@ class Dialect(NamedTuple):
     """Turns what a task pushes into what others will pull, or refuses it. `None` copies it."""
     xcom_backend: XComBackend | None = None
     task_arguments_are_templates: bool = False
+    callable_fields_are_called: bool = False
+    """A function in a template field is called with `context` and `jinja_env` for its value."""
+    pulled_keywords_are_templates: bool = False
+    """What a task's `expand_kwargs` takes from an XCom is rendered."""
     context_names_are_reserved: bool = False
     """Passing a positional argument whose parameter is named like a context key is an error."""
     task_params_follow_conf: bool = True
@@ -80,6 +84,8 @@ class Dialect(NamedTuple):
 
     scripts_run_as_files: bool = False
     """A Bash template that was read from a file is given to Bash as a file too."""
+    sensors_execute_once: bool = False
+    """In the mode "poke", a sensor's own `execute` is not called again for each poke."""
     skipping_ends_try: bool = True
     """A task ends at the moment that it skips others, and so returns nothing."""
     trigger_pushes_date: bool = False

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from asyncflow.core.copying import isolate
-from asyncflow.core.errors import ArgumentError, MappingError
+from asyncflow.core.errors import ArgumentError, MappingError, TemplateError
 from asyncflow.graph import scope
 from asyncflow.graph.arguments import warn
 from asyncflow.graph.inputs import RunInput
@@ -100,6 +100,10 @@ class Expansion:
         arguments = self._checked(item)
         return arguments, set(filter(self._is_authored, arguments))
 
+    def task_arguments_in(self, context: Mapping[str, Any]) -> tuple[dict[str, Any], set[str]]:
+        """The same, where a task is mapped and not a group."""
+        return self.arguments_in(context)
+
     def _checked(self, item: Any) -> dict[str, Any]:
         return item  # type: ignore[no-any-return]
 
@@ -139,6 +143,16 @@ class KeywordsExpansion(Expansion):
     def __init__(self, dicts: Any, fixed: Iterable[str]) -> None:
         super().__init__({"kwargs": dicts}, fixed)
 
+    def task_arguments_in(self, context: Mapping[str, Any]) -> tuple[dict[str, Any], set[str]]:
+        arguments, templates = self.arguments_in(context)
+        dag = context["dag"]
+        is_input = isinstance(self.arguments["kwargs"], RunInput)
+        if templates or is_input or not dag.dialect.pulled_keywords_are_templates:
+            return arguments, templates
+        if conf := context["dag_run"].conf:
+            _refuse_templates_from(conf, arguments, dag.get_template_env())
+        return arguments, set(arguments)
+
     def _arguments_at(self, lists: Sequence[Items], index: int) -> dict[str, Any]:
         return lists[0][index]  # type: ignore[no-any-return]
 
@@ -153,6 +167,21 @@ class KeywordsExpansion(Expansion):
 
     def _is_authored(self, name: str) -> bool:
         return not isinstance(self.arguments["kwargs"], Placeholder)
+
+
+def _refuse_templates_from(conf: Any, arguments: Mapping[str, Any], jinja: Any) -> None:
+    """A task may have passed the conf's text on, whole or in pieces."""
+    from asyncflow.graph.shell_text import texts_in
+
+    starts = jinja.variable_start_string, jinja.block_start_string, jinja.comment_start_string
+    marks = [*filter(None, (*starts, jinja.line_statement_prefix))]
+    if any(m in text or text.endswith(m[0]) for text in texts_in(conf) for m in marks):
+        for name, value in arguments.items():
+            if any(mark in text for text in texts_in(value) for mark in marks):
+                raise TemplateError(
+                    f"`{name}` from expand_kwargs() is not rendered, as it may hold a template "
+                    "from the run's conf."
+                )
 
 
 class MappedArgument(Placeholder):
@@ -200,6 +229,6 @@ class _AllArguments(MappedArgument):
         return [task for each in placeholders_in(self._default) for task in each.producers()]
 
     def resolve(self, context: Mapping[str, Any], render: Render = lambda value: value) -> Any:
-        arguments, authored = self._expansion.arguments_in(context)
+        arguments, authored = self._expansion.task_arguments_in(context)
         mapped = {name: render(v) if name in authored else v for name, v in arguments.items()}
         return render(isolate(self._default)) | mapped

@@ -32,7 +32,7 @@ def disguise(value: Any, characters: str) -> Any:
 def disguise_copies(value: Any, source: Any, characters: str) -> Any:
     """Like `disguise`, but only where `value` has a string of `source`, or part of one."""
     # Skip lone separators such as ";", which appear in unrelated texts too.
-    originals = {text for text in _texts(source) if any(map(str.isalnum, text))}
+    originals = {text for text in texts_in(source) if any(map(str.isalnum, text))}
     disguised = {text: twin for text in originals if (twin := disguise(text, characters)) != text}
     if not disguised:
         return value
@@ -50,14 +50,14 @@ def disguise_copies(value: Any, source: Any, characters: str) -> Any:
     return _rewritten(value, rewrite)
 
 
-def _texts(value: Any) -> Iterator[str]:
+def texts_in(value: Any) -> Iterator[str]:
     if isinstance(value, dict):
         value = list(value.items())
     elif (fields := record_fields(value)) is not None:
         value = [getattr(value, name) for name in fields]
     if isinstance(value, list | tuple | set | frozenset):
         for item in value:
-            yield from _texts(item)
+            yield from texts_in(item)
     else:
         yield str(value)
 

@@ -127,11 +127,9 @@ class BaseOperator(Task, LoggingMixin):
         if not is_ours or any(given.get(name) for name in _FUNCTIONS):
             return True
         expansion = self.mapped_group.expansion if self.mapped_group else self._expansion
-        values = [
-            [*map(given.get, self.operator_class.template_fields)],
-            expansion and expansion.arguments,
-        ]
-        return any(
+        fields = [*map(given.get, self.operator_class.template_fields)]
+        values = [fields, expansion and expansion.arguments]
+        return any(map(callable, fields)) or any(
             isinstance(each, XComArg) and each.calls_function for each in placeholders_in(values)
         )
 

@@ -74,7 +74,7 @@ class RunsBash(BaseOperator):
         if not self.is_field_constant("bash_command"):
             given, renderer = self.bash_command, Renderer(self, context, as_text=True)
             self._is_script = isinstance(given, str) and given.endswith(tuple(self.template_ext))
-            self.bash_command = render_command(lambda: renderer.render(self.bash_command), context)
+            self.bash_command = render_command(lambda: renderer.render_field(given), context)
 
     def get_env(self, context: Context) -> dict[str, str]:
         env = environment() if self.env is None or self.append_env else {}

@@ -120,7 +120,7 @@ class MappedOperator(BaseOperator):
 
     def copy_for_try(self, context: Mapping[str, Any]) -> BaseOperator:
         assert self._expansion
-        arguments, authored = self._expansion.arguments_in(context)
+        arguments, authored = self._expansion.task_arguments_in(context)
         for name, value in arguments.items():
             if isinstance(value, Placeholder):
                 arguments[name] = value.resolve(context)

@@ -152,8 +152,14 @@ class BaseSensorOperator(BaseAsyncOperator):
             await _wait_in_place(self._pause_or_wait(pokes, context))
         return None
 
+    def _may_pause(self) -> bool:
+        """A pause unwinds its caller, and `execute` is then called anew."""
+        if self.reschedule or not self.dag_dialect.sensors_execute_once:
+            return self.owns_try()
+        return self.owns_try() and getattr(self.execute, "__module__", "").startswith("asyncflow.")
+
     def _count_pokes(self) -> Iterator[int]:
-        if self.owns_try() and (backend := current_try.get()):
+        if self._may_pause() and (backend := current_try.get()):
             return count(backend.pauses + 1)
         self._called_at = current_clock().elapsed()
         return count(1)
@@ -184,7 +190,7 @@ class BaseSensorOperator(BaseAsyncOperator):
         """Pauses its own try if it can. Otherwise it gives the seconds to wait in place."""
         seconds = self._next_wait(pokes, self._seconds_waited(self.reschedule), context)
         backend = current_try.get()
-        if not (backend and self.owns_try() and (self.reschedule or backend.can_pause())):
+        if not (backend and self._may_pause() and (self.reschedule or backend.can_pause())):
             return seconds
         if self.reschedule:
             pause: PokeAgain = AirflowRescheduleException.after(seconds)

@@ -27,6 +27,12 @@ Source = tuple[str, Literal["result", "input", "text"], str]
 """Where an argument came from: its keyword, if any, and a task, a path or its text."""
 
 
+class CallKey(NamedTuple):
+    """What `keyed` was given."""
+
+    value: Any
+
+
 class InstanceSummary(NamedTuple):
     """The state and times of one task instance."""
 
@@ -110,7 +116,7 @@ class Backend(Protocol):
     def xcom_pull(
         self,
         task_id: str | None,
-        key: str,
+        key: str | None,
         dag_id: str | None = None,
         run_id: str | None = None,
         include_prior_dates: bool = False,

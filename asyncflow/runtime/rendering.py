@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from asyncflow.core.blocking import may_wait
 from asyncflow.core.errors import AsyncflowError, TemplateError
 from asyncflow.core.values import ATOMS, rebuild_tuple
 from asyncflow.core.wording import describe
@@ -79,7 +80,14 @@ class Renderer:
                     f"`{name}` is in the template_fields of {type(owner).__name__}, which has no "
                     "such attribute."
                 )
-            setattr(owner, name, self.render(value))
+            setattr(owner, name, self.render_field(value))
+
+    def render_field(self, value: Any) -> Any:
+        task = self._task
+        if not (callable(value) and task.dag_dialect.callable_fields_are_called):
+            return self.render(value)
+        may_wait()
+        return value(context=self._context, jinja_env=task.dag.get_template_env())
 
     def render(self, value: Any) -> Any:
         kind = type(value)

@@ -63,7 +63,7 @@ class TaskInstance:
                 value = own.deserialized(value, **place)
         self._backend.xcom_push(key, value)
 
-    def _place(self, task_id: str | None, map_index: int, key: str) -> dict[str, Any]:
+    def _place(self, task_id: str | None, map_index: int, key: str | None) -> dict[str, Any]:
         run = {"dag_id": self.dag_id, "run_id": self.run_id}
         return {"key": key, "task_id": task_id, "map_index": map_index, **run}
 
@@ -74,7 +74,7 @@ class TaskInstance:
     def _pull(
         self,
         task_id: str | None,
-        key: str,
+        key: str | None,
         dag_id: str | None = None,
         run_id: str | None = None,
         include_prior_dates: bool = False,
@@ -95,7 +95,7 @@ class TaskInstance:
         self,
         task_ids: str | Iterable[str] | None = None,
         dag_id: str | None = None,
-        key: str = RETURN_KEY,
+        key: str | None = RETURN_KEY,
         include_prior_dates: bool = False,
         *,
         map_indexes: int | Iterable[int] | None = None,
@@ -105,6 +105,8 @@ class TaskInstance:
     ) -> Any:
         """A copy of one task's value, or a list if several tasks or map indexes are meant."""
         dialect = self._backend.run.dag.dialect
+        if key is None and not dialect.pull_searches_all_tasks:
+            raise ArgumentError("`key=None`, for any key, works only in an Airflow 2 DAG.")
         if task_ids is None and not dialect.pull_searches_all_tasks:
             task_ids = self.task_id
         one_task = task_ids is None or isinstance(task_ids, str)

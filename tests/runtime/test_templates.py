@@ -6,7 +6,7 @@ import pytest
 import structlog
 
 from asyncflow import BashOperator, Connection, PythonOperator, Variable, get_current_context, task
-from tests.support import run_task
+from tests.support import run_once, run_task
 
 
 def echo(template):
@@ -126,3 +126,14 @@ async def test_the_hosts_handlers_get_a_tasks_records_masked(caplog):
     assert "pw ***" in caplog.text
     assert "ValueError: ***" in caplog.text
     assert "hunter22" not in caplog.text
+
+
+@pytest.mark.parametrize("name", ["{{ 6 * 7 }}", "{"])
+async def test_a_conf_never_becomes_a_template_through_expand_kwargs(name):
+    from airflow.sdk import DAG
+
+    with DAG("d") as dag:
+        rows = task(lambda dag_run: [{"text": dag_run.conf["name"] + "{ 6 * 7 }}"}], task_id="a")
+        task(lambda text: text, task_id="b").expand_kwargs(rows())
+    (record,) = (await run_once(dag, {"name": name})).get_task_instances("b")
+    assert record.state == "failed" and "from the run's conf" in record.reason

@@ -88,6 +88,9 @@ AIRFLOW_3 = Dialect(
     unreached_states=leniency.UNREACHED_STATES,
     store_value=as_airflow3_returns,
     task_arguments_are_templates=True,
+    callable_fields_are_called=True,
+    pulled_keywords_are_templates=True,
+    sensors_execute_once=True,
     context_names_are_reserved=True,
     task_params_follow_conf=False,
 )

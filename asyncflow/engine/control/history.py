@@ -93,7 +93,7 @@ class History(ABC):
         dag_id: str,
         run_id: str,
         task_id: str | None,
-        key: str,
+        key: str | None,
         indexes: Collection[int] | None,
     ) -> dict[int, Any]:
         return run.graph.pull(task_id, key, indexes) if (run := self.get(dag_id, run_id)) else {}

@@ -89,8 +89,11 @@ class InstanceGraph:
         """Those whose callbacks have yet to be called, for their latest end."""
         self.stop_reasons: tuple[str, ...] = ()
         """Why the run has been stopped, each time that it has."""
-        self.pushers: dict[str, dict[str, None]] = {}
-        """By XCom key, the tasks that pushed it, in a dialect whose pulls may search them all."""
+        self.pushers: dict[str | None, dict[str, str]] = {}
+        """By XCom key, the tasks that pushed it, in a dialect whose pulls may search them all.
+
+        Under `None` is the key that each task has pushed last.
+        """
         self.past_waits: dict[str, Any] = {}
         self.explained: tuple[object, str] = None, ""
 
@@ -219,7 +222,7 @@ class InstanceGraph:
         return [summary_of(each) for each in self.each()]
 
     def pull(
-        self, task_id: str | None, key: str, indexes: Collection[int] | None
+        self, task_id: str | None, key: str | None, indexes: Collection[int] | None
     ) -> dict[int, Any]:
         sources: Iterable[Instance] = ()
         if task_id is None:
@@ -227,13 +230,15 @@ class InstanceGraph:
         elif (position := self.positions.get(task_id)) is not None:
             sources = (self.tasks[position],)
         for instance in sources:
-            if values := instance.values(key, indexes):
+            name = self.pushers.get(None, {}).get(instance.node.task_id, "") if key is None else key
+            if values := instance.values(name, indexes):
                 return values
         return {}
 
     def note_push(self, key: str, task_id: str) -> None:
-        (pushers := self.pushers.setdefault(key, {})).pop(task_id, None)
-        pushers[task_id] = None
+        for each in key, None:
+            (pushers := self.pushers.setdefault(each, {})).pop(task_id, None)
+            pushers[task_id] = key
 
     def skips_by(self, by: Instance) -> Sliceable:
         positions, children = self.plan.positions, by.node.task.downstream_task_ids

@@ -128,7 +128,7 @@ class StoredHistory(History):
         dag_id: str,
         run_id: str,
         task_id: str | None,
-        key: str,
+        key: str | None,
         indexes: Collection[int] | None,
     ) -> dict[int, Any]:
         if self.get(dag_id, run_id) or (row := self._store.find_run(dag_id, run_id)) is None:
@@ -141,9 +141,10 @@ class StoredHistory(History):
                 return {-1: items} if indexes is None or -1 in indexes else {}
             wanted = (each for each in rows if indexes is None or each.map_index in indexes)
             if values := {
-                each.map_index: xcoms[key]
+                each.map_index: xcoms[found]
                 for each in wanted
-                if key in (xcoms := xcoms_of(self._store, each))
+                if (xcoms := xcoms_of(self._store, each))
+                and (found := next(reversed(xcoms)) if key is None else key) in xcoms
             }:
                 return values
         return {}

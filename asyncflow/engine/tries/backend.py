@@ -305,7 +305,7 @@ class LocalBackend(Struct, RunningTry, eq=False):
     def xcom_pull(
         self,
         task_id: str | None,
-        key: str,
+        key: str | None,
         dag_id: str | None = None,
         run_id: str | None = None,
         include_prior_dates: bool = False,
