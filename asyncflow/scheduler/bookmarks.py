@@ -125,8 +125,11 @@ class Bookmarks:
         self._marks[mark.dag_id] = mark
         return not is_taken
 
-    def describe(self, dag_id: str, about: About | None) -> None:
-        """Only a store has readers for this."""
+    def describe(self, dag_id: str, about: About, runs_needed: int) -> None:
+        """Only a store has readers for this. Pruning keeps so many of the DAG's latest runs."""
+
+    def note_gone(self, dag_id: str) -> None:
+        """Its file may only be broken, so pruning keeps what it needs for a while."""
 
     async def refresh(self) -> None:
         """Only a store has other writers."""

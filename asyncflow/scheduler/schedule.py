@@ -37,11 +37,17 @@ def about(dag: DAG, next_run: DagRunInfo | None = None, problem: str | None = No
     return About(file, dag.dialect.name, str(dag.timetable.summary), due, problem)
 
 
+def _runs_needed(dag: DAG) -> int:
+    """How many of its latest runs decide whether the next one is made, or its tasks may run."""
+    looks_back = any(task.depends_on_past or task.wait_for_downstream for task in dag.tasks)
+    return max(dag.max_consecutive_failed_dag_runs or 0, int(looks_back))
+
+
 class Schedule:
     def __init__(self, internals: Internals, bookmarks: Bookmarks, dag: DAG) -> None:
         self._internals = internals
         self._bookmarks = bookmarks
-        self.dag = dag
+        self.dag, self._runs_needed = dag, _runs_needed(dag)
         self.next_run: DagRunInfo | None = None
         self.problem = dag.schedule_refusal
         self.updates: list[AssetUpdate] = []
@@ -53,7 +59,7 @@ class Schedule:
         self._planned_from: tuple[Bookmark, DAG] | None = None
         self._alarm: asyncio.Future[None] = asyncio.Future()
         self._has_loaded_updates = False
-        self._described: About | None = None
+        self._described: tuple[About, int] | None = None
 
     @property
     def wakes_when_a_run_ends(self) -> bool:
@@ -61,6 +67,7 @@ class Schedule:
 
     def replace_dag(self, dag: DAG) -> None:
         self.dag, self._partitions, self._has_loaded_updates = dag, None, False
+        self._runs_needed = _runs_needed(dag)
         self.wake()
 
     def start_over(self) -> None:
@@ -97,8 +104,9 @@ class Schedule:
             except (Exception, SystemExit) as error:
                 self._report(error)
                 seconds = _AFTER_AN_OUTAGE if isinstance(error, StoreError) else _AFTER_A_PROBLEM
-            if self._described != (now := about(self.dag, self.next_run, self.problem)):
-                self._bookmarks.describe(self.dag.dag_id, now)
+            now = about(self.dag, self.next_run, self.problem), self._runs_needed
+            if self._described != now:
+                self._bookmarks.describe(self.dag.dag_id, *now)
                 self._described = now
             if seconds == 0:
                 await asyncio.sleep(0)

@@ -201,8 +201,10 @@ class Scheduler:
             schedule.is_asleep.set()
             del self._dags[dag_id]
             self._internals.catalog.remove(dag_id)
+            self._internals.limits.declare_pools_of(dag_id, {})
             self._sync_watchers()
-        self._bookmarks.describe(dag_id, None)
+            self._internals.on_new_dags()
+        self._bookmarks.note_gone(dag_id)
 
     async def pause(self, dag_id: str) -> None:
         """Its schedule makes no runs until `unpause`. Other runs of it start and go on as ever."""

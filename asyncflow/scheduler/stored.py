@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from functools import partial
 from itertools import starmap
+from time import time
 
 from msgspec import json
 
@@ -61,13 +62,13 @@ class StoredBookmarks(Bookmarks):
         await self.refresh()
         return run is not None
 
-    def describe(self, dag_id: str, about: About | None) -> None:
-        data = None
-        if about:
-            texts = storable(about.file), about.dialect, storable(about.schedule)
-            problem = about.problem and storable(about.problem)
-            data = json.encode(About(*texts, about.next_run, problem))
-        self._internals.commit_later(partial(schedules.describe, dag_id=dag_id, data=data))
+    def describe(self, dag_id: str, about: About, runs_needed: int) -> None:
+        texts = storable(about.file), about.dialect, storable(about.schedule)
+        data = json.encode(About(*texts, about.next_run, about.problem and storable(about.problem)))
+        self._internals.commit_later(lambda db: schedules.describe(db, dag_id, data, runs_needed))
+
+    def note_gone(self, dag_id: str) -> None:
+        self._internals.commit_later(partial(schedules.note_gone, dag_id=dag_id, now=time()))
 
 
 def described_in(store: Store) -> dict[str, tuple[Bookmark, About]]:

@@ -7,8 +7,11 @@ crash has left.
 from __future__ import annotations
 
 from collections.abc import Iterator
+from datetime import datetime
 from functools import partial
 from time import time
+
+from msgspec import json
 
 from asyncflow.store.database import Connection, Database
 from asyncflow.store.rows import listed
@@ -28,32 +31,63 @@ _KEYS = {
     "items": "run, feed, number",
     **dict.fromkeys(("logs", "signals", "messages", "requests", "secrets"), "id"),
 }
+_KEPT_FOR_A_GONE_DAG = 30 * 24 * 3600
+_IS_SCHEDULED = "(about IS NOT NULL OR gone_at > ?)"
 # Never one that a DAG has yet to use, nor an asset's latest: ids go on from it.
 _OLD_UPDATES = (
     "time < ? "
     "AND id < (SELECT max(id) FROM asset_updates AS same WHERE same.key = asset_updates.key) "
-    "AND NOT EXISTS (SELECT 1 FROM schedules WHERE last_update < id AND about IS NOT NULL)"
+    f"AND NOT EXISTS (SELECT 1 FROM schedules WHERE last_update < id AND {_IS_SCHEDULED})"
+)
+_OF_A_SCHEDULE = "run_type != 'manual'"
+_BEFORE_UNFINISHED = (
+    "SELECT (SELECT id FROM runs WHERE dag_id = later.dag_id AND logical_time < later.logical_time "
+    f"AND {_OF_A_SCHEDULE} ORDER BY logical_time DESC LIMIT 1) "
+    f"FROM runs AS later WHERE ended IS NULL AND {_OF_A_SCHEDULE}"
 )
 
 
+def _still_needed(database: Database) -> set[int]:
+    """The runs without which a schedule or a backfill would go on differently."""
+    rows = list(database.query(_BEFORE_UNFINISHED, ()))
+    sql = f"SELECT dag_id, runs_needed FROM schedules WHERE runs_needed > 0 AND {_IS_SCHEDULED}"
+    for arguments in database.query(sql, (time() - _KEPT_FOR_A_GONE_DAG,)):
+        for kind, order in (
+            ("TRUE", "id"),
+            ("TRUE", "logical_time"),
+            (_OF_A_SCHEDULE, "logical_time"),
+        ):
+            ended = f"SELECT id FROM runs WHERE dag_id = ? AND ended IS NOT NULL AND {kind}"
+            rows += database.query(f"{ended} ORDER BY {order} DESC LIMIT ?", arguments)
+    for dag_id, data in database.query("SELECT dag_id, data FROM served_backfills", ()):
+        if (backfill := json.decode(data))["state"] == "running":
+            span = (datetime.fromisoformat(backfill[end]).timestamp() for end in ("first", "last"))
+            sql = "SELECT id FROM runs WHERE dag_id = ? AND logical_time BETWEEN ? AND ?"
+            rows += database.query(sql, (dag_id, *span))
+    return {run for (run,) in rows if run is not None}
+
+
 def count(database: Database, before: float, dag_id: str | None) -> int:
-    sql = f"SELECT count(*) FROM runs WHERE {_PRUNABLE}"
+    others = f"id NOT IN ({listed([0, *_still_needed(database)])})"
+    sql = f"SELECT count(*) FROM runs WHERE {_PRUNABLE} AND {others}"
     return int(database.query(sql, (before, dag_id))[0][0])
 
 
 def steps(database: Database, before: float, dag_id: str | None = None) -> Iterator[int]:
     """Each blocks, and gives the number of runs that it has deleted."""
     sql = f"SELECT id FROM runs WHERE id > ? AND {_PRUNABLE} ORDER BY id LIMIT {_RUNS_AT_ONCE}"
-    last = 0
+    last, needed = 0, _still_needed(database)
     yield from _delete_remains(database)
     while runs := [run for (run,) in database.query(sql, (last, before, dag_id))]:
-        yield database.write(partial(_delete_runs, runs=runs, before=before))
-        yield from _delete_remains(database)
+        if unneeded := [run for run in runs if run not in needed]:
+            yield database.write(partial(_delete_runs, runs=unneeded, before=before))
+            yield from _delete_remains(database)
         last = runs[-1]
     yield from _delete(database, "graphs", "hash", "hash NOT IN (SELECT graph FROM runs)")
     if dag_id is None:
         yield from _delete(database, "cache", "key", "expires < ?", time())
-        yield from _delete(database, "asset_updates", "id, key", _OLD_UPDATES, before)
+        gone_since = time() - _KEPT_FOR_A_GONE_DAG
+        yield from _delete(database, "asset_updates", "id, key", _OLD_UPDATES, before, gone_since)
     while database.shrink():
         yield 0
 

@@ -47,8 +47,14 @@ def move(db: Connection, old: Sequence[Any] | None, new: Sequence[Any]) -> bool:
     return bool(db.execute(_MOVE, (*new[2:], *old[:2])).rowcount)
 
 
-def describe(db: Connection, dag_id: str, data: bytes | None) -> None:
-    db.execute("UPDATE schedules SET about = ? WHERE dag_id = ?", (data, dag_id))
+def describe(db: Connection, dag_id: str, data: bytes, runs_needed: int) -> None:
+    sql = "UPDATE schedules SET about = ?, runs_needed = ?, gone_at = NULL WHERE dag_id = ?"
+    db.execute(sql, (data, runs_needed, dag_id))
+
+
+def note_gone(db: Connection, dag_id: str, now: float) -> None:
+    sql = "UPDATE schedules SET about = NULL, gone_at = coalesce(gone_at, ?) WHERE dag_id = ?"
+    db.execute(sql, (now, dag_id))
 
 
 def begin_backfill(db: Connection, name: str, now: float) -> float:

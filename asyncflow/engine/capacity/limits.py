@@ -57,7 +57,9 @@ class Limits:
         self.own_pools = dict(pools)
         self.pool_sizes = {TaskOptions.pool: UNLIMITED} | self.own_pools
         self._stored_pools: Mapping[str, int] = {}
-        self._declared: set[str] = set()
+        self._declared: dict[str, dict[str, int]] = {}
+        """By its id, the pools that each DAG gave when it last began a run."""
+        self._most_needed: Counter[str] = Counter()
         self.dropped_pools: dict[str, int] = {}
         self._shared: dict[tuple[str, ...], Slots] = {}
         self._keyed: WeakValueDictionary[tuple[str, ...], Slots] = WeakValueDictionary()
@@ -92,7 +94,8 @@ class Limits:
 
     def drop_pool(self, pool: str) -> None:
         """The runs that have begun keep its last size."""
-        self._declared.discard(pool)
+        for pools in self._declared.values():
+            pools.pop(pool, None)
         if pool == TaskOptions.pool:
             self.resize_pool(pool, UNLIMITED)
         else:
@@ -119,16 +122,20 @@ class Limits:
             slots.resize(name, size)
         return ((slots, 1),)
 
+    def declare_pools_of(self, dag_id: str, pools: Mapping[str, int]) -> None:
+        """In place of those that it gave before. Of several DAGs' sizes, the largest applies."""
+        if (old := self._declared.get(dag_id, {})) == pools:
+            return
+        self._declared[dag_id] = dict(pools)
+        for pool in {*old, *pools} - self.own_pools.keys() - self._stored_pools.keys():
+            if given := {each[pool] for each in self._declared.values() if pool in each}:
+                # A task that already waits for it must still fit.
+                size = UNLIMITED if UNLIMITED in given else max(*given, self._most_needed[pool])
+                self.resize_pool(pool, size)
+
     def check_pools(self, dag: DAG, program: Program) -> None:
         """A task that could never get its slots is an error now, and not a hang later."""
         sizes = self.pool_sizes
-        # A DAG never shrinks a pool, as a task that already waits for it might then never fit.
-        for pool in dag.pools:
-            if pool in self.own_pools or pool in self._stored_pools:
-                continue
-            both = {dag.pools[pool], sizes[pool]} if pool in self._declared else {dag.pools[pool]}
-            sizes[pool] = UNLIMITED if UNLIMITED in both else max(both)
-            self._declared.add(pool)
         for (pool, needed), task in program.pools.items():
             if pool not in sizes:
                 problem = (
@@ -140,6 +147,8 @@ class Limits:
                     f"needs {needed} of the pool `{pool}`'s slots, and that has {sizes[pool]}."
                 )
             else:
+                if needed > 1:
+                    self._most_needed[pool] = max(needed, self._most_needed[pool])
                 continue
             raise DefinitionError(
                 f"`{task.task_id}` {problem}", dag.ids.locations.get(task.task_id)

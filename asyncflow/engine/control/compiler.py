@@ -53,6 +53,7 @@ class Compiler:
         program = Program.of(dag.plan, self._default)
         if self._rewrite:
             program = self._rewrite(dag, program)
+        self._shared.limits.declare_pools_of(dag.dag_id, dag.pools)
         self._check(dag, program, own_resources)
         return program
 

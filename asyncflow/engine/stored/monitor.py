@@ -79,7 +79,7 @@ class Monitor:
             await self.changed.wait()
 
     def retry_unrunnable(self) -> None:
-        """A DAG or a pool has come, which may be what some runs lacked."""
+        """The DAGs or the pools have changed, which may be what some runs needed."""
         self._unrunnable.clear()
         self._storage.claims.retry_unrunnable()
         self.on_change()
@@ -143,9 +143,9 @@ class Monitor:
         mirror = self._store.mirror
         await self._storage.read(mirror.refresh)
         sizes = {name: int(entry.stored) for name, entry in mirror.of_kind("pool").items()}
-        has_new = sizes.keys() - self._shared.limits.pool_sizes.keys()
-        self._shared.limits.adopt_stored_pools(sizes)
-        if has_new:
+        before = dict((limits := self._shared.limits).pool_sizes)
+        limits.adopt_stored_pools(sizes)
+        if limits.pool_sizes != before:
             self.retry_unrunnable()
 
     async def look_at_watched(self) -> None:
@@ -159,7 +159,7 @@ class Monitor:
         now = await self._storage.read(read) if keys else {}
         before, self._watched = self._watched, now
         for key in keys:
-            if now[key[:2]] not in ([], before.get(key[:2])):
+            if now[key[:2]] != before.get(key[:2]):
                 self._storage.watchlist.fire(key)
 
     async def _look_at(self, key: int, dag_id: str, run_id: str, dag: DAG | None) -> None:

@@ -123,8 +123,24 @@ class Requests:
                     return False
         if not (is_taken or await self._ask_owner(row, request)):
             return False
+        is_for_another = is_left and has_dag and row.can_go_on and isinstance(request, Cancel)
+        if is_for_another and not await self._await_adoption(row):
+            return False
         await storage.look_up(*place, dag)
         await storage.monitor.look_at_watched()
+        return True
+
+    async def _await_adoption(self, row: RunRow) -> bool:
+        """False if the engines that had its DAG have left, or lost its file, before that."""
+        storage = self._storage
+        while storage.shared.is_open:
+            changed = storage.monitor.changed
+            now = await storage.read(partial(self._store.find_run, row.dag_id, row.run_id))
+            if now is None or now.owner or now.ended or now.state == DagRunState.HELD:
+                break
+            if not await storage.versions.is_offered(row.dag_id):
+                return False
+            await changed.wait()
         return True
 
     async def _do_here(self, run: RunState, request: Request, has_dag: bool) -> bool:

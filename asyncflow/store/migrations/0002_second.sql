@@ -35,6 +35,7 @@ CREATE TABLE messages (
     run INTEGER NOT NULL,
     name TEXT NOT NULL,
     key TEXT,  -- a digest of its name and its sender's key
+    sent DOUBLE PRECISION NOT NULL,
     value BLOB NOT NULL  -- encoded
 );
 CREATE INDEX messages_of_run ON messages (run, id);
@@ -117,6 +118,9 @@ CREATE INDEX actions_of_run ON actions (dag_id, run_id, id);
 CREATE TABLE served_backfills (dag_id TEXT PRIMARY KEY, data TEXT NOT NULL);
 
 ALTER TABLE schedules ADD since DOUBLE PRECISION;
+-- For pruning: how many of its latest runs it looks back at, and since when no scheduler has it.
+ALTER TABLE schedules ADD runs_needed INTEGER;
+ALTER TABLE schedules ADD gone_at DOUBLE PRECISION;
 
 -- The DAGs whose runs each engine resumes. JSON: see Offer in store/queue.py.
 CREATE TABLE offers (owner TEXT PRIMARY KEY, dags TEXT NOT NULL);

@@ -166,9 +166,25 @@ def test_a_run_whose_task_is_too_wide_does_not_keep_free_slots_idle():
     assert virtually(main()) == (2, 101)
 
 
-def test_another_dag_does_not_shrink_an_unlimited_pool():
+def test_a_pool_follows_the_new_code_of_the_dag_that_sized_it():
     def build(size):
         with DAG("sized", pools={"shared": size}) as dag:
+            for _ in range(4):
+                nap.override(pool="shared")()
+        return dag
+
+    async def main():
+        async with Engine() as engine:
+            await engine.run(build(4))
+            await engine.run(build(1))
+            return now()
+
+    assert virtually(main()) == 1 + 4
+
+
+def test_another_dag_does_not_shrink_an_unlimited_pool():
+    def build(size):
+        with DAG(f"sized_{size}", pools={"shared": size}) as dag:
             for _ in range(4):
                 nap.override(pool="shared")()
         return dag
