@@ -35,6 +35,7 @@ from asyncflow.core.wording import describe, did_you_mean, listing
 from asyncflow.graph import scope
 from asyncflow.graph.dag import DAG, with_subdags
 from asyncflow.graph.source import DagFile
+from asyncflow.runtime import capture
 from asyncflow.runtime.secrets import mask
 from asyncflow.runtime.tracebacks import is_users
 from asyncflow.runtime.vault import PROCESS_VAULT, NotingVault, Vault, outside_tasks
@@ -251,7 +252,7 @@ def _run(source: DagFile, vault: Vault, environment: Separate | None) -> list[DA
         outside_tasks.set(vault),
     ]
     try:
-        with environment.loading(module) if environment else nullcontext():
+        with capture.masked(), environment.loading(module) if environment else nullcontext():
             if source.code:
                 exec(marshal.loads(source.code), vars(module))
             for each in [module] if source.code else _run_archive(source.text, module):

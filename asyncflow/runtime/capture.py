@@ -6,13 +6,17 @@ import logging
 import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from typing import Any, TextIO
 
 from asyncflow.runtime.backend import current_try
-from asyncflow.runtime.secrets import mask
+from asyncflow.runtime.secrets import mask, secrets_in
+from asyncflow.runtime.secrets.spellings import spellings_of
 
 _HANDLER_EMIT = logging.StreamHandler.emit.__code__
+_CONTAINERS = frozenset({dict, list, tuple})
+_is_masked = ContextVar("asyncflow.masked", default=False)
 _RecordFactory = Callable[..., logging.LogRecord]
 
 
@@ -31,7 +35,10 @@ class _Stream:
                 raise TypeError(f"write() argument must be str, not {type(text).__name__}")
             if backend.write_log(self._level, text):
                 return len(text)
-        return len(text) if self.is_muted else self.original.write(text)
+        if self.is_muted:
+            return len(text)
+        self.original.write(mask(text) if _is_masked.get() else text)
+        return len(text)
 
     def writelines(self, lines: Iterable[str]) -> None:
         self.write("".join(lines))
@@ -63,6 +70,15 @@ class _Buffer(io.BufferedIOBase):
         return self._stream.original.fileno()
 
 
+def _secrets_in_arguments(record: logging.LogRecord) -> list[str]:
+    """The spellings of what a logged dict has under a sensitive name."""
+    given = (record.msg, *record.args) if type(record.args) is tuple else (record.msg, record.args)
+    if _CONTAINERS.isdisjoint(map(type, given)):
+        return []
+    found = secrets_in([each for each in given if type(each) in _CONTAINERS])
+    return [spelling for secret in found for spelling in spellings_of(secret)]
+
+
 class _Records:
     def __init__(self, original: _RecordFactory) -> None:
         self.original = original
@@ -72,16 +88,23 @@ class _Records:
         record = self.original(*args, **kwargs)
         # An earlier engine's factory may still be called, wrapped in one of the host's.
         if self is _records and (backend := current_try.get()) is not None:
+            own = []
             try:
+                own = _secrets_in_arguments(record)
                 has_more = record.exc_info or record.stack_info
                 text = self._formatter.format(record) if has_more else record.getMessage()
             except Exception:  # A log call with wrong arguments does not fail its task.
                 text = f"{record.msg!r} % {record.args!r}"
-            backend.write_log(record.levelname.lower(), text)
-            if mask(text, secrets := backend.run.secrets) != text:  # The host's handlers get it.
+            secrets = [*backend.run.secrets, *own] if own else backend.run.secrets
+            backend.write_log(record.levelname.lower(), mask(text, own) if own else text)
+            if mask(text, secrets) != text:  # The host's handlers get it.
                 record.msg, record.args = mask(getattr(record, "message", text), secrets), ()
                 record.exc_text = mask(record.exc_text or "", secrets) or None
                 record.exc_info = None
+        elif _is_masked.get():
+            with suppress(Exception):  # Logging reports wrong arguments itself.
+                if (shown := mask(text := record.getMessage())) != text:
+                    record.msg, record.args = shown, ()
         return record
 
 
@@ -98,6 +121,18 @@ def muted() -> Iterator[None]:
         yield
     finally:
         _Stream.is_muted = False
+
+
+@contextmanager
+def masked() -> Iterator[None]:
+    """Mask what is printed or logged outside a try, as by a DAG file that is loading."""
+    install()
+    token = _is_masked.set(True)
+    try:
+        yield
+    finally:
+        _is_masked.reset(token)
+        uninstall()
 
 
 def install() -> None:

@@ -6,6 +6,7 @@ import gc
 import html
 import io
 import json
+import logging
 import secrets
 import shlex
 from urllib.parse import quote, quote_plus, urlencode
@@ -184,3 +185,30 @@ async def test_a_long_number_and_what_jinja_writes_as_json():
     assert (
         '{"max_tokens": 4096, "password": "***", "token": ***}' in run.get_task_instance("say").log
     )
+
+
+async def test_a_logged_dict_is_masked_by_its_keys(caplog):
+    def call():
+        settings = {"user": "ml", "max_tokens": 9, "db": {"password": "sesame"}}
+        logging.getLogger("app").warning("%s", settings)
+        logging.getLogger("app").warning("%s has %s", "job", [settings])
+        logging.getLogger("app").warning("%(max_tokens)d for %(db)s", settings)
+
+    log = (await run_task(task(call))).log
+    for text in log, caplog.text:
+        assert text.count("{'password': '***'}") == 3 and "9 for" in text
+
+
+@pytest.mark.parametrize("package", ["asyncflow", "airflow.sdk"])
+def test_what_a_file_prints_or_logs_as_it_loads_is_masked(tmp_path, package):
+    text = f"""
+        import logging
+        from {package} import DAG, Variable
+        print("printed", Variable.get("api_token"))
+        logging.getLogger("app").warning("logged %s", Variable.get("api_token"))
+        DAG("d")
+        """
+    file = write(tmp_path / "d.py", text)
+    done = command("dags", "list", file, AIRFLOW_VAR_API_TOKEN="sesame")
+    output = done.stdout + done.stderr
+    assert "printed ***" in output and "sesame" not in output
