@@ -32,6 +32,7 @@ from asyncflow.graph.timetables import DagRunInfo, DataInterval, Timetable
 if TYPE_CHECKING:
     import typing_extensions
 
+    from asyncflow.engine.api.children import KeyedDag
     from asyncflow.engine.api.run import Run
     from asyncflow.graph.deadlines import DeadlineAlert
     from asyncflow.graph.jinja import Templates
@@ -369,6 +370,12 @@ class DAG(Generic[Input]):
         from asyncflow.engine.api.children import call_dag
 
         return call_dag(self, input, conf)
+
+    def keyed(self, key: Any) -> KeyedDag:
+        """Identify a `call` by this key, for when its input or conf may differ from try to try."""
+        from asyncflow.engine.api.children import KeyedDag
+
+        return KeyedDag(self, key)
 
     def test(
         self,

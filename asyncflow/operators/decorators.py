@@ -34,7 +34,7 @@ from asyncflow.operators.python import (
     PythonOperator,
     ShortCircuitOperator,
 )
-from asyncflow.runtime.backend import calling_try
+from asyncflow.runtime.backend import CallKey, calling_try
 from asyncflow.runtime.context import KEYS, keys_of
 from asyncflow.runtime.rendering import Renderer
 from asyncflow.runtime.signatures import signature_of
@@ -323,7 +323,7 @@ class KeyedCall(Generic[P, R]):
     def call(self, *args: P.args, **kwargs: P.kwargs) -> Coroutine[Any, Any, R]: ...
     def call(self, *args: Any, **kwargs: Any) -> Coroutine[Any, Any, Any]:
         backend = calling_try(self._factory.task_id, ".call")
-        return backend.call(self._factory, args, kwargs, ["keyed", self._key])
+        return backend.call(self._factory, args, kwargs, CallKey(self._key))
 
 
 class TaskDecorator:

@@ -13,6 +13,7 @@ from asyncflow.graph.outputs import XComArg
 from asyncflow.operators.base import BaseAsyncOperator
 from asyncflow.runtime.backend import current_try
 from asyncflow.runtime.context import Context
+from asyncflow.runtime.secrets import mask_secret
 from asyncflow.runtime.waiting import PokeAgain
 
 
@@ -47,6 +48,8 @@ class SignalOperator(BaseAsyncOperator):
             raise AsyncflowError("A signal is waited for by a task of its own.")
         left = math.inf if self.timeout is None else self.timeout - backend.waited(False)
         for value in await backend.receive_signal(is_last_call=left <= 0):
+            if self.signal_model:
+                mask_secret({"signal": value})
             return value
         if left > 0:
             reason = f"waiting for the signal `{self.task_id}`"

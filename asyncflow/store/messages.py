@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from hashlib import sha256
+from time import time
 from typing import Any
 
 from asyncflow.store import queue
@@ -20,9 +21,9 @@ def after(store: Store, last: int) -> list[tuple[int, int, str]]:
     return store.query("SELECT id, run, name FROM messages WHERE id > ? ORDER BY id", last)
 
 
-def of_run(store: Store, run: int, last: int) -> list[tuple[int, str, Any]]:
-    sql = "SELECT id, name, value FROM messages WHERE run = ? AND id > ? ORDER BY id"
-    return [(n, name, store.codec.decode(data)) for n, name, data in store.query(sql, run, last)]
+def of_run(store: Store, run: int, last: int) -> list[tuple[int, str, float, Any]]:
+    sql = "SELECT id, name, sent, value FROM messages WHERE run = ? AND id > ? ORDER BY id"
+    return [(*row, store.codec.decode(data)) for *row, data in store.query(sql, run, last)]
 
 
 def waiting(store: Store, dag_id: str, run_id: str, task_id: str) -> list[TryRow]:
@@ -48,7 +49,7 @@ def add(db: Connection, dag_id: str, run_id: str, name: str, key: str | None, da
         return "duplicate"
     if run[1] is not None:
         return "too late"
-    sql = "INSERT INTO messages (run, name, key, value) VALUES (?, ?, ?, ?)"
-    db.execute(sql, (run[0], name, digest, data))
+    sql = "INSERT INTO messages (run, name, key, sent, value) VALUES (?, ?, ?, ?, ?)"
+    db.execute(sql, (run[0], name, digest, time(), data))
     queue.wake(db, run[0])
     return "kept"

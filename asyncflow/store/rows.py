@@ -78,7 +78,7 @@ class Inputs(NamedTuple):
     refusal: str | None = None
     """Why it is to fail as soon as an engine takes it."""
     secrets: Sequence[str] = ()
-    """Those that its tasks have given to `mask_secret`. They are stored apart."""
+    """Its parent's that it was given. Those from `mask_secret` are stored apart, and added."""
 
 
 class TryRow(NamedTuple):
@@ -124,7 +124,7 @@ class Wait(Struct, omit_defaults=True):
 
     pauses: int
     due: float | None = None
-    """When its trigger times out."""
+    """When its trigger, or its wait for a signal or an answer, times out."""
     afresh: bool = False
     trigger: bytes | None = None
     """Encoded: the trigger's class and arguments, and the method to resume with its arguments."""

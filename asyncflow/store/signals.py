@@ -10,10 +10,13 @@ from collections.abc import Mapping
 from time import time
 from typing import Any
 
-from asyncflow.core.states import FINISHED
+from msgspec import msgpack
+
+from asyncflow.core.states import FINISHED, UP_FOR_RESCHEDULE
 from asyncflow.graph.ids import UNBOUND
 from asyncflow.store import queue
 from asyncflow.store.database import Connection
+from asyncflow.store.rows import TryDetail
 from asyncflow.store.store import Store
 
 Key = tuple[int, str, int]
@@ -62,9 +65,12 @@ def add(
     at = (run[0], *key)
     if db.execute(_VALUE, at).fetchone():
         return "duplicate"
-    latest = f"SELECT state, cleared_at, size FROM tries WHERE {_AT_KEY} ORDER BY number DESC"
+    latest = (
+        f"SELECT state, cleared_at, size, detail FROM tries WHERE {_AT_KEY} ORDER BY number DESC"
+    )
     whole, own = (
-        db.execute(latest, (*at[:2], index)).fetchone() or (None, 0, None) for index in (-1, key[1])
+        db.execute(latest, (*at[:2], index)).fetchone() or (None, 0, None, None)
+        for index in (-1, key[1])
     )
     if whole[2] and key[1] >= whole[2]:
         return int(whole[2])
@@ -73,6 +79,7 @@ def add(
         gave_up.fetchone()
         or (run[1] is not None and run[1] <= time())
         or FINISHED & {whole[0], own[0]}
+        or (own[0] == UP_FOR_RESCHEDULE and _has_timed_out(own[3]))
     ):
         return "too late"
     db.execute(f"DELETE FROM signals WHERE {_AT_KEY}", at)
@@ -81,6 +88,12 @@ def add(
     )
     queue.wake(db, run[0])
     return "kept"
+
+
+def _has_timed_out(detail: bytes | None) -> bool:
+    """Though no engine may have been there to say so."""
+    wait = msgpack.decode(detail, type=TryDetail).wait if detail else None
+    return wait is not None and wait.due is not None and wait.due <= time()
 
 
 def readdress(db: Connection, run: int, names: Mapping[str, str]) -> None:

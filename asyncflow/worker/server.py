@@ -57,7 +57,9 @@ def serve_forks(descriptor: int) -> list[int]:
 def _request(engine: socket.socket) -> tuple[list[str], list[int]]:
     line, descriptors = b"", list[int]()
     while not line.endswith(b"\n"):
-        data, more, _, _ = socket.recv_fds(engine, 65_536, _DESCRIPTORS)
+        data, more = b"", list[int]()
+        with suppress(ConnectionError):  # The engine was killed with our messages unread.
+            data, more, _, _ = socket.recv_fds(engine, 65_536, _DESCRIPTORS)
         if not data:
             os._exit(0)
         line, descriptors = line + data, descriptors + more

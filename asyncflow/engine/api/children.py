@@ -12,7 +12,7 @@ from asyncflow.engine.api.run import Run
 from asyncflow.engine.state.run import RunState
 from asyncflow.engine.tries.attempt import Attempt
 from asyncflow.engine.tries.built_in import ChildFailed, runner_of
-from asyncflow.runtime.backend import calling_try
+from asyncflow.runtime.backend import CallKey, calling_try
 
 if TYPE_CHECKING:
     from collections.abc import Coroutine
@@ -20,7 +20,20 @@ if TYPE_CHECKING:
     from asyncflow.graph.dag import DAG
 
 
-def call_dag(dag: DAG, input: Any, conf: Mapping[str, Any] | None) -> Coroutine[Any, Any, Run]:
+class KeyedDag:
+    def __init__(self, dag: DAG, key: Any) -> None:
+        self._dag, self._key = dag, CallKey(key)
+
+    def call(
+        self, *, input: Any = None, conf: Mapping[str, Any] | None = None
+    ) -> Coroutine[Any, Any, Run]:
+        """As `DAG.call`, but the run is known by the key alone."""
+        return call_dag(self._dag, input, conf, self._key)
+
+
+def call_dag(
+    dag: DAG, input: Any, conf: Mapping[str, Any] | None, key: CallKey | None = None
+) -> Coroutine[Any, Any, Run]:
     attempt = calling_try(f"{dag.dag_id}.call")
     if not isinstance(attempt, Attempt):
         raise AsyncflowError(
@@ -29,8 +42,8 @@ def call_dag(dag: DAG, input: Any, conf: Mapping[str, Any] | None) -> Coroutine[
 
     async def call() -> Run:
         try:
-            key = dag.dag_id, input, conf
-            run_id = await attempt.call(runner_of(dag), (dag, input, conf), {}, key)
+            known_by = key or (dag.dag_id, input, conf)
+            run_id = await attempt.call(runner_of(dag), (dag, input, conf), {}, known_by)
         except CallFailed as failure:
             if not isinstance(failure.__cause__, ChildFailed):
                 raise

@@ -36,6 +36,8 @@ class Receiver(NamedTuple):
 class Inbox:
     def __init__(self, run: RunState) -> None:
         self.unread: defaultdict[str, dict[int, Any]] = defaultdict(dict)
+        self.sent: dict[int, float] = {}
+        """When each came, of those that may yet be received."""
         self.last = 0
         """The number of the latest that has come."""
         self.keys: set[tuple[str, str]] = set()
@@ -49,10 +51,10 @@ class Inbox:
         """By name, the number of the latest that has been stored again, encrypted."""
         self.turn = asyncio.Lock()
 
-    def add(self, number: int, name: str, value: Any) -> None:
+    def add(self, number: int, name: str, sent: float, value: Any) -> None:
         self.last = number
         if number not in self.taken:
-            self.unread[name][number] = value
+            self.unread[name][number], self.sent[number] = value, sent
 
     def wake(self, name: str) -> None:
         for receiver in self.receivers.get(name, {}).values():
@@ -93,7 +95,7 @@ class Inboxes:
                 raise has_ended(run_id)
             inbox.refuse_if_unfit(name, value)
             inbox.keys.update(() if key is None else [(name, key)])
-            inbox.add(inbox.last + 1, name, value)
+            inbox.add(inbox.last + 1, name, run.bus.now(), value)
         inbox.wake(name)
         return True
 
@@ -118,6 +120,8 @@ class Inboxes:
         unread, receivers = inbox.unread[name], inbox.receivers[name]
         ahead = [receivers[each] for each in sorted(receivers) if each < turn]
         for number, value in unread.items():
+            if call.due is not None and inbox.sent[number] > call.due:
+                break  # No engine was there to time it out.
             fitting = (each for each in ahead if not isinstance(each.read(value), InputError))
             if earlier := next(fitting, None):
                 ahead.remove(earlier)
@@ -142,7 +146,8 @@ class Inboxes:
     def let_go(self, run: RunState, call: Call) -> None:
         """Its receiver has it."""
         if call.message:
-            inbox_of(run).held.pop(call.message[1], None)
+            (inbox := inbox_of(run)).held.pop(call.message[1], None)
+            inbox.sent.pop(call.message[1], None)
 
     async def _fetch(self, run: RunState, inbox: Inbox) -> None:
         """Those that a store has, and it has yet to see."""

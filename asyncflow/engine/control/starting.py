@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import nullcontext, suppress
 from datetime import UTC, datetime, timedelta
 from functools import partial
@@ -25,6 +25,8 @@ from asyncflow.graph.inputs import as_plain_data, validated
 from asyncflow.runtime.calls import without_blocking
 from asyncflow.runtime.run_info import RunInfo
 from asyncflow.runtime.run_options import StartAt, label_pairs, start_time, tenant_name
+from asyncflow.runtime.secrets import secrets_in
+from asyncflow.runtime.secrets.registry import SecretGroup, registry
 
 if TYPE_CHECKING:
     from asyncflow.core.events import AssetUpdate, Partition
@@ -52,9 +54,11 @@ class RunRequest(Struct):
     labels: Mapping[str, str] | None = None
     tenant: str | None = None
     start_at: StartAt | None = None
+    parents_secrets: Collection[str] = ()
 
     def make_child_of(self, run: RunState) -> None:
         self.may_be_refused, self.parent, self.tenant = False, run.bus.key, run.info.tenant
+        self.parents_secrets = [*run.info.secrets, *run.info.named_texts]
 
     @classmethod
     def for_date(cls, dag: DAG, run_type: DagRunType, run: DagRunInfo) -> RunRequest:
@@ -170,6 +174,10 @@ def run_info_for(storage: Storage, request: RunRequest) -> RunInfo:
         dag.params.resolve(info.conf, dag)
     if dag.input_model or request.input is not None:
         info.input = input_of(request)
+    if request.parents_secrets:  # It may have been given one under a name that tells nothing.
+        given = "\0".join(secrets_in([info.conf, info.input], sensitive=True))
+        if held := frozenset(each for each in request.parents_secrets if each in given):
+            registry.add(SecretGroup(None, held), info.named_secrets)
     return info
 
 

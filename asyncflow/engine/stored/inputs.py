@@ -43,11 +43,14 @@ def pack_inputs(
         partition,
         is_unchecked,
         refusal and storable(refusal),
+        info.named_texts or (),
     )
     if inputs == _NOTHING:
         return None
-    is_secret = bool(info.given_secrets)
-    data, (conf, *_) = store.codec.encode(list(inputs[:-1]), is_secret=is_secret, levels=1)
+    is_secret = bool(info.given_secrets or inputs.secrets)
+    data, (conf, *_) = store.codec.encode(
+        list(inputs if inputs.secrets else inputs[:-1]), is_secret=is_secret, levels=1
+    )
     info.conf, info.input = conf, twin
     return data
 
@@ -71,7 +74,9 @@ def with_secrets(
             named += texts
         elif is_taken:
             return texts
-    return inputs._replace(secrets=named) if named and isinstance(inputs, Inputs) else inputs
+    if named and isinstance(inputs, Inputs):
+        return inputs._replace(secrets=[*inputs.secrets, *named])
+    return inputs
 
 
 def info_of(store: Store, dag: DAG, row: RunRow, inputs: Inputs | Undecodable) -> RunInfo:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from contextlib import suppress
 from importlib import import_module
 
@@ -16,8 +17,11 @@ from asyncflow.store.store import Store
 
 
 def as_stored(store: Store, pauses: int, pause: Pause, now: float) -> Wait | None:
+    if isinstance(pause, PokeAgain):
+        has_deadline = pause.is_portable and pause.seconds < math.inf
+        return Wait(pauses, now + pause.seconds if has_deadline else None, pause.afresh)
     if not isinstance(pause, TaskDeferred):
-        return Wait(pauses, afresh=pause.afresh) if isinstance(pause, PokeAgain) else None
+        return None
     try:
         path, arguments = pause.trigger.serialize()
         module, _, name = path.rpartition(".")

@@ -20,6 +20,7 @@ from asyncflow.engine.state.stopping import STOPPED_BY_PARENT
 from asyncflow.graph.inputs import schema_of
 from asyncflow.operators.decorators import TaskFactory, task
 from asyncflow.runtime.backend import current_try
+from asyncflow.runtime.secrets import mask_secret
 from asyncflow.runtime.waiting import PokeAgain
 
 if TYPE_CHECKING:
@@ -65,6 +66,8 @@ async def _receive(name: str, model: type | None, timeout: float | None) -> list
     left, turn = _time_left(timeout), attempt.map_index
     attempt.replace_watch(inboxes.watch(run, name, turn, model))
     if found := await inboxes.take(run, name, turn, call, partial(attempt.write_log, "warning")):
+        if model:
+            mask_secret({"message": found})
         return found
     if left <= 0:
         raise AirflowSkipException(NO_MESSAGE)

@@ -27,13 +27,14 @@ from asyncflow.core.rules import Verdict
 from asyncflow.core.states import FINISHED, RUNNING, SKIPPED, SUCCESS
 from asyncflow.core.values import ATOMS
 from asyncflow.engine.capacity import slots
-from asyncflow.engine.state.calls import Called
+from asyncflow.engine.state.calls import RUN_SUFFIX, Called
 from asyncflow.engine.state.phases import SUSPENDING
 from asyncflow.engine.state.saved import Call
 from asyncflow.engine.tries.awaiting import timeout_of
 from asyncflow.engine.tries.replay import Replay, is_gone
 from asyncflow.engine.tries.turns import CallTurns
 from asyncflow.graph.outputs import RETURN_KEY
+from asyncflow.runtime.backend import CallKey
 from asyncflow.runtime.calls import without_blocking
 
 if TYPE_CHECKING:
@@ -70,7 +71,10 @@ class Caller:
         self._place = instance.node.task_id, instance.map_index
         self._ledger = ledger = instance.graph.ledger_of(self._place)
         self._verdict = Verdict(RUNNING, f"`{instance.name}` called it")
-        self.replay = Replay(ledger, bool(attempt.remote), self._on_stall) if ledger.calls else None
+        self.replay: Replay | None = None
+        if ledger.calls:
+            began, is_remote = attempt.record.started, bool(attempt.remote)
+            self.replay = Replay(ledger, began, is_remote, self._on_stall)
         self._waiters: dict[Called, asyncio.Future[None]] = {}
         ledger.waiters = self._waiters
         self._is_in_memory = not attempt.is_stored
@@ -100,12 +104,12 @@ class Caller:
         attempt = self._attempt
         callee = self._callee if factory is self._factory else self._look_up(factory)
         step, kwargs = callee.step, callee.keywords(factory, args, kwargs)
-        given = args, kwargs
+        given, is_keyed = (args, kwargs), type(key) is CallKey
         is_plain = ATOMS.issuperset(map(type, (*args, *kwargs.values()) if kwargs else args))
         if not (
             is_plain and key is None and self._is_in_memory and (digest := short_encoding(given))
         ):
-            known_by = given if key is None else typed(key)
+            known_by = given if key is None else typed([key.value] if is_keyed else key)
             try:
                 digest = quickly(fingerprint, known_by)
             except WouldBlock:
@@ -114,17 +118,16 @@ class Caller:
             arguments = given, None
         else:
             arguments = await without_blocking(_own_arguments, given, fallback=attempt.off_loop)
-        if step.cache or key is not None:
+        if step.cache or is_keyed:
             self._require_own_id(factory)
         self.awaited += 1
         asker = current_task(attempt.shared.loop)
         if attempt.claim:
             self._stand_aside()
         try:
-            if key is None or factory.is_built_in:
-                member = await self._make(step, arguments, digest, asker, not factory.is_built_in)
-            else:
-                member = await self._make_once(step, arguments, digest, asker)
+            member = await (self._make_once if is_keyed else self._make)(
+                step, arguments, digest, asker
+            )
         finally:
             self.awaited -= 1
             if self._freed and not self.awaited:
@@ -175,7 +178,7 @@ class Caller:
         member = None
         try:
             left = self._left.pop(name, None)
-            return (member := await self._make(step, arguments, digest, asker, True, left))
+            return (member := await self._make(step, arguments, digest, asker, left))
         finally:
             made.set_result(member)
             if not (member and member.has_result):
@@ -198,7 +201,6 @@ class Caller:
         arguments: Any,
         digest: bytes,
         asker: object,
-        is_strict: bool,
         member: Called | None = None,
     ) -> Called:
         attempt, replay, asked = self._attempt, self.replay, monotonic()
@@ -206,7 +208,7 @@ class Caller:
             self._heed_cursor()
             name, former = step.task.task_id, step.task._bounds.renamed_from
             name = former if former and replay.has_unclaimed(former) else name
-            member = await replay.claim(name, digest, is_strict=is_strict)
+            member = await replay.claim(name, digest)
         try:
             if member is None:
                 self._require_going()
@@ -264,8 +266,10 @@ class Caller:
         if not await replay.await_turn(member):
             return False
         if (seconds := member.call.awaited_for) is None:
-            if not member.has_result:
+            if not (member.has_result or replay.is_of_this_try(member)):
                 self._attempt.write_log("warning", _STANDS.format(member.name))
+            elif not member.has_result and member.call.taken_at is None:
+                self._take(member)
             return True
         await asyncio.sleep(seconds + 1)  # Its caller is to give up on it again.
         return False
@@ -347,14 +351,15 @@ class Caller:
     def _on_stall(self, task_id: str) -> bool:
         if self._waiters:  # The end of one of those may lead on.
             return True
-        name = task_id.removesuffix(".call")
+        name = task_id.removesuffix(RUN_SUFFIX if task_id.endswith(RUN_SUFFIX) else ".call")
+        or_instead = ", or another DAG in its place" * task_id.endswith(RUN_SUFFIX)
         problem = (
             f"it had called `{name}`, which is gone, and may repeat that work under a new name. "
             f'Give that task renamed_from="{name}".'
             if is_gone(task_id)
-            else f"it called `{name}` with other arguments than before, and may repeat work. If "
-            f'they differ from try to try, as a timestamp does, write {name}.keyed("name")'
-            ".call(...)."
+            else f"it called `{name}` with other arguments than before{or_instead}, and may "
+            "repeat work. If the arguments differ from try to try, as a timestamp does, write "
+            f'{name}.keyed("name").call(...).'
         )
         cause = AirflowFailException(f"{problem} Clearing the task forgets its calls.")
         self._attempt.instance.interrupt(cause)

@@ -37,10 +37,14 @@ async def wait_out(attempt: Attempt, pause: Pause) -> None:
     if run.stopper and run.stops(instance):
         raise AirflowTaskTerminated(run.stopper.reason)
     journal, wait = run.bus.journal, record.wait
-    if journal and (instance.state is RUNNING or not isinstance(pause, PokeAgain)):
+    may_have_new_timeout = record.is_restored and instance.step.task.takes_signal  # After a deploy.
+    is_new = instance.state is RUNNING or not isinstance(pause, PokeAgain) or may_have_new_timeout
+    if journal and is_new:
         wait = await journal.pack_wait(record.pauses + 1, pause, run.bus.now())
     record.pauses = attempt.context["task_reschedule_count"] = record.pauses + 1
     record.wait, record.is_paused, attempt.holds_thread = wait, True, False
+    if may_have_new_timeout:
+        instance.save()
     slots.release(attempt.claim)
     attempt.claim = ()
     if run.phase is SUSPENDING:  # Once it has said what it waits for.

@@ -21,18 +21,6 @@ _LONGEST_LEAD = 60.0
 _LEAST_PATIENCE = 1.0
 
 
-def _is_replayed(member: Called) -> bool:
-    """Otherwise it runs again, or goes on."""
-    if member.call.awaited_for is None and member.has_result:
-        return True
-    return member.state in FINISHED and member.was_followed
-
-
-def _is_binding(member: Called) -> bool:
-    """Whether a call that resembles it might repeat its work."""
-    return member.has_result or member.state not in FINISHED or member.was_followed
-
-
 def _is_open(member: Called) -> bool:
     return member.state not in FINISHED
 
@@ -43,6 +31,15 @@ def is_gone(task_id: str) -> bool:
     return not (is_known or task_id.endswith(RUN_SUFFIX) or task_id.startswith("ti."))
 
 
+def _may_repeat(task_id: str, recorded: str) -> bool:
+    """Whether a new call of one task might be a recorded call of the other."""
+    if task_id.startswith("ti."):  # A wait does no work.
+        return False
+    if task_id.endswith(RUN_SUFFIX):  # Nothing tells whether a DAG has been renamed.
+        return recorded.endswith(RUN_SUFFIX)
+    return recorded == task_id or is_gone(recorded)
+
+
 class _Turn(NamedTuple):
     absent: dict[Called, None]
     """The calls that the caller has yet to make again."""
@@ -50,9 +47,14 @@ class _Turn(NamedTuple):
 
 
 class Replay:
-    def __init__(self, ledger: Ledger, is_remote: bool, on_stall: Callable[[str], bool]) -> None:
-        """`on_stall` gets the task of a call that matches no record. It may say to wait on."""
-        self._loop, self._on_stall = asyncio.get_running_loop(), on_stall
+    def __init__(
+        self, ledger: Ledger, began: float, is_remote: bool, on_stall: Callable[[str], bool]
+    ) -> None:
+        """For a try that `began` then, and may have been parked since.
+
+        `on_stall` gets the task of a call that matches no record. It may say to wait on.
+        """
+        self._loop, self._began, self._on_stall = asyncio.get_running_loop(), began, on_stall
         self._unclaimed: dict[tuple[str, bytes], deque[Called]] = {}
         for each in ledger.calls:
             self._unclaimed.setdefault((each.node.task_id, each.call.key), deque()).append(each)
@@ -60,9 +62,9 @@ class Replay:
         """Those that came before a stream's cursor."""
         self._cursor = 0
         self._has_news = False
-        self._binding = dict.fromkeys(filter(_is_binding, ledger.calls))
+        self._binding = dict.fromkeys(filter(self._is_binding, ledger.calls))
         self._counts = Counter(each.node.task_id for each in self._binding)
-        self._due = set(due := list(filter(_is_replayed, ledger.calls)))
+        self._due = set(due := list(filter(self._is_replayed, ledger.calls)))
         self._turns: OrderedDict[int, _Turn] = OrderedDict()
         for each in sorted(due, key=attrgetter("call.order")):
             self._turns.setdefault(each.call.order, _Turn({}, [])).absent[each] = None
@@ -74,6 +76,20 @@ class Replay:
         self._settling = Settling(is_remote, self._go_on)
         self._stall: asyncio.TimerHandle | None = None
         self._moves = 0
+
+    def is_of_this_try(self, member: Called) -> bool:
+        """Whether it has ended since the try began. Only a new try runs a call again."""
+        return member.event is not None and member.event.time > self._began
+
+    def _is_replayed(self, member: Called) -> bool:
+        """Otherwise it runs again, or goes on."""
+        if member.call.awaited_for is None and member.has_result:
+            return True
+        return member.state in FINISHED and (member.was_followed or self.is_of_this_try(member))
+
+    def _is_binding(self, member: Called) -> bool:
+        """Whether a call that resembles it might repeat its work."""
+        return member.has_result or member.state not in FINISHED or self._is_replayed(member)
 
     @property
     def is_under_way(self) -> bool:
@@ -102,11 +118,11 @@ class Replay:
         records = self._passed.get((task_id, key))
         return records[-1] if records else None
 
-    async def claim(self, task_id: str, key: bytes, *, is_strict: bool) -> Called | None:
+    async def claim(self, task_id: str, key: bytes) -> Called | None:
         """The record of this call. Without one it is new, once all of its like are claimed."""
         if not (records := self._unclaimed.get((task_id, key))):
-            for name in list(self._counts) if is_strict else ():
-                if self._counts[name] and (name == task_id or is_gone(name)):
+            for name in list(self._counts):
+                if self._counts[name] and _may_repeat(task_id, name):
                     await self._wait(self._unmatched.setdefault(name, []))
             return None
         self._moves += 1

@@ -14,6 +14,7 @@ from asyncflow import (
     Engine,
     Limit,
     Resource,
+    Scheduler,
     TimeDeltaTrigger,
     WaitSensor,
     mask_secret,
@@ -106,6 +107,48 @@ async def test_any_engine_that_has_its_dag_wakes_it_for_a_signal_or_a_message(st
         await engine.send(dag, "r", "note", "hello")
         assert await (await client.get_run("d", "r")).wait("talk") == (8, "hello", 1)
     assert ran == {"charge": 1}
+
+
+async def test_waking_runs_no_failed_call_again_and_undoes_no_timeout(store, parked):
+    charges = []
+
+    @task
+    async def charge():
+        charges.append(1)
+        raise ConnectionError
+
+    @task(on_interrupt="rerun")
+    async def dun(ti):
+        waits = ti.receive("paid"), ti.receive("discount", timeout=0), charge.call()
+        return [type(e).__name__ for e in await asyncio.gather(*waits, return_exceptions=True)]
+
+    with DAG("d") as dag:
+        dun()
+    async with Engine(store=store, dags=[dag]) as engine:
+        await engine.start(dag, run_id="r")
+        await parked(engine)
+        for name in "discount", "paid":
+            await engine.send(dag, "r", name, "text")
+        ends = await (await engine.get_run(dag, "r")).wait("dun")
+    assert (ends, charges) == (["str", "TimeoutError", "CallFailed"], [1])
+
+
+@pytest.mark.parametrize("is_gone_first", [True, False])
+async def test_it_is_cancelled_from_outside_when_its_dag_goes(store, parked, is_gone_first):
+    with DAG("d") as dag:
+        wait_for_signal("paid")
+    async with Engine(store=store) as engine, Scheduler(engine) as scheduler:
+        await scheduler.add([dag])
+        await engine.start(dag, run_id="r")
+        await parked(engine)
+        async with AsyncClient(store) as client:
+            run = await client.get_run("d", "r")
+            if is_gone_first:
+                scheduler.remove("d")
+            cancel = asyncio.ensure_future(run.cancel())
+            await asyncio.sleep(0)
+            scheduler.remove("d")
+            assert (await cancel).was_cancelled
 
 
 async def test_a_deadline_and_a_start_wake_it(store, parked):

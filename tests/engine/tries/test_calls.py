@@ -4,7 +4,7 @@ import asyncio
 import sqlite3
 import time
 from collections import Counter
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass
 
 import httpx
@@ -29,7 +29,7 @@ from asyncflow import (
 from asyncflow.operators.decorators import TaskFactory
 from asyncflow.runtime.waiting import current_clock
 from asyncflow.testing import run_dag
-from tests.support import run_once, until, virtually
+from tests.support import eventually, run_once, stored_bytes, until, virtually
 
 ran = Counter()
 
@@ -593,6 +593,83 @@ async def test_a_dag_is_called_as_a_child_run(engine):
         "child"
     ]
     assert ("child", "failed") in ends and ends[-2:] == [("child", "success"), ("d", "success")]
+
+
+@pytest.mark.parametrize("change", ["input", "dag", "input under a key"])
+async def test_a_child_run_is_never_repeated_silently(change):
+    with DAG("child", input=Approval) as child:
+        echo("paid")
+    with DAG("renamed", input=Approval) as renamed:
+        echo("paid")
+
+    async def main(ti):
+        dag = renamed if change == "dag" and ti.try_number > 1 else child
+        dag = dag.keyed("refund") if "key" in change else dag
+        await dag.call(input=Approval(0 if change == "dag" else ti.try_number))
+        assert ti.try_number > 1
+
+    record = (await run_once(dag_of(main, retries=1))).get_task_instance("main")
+    assert (ran["'paid'"], record.state) == (1, "success" if "key" in change else "failed")
+    assert "key" in change or 'child.keyed("name").call' in record.reason
+
+
+async def test_a_child_masks_the_secrets_that_its_parent_gave_it(store):
+    with DAG("child") as child:
+        show = task(lambda dag_run: print(dag_run.conf), task_id="show")
+        show() >> wait_for_signal("go") >> show.override(task_id="again")()
+
+    async def main(dag_run):
+        await child.call(conf={"header": f"Bearer {dag_run.conf['api_key']}"})
+
+    dags = [dag_of(main, on_interrupt="rerun"), child]
+    async with Engine(dags=dags, store=store, grace_period=0) as engine:
+        run = await engine.start(dags[0], conf={"api_key": "sk-live-1"})
+        run_id = await anext(e.run_id async for e in run.events(family=True) if e.task_id == "go")
+    async with Engine(dags=dags, store=store) as engine:
+        await engine.signal(child, run_id, "go")
+        ended = await (await engine.get_run(child, run_id)).wait()
+        for name in "show", "again":
+            assert "Bearer ***" in ended.get_task_instance(name).log
+        assert b"sk-live-1" not in stored_bytes(store)
+
+
+async def test_a_secret_in_a_message_or_a_signal_with_a_model_is_masked(any_store):
+    class Login(pydantic.BaseModel):
+        word: pydantic.SecretStr
+
+    async def main(first, ti):
+        second = await ti.receive("login", Login)
+        print(first.word.get_secret_value(), second.word.get_secret_value())
+
+    with DAG("d") as dag:
+        task(main)(wait_for_signal("first", type=Login))
+    async with Engine(store=any_store) as engine:
+        run = await engine.start(dag, run_id="r")
+        await engine.signal(dag, "r", "first", {"word": "sesame"})
+        await engine.send(dag, "r", "login", {"word": "barley"})
+        assert "*** ***" in (await run.wait()).get_task_instance("main").log
+
+
+async def test_a_timeout_holds_while_no_engine_runs(store):
+    async def main(ti):
+        with suppress(TimeoutError):
+            return await ti.receive("accept", timeout=1)
+
+    with DAG("d") as dag:
+        task(main, on_interrupt="rerun")()
+        wait_for_signal("paid", timeout=1, soft_fail=True)
+    async with Engine(store=store, grace_period=0) as engine:
+        run = await engine.start(dag, run_id="r")
+        for name in "paid", "ti.receive":
+            await until(run, name, "up_for_reschedule")
+    deadline = time.time() + 1
+    await eventually(lambda: time.time() > deadline)
+    async with Engine(store=store) as engine:
+        await engine.send("d", "r", "accept", "late")
+        with pytest.raises(SignalTooLate):
+            await engine.signal("d", "r", "paid")
+        run = await engine.run(dag, run_id="r")
+        assert (run.result("main"), run.states["paid"]) == (None, "skipped")
 
 
 async def test_a_child_run_is_cancelled_with_its_parent(engine):
