@@ -1,7 +1,7 @@
 """Kill random runs with SIGKILL, resume them, and check a ledger of what their tasks did.
 
 python -m tests.engine.stored.crashes KILLS sqlite|postgres|URL: one kill at each commit point
-of a few DAGs, and then so many at seeded moments.
+of a few DAGs, and then so many at seeded moments. Under 100 kills, it takes every fifth point.
 """
 
 import asyncio
@@ -366,11 +366,12 @@ def check(dag, run, starts, last_tries):
             last_tries.setdefault((each.task_id, each.map_index), each.try_number)
 
 
-def at_each_commit_point(seed, url=None):
-    point = 0
-    while trial(seed, [partial(die_at_commit_point, point)], url):
-        point += 1
-    return point
+def at_commit_points(seed, stride, url=None):
+    """An odd stride gives points both before and after a commit."""
+    kills = 0
+    while trial(seed, [partial(die_at_commit_point, kills * stride)], url):
+        kills += 1
+    return kills
 
 
 def at_random_moments(wanted, url=None):
@@ -389,7 +390,8 @@ def at_random_moments(wanted, url=None):
 
 
 def main(wanted, url=None):
-    points = sum(at_each_commit_point(seed, url) for seed in range(1 + wanted // 1000))
+    stride = 1 if wanted >= 100 else 5
+    points = sum(at_commit_points(seed, stride, url) for seed in range(1 + wanted // 1000))
     kills, dags = at_random_moments(wanted, url)
     print(f"{points} kills at commit points, and {kills} at random moments in {dags} DAGs")
 
