@@ -18,6 +18,7 @@ from typing import Any
 
 from asyncflow.compat import finder, policies
 from asyncflow.compat.folders import dag_files, dag_files_in_zip, make_importable
+from asyncflow.compat.overrides import refuse_ignored_overrides
 from asyncflow.compat.paths import all_modules
 from asyncflow.compat.providers import advice_on, provider_of
 from asyncflow.compat.separation import Separate, is_airflow_file, noting_modules
@@ -212,6 +213,8 @@ def load_file(source: DagFile, vault: Vault, environment: Separate | None) -> li
         source = source._replace(variables=noting.seen)
         for dag in with_subdags(built):
             dag.file = source
+            if dag.dialect.is_airflow:
+                refuse_ignored_overrides(dag)
         for dag in built:
             # Compiling finds a cycle. The mark goes with the plan, should the DAG be changed.
             dag.plan.derived[DagFile] = True

@@ -4,20 +4,11 @@ Here the file is read as the field is rendered, so the text is put in only for t
 """
 
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import Any
 
 from asyncflow.graph.dag import DAG
-
-
-def _text_of(value: Any, task: Any) -> Any:
-    if type(value) is list:
-        return [_text_of(each, task) if isinstance(each, str) else each for each in value]
-    if isinstance(value, str) and value.endswith(tuple(task.template_ext)):
-        with suppress(OSError, UnicodeDecodeError):  # Its try will say so.
-            environment = task.dag.get_template_env()
-            return environment.loader.get_source(environment, value)[0]
-    return value
+from asyncflow.runtime.rendering import file_text
 
 
 def resolve(dag: DAG) -> list[tuple[Any, str, Any, Any]]:
@@ -27,7 +18,7 @@ def resolve(dag: DAG) -> list[tuple[Any, str, Any, Any]]:
         for name in vars(task).keys() & task.template_fields:
             if (
                 isinstance(old := getattr(task, name), str | list)
-                and (new := _text_of(old, task)) != old
+                and (new := file_text(old, task)) != old
             ):
                 setattr(task, name, new)
                 changes.append((task, name, old, new[:]))

@@ -65,11 +65,7 @@ class TaskSpec:
         self.resumes: tuple[str, dict[str, Any]] | None = None
         """After a deferral, the name of the method to go on with, and its arguments."""
         has_templates = task.needs_rendering()
-        self.renders = (
-            has_templates
-            or overrides(task, "render_template_fields")
-            or overrides(task, "prepare_template")
-        )
+        self.renders = has_templates or task.operator_class.has_template_hooks
         self.has_hooks = bool(
             task._pre_execute_hook
             or task._post_execute_hook
@@ -100,7 +96,7 @@ def render_for_show(spec: TaskSpec, task: Task, context: Context) -> None:
     """Render a copy that the try did not run on, but that its code or a callback asks for."""
     if spec.renders:
         with suppress(Exception):  # The try itself has met the same error.
-            task.render_template_fields(context)  # type: ignore[attr-defined]
+            task.render_for_try(context)  # type: ignore[attr-defined]
 
 
 async def perform_on_loop(spec: TaskSpec, backend: Backend) -> None:
@@ -176,7 +172,7 @@ def _prepare(spec: TaskSpec, backend: Backend) -> BaseOperator:
     if spec.renders and spec.begins:
         unrendered = vars(task).copy()
         try:
-            task.render_template_fields(backend.context)
+            task.render_for_try(backend.context)
         except WouldBlock:  # What has been rendered must never be taken for a template.
             vars(task).update(unrendered)
             raise

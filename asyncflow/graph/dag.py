@@ -25,7 +25,7 @@ from asyncflow.graph.outputs import RETURN_KEY, XComArg
 from asyncflow.graph.params import NOTSET, DagParam, ParamsDict
 from asyncflow.graph.plan import Plan, compile_plan
 from asyncflow.graph.schedules import create_timetable
-from asyncflow.graph.source import DagFile, FileEnvironment, caller
+from asyncflow.graph.source import DagFile, FileEnvironment, caller, is_overridden
 from asyncflow.graph.task import TASK_OPTIONS, Task
 from asyncflow.graph.timetables import DagRunInfo, DataInterval, Timetable
 
@@ -354,8 +354,14 @@ class DAG(Generic[Input]):
 
         return Templates(self)
 
-    def get_template_env(self) -> Any:
-        return self.templates.environment(self.render_template_as_native_obj)
+    @functools.cached_property
+    def makes_own_jinja(self) -> bool:
+        return is_overridden(self, "get_template_env")
+
+    def get_template_env(self, *, force_sandboxed: bool = False) -> Any:
+        return self.templates.environment(
+            self.render_template_as_native_obj and not force_sandboxed
+        )
 
     def call(
         self,

@@ -68,11 +68,28 @@ class Templates:
     def _compile_text(self, text: str, native: bool) -> jinja2.Template:
         return self.environment(native).from_string(text)
 
-    def render(self, text: str, context: Mapping[str, Any], *, native: bool, is_file: bool) -> Any:
-        if self._dag and (self._dag.user_defined_macros or self._dag.user_defined_filters):
+    def render(
+        self,
+        text: str,
+        context: Mapping[str, Any],
+        *,
+        native: bool,
+        is_file: bool,
+        given: jinja2.Environment | None = None,
+    ) -> Any:
+        """An environment may be `given` in place of the DAG's."""
+        dag = self._dag
+        if dag and dag.makes_own_jinja:
+            given = given or dag.get_template_env()
+        elif dag and given and given is dag.get_template_env():  # Providers pass ours on.
+            given = None
+        if given or (dag and (dag.user_defined_macros or dag.user_defined_filters)):
             may_wait()
-        environment = self.environment(native)
-        template = environment.get_template(text) if is_file else self._compile(text, native)
+        environment = given or self.environment(native)
+        if is_file:
+            template = environment.get_template(text)
+        else:
+            template = given.from_string(text) if given else self._compile(text, native)
         # Template.render would copy the context, and so work out every key in it.
         names: Any = ChainMap(context, template.globals)  # type: ignore[arg-type]
         result: Any = environment.concat(

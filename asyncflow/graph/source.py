@@ -92,6 +92,11 @@ def is_ours(filename: str) -> bool:
     return filename.startswith(_PACKAGE)
 
 
+def is_overridden(owner: object, method: str) -> bool:
+    """Whether the method is a user's, or a provider's."""
+    return not (getattr(getattr(owner, method), "__module__", None) or "").startswith("asyncflow.")
+
+
 def caller() -> Location:
     """The innermost line outside asyncflow that led to this call."""
     frame: FrameType = sys._getframe(1)

@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Any, ClassVar, NoReturn
 
 from asyncflow.graph.outputs import RETURN_KEY, XComArg
 from asyncflow.graph.placeholders import placeholders_in
-from asyncflow.graph.source import reads_as_it_loads
+from asyncflow.graph.source import is_overridden, reads_as_it_loads
 from asyncflow.graph.task import Task
 from asyncflow.runtime.backend import Backend, current_try
 from asyncflow.runtime.calls import block_on, is_async
 from asyncflow.runtime.context import Context
 from asyncflow.runtime.log import LoggingMixin
-from asyncflow.runtime.rendering import Renderer, is_constant
+from asyncflow.runtime.rendering import Renderer, file_text, is_constant
 from asyncflow.runtime.waiting import TRIGGER_FAILED, BaseTrigger, StartTriggerArgs, TaskDeferred
 
 if TYPE_CHECKING:
@@ -22,6 +22,13 @@ if TYPE_CHECKING:
 
 _FUNCTIONS = "python_callable", "output_processor", "execution_date_fn", "execute"
 """The attributes in which a built-in operator may hold a user's function."""
+_TEMPLATE_HOOKS = (
+    "resolve_template_files",
+    "prepare_template",
+    "render_template_fields",
+    "_do_render_template_fields",
+    "render_template",
+)
 
 
 def is_nearer(operator: BaseOperator, method: str, than: str) -> bool:
@@ -47,10 +54,14 @@ class BaseOperator(Task, LoggingMixin):
     """It only talks to the engine, so needs no worker. Overriding `execute` or `poke` resets it."""
     stateless: ClassVar[bool] = False
     """Running never changes `self`, so a try needs no copy. It is not inherited."""
+    has_own_rendering: ClassVar[bool] = False
+    has_template_hooks: ClassVar[bool] = False
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
         cls.stateless = vars(cls).get("stateless", False)
+        cls.has_own_rendering = is_overridden(cls, "render_template")
+        cls.has_template_hooks = any(is_overridden(cls, name) for name in _TEMPLATE_HOOKS)
         if vars(cls).keys() & {"execute", "aexecute", "poke"}:
             cls.stays_in_engine = vars(cls).get("stays_in_engine", False)
 
@@ -169,21 +180,32 @@ class BaseOperator(Task, LoggingMixin):
     def is_field_constant(self, name: str) -> bool:
         return hasattr(self, name) and is_constant(getattr(self, name), self)
 
-    def render_template_fields(self, context: Mapping[str, Any], jinja_env: object = None) -> None:
+    def render_for_try(self, context: Mapping[str, Any]) -> None:
+        if self.has_template_hooks:  # They expect the text of a file, and not its name.
+            self.resolve_template_files()
+        self.render_template_fields(context)
+
+    def resolve_template_files(self) -> None:
+        """Put the text of each template file in the field that names it."""
+        for name in self.template_fields if self.template_ext else ():
+            value = getattr(self, name, None)
+            if isinstance(value, str | list) and id(value) not in self._verbatim:
+                setattr(self, name, file_text(value, self))
         self.prepare_template()
-        self.render_fields(self.template_fields, context)
 
     def prepare_template(self) -> None:
-        """Called before the templates are rendered."""
+        """Called after template files have been read, and before the templates are rendered."""
 
-    def render_fields(self, names: Iterable[str], context: Mapping[str, Any]) -> None:
-        self._do_render_template_fields(self, names, context, None, set())
+    def render_template_fields(self, context: Mapping[str, Any], jinja_env: Any = None) -> None:
+        self.render_fields(self.template_fields, context, jinja_env)
+
+    def render_fields(
+        self, names: Iterable[str], context: Mapping[str, Any], jinja_env: Any
+    ) -> None:
+        self._do_render_template_fields(self, names, context, jinja_env, set())
 
     def get_template_env(self, dag: object = None) -> Any:
         return self.dag.get_template_env()
-
-    def resolve_template_files(self) -> None:
-        """Does nothing: template files are read when the fields are rendered."""
 
     def _do_render_template_fields(
         self,
@@ -194,7 +216,7 @@ class BaseOperator(Task, LoggingMixin):
         seen_oids: object = None,
     ) -> None:
         """Providers extend this, and call it for objects within their fields."""
-        Renderer(self, context).render_fields(parent, template_fields)
+        Renderer(self, context, jinja_env=jinja_env).render_fields(parent, template_fields)
 
     def _render_nested_template_fields(self, *args: Any) -> None:
         """Providers extend this, for objects that have no `template_fields` of their own."""
@@ -207,7 +229,7 @@ class BaseOperator(Task, LoggingMixin):
         seen_oids: object = None,
     ) -> Any:
         """`content`, with each template in it rendered from the context."""
-        return Renderer(self, context).render(content)
+        return Renderer(self, context, jinja_env=jinja_env).render(content)
 
     @staticmethod
     def xcom_push(context: Context, key: str, value: Any) -> None:

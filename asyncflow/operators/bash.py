@@ -59,21 +59,34 @@ class RunsBash(BaseOperator):
     output_encoding = "utf-8"
     _is_script = False
 
-    def render_fields(self, names: Iterable[str], context: Mapping[str, Any]) -> None:
+    def resolve_template_files(self) -> None:
+        self._note_script()
+        super().resolve_template_files()
+
+    def _note_script(self) -> None:
+        given = self.bash_command
+        self._is_script |= isinstance(given, str) and given.endswith(tuple(self.template_ext))
+
+    def render_fields(
+        self, names: Iterable[str], context: Mapping[str, Any], jinja_env: Any
+    ) -> None:
         names = list(names)
         if "bash_command" in names:
-            self.render_command(context)
-        super().render_fields([name for name in names if name != "bash_command"], context)
+            self.render_command(context, jinja_env)
+        super().render_fields(
+            [name for name in names if name != "bash_command"], context, jinja_env
+        )
 
-    def render_command(self, context: Mapping[str, Any]) -> None:
+    def render_command(self, context: Mapping[str, Any], jinja_env: Any = None) -> None:
         if isinstance(self.bash_command, RunInput):
             raise UnsafeCommand(
                 "A run's input is not a command. If it is meant to be, write the template "
                 f"{{{{ {self.bash_command!r} | shell_code }}}}.".replace("dag.", "")
             )
-        if not self.is_field_constant("bash_command"):
-            given, renderer = self.bash_command, Renderer(self, context, as_text=True)
-            self._is_script = isinstance(given, str) and given.endswith(tuple(self.template_ext))
+        if jinja_env or self.has_own_rendering or not self.is_field_constant("bash_command"):
+            self._note_script()
+            given = self.bash_command
+            renderer = Renderer(self, context, as_text=True, jinja_env=jinja_env)
             self.bash_command = render_command(lambda: renderer.render_field(given), context)
 
     def get_env(self, context: Context) -> dict[str, str]:

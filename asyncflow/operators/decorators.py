@@ -58,10 +58,12 @@ class DecoratedOperator(CallsFunction):
     def argument_renderer(self, context: Mapping[str, Any]) -> Renderer:
         return Renderer(self, context, templates=self.dag_dialect.task_arguments_are_templates)
 
-    def render_fields(self, names: Iterable[str], context: Mapping[str, Any]) -> None:
+    def render_fields(
+        self, names: Iterable[str], context: Mapping[str, Any], jinja_env: Any
+    ) -> None:
         self.argument_renderer(context).render_fields(self, _ARGUMENTS)
         if others := [n for n in names if n not in _ARGUMENTS and getattr(self, n) is not None]:
-            super().render_fields(others, context)
+            super().render_fields(others, context, jinja_env)
 
 
 class _PythonDecoratedOperator(DecoratedOperator, PythonOperator):

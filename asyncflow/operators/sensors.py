@@ -23,6 +23,7 @@ from asyncflow.core.errors import (
 )
 from asyncflow.core.wording import describe
 from asyncflow.graph.arguments import convert, duration, optional, seconds
+from asyncflow.graph.source import is_overridden
 from asyncflow.operators.base import BaseAsyncOperator, is_nearer
 from asyncflow.operators.bash import RunsBash
 from asyncflow.operators.python import CallsFunction
@@ -156,7 +157,7 @@ class BaseSensorOperator(BaseAsyncOperator):
         """A pause unwinds its caller, and `execute` is then called anew."""
         if self.reschedule or not self.dag_dialect.sensors_execute_once:
             return self.owns_try()
-        return self.owns_try() and getattr(self.execute, "__module__", "").startswith("asyncflow.")
+        return self.owns_try() and not is_overridden(self, "execute")
 
     def _count_pokes(self) -> Iterator[int]:
         if self._may_pause() and (backend := current_try.get()):

@@ -200,6 +200,9 @@ class Connection:
     def __repr__(self) -> str:
         return f"<Connection: {self.conn_id}>"
 
+    def __str__(self) -> str:
+        return self.conn_id or ""
+
 
 class ConnectionAccessor:
     """`conn` in a template."""

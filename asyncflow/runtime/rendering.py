@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import re
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from typing import Any
 
 from asyncflow.core.blocking import may_wait
@@ -36,7 +37,7 @@ def _is_template(text: str, task: Task) -> bool:
         _MARK.search(text) is not None
         or text.endswith(("\n", *task.template_ext))
         or _is_native(task)
-        or (task.has_dag() and bool(task.dag.jinja_environment_kwargs))
+        or (task.has_dag() and bool(task.dag.jinja_environment_kwargs or task.dag.makes_own_jinja))
     )
 
 
@@ -49,6 +50,17 @@ def is_constant(value: Any, task: Task) -> bool:
     return type(value) in ATOMS
 
 
+def file_text(value: Any, task: Task) -> Any:
+    """The text of the template file that a field names, or of those that it lists."""
+    if type(value) is list:
+        return [file_text(each, task) if isinstance(each, str) else each for each in value]
+    if isinstance(value, str) and value.endswith(tuple(task.template_ext)):
+        with suppress(OSError, UnicodeDecodeError):  # Rendering it will say so.
+            environment = task.dag.get_template_env()
+            return environment.loader.get_source(environment, value)[0]
+    return value
+
+
 class Renderer:
     """With `templates` off, it fills in placeholders and takes strings as they are."""
 
@@ -59,16 +71,25 @@ class Renderer:
         *,
         templates: bool = True,
         as_text: bool = False,
+        jinja_env: Any = None,
     ) -> None:
         self._task = task
         self._context = context
         self._templates = templates
         self._inert = _NO_TEXT if templates else ATOMS
         self._as_text = as_text
+        self._jinja_env = jinja_env
         self._ancestors: tuple[int, ...] = ()
 
     def is_constant(self, value: Any) -> bool:
         return type(value) in self._inert or is_constant(value, self._task)
+
+    def _render_part(self, value: Any) -> Any:
+        """An operator's own `render_template` gets each field, and each part of one."""
+        task: Any = self._task
+        if self._templates and task.has_own_rendering and id(value) not in task._verbatim:
+            return task.render_template(value, self._context, self._jinja_env, set())
+        return self.render(value)
 
     def render_fields(self, owner: Any, fields: Iterable[str]) -> None:
         for name in fields:
@@ -85,9 +106,11 @@ class Renderer:
     def render_field(self, value: Any) -> Any:
         task = self._task
         if not (callable(value) and task.dag_dialect.callable_fields_are_called):
-            return self.render(value)
+            return self._render_part(value)
         may_wait()
-        return value(context=self._context, jinja_env=task.dag.get_template_env())
+        return value(
+            context=self._context, jinja_env=self._jinja_env or task.dag.get_template_env()
+        )
 
     def render(self, value: Any) -> Any:
         kind = type(value)
@@ -100,7 +123,7 @@ class Renderer:
         ):
             return value.copy()
         if isinstance(value, str):
-            is_template = self._templates and _is_template(value, self._task)
+            is_template = self._templates and (self._jinja_env or _is_template(value, self._task))
             return self._render_text(value) if is_template else value
         if isinstance(value, MappedArgument):
             return value.resolve(self._context, self.render)
@@ -117,17 +140,17 @@ class Renderer:
 
     def _render_parts(self, value: Any) -> Any:
         if type(value) is dict:
-            return {key: self.render(item) for key, item in value.items()}
+            return {key: self._render_part(item) for key, item in value.items()}
         if isinstance(value, tuple):
-            return rebuild_tuple(value, self.render)
+            return rebuild_tuple(value, self._render_part)
         if isinstance(value, list):
-            return [self.render(item) for item in value]
+            return [self._render_part(item) for item in value]
         if isinstance(value, set):
-            return {self.render(item) for item in value}
+            return {self._render_part(item) for item in value}
         if isinstance(value, dict):
             rendered = copy.copy(value)  # A defaultdict stays one.
             for key, item in value.items():
-                rendered[key] = self.render(item)
+                rendered[key] = self._render_part(item)
             return rendered
         if (fields := nested_template_fields(value)) and not isinstance(value, Task):
             value = copy.copy(value)
@@ -147,7 +170,9 @@ class Renderer:
         is_file = text.endswith(tuple(task.template_ext))
         native = _is_native(task) and not self._as_text
         try:
-            return templates.render(text, self._context, native=native, is_file=is_file)
+            return templates.render(
+                text, self._context, native=native, is_file=is_file, given=self._jinja_env
+            )
         except jinja2.TemplateNotFound as error:
             raise TemplateError(
                 f"There is no template file {error.name!r} beside the DAG or on its "

@@ -60,6 +60,7 @@ _ABSENT: dict[type, dict[str, str]] = {
     Task: {
         _CHANGES_A_RUN: "clear",
         _RUNS: "dry_run run",
+        "Use a `SubprocessHook` of your own.": "subprocess_hook",
         _READS: "get_task_instances",
         _INTERNAL: """HIDE_ATTRS_FROM_UI default_args deps deserialization_allowed_class_fields
             expand_mapped_task expand_start_from_trigger expand_start_trigger_args get_extra_links

@@ -98,7 +98,7 @@ def key_of(
     try:
         task: Any = preview.task
         if attempt.step.renders and not attempt.step.bare:
-            task.render_template_fields(preview.context)
+            task.render_for_try(preview.context)
         arguments = task.named_arguments(preview.context)
         return as_text(_call(function, arguments, preview.context, is_strict))
     except WouldBlock:
