@@ -1,7 +1,8 @@
 """Closing an engine in stages: start nothing, wait, interrupt, and at the deadline give up."""
 
 import asyncio
-from contextlib import suppress
+import sys
+from contextlib import nullcontext, suppress
 
 from asyncflow.core.errors import StoreDamaged
 from asyncflow.engine.control.storage import Storage
@@ -19,10 +20,9 @@ async def shut_down(storage: Storage, grace_period: float) -> None:
     cleanup_timeout = shared.cleanup_timeout
     if isinstance(storage.error, StoreDamaged):
         grace_period = cleanup_timeout = min(cleanup_timeout, 0.5)
-    import anyio
-
+    anyio = sys.modules.get("anyio")
     # Inside a cancelled anyio scope every await would otherwise be cancelled at once.
-    with anyio.CancelScope(shield=True):
+    with anyio.CancelScope(shield=True) if anyio else nullcontext():
         try:
             for run in list(storage.active):
                 run.suspend() if run.bus.key and not run.stopper else run.stop(Stop.DRAIN, _REASON)
