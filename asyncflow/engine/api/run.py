@@ -484,7 +484,11 @@ class Run:
         state = self._state
         if dag and dag.dag_id != self.dag_id:
             raise ArgumentError(f"This is a run of `{self.dag_id}`, not of `{dag.dag_id}`.")
-        state.info.add_resources(checked_resources(resources), replace=True)
+        given, family = checked_resources(resources), {state: None}
+        while given and (more := [c for run in family for c in run.children if c not in family]):
+            family |= dict.fromkeys(more)
+        for run in family:
+            run.info.add_resources(given, replace=True)
         await storage_of(state).resume(state, dag)
         return self
 

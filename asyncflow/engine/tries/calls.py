@@ -243,7 +243,7 @@ class Caller:
         except asyncio.CancelledError:
             if member and self._joined[step.task.task_id, digest]:
                 self._left[step.task.task_id, digest] = member
-            elif member and not self._is_closed:
+            elif member and not (self._is_closed or (replay and replay.withdraw(member))):
                 self._give_up(member)
             raise
         attempt.refuse_if_stopped()

@@ -129,6 +129,24 @@ class Replay:
         self._unbind(member := records.popleft())
         return member
 
+    def withdraw(self, member: Called) -> bool:
+        """Whoever claimed it was cancelled first. True if it is left for the next such call.
+
+        That is so for a result which an earlier try was given, so that it is not made again.
+        """
+        turn = self._turns.get(member.call.order) if member in self._due else None
+        is_left = member in self._due and member.has_result and member.call.awaited_for is None
+        if is_left:
+            self._unclaimed[member.node.task_id, member.call.key].appendleft(member)
+            self._binding[member] = None
+            self._counts[member.node.task_id] += 1
+        if turn and is_left:
+            turn.absent[member] = None
+        elif turn:
+            turn.absent.pop(member, None)
+            self._go_on()
+        return is_left
+
     def _unbind(self, member: Called) -> None:
         if self._binding.pop(member, True) is None:
             self._counts[task_id := member.node.task_id] -= 1

@@ -6,6 +6,7 @@ import time
 from collections import Counter
 from contextlib import closing, suppress
 from dataclasses import dataclass
+from itertools import count
 
 import httpx
 import pydantic
@@ -347,6 +348,50 @@ def test_a_timeout_of_the_callers_own_passes_again(how):
     coroutine = run_once(dag_of(main, retries=1, execution_timeout=600), delays=False)
     run = virtually(coroutine) if how == "timeout" else asyncio.run(coroutine)
     assert run.state == "success" and set(ran.values()) == {1} and "'ship'" not in ran
+
+
+@pytest.mark.parametrize("what", ["call", "receive"])
+async def test_a_replay_gives_the_result_that_came_after_timeouts(engine, what):
+    has_timed_out_twice = asyncio.Event()
+
+    @task
+    async def book():
+        if not has_timed_out_twice.is_set():
+            await asyncio.Event().wait()
+        ran["book"] += 1
+
+    async def main(ti):
+        for timeouts in count(1):
+            with suppress(TimeoutError):
+                await asyncio.wait_for(book.call() if what == "call" else ti.receive("paid"), 0.3)
+                break
+            assert timeouts < 20
+            if timeouts == 2:
+                has_timed_out_twice.set()
+        await echo.call("on")
+        assert ti.try_number > 1
+
+    run = await engine.start(dag := dag_of(main, retries=1))
+    await has_timed_out_twice.wait()
+    await engine.send(dag, run.run_id, "paid", 1)
+    assert (await run.wait()).state == "success" and set(ran.values()) == {1}
+
+
+async def test_a_replaced_resource_reaches_a_child_that_has_failed(engine):
+    with DAG("child") as child:
+
+        @task
+        def book(token=Resource()):
+            return 1 / (token == "new")
+
+        book()
+
+    async def main():
+        return (await child.call()).result("book")
+
+    run = await engine.run(dag_of(main), resources={"token": "old"})
+    await (await run.resume(resources={"token": "new"})).retry()
+    assert await run.wait("main") == 1
 
 
 @pytest.mark.parametrize("cancelled", [[0], [1], [0, 1]])
