@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
 from types import SimpleNamespace
@@ -166,6 +167,29 @@ class OutletEvents(_ByName, dict[BaseAsset | str, OutletEvent]):
         self[item.asset].extra.update(item.extra)
         if item.alias:
             self[item.alias].add(item.asset, item.extra)
+
+    def dump(self, secrets: Iterable[str]) -> str:
+        """As JSON, for a try that takes its result from this one."""
+        return json.dumps(
+            [
+                (
+                    asset.name,
+                    asset.uri,
+                    as_json_data(dict(extra), secrets),
+                    aliases,
+                    own and own.key,
+                )
+                for asset, extra, aliases, own in self.made(None)
+            ]
+        )
+
+    def load(self, text: str) -> None:
+        for name, uri, extra, aliases, key in json.loads(text):
+            if aliases:
+                self[AssetAlias(aliases[0])].add(Asset(name, uri), extra)
+            else:
+                (event := self[Asset(name, uri)]).extra = extra
+                event.add_partitions([key] if key else [])
 
     def made(
         self, own: Partition | None

@@ -19,6 +19,8 @@ class Entry(NamedTuple):
     skips: list[tuple[list[str], str]]
     secrets: list[str]
     """Those that its task's run had named, and that are in the XComs anyway."""
+    outlet_events: str
+    """What its task said of its assets, from `OutletEvents.dump`."""
 
 
 class ResultCache:

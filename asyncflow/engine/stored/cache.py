@@ -17,7 +17,7 @@ from asyncflow.engine.stored.journal import StoreJournal
 from asyncflow.store import cache, writes
 from asyncflow.store.rows import storable, unpack
 
-_Stored = tuple[float, str, dict[str, bytes], list[tuple[list[str], str]], list[str]]
+_Stored = tuple[float, str, dict[str, bytes], list[tuple[list[str], str]], list[str], str]
 _TIDY_EVERY = 600.0
 
 
@@ -53,10 +53,10 @@ class StoredCache(ResultCache):
     def _read(self, keys: list[str]) -> dict[str, Entry]:
         found = {}
         for key, data in cache.entries(self._store, keys):
-            made, source, encoded, skips, secrets = unpack(data, _Stored)
+            made, source, encoded, skips, secrets, events = unpack(data, _Stored)
             xcoms = {name: self._store.codec.decode(each) for name, each in encoded.items()}
             if Undecodable not in map(type, xcoms.values()):  # Its class has changed.
-                found[key] = Entry(made, source, xcoms, skips, secrets)
+                found[key] = Entry(made, source, xcoms, skips, secrets, events)
         return found
 
     def put(
@@ -68,7 +68,10 @@ class StoredCache(ResultCache):
 
         journal = self._journal
         skips = [(names, storable(why)) for names, why in entry.skips]
-        data = msgpack.encode((entry.made, storable(entry.source), encoded, skips, entry.secrets))
+        source = storable(entry.source)
+        data = msgpack.encode(
+            (entry.made, source, encoded, skips, entry.secrets, entry.outlet_events)
+        )
         self._unwritten[key] = entry
         journal.note_cached(key, (by[0], key, ttl and entry.made + ttl, data))
         journal.committed().add_done_callback(forget)

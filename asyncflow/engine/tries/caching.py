@@ -73,6 +73,8 @@ async def _hand_on(entry: Entry, backend: Backend) -> Any:
             await without_blocking(backend.xcom_push, name, value)
     for task_ids, reason in entry.skips:
         backend.skip(task_ids, reason)
+    if entry.outlet_events:
+        backend.context["outlet_events"].load(entry.outlet_events)
     return entry.xcoms.get(RETURN_KEY)
 
 
@@ -81,5 +83,6 @@ def keep(attempt: Attempt, key: str, cache: Cache) -> None:
     named = attempt.run.named_texts
     held = "\0".join(secrets_in(list(record.xcoms.values()), sensitive=True)) if named else ""
     secrets = [each for each in named if each in held and not _SURROGATE.search(each)]
-    entry = Entry(_now(attempt), source, dict(record.xcoms), list(record.skips), secrets)
+    events = attempt.context["outlet_events"].dump(attempt.run.secrets) if attempt.updates else ""
+    entry = Entry(_now(attempt), source, dict(record.xcoms), list(record.skips), secrets, events)
     attempt.storage.cache.put(key, entry, cache.ttl, dict(record.unsaved or ()), attempt.log_source)

@@ -7,7 +7,7 @@ from decimal import Decimal
 
 import pytest
 
-from asyncflow import DAG, Cache, DefinitionError, Engine, task
+from asyncflow import DAG, Asset, AssetAlias, Cache, DefinitionError, Engine, task
 from asyncflow.engine.control import cache
 from asyncflow.testing import FastEngine
 from tests.support import run_once
@@ -131,3 +131,24 @@ async def test_keys_of_different_classes_are_different(any_store):
     async with Engine(store=any_store) as engine:
         found = (await engine.run(dag)).result("first_with")
     assert found[: len(keys)] == found[len(keys) :] and len(set(found)) == len(keys)
+
+
+async def test_a_hit_updates_the_assets_as_the_task_did(any_store):
+    clips, alias = Asset("clips"), AssetAlias("latest")
+
+    @task(outlets=[clips, alias], cache=Cache(key=lambda: 1))
+    def encode(outlet_events):
+        ran["encode"] += 1
+        outlet_events[clips].extra = {"rows": 12}
+        outlet_events[clips].add_partitions(["eu", "us"])
+        outlet_events[alias].add(Asset("index"), {"size": 3})
+
+    @task(inlets=[clips, Asset("index")])
+    def read(inlet_events):
+        return [(e.name, e.partition_key, e.extra) for n in (0, 1) for e in inlet_events[n]]
+
+    with DAG("d") as dag:
+        encode() >> read()
+    async with Engine(store=any_store) as engine:
+        first, both = [(await engine.run(dag)).result("read") for _ in range(2)]
+    assert len(first) == 3 and both == [*first[:2] * 2, *first[2:] * 2] and ran["encode"] == 1
