@@ -7,8 +7,11 @@ import html
 import io
 import json
 import logging
+import os
 import secrets
 import shlex
+import sys
+import textwrap
 from urllib.parse import quote, quote_plus, urlencode
 
 import httpx
@@ -19,6 +22,7 @@ from hypothesis import strategies as st
 
 from asyncflow import DAG, BashOperator, Connection, Engine, Variable, mask_secret, task
 from asyncflow.runtime.secrets.index import Index
+from tests import warm
 from tests.store.values import fuzzing
 from tests.support import busiest_turn, command, run_once, run_task, write
 
@@ -212,3 +216,43 @@ def test_what_a_file_prints_or_logs_as_it_loads_is_masked(tmp_path, package):
     done = command("dags", "list", file, AIRFLOW_VAR_API_TOKEN="sesame")
     output = done.stdout + done.stderr
     assert "printed ***" in output and "sesame" not in output
+
+
+def test_a_deferred_task_s_password_stays_masked_after_it_is_changed(store_file):
+    script = """
+        import asyncio, datetime, os, sys
+        from asyncflow import DAG, BaseOperator, Connection, DateTimeTrigger, Engine
+
+        class Soon(DateTimeTrigger):
+            async def run(self):
+                if "old" in os.environ["AIRFLOW_CONN_DB"]:
+                    await asyncio.Event().wait()
+                async for event in super().run():
+                    yield event
+
+        class Upload(BaseOperator):
+            def execute(self, context):
+                trigger = Soon(datetime.datetime.now(datetime.UTC))
+                word = Connection.get("db").password
+                self.defer(trigger=trigger, method_name="end", kwargs={"login": f"me:{word}"})
+
+            def end(self, context, event, login):
+                print("as", login)
+
+        with DAG("d") as dag:
+            Upload(task_id="t")
+
+        async def main():
+            async with Engine(store=sys.argv[1], grace_period=0) as engine:
+                run = await engine.start(dag, run_id="r")
+                if "old" in os.environ["AIRFLOW_CONN_DB"]:
+                    await anext(e async for e in run.events() if e.state == "deferred")
+                else:
+                    print(await (await run.wait()).get_task_instance("t").aget_log())
+
+        asyncio.run(main())
+        """
+    words = [sys.executable, "-c", textwrap.dedent(script), store_file]
+    for word in "old-word", "new-word":
+        done = warm.run(words, env=os.environ | {"AIRFLOW_CONN_DB": f"ftp://me:{word}@127.0.0.1"})
+    assert "as me:***" in done.stdout, done.stderr

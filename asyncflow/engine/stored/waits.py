@@ -10,6 +10,7 @@ from asyncflow.core.copying import copy_for_use
 from asyncflow.core.errors import TaskDeferralError, UnserializableValue
 from asyncflow.runtime.environment import file_environment
 from asyncflow.runtime.log import task_logger
+from asyncflow.runtime.secrets import mask_secret, secrets_in, secrets_within
 from asyncflow.runtime.waiting import BaseTrigger, Pause, PokeAgain, TaskDeferred
 from asyncflow.store.codec import classes
 from asyncflow.store.rows import Wait
@@ -28,7 +29,9 @@ def as_stored(store: Store, pauses: int, pause: Pause, now: float) -> Wait | Non
         own = (kind for kind in type(pause.trigger).__mro__ if kind.__name__ == name)
         tag = next(map(classes.tag_of, own), f"{module}:{name}")
         parts = [tag, arguments, pause.method_name, pause.kwargs]
-        data, _ = store.codec.encode(parts, is_secret=True)
+        # By the time that it resumes, a password may have been changed, and so be unknown.
+        texts = "\0".join(secrets_in(parts, sensitive=True)).encode(errors="replace")
+        data, _ = store.codec.encode([*parts, sorted(secrets_within(texts))], is_secret=True)
     except (NotImplementedError, UnserializableValue) as error:
         task_logger.warning(
             "This wait cannot be stored, so a restart would interrupt it: %s", error
@@ -39,7 +42,9 @@ def as_stored(store: Store, pauses: int, pause: Pause, now: float) -> Wait | Non
 
 
 def as_deferral(store: Store, wait: Wait, now: float) -> TaskDeferred:
-    tag, arguments, method_name, kwargs = copy_for_use(store.codec.decode_list(wait.trigger or b""))
+    parts = copy_for_use(store.codec.decode_list(wait.trigger or b""))
+    tag, arguments, method_name, kwargs, *secrets = parts  # Format 1 has no secrets.
+    mask_secret(secrets)
     if classes.loaded(tag) is None:
         with suppress(ImportError):  # Operators often import their triggers only as they defer.
             (own.module if (own := file_environment()) else import_module)(tag.partition(":")[0])
