@@ -131,7 +131,8 @@ def _set_paused(
     facts = {"dag_id": dag_id, "paused": is_paused}
     if not is_paused:
         unknown = "Its file does not load here, so the runs that it makes now were not counted."
-        text += f" It now makes {overdue}." if overdue else f" {unknown}"
+        counted = f"It now makes {overdue}." if overdue and overdue.runs else "No run is overdue."
+        text += f" {counted if overdue else unknown}"
         facts["overdue"] = overdue and overdue.runs
     return streams.write_json(out, facts) if out else printing.say(text)
 

@@ -1,6 +1,7 @@
 """The ids of a DAG's tasks and groups, which share one namespace."""
 
 import re
+from typing import Any
 
 from asyncflow.core.errors import ArgumentError, DuplicateTaskIdFound, Location
 from asyncflow.graph.source import caller
@@ -43,3 +44,13 @@ class Namespace:
             return label
         stem, _ = _split_suffix(label)
         return f"{stem}__{self._highest_suffix.get(prefix + stem, 0) + 1}"
+
+
+def former_ids(task: Any) -> list[str]:
+    """What its `renamed_from` may stand for, the likeliest first.
+
+    The name may lack its group's prefix, and the number that a function's second task gets.
+    """
+    name, task_id = task._bounds.renamed_from, task.task_id
+    prefix, number = task_id[: task_id.rfind(".") + 1], "".join(re.findall(r"__\d+$", task_id))
+    return [f"{prefix}{name}{number}", f"{name}{number}", name] if name else []

@@ -44,6 +44,8 @@ class RunInfo:
     tenant = ""
     labels: Mapping[str, str] = {}
     start_at: float | None = None
+    first_ids: Mapping[str, str] = {}
+    """For each task that has been renamed during the run, the id that it began with."""
 
     def __init__(
         self,
@@ -69,6 +71,10 @@ class RunInfo:
     def has_dates(self) -> bool:
         """If false, its tasks see no dates, and its logical date only orders it among runs."""
         return self.run_type is not DagRunType.ASSET_TRIGGERED and not self.partition
+
+    def first_id(self, task_id: str) -> str:
+        """A task's idempotency key and its state go by this."""
+        return self.first_ids.get(task_id, task_id)
 
     @property
     def delay_reason(self) -> str:

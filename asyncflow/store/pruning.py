@@ -48,10 +48,11 @@ _BEFORE_UNFINISHED = (
 
 
 def _still_needed(database: Database) -> set[int]:
-    """The runs without which a schedule or a backfill would go on differently."""
-    rows = list(database.query(_BEFORE_UNFINISHED, ()))
+    """The runs without which a schedule, a backfill or a deadline would go on differently."""
+    rows, gone_since = list(database.query(_BEFORE_UNFINISHED, ())), time() - _KEPT_FOR_A_GONE_DAG
+    rows += database.query("SELECT run FROM deadlines WHERE due > ?", (gone_since,))
     sql = f"SELECT dag_id, runs_needed FROM schedules WHERE runs_needed > 0 AND {_IS_SCHEDULED}"
-    for arguments in database.query(sql, (time() - _KEPT_FOR_A_GONE_DAG,)):
+    for arguments in database.query(sql, (gone_since,)):
         for kind, order in (
             ("TRUE", "id"),
             ("TRUE", "logical_time"),

@@ -6,8 +6,10 @@ version and tenant, so that a long lane holds up no other.
 
 from __future__ import annotations
 
+import re
+from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
-from functools import partial
+from time import time
 from typing import NamedTuple
 
 from msgspec import Struct, json
@@ -15,6 +17,7 @@ from msgspec import Struct, json
 from asyncflow.store.database import Connection
 from asyncflow.store.rows import RunRow, listed
 from asyncflow.store.store import RUN_COLUMNS, Store
+from asyncflow.store.writer import Work
 from asyncflow.store.writes import Answer, Later
 
 # Word for word as in the index `runs_ready`.
@@ -133,6 +136,11 @@ def has_parked(store: Store, dag_ids: Sequence[str]) -> bool:
 # What each engine can run
 
 
+_VERSION = "INSERT INTO versions VALUES (?, ?, ?) ON CONFLICT (dag_id, version) DO "
+_NUMBERED = re.compile(r"v?[0-9]+([.-][0-9]+)*")
+_RENEW = "UPDATE SET since = excluded.since"
+
+
 class Offer(NamedTuple):
     dag_id: str
     version: str
@@ -140,12 +148,30 @@ class Offer(NamedTuple):
     """The version that the same engine gives new runs."""
 
 
-def offer(owner: str, versions: Iterable[tuple[str, str, str]]) -> partial[None]:
-    def put(db: Connection, dags: str) -> None:
+def offer(owner: str, versions: Collection[tuple[str, str, str]]) -> Work:
+    """It also notes when each version came to be the newest, for those that are no numbers."""
+
+    def put(db: Connection) -> None:
         sql = "INSERT INTO offers VALUES (?, ?) ON CONFLICT (owner) DO UPDATE SET dags = ?"
         db.execute(sql, (owner, dags, dags))
+        for dag_id, version, newest in versions:
+            if version or counts[dag_id] > 1:
+                is_chosen = version == newest and counts[dag_id] > 1
+                row = dag_id, version, time() if version == newest else 0
+                db.execute(_VERSION + (_RENEW if is_chosen else "NOTHING"), row)
 
-    return partial(put, dags=json.encode(list(versions)).decode())
+    dags, counts = json.encode(list(versions)).decode(), Counter(each[0] for each in versions)
+    return put
+
+
+def is_older(store: Store, dag_id: str, version: str, than: str) -> bool:
+    """False if it cannot be told. A DAG is taken to have had no version at first."""
+    if _NUMBERED.fullmatch(version) and _NUMBERED.fullmatch(than):
+        one, other = ([*map(int, re.findall("[0-9]+", each))] for each in (version, than))
+        return one < other
+    sql = "SELECT version, since FROM versions WHERE dag_id = ? AND version IN (?, ?)"
+    since = {"": 0} | dict(store.query(sql, dag_id, version, than))
+    return bool(version in since and than in since and since[version] < since[than])
 
 
 def offers_of_others(store: Store, owner: str) -> set[Offer]:

@@ -79,6 +79,7 @@ class Inputs(NamedTuple):
     """Why it is to fail as soon as an engine takes it."""
     secrets: Sequence[str] = ()
     """Its parent's that it was given. Those from `mask_secret` are stored apart, and added."""
+    first_ids: dict[str, str] = {}
 
 
 class TryRow(NamedTuple):

@@ -1,9 +1,9 @@
 """Pruning keeps what a schedule or a backfill still needs."""
 
 import asyncio
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
-from asyncflow import DAG, Asset, Engine, Scheduler, task, wait_for_signal
+from asyncflow import DAG, Asset, Engine, Scheduler, Store, task, wait_for_signal
 from asyncflow.store import pruning
 from tests.scheduler.test_assets import consumer
 from tests.support import client_of, eventually, until
@@ -89,3 +89,21 @@ async def test_a_backfill_that_goes_on_repeats_no_date(store):
         assert (await ended(client_of(engine)))["ended"] == {"success": 4}
         assert await engine.store.aprune(0) == 4
     assert begun == [0, 6, 6, 12, 18]
+
+
+async def test_a_run_stays_until_its_deadline_alert_is_called(store):
+    from airflow.sdk import DAG, AsyncCallback, DeadlineAlert, DeadlineReference
+
+    alert = DeadlineAlert(
+        reference=DeadlineReference.DAGRUN_QUEUED_AT,
+        interval=timedelta(hours=1),
+        callback=AsyncCallback(asyncio.sleep, kwargs={"delay": 0}),
+    )
+    with DAG("d", deadline=alert) as dag:
+        task(lambda run_id: 1 / (run_id == "good"), task_id="t")()
+    async with Engine(store=store, dags=[dag]) as engine:
+        for run_id in "good", "bad":
+            await engine.run(dag, run_id=run_id)
+    with Store(store) as stored:
+        stored.prune(0)
+        assert "bad" in [run.run_id for run in stored.list_runs()]

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from asyncflow.engine.state.run import RunState
 from asyncflow.graph.dag import DAG
+from asyncflow.graph.ids import former_ids
 from asyncflow.runtime.backend import InstanceSummary
 from asyncflow.runtime.run_info import RunInfo
 
@@ -84,6 +85,13 @@ class History(ABC):
         if run is None or task_id is None:
             return {run.bus.run_state} if run else set()
         return run.graph[task_id].states() if task_id in run.graph else set()
+
+    def states_of(self, dag: DAG, run_id: str, task_id: str | None) -> set[str | None]:
+        """The same, but the run may know the task by the id from which it has been renamed."""
+        task = dag.task_dict.get(task_id or "")
+        formers = [each for each in former_ids(task) if each not in dag.task_dict] if task else []
+        found = (self.states(dag.dag_id, run_id, name) for name in (task_id, *formers))
+        return next(filter(None, found), set())
 
     def summaries(self, dag_id: str, run_id: str) -> list[InstanceSummary]:
         return run.graph.summaries() if (run := self.get(dag_id, run_id)) else []

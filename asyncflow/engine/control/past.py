@@ -58,7 +58,7 @@ class _PastWait:
         watch = storage.watchlist.add({(info.dag_id, time, name) for name in names})
         try:
             states = await storage.read(
-                lambda: {name: history.states(info.dag_id, run_id, name) for name in names}
+                lambda: {name: history.states_of(info.dag, run_id, name) for name in names}
             )
             pending = [name for name in self._task_ids if states[name] - {SUCCESS, SKIPPED}]
             if pending:

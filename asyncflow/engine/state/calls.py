@@ -60,7 +60,7 @@ class Ledger:
         if not self.knows_identity(position):
             from asyncflow.core.fingerprints import fingerprint
 
-            above = caller.node.task_id, caller.identity()
+            above = caller.graph.info.first_id(caller.node.task_id), caller.identity()
             with _naming:
                 for each in self.calls[len(self._identities) : position + 1]:
                     self._repeats[name := (each.node.task_id, each.call.key)] += 1

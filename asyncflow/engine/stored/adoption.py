@@ -156,7 +156,8 @@ class Adoption:
                 logger.warning("The run %s of %s is held: %s.", row.run_id, dag.dag_id, problem)
                 return await self._leave(saved, problem)
             if names and not problem:
-                await storage.call(renaming.work(row, names, dag))
+                work = await storage.read(partial(renaming.work, self._store, row, names, info))
+                await storage.call(work)
                 return await self.adopt(key, dag, resources, context, force=force, load=load)
         except BaseException:
             storage.give_back(key)

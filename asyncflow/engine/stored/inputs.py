@@ -44,13 +44,13 @@ def pack_inputs(
         is_unchecked,
         refusal and storable(refusal),
         info.named_texts or (),
+        dict(info.first_ids),
     )
     if inputs == _NOTHING:
         return None
     is_secret = bool(info.given_secrets or inputs.secrets)
-    data, (conf, *_) = store.codec.encode(
-        list(inputs if inputs.secrets else inputs[:-1]), is_secret=is_secret, levels=1
-    )
+    fields = list(inputs if inputs.secrets or inputs.first_ids else inputs[:-2])
+    data, (conf, *_) = store.codec.encode(fields, is_secret=is_secret, levels=1)
     info.conf, info.input = conf, twin
     return data
 
@@ -90,6 +90,8 @@ def info_of(store: Store, dag: DAG, row: RunRow, inputs: Inputs | Undecodable) -
     info.run_type, info.due = DagRunType(row.run_type), known.due
     info.updates = json.decode(known.updates, type=list[AssetUpdate]) if known.updates else ()
     info.partition = Partition(*known.partition) if known.partition else None
+    if known.first_ids:
+        info.first_ids = known.first_ids
     if known.secrets:
         registry.add(SecretGroup(None, frozenset(known.secrets)), info.named_secrets)
     return info

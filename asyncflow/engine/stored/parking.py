@@ -60,7 +60,7 @@ class Parking:
         read = partial(storage.store.find_run, dag_id, run_id)
         if not ((row := await storage.read(read)) and row.is_parked and row.started):
             return False
-        if not (storage.versions.latest(dag_id) or await storage.versions.is_offered(dag_id)):
+        if not (storage.versions.latest(dag_id) or await storage.versions.is_offered(row)):
             return False
         await storage.call(partial(queue.wake, run=row.id))
         storage.claims.wake()

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections import Counter
 from collections.abc import Mapping
 
@@ -11,23 +10,27 @@ from msgspec.structs import replace
 
 from asyncflow.core.states import FINISHED
 from asyncflow.engine.state.saved import Call
+from asyncflow.engine.stored.inputs import pack_inputs
 from asyncflow.engine.stored.loading import ORIGIN, Saved
 from asyncflow.graph.dag import DAG
+from asyncflow.graph.ids import former_ids
+from asyncflow.runtime.run_info import RunInfo
 from asyncflow.store import writes
 from asyncflow.store.database import Connection
 from asyncflow.store.graphs import TaskShape, digest_of, snapshot_of
 from asyncflow.store.renaming import rename_tasks
 from asyncflow.store.rows import RunRow, unpack
+from asyncflow.store.store import Store
 from asyncflow.store.writer import Work
 
 
 def due(saved: Saved, dag: DAG) -> dict[str, str]:
-    """From old ids to new. Not for a task that was cut off, as its idempotency key would change."""
+    """From old ids to new. Not for a task that was cut off, or that awaits a retry."""
     before = {task.task_id for task in saved.shape.tasks}
     formers = {
         task.task_id: old
         for task in dag.tasks
-        if (old := _former_id(task.task_id, task._bounds.renamed_from, before))
+        if (old := next((each for each in former_ids(task) if each in before), None))
         and old not in dag.task_dict
         and task.task_id not in before
     }
@@ -38,13 +41,6 @@ def due(saved: Saved, dag: DAG) -> dict[str, str]:
         if last and not (last.is_paused or (each.event and each.event.state in FINISHED)):
             names.pop(each.task_id, None)
     return names
-
-
-def _former_id(task_id: str, name: str | None, known: set[str]) -> str | None:
-    """The name may lack its group's prefix, and the number that a function's second task gets."""
-    prefix, number = task_id[: task_id.rfind(".") + 1], "".join(re.findall(r"__\d+$", task_id))
-    guesses = f"{prefix}{name}{number}", f"{name}{number}", name
-    return next((each for each in guesses if name and each in known), None)
 
 
 def applied(saved: Saved, names: Mapping[str, str], dag: DAG) -> Saved:
@@ -66,7 +62,12 @@ def applied(saved: Saved, names: Mapping[str, str], dag: DAG) -> Saved:
     return saved._replace(shape=shape, snapshot=snapshot)
 
 
-def work(row: RunRow, names: Mapping[str, str], dag: DAG) -> Work:
+def work(store: Store, row: RunRow, names: Mapping[str, str], info: RunInfo) -> Work:
+    """It blocks."""
+    dag, known = info.dag, dict(info.first_ids)
+    info.first_ids = {new: known.pop(old, old) for old, new in names.items()} | known
+    inputs = pack_inputs(store, info)
+
     def mend_origin(data: bytes) -> bytes:
         call = unpack(data, ORIGIN)
         if not (isinstance(call, Call) and call.caller and call.caller[0] in names):
@@ -76,6 +77,7 @@ def work(row: RunRow, names: Mapping[str, str], dag: DAG) -> Work:
 
     def write(db: Connection) -> None:
         rename_tasks(db, row.id, names, mend_origin)
+        writes.Rows(writes.INPUTS, [(row.id, inputs)])(db)
         writes.put_graph(db, *(graph := snapshot_of(dag)))
         writes.update_run(db, row.id, graph=graph.hash, dag_version=dag.version or "")
 

@@ -116,7 +116,7 @@ class Requests:
                 raise RunNotFound("The run has been pruned.")
             # Another engine may run the teardowns and callbacks of one that has begun.
             is_left = row.started and not (dag or row.owner or row.ended)
-            has_dag = await storage.versions.is_offered(row.dag_id) if is_left else dag is not None
+            has_dag = await storage.versions.is_offered(row) if is_left else dag is not None
             if is_taken := await storage.take(row):
                 is_done = await self._do_here(run, request, has_dag)
                 if not is_done or term != storage.journal.term:
@@ -138,7 +138,7 @@ class Requests:
             now = await storage.read(partial(self._store.find_run, row.dag_id, row.run_id))
             if now is None or now.owner or now.ended or now.state == DagRunState.HELD:
                 break
-            if not await storage.versions.is_offered(row.dag_id):
+            if not await storage.versions.is_offered(row):
                 return False
             await changed.wait()
         return True

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from functools import partial
 from time import monotonic
 from typing import TYPE_CHECKING
 
+from asyncflow.engine.subscribers import logger
 from asyncflow.graph.ids import UNBOUND
 from asyncflow.runtime.calls import without_blocking
 from asyncflow.store import queue
@@ -23,6 +25,7 @@ class Versions:
         self._storage, self._catalog = storage, storage.catalog
         self._successors: list[queue.Offer] = []
         self._successors_expire = 0.0
+        self._awaited: set[tuple[str, str]] = set()
 
     def latest(self, dag_id: str) -> DAG | None:
         """The DAG, if this engine resumes its runs unasked."""
@@ -34,8 +37,19 @@ class Versions:
             return dag
         if own := self._catalog.version(dag.dag_id, version or None):
             return own
-        is_elsewhere = any(each[:2] == (dag.dag_id, version) for each in self._offers_of_others())
-        return None if is_elsewhere else dag
+        if any(each[:2] == (dag.dag_id, version) for each in self._offers_of_others()):
+            return None
+        if not self._is_older(dag, version):
+            return dag
+        if (dag.dag_id, version) not in self._awaited:
+            self._awaited.add((dag.dag_id, version))
+            message = "Runs of `%s` wait for an engine with their version %s, or a newer one."
+            logger.warning(message, dag.dag_id, version)
+        return None
+
+    def _is_older(self, dag: DAG, version: str) -> bool:
+        """Older code may misread what a run has done so far."""
+        return queue.is_older(self._storage.store, dag.dag_id, dag.version or "", version)
 
     async def of(self, dag: DAG, row: RunRow) -> DAG | None:
         read = self._storage.read
@@ -48,14 +62,22 @@ class Versions:
             await catalog.refresh(dag_id)
         if dag := tracking[run].dag or self.latest(dag_id):
             own = catalog.version(dag.dag_id, version := run.info.dag.version)
-            return await catalog.current(dag if dag.version == version else own or dag)
+            own = dag if dag.version == version else own
+            if not own and await self._storage.read(partial(self._is_older, dag, version or "")):
+                return None
+            return await catalog.current(own or dag)
         catalog.refuse_if_missing(dag_id, run.info.dag.fileloc)
         return None
 
-    async def is_offered(self, dag_id: str) -> bool:
-        """Whether another engine resumes that DAG's runs."""
-        offers = await self._storage.read(self._offers_of_others)
-        return any(each.dag_id == dag_id for each in offers)
+    async def is_offered(self, row: RunRow) -> bool:
+        """Whether another engine would resume that run."""
+
+        def look() -> bool:
+            offers = (each for each in self._offers_of_others() if each.dag_id == row.dag_id)
+            is_older = partial(queue.is_older, self._storage.store, row.dag_id)
+            return any(not is_older(each.version, row.dag_version) for each in offers)
+
+        return await self._storage.read(look)
 
     def is_outdated(self, dag: DAG) -> bool:
         """Whether another engine has this version and a newer one, and so should get new runs."""

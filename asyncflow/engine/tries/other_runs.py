@@ -54,6 +54,8 @@ class LocalRuns:
         return self._history.run_id_at(dag_id, logical_date.timestamp())
 
     def states(self, dag_id: str, run_id: str, task_id: str | None) -> set[str | None]:
+        if dag := self._storage.catalog.get(dag_id):
+            return self._history.states_of(dag, run_id, task_id)
         return self._history.states(dag_id, run_id, task_id)
 
     def watch(

@@ -124,3 +124,10 @@ ALTER TABLE schedules ADD gone_at DOUBLE PRECISION;
 
 -- The DAGs whose runs each engine resumes. JSON: see Offer in store/queue.py.
 CREATE TABLE offers (owner TEXT PRIMARY KEY, dags TEXT NOT NULL);
+-- Which of a DAG's versions is the newer.
+CREATE TABLE versions (
+    dag_id TEXT NOT NULL,
+    version TEXT NOT NULL,
+    since DOUBLE PRECISION NOT NULL,  -- when it came to be the one for new runs, or 0
+    PRIMARY KEY (dag_id, version)
+);

@@ -10,13 +10,14 @@ from asyncflow import (
     DagFolder,
     DefinitionError,
     Engine,
+    ExternalTaskSensor,
     Scheduler,
     load_dags,
     task,
     wait_for_signal,
 )
 from asyncflow.engine.api.engine import internals_of
-from tests.support import until, write
+from tests.support import eventually, until, write
 
 
 def release(version):
@@ -60,6 +61,22 @@ async def test_a_run_moves_on_only_once_no_engine_has_its_version(store, parked)
             await parked(engine)
             assert {await shipped_by(client, run_id) for run_id in "abcd"} == {"1"}
         assert await shipped_by(client, "z") == "2"
+
+
+@pytest.mark.parametrize("first", [None, "1", "first"])
+async def test_a_run_never_falls_back_to_an_older_version(store, first, caplog):
+    both = [release(first), release("2")]
+    async with AsyncClient(store) as client, Engine(store=store, dags=both[:1]) as old:
+        await old.join()
+        async with Engine(store=store, dags=both) as engine:
+            for run_id in "abc":
+                await until(await engine.start(both[1], run_id=run_id), "paid", "up_for_reschedule")
+        await eventually(lambda: "wait for an engine with their version 2" in caplog.text)
+        assert (await (await client.get_run("order", "a")).cancel()).was_cancelled
+        async with Engine(store=store, dags=both[1:]):
+            assert await shipped_by(client, "b") == "2"
+        async with Engine(store=store, dags=[release("3")]):
+            assert await shipped_by(client, "c") == "3"
 
 
 async def test_an_old_engine_leaves_new_runs_to_one_that_has_a_newer_version(store):
@@ -140,3 +157,40 @@ async def test_a_renamed_task_is_carried_over_with_its_calls_and_what_is_mapped_
         assert await run.wait("talk") == ([2, 4], "hello") and ran == {"charge": 1, "debit": 2}
         assert "charged" in await run.get_task_instance("pay").aget_log()
         assert run.get_task_instance("debit", 0).caller == ("pay", -1)
+
+
+async def test_a_renamed_task_keeps_its_key_and_its_state(store):
+    seen = []
+
+    def export(ti, task_state_store):
+        seen.append((ti.idempotency_key, task_state_store.get("job")))
+        task_state_store.set("job", "j-17")
+        raise ConnectionError
+
+    for name, former in ("export", None), ("send", "export"), ("upload", "send"):
+        with DAG("d") as dag:
+            task(export, task_id=name, renamed_from=former)()
+        async with Engine(store=store, dags=[dag]) as engine:
+            run = await engine.run(dag, run_id="r")
+            if former:
+                await run.retry()
+                await run.wait()
+    assert seen == [(seen[0][0], job) for job in (None, "j-17", "j-17")]
+
+
+async def test_earlier_runs_count_for_a_renamed_task(store):
+    def build(name, **options):
+        with DAG("d") as dag:
+            load = task(lambda ds: 1 / (ds != "2024-01-02"), depends_on_past=True, **options)
+            load.override(task_id=name)()
+        return dag
+
+    with DAG("watcher") as watcher:
+        ExternalTaskSensor(task_id="s", external_dag_id="d", external_task_id="ingest", timeout=0)
+    async with Engine(store=store, dags=[new := build("ingest", renamed_from="load")]) as engine:
+        for day in "2024-01-01", "2024-01-02":
+            failed = await engine.run(build("load"), logical_date=day)
+        assert (await engine.run(watcher, logical_date="2024-01-01")).state == "success"
+        await until(third := await engine.start(new, logical_date="2024-01-03"), "ingest", "queued")
+        await failed.mark("load", "success")
+        assert (await third.wait()).state == "success"
