@@ -58,8 +58,11 @@ class Backend(Protocol):
     @property
     def map_index(self) -> int: ...
 
-    def identity(self) -> int | str:
-        """What tells its instance from its task's others, also after a clear."""
+    def identity(self) -> tuple[str, int | str]:
+        """Its task's first id, and what tells it from that task's other instances.
+
+        Both stay the same after a clear, and after the task is renamed.
+        """
 
     @property
     def number(self) -> int:

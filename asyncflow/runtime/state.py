@@ -109,7 +109,7 @@ class StateStore:
 def task_state(backend: Backend) -> StateStore:
     """Without a store it goes when its run does. A later run of the same id has its own."""
     run = backend.run
-    scope = run.dag_id, run.run_id, run.created, run.first_id(backend.task_id), backend.identity()
+    scope = run.dag_id, run.run_id, run.created, *backend.identity()
     return StateStore(backend.task_shelf, "task", *scope, retention=_TASK_RETENTION)
 
 

@@ -201,8 +201,8 @@ class TaskInstance:
         """The same in all of this instance's tries, for a service that drops repeated requests."""
         from hashlib import sha256
 
-        task_id = self._backend.run.first_id(self.task_id)
-        name = f"{self.dag_id}/{self.run_id}/{task_id}/{self._backend.identity()}"
+        task_id, instance = self._backend.identity()
+        name = f"{self.dag_id}/{self.run_id}/{task_id}/{instance}"
         return sha256(name.encode()).hexdigest()[:32]
 
     @property

@@ -140,8 +140,10 @@ class RemoteBackend:
     def mapped_items(self) -> Sequence[Any] | None:
         return self._items
 
-    def identity(self) -> int | str:
-        return -1 if self.map_index < 0 else self.caller.call("identity")
+    def identity(self) -> tuple[str, int | str]:
+        if self.map_index < 0:
+            return self.run.first_id(self.task_id), -1
+        return self.caller.call("identity")  # type: ignore[no-any-return]
 
     def own_item(self) -> Any:
         return (self._items or ())[self.map_index]

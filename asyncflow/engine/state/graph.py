@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 from asyncflow.core.errors import TaskNotFound
 from asyncflow.core.rules import BIT, FAILURE
 from asyncflow.core.wording import did_you_mean
+from asyncflow.engine.program import CALLED
 from asyncflow.engine.state.archive import Columns
 from asyncflow.engine.state.calls import Called, CalledTask, Ledger, Place
 from asyncflow.engine.state.contents import Contents
@@ -115,8 +116,16 @@ class InstanceGraph:
     def called(self) -> list[CalledTask]:
         return self.tasks[len(self.plan.nodes) :]  # type: ignore[return-value]
 
+    def name_of_called(self, step: Step) -> str:
+        """In a run that has called it before it was renamed, it keeps its former name."""
+        if former := step.task._bounds.renamed_from:
+            name = former + CALLED * (former in self.plan.positions)
+            if name in self.positions:
+                return name
+        return step.task.task_id
+
     def called_task(self, step: Step) -> CalledTask:
-        if (position := self.positions.get(step.task.task_id)) is None:
+        if (position := self.positions.get(self.name_of_called(step))) is None:
             return self.add_called(CalledTask(self, step))
         return self.tasks[position]  # type: ignore[return-value]
 

@@ -157,7 +157,7 @@ class LocalBackend(Struct, RunningTry, eq=False):
 
     @property
     def task_id(self) -> str:
-        return self.step.task.task_id
+        return self.instance.node.task_id
 
     @property
     def map_index(self) -> int:
@@ -250,8 +250,8 @@ class LocalBackend(Struct, RunningTry, eq=False):
     def mapped_items(self) -> Sequence[Any] | None:
         return self.instance.mapped_items
 
-    def identity(self) -> int | str:
-        return self.instance.identity()
+    def identity(self) -> tuple[str, int | str]:
+        return self.run.first_id(self.task_id), self.instance.identity()
 
     def own_item(self) -> Any:
         return self.instance.own_item()

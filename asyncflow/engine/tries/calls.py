@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import math
 import types
 from asyncio import current_task
 from collections import Counter
@@ -73,8 +74,8 @@ class Caller:
         self._verdict = Verdict(RUNNING, f"`{instance.name}` called it")
         self.replay: Replay | None = None
         if ledger.calls:
-            began, is_remote = attempt.record.started, bool(attempt.remote)
-            self.replay = Replay(ledger, began, is_remote, self._on_stall)
+            began = attempt.record.started if attempt.record.pauses else math.inf
+            self.replay = Replay(ledger, began, bool(attempt.remote), self._on_stall)
         self._waiters: dict[Called, asyncio.Future[None]] = {}
         ledger.waiters = self._waiters
         self._is_in_memory = not attempt.is_stored
@@ -167,9 +168,9 @@ class Caller:
 
     async def _make_once(self, step: Step, arguments: Any, digest: bytes, asker: object) -> Called:
         """A key that comes again in a try is the same call, unless that has failed."""
-        name = step.task.task_id, digest
+        name, graph = (step.task.task_id, digest), self._attempt.instance.graph
         self._heed_cursor()
-        if self.replay and (member := self.replay.passed(*name)):
+        if self.replay and (member := self.replay.passed(graph.name_of_called(step), digest)):
             return member
         while first := self._keyed.get(name):
             if member := await self._join(name, first):
@@ -206,9 +207,7 @@ class Caller:
         attempt, replay, asked = self._attempt, self.replay, monotonic()
         if replay and not member:
             self._heed_cursor()
-            name, former = step.task.task_id, step.task._bounds.renamed_from
-            name = former if former and replay.has_unclaimed(former) else name
-            member = await replay.claim(name, digest)
+            member = await replay.claim(attempt.instance.graph.name_of_called(step), digest)
         try:
             if member is None:
                 self._require_going()
@@ -268,8 +267,6 @@ class Caller:
         if (seconds := member.call.awaited_for) is None:
             if not (member.has_result or replay.is_of_this_try(member)):
                 self._attempt.write_log("warning", _STANDS.format(member.name))
-            elif not member.has_result and member.call.taken_at is None:
-                self._take(member)
             return True
         await asyncio.sleep(seconds + 1)  # Its caller is to give up on it again.
         return False

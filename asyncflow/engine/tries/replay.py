@@ -50,7 +50,7 @@ class Replay:
     def __init__(
         self, ledger: Ledger, began: float, is_remote: bool, on_stall: Callable[[str], bool]
     ) -> None:
-        """For a try that `began` then, and may have been parked since.
+        """`began` is when the try did, if it has been parked since, and otherwise infinity.
 
         `on_stall` gets the task of a call that matches no record. It may say to wait on.
         """
@@ -78,7 +78,7 @@ class Replay:
         self._moves = 0
 
     def is_of_this_try(self, member: Called) -> bool:
-        """Whether it has ended since the try began. Only a new try runs a call again."""
+        """Whether it ended before this try was parked. Only a new try runs a call again."""
         return member.event is not None and member.event.time > self._began
 
     def _is_replayed(self, member: Called) -> bool:
@@ -110,9 +110,6 @@ class Replay:
             self._turns[number].absent.clear()
             if not self._turns[number].present:
                 del self._turns[number]
-
-    def has_unclaimed(self, task_id: str) -> bool:
-        return bool(self._counts[task_id])
 
     def passed(self, task_id: str, key: bytes) -> Called | None:
         records = self._passed.get((task_id, key))

@@ -17,7 +17,7 @@ from asyncflow import (
     wait_for_signal,
 )
 from asyncflow.engine.api.engine import internals_of
-from tests.support import eventually, until, write
+from tests.support import eventually, run_once, until, write
 
 
 def release(version):
@@ -194,3 +194,30 @@ async def test_earlier_runs_count_for_a_renamed_task(store):
         await until(third := await engine.start(new, logical_date="2024-01-03"), "ingest", "queued")
         await failed.mark("load", "success")
         assert (await third.wait()).state == "success"
+
+
+@pytest.mark.parametrize("how", ["retry", "clear"])
+async def test_a_renamed_called_task_keeps_its_key_and_its_state(store, how):
+    seen = []
+
+    def build(name, former):
+        @task(task_id=name, renamed_from=former)
+        def send(ti, task_state_store):
+            seen.append((ti.idempotency_key, task_state_store.get("job")))
+            task_state_store.set("job", "j-17")
+            raise ConnectionError
+
+        @task
+        async def supervise():
+            await send.call()
+
+        with DAG("d") as dag:
+            supervise()
+        return dag
+
+    await run_once(build("send", None), store=store)
+    async with Engine(store=store, dags=[build("push", "send")]) as engine:
+        run = await engine.get_run("d", engine.store.list_runs()[0].run_id)
+        await getattr(run, how)()
+        await run.wait()
+    assert seen == [(seen[0][0], None), (seen[0][0], "j-17")]

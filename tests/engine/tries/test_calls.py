@@ -377,6 +377,33 @@ async def test_a_replay_gives_the_result_that_came_after_timeouts(engine, what):
     assert (await run.wait()).state == "success" and set(ran.values()) == {1}
 
 
+async def test_a_call_that_was_still_stopping_runs_again_in_the_next_try(engine):
+    has_begun, is_retried = asyncio.Event(), asyncio.Event()
+
+    @task
+    async def book():
+        if not has_begun.is_set():
+            try:
+                has_begun.set()
+                await asyncio.Event().wait()
+            finally:
+                await is_retried.wait()
+
+    async def main(ti):
+        if ti.try_number == 1:
+            call = asyncio.ensure_future(book.call())
+            await has_begun.wait()
+            call.cancel()
+            await asyncio.wait([call])
+            raise TimeoutError
+        is_retried.set()
+        await until(run, "book", "skipped")
+        await asyncio.wait_for(book.call(), 1)
+
+    run = await engine.start(dag_of(main, retries=1))
+    assert (await run.wait()).state == "success"
+
+
 async def test_a_replaced_resource_reaches_a_child_that_has_failed(engine):
     with DAG("child") as child:
 
