@@ -140,7 +140,10 @@ def marked_and_freed(
 
 
 def _freed_by(graph: InstanceGraph, mark: Mark, marked: Container[Instance]) -> selection.Selection:
-    """Those below it that its failure, or a cancellation, had kept from running."""
+    """Those below it that its failure, or a cancellation, had kept from running.
+
+    Their setups and teardowns come with them, as in a clear.
+    """
     freed: dict[Instance, None] = {}
     if mark.state not in FAILURES:
         below = yield from affected(graph, Clear(mark.task_id, mark.map_index, downstream=True))
@@ -148,4 +151,5 @@ def _freed_by(graph: InstanceGraph, mark: Mark, marked: Container[Instance]) -> 
             if (each.state is UPSTREAM_FAILED or each in graph.cut_off) and each not in marked:
                 freed[each] = None
             yield
-    return freed
+    whole = yield from selection.with_brackets(graph, freed)
+    return {each: None for each in whole if each not in marked}

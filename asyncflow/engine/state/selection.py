@@ -50,7 +50,7 @@ def to_clear(graph: InstanceGraph, instances: Iterable[Instance], only_failed: b
         if is_wanted and type(each) is not Called:
             chosen[each] = None
         yield
-    return (yield from _with_brackets(graph, chosen))
+    return (yield from with_brackets(graph, chosen))
 
 
 def to_retry(graph: InstanceGraph) -> Selection:
@@ -62,7 +62,7 @@ def to_retry(graph: InstanceGraph) -> Selection:
         if each.state in FAILURES or (each.state is SKIPPED and not _skipped_itself(each)):
             chosen[each] = None
         yield
-    return (yield from _with_brackets(graph, chosen if has_failure else {}))
+    return (yield from with_brackets(graph, chosen if has_failure else {}))
 
 
 def _skipped_itself(instance: Instance) -> bool:
@@ -71,7 +71,7 @@ def _skipped_itself(instance: Instance) -> bool:
     return last is not None and last.state is SKIPPED and last.interruption is None
 
 
-def _with_brackets(graph: InstanceGraph, chosen: dict[Instance, None]) -> Selection:
+def with_brackets(graph: InstanceGraph, chosen: dict[Instance, None]) -> Selection:
     """Work that runs again needs its setups again, if their teardowns have had their turn."""
     seen = set()
     for each in list(chosen) if any(node.task.is_setup for node in graph.plan.nodes) else ():

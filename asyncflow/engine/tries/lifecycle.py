@@ -80,6 +80,8 @@ async def _wait_and_try(verdict: Verdict, instance: Instance, run: RunState) -> 
         return instance.publish(verdict.state, explain(instance, verdict))
     if run.stopped_tries and step.task.is_teardown:
         await _await_threads_in_scope(instance, run)
+    if step.task.is_setup and instance.last_try:
+        await _await_stopped_teardowns(instance, run)
     if step.total_timeout:
         TaskDeadline(run, instance, step.total_timeout)
     if instance.last_try and not instance.open_try:
@@ -124,12 +126,26 @@ async def _await_threads_in_scope(teardown: Instance, run: RunState) -> None:
             await subtasks.wait(deadline - now())
 
 
+async def _await_stopped_teardowns(setup: Instance, run: RunState) -> None:
+    """One that a clear has stopped must not go on to remove what this makes anew."""
+    for name in setup.step.task.downstream_task_ids:
+        if (teardown := setup.graph[name]).node.task.is_teardown:
+            is_paired = teardown.node.is_paired_with(setup.node)
+            for each in (
+                [teardown.at(setup.map_index)] if is_paired else teardown.everyone(all=False)
+            ):
+                await _await_stopped_try(each, run)
+
+
 async def _await_earlier_try(instance: Instance, run: RunState) -> None:
     """The delay before a retry, or else the end of the try that a clear has stopped."""
     if instance.state is UP_FOR_RETRY:
         return await await_retry(run, instance)
+    return await _await_stopped_try(instance, run)
+
+
+async def _await_stopped_try(instance: Instance, run: RunState) -> None:
     if instance.predecessor:
         await asyncio.wait([instance.predecessor], timeout=THREAD_WAIT)
     if subtasks := run.stopped_tries.get((instance.node.task_id, instance.map_index)):
         await subtasks.wait(THREAD_WAIT)
-    return None

@@ -17,7 +17,7 @@ from asyncflow import (
     teardown,
 )
 from asyncflow.core.errors import ArgumentError, TaskNotFound
-from tests.support import until
+from tests.support import eventually, run_once, until
 
 
 @pytest.fixture(
@@ -263,3 +263,35 @@ async def test_a_dags_callback_cannot_wait_to_change_its_own_run(engine):
     dag = chain_of("a", failing={"a"})
     dag.on_failure_callback = retry
     assert "cannot wait to change it" in (await engine.run(dag, run_id="r")).log
+
+
+async def test_work_that_a_mark_frees_gets_its_setup_and_teardown_again(engine):
+    ran = []
+    note = task(lambda ti: ran.append(ti.task_id) or 1 / (ti.task_id != "check"))
+    with DAG("d") as dag:
+        up, check, use, down = (note.override(task_id=n)() for n in ("up", "check", "use", "down"))
+        up >> check >> use >> down.as_teardown(setups=up)
+    await (run := await engine.run(dag)).mark("check", "success")
+    assert (await run.wait()).state == "success"
+    assert ran == ["up", "check", "down", "up", "use", "down"]
+
+
+async def test_a_setup_waits_for_the_thread_of_its_stopped_teardown(engine):
+    ran, may_end = [], threading.Event()
+
+    @teardown
+    def down():
+        ran.append("down begins")
+        may_end.wait()
+        ran.append("down ends")
+
+    with DAG("d") as dag:
+        up = setup(task(lambda: ran.append("up"), task_id="up"))()
+        up >> EmptyOperator(task_id="use") >> down().as_teardown(setups=up)
+    run = await engine.start(dag)
+    await eventually(lambda: "down begins" in ran)
+    await run.clear("use")
+    await run_once(DAG("other"))  # The setup would have begun by now.
+    may_end.set()
+    await run.wait()
+    assert ran == ["up", "down begins", "down ends"] * 2

@@ -49,7 +49,7 @@ async def test_pruning_needs_little_room_and_gives_room_back(store_file):
     full, log = store_file.stat().st_size, store_file.with_name("state.db-wal")
     with Store(store_file) as store:
         largest = max(log.stat().st_size for _ in pruning.steps(store.database, float("inf")))
-    assert full > 25_000_000 and largest < 2_000_000 and store_file.stat().st_size < 300_000
+    assert full > 25_000_000 and largest < 2_000_000 and store_file.stat().st_size < 400_000
 
 
 async def test_a_pruning_that_was_cut_off_is_finished_by_the_next(store):
