@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from contextlib import suppress
 from pathlib import Path
 from time import time
@@ -120,12 +121,15 @@ def _set_paused(
     store: options.StoreAt = None,
 ) -> None:
     from asyncflow.scheduler.pausing import set_paused
+    from asyncflow.store.history import logical_times
 
     is_paused, out = context.info_name == "pause", streams.reserve_stdout() if as_json else None
     with existing_store(store) as stored:
         mark, overdue = _entry(stored, dag_id)[0], None
         with suppress(AsyncflowError):  # `serve` may be on another machine.
-            overdue = None if is_paused else mark.overdue(_load(stored, dag_id, None, None), time())
+            if not is_paused:
+                taken = logical_times(stored, dag_id, mark.last_start or -math.inf)
+                overdue = mark.overdue(_load(stored, dag_id, None, None), time(), taken)
     with_engine(store, lambda engine: set_paused(engine, [dag_id], is_paused))
     text = f"`{dag_id}` is {'paused' if is_paused else 'active'}."
     facts = {"dag_id": dag_id, "paused": is_paused}

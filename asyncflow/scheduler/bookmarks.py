@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from datetime import datetime
 from math import inf
 from time import time
@@ -60,15 +60,16 @@ class Bookmark(NamedTuple):
             return dag.calendar.from_moment(to_utc(self.since or 0))
         return run
 
-    def overdue(self, dag: DAG, now: float) -> Overdue:
-        """It blocks."""
+    def overdue(self, dag: DAG, now: float, taken: Container[float]) -> Overdue:
+        """The dates that are `taken` have a run already. It blocks."""
         run = None if dag.schedule_refusal else self.next_run(dag, now)
-        first, count = run and run.logical_date, 0
+        first, count = None, 0
         catches_up = dag.catchup and not dag.timetable.active_runs_limit
         while run and run.run_after.timestamp() <= now and count < MOST_COUNTED:
-            count += 1
+            if run.logical_date.timestamp() not in taken:
+                first, count = first or run.logical_date, count + 1
             run = dag.calendar.after(run.data_interval, now=now) if catches_up else None
-        return Overdue(count, first if count else None)
+        return Overdue(count, first)
 
     def paused(self, is_paused: bool) -> Bookmark:
         if is_paused:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack, suppress
 from datetime import datetime
 from functools import partial
+from math import inf
 from typing import NamedTuple, Self
 
 from asyncflow.core.dates import to_utc
@@ -218,7 +219,9 @@ class Scheduler:
         """The runs that its schedule has yet to make for the past, and makes unless paused."""
         dag, mark = self._schedule_of(dag_id).dag, self._bookmarks.read(dag_id) or Bookmark(dag_id)
         now = self._internals.clock.now()
-        return await self._internals.in_thread(partial(mark.overdue, dag, now))
+        since = mark.last_start or -inf
+        taken = await self._internals.ask(lambda runs: runs.logical_times(dag_id, since))
+        return await self._internals.in_thread(partial(mark.overdue, dag, now, taken))
 
     async def _set_paused(self, dag_id: str, is_paused: bool) -> None:
         schedule = self._schedule_of(dag_id)

@@ -43,6 +43,11 @@ def runs_before(
     return store.runs(where, dag_id, logical_time, manual, state, limit)
 
 
+def logical_times(store: Store, dag_id: str, since: float) -> set[float]:
+    sql = "SELECT logical_time FROM runs WHERE dag_id = ? AND logical_time >= ?"
+    return {time for (time,) in store.query(sql, dag_id, since)}
+
+
 def newest(store: Store, dag_id: str, state: str | None, offset: int, limit: int) -> list[Any]:
     sql = (
         "SELECT run_id, run_type, state, logical_time, created, ended FROM runs WHERE dag_id = ? "

@@ -20,6 +20,7 @@ from asyncflow import (
     MultipleCronTriggerTimetable,
     Scheduler,
     Timetable,
+    backfill,
     load_dags,
     task,
     wait_for_signal,
@@ -360,3 +361,21 @@ def test_a_cron_expression_may_run_out_of_years(wall):
     dag = DAG("years", catchup=True, **options)
     run = dag.next_dagrun_info()
     assert (run.logical_date.year, dag.next_dagrun_info(run.data_interval)) == (2020, None)
+
+
+async def test_dates_that_have_a_run_are_not_overdue(any_store, wall):
+    dag = DAG("d", schedule="@daily", start_date=JANUARY, catchup=True)
+    async with Engine(store=any_store) as engine, Scheduler(engine) as scheduler:
+        await scheduler.add([dag], paused=True)
+        await backfill(engine, dag, "2025-01-01", "2025-01-07")
+        assert await scheduler.overdue("d") == (3, JANUARY.replace(day=8))
+
+
+async def test_in_airflow_2_a_manual_run_is_not_the_previous_one_of_a_catch_up(engine):
+    from airflow import DAG
+
+    with DAG("d", schedule="@daily", start_date=JANUARY, catchup=True) as dag:
+        task(lambda ti: getattr(ti.get_previous_dagrun(), "run_id", None), task_id="t")()
+    await backfill(engine, dag, "2025-01-01", "2025-01-01")
+    await engine.run(dag, logical_date="2025-01-01T12:00")
+    assert (await engine.run(dag, logical_date="2025-01-02")).result("t").startswith("backfill")

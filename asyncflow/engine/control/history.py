@@ -86,6 +86,9 @@ class History(ABC):
             return {run.bus.run_state} if run else set()
         return run.graph[task_id].states() if task_id in run.graph else set()
 
+    def logical_times(self, dag_id: str, since: float) -> set[float]:
+        return {run.logical_time for run in self.all_of(dag_id) if run.logical_time >= since}
+
     def states_of(self, dag: DAG, run_id: str, task_id: str | None) -> set[str | None]:
         """The same, but the run may know the task by the id from which it has been renamed."""
         task = dag.task_dict.get(task_id or "")

@@ -83,6 +83,9 @@ class StoredHistory(History):
             run.started and run.info.logical_time > info.logical_time for run in here
         )
 
+    def logical_times(self, dag_id: str, since: float) -> set[float]:
+        return history.logical_times(self._store, dag_id, since)
+
     def count_unfinished(self, dag_id: str) -> int:
         return history.count_unfinished(self._store, dag_id)
 
