@@ -68,6 +68,8 @@ class Dialect(NamedTuple):
     """A function in a template field is called with `context` and `jinja_env` for its value."""
     pulled_keywords_are_templates: bool = False
     """What a task's `expand_kwargs` takes from an XCom is rendered."""
+    keywords_join_context: bool = False
+    """A function's `op_kwargs` are added to the context, where callbacks and templates see them."""
     context_names_are_reserved: bool = False
     """Passing a positional argument whose parameter is named like a context key is an error."""
     task_params_follow_conf: bool = True
@@ -86,6 +88,10 @@ class Dialect(NamedTuple):
     """A Bash template that was read from a file is given to Bash as a file too."""
     sensors_execute_once: bool = False
     """In the mode "poke", a sensor's own `execute` is not called again for each poke."""
+    tries_may_drop_retries: bool = False
+    """A try that sets its operator's `retries` to 0 is the last."""
+    previous_run_is_scheduled: bool = False
+    """With `catchup`, `ti.get_previous_dagrun()` passes over manual runs."""
     skipping_ends_try: bool = True
     """A task ends at the moment that it skips others, and so returns nothing."""
     trigger_pushes_date: bool = False

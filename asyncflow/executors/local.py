@@ -9,7 +9,12 @@ from functools import partial
 from typing import Any, Self
 
 from asyncflow.core.blocking import WouldBlock, quickly
-from asyncflow.core.errors import AsyncflowError, MappingError
+from asyncflow.core.errors import (
+    AirflowFailException,
+    AirflowSkipException,
+    AsyncflowError,
+    MappingError,
+)
 from asyncflow.core.values import ATOMS
 from asyncflow.core.wording import describe
 from asyncflow.graph.arguments import as_list
@@ -104,10 +109,14 @@ async def perform_on_loop(spec: TaskSpec, backend: Backend) -> None:
     if spec.has_hooks and spec.begins:
         for step in _steps_before(task, backend):
             await call(step)
+        _require_same_timeout(spec, task)
     try:
         result = await (bare(backend) if bare else spec.method(task, context=backend.context))
     except SystemExit as exit:
         result = _exit_result(task, exit)
+    except Exception as error:
+        _fail_if_retries_were_dropped(spec, backend, error)
+        raise
     if not bare:
         _note_outlets(spec, backend)
     if spec.has_hooks:
@@ -128,6 +137,7 @@ def perform_blocking(spec: TaskSpec, backend: Backend) -> None:
     if spec.has_hooks and spec.begins:
         for step in _steps_before(task, backend):
             call_blocking(step)
+        _require_same_timeout(spec, task)
     try:
         if bare:
             result = call_blocking(bare, backend)
@@ -135,6 +145,9 @@ def perform_blocking(spec: TaskSpec, backend: Backend) -> None:
             result = call_blocking(spec.method, task, context=backend.context)
     except SystemExit as exit:
         result = _exit_result(task, exit)
+    except Exception as error:
+        _fail_if_retries_were_dropped(spec, backend, error)
+        raise
     _note_outlets(spec, backend)
     if spec.has_hooks:
         for step in _steps_after(spec, task, backend, result):
@@ -211,6 +224,21 @@ def _note_outlets(spec: TaskSpec, backend: Backend) -> None:
     outlets = vars(own).get("outlets") if (own := backend.operator) else None
     if outlets and outlets != spec.task.outlets:
         backend.add_outlets([each for each in outlets if isinstance(each, BaseAsset)])
+
+
+def _require_same_timeout(spec: TaskSpec, task: BaseOperator) -> None:
+    """Airflow reads it after the hooks. Here the try is being timed already."""
+    given = vars(task).get("execution_timeout", spec.task.execution_timeout)
+    if task.dag_dialect.is_airflow and given != spec.task.execution_timeout:
+        raise AirflowFailException(
+            "asyncflow cannot change `execution_timeout` during a try. Give it to the operator."
+        )
+
+
+def _fail_if_retries_were_dropped(spec: TaskSpec, backend: Backend, error: Exception) -> None:
+    own = spec.task.retries and spec.task.dag_dialect.tries_may_drop_retries and backend.operator
+    if own and not own.retries and not isinstance(error, AirflowSkipException):
+        raise AirflowFailException(describe(error)) from error
 
 
 def _exit_result(task: BaseOperator, exit: SystemExit) -> Any:

@@ -22,7 +22,7 @@ from asyncflow.runtime.backend import Backend, current_try
 from asyncflow.runtime.calls import call
 from asyncflow.runtime.context import Context
 from asyncflow.runtime.questions import QUESTION_KEY, Question, answers_try
-from asyncflow.runtime.secrets import mask
+from asyncflow.runtime.secrets import mask, mask_secret
 from asyncflow.runtime.task_instance import TaskInstance
 from asyncflow.runtime.waiting import PokeAgain
 
@@ -113,6 +113,7 @@ class HITLOperator(BaseAsyncOperator):
         left = self._timeout - backend.waited(False) if self._timeout else math.inf
         for signal in await backend.receive_signal(is_last_call=left <= 0):
             if answers_try(signal, backend.number):
+                mask_secret({"form": signal["params_input"]})
                 # Whoever checked the answer may have lacked the DAG, and its dialect's formats.
                 self._form.resolve(signal["params_input"], backend.run.dag)
                 return await call(self.execute_complete, context, signal)

@@ -87,8 +87,11 @@ class CallsFunction(BaseOperator):
     def _keywords(
         self, args: Sequence[Any], kwargs: Mapping[str, Any], context: Mapping[str, Any]
     ) -> dict[str, Any]:
-        reserved = self.dag_dialect.context_names_are_reserved
-        return self._signature.keywords(args, kwargs, context, reserved)
+        dialect = self.dag_dialect
+        found = self._signature.keywords(args, kwargs, context, dialect.context_names_are_reserved)
+        if kwargs and dialect.keywords_join_context and type(context) is Context:
+            context.update({name: kwargs[name] for name in kwargs if name not in context})
+        return found
 
     def argument_renderer(self, context: Mapping[str, Any]) -> Renderer:
         return Renderer(self, context)
@@ -136,8 +139,10 @@ class PythonOperator(CallsFunction, BaseAsyncOperator):
             return None
         if isinstance(self.op_args, CallArgument):
             return _Call(self, self._as_called, True).make
-        may_clash = self.op_args and self.dag_dialect.context_names_are_reserved
-        is_filled = not may_clash and self._signature.is_filled_by(self.op_args, self.op_kwargs)
+        needs_context = (self.op_args and self.dag_dialect.context_names_are_reserved) or (
+            self.op_kwargs and self.dag_dialect.keywords_join_context
+        )
+        is_filled = not needs_context and self._signature.is_filled_by(self.op_args, self.op_kwargs)
         if not has_templates:
             return self._call_as_written if is_filled else _Call(self, self._as_written, False).make
         binding = Binding.of(self.op_args, self.op_kwargs, self.argument_renderer({}).is_constant)

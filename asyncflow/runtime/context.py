@@ -102,7 +102,8 @@ def date_in(context: Mapping[str, Any], key: str = "logical_date") -> Any:
 
 def context_variables(task: Task, context: Mapping[str, Any]) -> dict[str, str]:
     """The variables that Airflow puts in a try's environment."""
-    ti = context.get("ti")
+    ti, backend = context.get("ti"), current_try.get()
+    task = backend.task if backend else task  # That may be calling another operator.
     facts = {
         "AIRFLOW_CTX_DAG_ID": task.dag_id,
         "AIRFLOW_CTX_TASK_ID": task.task_id,

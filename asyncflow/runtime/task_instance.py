@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from asyncflow.core.blocking import may_block
 from asyncflow.core.dates import to_utc
 from asyncflow.core.errors import ArgumentError, MappingError
-from asyncflow.core.states import TaskInstanceState
+from asyncflow.core.states import DagRunType, TaskInstanceState
 from asyncflow.graph.arguments import convert, duration, optional
 from asyncflow.graph.inputs import input_model
 from asyncflow.graph.outputs import RETURN_KEY
@@ -276,7 +276,11 @@ class TaskInstance:
     def get_previous_dagrun(
         self, state: str | None = None, session: object = None
     ) -> DagRun | None:
-        return self.dag_run.get_previous_dagrun(state)
+        dag, run = self._backend.run.dag, self.dag_run.get_previous_dagrun(state)
+        if dag.dialect.previous_run_is_scheduled and dag.catchup and dag.timetable.can_be_scheduled:
+            while state is None and run and run.run_type == DagRunType.MANUAL:
+                run = run.get_previous_dagrun()
+        return run
 
     def get_previous_ti(
         self, state: str | None = None, session: object = None

@@ -16,6 +16,7 @@ from asyncflow import (
     InvalidAnswer,
     Param,
     SignalTooLate,
+    task,
 )
 from tests.support import command, run_once, run_task
 
@@ -85,6 +86,16 @@ async def test_an_answer_in_an_airflow_dag_must_meet_airflow_s_formats(engine):
         await asked(run)
         await run.answer("form", "OK", params_input={"wait": given})
         assert (await run.wait()).state == state
+
+
+async def test_a_password_in_an_answer_is_masked(engine):
+    with DAG("ask") as dag:
+        form = HITLEntryOperator(task_id="form", subject="Log in", params={"password": ""})
+        task(lambda answer: int(answer["params_input"]["password"]), task_id="use")(form.output)
+    run = await engine.start(dag)
+    await asked(run)
+    await run.answer("form", "OK", params_input={"password": "sesame"})
+    assert (await run.wait()).get_task_instance("use").reason.endswith("'***'")
 
 
 async def test_a_retry_and_a_clearing_ask_again(engine):

@@ -91,6 +91,7 @@ AIRFLOW_3 = Dialect(
     callable_fields_are_called=True,
     pulled_keywords_are_templates=True,
     sensors_execute_once=True,
+    keywords_join_context=True,
     context_names_are_reserved=True,
     task_params_follow_conf=False,
 )
@@ -107,6 +108,8 @@ AIRFLOW_2 = AIRFLOW_3._replace(
     cron_has_intervals=True,
     deltas_have_intervals=True,
     scripts_run_as_files=True,
+    tries_may_drop_retries=True,
+    previous_run_is_scheduled=True,
     param_formats={"date-time": _is_date_time},
     schedules_need_start_date=True,
     runs_go_by_logical_date=True,
