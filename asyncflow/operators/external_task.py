@@ -134,7 +134,7 @@ class ExternalTaskSensor(BuiltInSensor):
     def interval_after(self, pokes: int, context: Context) -> float:
         """Poll only if events cannot wake it: it cannot pause, or a user's code decides."""
         own_poke = type(self).poke is not ExternalTaskSensor.poke
-        needs_timer = own_poke or self.execution_date_fn or not self.owns_try()
+        needs_timer = own_poke or self.execution_date_fn or not self._may_pause()
         return super().interval_after(pokes, context) if needs_timer else self.timeout
 
 

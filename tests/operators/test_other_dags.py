@@ -18,7 +18,7 @@ from asyncflow import (
     task,
 )
 from asyncflow.testing import run_dag
-from tests.support import command, run_once, until, write
+from tests.support import command, eventually, run_once, until, write
 
 DAY = "2024-03-04T00:00:00"
 
@@ -246,3 +246,19 @@ def test_the_command_says_why_a_triggered_dags_file_does_not_load(tmp_path):
     )
     (call,) = json.loads(command("run", file, "--json").stdout)["tasks"]
     assert "other.py:2: ModuleNotFoundError: No module named 'absent'" in call["reason"]
+
+
+async def test_an_airflow_sensor_with_its_own_execute_sees_a_run_that_comes_later(engine):
+    from airflow.sdk import DAG
+
+    class Logged(ExternalTaskSensor):
+        def execute(self, context):
+            super().execute(context)
+
+    with DAG("waits") as waits:
+        Logged(task_id="s", external_dag_id="late", poke_interval=0.01, timeout=3600)
+
+    run = await engine.start(waits, logical_date="2024-01-01")
+    await eventually(lambda: "Waiting for" in run.get_task_instance("s").log)
+    await engine.run(DAG("late"), logical_date="2024-01-01")
+    assert (await run.wait()).state == "success"
