@@ -251,7 +251,7 @@ def test_serve_and_the_commands_beside_it(folder, spawn):
     assert answer("dags", "next", "daily", "-n", 2)[1]["run_after"] == "2024-01-03T00:00:00+00:00"
     answer("dags", "trigger", "daily", "--run-id", "mine", "--logical-date", "2024-01-02")
     assert next(ended) == "mine"
-    assert answer("dags", "unpause", "daily") == {"dag_id": "daily", "paused": False, "overdue": 5}
+    assert answer("dags", "unpause", "daily") == {"dag_id": "daily", "paused": False, "overdue": 4}
     assert [next(ended)[:21] for _ in range(4)] == [f"scheduled__2024-01-0{d}" for d in "1345"]
     server.send_signal(signal.SIGTERM)
     assert server.wait() == 0
