@@ -157,7 +157,9 @@ class BaseSensorOperator(BaseAsyncOperator):
         """A pause unwinds its caller, and `execute` is then called anew."""
         if self.reschedule or not self.dag_dialect.sensors_execute_once:
             return self.owns_try()
-        return self.owns_try() and not is_overridden(self, "execute")
+        # Providers override it to choose between poking and deferring, which is safe to repeat.
+        is_providers = getattr(self.execute, "__module__", "").startswith("airflow.providers.")
+        return self.owns_try() and (is_providers or not is_overridden(self, "execute"))
 
     def _count_pokes(self) -> Iterator[int]:
         if self._may_pause() and (backend := current_try.get()):
