@@ -14,6 +14,8 @@ from asyncflow.core.errors import AsyncflowError
 from asyncflow.executors.processes import Started, start_python
 from asyncflow.runtime.guardian import Guardian
 
+_TIME_TO_LEAVE = 0.7
+
 
 class ServerLost(AsyncflowError):
     def __init__(self, importing: str | None) -> None:
@@ -83,8 +85,13 @@ class ForkServer:
             self._loop.remove_reader(self._socket)
             self._socket.close()
             self._guardian.forget(self._pid)
-            if not self._exited.done():
-                with suppress(ProcessLookupError, PermissionError):
-                    os.killpg(self._pid, signal.SIGKILL)
             if self._answer and not self._answer.done():
+                self._kill()
                 self._answer.set_exception(ServerLost(self._importing))
+            else:  # It leaves by itself, once it has reaped its children.
+                self._loop.call_later(_TIME_TO_LEAVE, self._kill)
+
+    def _kill(self) -> None:
+        if not self._exited.done():
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(self._pid, signal.SIGKILL)

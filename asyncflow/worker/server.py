@@ -10,6 +10,7 @@ from contextlib import suppress
 from asyncflow.worker.preloading import find_generators, preload_our_own, preload_safely, reseed
 
 _DESCRIPTORS = 5
+_REAPING_WAIT = 0.5
 
 
 def serve_forks(descriptor: int) -> list[int]:
@@ -54,6 +55,16 @@ def serve_forks(descriptor: int) -> list[int]:
             os.close(number)
 
 
+def _leave() -> None:
+    """It first reaps the children that are ending, as a container may have no init to do that."""
+    signal.signal(signal.SIGALRM, lambda *_: os._exit(0))
+    signal.setitimer(signal.ITIMER_REAL, _REAPING_WAIT)
+    with suppress(ChildProcessError):
+        while True:
+            os.wait()
+    os._exit(0)
+
+
 def _request(engine: socket.socket) -> tuple[list[str], list[int]]:
     line, descriptors = b"", list[int]()
     while not line.endswith(b"\n"):
@@ -61,6 +72,6 @@ def _request(engine: socket.socket) -> tuple[list[str], list[int]]:
         with suppress(ConnectionError):  # The engine was killed with our messages unread.
             data, more, _, _ = socket.recv_fds(engine, 65_536, _DESCRIPTORS)
         if not data:
-            os._exit(0)
+            _leave()
         line, descriptors = line + data, descriptors + more
     return json.loads(line), descriptors

@@ -8,11 +8,21 @@ import sys
 import textwrap
 from contextlib import asynccontextmanager
 
+import psutil
 import pytest
 
 from asyncflow import DAG, DagFolder, Engine, Scheduler, Setting, Store, load_dags, task
 from asyncflow.executors import isolated
-from tests.support import COMMAND, command, is_alive, run_once, until, wait_until, write
+from tests.support import (
+    COMMAND,
+    command,
+    eventually,
+    is_alive,
+    run_once,
+    until,
+    wait_until,
+    write,
+)
 
 HEAD = """\
 import os, subprocess, sys, threading, time
@@ -616,3 +626,14 @@ async def test_what_a_failed_try_has_started_is_gone_before_its_retry(run_text):
             work()
     """)
     assert run.result("work") is False
+
+
+async def test_a_fork_server_reaps_its_children_before_it_leaves():
+    """In a container, nothing else may."""
+    with DAG("d") as dag:
+        task(lambda: os.getppid(), task_id="parent", executor="isolated")()
+    async with Engine() as engine:
+        server = psutil.Process((await engine.run(dag)).result("parent"))
+        await eventually(lambda: any(is_alive(each.pid) for each in server.children()))
+        children = server.children()
+    assert [each for each in children if each.is_running()] == []
