@@ -191,9 +191,11 @@ class Poison(Release):
     plays_alone = True
 
     def prepare(self, stage):
-        # The list that is refused may already have cut its mapped tasks shorter.
+        # The list that is refused may already have cut its mapped tasks shorter. A stream is only
+        # refused as it ends, so it has yielded items that it never does in memory.
         run, this = stage.known[self.run_id], self._chosen(stage.memory)
-        run.is_determined &= run.sketch[this.task_id].kind != "list" and not stage.crowd()
+        kind = run.sketch[this.task_id].kind
+        run.is_determined &= kind not in ("list", "stream") and not stage.crowd()
 
     async def apply(self, world):
         world.ledger.poisoned.add(self._chosen(world))
