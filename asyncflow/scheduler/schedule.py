@@ -158,6 +158,7 @@ class Schedule:
             return await self._make_timed_run(run, mark, most, now)
         if due:
             return await self._make_partition_run(due, mark, most)
+        updates = self._updates_due(mark) or updates  # More may have come while it looked for room.
         moved = mark._replace(last_update=updates[-1].id)
         await self._bookmarks.make_run(self._request_for(updates), moved, most)
         return 0
