@@ -272,6 +272,7 @@ async def test_what_goes_to_descriptors_1_and_2_is_in_the_log_masked(abroad, cap
         os.write(1, f"{token[3:]} \xe9\n".encode())
         subprocess.run(["sh", "-c", 'echo two "$0" >&2', token], check=True)
         print("three")
+        Variable.get("absent", None)  # A print and a descriptor travel apart, so let it arrive.
         ctypes.CDLL(None).printf(b"four")
 
     with DAG("talks") as dag:
