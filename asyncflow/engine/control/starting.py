@@ -25,7 +25,7 @@ from asyncflow.graph.inputs import as_plain_data, validated
 from asyncflow.runtime.calls import without_blocking
 from asyncflow.runtime.run_info import RunInfo
 from asyncflow.runtime.run_options import StartAt, label_pairs, start_time, tenant_name
-from asyncflow.runtime.secrets import secrets_in
+from asyncflow.runtime.secrets import searchable_text
 from asyncflow.runtime.secrets.registry import SecretGroup, registry
 
 if TYPE_CHECKING:
@@ -175,7 +175,7 @@ def run_info_for(storage: Storage, request: RunRequest) -> RunInfo:
     if dag.input_model or request.input is not None:
         info.input = input_of(request)
     if request.parents_secrets:  # It may have been given one under a name that tells nothing.
-        given = "\0".join(secrets_in([info.conf, info.input], sensitive=True))
+        given = searchable_text([info.conf, info.input])
         if held := frozenset(each for each in request.parents_secrets if each in given):
             registry.add(SecretGroup(None, held), info.named_secrets)
     return info

@@ -10,7 +10,7 @@ from asyncflow.core.copying import copy_for_use
 from asyncflow.core.errors import TaskDeferralError, UnserializableValue
 from asyncflow.runtime.environment import file_environment
 from asyncflow.runtime.log import task_logger
-from asyncflow.runtime.secrets import mask_secret, secrets_in, secrets_within
+from asyncflow.runtime.secrets import mask_secret, searchable_text, secrets_within
 from asyncflow.runtime.waiting import BaseTrigger, Pause, PokeAgain, TaskDeferred
 from asyncflow.store.codec import classes
 from asyncflow.store.rows import Wait
@@ -30,7 +30,7 @@ def as_stored(store: Store, pauses: int, pause: Pause, now: float) -> Wait | Non
         tag = next(map(classes.tag_of, own), f"{module}:{name}")
         parts = [tag, arguments, pause.method_name, pause.kwargs]
         # By the time that it resumes, a password may have been changed, and so be unknown.
-        texts = "\0".join(secrets_in(parts, sensitive=True)).encode(errors="replace")
+        texts = searchable_text(parts).encode(errors="replace")
         data, _ = store.codec.encode([*parts, sorted(secrets_within(texts))], is_secret=True)
     except (NotImplementedError, UnserializableValue) as error:
         task_logger.warning(

@@ -12,7 +12,7 @@ from asyncflow.engine.control.cache import Entry
 from asyncflow.engine.tries.keyed import key_of
 from asyncflow.graph.outputs import RETURN_KEY
 from asyncflow.runtime.calls import without_blocking
-from asyncflow.runtime.secrets import mask_secret, secrets_in
+from asyncflow.runtime.secrets import mask_secret, searchable_text
 
 if TYPE_CHECKING:
     from asyncflow.engine.tries.attempt import Attempt
@@ -81,7 +81,7 @@ async def _hand_on(entry: Entry, backend: Backend) -> Any:
 def keep(attempt: Attempt, key: str, cache: Cache) -> None:
     record, source = attempt.record, f"`{attempt.instance.name}` of the run {attempt.run.run_id}"
     named = attempt.run.named_texts
-    held = "\0".join(secrets_in(list(record.xcoms.values()), sensitive=True)) if named else ""
+    held = searchable_text(list(record.xcoms.values())) if named else ""
     secrets = [each for each in named if each in held and not _SURROGATE.search(each)]
     events = attempt.context["outlet_events"].dump(attempt.run.secrets) if attempt.updates else ""
     entry = Entry(_now(attempt), source, dict(record.xcoms), list(record.skips), secrets, events)

@@ -5,6 +5,7 @@ from typing import Any
 
 from asyncflow.runtime.backend import current_try
 from asyncflow.runtime.secrets.names import is_sensitive as is_sensitive
+from asyncflow.runtime.secrets.names import searchable_text as searchable_text
 from asyncflow.runtime.secrets.names import secrets_in as secrets_in
 from asyncflow.runtime.secrets.registry import SecretGroup, registry
 

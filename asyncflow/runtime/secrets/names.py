@@ -68,6 +68,11 @@ def secrets_in(value: Any, sensitive: bool = False) -> set[str]:
     return found
 
 
+def searchable_text(value: Any) -> str:
+    """All in `value` that could be a secret, joined so that no match spans two strings."""
+    return "\0".join(secrets_in(value, sensitive=True))
+
+
 def _text_of(atom: Any) -> str:
     if isinstance(atom, bytes):
         return atom.decode(errors="surrogateescape")
