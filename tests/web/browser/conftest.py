@@ -1,5 +1,8 @@
 """A module's tests share a browser, and so a loop. Each has a context of its own."""
 
+import asyncio
+from contextlib import suppress
+
 import pytest_asyncio
 
 from benchmarks.hosting import chromium
@@ -28,5 +31,7 @@ async def page(browser):
     page.on("console", lambda line: "Content Security" in line.text and errors.append(line.text))
     yield page
     for context in browser.contexts:
-        await context.close()
+        # Chromium at times never answers. What is left then goes with the browser.
+        with suppress(TimeoutError):
+            await asyncio.wait_for(context.close(), 10)
     assert errors == []

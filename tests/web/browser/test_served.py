@@ -134,4 +134,4 @@ async def test_the_manual_s_nginx(site, page, spawn, tmp_path, pytestconfig, end
     assert (cookie["secure"], cookie["path"]) == (True, "/flows")
     await trigger(page)
     await press(page, "Sign out")
-    assert page.url == f"{site.url}/sign-in"
+    await page.wait_for_url(f"{site.url}/sign-in")
