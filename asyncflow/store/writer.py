@@ -8,12 +8,12 @@ import secrets
 import threading
 from collections.abc import Callable
 from contextlib import suppress
-from contextvars import Context
 from queue import Empty, SimpleQueue
 from typing import Any, Protocol
 
 from asyncflow.core.errors import StoreError
 from asyncflow.store.database import Connection
+from asyncflow.store.wakeups import Wakeups
 
 POLL = 0.02
 """Seconds within which an engine hears that another process has written."""
@@ -56,7 +56,7 @@ class Writer:
     def __init__(self, loop: asyncio.AbstractEventLoop, owner: str) -> None:
         self.owner = owner
         self._loop = loop
-        self._context = Context()
+        self._wakeups: Wakeups | None = None
         self._queue: SimpleQueue[tuple[Work, Done, bool] | None] = SimpleQueue()
         self.keep_calling = False
         """Call `on_change` at every poll, since something is waiting for time to pass."""
@@ -67,6 +67,7 @@ class Writer:
     def start(self, listener: Listener, refresh_settings: Callable[[], None]) -> None:
         """On the loop."""
         self._listener, self._refresh_settings = listener, refresh_settings
+        self._wakeups = Wakeups(self._loop)
         threading.Thread(target=self._serve, name="asyncflow-store", daemon=True).start()
 
     def submit(self, work: Work, done: Done, is_ordinary: bool) -> None:
@@ -93,11 +94,17 @@ class Writer:
                 self._tell(job[1], result, error)
         finally:
             self._leave()
-        self._tell(self.stopped.set_result, None)
+        self._tell(self._on_stopped)
 
     def _tell(self, callback: Callable[..., Any], *args: Any) -> None:
-        with suppress(RuntimeError):  # The loop has closed.
-            self._loop.call_soon_threadsafe(callback, *args, context=self._context)
+        if wakeups := self._wakeups:
+            wakeups.call_soon(callback, *args)
+
+    def _on_stopped(self) -> None:
+        assert self._wakeups
+        self._wakeups.close()
+        self._wakeups = None
+        self.stopped.set_result(None)
 
     def _commit(self, work: Work, is_ordinary: bool) -> tuple[Any, StoreError | None]:
         """After an error, none of it has been kept."""

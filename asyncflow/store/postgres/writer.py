@@ -15,6 +15,7 @@ import threading
 from asyncio import AbstractEventLoop
 from collections.abc import Callable
 from contextlib import closing, nullcontext, suppress
+from contextvars import Context
 from time import monotonic
 from typing import TYPE_CHECKING, Any
 
@@ -71,7 +72,7 @@ class PostgresWriter(Writer):
         """On the loop, as both threads may be stuck in a connection that has gone silent."""
         left = self._lapses_at - monotonic() if self._has_lease else math.inf
         wait = min(left, self._lease / _RENEWALS) if left > 0 else self._lease / _RENEWALS
-        self._timer = self._loop.call_later(wait, self._check_lease, context=self._context)
+        self._timer = self._loop.call_later(wait, self._check_lease, context=Context())
         if left <= 0:
             self._has_lease = False
             self._listener.on_lapse()
