@@ -63,7 +63,12 @@ class _Source:
 
     def _begin(self) -> asyncio.Task[WorkerProcess]:
         async def begin() -> WorkerProcess:
-            worker = await self._workers.start(self._start, WorkerProcess.discard)
+            try:
+                worker = await self._workers.start(self._start, WorkerProcess.discard)
+            except ServerLost:  # With new descriptors, as it may have forked before it was killed.
+                if self._is_closed:
+                    raise
+                worker = await self._workers.start(self._start, WorkerProcess.discard)
             worker.refresh()
             return worker
 

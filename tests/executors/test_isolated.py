@@ -555,17 +555,23 @@ async def test_a_package_sees_the_variable_that_its_file_sets_first(run_text, tm
     assert run.result("mode") == "strict" and "ITS_MODE" not in os.environ
 
 
-async def test_a_fork_server_that_is_killed_is_replaced(serve):
+@pytest.mark.parametrize("is_asked_first", [False, True])
+async def test_a_fork_server_that_is_killed_is_replaced(serve, is_asked_first):
     text = """
         with DAG("d"):
             task(os.getppid)()
     """
     async with serve(text) as (engine, dag):
         server = (await engine.run(dag)).result("getppid")
+        if is_asked_first:  # The second run finds no spare process, and waits for the server.
+            os.kill(server, signal.SIGSTOP)
+            runs = [await engine.start(dag) for _ in range(2)]
+            await until(runs[1], "getppid", "queued")
         os.kill(server, signal.SIGKILL)
         await asyncio.to_thread(wait_until, lambda: not is_alive(server))
-        states = [(await engine.run(dag)).state for _ in range(3)]
-    assert states == ["success"] * 3 and server != os.getpid()
+        parents = [(await engine.run(dag)).result("getppid") for _ in range(3)]
+        assert not is_asked_first or {(await run.wait()).state for run in runs} == {"success"}
+    assert len({server, parents[-1], os.getpid()}) == 3
 
 
 async def test_a_function_that_map_was_given_runs_in_the_tries(run_text):
