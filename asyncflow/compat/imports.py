@@ -12,14 +12,14 @@ from contextlib import suppress
 from importlib.util import cache_from_source
 from pathlib import Path
 from time import monotonic
-from types import FrameType
+from types import FrameType, ModuleType
 
 from asyncflow.compat.loader import environment_for, load_file
-from asyncflow.compat.separation import Separate, is_projects, source_file_of, stamp_of
+from asyncflow.compat.separation import Separate, is_projects, is_projects_namespace, source_file_of
 from asyncflow.core.errors import DagLoadError, Location
 from asyncflow.core.wording import describe
 from asyncflow.graph.dag import DAG
-from asyncflow.graph.source import DagFile
+from asyncflow.graph.source import DagFile, stamp_of
 from asyncflow.runtime.vault import NotingVault, Vault
 
 _WAIT_FOR_OWN_CODE = 5.0
@@ -59,17 +59,34 @@ class ProjectModules:
                 found[name] = Path(file)
         return found
 
-    def forget(self) -> set[str]:
-        """They will be imported anew. Returns the names of their packages."""
-        modules = self.find()
-        for name, file in modules.items():
-            sys.modules.pop(name, None)
+    def take_out(self) -> dict[str, ModuleType]:
+        """From `sys.modules`, and from the packages that stay there."""
+        names = set(self.find())
+        above = {name.rsplit(".", up)[0] for name in names for up in range(1, name.count(".") + 1)}
+        names.update(filter(is_projects_namespace, above - self._hosts))
+        modules = {name: sys.modules.pop(name) for name in names}
+        for name in modules:
             package, _, attribute = name.rpartition(".")
             getattr(sys.modules.get(package), "__dict__", {}).pop(attribute, None)
+        return modules
+
+    @staticmethod
+    def put_back(modules: dict[str, ModuleType]) -> None:
+        for name, module in modules.items():
+            package, _, attribute = name.rpartition(".")
+            if package not in modules and package in sys.modules:
+                setattr(sys.modules[package], attribute, module)
+        sys.modules.update(modules)
+
+    def forget(self) -> set[str]:
+        """They will be imported anew. Returns the names of their packages."""
+        modules = self.take_out()
+        for name, module in modules.items():
             # A thread that hung while importing it still holds its lock.
             importlib._bootstrap._module_locks.pop(name, None)  # type: ignore[attr-defined]
-            with suppress(OSError):  # Bytecode can miss an edit that was made within a second.
-                Path(cache_from_source(str(file))).unlink()
+            if file := module.__file__:
+                with suppress(OSError):  # Bytecode can miss an edit that was made within a second.
+                    Path(cache_from_source(file)).unlink()
         self.variables, self.forgotten_at = {}, monotonic()
         return {name.partition(".")[0] for name in modules}
 

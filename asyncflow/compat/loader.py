@@ -21,7 +21,13 @@ from asyncflow.compat.folders import dag_files, dag_files_in_zip, make_importabl
 from asyncflow.compat.overrides import refuse_ignored_overrides
 from asyncflow.compat.paths import all_modules
 from asyncflow.compat.providers import advice_on, provider_of
-from asyncflow.compat.separation import Separate, is_airflow_file, noting_modules
+from asyncflow.compat.separation import (
+    EarlierModules,
+    Separate,
+    is_airflow_file,
+    noting_modules,
+    shared_texts,
+)
 from asyncflow.compat.versions import chosen_version, version_setting
 from asyncflow.core.caches import forget_code
 from asyncflow.core.errors import (
@@ -207,10 +213,12 @@ def _compiled(source: DagFile) -> DagFile:
 
 
 def load_file(source: DagFile, vault: Vault, environment: Separate | None) -> list[DAG]:
-    with _reporting(source), nullcontext() if environment else noting_modules():
+    with _reporting(source):
         source = _compiled(source)
-        built = _run(source, noting := NotingVault(vault), environment)
-        source = source._replace(variables=noting.seen)
+        with nullcontext() if environment else noting_modules():
+            built = _run(source, noting := NotingVault(vault), environment)
+        modules = environment.texts if environment else shared_texts()
+        source = source._replace(variables=noting.seen, modules=modules)
         for dag in with_subdags(built):
             dag.file = source
             if dag.dialect.is_airflow:
@@ -225,7 +233,8 @@ def load_again(source: DagFile, vault: Vault, *, is_alone: bool) -> list[DAG]:
     """Load a file in a worker. If it `is_alone` there, it needs no separate environment."""
     make_importable(source.folder)
     environment = None if is_alone else environment_for(source)
-    with _reporting(source), nullcontext() if is_alone or environment else noting_modules():
+    noting = nullcontext() if is_alone or environment else noting_modules()
+    with _reporting(source), noting, EarlierModules(source.modules):
         return _run(_compiled(source), vault, environment)
 
 

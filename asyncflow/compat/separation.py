@@ -24,12 +24,11 @@ from importlib.util import resolve_name, spec_from_file_location
 from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Any
-from weakref import WeakValueDictionary
+from weakref import WeakKeyDictionary, WeakValueDictionary
 
 from asyncflow.compat import process_state
 from asyncflow.compat.reading import noting_reads
-from asyncflow.core.blocking import may_block
-from asyncflow.graph.source import FileEnvironment, is_ours
+from asyncflow.graph.source import FileEnvironment, ModuleText, is_ours, stamp_of
 from asyncflow.runtime import environment
 from asyncflow.runtime.environment import Setting, change_variables, difference, variables_now
 from asyncflow.runtime.variables import mask_environment
@@ -39,6 +38,7 @@ _MONKEY_PATCHERS = "gevent", "eventlet"
 _importing: ContextVar[Separate | None] = ContextVar("asyncflow.importing", default=None)
 _process_lock = threading.Lock()
 _imported: WeakValueDictionary[object, ModuleType] = WeakValueDictionary()
+_shared_texts: WeakKeyDictionary[ModuleType, ModuleText] = WeakKeyDictionary()
 project_modules: set[str] = set()
 """The names of those that other files have left in `sys.modules`."""
 
@@ -60,16 +60,15 @@ def _has_packages(folder: str) -> bool:
     return bool(folder) and any(Path(folder).glob("*.dist-info"))
 
 
+def _attribute_of(module: str, name: str) -> Any:
+    """It avoids `getattr`, which would load a lazy module."""
+    return getattr(sys.modules.get(module), "__dict__", {}).get(name)
+
+
 def source_file_of(module: str) -> str | None:
-    """The `.py` file of an imported module. It avoids `getattr`, which would load a lazy one."""
-    file = getattr(sys.modules.get(module), "__dict__", {}).get("__file__")
+    """The `.py` file of an imported module."""
+    file = _attribute_of(module, "__file__")
     return file if isinstance(file, str) and file.endswith(".py") else None
-
-
-def stamp_of(file: Path) -> tuple[int, int, int] | None:
-    with suppress(OSError):
-        return (status := file.stat()).st_mtime_ns, status.st_size, status.st_ino
-    return None
 
 
 @contextmanager
@@ -82,6 +81,34 @@ def noting_modules() -> Iterator[None]:
         for name in sys.modules.copy().keys() - before:
             if (file := source_file_of(name)) and is_projects(file):
                 project_modules.add(name)
+                if not name.startswith("dag_file_"):
+                    with suppress(OSError):
+                        _shared_texts[sys.modules[name]] = _read(file)
+            elif is_projects_namespace(name):
+                project_modules.add(name)
+
+
+def is_projects_namespace(module: str) -> bool:
+    """Whether it is an imported package of the project's that has no `__init__.py`."""
+    return _is_namespace_of_project(_attribute_of(module, "__spec__"))
+
+
+def _is_namespace_of_project(spec: ModuleSpec | None) -> bool:
+    folders = spec.submodule_search_locations if spec and spec.origin is None else None
+    return bool(folders) and all(map(is_projects, folders or ()))
+
+
+def _read(file: str) -> ModuleText:
+    return ModuleText(file, stamp_of(file), Path(file).read_bytes())
+
+
+def shared_texts() -> dict[str, ModuleText]:
+    """Of the modules that files now share, but for those that are out of date already."""
+    return {
+        each.__name__: source
+        for each, source in list(_shared_texts.items())
+        if sys.modules.get(each.__name__) is each and not source.is_edited()
+    }
 
 
 def is_busy() -> bool:
@@ -97,7 +124,7 @@ class Separate(FileEnvironment):
         self.files: dict[Path, object] = {}
         """Those of its modules, each with its stamp as it was read."""
         self.names: set[str] = set()
-        self._texts: dict[str, tuple[str, bytes]] = {}
+        self.texts: dict[str, ModuleText] = {}
         self._changes: process_state.State = {}
         self._exits = ExitStack()
         self._front: list[str] = []
@@ -109,12 +136,6 @@ class Separate(FileEnvironment):
     def edited(self) -> set[Path]:
         """It blocks."""
         return {file for file, stamp in list(self.files.items()) if stamp_of(file) != stamp}
-
-    def outdated_modules(self) -> dict[str, tuple[str, bytes]]:
-        if self.files:
-            may_block()
-        edited = {*map(str, self.edited())}
-        return {name: each for name, each in self._texts.copy().items() if each[0] in edited}
 
     @contextmanager
     def loading(self, module: ModuleType) -> Iterator[None]:
@@ -235,27 +256,27 @@ class _Finder:
         if spec := PathFinder.find_spec(name, path, target):
             if type(spec.loader) is SourceFileLoader and is_projects(file := spec.loader.path):
                 load.names.add(name)
-                load.files[Path(file)] = stamp_of(Path(file))
+                load.files[Path(file)] = stamp_of(file)
                 spec.loader = _Loader(name, file)
-            elif spec.loader is None and all(
-                map(is_projects, spec.submodule_search_locations or ())
-            ):
+            elif _is_namespace_of_project(spec):
                 load.names.add(name)
         return spec
 
 
 class _Loader(SourceFileLoader):
+    earlier: ModuleText | None = None
+
     def get_code(self, fullname: str) -> CodeType:
         """Bytecode can miss an edit that was made within a second."""
-        text = self.get_data(self.path)
+        source = self.earlier or _read(self.path)
         if load := _importing.get():
-            load._texts[fullname] = self.path, text
-        return _compiled(text, self.path)
+            load.texts[fullname] = source
+        return _compiled(source.text, self.path)
 
     def exec_module(self, module: ModuleType) -> None:
         if load := _importing.get():
             vars(module)["__builtins__"] = load.builtins
-        key = self.path, stamp_of(Path(self.path))
+        key = self.path, stamp_of(self.path)
         try:
             super().exec_module(module)
         except Exception as error:
@@ -269,18 +290,24 @@ class _Loader(SourceFileLoader):
 
 
 class EarlierModules:
-    """A finder for a try, of the modules that have changed since its run's file was loaded."""
+    """While a worker loads a file, it finds the modules that were edited since the engine did."""
 
-    def __init__(self, texts: Mapping[str, tuple[str, bytes]]) -> None:
+    def __init__(self, texts: Mapping[str, ModuleText]) -> None:
         self._texts = texts
 
+    def __enter__(self) -> None:
+        sys.meta_path.insert(0, self)
+
+    def __exit__(self, *_: object) -> None:
+        sys.meta_path.remove(self)
+
     def find_spec(self, name: str, path: Any, target: Any = None) -> ModuleSpec | None:
-        if name not in self._texts:
+        if (source := self._texts.get(name)) is None:
             return None
-        file, text = self._texts[name]
-        loader = SourceFileLoader(name, file)
-        loader.get_code = lambda fullname: _compiled(text, file)  # type: ignore[method-assign]
-        return spec_from_file_location(name, file, loader=loader)
+        if load := _importing.get():
+            load.names.add(name)
+        (loader := _Loader(name, source.path)).earlier = source
+        return spec_from_file_location(name, source.path, loader=loader)
 
 
 @lru_cache(maxsize=512)

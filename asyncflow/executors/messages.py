@@ -19,7 +19,6 @@ class DagPayload(NamedTuple):
     pickled: bytes | None
     """The DAG itself, if no file builds it or it has changed since its file was loaded."""
     answers_airflow: bool
-    outdated_modules: dict[str, tuple[str, bytes]] = {}
 
 
 class Carried(NamedTuple):
@@ -38,7 +37,7 @@ class Callback(NamedTuple):
 
 
 class Segment(NamedTuple):
-    """A try's work up to its end, or to its next pause."""
+    """A try's work up to its end, or to its next pause. It travels as a plain tuple, for speed."""
 
     dag: str
     run_key: tuple[str, float]
@@ -57,8 +56,9 @@ class Segment(NamedTuple):
     is_stored: bool
     keeps_rendered: bool
     log_level: int
-    secrets: list[SecretGroup]
-    """First the run's secrets, then any others that the worker does not know yet."""
+    run_secrets: frozenset[str]
+    other_secrets: list[SecretGroup]
+    """Those that the worker does not know yet."""
     streams: bool
     called: bytes | None
     """For a call, its task's factory."""

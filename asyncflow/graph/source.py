@@ -5,18 +5,34 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from types import FrameType, ModuleType
 from typing import TYPE_CHECKING, Any, NamedTuple
 from weakref import WeakValueDictionary
 
+from asyncflow.core.blocking import may_block
 from asyncflow.core.errors import Location
 
 if TYPE_CHECKING:
     from pathlib import Path
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+
+
+def stamp_of(file: str | Path) -> tuple[int, int, int] | None:
+    with suppress(OSError):
+        return (status := os.stat(file)).st_mtime_ns, status.st_size, status.st_ino
+    return None
+
+
+class ModuleText(NamedTuple):
+    path: str
+    stamp: object
+    text: bytes
+
+    def is_edited(self) -> bool:
+        return stamp_of(self.path) != self.stamp
 
 
 class DagFile(NamedTuple):
@@ -34,6 +50,14 @@ class DagFile(NamedTuple):
     """It was loaded where we stand in for Airflow: by the command, or by a `DagFolder`."""
     code: bytes = b""
     """Its text, compiled and marshalled, once it has loaded."""
+    modules: dict[str, ModuleText] = {}
+    """The project's modules as it loaded them. A worker gets those that were edited since."""
+
+    def for_workers(self) -> DagFile:
+        if self.modules:
+            may_block()
+        modules = self.modules.copy().items()
+        return self._replace(modules={name: each for name, each in modules if each.is_edited()})
 
 
 def reads_as_it_loads(dag: Any) -> bool:
@@ -77,10 +101,6 @@ class FileEnvironment:
 
     def module(self, name: str) -> ModuleType:
         """What the file would get if it imported that."""
-        raise NotImplementedError
-
-    def outdated_modules(self) -> dict[str, tuple[str, bytes]]:
-        """The modules that have changed since they were loaded, with path and text as loaded."""
         raise NotImplementedError
 
     def impose(self) -> None:

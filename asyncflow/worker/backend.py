@@ -10,7 +10,6 @@ from concurrent.futures import Future
 from contextlib import asynccontextmanager, suppress
 from contextvars import copy_context
 from functools import cached_property, partial
-from itertools import count
 from typing import Any, TypeVar
 
 from asyncflow.core.errors import AirflowFailException, AsyncflowError, UnserializableValue
@@ -26,6 +25,7 @@ from asyncflow.runtime.rendering import shown_values
 from asyncflow.runtime.run_info import RunInfo
 from asyncflow.runtime.secrets.registry import SecretGroup, registry
 from asyncflow.runtime.waiting import Clock
+from asyncflow.worker.awaited import AwaitedCalls
 from asyncflow.worker.calls import Caller, Proxy, RemoteRuns, RemoteVault
 from asyncflow.worker.loop import SideLoop
 from asyncflow.worker.project_state import ProjectState
@@ -61,7 +61,7 @@ class RemoteBackend:
         self.number, self.pauses = segment.number, segment.pauses
         self.is_stored, self.keeps_rendered = segment.is_stored, segment.keeps_rendered
         self.process_mark, self.streams = mark, segment.streams
-        self._calls = count()
+        self._calls = AwaitedCalls(caller, loop)
         self.context = Context(self)  # type: ignore[arg-type]
         if segment.carried:
             self.context.update(loads_each(segment.carried.context))
@@ -176,22 +176,13 @@ class RemoteBackend:
         return self.spec.on_loop and self._loop.is_current
 
     async def call(self, factory: Any, args: Any, kwargs: dict[str, Any], key: Any) -> Any:
-        return await self._await_call("call", factory, args, kwargs, key)
+        return await self._calls.make("call", factory, args, kwargs, key)
 
     async def sleep(self, seconds: float) -> None:
-        await self._await_call("sleep", seconds)
+        await self._calls.make("sleep", seconds)
 
     async def receive(self, name: str, model: type | None, timeout: float | None) -> Any:
-        return await self._await_call("receive", name, model, timeout)
-
-    async def _await_call(self, method: str, *args: Any) -> Any:
-        try:
-            return await self.caller.acall(
-                "remote.await_call", number := next(self._calls), method, *args
-            )
-        except asyncio.CancelledError:
-            self.caller.tell("remote.give_up", number)
-            raise
+        return await self._calls.make("receive", name, model, timeout)
 
     def write_log(self, level: str, text: str) -> bool:
         if self.caller.is_forked:  # A forked child can reach the log only by the pipes.

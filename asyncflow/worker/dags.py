@@ -5,8 +5,6 @@ from __future__ import annotations
 import importlib
 import os
 import sys
-from contextlib import suppress
-from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
@@ -21,7 +19,7 @@ from asyncflow.runtime.run_info import RunInfo
 from asyncflow.worker.calls import Caller, RemoteVault
 
 if TYPE_CHECKING:
-    from asyncflow.compat.imports import ProjectModules
+    from asyncflow.worker.modules import WarmModules
 
 _MOST_DAGS = 256
 _MOST_RUNS = 16
@@ -62,8 +60,7 @@ class DagCache:
         self._built: dict[int, list[DAG]] = {}
         self._environment: dict[str, str] = {}
         """What files have set as they loaded."""
-        self._projects: dict[Path, ProjectModules] = {}
-        self._seen: dict[Path, int | None] = {}
+        self._modules: WarmModules | None = None
 
     def prepare(self, name: str, caller: Caller, payload: DagPayload | None) -> None:
         if payload and payload.file and payload.dag_id is None:
@@ -83,11 +80,17 @@ class DagCache:
             self._environment |= dict(os.environ.items() - before.items())
             _keep(self._loaded, name, Loaded(dag, name, module), _MOST_DAGS)
         loaded = self._loaded[name]
+        self._switch_modules(loaded.wire.dag)
         if module := loaded.module:  # Another version may have been loaded since.
             sys.modules[module.__name__] = module
         if loaded.wire.environment:
             loaded.wire.environment.impose()
         return loaded
+
+    def _switch_modules(self, dag: DAG | None) -> None:
+        if self._modules:
+            file = dag and dag.file
+            self._modules.switch_to(file.load if file and file.modules else None)
 
     def _drop_those_gone(self, caller: Caller) -> None:
         """Each reload makes new DAGs, and only the engine knows whether a run has an old one."""
@@ -97,6 +100,8 @@ class DagCache:
         for load, dags in list(self._built.items()):
             if dags and dags[0].module in modules:
                 del self._built[load]
+                if self._modules:
+                    self._modules.drop(load)
 
     def _unpack(self, payload: DagPayload, caller: Caller) -> tuple[DAG, ModuleType | None]:
         importlib.invalidate_caches()
@@ -104,19 +109,16 @@ class DagCache:
             from asyncflow import compat
 
             compat.install()
-        if payload.outdated_modules:
-            from asyncflow.compat.separation import EarlierModules
-
-            sys.meta_path.insert(0, EarlierModules(payload.outdated_modules))
         if (file := payload.file) and file.load not in self._built:
             dags = self._load(file, caller)
             _keep(self._built, file.load, dags, _MOST_DAGS)
         built = self._built[file.load] if file else []
+        self._switch_modules(built[0] if built else None)
         if module := built[0].module if built else None:
             sys.modules[module.__name__] = module
         if payload.pickled:
             dag = loads(payload.pickled)
-            dag.file, dag.module = file, module
+            dag.file, dag.module = built[0].file if built else file, module
             dag.environment = built[0].environment if built else None
             return dag, module
         for dag in with_subdags(built):
@@ -129,22 +131,8 @@ class DagCache:
 
         if self._is_isolated:
             return load_again(file, RemoteVault(caller.call), is_alone=True)
-        from asyncflow.compat.imports import ProjectModules
+        from asyncflow.worker.modules import WarmModules
 
-        project = self._projects.setdefault(file.folder, ProjectModules(file.folder))
-        if any(_changed_at(path) != seen for path, seen in self._seen.items()):
-            self._seen = {}
-            for each in self._projects.values():
-                each.forget()
-        before = set(sys.modules)
-        try:
+        self._modules = self._modules or WarmModules()
+        with self._modules.loading(file):
             return load_again(file, RemoteVault(caller.call, file.variables), is_alone=False)
-        finally:
-            project.imported_by_loads |= set(sys.modules) - before
-            self._seen = {path: _changed_at(path) for path in project.find().values()} | self._seen
-
-
-def _changed_at(path: Path) -> int | None:
-    with suppress(OSError):
-        return path.stat().st_mtime_ns
-    return None

@@ -118,7 +118,7 @@ class Life:
                 name, payload = loads(order.data)
                 self._dags.prepare(name, caller, payload)
             else:
-                segment: Segment = loads(order.data[order.number :])
+                segment = Segment(*loads(order.data[order.number :]))
                 reports_back = segment.reports_back
                 self._perform(caller, segment, order.data[: order.number].decode())
         except BaseException as raised:
@@ -145,7 +145,7 @@ class Life:
         return before is not None and before[0] != len(sys.modules) and before[1] != variables_now()
 
     def _perform(self, caller: Caller, segment: Segment, mark: str) -> None:
-        for group in segment.secrets[1:]:
+        for group in segment.other_secrets:
             registry.add(group, None, notify=False)
         if logging.root.level != segment.log_level:
             logging.root.setLevel(segment.log_level)
@@ -154,7 +154,8 @@ class Life:
         backend: Any = RemoteBackend(
             caller, self._loop, segment, mark, spec, loaded.run(segment, caller)
         )
-        registry.add(segment.secrets[0], backend.run.named_secrets, notify=False)
+        if texts := segment.run_secrets:
+            registry.add(SecretGroup(None, texts), backend.run.named_secrets, notify=False)
         share_with_threads(backend)
         serve_threads(self, backend.vault)
         os.environ[MARK_VARIABLE] = mark

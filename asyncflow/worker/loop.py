@@ -25,7 +25,7 @@ def _turning(loop: asyncio.AbstractEventLoop) -> asyncio.AbstractEventLoop:
 
 class SideLoop:
     def __init__(self) -> None:
-        self._tasks: set[asyncio.Task[Any]] = set()
+        self.tasks: set[asyncio.Task[Any]] = set()
 
     @cached_property
     def _loop(self) -> asyncio.AbstractEventLoop:
@@ -34,8 +34,8 @@ class SideLoop:
     def run_here(self, coroutine: Coroutine[Any, Any, T]) -> T:
         """Run a process's first coroutine in this thread. The loop then gets its own thread."""
         loop = self._loop = asyncio.new_event_loop()
-        self._tasks.add(task := loop.create_task(caught(coroutine)))
-        task.add_done_callback(self._tasks.discard)
+        self.tasks.add(task := loop.create_task(caught(coroutine)))
+        task.add_done_callback(self.tasks.discard)
         while not task.done():
             with suppress(SystemExit, KeyboardInterrupt):
                 loop.run_until_complete(asyncio.wait([task]))
@@ -50,8 +50,8 @@ class SideLoop:
         ended: SimpleQueue[asyncio.Task[Any]] = SimpleQueue()
 
         def start() -> None:
-            self._tasks.add(task := asyncio.create_task(caught(coroutine)))
-            task.add_done_callback(self._tasks.discard)
+            self.tasks.add(task := asyncio.create_task(caught(coroutine)))
+            task.add_done_callback(self.tasks.discard)
             task.add_done_callback(ended.put)
 
         self._loop.call_soon_threadsafe(start)
@@ -61,7 +61,7 @@ class SideLoop:
         """Returns once they have cleaned up."""
 
         async def cancel() -> None:
-            if others := self._tasks - {asyncio.current_task()}:
+            if others := self.tasks - {asyncio.current_task()}:
                 for task in others:
                     task.cancel()
                 await asyncio.wait(others)

@@ -90,6 +90,10 @@ class RunningTry:
     def awaits_calls(self) -> bool:
         return False
 
+    def awaits_only_calls(self) -> bool:
+        """Its code could be stopped, and replayed later."""
+        return False
+
     @property
     def can_leave(self) -> bool:
         """Nothing of the engine's would be lost with it."""

@@ -13,7 +13,6 @@ from asyncflow.core.states import FINISHED, RUNNING
 from asyncflow.engine.state import phases
 from asyncflow.engine.state.instance import Instance
 from asyncflow.engine.state.run import RunState
-from asyncflow.engine.tries.awaiting import awaits_only_calls
 from asyncflow.store import queue
 from asyncflow.store.rows import Wait
 from asyncflow.store.writer import POLL
@@ -78,7 +77,7 @@ class Parking:
         callers = [each for each in instances if _is_idle_caller(each)]
         if len(instances) == _MOST_INSTANCES or (callers and quiet_for < QUIET_IN_CODE):
             return False
-        if not all(each.coroutine and awaits_only_calls(each.coroutine) for each in callers):
+        if not all(each.attempt and each.attempt.awaits_only_calls() for each in callers):
             return False
         others = set(instances).difference(callers)
         wake_at = min([_next_deadline(run), *map(_next_need, others)])

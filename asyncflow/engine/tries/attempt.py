@@ -253,6 +253,13 @@ class Attempt(LocalBackend):
     def awaits_calls(self) -> bool:
         return bool(self.caller and self.caller.awaited)
 
+    def awaits_only_calls(self) -> bool:
+        from asyncflow.runtime.awaiting import awaits_only_calls
+
+        if self.remote:
+            return self.remote.awaits_only_calls
+        return bool((coroutine := self.instance.coroutine) and awaits_only_calls(coroutine))
+
     @property
     def can_leave(self) -> bool:
         return not (self.open_claim or self.is_stopped or (self.watch and self.watch.has_fired))

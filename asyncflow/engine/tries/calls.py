@@ -31,8 +31,8 @@ from asyncflow.engine.capacity import slots
 from asyncflow.engine.state.calls import RUN_SUFFIX, Called
 from asyncflow.engine.state.phases import SUSPENDING
 from asyncflow.engine.state.saved import Call
-from asyncflow.engine.tries.awaiting import timeout_of
 from asyncflow.engine.tries.replay import Replay, is_gone
+from asyncflow.engine.tries.timeouts import timeout_of
 from asyncflow.engine.tries.turns import CallTurns
 from asyncflow.graph.outputs import RETURN_KEY
 from asyncflow.runtime.backend import CallKey

@@ -60,7 +60,7 @@ _OF_BACKEND = """asset_updates emit identity keep_rendered outcomes previous_suc
     other_runs.states other_runs.summaries other_runs.wait other_runs.watch
     other_runs.is_paused add_outlets"""
 _OF_REMOTE = """add_secrets await_call come_back dag give_up gone mapped_item mapped_sources
-    payload run source_item stand_aside start"""
+    note_idle payload run source_item stand_aside start"""
 _CALLS = {
     **{name: attrgetter(name) for name in _OF_BACKEND.split()},
     **{f"remote.{name}": attrgetter(name) for name in _OF_REMOTE.split()},
@@ -100,7 +100,8 @@ class Shipment:
             self._payload = DagPayload(
                 dag.dag_id, _top_of(dag).file, pickled, "airflow" in sys.modules
             )
-        return self._payload
+        file = self._payload.file
+        return self._payload._replace(file=file and file.for_workers())
 
 
 class Remote:
@@ -117,6 +118,7 @@ class Remote:
         self._answering: set[asyncio.Task[Any]] = set()
         self._at_work: Worker | None = None
         self._awaiting: dict[int, asyncio.Task[Any] | None] = {}
+        self._idle_with: set[int] | None = None
         self._asides: list[AsyncExitStack] = []
         self._decoders: dict[int, codecs.IncrementalDecoder] = {}
 
@@ -153,14 +155,8 @@ class Remote:
 
     async def _preparation(self) -> Frame:
         """A new process is sure to need the DAG. Any other asks for it, if it does."""
-        payload = (
-            await without_blocking(self._whole_payload) if self._executor == ISOLATED else None
-        )
+        payload = await without_blocking(self.payload) if self._executor == ISOLATED else None
         return Frame(Kind.PREPARE, 0, Wire().dumps((self._wire.name, payload)))
-
-    def _whole_payload(self) -> DagPayload:
-        own = self._wire.environment
-        return self.payload()._replace(outdated_modules=own.outdated_modules() if own else {})
 
     def _say_it_waits(self) -> None:
         step = self._attempt.step
@@ -168,6 +164,11 @@ class Remote:
         kind = "Dask worker" if step.executor == "dask" else "worker process"
         if self._attempt.record.ended is None:  # Or else this is for a callback.
             self._attempt.instance.say_it_waits(f"waiting for a {kind}{needs and f' with {needs}'}")
+
+    @property
+    def awaits_only_calls(self) -> bool:
+        """What the worker has said of that holds until a call begins or ends."""
+        return self._idle_with == self._awaiting.keys()
 
     def free_its_worker(self) -> None:
         if self._at_work:
@@ -185,7 +186,7 @@ class Remote:
                 self._problem = None
                 raise problem
             mark = attempt.process_mark.encode()
-            request = mark + self._wire.dumps(self._segment(callback))
+            request = mark + self._wire.dumps(tuple(self._segment(callback)))
             await self._converse(Frame(Kind.PERFORM, len(mark), request))
         except _OutOfReach:
             attempt.count_as_interrupted()
@@ -219,7 +220,8 @@ class Remote:
             attempt.is_stored,
             attempt.keeps_rendered,
             logging.getLogger().level,
-            self._secrets(),
+            frozenset(run.named_secrets.texts),
+            self._untold_secrets(),
             step.streams,
             step.factory and self._wire.dumps(step.factory if callback else step.factory.bare()),
             callback,
@@ -232,12 +234,11 @@ class Remote:
             context["exception"] = self._wire.dumps(StoredError(describe(given["exception"])))
         return (carried or Carried({}, {}, b""))._replace(context=context)
 
-    def _secrets(self) -> list[SecretGroup]:
+    def _untold_secrets(self) -> list[SecretGroup]:
         assert self._worker
         lasting, told = registry.lasting(), _told.get(self._worker, frozenset())
         _told[self._worker] = lasting
-        own = SecretGroup(None, frozenset(self._attempt.run.named_secrets.texts))
-        return [own, *(() if lasting is told else lasting - told)]
+        return [] if lasting is told else [*lasting - told]
 
     async def _converse(self, request: Frame) -> None:
         """If this is cancelled, the worker and its commands are gone before it raises."""
@@ -400,6 +401,9 @@ class Remote:
             return await getattr(self._attempt, method)(*args)
         finally:
             del self._awaiting[number]
+
+    def note_idle(self, calls: set[int]) -> None:
+        self._idle_with = calls
 
     async def give_up(self, number: int) -> None:
         if task := self._awaiting.get(number):

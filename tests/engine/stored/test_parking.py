@@ -329,3 +329,31 @@ async def test_a_task_is_not_parked_while_asyncio_has_a_timer_for_it(store_file,
         await parked(engine, but=4)
         found = {run.labels["how"]: run.is_parked for run in await engine.store.alist_runs()}
     assert found == {how: is_parked for how, (_, is_parked) in WAITS.items()}
+
+
+@task
+def note_down(path):
+    with open(path, "a") as file:
+        file.write("called ")
+
+
+@task(on_interrupt="rerun")
+async def wait_abroad(ti, dag_run):
+    await note_down.call(dag_run.conf["path"])
+    await WAITS[dag_run.conf["how"]][0](ti)
+    return ti.try_number
+
+
+async def test_a_task_in_a_worker_is_parked_likewise(store_file, tmp_path, abroad, parked):
+    with DAG("d") as dag:
+        wait_abroad()
+    async with Engine(store=store_file, dags=[dag], grace_period=0, **abroad) as engine:
+        for how in "timeout", "receive":
+            await engine.start(dag, conf={"how": how, "path": str(tmp_path / how)}, run_id=how)
+        await parked(engine, but=1)
+        assert [run.run_id for run in await engine.store.alist_runs() if run.is_parked] == [
+            "receive"
+        ]
+        await engine.send(dag, "receive", "a", 1)
+        assert await (await engine.get_run(dag, "receive")).wait("wait_abroad") == 1
+    assert (tmp_path / "receive").read_text() == "called "

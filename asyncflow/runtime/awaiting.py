@@ -1,14 +1,13 @@
-"""Telling from its frames what a task's code is waiting for."""
+"""Telling from its frames whether a task's code awaits nothing but calls."""
 
 import asyncio
 import gc
 from inspect import isroutine
 from typing import Any
 
-from asyncflow.engine.tries.timeouts import Stopwatch
 from asyncflow.graph.source import is_ours
 
-_OF_CALLS = "asyncflow.engine.tries.calls"
+_OF_CALLS = "asyncflow.engine.tries.calls", "asyncflow.worker.awaited"
 
 
 def awaits_only_calls(waiter: asyncio.Future[Any]) -> bool:
@@ -25,7 +24,7 @@ def awaits_only_calls(waiter: asyncio.Future[Any]) -> bool:
     coroutine: Any = waiter.get_coro()
     while frame := getattr(coroutine, "cr_frame", None):
         module, names = frame.f_globals.get("__name__"), frame.f_locals
-        if module == _OF_CALLS:
+        if module in _OF_CALLS:
             return True
         if frame.f_code is asyncio.wait.__code__:
             return names["timeout"] is None and all(map(awaits_only_calls, names["fs"]))
@@ -36,18 +35,6 @@ def awaits_only_calls(waiter: asyncio.Future[Any]) -> bool:
         coroutine = coroutine.cr_await
     awaited = getattr(waiter, "_fut_waiter", None)
     return awaited is not None and awaits_only_calls(awaited)
-
-
-def timeout_of(task: asyncio.Task[Any] | None) -> float | None:
-    """That of the `asyncio.wait` or `asyncio.wait_for` in which it is, if any."""
-    awaited: Any = task and task.get_coro()
-    while frame := getattr(awaited, "cr_frame", None) or getattr(awaited, "gi_frame", None):
-        if frame.f_code in (asyncio.wait.__code__, asyncio.wait_for.__code__):
-            timeout: float | None = frame.f_locals["timeout"]
-            return timeout
-        is_timed = frame.f_code is Stopwatch.__await__.__code__
-        awaited = frame.f_locals["work"] if is_timed else getattr(awaited, "cr_await", None)
-    return None
 
 
 def _is_in_block(coroutine: Any) -> bool:

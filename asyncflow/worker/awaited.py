@@ -1,0 +1,43 @@
+"""The calls of other tasks that a try in a worker awaits. The engine makes them."""
+
+import asyncio
+from itertools import count
+from typing import Any
+
+from asyncflow.runtime.awaiting import awaits_only_calls
+from asyncflow.worker.calls import Caller
+from asyncflow.worker.loop import SideLoop
+
+_LOOK_AGAIN = 0.5
+
+
+class AwaitedCalls:
+    def __init__(self, caller: Caller, loop: SideLoop) -> None:
+        self._caller, self._loop = caller, loop
+        self._numbers = count()
+        self._open: set[int] = set()
+        self._timer: asyncio.TimerHandle | None = None
+
+    async def make(self, method: str, *args: Any) -> Any:
+        self._open.add(number := next(self._numbers))
+        self._look_later()
+        try:
+            return await self._caller.acall("remote.await_call", number, method, *args)
+        except asyncio.CancelledError:
+            self._caller.tell("remote.give_up", number)
+            raise
+        finally:
+            self._open.remove(number)
+            self._look_later()
+
+    def _look_later(self) -> None:
+        if self._open and not self._timer:
+            self._timer = asyncio.get_running_loop().call_later(_LOOK_AGAIN, self._look)
+
+    def _look(self) -> None:
+        """The engine may park a run whose tries await nothing else, and cannot see their frames."""
+        self._timer = None
+        if self._open and all(map(awaits_only_calls, self._loop.tasks)):
+            self._caller.tell("remote.note_idle", self._open)
+        else:
+            self._look_later()
