@@ -10,13 +10,11 @@ from collections.abc import Mapping
 from time import time
 from typing import Any
 
-from msgspec import msgpack
-
 from asyncflow.core.states import FINISHED, UP_FOR_RESCHEDULE
 from asyncflow.graph.ids import UNBOUND
 from asyncflow.store import queue
 from asyncflow.store.database import Connection
-from asyncflow.store.rows import TryDetail
+from asyncflow.store.rows import TryDetail, unpack
 from asyncflow.store.store import Store
 
 Key = tuple[int, str, int]
@@ -92,7 +90,7 @@ def add(
 
 def _has_timed_out(detail: bytes | None) -> bool:
     """Though no engine may have been there to say so."""
-    wait = msgpack.decode(detail, type=TryDetail).wait if detail else None
+    wait = unpack(detail, TryDetail).wait if detail else None
     return wait is not None and wait.due is not None and wait.due <= time()
 
 

@@ -14,7 +14,7 @@ from weakref import WeakValueDictionary
 from asyncflow.core.errors import DagNotFound, EngineClosed, StoreError
 from asyncflow.engine.subscribers import logger
 from asyncflow.graph.ids import UNBOUND
-from asyncflow.store import queue, writes
+from asyncflow.store import offers, queue, writes
 from asyncflow.store.database import Connection
 from asyncflow.store.queue import Lane
 
@@ -146,7 +146,7 @@ class Claims:
         state = storage.journal.term, storage.catalog.revision
         if state != self._offered and (self._is_on or self._offered):
             self._offered = state
-            storage.journal.write(queue.offer(storage.owner, storage.catalog.versions()))
+            storage.journal.write(offers.offer(storage.owner, storage.catalog.versions()))
 
     async def _free_inherited(self) -> None:
         """The runs of dead engines. Later deaths are noticed by the store's writer."""

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from asyncflow.engine.subscribers import logger
 from asyncflow.graph.ids import UNBOUND
 from asyncflow.runtime.calls import without_blocking
-from asyncflow.store import queue
+from asyncflow.store import offers
 
 if TYPE_CHECKING:
     from asyncflow.engine.state.run import RunState
@@ -23,7 +23,7 @@ _OFFERS_KEPT = 0.25
 class Versions:
     def __init__(self, storage: DurableStorage) -> None:
         self._storage, self._catalog = storage, storage.catalog
-        self._successors: list[queue.Offer] = []
+        self._successors: list[offers.Offer] = []
         self._successors_expire = 0.0
         self._awaited: set[tuple[str, str]] = set()
 
@@ -49,7 +49,7 @@ class Versions:
 
     def _is_older(self, dag: DAG, version: str) -> bool:
         """Older code may misread what a run has done so far."""
-        return queue.is_older(self._storage.store, dag.dag_id, dag.version or "", version)
+        return offers.is_older(self._storage.store, dag.dag_id, dag.version or "", version)
 
     async def of(self, dag: DAG, row: RunRow) -> DAG | None:
         read = self._storage.read
@@ -73,17 +73,17 @@ class Versions:
         """Whether another engine would resume that run."""
 
         def look() -> bool:
-            offers = (each for each in self._offers_of_others() if each.dag_id == row.dag_id)
-            is_older = partial(queue.is_older, self._storage.store, row.dag_id)
-            return any(not is_older(each.version, row.dag_version) for each in offers)
+            others = (each for each in self._offers_of_others() if each.dag_id == row.dag_id)
+            is_older = partial(offers.is_older, self._storage.store, row.dag_id)
+            return any(not is_older(each.version, row.dag_version) for each in others)
 
         return await self._storage.read(look)
 
     def is_outdated(self, dag: DAG) -> bool:
         """Whether another engine has this version and a newer one, and so should get new runs."""
         if monotonic() > self._successors_expire:
-            offers = self._offers_of_others()
-            self._successors = [each for each in offers if each.version != each.newest]
+            others = self._offers_of_others()
+            self._successors = [each for each in others if each.version != each.newest]
             self._successors_expire = monotonic() + _OFFERS_KEPT
         is_outdated = any(
             each[:2] == (dag.dag_id, dag.version or "")
@@ -94,5 +94,5 @@ class Versions:
             self._successors_expire = 0
         return is_outdated
 
-    def _offers_of_others(self) -> set[queue.Offer]:
-        return queue.offers_of_others(self._storage.store, self._storage.owner)
+    def _offers_of_others(self) -> set[offers.Offer]:
+        return offers.of_others(self._storage.store, self._storage.owner)
