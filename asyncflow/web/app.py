@@ -10,6 +10,7 @@ from starlette.types import Receive, Scope, Send
 
 import asyncflow
 from asyncflow.core import errors
+from asyncflow.core.wording import listing
 from asyncflow.engine.api.engine import Engine
 from asyncflow.runtime.secrets import mask
 from asyncflow.web import lists, live, metrics, pages, sign_in
@@ -87,6 +88,8 @@ async def _explain(request: Request, error: Exception) -> Response:
     if version := version_at(own_path(request)):
         return version.explain(error, status, message)
     if wants_page(request):
+        if isinstance(error, RequestValidationError):
+            message = f"This address has a wrong or missing {listing(fields)}."
         return page(request, "error.html", status, message=message)
     each = [{"field": name, "message": mask(text)} for name, text in fields.items()]
     return Json({"detail": message} | ({"errors": each} if each else {}), status)

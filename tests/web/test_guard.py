@@ -5,7 +5,7 @@ import pytest
 from asyncflow import DAG, EmptyOperator, Engine
 from asyncflow.web import create_app
 from benchmarks.hosting import TOKEN
-from tests.support import python
+from tests.support import client_of, python
 
 with DAG("plain") as plain:
     EmptyOperator(task_id="a")
@@ -118,3 +118,8 @@ def test_the_sign_in_links_token_reaches_no_trace_and_no_access_log(is_mounted):
     assert done.returncode == 0, done.stderr
     assert '/sign-in HTTP/1.1" 303' in done.stdout and '"trace_id"' in done.stdout
     assert "opensesame" not in done.stdout + done.stderr
+
+
+async def test_a_mistyped_address_is_explained_in_plain_words(engine):
+    answer = await client_of(engine).get("/attention/faild", headers={"accept": "text/html"})
+    assert answer.status_code == 422 and "This address has a wrong or missing" in answer.text
