@@ -140,3 +140,36 @@ def test_a_project_s_tests_see_info_records_and_lists_of_callbacks(tmp_path):
     )
     done = subprocess.run([sys.executable, "-m", "pytest", "-q"], cwd=tmp_path, capture_output=True)
     assert done.returncode == 0, done.stdout.decode()
+
+
+def test_a_macro_gets_the_data_interval_of_a_run(tmp_path):
+    file = write(
+        tmp_path / "d.py",
+        """
+        from datetime import datetime, timedelta
+        from airflow import DAG
+        from airflow.operators.bash import BashOperator
+
+        def hours(dag):
+            start, end = dag.get_run_data_interval(dag.get_last_dagrun(None, True))
+            return (end - start).in_hours()
+
+        def stranger(dag_run):
+            try:
+                other.get_run_data_interval(dag_run)
+            except ValueError:
+                return "refused"
+
+        other = DAG("other", schedule=None)
+        with DAG(
+            "d",
+            schedule_interval=timedelta(hours=5),
+            start_date=datetime(2024, 1, 1),
+            user_defined_macros={"hours": hours, "stranger": stranger},
+        ):
+            BashOperator(task_id="t", bash_command="echo {{ hours(dag) }} {{ stranger(dag_run) }}")
+        """,
+    )
+    assert not check_dags(file).findings
+    (task,) = json.loads(command("run", file, "d", "--json").stdout)["tasks"]
+    assert task["xcom"] == {"return_value": "5 refused"}

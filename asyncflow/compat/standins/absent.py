@@ -41,7 +41,7 @@ _ABSENT: dict[type, dict[str, str]] = {
         _READS: """concurrency_reached fetch_dagrun get_concurrency_reached get_num_task_instances
             get_task_instances get_task_instances_before""",
         "Use `dag.next_dagrun_info` or `dag.iter_dagrun_infos_between`.": """date_range
-            get_next_data_interval get_run_data_interval get_run_dates infer_automated_data_interval
+            get_next_data_interval get_run_dates infer_automated_data_interval
             is_fixed_time_schedule next_dagrun_after_date normalize_schedule
             normalized_schedule_interval""",
         "Use `asyncflow graph`.": "get_tree_view tree_view",

@@ -19,6 +19,7 @@ from asyncflow.graph.dag import DAG
 from asyncflow.graph.expansion import KeywordsExpansion
 from asyncflow.graph.group import TaskGroup
 from asyncflow.graph.task import Task
+from asyncflow.graph.timetables import DataInterval
 from asyncflow.operators.base import EmptyOperator
 from asyncflow.operators.branch import SkipMixin
 from asyncflow.operators.mapped import MappedOperator, PartialOperator
@@ -204,6 +205,11 @@ class _OfDags:
         self: Any, session: object = None, include_externally_triggered: bool = True
     ) -> bool:
         return self.get_last_dagrun(session, include_externally_triggered) is not None
+
+    def get_run_data_interval(self: Any, run: Any) -> DataInterval:
+        if run.dag_id not in (None, self.dag_id):
+            raise ValueError(f"The run is of the DAG `{run.dag_id}`, not of `{self.dag_id}`.")
+        return DataInterval(run.data_interval_start, run.data_interval_end)
 
     def iter_dagrun_infos_between(
         self: Any, earliest: datetime | None, latest: datetime
