@@ -15,11 +15,11 @@ from asyncflow.compat.versions import stated_version
 from asyncflow.core.errors import ArgumentError, AsyncflowError
 from asyncflow.store.database import home
 
-_PANDAS_FOR_AIRFLOW_2 = [f"{each}; python_version < '3.13'" for each in ("pandas<2.2", "numpy<2")]
-"""Later ones cannot use SQLAlchemy 1.4. They are the only ones for Python 3.13.
-
-Up to 2.1.1, pandas accepts NumPy 2 and then fails to import.
-"""
+_CAPS_FOR_AIRFLOW_2 = {
+    "pandas": "2.2",  # Later ones cannot use SQLAlchemy 1.4.
+    "numpy": "2",  # Up to 2.1.1, pandas accepts a later one and then fails to import.
+    "pyarrow": "26",  # Later ones need NumPy 2 without declaring it.
+}
 _PANDAS_IS_KEPT = (
     "The providers are installed, but pandas could not be brought below 2.2. "
     "With a later one, `get_pandas_df` and `to_sql` fail on SQLAlchemy 1.4."
@@ -76,8 +76,14 @@ def install_providers(names: Sequence[str], version: int, wheels: Path | None = 
     except OSError as error:
         raise AsyncflowError(f"{folder} cannot be written: {error.strerror}.") from None
     code = installer.install(requirements := [*map(str, files), *present, *wanted])
-    has_pandas = not code and version == 2 and release_of("pandas")  # A provider may bring it.
-    # The project's constraints may hold a later one, as they could on Airflow.
-    if has_pandas and installer.install([*requirements, *_PANDAS_FOR_AIRFLOW_2]):
+    if code or version != 2 or not release_of("pandas"):  # A provider may just have brought it.
+        return code
+    caps = [
+        f"{name}<{cap}; python_version < '3.13'"  # Python 3.13 has no such pandas.
+        for name, cap in _CAPS_FOR_AIRFLOW_2.items()
+        if release_of(name)
+    ]
+    # The project's constraints may hold later ones, as they could on Airflow.
+    if installer.install([*requirements, *caps]):
         print(_PANDAS_IS_KEPT, file=sys.stderr)
-    return code
+    return 0

@@ -8,11 +8,11 @@ from asyncflow.compat import installer, installing
 @pytest.fixture
 def install(monkeypatch, tmp_path):
     """Takes the installer's exit codes, and gives the command's and what was asked for."""
-    monkeypatch.setattr(installing, "release_of", {"pandas": "3.0.0"}.get)
     monkeypatch.setattr(installing.sysconfig, "get_path", lambda name: str(tmp_path))
 
-    def run(*codes):
+    def run(*codes, installed="pandas numpy"):
         asked = []
+        monkeypatch.setattr(installing, "release_of", dict.fromkeys(installed.split(), "99").get)
 
         def answer(requirements):
             asked.append([each.partition(";")[0] for each in requirements])
@@ -28,6 +28,12 @@ def test_an_older_pandas_gets_a_numpy_that_it_imports_with(install, capsys):
     code, asked = install(0, 0)
     assert code == 0 and {"pandas<2.2", "numpy<2"} <= set(asked[-1])
     assert not capsys.readouterr().err
+
+
+@pytest.mark.parametrize("more", ["", "pyarrow"])
+def test_pyarrow_is_held_back_but_never_added(install, more):
+    _, asked = install(0, 0, installed=f"pandas numpy {more}")
+    assert ("pyarrow<26" in asked[-1]) == bool(more)
 
 
 def test_a_pandas_that_must_stay_gives_a_warning(install, capsys):
