@@ -45,6 +45,7 @@ TABLE = {
         "ctx_indiv_trigger": "utils.log.trigger_handler",
         "AUTH_MANAGER_FASTAPI_APP_PREFIX=AUTH_PREFIX get_auth_manager get_cookie_path": """
             api_fastapi.app""",
+        "get_attr_renderer": "www.utils",
         "has_access=unchanged has_access_dag=unchanged has_access_view=unchanged": "www.auth",
         "providers_configuration_loaded=unchanged": "utils.providers_configuration_loader",
     },

@@ -37,6 +37,11 @@ def unchanged(function: object = None, /, *args: Any, **options: Any) -> Any:
     return function if callable(function) else unchanged
 
 
+def get_attr_renderer() -> dict[str, Any]:
+    """Older SQL operators look for their syntax here as they are defined, and have a fallback."""
+    return {}
+
+
 class Routes(Declared):
     exempt = get = post = staticmethod(unchanged)
 
