@@ -285,3 +285,42 @@ async def test_a_task_that_takes_a_groups_item_is_below_its_source(home, above, 
     assert dag.get_task("each.use").upstream_task_ids == above
     run = await run_once(dag)
     assert [ti.state for ti in run.get_task_instances() if ti.task_id == "each.use"] == [state]
+
+
+def test_an_operator_may_ask_the_web_server_for_its_syntaxes():
+    from airflow.www import utils
+
+    assert "no-such-syntax" not in utils.get_attr_renderer()
+
+
+@pytest.mark.parametrize(
+    ("module", "name"),
+    [
+        ("models.xcom", "LazyXComAccess"),
+        ("models.xcom", "LazyXComSelectSequence"),
+        ("sdk.execution_time.lazy_sequence", "LazyXComSequence"),
+    ],
+)
+async def test_a_task_tells_mapped_values_from_a_single_one(tmp_path, module, name):
+    file = write(
+        tmp_path / "d.py",
+        f"""
+        from airflow import DAG
+        from airflow.decorators import task
+        from airflow.{module} import {name}
+
+        @task
+        def box(n):
+            return dict(n=n)
+
+        @task
+        def tell(many, one):
+            assert isinstance(many, {name}) and not isinstance(one, {name})
+
+        with DAG("d", schedule=None):
+            tell(box.expand(n=[1, 2]), box(3))
+        """,
+    )
+    (finding,) = check_dags(file).findings
+    assert finding.kind == "differs" and name in finding.message
+    assert (await run_once(load_dags(file)["d"])).state == "success"
