@@ -78,6 +78,10 @@ class Dialect(NamedTuple):
     """`xcom_pull` with no `task_ids` reads any task's latest value, not the caller's own."""
     pull_drops_gaps: bool = False
     """`xcom_pull` from several tasks leaves out those that pushed nothing."""
+    mapped_list: type[list[Any]] = list
+    """The class of a mapped task's output."""
+    pulled_list: type[list[Any]] = list
+    """The class of what `xcom_pull` gives from several instances."""
     empty_map_gives_none: bool = False
     """The output of a mapped task that pushed nothing is `None`, not an empty list."""
     extra_context: Mapping[str, Callable[[Any], Any]] = {}

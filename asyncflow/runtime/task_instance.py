@@ -114,7 +114,7 @@ class TaskInstance:
         indexes: Any = (
             [map_indexes] if isinstance(map_indexes, int) else map_indexes and [*map_indexes]
         )
-        values = []
+        values = dialect.pulled_list()
         for name in [task_ids] if task_ids is None or isinstance(task_ids, str) else task_ids:
             found = self._pull(name, key, dag_id, run_id, include_prior_dates, indexes)
             if map_indexes is None and found and -1 not in found:
@@ -132,7 +132,7 @@ class TaskInstance:
         if group and group is dag.task_dict[self.task_id].mapped_group:
             index = self.map_index
         elif group or task.is_mapped:
-            values = list(self._pull(task.task_id, key).values())
+            values = dag.dialect.mapped_list(self._pull(task.task_id, key).values())
             return None if not values and dag.dialect.empty_map_gives_none else values
         elif key == RETURN_KEY and task.task_id in dag.task_dict and not dag.dialect.xcom_backend:
             return self._backend.result_of(task.task_id)

@@ -305,7 +305,8 @@ async def test_a_task_tells_mapped_values_from_a_single_one(tmp_path, module, na
     file = write(
         tmp_path / "d.py",
         f"""
-        from airflow import DAG
+        import pickle
+        from airflow{"" if "models" in module else ".sdk"} import DAG
         from airflow.decorators import task
         from airflow.{module} import {name}
 
@@ -314,13 +315,20 @@ async def test_a_task_tells_mapped_values_from_a_single_one(tmp_path, module, na
             return dict(n=n)
 
         @task
-        def tell(many, one):
+        def pair():
+            return [1, 2]
+
+        @task
+        def tell(many, one, ti=None):
             assert isinstance(many, {name}) and not isinstance(one, {name})
+            assert isinstance(ti.xcom_pull("box"), {name}) == {"models" in module}
+            assert type(pickle.loads(pickle.dumps(many))) is list
+            return many
 
         with DAG("d", schedule=None):
-            tell(box.expand(n=[1, 2]), box(3))
+            tell(box.expand(n=[1, 2]), pair())
         """,
     )
-    (finding,) = check_dags(file).findings
-    assert finding.kind == "differs" and name in finding.message
-    assert (await run_once(load_dags(file)["d"])).state == "success"
+    assert not check_dags(file).findings
+    run = await run_once(load_dags(file)["d"])
+    assert run.result("tell") == [{"n": 1}, {"n": 2}] and type(run.result("tell")) is list

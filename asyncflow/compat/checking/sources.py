@@ -9,7 +9,7 @@ from asyncflow.compat import policies
 from asyncflow.compat.checking.findings import Finding
 from asyncflow.compat.loader import load_problem
 from asyncflow.compat.providers import PREFIX, installed, provider_of
-from asyncflow.compat.standins import absent, database, models, plugins, services, silent
+from asyncflow.compat.standins import absent, database, plugins, services, silent
 from asyncflow.core.errors import Location
 
 _DATABASE = (
@@ -100,9 +100,6 @@ def _of_import(module: str, name: str | None, at: Location) -> Iterator[Finding]
         yield Finding("differs", at, "A task is weighed by its `priority_weight` alone.")
     elif value is silent.Stats:
         yield Finding("differs", at, "What `Stats` is given goes nowhere.")
-    elif value is models.MappedValues:
-        message = f"A mapped task's values are a plain list, so every list counts as a `{name}`."
-        yield Finding("differs", at, message)
     elif getattr(value, "__module__", None) == database.__name__:
         yield Finding("unsupported", at, _DATABASE.format(name))
     elif getattr(value, "__module__", None) == services.__name__:

@@ -60,13 +60,15 @@ TABLE = {
         "DagRun": "models models.dagrun",
         "DagRunTriggeredByType": "utils.types",
         "DagRunProtocol=DagRun RuntimeTaskInstanceProtocol=TaskInstance": "sdk.types",
-        "LazyXComAccess=MappedValues": "models.taskinstance models.xcom",
-        "LazyXComSelectSequence=MappedValues": "models.taskinstance models.xcom",
-        "LazyXComSequence=MappedValues": "sdk.execution_time.lazy_sequence",
         "RuntimeTaskInstance=TaskInstance": "sdk.execution_time.task_runner",
         "TaskInstance": "models models.taskinstance sdk",
         "XCom=BaseXCom": "models models.xcom sdk.bases.xcom sdk.execution_time.xcom",
         "trigger_dag": "api.common.experimental.trigger_dag api.common.trigger_dag",
+    },
+    "asyncflow.compat.standins.xcoms": {
+        "LazyXComAccess=GatheredValues": "models.taskinstance models.xcom",
+        "LazyXComSelectSequence=GatheredValues": "models.taskinstance models.xcom",
+        "LazyXComSequence=GatheredValues": "sdk.execution_time.lazy_sequence",
     },
     "asyncflow.compat.standins.old_spellings": {
         "State": "utils.state",

@@ -7,7 +7,7 @@ from typing import Any
 
 from asyncflow.compat.standins import leniency
 from asyncflow.compat.standins.configuration import conf
-from asyncflow.compat.standins.xcoms import as_airflow2_returns, as_airflow3_returns
+from asyncflow.compat.standins.xcoms import GatheredValues, as_airflow2_returns, as_airflow3_returns
 from asyncflow.core import dates
 from asyncflow.core.dialect import Dialect
 from asyncflow.core.states import DagRunType
@@ -87,6 +87,7 @@ AIRFLOW_3 = Dialect(
     former_arguments=leniency.FORMER_ARGUMENTS,
     unreached_states=leniency.UNREACHED_STATES,
     store_value=as_airflow3_returns,
+    mapped_list=GatheredValues,
     task_arguments_are_templates=True,
     callable_fields_are_called=True,
     pulled_keywords_are_templates=True,
@@ -119,6 +120,7 @@ AIRFLOW_2 = AIRFLOW_3._replace(
     store_value=as_airflow2_returns,
     pull_searches_all_tasks=True,
     pull_drops_gaps=True,
+    pulled_list=GatheredValues,
     task_params_follow_conf=True,
     empty_map_gives_none=True,
     trigger_pushes_date=True,

@@ -31,15 +31,6 @@ class _StandsFor(Table):
         refuse(f"Making a {cls.__name__}")
 
 
-class _AnyList(type):
-    def __instancecheck__(cls, instance: object) -> bool:
-        return isinstance(instance, list)
-
-
-class MappedValues(list[Any], metaclass=_AnyList):
-    """For `isinstance` on a mapped task's values, which are lazy in Airflow and a list here."""
-
-
 class TaskInstance(task_instance.TaskInstance, metaclass=_StandsFor):
     @staticmethod
     def get_task_states(  # type: ignore[override]

@@ -14,6 +14,15 @@ from asyncflow.core.errors import UnserializableValue
 from asyncflow.core.values import is_data_frame, record_fields
 
 
+class GatheredValues(list[Any]):
+    """The XComs of several instances. Tasks tell them from a single one's list by their class."""
+
+    __slots__ = ()
+
+    def __reduce__(self) -> tuple[type, tuple[list[Any]]]:
+        return list, ([*self],)  # A virtualenv does not have this class.
+
+
 def as_airflow3_returns(value: Any) -> Any:
     """Keys become strings. Tuples, sets, dates and records keep their types."""
     if isinstance(value, Enum) and isinstance(value, str | int | float):
