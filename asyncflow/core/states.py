@@ -58,6 +58,9 @@ FINISHED = frozenset({SUCCESS, FAILED, UPSTREAM_FAILED, SKIPPED})
 ENDED_RUN = frozenset({DagRunState.SUCCESS, DagRunState.FAILED})
 FAILURES = frozenset({FAILED, UPSTREAM_FAILED})
 
+FOR_AN_ANSWER, FOR_A_SIGNAL = FOR_PEOPLE = "waiting for an answer", "waiting for the signal"
+"""How the reasons of tasks that wait for people begin."""
+
 _AFTER_A_TRY = frozenset({SUCCESS, FAILED, SKIPPED, UP_FOR_RETRY})
 MOVES: dict[TaskInstanceState | None, frozenset[TaskInstanceState | None]] = {
     None: frozenset({None, QUEUED, RUNNING, *FINISHED}),

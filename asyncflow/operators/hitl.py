@@ -10,6 +10,7 @@ from typing import Any, NoReturn
 from urllib.parse import quote, urlencode
 
 from asyncflow.core.errors import ArgumentError, AsyncflowError
+from asyncflow.core.states import FOR_AN_ANSWER
 from asyncflow.core.values import to_json_data
 from asyncflow.core.wording import listing
 from asyncflow.graph.arguments import as_list, convert, optional, seconds
@@ -118,9 +119,7 @@ class HITLOperator(BaseAsyncOperator):
                 self._form.resolve(signal["params_input"], backend.run.dag)
                 return await call(self.execute_complete, context, signal)
         if left > 0:
-            raise PokeAgain(
-                left + 1e-6, afresh=False, reason="waiting for an answer", is_portable=True
-            )
+            raise PokeAgain(left + 1e-6, afresh=False, reason=FOR_AN_ANSWER, is_portable=True)
         if not self.defaults:
             raise HITLTimeoutError(f"Nobody answered within {self._timeout:g} s.")
         self.log.info("Nobody answered in time, so the defaults count.")

@@ -7,6 +7,7 @@ from datetime import timedelta
 from typing import Any
 
 from asyncflow.core.errors import AirflowSensorTimeout, AirflowSkipException, AsyncflowError
+from asyncflow.core.states import FOR_A_SIGNAL
 from asyncflow.graph.arguments import convert, optional, seconds
 from asyncflow.graph.inputs import input_model
 from asyncflow.graph.outputs import XComArg
@@ -52,7 +53,7 @@ class SignalOperator(BaseAsyncOperator):
                 mask_secret({"signal": value})
             return value
         if left > 0:
-            reason = f"waiting for the signal `{self.task_id}`"
+            reason = f"{FOR_A_SIGNAL} `{self.task_id}`"
             raise PokeAgain(left + 1e-6, afresh=False, reason=reason, is_portable=True)
         failure = AirflowSkipException if self.soft_fail else AirflowSensorTimeout
         raise failure(f"the signal `{self.task_id}` did not come within {self.timeout:g} s")

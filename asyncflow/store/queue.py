@@ -17,11 +17,9 @@ from asyncflow.store.store import RUN_COLUMNS, Store
 from asyncflow.store.writes import Answer, Later
 
 # Word for word as in the index `runs_ready`.
-_READY = (
-    "owner IS NULL AND wake_at <= 0 AND state != 'held' AND (ended IS NULL OR owed IS NOT NULL)"
-)
+READY = "owner IS NULL AND wake_at <= 0 AND state != 'held' AND (ended IS NULL OR owed IS NOT NULL)"
 _LANE = "dag_id, dag_version, tenant"
-_FIRST_AFTER = f"SELECT id FROM runs WHERE {_READY} AND ({_LANE}) > (%s) ORDER BY {_LANE} LIMIT 1"
+_FIRST_AFTER = f"SELECT id FROM runs WHERE {READY} AND ({_LANE}) > (%s) ORDER BY {_LANE} LIMIT 1"
 MOST_LANES, _WOKEN_AT_ONCE = 256, 1000
 _LANES = (
     f"WITH RECURSIVE heads(id) AS (SELECT ({_FIRST_AFTER % '?, ?, ?'}) UNION ALL "
@@ -50,7 +48,7 @@ def _oldest(left_out: Iterable[int]) -> str:
     """The range of one tenant keeps PostgreSQL from going through all runs by their ids."""
     others = f"AND id NOT IN ({keys})" if (keys := listed(left_out)) else ""
     return (
-        f"SELECT id FROM runs WHERE {_READY} AND dag_id = ? AND dag_version = ? "
+        f"SELECT id FROM runs WHERE {READY} AND dag_id = ? AND dag_version = ? "
         f"AND tenant >= ? AND tenant <= ? {others} ORDER BY tenant, id LIMIT ?"
     )
 

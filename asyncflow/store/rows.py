@@ -38,6 +38,7 @@ class RunRow(NamedTuple):
     start_at: float | None
     wake_at: float | None
     keeps_room: bool | None
+    awaits_people: bool | None
     events: int
     """How many it has."""
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
+from asyncflow.store.queue import READY
 from asyncflow.store.rows import listed
 from asyncflow.store.store import EVERY_DAG, Store
 
@@ -50,10 +51,13 @@ def queued_before(store: Store, moment: float, most: int) -> list[Any]:
 
 def paused_for(store: Store, reasons: tuple[str, str], most: int) -> list[Any]:
     """The instances whose reasons begin so: the run's ids, the place, the time and the reason."""
-    running = f"SELECT * FROM runs WHERE state = 'running' ORDER BY id DESC LIMIT {MOST_LOOKED_AT}"
+    kinds = "awaits_people AND state = 'running'", "owner IS NOT NULL", READY
+    some = "SELECT id FROM (SELECT id FROM runs WHERE %s LIMIT %d) AS some_runs"
+    going = " UNION ".join(some % (kind, MOST_LOOKED_AT) for kind in kinds)
     sql = (
-        f"SELECT dag_id, run_id, task_id, map_index, changed, why FROM ({running}) AS going "
-        "CROSS JOIN tries WHERE run = going.id AND tries.state = 'up_for_reschedule' "
+        f"SELECT dag_id, run_id, task_id, map_index, changed, why FROM ({going}) AS going "
+        "CROSS JOIN runs CROSS JOIN tries WHERE runs.id = going.id AND runs.state = 'running' "
+        "AND run = going.id AND tries.state = 'up_for_reschedule' "
         "AND tries.ended IS NULL AND (why LIKE ? OR why LIKE ?) LIMIT ?"
     )
     return store.query(sql, *(f"{each}%" for each in reasons), most)

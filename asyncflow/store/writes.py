@@ -70,8 +70,9 @@ GRAPHS_OF_RUNS = (
 )
 # Unless it has been sent a signal or a message after the last ones that its engine has seen.
 PARK = (
-    "UPDATE runs SET wake_at = CAST(column2 AS DOUBLE PRECISION) FROM (VALUES %s) AS parked "
-    "WHERE id = CAST(column1 AS BIGINT) "
+    "UPDATE runs SET wake_at = CAST(column2 AS DOUBLE PRECISION), "
+    "awaits_people = CAST(column5 AS BOOLEAN) "
+    "FROM (VALUES %s) AS parked WHERE id = CAST(column1 AS BIGINT) "
     "AND NOT EXISTS (SELECT 1 FROM signals WHERE run = runs.id AND id > CAST(column3 AS BIGINT)) "
     "AND NOT EXISTS (SELECT 1 FROM messages WHERE run = runs.id AND id > CAST(column4 AS BIGINT))"
 )

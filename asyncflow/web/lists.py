@@ -7,7 +7,8 @@ from typing import Annotated, Any, Literal
 from fastapi import APIRouter, Query, Request, Response
 
 from asyncflow.core.errors import AsyncflowError
-from asyncflow.engine.api.survey import FOR_A_SIGNAL, Waiting
+from asyncflow.core.states import FOR_A_SIGNAL
+from asyncflow.engine.api.survey import Waiting
 from asyncflow.web import assets, attention, forms
 from asyncflow.web.api import settings
 from asyncflow.web.api.dags import TheDagFilter, find_dags, owners_of

@@ -8,15 +8,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from msgspec import json
 
-from asyncflow.core.states import UP_FOR_RESCHEDULE
+from asyncflow.core.states import FOR_PEOPLE
 from asyncflow.engine.control.history import History
+from asyncflow.engine.state.reasons import awaits_people
 from asyncflow.engine.state.run import RunState
 from asyncflow.store import survey
 
 if TYPE_CHECKING:
     from asyncflow.store.store import Store
-
-FOR_AN_ANSWER, FOR_A_SIGNAL = _OF_PEOPLE = "waiting for an answer", "waiting for the signal"
 
 
 class Ids(NamedTuple):
@@ -111,13 +110,12 @@ class Survey:
         return [_found(run) for run in queued if since(run) < moment][:most]
 
     def waiting_for_people(self, most: int) -> list[Waiting]:
-        events = (
+        found = (
             each.event
             for run in self._runs()
             for each in (run.graph.current() if run.info.ended is None else ())
-            if each.state is UP_FOR_RESCHEDULE
+            if each.event and awaits_people(each)
         )
-        found = (e for e in events if e and e.reason.startswith(_OF_PEOPLE))
         return [
             Waiting(e.dag_id, e.run_id, e.task_id or "", e.map_index, e.time, e.reason)
             for e in islice(found, most)
@@ -167,7 +165,7 @@ class StoredSurvey(Survey):
         return _of_rows(survey.queued_before(self._store, moment, most))
 
     def waiting_for_people(self, most: int) -> list[Waiting]:
-        return [Waiting(*row) for row in survey.paused_for(self._store, _OF_PEOPLE, most)]
+        return [Waiting(*row) for row in survey.paused_for(self._store, FOR_PEOPLE, most)]
 
     def between(self, dag_id: str, first: float, last: float) -> list[Found]:
         return _of_rows(survey.between(self._store, dag_id, first, last))

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from asyncflow.core import rules
 from asyncflow.core.rules import Role, Tally, Verdict
-from asyncflow.core.states import FINISHED, RUNNING
+from asyncflow.core.states import FINISHED, FOR_PEOPLE, RUNNING, UP_FOR_RESCHEDULE
 from asyncflow.core.wording import listing
 from asyncflow.engine.state.phases import Phase
 
@@ -23,6 +23,13 @@ _WHAT_HAPPENED = {
     rules.SUCCESS: ("succeeded", "succeeded"),
     rules.UNFINISHED: ("has not ended", "have not ended"),
 }
+
+
+def awaits_people(instance: Instance) -> bool:
+    event = instance.event
+    return bool(
+        instance.state is UP_FOR_RESCHEDULE and event and event.reason.startswith(FOR_PEOPLE)
+    )
 
 
 def heard_by(instance: Instance, role: Role) -> Iterator[Instance]:

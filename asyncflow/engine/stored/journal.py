@@ -201,9 +201,11 @@ class StoreJournal:
     def note_inputs(self, run_key: int, data: bytes) -> None:
         self._note_row(writes.INPUTS, (run_key, data))
 
-    def note_parking(self, bus: Bus, wake_at: float | None, signal: int, message: int) -> None:
-        """With the ids of the last signal and the last message that the engine has seen."""
-        self._note_row(writes.PARK, (bus.key, wake_at, signal, message))
+    def note_parking(
+        self, bus: Bus, wake_at: float | None, seen: tuple[int, int], awaits_people: bool
+    ) -> None:
+        """seen: the ids of the last signal and the last message that the engine has seen."""
+        self._note_row(writes.PARK, (bus.key, wake_at, *seen, awaits_people))
         self.note_release(bus)
 
     def _note_row(self, sql: str, row: tuple[Any, ...]) -> None:

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 from asyncflow.core.states import FINISHED, RUNNING
 from asyncflow.engine.state import phases
 from asyncflow.engine.state.instance import Instance
+from asyncflow.engine.state.reasons import awaits_people
 from asyncflow.engine.state.run import RunState
 from asyncflow.store import queue
 from asyncflow.store.rows import Wait
@@ -90,7 +91,8 @@ class Parking:
             each.last_try.wait = Wait(pauses=1, afresh=True)  # The same try is to begin again.
             each.save()
         seen = storage.signals.last_seen, storage.inboxes.last_seen
-        storage.journal.note_parking(run.bus, None if wake_at == math.inf else wake_at, *seen)
+        until = None if wake_at == math.inf else wake_at
+        storage.journal.note_parking(run.bus, until, seen, any(map(awaits_people, instances)))
         return True
 
     def _could_be_woken(self, run: RunState) -> bool:

@@ -70,6 +70,9 @@ ALTER TABLE runs ADD wake_at DOUBLE PRECISION DEFAULT 0;
 -- It has been parked, and has its room under max_active_runs without a lease until it ends.
 ALTER TABLE runs ADD keeps_room BOOLEAN;
 CREATE INDEX runs_keeping_room ON runs (dag_id) WHERE keeps_room AND state = 'running';
+-- When it was last parked, it waited for an answer or a signal.
+ALTER TABLE runs ADD awaits_people BOOLEAN;
+CREATE INDEX runs_awaiting_people ON runs (id) WHERE awaits_people AND state = 'running';
 CREATE INDEX runs_ready ON runs (dag_id, dag_version, tenant, id) WHERE
     owner IS NULL AND wake_at <= 0 AND state != 'held' AND (ended IS NULL OR owed IS NOT NULL);
 CREATE INDEX runs_to_wake ON runs (wake_at) WHERE wake_at > 0;
@@ -122,7 +125,7 @@ ALTER TABLE schedules ADD since DOUBLE PRECISION;
 ALTER TABLE schedules ADD runs_needed INTEGER;
 ALTER TABLE schedules ADD gone_at DOUBLE PRECISION;
 
--- The DAGs whose runs each engine resumes. JSON: see Offer in store/queue.py.
+-- The DAGs whose runs each engine resumes. JSON: see store/offers.py.
 CREATE TABLE offers (owner TEXT PRIMARY KEY, dags TEXT NOT NULL);
 -- Which of a DAG's versions is the newer.
 CREATE TABLE versions (

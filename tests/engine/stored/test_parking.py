@@ -25,7 +25,8 @@ from asyncflow.engine.api.engine import internals_of
 from asyncflow.engine.state.run import RunState
 from asyncflow.engine.stored import parking
 from asyncflow.runtime.secrets import mask
-from tests.support import eventually, until
+from asyncflow.store import survey
+from tests.support import client_of, eventually, until
 
 SOON = 0.7
 
@@ -357,3 +358,19 @@ async def test_a_task_in_a_worker_is_parked_likewise(store_file, tmp_path, abroa
         await engine.send(dag, "receive", "a", 1)
         assert await (await engine.get_run(dag, "receive")).wait("wait_abroad") == 1
     assert (tmp_path / "receive").read_text() == "called "
+
+
+async def test_runs_that_sleep_hide_none_that_waits_for_a_person(store, parked, monkeypatch):
+    monkeypatch.setattr(survey, "MOST_LOOKED_AT", 2)
+    with DAG("asks") as asks:
+        wait_for_signal("paid", timeout=3600)
+    with DAG("sleeps") as sleeps:
+        WaitSensor(task_id="wait", time_to_wait=timedelta(hours=1))
+    async with Engine(store=store, dags=[asks, sleeps]) as engine:
+        await engine.start(asks, run_id="left-memory")
+        held = await engine.start(asks, run_id="in-memory")
+        for _ in range(3):
+            await engine.start(sleeps)
+        await parked(engine, but=1)
+        page = (await client_of(engine).get("/attention/waiting")).text
+        assert "left-memory" in page and held.run_id in page
