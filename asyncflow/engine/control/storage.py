@@ -127,7 +127,7 @@ class Storage(ABC):
         """The runs that this engine has yet to see to their end."""
         return list(self.active)
 
-    def cancel_child(self, dag_id: str, run_id: str) -> None:
+    def cancel_child(self, run: RunState, dag_id: str, run_id: str) -> None:
         """For one that no try waits for, as its parent has been restored."""
         return
 

@@ -135,11 +135,13 @@ class Called(Member):
 
     @property
     def child_run_id(self) -> str:
+        """No other parent gives it, not even one that has the id of a pruned run."""
         from hashlib import sha256
 
-        info = self.graph.info
-        name = f"{info.dag_id}__{info.run_id}__{self.node.task_id}__{self.map_index}"
-        return name if len(name) <= 200 and name.isascii() else sha256(name.encode()).hexdigest()
+        info, call = self.graph.info, f"{self.node.task_id}__{self.map_index}"
+        origin = sha256(f"{info.dag_id}/{info.run_id}/{info.created!r}/{call}".encode()).hexdigest()
+        name = f"{info.dag_id}__{info.run_id}__{call}__{origin[:8]}"
+        return name if len(name) <= 200 and name.isascii() else origin
 
     @property
     def is_dormant(self) -> bool:
@@ -190,8 +192,8 @@ class Called(Member):
             record.reason, record.wait, record.ended = str(cause), None, self.graph.bus.now()
             self._end_between_tries(record.state, record.reason)
             if (name := self.node.task_id).endswith(RUN_SUFFIX):
-                storage = self.graph.run().storage
-                storage.cancel_child(name.removesuffix(RUN_SUFFIX), self.child_run_id)
+                run = self.graph.run()
+                run.storage.cancel_child(run, name.removesuffix(RUN_SUFFIX), self.child_run_id)
 
     def pick_up(self) -> None:
         """Only its caller can."""

@@ -87,6 +87,8 @@ class Tracking:
     """That of the row from which it was last restored."""
     outline: str = ""
     """The hash of its graph, while it has only that and no code."""
+    child_cancels: tuple[asyncio.Task[None], ...] = ()
+    """Its own cancel waits for them, or a command would close its engine before they end."""
 
 
 class DurableStorage(Storage):
@@ -230,8 +232,10 @@ class DurableStorage(Storage):
 
     async def cancel(self, run: RunState, reason: str) -> None:
         await (self.requests.cancel if run.bus.key else super().cancel)(run, reason)
+        if run in self.tracking and (children := self.tracking[run].child_cancels):
+            await asyncio.wait(children)
 
-    def cancel_child(self, dag_id: str, run_id: str) -> None:
+    def cancel_child(self, run: RunState, dag_id: str, run_id: str) -> None:
         """The mark shares a commit with the parent's change, so whoever adopts it stops it."""
 
         async def cancel() -> None:
@@ -241,7 +245,8 @@ class DurableStorage(Storage):
 
         stop = Stop.CANCEL.name, STOPPED_BY_PARENT
         self.journal.write(partial(writes.stop_run, name=(dag_id, run_id), stop=stop))
-        self.shared.in_background(cancel(), f"The cancel of {run_id}")
+        cancelling = self.shared.in_background(cancel(), f"The cancel of {run_id}")
+        self.tracking[run].child_cancels += (cancelling,)
 
     # Logs
 

@@ -6,6 +6,7 @@ import time
 from collections import Counter
 from contextlib import closing, suppress
 from dataclasses import dataclass
+from datetime import timedelta
 from itertools import count
 
 import httpx
@@ -774,7 +775,25 @@ async def test_a_child_run_is_cancelled_with_a_parent_that_no_engine_runs(store,
         )
     async with Engine(store=store, dags=[dag, child] if has_dags else []) as engine:
         await (await engine.get_run("d", "r")).cancel()
-        assert (await (await engine.get_run("child", child_id)).wait()).state == "failed"
+        if not has_dags:  # A command would leave now.
+            assert [each.state for each in await engine.store.alist_runs()] == ["failed"] * 2
+        assert (await (await engine.get_run("child", child_id)).wait()).was_cancelled
+
+
+async def test_no_run_is_given_the_child_of_another(store):
+    with DAG("child") as child:
+        task(lambda dag_run: dag_run.conf["amount"], task_id="charge")()
+
+    async def pay(dag_run):
+        return (await child.call(conf=dict(dag_run.conf))).result("charge")
+
+    async with Engine(store=store) as engine:
+        for amount, ids in enumerate([("shop", "eu__7"), ("shop__eu", "7"), ("shop", "eu__7")]):
+            with DAG(ids[0]) as dag:
+                task(pay)()
+            run = await engine.run(dag, run_id=ids[1], conf={"amount": amount})
+            assert run.result("pay") == amount
+            await engine.store.aprune(timedelta(0), dag_id="shop")
 
 
 async def test_a_triggered_run_gets_an_input(engine):
