@@ -200,6 +200,11 @@ class Batches(Feed):
     def has_timer(self) -> bool:
         return self._timer is not None
 
+    @property
+    def _can_form(self) -> bool:
+        """Even where it cannot run: a mark may end the source, and so close the feed."""
+        return self.graph.can_run or self.graph.bus.journal is not None
+
     def _state_at(self, index: int) -> Any:
         source = self.source
         return source.state_at(index) if isinstance(source, Fan) else SUCCESS
@@ -235,7 +240,7 @@ class Batches(Feed):
 
     def _send(self) -> None:
         self._stop_timer()
-        if not (self._filling and self.graph.can_run):
+        if not (self._filling and self._can_form):
             return
         indexes, self._filling = list(self._filling), {}
         if journal := self.graph.bus.journal:
@@ -288,7 +293,7 @@ class Batches(Feed):
     def _catch_up(self) -> Sliceable:
         source, self.is_live = self.source, True
         size = self._above.contents.size if self._above else len(source.mapped_items or ())
-        for index in range(size if self.graph.can_run else 0):
+        for index in range(size if self._can_form else 0):
             if self.contents.batch_of(index) is None and self._state_at(index) is SUCCESS:
                 self._take(index)
             yield

@@ -455,6 +455,38 @@ async def test_a_stage_that_never_had_an_item_is_marked(engine):
     }
 
 
+@pytest.mark.parametrize("state", ["success", "skipped"])
+async def test_a_mark_that_ends_a_task_releases_its_last_batch(any_store, state):
+    with DAG("d") as dag:
+        shares = task(lambda n: 6 // n, task_id="share").expand(n=[1, 0, 2])
+        task(lambda some: some, task_id="save").expand(some=shares.batch(2))
+    async with Engine(store=any_store) as engine:
+        run = await engine.run(dag)
+        await run.mark("share", state, 1)
+        batches = (await run.wait()).result("save")
+        assert sorted(batches[0]) == [3, 6] and batches[1:] == [[None]] * (state == "success")
+
+
+@pytest.mark.parametrize("how", ["mark", "cancel"])
+async def test_an_unfilled_batch_outlives_a_change_while_no_engine_runs(store, how):
+    @task(on_interrupt="rerun")
+    async def fetch(seconds):
+        await asyncio.sleep(seconds)
+        return seconds
+
+    with DAG("d") as dag:
+        task(lambda some: some, task_id="save").expand(some=fetch.expand(seconds=[0, 600]).batch(2))
+    async with Engine(store=store, grace_period=0) as engine:
+        await until(await engine.start(dag, run_id="r"), "fetch", "success")
+    async with Engine(store=store) as engine:
+        if how == "cancel":
+            assert (await (await engine.get_run("d", "r")).cancel()).state == "failed"
+    async with Engine(store=store, dags=[dag], resume=False) as engine:
+        run = await engine.get_run("d", "r")
+        await run.mark("fetch", "skipped", 1)
+        assert (await engine.run(dag, run_id="r")).result("save") == [[0]]
+
+
 async def test_after_a_clear_no_item_gets_anothers_key_or_state(any_store):
     customers = ["ana", "bo", "cy"]
 
