@@ -8,7 +8,6 @@ from collections.abc import Mapping
 from msgspec import msgpack
 from msgspec.structs import replace
 
-from asyncflow.core.states import FINISHED
 from asyncflow.engine.state.saved import Call
 from asyncflow.engine.stored.inputs import pack_inputs
 from asyncflow.engine.stored.loading import ORIGIN, Saved
@@ -25,7 +24,7 @@ from asyncflow.store.writer import Work
 
 
 def due(saved: Saved, dag: DAG) -> dict[str, str]:
-    """From old ids to new. Not for a task that was cut off, or that awaits a retry."""
+    """From old ids to new."""
     before = {task.task_id for task in saved.shape.tasks}
     formers = {
         task.task_id: old
@@ -35,12 +34,7 @@ def due(saved: Saved, dag: DAG) -> dict[str, str]:
         and task.task_id not in before
     }
     heirs = Counter(formers.values())
-    names = {old: new for new, old in formers.items() if heirs[old] == 1}
-    for each in saved.snapshot.instances if names else ():
-        last = each.last_try if each.last_try and each.last_try.number > each.cleared_at else None
-        if last and not (last.is_paused or (each.event and each.event.state in FINISHED)):
-            names.pop(each.task_id, None)
-    return names
+    return {old: new for new, old in formers.items() if heirs[old] == 1}
 
 
 def applied(saved: Saved, names: Mapping[str, str], dag: DAG) -> Saved:

@@ -178,7 +178,8 @@ class LocalBackend(Struct, RunningTry, eq=False):
         key = self.instance.graph.bus.key
         if not (key or self.step.executor or self.step.isolates_callbacks):
             return ""
-        return process_mark(key, self.task_id, self.map_index, self.record.started)
+        task_id = self.run.first_id(self.task_id)
+        return process_mark(key, task_id, self.map_index, self.record.started)
 
     @property
     def guardian(self) -> Guardian | None:

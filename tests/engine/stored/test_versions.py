@@ -159,6 +159,32 @@ async def test_a_renamed_task_is_carried_over_with_its_calls_and_what_is_mapped_
         assert run.get_task_instance("debit", 0).caller == ("pay", -1)
 
 
+@pytest.mark.parametrize("on_interrupt", ["rerun", "fail"])
+async def test_a_renamed_task_that_was_interrupted_repeats_no_call(store, on_interrupt):
+    paid = []
+
+    @task
+    async def pay():
+        paid.append(1)
+
+    async def order(ti):
+        await pay.call()
+        return await ti.receive("note")
+
+    def build(name, former):
+        with DAG("d") as dag:
+            task(order, task_id=name, renamed_from=former, on_interrupt=on_interrupt)()
+        return dag
+
+    async with Engine(store=store, grace_period=0) as engine:
+        run = await engine.start(build("order", None), run_id="r")
+        await until(run, "ti.receive", "up_for_reschedule")
+    async with Engine(store=store) as engine:
+        await engine.send("d", "r", "note", "hello")
+        run = await engine.run(build("checkout", "order"), run_id="r")
+        assert run.state == ("success" if on_interrupt == "rerun" else "failed") and paid == [1]
+
+
 async def test_a_renamed_task_keeps_its_key_and_its_state(store):
     seen = []
 
