@@ -113,6 +113,22 @@ def has_secret(schema: dict[str, Any] | None) -> bool:
     return b'"writeOnly":true' in msgspec.json.encode(schema)
 
 
+def secret_fields(model: Any, given: Any) -> list[Any]:
+    """What plain data has for the model's `SecretStr` fields, whether or not the rest fits."""
+    schema = schema_of(model) or {}
+    parts = schema, *schema.get("$defs", schema.get("definitions", {})).values()
+    fields = (each for part in parts for each in part.get("properties", {}).items())
+    names = {name for name, field in fields if has_secret(field)}
+    found, pending = [], [given] if names else []
+    while pending:
+        if isinstance(value := pending.pop(), Mapping):
+            found += [value[name] for name in names if name in value]
+            pending += value.values()
+        elif isinstance(value, list | tuple):
+            pending += value
+    return found
+
+
 def refuse_by_schema(schema: dict[str, Any], value: Any, what: str) -> None:
     from jsonschema import Draft202012Validator
 

@@ -12,9 +12,10 @@ from asyncflow.core.states import DagRunType
 from asyncflow.core.values import Undecodable
 from asyncflow.core.wording import describe
 from asyncflow.engine.control.starting import RunRequest, input_of
+from asyncflow.graph.inputs import secret_fields
 from asyncflow.graph.timetables import DataInterval
 from asyncflow.runtime.run_info import LOST, RunInfo
-from asyncflow.runtime.secrets import mask
+from asyncflow.runtime.secrets import mask, secrets_in
 from asyncflow.runtime.secrets.registry import SecretGroup, registry
 from asyncflow.store.rows import Inputs, RunRow, storable
 
@@ -118,4 +119,14 @@ def check_inputs(store: Store, info: RunInfo, inputs: Inputs | Undecodable) -> C
     except Exception as error:  # A model's validator may raise anything.
         info.input = given
         text = str(error) if isinstance(error, AsyncflowError) else describe(error)
-        return Checked(refusal=mask(text, info.secrets).rstrip("."))
+        data = _with_secrets_named(store, info) if dag.input_model else None
+        return Checked(data, mask(text, info.secrets).rstrip("."))
+
+
+def _with_secrets_named(store: Store, info: RunInfo) -> bytes | None:
+    """For an input that stays plain data, in which nothing says what is secret."""
+    texts = secrets_in(secret_fields(info.dag.input_model, info.input), sensitive=True)
+    if not texts:
+        return None
+    registry.add(SecretGroup(None, frozenset(texts)), info.named_secrets)
+    return pack_inputs(store, info, is_unchecked=True)

@@ -9,7 +9,7 @@ from decimal import Decimal
 
 import psycopg
 import pytest
-from pydantic import BaseModel, Field, PositiveInt
+from pydantic import BaseModel, Field, PositiveInt, SecretStr
 
 from asyncflow import (
     DAG,
@@ -26,7 +26,7 @@ from asyncflow import (
     task,
     wait_for_signal,
 )
-from tests.support import until
+from tests.support import client_of, stored_bytes, until
 
 
 class Order(BaseModel):
@@ -89,6 +89,25 @@ async def test_what_does_not_fit_fails_its_own_run(store, given, words):
             assert bad.get_task_instance("total").try_number == 0 and not bad.was_cancelled
             await bad.retry()
         assert (await good.wait()).state == "success"
+
+
+async def test_a_secret_in_an_input_that_does_not_fit_is_hidden(store):
+    class Card(BaseModel):
+        number: SecretStr | None
+
+    class Purchase(BaseModel):
+        amount: int
+        cards: list[Card]
+
+    with DAG("buy", input=Purchase) as buy:
+        wait_for_signal("paid")
+    given = {"amount": "a dozen", "cards": [{"number": "4111-1111"}]}
+    async with AsyncClient(store) as client, Engine(store=store, dags=[buy]):
+        assert (await (await client.enqueue("buy", input=given, run_id="r")).wait()).reason
+    async with Engine(store=store, dags=[buy]) as engine:
+        shown = (await client_of(engine).get("/dags/buy/trigger?like=r")).text
+    assert "a dozen" in shown and "4111-1111" not in shown
+    assert b"4111-1111" not in stored_bytes(store)
 
 
 async def test_a_run_is_steered_before_any_engine_has_seen_it(store):
