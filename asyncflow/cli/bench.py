@@ -82,9 +82,10 @@ def bench(
         repeat=repeat,
     )
     old = lab.read_baseline(compare, experiment) if compare else None
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background job ignores it.
     for number in signal.SIGTERM, signal.SIGHUP:  # As after Ctrl-C, the scratch store is removed.
         if signal.getsignal(number) is not signal.SIG_IGN:
-            signal.signal(number, _interrupt)
+            signal.signal(number, lambda *_: signal.raise_signal(signal.SIGINT))
     with _progress_bar() as on_progress:
         report = lab.measure(experiment, on_progress)
     changes = lab.compare(old, report) if old else []
@@ -99,11 +100,6 @@ def bench(
             plot.write_text(lab.to_svg(report), "utf-8")
     if any(each.is_regression for each in changes):
         raise typer.Exit(1)
-
-
-def _interrupt(number: int, frame: Any) -> None:
-    on_ctrl_c = signal.getsignal(signal.SIGINT)  # It is ignored in a shell's background job.
-    (on_ctrl_c if callable(on_ctrl_c) else signal.default_int_handler)(number, frame)
 
 
 def _parse_amount(text: str, units: dict[str, float], expected: str) -> float:
