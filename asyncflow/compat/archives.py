@@ -17,10 +17,14 @@ _LARGEST = 2_000_000_000
 
 def top_files(data: bytes) -> dict[str, bytes]:
     """Airflow looks for DAGs only in these."""
-    with suppress(zipfile.BadZipFile, zlib.error, RuntimeError), _opened(data) as archive:
-        names = (name for name in archive.namelist() if name.endswith(".py") and "/" not in name)
-        return {name: archive.read(name) for name in names}
-    return {}
+    if not (data.startswith(b"PK") or zipfile.is_zipfile(io.BytesIO(data))):
+        return {}  # It never was an archive, like a pointer of Git LFS.
+    try:
+        with _opened(data) as archive:
+            names = (n for n in archive.namelist() if n.endswith(".py") and "/" not in n)
+            return {name: archive.read(name) for name in names}
+    except (zipfile.BadZipFile, zlib.error, RuntimeError, EOFError) as error:
+        raise DefinitionError(f"The archive cannot be read: {error}.") from None
 
 
 def _opened(data: bytes) -> zipfile.ZipFile:
@@ -30,8 +34,8 @@ def _opened(data: bytes) -> zipfile.ZipFile:
     return archive
 
 
-def unpacked(data: bytes) -> Path:
-    folder = home() / "zips" / hashlib.sha256(data).hexdigest()[:32]
+def unpacked(path: Path, data: bytes) -> Path:
+    folder = home() / "zips" / f"{path.stem[:50]}-{hashlib.sha256(data).hexdigest()[:32]}"
     if not folder.exists():
         folder.parent.mkdir(0o700, parents=True, exist_ok=True)
         draft = Path(tempfile.mkdtemp(dir=folder.parent))

@@ -267,7 +267,7 @@ def _run(source: DagFile, vault: Vault, environment: Separate | None) -> list[DA
         with capture.masked(), environment.loading(module) if environment else nullcontext():
             if source.code:
                 exec(marshal.loads(source.code), vars(module))
-            for each in [module] if source.code else _run_archive(source.text, module):
+            for each in [module] if source.code else _run_archive(source, module):
                 built += [value for value in vars(each).values() if isinstance(value, DAG)]
             built = policies.admitted(_one_for_each_id(built))
     finally:
@@ -278,18 +278,23 @@ def _run(source: DagFile, vault: Vault, environment: Separate | None) -> list[DA
     return built
 
 
-def _run_archive(data: bytes, whole: ModuleType) -> Iterator[ModuleType]:
+def _run_archive(source: DagFile, whole: ModuleType) -> Iterator[ModuleType]:
     from asyncflow.compat.archives import unpacked
 
-    folder = unpacked(data)
+    files = dag_files_in_zip(source.text)
+    folder = unpacked(source.path, source.text)
     sys.path[:] = [str(folder), *(entry for entry in sys.path if entry != str(folder))]
-    for name, text in dag_files_in_zip(data).items():
+    for name, text in files.items():
         module = ModuleType(f"{whole.__name__}_{name.removesuffix('.py').replace('.', '_')}")
         vars(module).update(
             __file__=str(folder / name), __builtins__=vars(whole).get("__builtins__", builtins)
         )
         sys.modules[module.__name__] = module
-        exec(compile(text, folder / name, "exec", dont_inherit=True), vars(module))
+        try:
+            exec(compile(text, folder / name, "exec", dont_inherit=True), vars(module))
+        except Exception as error:
+            location = _location(error, folder / name, folder)
+            raise DagLoadError(load_problem(error), location) from error
         yield module
 
 

@@ -141,6 +141,16 @@ def test_links_are_followed_once_and_only_a_zip_of_dags_is_loaded(tmp_path):
     assert (list(dags), list(dags.errors)) == (["z", "a"], [])
 
 
+def test_an_archive_says_what_is_wrong_with_it(tmp_path):
+    with zipfile.ZipFile(tmp_path / "v1.zip", "w") as archive:
+        archive.writestr("z.py", A_DAG.format("z") + "\n1 / 0")
+    (tmp_path / "cut.zip").write_bytes((tmp_path / "v1.zip").read_bytes()[:60])
+    (tmp_path / "pointer.zip").write_text("version of a large file")
+    cut, failing = load_dags(tmp_path).errors.values()
+    assert "cut.zip" in str(cut) and "The archive cannot be read" in str(cut)
+    assert "/v1-" in str(failing) and "z.py:3" in str(failing) and "ZeroDivision" in str(failing)
+
+
 def test_a_group_s_positional_id_is_ignored_as_in_airflow(tmp_path):
     source = (
         "from airflow.decorators import task_group\n"
