@@ -52,9 +52,13 @@ def serves_airflow() -> bool:
     return backend.run.dag.dialect.is_airflow if backend else "airflow" in sys.modules
 
 
+def config_path() -> str:
+    return os.environ.get("AIRFLOW_CONFIG") or os.path.join(get_airflow_home(), "airflow.cfg")
+
+
 @lru_cache(maxsize=1)
 def _sections(named: str | None, home: str | None) -> Mapping[str, Mapping[str, str]]:
-    if not os.path.exists(path := named or os.path.join(get_airflow_home(), "airflow.cfg")):
+    if not os.path.exists(path := config_path()):
         return {}
     import configparser
 
@@ -79,6 +83,15 @@ def config_file() -> Mapping[str, Mapping[str, str]]:
 def option(section: str, key: str) -> str | None:
     text = option_in_environment(section, key)
     return _in_any_form(config_file().get(section, {}).get, key) if text is None else text
+
+
+def parallelism() -> int:
+    text = (option("core", "parallelism") or "32").strip()
+    if not text.isdecimal():
+        raise AirflowConfigException(
+            f"Airflow's setting `parallelism` is a whole number, not {text!r}."
+        )
+    return int(text) or sys.maxsize
 
 
 def option_in_environment(section: str, key: str) -> str | None:

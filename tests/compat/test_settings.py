@@ -151,12 +151,24 @@ def test_conf_knows_the_defaults_and_every_form(project, tmp_path, home, catchup
     [
         ("[core]\ndefault_timezone = Mars/Olympus", "default_timezone cannot be 'Mars/Olympus'"),
         ("[core]\ndefault_task_retries = many", "default_task_retries cannot be 'many'"),
+        ("[core]\nparallelism = 32 # as ever", "`parallelism` is a whole number"),
         ("[smtp]\nhunter2", "airflow.cfg cannot be read: line 2 is no option"),
     ],
 )
-def test_a_bad_setting_is_named(project, settings, message):
-    done = command("run", project(settings) / "d.py")
-    assert done.returncode and message in done.stderr and "hunter2" not in done.stderr
+@pytest.mark.parametrize("verb", ["run", "check"])
+def test_a_bad_setting_is_named(project, settings, message, verb):
+    done = command(verb, project(settings) / "d.py")
+    said = done.stdout + done.stderr
+    assert done.returncode and message in said and "hunter2" not in said
+
+
+def test_check_names_a_file_of_settings_that_is_not_read(project, monkeypatch, tmp_path):
+    folder = project("[core]\ndefault_timezone = Asia/Seoul", ONE_TASK)
+    assert not check_dags(folder).findings
+    monkeypatch.setenv("AIRFLOW_HOME", str(tmp_path / "elsewhere"))
+    assert [each.location.file for each in check_dags(folder).findings] == [
+        str(tmp_path / "airflow.cfg")
+    ]
 
 
 BACKEND = """

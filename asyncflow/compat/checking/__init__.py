@@ -2,7 +2,8 @@
 
 import os
 import warnings
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from pathlib import Path
 from typing import NamedTuple
 
 from asyncflow.compat import policies
@@ -16,7 +17,13 @@ from asyncflow.compat.settings.support import checked_names, is_changed, unsuppo
 from asyncflow.core.errors import DagLoadError, DagWarning, Location
 from asyncflow.graph import scope
 from asyncflow.graph.dag import DAG
-from asyncflow.runtime.configuration import AirflowConfigException, import_setting, option
+from asyncflow.runtime.configuration import (
+    AirflowConfigException,
+    config_path,
+    import_setting,
+    option,
+    parallelism,
+)
 
 
 class Report(NamedTuple):
@@ -82,7 +89,9 @@ def check_dags(
             for name in policies.UNSUPPORTED
             if any(map(policies.may_act, policies.offered_by_packages(name)))
         ]
+        findings += _unread_settings(source if source.is_dir() else source.parent)
         try:
+            parallelism()
             require_backend()
             if is_changed("core", "xcom_backend"):
                 import_setting(option("core", "xcom_backend") or "")
@@ -96,3 +105,10 @@ def check_dags(
         dags,
         sorted(dict.fromkeys(findings), key=lambda f: (f.location.file, f.location.line or 0)),
     )
+
+
+def _unread_settings(folder: Path) -> Iterator[Finding]:
+    for file in folder / "airflow.cfg", folder.parent / "airflow.cfg":
+        if file.is_file() and not os.path.exists(config_path()):
+            advice = "Its settings are not read. Set AIRFLOW_CONFIG to this file."
+            yield Finding("differs", Location(str(file)), advice)

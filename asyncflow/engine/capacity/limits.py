@@ -10,11 +10,11 @@ from weakref import WeakValueDictionary
 
 from msgspec import Struct
 
-from asyncflow.core.errors import ArgumentError, DefinitionError
+from asyncflow.core.errors import DefinitionError
 from asyncflow.core.wording import did_you_mean
 from asyncflow.engine.capacity.slots import Claim, Slots
 from asyncflow.graph.options import TaskOptions
-from asyncflow.runtime.configuration import option
+from asyncflow.runtime.configuration import parallelism
 
 if TYPE_CHECKING:
     from asyncflow.engine.program import Program, Step
@@ -30,13 +30,6 @@ def _one_of(size: int, what: str) -> Claim:
     return ((Slots(f"the engine's {size} {what}", size, is_place=True), 1),)
 
 
-def _parallelism() -> int:
-    text = (option("core", "parallelism") or "32").strip()
-    if not text.isdecimal():
-        raise ArgumentError(f"Airflow's setting `parallelism` is a whole number, not {text!r}.")
-    return int(text) or sys.maxsize
-
-
 class Limits:
     """Those that all runs share."""
 
@@ -48,7 +41,7 @@ class Limits:
             ("",): (),
             ("subprocess",): _one_of(subprocesses, "subprocesses"),
             ("process",): _one_of(processes, "worker processes"),
-            ("isolated",): _one_of(_parallelism(), "isolated processes (parallelism)"),
+            ("isolated",): _one_of(parallelism(), "isolated processes (parallelism)"),
         }
         self.held_up: dict[Slots, Counter[object]] = {}
         """The tries that hold a part of each limit while a call below them waits for it."""
