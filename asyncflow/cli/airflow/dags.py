@@ -118,8 +118,9 @@ def trigger(given: Namespace) -> None:
         is_taken = run_id and store.find_run(dag.dag_id, run_id)
         if other := run_id if is_taken else date and run_id_at(store, dag.dag_id, date):
             raise RunConflict(f"The run {other} of `{dag.dag_id}` has that id or logical date.")
+    later = date if date and date > datetime.now(UTC) else None
     run = with_engine(
-        None, lambda engine: engine.enqueue(dag, conf=conf, run_id=run_id, logical_date=date)
+        None, lambda e: e.enqueue(dag, conf=conf, run_id=run_id, logical_date=date, start_at=later)
     )
     start, end = dag.timetable.infer_manual_data_interval(run_after=run.logical_date)
     row = {

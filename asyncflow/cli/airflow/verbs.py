@@ -133,7 +133,7 @@ _SERVE = "Use `asyncflow serve FOLDER`, which schedules, runs tasks and has the 
 _ADVICE = {
     "scheduler, webserver, api-server, standalone, triggerer, dag-processor": _SERVE,
     "celery, kubernetes, edge": f"{_SERVE} Its --executor says where they run.",
-    "users, roles, sync-perm, teams, fab-db": "There are no accounts. Set ASYNCFLOW_TOKEN.",
+    "users, roles, sync-perm, teams, fab-db": "Use `asyncflow users add NAME --role ROLE`.",
     "jobs": "Use the web page's /health.",
     "config": "Use `asyncflow check FOLDER`, which reports on Airflow's settings.",
     "providers, info, plugins": "Use `asyncflow providers list` or `asyncflow check FOLDER`.",

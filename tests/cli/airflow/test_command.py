@@ -2,6 +2,7 @@
 
 import json
 import subprocess
+from datetime import date
 
 import pytest
 
@@ -26,14 +27,14 @@ def rows(line, home, **env):
 def dates_seen(home):
     seen = [json.loads(each) for each in (home / "seen").read_text().splitlines()]
     (home / "seen").unlink()
-    return sorted(date for task_id, date, *_ in seen if task_id == "load")
+    return sorted(when for task_id, when, *_ in seen if task_id == "load")
 
 
 @pytest.mark.parametrize(
     ("line", "advice"),
     [
         ("scheduler -D", "asyncflow serve FOLDER"),
-        ("users create -p hunter2", "ASYNCFLOW_TOKEN"),
+        ("users create -p hunter2", "asyncflow users add"),
         ("dags list-runs -d orders", "asyncflow runs list"),
         ("assets list", "asyncflow --help"),
         ("dags backfill orders -s 2024-02-01 -m", "does not take -m. Use `asyncflow tasks mark`"),
@@ -96,6 +97,13 @@ def test_a_task_test_sees_the_stored_run_of_its_date_in_the_default_timezone(hom
     for name in run["dag_run_id"], "2024-03-04T12:00":
         assert airflow(f"tasks test orders load {name}", home, **zone).returncode == 0
     assert (home / "seen").read_text().count("Ulsan") == 4  # In its params and its conf.
+
+
+def test_a_run_waits_for_a_logical_date_in_the_future(home, store, default_store):
+    day = f"{date.today().year + 2}-01-01"
+    rows(f"dags trigger orders -r later -l {day}T00:00:00+00:00", home)
+    with Client(store) as client:
+        assert f"to start at {day}" in client.get_run("orders", "later").reason
 
 
 def test_a_dag_can_be_paused_while_its_file_is_broken(home):
