@@ -208,7 +208,7 @@ class _Heirs:
         if self._old.ledgers:
             forgets = self._forgetting.calls and old in self._cleared
             self._callers.append(((old.node.task_id, old.map_index), forgets))
-        old.close_try(_CLEARED)
+        old.close_try(self._marks[old][1] if old in self._marks else _CLEARED)
         old.detach(spare=old.is_in_callback)
         if old.attempt or old.is_in_callback:
             self.stopped.append(old)

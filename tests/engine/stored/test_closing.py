@@ -84,6 +84,7 @@ async def test_one_that_will_not_stop_once_it_is_marked_does_not_hold_its_run(an
         await began.wait()
         await run.mark("mule", "success")
         assert (await run.wait()).state == "success"
+        assert run.get_task_instance("mule", 0).tries[0].reason == "it was marked as success"
         released.set()
     assert "`mule[0]`" in caplog.text
 
