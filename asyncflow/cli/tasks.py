@@ -51,6 +51,7 @@ def clear(
     store: options.StoreAt = None,
 ) -> None:
     """Have tasks run again. One that is running is stopped first."""
+    from asyncflow.engine.api.overview import name_seen_from
 
     async def clear_them(run: "Run") -> None:
         cleared = await run.clear(
@@ -61,7 +62,7 @@ def clear(
             only_failed=only_failed,
             dry_run=dry_run,
         )
-        names = ", ".join(each.name for each in cleared[:50]) + (
+        names = ", ".join(name_seen_from(run, each) for each in cleared[:50]) + (
             ", ..." if len(cleared) > 50 else ""
         )
         text = f"{'Would clear' if dry_run else 'Cleared'} {names or 'nothing'}."

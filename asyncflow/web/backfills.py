@@ -44,6 +44,8 @@ class Backfill:
     """How many of its dates had a run when it began."""
     again: int = 0
     """How many of those are run again."""
+    marked: list[str] = field(default_factory=list)
+    """The tasks of other DAGs that markers clear with those runs."""
 
     def is_to_rerun(self, run: Found) -> bool:
         is_meant = self.rerun == "all" or (self.rerun == "failed" and run.state == "failed")
@@ -164,7 +166,11 @@ class Backfills:
         )
         plan = Backfill(next(ends), next(ends), len(dates), rerun, self._internals.unique_time())
         runs = await self._runs_of(dag.dag_id, plan)
-        return replace(plan, existing=len(runs), again=sum(map(plan.is_to_rerun, runs)))
+        plan.existing, plan.again = len(runs), sum(map(plan.is_to_rerun, runs))
+        if plan.again and rerun == "all":
+            marks = filter(None, (task.marked_task for task in dag.tasks))
+            plan.marked = [f"{task_id} in {dag_id}" for dag_id, task_id, *_ in marks]
+        return plan
 
     async def start(self, dag: DAG, plan: Backfill) -> None:
         await self._refresh()

@@ -8,7 +8,7 @@ import pytest
 import asyncflow.compat
 from asyncflow import AsyncClient, Engine, Variable, wait_for_signal
 from asyncflow.core.errors import AsyncflowError
-from tests.support import eventually, virtually
+from tests.support import client_of, eventually, virtually
 
 asyncflow.compat.install()
 DAY = datetime(2024, 1, 1, tzinfo=UTC)
@@ -113,6 +113,19 @@ def marking(**options):
         dag_of("b", "c", execution_date=tomorrow),
         dag_of("c", "absent"),
     )
+
+
+async def test_a_backfill_says_which_tasks_its_markers_would_clear():
+    from airflow.sdk import DAG
+    from airflow.sensors.external_task import ExternalTaskMarker
+
+    with DAG("daily", schedule="@daily", start_date=DAY) as daily:
+        ExternalTaskMarker(task_id="mark", external_dag_id="b", external_task_id="first")
+    async with Engine(dags=[daily]) as engine:
+        await engine.run(daily, logical_date=DAY)
+        asked = {"first": "2024-01-01", "last": "2024-01-01", "rerun": "all", "dry_run": True}
+        plan = await client_of(engine).post("/api/dags/daily/backfill", json=asked)
+    assert plan.json()["marked"] == ["first in b"]
 
 
 async def test_a_clear_follows_markers_even_from_a_process_without_the_dags(store):

@@ -308,6 +308,12 @@ def calls_of(run: Run, record: InstanceRecord, most: int) -> tuple[list[Instance
     return [InstanceLine.of(InstanceRecord(owner, each)) for each in calls[-most:]], len(calls)
 
 
+def name_seen_from(run: Run, record: InstanceRecord) -> str:
+    """A clear may reach other runs, through markers."""
+    is_own = (record.dag_id, record.run_id) == (run.dag_id, run.run_id)
+    return record.name if is_own else f"{record.name} in {record.dag_id} {record.run_id}"
+
+
 def count_calls(run: Run, record: InstanceRecord) -> int:
     ledger = state_of(run).graph.ledgers.get((record.task_id, record.map_index))
     return len(ledger.calls) if ledger else 0

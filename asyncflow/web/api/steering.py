@@ -33,8 +33,8 @@ class Touched:
     @classmethod
     def of(cls, records: list[InstanceRecord], run: Run, with_calls: bool = False) -> "Touched":
         def name(each: InstanceRecord) -> str:
-            if (each.dag_id, each.run_id) != (run.dag_id, run.run_id):
-                return f"{each.name} in {each.dag_id} {each.run_id}"
+            if (whole := overview.name_seen_from(run, each)) != each.name:
+                return whole
             calls = overview.count_calls(run, each) if with_calls else 0
             return f"{each.name}, with its {count(calls, 'call')}" if calls else each.name
 

@@ -32,9 +32,10 @@ const PREVIEWS = {
     return { question: `Go on under the DAG as it is now, with ${count(found.total, "task")} to run?`, lines: listed(found) };
   },
   async backfill(form, members) {
-    const { total, first, last, existing, again } = await dryRun(form, members);
+    const { total, first, last, existing, again, marked } = await dryRun(form, members);
     const lines = [`${first} to ${last}`, `${count(total - existing, "new run")}`, `${again} of the ${existing} that exist will run again`];
-    return { question: `The range has ${count(total, "run")}`, lines: lines.slice(0, existing ? 3 : 1) };
+    lines.push(...marked.map((name) => `So will ${name}, and what is below it`));
+    return { question: `The range has ${count(total, "run")}`, lines: existing ? lines : lines.slice(0, 1) };
   },
   async overdue(form) {
     const { runs, text } = await (await request(`${form.dataset.api.split(" ")[1]}/overdue`)).json();
