@@ -103,13 +103,16 @@ def next_runs(
     store: options.StoreAt = None,
 ) -> None:
     """The next runs that a DAG's schedule will make, if it is not paused."""
+    from asyncflow.store.history import logical_times
+
     out = streams.reserve_stdout() if as_json else None
     with existing_store(store) as stored:
         dag, entry = _load(stored, dag_id, file, airflow_version), _served(stored).get(dag_id)
+        run = entry[0].next_run(dag) if entry else dag.next_dagrun_info()
+        taken = logical_times(stored, dag_id, run.logical_date.timestamp()) if run else ()
     runs: list[DagRunInfo] = []
-    run = entry[0].next_run(dag) if entry else dag.next_dagrun_info()
     while run and len(runs) < count:
-        runs.append(run)
+        runs += [run] * (run.logical_date.timestamp() not in taken)
         run = dag.calendar.after(run.data_interval, catchup=True)
     printing.show_dates(runs, "Its schedule has no more runs.", out)
 

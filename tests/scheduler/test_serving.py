@@ -27,6 +27,7 @@ from asyncflow import (
     Store,
     StoreError,
     backfill,
+    load_dags,
     task,
 )
 from asyncflow.store.codec import classes
@@ -251,6 +252,7 @@ def test_serve_and_the_commands_beside_it(folder, spawn):
     assert answer("dags", "next", "daily", "-n", 2)[1]["run_after"] == "2024-01-03T00:00:00+00:00"
     answer("dags", "trigger", "daily", "--run-id", "mine", "--logical-date", "2024-01-02")
     assert next(ended) == "mine"
+    assert answer("dags", "next", "daily", "-n", 2)[1]["run_after"] == "2024-01-04T00:00:00+00:00"
     assert answer("dags", "unpause", "daily") == {"dag_id": "daily", "paused": False, "overdue": 4}
     assert [next(ended)[:21] for _ in range(4)] == [f"scheduled__2024-01-0{d}" for d in "1345"]
     server.send_signal(signal.SIGTERM)
@@ -504,3 +506,13 @@ async def test_since_keeps_the_interval_under_way_and_reaches_a_later_file(folde
         for name, first in {"daily": "2024-01-05", "weekly": "2023-12-31"}.items():
             await says(scheduler, name, "v1")
             assert str((await scheduler.overdue(name)).first.date()) == first
+
+
+async def test_it_is_logged_that_since_leaves_a_dag_no_run(folder, caplog):
+    options = 'schedule="@once", start_date=datetime(2020, 1, 1)'
+    file = write(
+        folder / "d.py", dag_text("d", head="from datetime import datetime", options=options)
+    )
+    async with Engine(dags=load_dags(file)) as engine, Scheduler(engine, since="2024-01-05") as s:
+        await s.join()
+    assert "`d` makes no run: all were due before 2024-01-05" in caplog.text
