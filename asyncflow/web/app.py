@@ -39,6 +39,8 @@ class _App(FastAPI):
         sign_in.hide_token(scope)  # No middleware comes before FastAPI's own tracing.
         if self.root_path and not f"{scope.get('path')}/".startswith(f"{self.root_path}/"):
             scope["path"] = self.root_path + scope.get("path", "")  # The proxy has taken it off.
+        if self.root_path and scope["path"] == self.root_path:
+            scope["path"] += "/"
         await super().__call__(scope, receive, send)
 
 

@@ -133,5 +133,6 @@ async def test_the_manual_s_nginx(site, page, spawn, tmp_path, pytestconfig, end
     (cookie,) = await context.cookies()
     assert (cookie["secure"], cookie["path"]) == (True, "/flows")
     await trigger(page)
+    assert (await page.goto(site.url)).ok
     await press(page, "Sign out")
     await page.wait_for_url(f"{site.url}/sign-in")
