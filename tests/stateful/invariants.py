@@ -77,7 +77,8 @@ async def _views_agree(world, run_id, web):
     truth = picture(run)
     assert [each.number for each in events] == list(range(1, len(events) + 1))
     _summaries_fit(world.known[run_id].sketch, truth, f"{run_id} in {world.name}")
-    seen = {"its events": views.told_by(events, truth["instances"])}
+    stages = {task_id for task_id in truth["states"] if "_stage" in task_id}
+    seen = {"its events": views.told_by(events, truth["instances"], stages)}
     for number, seat in enumerate(world.seats):
         there = await seat.get_run(run_id)
         seen[f"engine {number}"] = picture(there)

@@ -52,8 +52,12 @@ async def history(run):
     return events
 
 
-def told_by(events, instances):
-    latest = {(each.task_id, each.map_index): _name(each.state) for each in events}
+def told_by(events, instances, stages):
+    latest = {}
+    for each in events:
+        if each.task_id in stages and (each.map_index, each.state) == (-1, None):
+            latest = {key: state for key, state in latest.items() if key[0] != each.task_id}
+        latest[each.task_id, each.map_index] = _name(each.state)
     return {"run": latest[None, -1], "instances": {key: latest.get(key) for key in instances}}
 
 
