@@ -2,6 +2,7 @@
 
 import inspect
 import os
+import pkgutil
 import subprocess
 import sys
 import threading
@@ -332,3 +333,21 @@ async def test_a_task_tells_mapped_values_from_a_single_one(tmp_path, module, na
     assert not check_dags(file).findings
     run = await run_once(load_dags(file)["d"])
     assert run.result("tell") == [{"n": 1}, {"n": 2}] and type(run.result("tell")) is list
+
+
+@pytest.mark.parametrize(
+    "path",
+    [
+        "models.dag.DagStateChangeCallback",
+        "models.dag.SLAMissCallback",
+        "models.dag.ScheduleInterval",
+        "models.abstractoperator.TaskStateChangeCallback",
+        "models.baseoperator.Chainable",
+        "models.baseoperator.TaskPostExecuteHook",
+        "sdk.definitions.dag.ScheduleArg",
+        "timetables.interval.Delta",
+    ],
+)
+def test_airflows_type_aliases_work_in_annotations(path):
+    alias = pkgutil.resolve_name(f"airflow.{path}")
+    assert type(None) in (alias | list[alias] | None).__args__

@@ -1,10 +1,21 @@
 """DAGs, groups, edges, params and decorators."""
 
 TABLE = {
+    "asyncflow.compat.standins.aliases": {
+        "Chainable ScheduleInterval": "models.baseoperator",
+        "DagStateChangeCallback=ContextCallback ScheduleArg ScheduleInterval": """models.dag
+            sdk.definitions.dag""",
+        "Delta": "sdk.definitions.timetables.interval timetables.interval",
+        "SLAMissCallback ScheduleIntervalArg=ScheduleInterval": "models.dag",
+        "TaskPostExecuteHook=ResultCallback TaskPreExecuteHook=ContextCallback": """
+            models.baseoperator""",
+        "TaskStateChangeCallback=ContextCallback": """models.abstractoperator
+            sdk.definitions._internal.abstractoperator""",
+    },
     "asyncflow.compat.standins.dags": {
         "DAG=Airflow2DAG": ". models models.dag",
         "DAG=Airflow3DAG": "sdk sdk.definitions.dag",
-        "DagContext ScheduleInterval get_last_dagrun": "models.dag",
+        "DagContext get_last_dagrun": "models.dag",
         "TaskGroupContext": "utils.task_group",
         "dag=airflow2_dag": "decorators models.dag",
         "dag=airflow3_dag": "sdk sdk.definitions.dag sdk.definitions.decorators",

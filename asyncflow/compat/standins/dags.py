@@ -3,7 +3,7 @@
 import logging
 import os
 from collections.abc import Mapping
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -275,7 +275,6 @@ class Airflow3DAG(_AirflowDAG):
 
 airflow2_dag = Airflow2DAG.decorator
 airflow3_dag = Airflow3DAG.decorator
-ScheduleInterval = str | timedelta | None
 
 
 class DagContext:
