@@ -351,3 +351,17 @@ async def test_a_task_tells_mapped_values_from_a_single_one(tmp_path, module, na
 def test_airflows_type_aliases_work_in_annotations(path):
     alias = pkgutil.resolve_name(f"airflow.{path}")
     assert type(None) in (alias | list[alias] | None).__args__
+
+
+def test_a_module_of_log_handlers_loads_and_is_reported(tmp_path):
+    source = """
+from airflow import DAG
+from airflow.utils.log.file_processor_handler import FileProcessorHandler
+from airflow.utils.log.json_formatter import JSONFormatter
+from airflow.utils.log.logging_mixin import ExternalLoggingMixin, LoggingMixin
+class Handler(FileProcessorHandler, ExternalLoggingMixin, LoggingMixin): ...
+dag = DAG("d", schedule=None)
+"""
+    report = check_dags(write(tmp_path / "file.py", source))
+    assert list(report.dags) == ["d"]
+    assert ["is never used" in each.message for each in report.findings] == [True] * 3

@@ -11,7 +11,10 @@ from asyncflow.compat.standins.unusable import unusable
 _UNUSABLE = {
     "Use one of asyncflow's executors.": """BaseExecutor EventScheduler ExecuteCallback ExecuteTask
         ExecutorLoader TaskInstanceUuid WorkloadType""",
-    "Tasks' logs are kept in the store.": "FileTaskHandler",
+    "Tasks' logs are kept in the store.": """CustomTTYColoredFormatter ExternalLoggingMixin
+        FileProcessorHandler FileTaskHandler JSONFormatter NonCachingFileHandler
+        NonCachingRotatingFileHandler RedirectStdHandler TaskHandlerWithCustomFormatter
+        TaskLogReader TimezoneAware""",
     "Put the DAG files in a folder.": "BaseDagBundle",
     "Tasks' state is kept in the store.": "AssetScope BaseStoreBackend TaskScope",
     "Use `mask_secret` or `redact`.": "SecretsMasker _secrets_masker",
