@@ -365,3 +365,18 @@ dag = DAG("d", schedule=None)
     report = check_dags(write(tmp_path / "file.py", source))
     assert list(report.dags) == ["d"]
     assert ["is never used" in each.message for each in report.findings] == [True] * 3
+
+
+@pytest.mark.parametrize(
+    ("body", "kind"),
+    [
+        ("import a_driver_that_is_absent", "error"),
+        ("raise ValueError('built for another NumPy')", "error"),
+        ("from airflow.utils.helpers import no_such_helper", "unsupported"),
+    ],
+)
+def test_check_tells_a_broken_library_from_what_asyncflow_lacks(tmp_path, monkeypatch, body, kind):
+    write(tmp_path / "site/airflow/providers/broken/__init__.py", body)
+    monkeypatch.syspath_prepend(tmp_path / "site")
+    file = write(tmp_path / "dags/d.py", "from airflow.providers.broken import Hook")
+    assert [each.kind for each in check_dags(file).findings] == [kind]

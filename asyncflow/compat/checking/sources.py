@@ -10,7 +10,7 @@ from asyncflow.compat.checking.findings import Finding
 from asyncflow.compat.loader import load_problem
 from asyncflow.compat.providers import PREFIX, installed, provider_of
 from asyncflow.compat.standins import absent, database, plugins, services, silent
-from asyncflow.core.errors import Location
+from asyncflow.core.errors import AsyncflowError, Location
 
 _DATABASE = (
     "`{}` is of Airflow's database, which asyncflow does not have: a query fails. Use DagRun.find, "
@@ -92,7 +92,7 @@ def _of_import(module: str, name: str | None, at: Location) -> Iterator[Finding]
         if provider and PREFIX + provider not in installed():
             yield Finding("provider", at, f"It needs the provider `{provider}`.", provider)
         else:
-            yield Finding("unsupported", at, load_problem(error))
+            yield Finding("unsupported" if _is_our_gap(error) else "error", at, load_problem(error))
         return
     if value is plugins.hookimpl:
         yield Finding("unsupported", at, "Listeners are never called. Use `engine.events()`.")
@@ -105,6 +105,13 @@ def _of_import(module: str, name: str | None, at: Location) -> Iterator[Finding]
     elif getattr(value, "__module__", None) == services.__name__:
         message = f"`{name}` is for Airflow's own services, so what is built on it is never used."
         yield Finding("unsupported", at, message)
+
+
+def _is_our_gap(error: Exception) -> bool:
+    """A provider also fails to import when a library that it needs is missing or broken."""
+    if isinstance(error, ImportError):
+        return (error.name or "").partition(".")[0] == "airflow"
+    return isinstance(error, AttributeError | AsyncflowError)
 
 
 def _imported(module: str, name: str | None) -> object:
