@@ -166,3 +166,14 @@ def test_a_renamed_copy_is_refused_and_not_dropped(tmp_path):
     source = "import copy\nd = D(); c = copy.copy(B(dag=d)); c.task_id = 'c'; d.add_task(c)"
     with pytest.raises(DagLoadError, match="renamed"):
         load(tmp_path, source)
+
+
+@pytest.mark.parametrize(("version", "of_dag", "of_task"), [(2, None, 2020), (3, 2024, 2024)])
+def test_airflow_3_takes_a_dags_start_from_default_args(tmp_path, version, of_dag, of_task):
+    source = (
+        "with DAG('d', default_args={'start_date': datetime(2024, 1, 1)}):\n"
+        "    B(start_date=datetime(2020, 1, 1))"
+    )
+    dag = load(tmp_path, source, airflow_version=version)["d"]
+    assert (dag.start_date and dag.start_date.year) == of_dag
+    assert dag.get_task("b").start_date.year == of_task

@@ -82,6 +82,8 @@ class _AirflowDAG(DAG):
         options = with_configured_options(options)
         if self.dialect.name == AIRFLOW_2.name:
             self._take_zone_of_default_args(options)
+        elif isinstance(defaults := options.get("default_args"), Mapping):
+            options.setdefault("start_date", defaults.get("start_date"))
         try:
             super().__init__(dag_id, description, **options)
         except DefinitionError as error:
