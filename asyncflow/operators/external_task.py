@@ -70,7 +70,7 @@ class ExternalTaskSensor(BuiltInSensor):
             )
         self.external_dag_id = external_dag_id
         self.external_task_id = external_task_id
-        self.external_task_ids = external_task_ids
+        self.external_task_ids = [external_task_id] if external_task_id else external_task_ids
         self.external_task_group_id = external_task_group_id
         self.execution_delta = execution_delta
         self.execution_date_fn = execution_date_fn
@@ -91,9 +91,7 @@ class ExternalTaskSensor(BuiltInSensor):
         return [to_utc(each) for each in (found if isinstance(found, list) else [found])]
 
     def _task_ids(self) -> Sequence[str | None]:
-        named = (
-            [self.external_task_id] if self.external_task_id else list(self.external_task_ids or ())
-        )
+        named = list(self.external_task_ids or filter(None, [self.external_task_id]))
         if self.check_existence or self.external_task_group_id:
             dag = other_runs().dag(self.external_dag_id)
             if group_id := self.external_task_group_id:
@@ -159,6 +157,15 @@ class ExternalTaskMarker(EmptyOperator):
         date = logical_date or execution_date or ""
         self.logical_date = date.isoformat() if isinstance(date, datetime) else date
         self.recursion_depth = recursion_depth
+
+    @property
+    def execution_date(self) -> str:
+        """Airflow 2's name for `logical_date`."""
+        return self.logical_date
+
+    @execution_date.setter
+    def execution_date(self, date: str) -> None:
+        self.logical_date = date
 
     @property
     def marked_task(self) -> tuple[str, str, str, int]:  # type: ignore[override]

@@ -177,3 +177,16 @@ def test_airflow_3_takes_a_dags_start_from_default_args(tmp_path, version, of_da
     dag = load(tmp_path, source, airflow_version=version)["d"]
     assert (dag.start_date and dag.start_date.year) == of_dag
     assert dag.get_task("b").start_date.year == of_task
+
+
+def test_what_points_at_another_dag_has_airflows_attributes(tmp_path):
+    source = """
+from airflow.sensors.external_task import ExternalTaskMarker
+with D():
+    ExternalTaskSensor(task_id="s", external_dag_id="x", external_task_id="y")
+    ExternalTaskMarker(task_id="m", external_dag_id="x", external_task_id="y", execution_date="a")
+"""
+    sensor, marker = load(tmp_path, source)["d"].tasks
+    assert (sensor.external_task_ids, marker.execution_date) == (["y"], "a")
+    marker.execution_date = "2024-01-02"
+    assert marker.marked_task[2] == "2024-01-02"
