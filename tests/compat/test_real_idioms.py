@@ -1,6 +1,7 @@
 """What people's files do, and Airflow lets pass."""
 
 import zipfile
+from datetime import UTC, datetime
 
 import pytest
 
@@ -190,3 +191,18 @@ with D():
     assert (sensor.external_task_ids, marker.execution_date) == (["y"], "a")
     marker.execution_date = "2024-01-02"
     assert marker.marked_task[2] == "2024-01-02"
+
+
+@pytest.mark.parametrize(("version", "name"), [(2, "EXECUTION_DATE"), (3, "LOGICAL_DATE")])
+def test_a_context_as_variables_has_each_airflows_names(tmp_path, version, name):
+    source = """
+from airflow.decorators import task
+from airflow.utils.operator_helpers import context_to_airflow_vars
+def read(**context): return context_to_airflow_vars(context, in_env_var_format=True)
+with D(): task(read, email=["a@b.test", "c@d.test"])()
+"""
+    dag = load(tmp_path, source, airflow_version=version)["d"]
+    found = dag.test(datetime(2024, 2, 3, tzinfo=UTC)).result("read")
+    dates = {key: value for key, value in found.items() if key.endswith("_DATE")}
+    assert dates == {f"AIRFLOW_CTX_{name}": "2024-02-03T00:00:00+00:00"}
+    assert found["AIRFLOW_CTX_DAG_EMAIL"] == "a@b.test,c@d.test"

@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, MutableMapping, Sequence
+from datetime import datetime
 from typing import Any
 
+from asyncflow.compat.standins.dialects import AIRFLOW_2
+from asyncflow.graph.arguments import as_list
 from asyncflow.runtime.signatures import signature_of
 
 
@@ -39,14 +42,20 @@ def context_merge(context: MutableMapping[str, Any], *args: Any, **kwargs: Any) 
 def context_to_airflow_vars(
     context: Mapping[str, Any], in_env_var_format: bool = False
 ) -> dict[str, str]:
-    ti, task = context.get("ti"), context.get("task")
+    ti, task = context.get("task_instance") or context.get("ti"), context.get("task")
+    run, dialect = context.get("dag_run"), getattr(task, "dag_dialect", None)
+    is_airflow_2 = getattr(dialect, "name", None) == AIRFLOW_2.name
+    date = getattr(run, "logical_date", None)
     facts = {
-        "dag_id": ti and ti.dag_id,
-        "task_id": ti and ti.task_id,
-        "dag_run_id": context.get("run_id"),
-        "try_number": ti and ti.try_number,
-        "dag_owner": task and task.owner,
-        "logical_date": context.get("ts"),
+        "dag_id": getattr(ti, "dag_id", None),
+        "task_id": getattr(ti, "task_id", None),
+        "dag_run_id": getattr(run, "run_id", None) or context.get("run_id"),
+        "try_number": getattr(ti, "try_number", None),
+        "dag_owner": getattr(task, "owner", None),
+        "dag_email": ",".join(map(str, as_list(getattr(task, "email", None)))),
+        "execution_date" if is_airflow_2 else "logical_date": (
+            date.isoformat() if isinstance(date, datetime) else context.get("ts")
+        ),
     }
     form = "env_var_format" if in_env_var_format else "default"
     return {_name_of(name)[form]: str(value) for name, value in facts.items() if value}
@@ -61,6 +70,7 @@ AIRFLOW_VAR_NAME_FORMAT_MAPPING = {
     for fact in (
         "dag_id",
         "task_id",
+        "execution_date",
         "logical_date",
         "try_number",
         "dag_run_id",
