@@ -206,3 +206,14 @@ with D(): task(read, email=["a@b.test", "c@d.test"])()
     dates = {key: value for key, value in found.items() if key.endswith("_DATE")}
     assert dates == {f"AIRFLOW_CTX_{name}": "2024-02-03T00:00:00+00:00"}
     assert found["AIRFLOW_CTX_DAG_EMAIL"] == "a@b.test,c@d.test"
+
+
+@pytest.mark.parametrize("version", [2, 3])
+def test_a_default_start_as_text_gives_the_dag_its_start_and_zone(tmp_path, version):
+    source = (
+        "with DAG('d', schedule='0 5 * * *', catchup=True,\n"
+        "    default_args={'start_date': '2024-01-02T00:00+09:00'}): B()"
+    )
+    dag = load(tmp_path, source, airflow_version=version)["d"]
+    assert dag.start_date == dag.default_args["start_date"] == datetime(2024, 1, 1, 15, tzinfo=UTC)
+    assert dag.next_dagrun_info().logical_date == datetime(2024, 1, 1, 20, tzinfo=UTC)

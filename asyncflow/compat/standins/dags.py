@@ -80,6 +80,7 @@ class _AirflowDAG(DAG):
         for name in options.keys() & {"max_active_runs", "max_active_tasks"}:
             options[name] = leniency.dag_limit(name, options[name])
         options = with_configured_options(options)
+        self._parse_default_start(options)
         if self.dialect.name == AIRFLOW_2.name:
             self._take_zone_of_default_args(options)
         elif isinstance(defaults := options.get("default_args"), Mapping):
@@ -102,6 +103,19 @@ class _AirflowDAG(DAG):
                 f"`{dag_id}` could be for Airflow 2 or 3, which schedule it differently. "
                 f"Say which, with {_HOW_TO_CHOOSE.format(2)}."
             )
+
+    def _parse_default_start(self, options: dict[str, Any]) -> None:
+        """DAGs that are built from YAML give it as text, whose offset is then the DAG's zone."""
+        defaults = options.get("default_args")
+        text = defaults.get("start_date") if isinstance(defaults, Mapping) else None
+        if not (text and isinstance(text, str)):
+            return
+        from asyncflow.compat.standins.timezone import parse
+
+        start = convert("start_date", text, parse)
+        options["default_args"] = {**options["default_args"], "start_date": start}
+        if self.dialect.name == AIRFLOW_2.name and not options.get("start_date"):
+            options["start_date"] = start  # Airflow 2 takes it only from text.
 
     def _take_zone_of_default_args(self, options: dict[str, Any]) -> None:
         """In Airflow 2 it is the DAG's, unless its own start date has one."""
