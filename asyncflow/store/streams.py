@@ -43,13 +43,23 @@ def batches(db: Connection, run: int, feed: str) -> Iterator[list[int]]:
 def items(store: Store, run: int, feed: str, numbers: Sequence[int]) -> list[Any]:
     where = f"run = ? AND feed = ? AND number IN ({listed(numbers)})"
     found = dict(store.query(f"SELECT number, data FROM items WHERE {where}", run, feed))
+    if not found:
+        _refuse_if_pruned(store, run)
     return [store.codec.decode(found[n]) if n in found else _GONE for n in numbers]
 
 
 def tries(store: Store, run: int, task_id: str, indexes: Sequence[int]) -> list[TryRow]:
     where = f"run = ? AND task_id = ? AND map_index IN ({listed(indexes)})"
     sql = f"SELECT {TRY_COLUMNS} FROM tries WHERE {where} ORDER BY map_index, number"
-    return [TryRow(*row) for row in store.query(sql, run, task_id)]
+    if not (rows := store.query(sql, run, task_id)):
+        _refuse_if_pruned(store, run)
+    return [TryRow(*row) for row in rows]
+
+
+def _refuse_if_pruned(store: Store, run: int) -> None:
+    """Otherwise a clear has dropped the rows, and their reader has yet to hear of it."""
+    if not store.query("SELECT 1 FROM runs WHERE id = ?", run):
+        raise RunNotFound("The run has been pruned.")
 
 
 def events(store: Store, run: int, names: tuple[str, str], after: int, most: int) -> list[Event]:

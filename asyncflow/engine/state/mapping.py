@@ -430,7 +430,8 @@ class Fan(Instance):
             return self
         if (member := self.members.get(map_index)) is None:
             if self.archive and map_index in self.archive:
-                return self._rebuilt(next(self.archive.read((map_index,))))
+                saved = next(self.archive.read((map_index,)), None)  # A clear may have dropped it.
+                return self._rebuilt(saved) if saved else self.member_class(self, map_index)
             member = self.members[map_index] = self.member_class(self, map_index)
         return member
 

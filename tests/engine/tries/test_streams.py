@@ -3,6 +3,7 @@
 import asyncio
 import gc
 from collections import Counter
+from datetime import timedelta
 
 import pytest
 
@@ -16,13 +17,14 @@ from asyncflow import (
     Limit,
     Metadata,
     NoResult,
+    RunNotFound,
     task,
     task_group,
 )
 from asyncflow.engine.capacity.slots import Slots
 from asyncflow.engine.state.mapping import Member
 from asyncflow.testing import run_dag
-from tests.support import run_once, until, virtually
+from tests.support import command, run_once, until, virtually
 
 
 @task
@@ -485,6 +487,32 @@ async def test_an_unfilled_batch_outlives_a_change_while_no_engine_runs(store, h
         run = await engine.get_run("d", "r")
         await run.mark("fetch", "skipped", 1)
         assert (await engine.run(dag, run_id="r")).result("save") == [[0]]
+
+
+async def test_what_was_left_in_the_store_is_not_made_up_once_that_is_pruned(store):
+    with DAG("d") as dag:
+        double.expand(number=numbers(3))
+    await run_once(dag, store=store)
+    async with Engine(store=store) as engine:
+        run = await engine.get_run("d", engine.store.list_runs()[0].run_id)
+        assert run.result("double") == [0, 2, 4]
+        await engine.store.aprune(timedelta(0))
+        for task_id in "numbers", "double":
+            with pytest.raises(RunNotFound, match="pruned"):
+                run.result(task_id)
+        with pytest.raises(RunNotFound, match="pruned"):
+            run.get_task_instances()
+
+
+async def test_an_instance_that_another_engine_has_just_dropped_is_shown_as_waiting(store):
+    with DAG("d") as dag:
+        double.expand(number=numbers(3))
+    await run_once(dag, store=store)
+    async with Engine(store=store) as engine:
+        run = await engine.get_run("d", engine.store.list_runs()[0].run_id)
+        # It blocks the loop, so `run` hears nothing.
+        assert not command("tasks", "clear", "d", "numbers", "-d", "--store", store).returncode
+        assert run.get_task_instance("double", 1).state is None
 
 
 async def test_after_a_clear_no_item_gets_anothers_key_or_state(any_store):
