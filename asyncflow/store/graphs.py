@@ -72,6 +72,7 @@ class Shape(Struct, omit_defaults=True):
     groups: list[GroupShape] = []
     labels: list[tuple[str, str, str]] = []
     version: str | None = None
+    calls_back: bool = False
 
     def feeds(self) -> dict[str, bool]:
         """By name, whether each is of batches."""
@@ -97,6 +98,7 @@ def snapshot_of(dag: DAG) -> Snapshot:
             ],
             [(*edge, storable(label)) for edge, label in dag.edge_labels.items()],
             dag.version,
+            bool(dag.on_success_callback or dag.on_failure_callback),
         )
         data = json.encode(shape)
         plan.derived[Snapshot] = Snapshot(hashlib.sha256(data).hexdigest()[:32], data)
@@ -173,9 +175,16 @@ class RecordedTask(BaseOperator):
     yields_items = False
 
 
+def _stand_in(context: Any) -> None:
+    """A run that a mark ends then owes its callback, which an engine with the DAG calls."""
+
+
 def outline_of(shape: Shape) -> DAG:
     """A DAG that can be judged and shown, but not run."""
-    dag = DAG("outline", auto_register=False)
+    callback = _stand_in if shape.calls_back else None
+    dag = DAG(
+        "outline", auto_register=False, on_success_callback=callback, on_failure_callback=callback
+    )
     dag.dag_id = dag.dag_display_name = shape.dag_id
     dag.fileloc, dag.version = shape.file, shape.version
     dag.dialect = dag.dialect._replace(name=shape.dialect)

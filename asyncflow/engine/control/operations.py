@@ -60,7 +60,7 @@ async def _cancel(run: RunState, reason: str) -> None:
 
 
 def _cancel_without_dag(run: RunState, reason: str) -> Generator[None, None, None]:
-    """Its teardowns cannot run."""
+    """Its teardowns cannot run, nor can its DAG's callback."""
     for instance in run.graph.everyone():
         instance.close_try(reason)
         yield
@@ -70,7 +70,7 @@ def _cancel_without_dag(run: RunState, reason: str) -> Generator[None, None, Non
 
 def _conclude(run: RunState) -> Generator[None, None, None]:
     yield
-    run.conclude()
+    run.conclude(calls_back=False)
 
 
 def _cancel_losers(run: RunState, task_id: str) -> Generator[None, None, None]:

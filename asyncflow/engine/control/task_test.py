@@ -110,7 +110,7 @@ class TaskTest(RunState):
     def apply_skips(self, by: Instance) -> None:
         """Nor to skip."""
 
-    def conclude(self) -> None:
+    def conclude(self, *, calls_back: bool = True) -> None:
         size = len(self._target.mapped_items or ())
         if self._target.bits() & FAILURE:
             self.publish(DagRunState.FAILED, why(self._target))

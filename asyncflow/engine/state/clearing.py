@@ -89,7 +89,7 @@ def _kept_feeds(old: InstanceGraph, forgotten: Collection[str]) -> dict[str, Con
 
 def _go_on(run: RunState) -> None:
     if run.ownership is not OWNED:
-        if not run.graph.unfinished:
+        if not (run.graph.unfinished or run.owed):  # An earlier end's callback comes first.
             run.conclude()
         elif run.bus.run_state is not DagRunState.HELD:
             run.publish(DagRunState.QUEUED, "it was cleared, and waits to be resumed")

@@ -587,7 +587,7 @@ class RunState:
         claim, self._claim = self._claim, ()
         slots.release(claim)
 
-    def conclude(self) -> None:
+    def conclude(self, *, calls_back: bool = True) -> None:
         """Publish how the run has ended."""
         graph = self.graph
         if self.stopper and self.stopper.has_cut_short:
@@ -603,7 +603,7 @@ class RunState:
             self.publish(DagRunState.SUCCESS)
         dag, has_failed = self.info.dag, self.bus.run_state is DagRunState.FAILED
         has_own = dag.on_failure_callback if has_failed else dag.on_success_callback
-        if (has_own or (graph.owed and not self.owed)) and graph.tasks:
+        if ((has_own and calls_back) or (graph.owed and not self.owed)) and graph.tasks:
             has_timed_out = self.stopper and self.stopper.how is Stop.TIMEOUT
             failure = "timed_out" if has_timed_out else "task_failure"
             self.owed = Owed(failure=failure if has_failed else "")

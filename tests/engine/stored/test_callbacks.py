@@ -6,8 +6,8 @@ from collections import Counter
 
 import pytest
 
-from asyncflow import DAG, Engine, task
-from tests.support import command, write
+from asyncflow import DAG, AsyncClient, Engine, task, wait_for_signal
+from tests.support import command, until, write
 
 # The callback that is named in `fatal` kills its process, as often as `deaths` says.
 FILE = """
@@ -164,3 +164,23 @@ async def test_a_clear_cuts_none_off_and_repeats_none(any_store):
     async with Engine(store=any_store) as engine:
         run = await engine.start(dag)
         assert ((await run.wait()).state, heard) == ("success", ["work", "cleared", 1, "work"])
+
+
+@pytest.mark.parametrize("state", ["success", "failed"])
+async def test_a_run_that_no_engine_has_calls_back_after_the_mark_that_ends_it(store, state):
+    heard = asyncio.Queue()
+
+    async def note(context):
+        heard.put_nowait(context["dag_run"].state)
+
+    with DAG("d", on_success_callback=note, on_failure_callback=note) as dag:
+        wait_for_signal("go")
+    async with Engine(store=store) as engine:
+        await until(await engine.start(dag, run_id="r"), "go", "up_for_reschedule")
+    async with AsyncClient(store) as client:
+        run = await client.get_run("d", "r")
+        await run.mark("go", state)
+        assert (await run.wait()).state == state
+    async with Engine(store=store, dags=[dag]):
+        assert await heard.get() == state
+    assert heard.empty()
