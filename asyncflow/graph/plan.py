@@ -9,6 +9,7 @@ from asyncflow.core.errors import AirflowDagCycleException, DefinitionError
 from asyncflow.core.rules import Role, TriggerRule
 from asyncflow.graph.brackets import listeners_of_brackets
 from asyncflow.graph.feeds import FeedPlan, plan_feeds
+from asyncflow.graph.ids import former_ids
 from asyncflow.graph.sharing import sharing_the_gil
 from asyncflow.graph.weights import weights_of
 
@@ -160,6 +161,17 @@ def _check_rules(dag: DAG) -> None:
         )
 
 
+def _check_former_ids(dag: DAG) -> None:
+    """A stored run could not tell which of the two tasks it knows by that id."""
+    for task in (each for each in sharing_the_gil(dag.tasks) if each._bounds.renamed_from):
+        for name in dag.task_dict.keys() & set(former_ids(task)) - {task.task_id}:
+            raise DefinitionError(
+                f"`{task.task_id}` is renamed from `{name}`, but the DAG has a task of that id. "
+                "Give that one another id, or give `renamed_from` its group's prefix.",
+                dag.ids.locations[task.task_id],
+            )
+
+
 def compile_plan(dag: DAG) -> Plan:
     """Order the tasks so that each comes after its upstreams, and otherwise as they were made."""
     tasks = dag.tasks
@@ -179,6 +191,7 @@ def compile_plan(dag: DAG) -> Plan:
     if len(ordered) < len(tasks):
         raise _cycle_error(dag, {task.task_id for task in tasks if waiting[made[task.task_id]]})
     _check_rules(dag)
+    _check_former_ids(dag)
     return Plan(dag, ordered)
 
 

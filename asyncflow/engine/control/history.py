@@ -92,7 +92,7 @@ class History(ABC):
     def states_of(self, dag: DAG, run_id: str, task_id: str | None) -> set[str | None]:
         """The same, but the run may know the task by the id from which it has been renamed."""
         task = dag.task_dict.get(task_id or "")
-        formers = [each for each in former_ids(task) if each not in dag.task_dict] if task else []
+        formers = former_ids(task) if task else []
         found = (self.states(dag.dag_id, run_id, name) for name in (task_id, *formers))
         return next(filter(None, found), set())
 

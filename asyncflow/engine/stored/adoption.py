@@ -22,7 +22,7 @@ from asyncflow.engine.stored.inputs import Checked, check_inputs, decode_inputs,
 from asyncflow.engine.stored.loading import Saved
 from asyncflow.engine.subscribers import logger
 from asyncflow.graph.dag import DAG
-from asyncflow.graph.ids import UNBOUND
+from asyncflow.graph.ids import UNBOUND, former_ids
 from asyncflow.graph.source import FileEnvironment
 from asyncflow.runtime.run_info import RunInfo
 from asyncflow.store import queue, signals
@@ -185,7 +185,7 @@ class Adoption:
         journal, dag = self._storage.journal, run.info.dag
         if snapshot_of(dag).hash != row.graph:
             journal.note_dag(row.id, dag)
-        if row.graph == UNBOUND and (names := _short_names(dag)):
+        if row.graph == UNBOUND and (names := _other_names(dag)):
             journal.write(partial(signals.readdress, run=row.id, names=names))
         if checked.data:
             journal.note_inputs(row.id, checked.data)
@@ -206,9 +206,12 @@ class Adoption:
         return run
 
 
-def _short_names(dag: DAG) -> dict[str, str]:
-    """A signal that came before its run had a graph may lack its group's prefix."""
-    takers = [node.task_id for node in dag.plan.nodes if node.task.takes_signal]
-    shorts = Counter(each.rpartition(".")[2] for each in takers)
-    pairs = ((each.rpartition(".")[2], each) for each in takers if "." in each)
-    return {short: whole for short, whole in pairs if shorts[short] == 1}
+def _other_names(dag: DAG) -> dict[str, str]:
+    """A signal that came before its run had a graph may have a short or an old name."""
+    pairs = [
+        (name, task.task_id)
+        for task in (node.task for node in dag.plan.nodes if node.task.takes_signal)
+        for name in {task.task_id.rpartition(".")[2], *former_ids(task)}
+    ]
+    uses = Counter(name for name, _ in pairs)
+    return {name: whole for name, whole in pairs if uses[name] == 1 and name != whole}

@@ -30,7 +30,6 @@ def due(saved: Saved, dag: DAG) -> dict[str, str]:
         task.task_id: old
         for task in dag.tasks
         if (old := next((each for each in former_ids(task) if each in before), None))
-        and old not in dag.task_dict
         and task.task_id not in before
     }
     heirs = Counter(formers.values())

@@ -185,6 +185,24 @@ async def test_a_renamed_task_that_was_interrupted_repeats_no_call(store, on_int
         assert run.state == ("success" if on_interrupt == "rerun" else "failed") and paid == [1]
 
 
+async def test_no_other_task_takes_an_old_id(engine):
+    with DAG("d") as dag:
+        task(lambda: 1, task_id="charge_card", renamed_from="charge")()
+        task(lambda: 2, task_id="charge")()
+    with pytest.raises(DefinitionError, match="renamed from `charge`, but the DAG has"):
+        await engine.run(dag)
+
+
+async def test_an_early_signal_reaches_a_task_that_has_been_renamed_since(store):
+    with DAG("order") as dag:
+        wait_for_signal("payment", renamed_from="paid")
+    async with AsyncClient(store) as client:
+        run = await client.enqueue("order", run_id="r")
+        await client.signal("order", "r", "paid", 5)
+        async with Engine(store=store, dags=[dag]):
+            assert await run.wait("payment") == 5
+
+
 async def test_a_renamed_task_keeps_its_key_and_its_state(store):
     seen = []
 
