@@ -39,6 +39,11 @@ _OLD_UPDATES = (
     "AND id < (SELECT max(id) FROM asset_updates AS same WHERE same.key = asset_updates.key) "
     f"AND NOT EXISTS (SELECT 1 FROM schedules WHERE last_update < id AND {_IS_SCHEDULED})"
 )
+# A retry of the parent would ask for it.
+_OF_A_FAILED_PARENT = (
+    "SELECT runs.id FROM runs JOIN runs AS above ON above.id = runs.parent "
+    "WHERE runs.ended < ? AND above.state = 'failed' AND above.ended >= ?"
+)
 _OF_A_SCHEDULE = "run_type != 'manual'"
 _BEFORE_UNFINISHED = (
     "SELECT (SELECT id FROM runs WHERE dag_id = later.dag_id AND logical_time < later.logical_time "
@@ -47,9 +52,10 @@ _BEFORE_UNFINISHED = (
 )
 
 
-def _still_needed(database: Database) -> set[int]:
-    """The runs without which a schedule, a backfill or a deadline would go on differently."""
+def _still_needed(database: Database, before: float) -> set[int]:
+    """The runs without which a retry, a schedule, a backfill or a deadline would go differently."""
     rows, gone_since = list(database.query(_BEFORE_UNFINISHED, ())), time() - _KEPT_FOR_A_GONE_DAG
+    rows += database.query(_OF_A_FAILED_PARENT, (before, before))
     rows += database.query("SELECT run FROM deadlines WHERE due > ?", (gone_since,))
     sql = f"SELECT dag_id, runs_needed FROM schedules WHERE runs_needed > 0 AND {_IS_SCHEDULED}"
     for arguments in database.query(sql, (gone_since,)):
@@ -69,7 +75,7 @@ def _still_needed(database: Database) -> set[int]:
 
 
 def count(database: Database, before: float, dag_id: str | None) -> int:
-    others = f"id NOT IN ({listed([0, *_still_needed(database)])})"
+    others = f"id NOT IN ({listed([0, *_still_needed(database, before)])})"
     sql = f"SELECT count(*) FROM runs WHERE {_PRUNABLE} AND {others}"
     return int(database.query(sql, (before, dag_id))[0][0])
 
@@ -77,7 +83,7 @@ def count(database: Database, before: float, dag_id: str | None) -> int:
 def steps(database: Database, before: float, dag_id: str | None = None) -> Iterator[int]:
     """Each blocks, and gives the number of runs that it has deleted."""
     sql = f"SELECT id FROM runs WHERE id > ? AND {_PRUNABLE} ORDER BY id LIMIT {_RUNS_AT_ONCE}"
-    last, needed = 0, _still_needed(database)
+    last, needed = 0, _still_needed(database, before)
     yield from _delete_remains(database)
     while runs := [run for (run,) in database.query(sql, (last, before, dag_id))]:
         if unneeded := [run for run in runs if run not in needed]:

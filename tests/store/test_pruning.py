@@ -107,3 +107,22 @@ async def test_a_run_stays_until_its_deadline_alert_is_called(store):
     with Store(store) as stored:
         stored.prune(0)
         assert "bad" in [run.run_id for run in stored.list_runs()]
+
+
+async def test_a_failed_run_can_be_retried_with_its_older_child(store):
+    with DAG("child") as child:
+        task(lambda: "paid", task_id="pay")()
+
+    async def order(ti):
+        return (await child.call()).result("pay"), 1 / (ti.try_number - 1)
+
+    with DAG("d") as dag:
+        task(order)()
+    async with Engine(store=store) as engine:
+        await engine.run(dag, run_id="r")
+    async with Engine(store=store, dags=[dag, child]) as engine:
+        (parent,) = engine.store.list_runs("d")
+        steps = pruning.steps(engine.store.database, parent.ended)
+        assert await asyncio.to_thread(sum, steps) == 0
+        await (run := await engine.get_run(dag, "r")).retry()
+        assert await run.wait("order") == ("paid", 1)
