@@ -32,14 +32,14 @@ def awaits_people(instance: Instance) -> bool:
     )
 
 
-def heard_by(instance: Instance, role: Role) -> Iterator[Instance]:
+def heard_by(instance: Instance, role: Role, *, only_setups: bool = False) -> Iterator[Instance]:
     """Those that it listens to in this role. Within a mapped group, that is its own index."""
     node, instances = instance.node, instance.graph.tasks
     for index in (
         (link.node for link in node.sources if link.role is role) if role else node.upstream
     ):
-        other = instances[index]
-        yield other.at(instance.map_index) if node.is_paired_with(other.node) else other
+        if (other := instances[index]).node.task.is_setup or not only_setups:
+            yield other.at(instance.map_index) if node.is_paired_with(other.node) else other
 
 
 def _heard_from(instance: Instance, role: Role, bit: Tally) -> Iterator[str]:

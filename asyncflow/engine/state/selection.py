@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Generator, Iterable, Iterator
+from functools import partial
 
 from asyncflow.core.rules import Role
 from asyncflow.core.states import FAILURES, FINISHED, SKIPPED
@@ -80,8 +81,9 @@ def with_brackets(graph: InstanceGraph, chosen: dict[Instance, None]) -> Selecti
         if key in seen or each.node.task.is_teardown:
             continue
         seen.add(key)
-        above = (each, *heard_by(each, Role.UPSTREAM), *heard_by(each, Role.SETUP))
-        for setup in (up for up in above if up.node.task.is_setup):
+        # Asking for any other instance might read the store.
+        above = partial(heard_by, each, only_setups=True)
+        for setup in *[each] * each.node.task.is_setup, *above(Role.UPSTREAM), *above(Role.SETUP):
             for name in setup.node.task.downstream_task_ids & graph.plan.positions.keys():
                 teardown = graph[name]
                 if teardown.node.is_paired_with(setup.node):

@@ -515,6 +515,17 @@ async def test_an_instance_that_another_engine_has_just_dropped_is_shown_as_wait
         assert run.get_task_instance("double", 1).state is None
 
 
+async def test_a_clear_beside_a_setup_reads_no_stage_on_the_loop(store):
+    with DAG("d") as dag:
+        invert = task(lambda n: 1 / n, task_id="invert")
+        invert.expand(n=double.expand(number=numbers(3)))
+        task(lambda: 1, task_id="prepare")().as_setup() >> task(lambda: 1, task_id="work")()
+    await run_once(dag, store=store)
+    async with Engine(store=store, dags=[dag]) as engine:
+        run = await engine.get_run("d", engine.store.list_runs()[0].run_id)
+        assert {each.task_id for each in await run.clear(dry_run=True)} == set(dag.task_ids)
+
+
 async def test_after_a_clear_no_item_gets_anothers_key_or_state(any_store):
     customers = ["ana", "bo", "cy"]
 
