@@ -112,7 +112,8 @@ def next_runs(
         taken = logical_times(stored, dag_id, run.logical_date.timestamp()) if run else ()
     runs: list[DagRunInfo] = []
     while run and len(runs) < count:
-        runs += [run] * (run.logical_date.timestamp() not in taken)
+        if run.logical_date.timestamp() not in taken:
+            runs.append(run)
         run = dag.calendar.after(run.data_interval, catchup=True)
     printing.show_dates(runs, "Its schedule has no more runs.", out)
 

@@ -176,12 +176,13 @@ def _refuse_templates_from(conf: Any, arguments: Mapping[str, Any], jinja: Any) 
     starts = jinja.variable_start_string, jinja.block_start_string, jinja.comment_start_string
     marks = [*filter(None, (*starts, jinja.line_statement_prefix))]
     for name, value in arguments.items():
-        is_template = any(mark in text for text in texts_in(value) for mark in marks)
-        if is_template and any(m in t or t.endswith(m[0]) for t in texts_in(conf) for m in marks):
-            raise TemplateError(
-                f"`{name}` from expand_kwargs() is not rendered, as it may hold a template "
-                "from the run's conf."
-            )
+        if any(mark in text for text in texts_in(value) for mark in marks):
+            if any(m in text or text.endswith(m[0]) for text in texts_in(conf) for m in marks):
+                raise TemplateError(
+                    f"`{name}` from expand_kwargs() is not rendered, as it may hold a template "
+                    "from the run's conf."
+                )
+            return  # The conf is the same for the other arguments.
 
 
 class MappedArgument(Placeholder):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Generator, Iterable, Iterator
-from functools import partial
 
 from asyncflow.core.rules import Role
 from asyncflow.core.states import FAILURES, FINISHED, SKIPPED
@@ -82,8 +81,10 @@ def with_brackets(graph: InstanceGraph, chosen: dict[Instance, None]) -> Selecti
             continue
         seen.add(key)
         # Asking for any other instance might read the store.
-        above = partial(heard_by, each, only_setups=True)
-        for setup in *[each] * each.node.task.is_setup, *above(Role.UPSTREAM), *above(Role.SETUP):
+        setups = [each] if each.node.task.is_setup else []
+        for role in Role.UPSTREAM, Role.SETUP:
+            setups += heard_by(each, role, only_setups=True)
+        for setup in setups:
             for name in setup.node.task.downstream_task_ids & graph.plan.positions.keys():
                 teardown = graph[name]
                 if teardown.node.is_paired_with(setup.node):
