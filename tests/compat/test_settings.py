@@ -159,7 +159,8 @@ def test_conf_knows_the_defaults_and_every_form(project, tmp_path, home, catchup
 def test_a_bad_setting_is_named(project, settings, message, verb):
     done = command(verb, project(settings) / "d.py")
     said = done.stdout + done.stderr
-    assert done.returncode and message in said and "hunter2" not in said
+    assert done.returncode and "hunter2" not in said
+    assert message in (done.stderr if verb == "run" else said)
 
 
 def test_check_names_a_file_of_settings_that_is_not_read(project, monkeypatch, tmp_path):

@@ -777,7 +777,8 @@ async def test_a_child_run_is_cancelled_with_a_parent_that_no_engine_runs(store,
         await (await engine.get_run("d", "r")).cancel()
         if not has_dags:  # A command would leave now.
             assert [each.state for each in await engine.store.alist_runs()] == ["failed"] * 2
-        assert (await (await engine.get_run("child", child_id)).wait()).was_cancelled
+        ended = await (await engine.get_run("child", child_id)).wait()
+        assert ended.state == "failed" and ended.was_cancelled
 
 
 async def test_no_run_is_given_the_child_of_another(store):

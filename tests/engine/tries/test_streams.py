@@ -489,12 +489,17 @@ async def test_an_unfilled_batch_outlives_a_change_while_no_engine_runs(store, h
         assert (await engine.run(dag, run_id="r")).result("save") == [[0]]
 
 
-async def test_what_was_left_in_the_store_is_not_made_up_once_that_is_pruned(store):
+@pytest.fixture
+async def doubled(store):
+    """The id of an ended run whose stage is only in the store."""
     with DAG("d") as dag:
         double.expand(number=numbers(3))
-    await run_once(dag, store=store)
+    return (await run_once(dag, store=store)).run_id
+
+
+async def test_what_was_left_in_the_store_is_not_made_up_once_that_is_pruned(store, doubled):
     async with Engine(store=store) as engine:
-        run = await engine.get_run("d", engine.store.list_runs()[0].run_id)
+        run = await engine.get_run("d", doubled)
         assert run.result("double") == [0, 2, 4]
         await engine.store.aprune(timedelta(0))
         for task_id in "numbers", "double":
@@ -504,12 +509,9 @@ async def test_what_was_left_in_the_store_is_not_made_up_once_that_is_pruned(sto
             run.get_task_instances()
 
 
-async def test_an_instance_that_another_engine_has_just_dropped_is_shown_as_waiting(store):
-    with DAG("d") as dag:
-        double.expand(number=numbers(3))
-    await run_once(dag, store=store)
+async def test_an_instance_that_another_engine_has_just_dropped_is_shown_as_waiting(store, doubled):
     async with Engine(store=store) as engine:
-        run = await engine.get_run("d", engine.store.list_runs()[0].run_id)
+        run = await engine.get_run("d", doubled)
         # It blocks the loop, so `run` hears nothing.
         assert not command("tasks", "clear", "d", "numbers", "-d", "--store", store).returncode
         assert run.get_task_instance("double", 1).state is None
