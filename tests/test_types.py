@@ -78,6 +78,7 @@ def test_tasks_keep_their_functions_types_and_the_examples_pass(tmp_path):
     words = [sys.executable, "-m", "mypy", "--strict", "--no-error-summary", file]
     words += [each.relative_to(ROOT) for each in (ROOT / "examples").glob("*.py")]
     said = subprocess.run(words, cwd=ROOT, capture_output=True, text=True).stdout
-    found = {line.partition(": error")[0] for line in said.splitlines() if ": error" in line}
+    places = (line.partition(": error")[0] for line in said.splitlines() if ": error" in line)
+    found = {each.rpartition("/")[2] for each in places}  # mypy's cache may name an earlier folder.
     lines = enumerate(file.read_text().splitlines(), 1)
-    assert found == {f"{file}:{number}" for number, line in lines if "# wrong" in line}, said
+    assert found == {f"{file.name}:{number}" for number, line in lines if "# wrong" in line}, said
