@@ -43,7 +43,9 @@ class Gate:
     def admit(self, tenant: str, begin: Callable[[], None]) -> bool:
         """Call it now, or else return false and call it in a later pass of the loop."""
         if not self._room:
-            self._lines.setdefault(tenant, OrderedDict())[begin] = None
+            if tenant not in self._lines:
+                self._lines[tenant] = OrderedDict()
+            self._lines[tenant][begin] = None
             return False
         if self._room == AT_ONCE:
             asyncio.get_running_loop().call_soon(self._next_pass, context=self._context)

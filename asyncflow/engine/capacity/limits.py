@@ -155,10 +155,8 @@ class RunLimits(Struct):
     _dag: DAG
     _claims: dict[object, Claim] = {}
 
-    def _active_tasks(self) -> Claim:
+    def _active_tasks(self, size: int) -> Claim:
         dag = self._dag
-        if not (size := dag.max_active_tasks):
-            return ()
         if dag.dialect.active_tasks_span_runs:
             return self._limits.shared(("tasks", dag.dag_id), "max_active_tasks", size)
         return self._claims.setdefault(None, ((Slots(f"max_active_tasks ({size})", size), 1),))
@@ -172,11 +170,12 @@ class RunLimits(Struct):
         if (claim := self._claims.get(step.needs)) is None:
             limits, (place, pool, room) = self._limits, step.needs
             size = (limits.pool_sizes if pool in limits.pool_sizes else limits.dropped_pools)[pool]
-            claim = (
-                limits.shared(("pool", pool), f"the pool `{pool}`", size, room)
-                + self._active_tasks()
-            )
-            claim = self._claims[step.needs] = limits.of_place(place) + claim
+            claim = limits.of_place(place)
+            if size != UNLIMITED:
+                claim += limits.shared(("pool", pool), f"the pool `{pool}`", size, room)
+            if self._dag.max_active_tasks:
+                claim += self._active_tasks(self._dag.max_active_tasks)
+            self._claims[step.needs] = claim
         return claim if step.on_loop else self._limits.thread + claim
 
     def while_open(self, step: Step) -> Claim:

@@ -57,7 +57,7 @@ class Slots:
 
     def grant_waiting(self) -> None:
         too_wide = []
-        while self.queue and self.free >= min(self._wanted, default=1):
+        while self.queue and self.free > 0 and self.free >= min(self._wanted or (1,)):
             tenant, runs = self.queue.first()
             place, free = heappop(runs), self.free
             if not place[2].take_turn(self):
@@ -191,7 +191,8 @@ class WaitQueue(Struct, eq=False):
             if not self._waiters:  # Or one later grant would have to step over all that gave up.
                 self._lanes.clear()
                 self._claims_on.clear()
-            self._has_waiters(claim)
+            elif granted.cancelled():
+                self._lane_of(claim)
 
     def _queue_at(self, limit: Slots, order: int) -> None:
         if limit not in self._queued_at:
@@ -201,20 +202,25 @@ class WaitQueue(Struct, eq=False):
     def take_turn(self, limit: Slots) -> bool:
         """Grant the best waiter that fits. Returns false to keep its place until more is free."""
         claims = list(self._claims_on.get(limit, ()))
-        fitting = [claim for claim in claims if self._has_waiters(claim) and not blocker(claim)]
-        stays = not fitting and any(c in self._lanes and blocker(c) is limit for c in claims)
+        best: tuple[list[_Place], Claim] | None = None
+        stays = False
+        for claim in claims:
+            if lane := self._lane_of(claim):
+                stays |= (full := blocker(claim)) is limit
+                if not full and (not best or lane[0] < best[0][0]):
+                    best = lane, claim
+        if best:
+            stays = False
+            take(best[1])
+            heappop(best[0])[3].set_result(None)
         if not stays:
             self._queued_at.remove(limit)
-        if fitting:
-            best = min(fitting, key=lambda claim: self._lanes[claim][0])
-            take(best)
-            heappop(self._lanes[best])[3].set_result(None)
         for claim in claims:
-            if self._has_waiters(claim):
-                self._queue_at(blocker(claim) or limit, self._lanes[claim][0][2])
+            if lane := self._lane_of(claim):
+                self._queue_at(blocker(claim) or limit, lane[0][2])
         return not stays
 
-    def _has_waiters(self, claim: Claim) -> bool:
+    def _lane_of(self, claim: Claim) -> list[_Place] | None:
         """An empty lane is forgotten, as a long run may wait for any number of keyed limits."""
         lane = self._lanes.get(claim)
         while lane and lane[0][3].cancelled():
@@ -225,4 +231,4 @@ class WaitQueue(Struct, eq=False):
                 del self._claims_on[limit][claim]
                 if not self._claims_on[limit]:
                     del self._claims_on[limit]
-        return bool(lane)
+        return lane

@@ -45,7 +45,7 @@ async def apply(run: RunState, request: Request) -> bool:
         if run.ownership is OWNED:
             await storage.compiler.prepare(dag := await storage.catalog.current(dag))
         while (run.stopper or run.phase is ENDING) and not run.is_settled:
-            await run.settling()
+            await run.until_settled(is_wanted=False)
         async with recalled(run, request):
             return await run.perform(_rerun(run, request, dag))
     return True

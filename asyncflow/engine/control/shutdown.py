@@ -41,7 +41,7 @@ async def _runs_end(storage: Storage, timeout: float) -> None:
     with suppress(TimeoutError):
         async with asyncio.timeout(timeout):
             for run in list(storage.active):
-                await run.settling()
+                await run.until_settled(is_wanted=False)
 
 
 async def _interrupt(storage: Storage, timeout: float) -> None:

@@ -31,12 +31,14 @@ class Bus(EventLog):
         """The run's time: the wall clock's, but if that steps back, this goes on as it was."""
         if (steady := monotonic()) >= self._next_look:
             self._next_look = steady + _LOOK_AGAIN
-            self._epoch = max(self._epoch, time() - monotonic())
+            if (epoch := time() - monotonic()) > self._epoch:
+                self._epoch = epoch
         return steady + self._epoch
 
     def go_on_from(self, moment: float) -> None:
         """Its time is no earlier than this, which it has already seen."""
-        self._epoch = max(self._epoch, moment - monotonic())
+        if (epoch := moment - monotonic()) > self._epoch:
+            self._epoch = epoch
 
     def publish(self, instance: Instance, state: TaskInstanceState | None, reason: str) -> None:
         if instance.is_detached:

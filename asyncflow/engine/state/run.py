@@ -116,7 +116,6 @@ class RunState:
         "_settlings",
         "_stuck",
         "_timers",
-        "_waiting",
         "bus",
         "callback",
         "children",
@@ -174,7 +173,8 @@ class RunState:
         """Those that it has been sent, by task and map index, unless a store has them."""
         self.stopped_tries: dict[tuple[str, int], Subtasks] = {}
         """By task and map index, the threads of stopped tries, which may still be running."""
-        self._settlings: dict[asyncio.Future[None], None] = {}
+        self._settlings: dict[asyncio.Future[None], bool] = {}
+        """Those who wait for it, each with whether that keeps it in memory."""
         self.ending: asyncio.Task[None] | None = None
         self.callback: Try | None = None
         """What its DAG's callback ran as."""
@@ -190,7 +190,7 @@ class RunState:
         """Its messages, once it has any or waits for one."""
         self._archivist: Archivist | None = None
         self._child_listeners: tuple[Callable[[RunState], None], ...] = ()
-        self._coroutines = self._waiting = 0
+        self._coroutines = 0
         self.outside_waiters = 0
         """Those of its waiters that are no task's code."""
         self._handles: Callable[[], Hold | None] = _no_hold
@@ -209,8 +209,8 @@ class RunState:
             raise RuntimeError(
                 f"The run {self.info.run_id} cannot go from {self.phase} to {phase}."
             )
-        if change := (phase is QUEUED) - (self.phase is QUEUED):
-            self.waiters.count(change)
+        if phase is QUEUED or self.phase is QUEUED:
+            self.waiters.count(1 if phase is QUEUED else -1)
         self.phase = phase
 
     def publish(self, state: DagRunState, reason: str = "") -> None:
@@ -681,28 +681,21 @@ class RunState:
         """There is no more to wait for here: it has ended, or is held or suspended."""
         return self.phase is ENDED or self.phase is SUSPENDED
 
-    async def settling(self) -> None:
-        """Unlike `until_settled`, it does not make the run wanted."""
+    async def until_settled(self, *, is_wanted: bool = True) -> None:
+        """A run that is wanted stays in memory."""
         if not self.is_settled:
-            self._settlings[waiter := self.shared.loop.create_future()] = None
+            self._settlings[waiter := self.shared.loop.create_future()] = is_wanted
+            is_outside = is_wanted and current_try.get() is None
+            self.outside_waiters += is_outside
             try:
                 await waiter
             finally:
                 del self._settlings[waiter]
+                self.outside_waiters -= is_outside
 
     def vanish(self) -> None:
         self.is_gone = True
         self.settle(is_closing=True)
-
-    async def until_settled(self) -> None:
-        is_outside = current_try.get() is None
-        self._waiting += 1
-        self.outside_waiters += is_outside
-        try:
-            await self.settling()
-        finally:
-            self._waiting -= 1
-            self.outside_waiters -= is_outside
 
     async def wait(self) -> None:
         await self.until_settled()
@@ -724,7 +717,7 @@ class RunState:
 
     @property
     def is_wanted(self) -> bool:
-        return bool(self._waiting or self._handles() or self.bus.has_readers)
+        return bool(any(self._settlings.values()) or self._handles() or self.bus.has_readers)
 
     def leave_room_to_store(self) -> None:
         """So that no other run takes it while this one is parked, or between two engines."""

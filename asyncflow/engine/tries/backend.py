@@ -538,7 +538,7 @@ class LocalBackend(Struct, RunningTry, eq=False):
         shared = self.shared
         # A try that has a thread and waits for another could wait for ever, so it takes no slot.
         claim = () if internal or self.holds_thread else shared.limits.thread
-        if full := slots.take(claim):
+        if claim and (full := slots.take(claim)):
             await self.owner.waiters.wait_for(claim, full)
         try:
             began, job = perf_counter(), shared.threads.submit(function)
@@ -550,7 +550,8 @@ class LocalBackend(Struct, RunningTry, eq=False):
                     self.own_subtasks().track(job.finished)
                 raise
         finally:
-            slots.release(claim)
+            if claim:
+                slots.release(claim)
         self.record.lag += perf_counter() - began - job.seconds
         result: T = job.result()
         return result

@@ -115,7 +115,7 @@ async def _run_child(dag: DAG, input: Any, conf: Mapping[str, Any] | None) -> st
     except asyncio.CancelledError:
         if parent.phase is not SUSPENDING and not instance.is_detached:
             await attempt.storage.cancel(child := await beginning, STOPPED_BY_PARENT)
-            await child.settling()
+            await child.until_settled(is_wanted=False)
         raise
     finally:
         if callers.get((dag.dag_id, run_id)) is instance:

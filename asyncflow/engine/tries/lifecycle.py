@@ -34,8 +34,8 @@ async def run_instance(instance: Instance, run: RunState, rest: Rest | None) -> 
         try:
             if rest:
                 await rest()
-            elif not (is_owing or instance.state in FINISHED or instance.is_detached):
-                if not instance.verdict:
+            elif not is_owing:
+                if not (instance.verdict or instance.state in FINISHED or instance.is_detached):
                     await instance.await_verdict()
                 if run.sweeps:
                     await run.until_swept()
@@ -45,12 +45,20 @@ async def run_instance(instance: Instance, run: RunState, rest: Rest | None) -> 
                 elif (
                     verdict.state is RUNNING
                     and step.is_direct
-                    and not (instance.last_try or instance.is_fan or run.limits.while_running(step))
-                ):  # Most tries have nothing to wait for, and so need no frame for that.
+                    and not (instance.last_try or instance.is_fan)
+                ):  # Most tries wait for slots at most, and so need no frame for the rest.
                     record, info = Try(instance.try_number + 1), instance.graph.info
                     storage: Any = run.storage
                     attempt = Attempt(instance, record, run.shared, storage, info, step)
-                    await attempt.make(verdict.reason)
+                    try:
+                        if claim := run.limits.while_running(step):
+                            attempt.claim = await attempt.await_slots(claim)
+                            if run.sweeps:
+                                await run.until_swept()
+                        await attempt.make(verdict.reason)
+                    finally:
+                        if attempt.claim:
+                            attempt.release_slots()
                 else:
                     await _wait_and_try(verdict, instance, run)
         except asyncio.CancelledError:
