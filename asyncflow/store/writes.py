@@ -32,6 +32,10 @@ TRIES = (
     f"INSERT INTO tries ({TRY_COLUMNS}) VALUES %s ON CONFLICT (run, task_id, map_index, number) "
     f"DO UPDATE SET {_TRY_UPDATES}"
 )
+_RARE = slice(TryRow._fields.index("size"), TryRow._fields.index("outcome"))
+_AS_USUAL = None, False, None, None, None
+"""What most tries have in those columns. sqlite3 binds each ten times slower than a number."""
+_USUAL_TRY = ", ".join(["?"] * _RARE.start + ["NULL, FALSE, NULL, NULL, NULL"] + ["?"] * 6)
 LOGS = "INSERT INTO logs (run, task_id, map_index, number, time, level, text) VALUES %s"
 EVENTS = "INSERT INTO events VALUES %s"
 ITEMS = "INSERT INTO items VALUES %s"
@@ -81,8 +85,16 @@ TOUCH = "UPDATE runs SET version = version + 1 WHERE id IN (%s)"
 
 
 @cache
-def _statement(sql: str, columns: int, rows: int) -> str:
-    return sql % ", ".join([f"({', '.join('?' * columns)})"] * rows)
+def _text(sql: str, row: str, count: int) -> str:
+    return sql % ", ".join([f"({row})"] * count)
+
+
+def _statement(sql: str, rows: Sequence[tuple[Any, ...]]) -> Statement:
+    if sql is TRIES and all(row[_RARE] == _AS_USUAL for row in rows):
+        marks, rows = _USUAL_TRY, [row[: _RARE.start] + row[_RARE.stop :] for row in rows]
+    else:
+        marks = ", ".join("?" * len(rows[0]))
+    return _text(sql, marks, len(rows)), [*chain.from_iterable(rows)]
 
 
 def _weight(rows: Sequence[Sequence[Any]]) -> int:
@@ -107,8 +119,7 @@ class Rows(Struct):
             count = min(_MOST_ROWS, 1 << left.bit_length() - 1)  # Few sizes, so all stay compiled.
             while count > 1 and _weight(rows[start : start + count]) > _MOST_BYTES:
                 count //= 2
-            values = [*chain.from_iterable(rows[start : start + count])]
-            yield _statement(self.sql, len(rows[0]), count), values
+            yield _statement(self.sql, rows[start : start + count])
             start += count
 
 

@@ -7,7 +7,7 @@ from typing import Any
 from msgspec import json, msgpack
 
 from asyncflow.core.errors import StoredError
-from asyncflow.core.states import SUCCESS
+from asyncflow.core.states import SUCCESS, TaskInstanceState
 from asyncflow.core.wording import describe
 from asyncflow.engine.state.callbacks import Owed
 from asyncflow.engine.state.instance import Instance
@@ -19,6 +19,8 @@ from asyncflow.runtime.tracebacks import format_error
 from asyncflow.store.rows import TryDetail, storable
 
 _NO_TRY = (None,) * 6
+_TEXTS: dict[Any, str | None] = {None: None} | {each: each.value for each in TaskInstanceState}
+"""sqlite3 is slow to take anything but an exact `str`."""
 _LONGEST_TRACEBACK = 100_000
 
 
@@ -31,7 +33,7 @@ def row_of(instance: Instance, record: Try | None) -> tuple[Any, ...]:
         instance.node.task_id,
         instance.map_index,
         record.number if record else 0,
-        instance.state,
+        _TEXTS[instance.state],
         storable(event.reason) if event else "",
         event.time if event else graph.bus.now(),
         instance.cleared_at,
@@ -80,7 +82,7 @@ def _of_try(instance: Instance, record: Try) -> tuple[Any, ...]:
         detail = msgpack.encode(TryDetail(sources=_sources(instance, record.sources)))
     if record.is_over and instance not in instance.graph.owed:
         record.unsaved = None
-    return record.state, record.started, record.ended, record.lag, detail, xcoms
+    return _TEXTS[record.state], record.started, record.ended, record.lag, detail, xcoms
 
 
 def _detail(instance: Instance, record: Try) -> TryDetail:
