@@ -62,7 +62,7 @@ def placeholders_in(value: Any) -> Iterator[Placeholder]:
             yield item
         elif isinstance(item, dict):
             pending += item.values()
-        elif isinstance(item, list | tuple | set):
+        elif isinstance(item, (list, tuple, set)):
             pending += item
         else:
             pending += [getattr(item, name, None) for name in nested_template_fields(item)]

@@ -51,9 +51,9 @@ def group_for(arguments: Mapping[str, Any]) -> TaskGroup | None:
 def merged_defaults(arguments: Mapping[str, Any]) -> dict[str, Any]:
     """The `default_args` for a task made with these arguments: the DAG's, the group's, its own."""
     group = group_for(arguments)
-    inherited = {**group.dag.default_args, **group.default_args} if group else {}
-    merged = inherited | (arguments.get("default_args") or {})
-    return {ARGUMENT_ALIASES.get(name) or name: value for name, value in merged.items()}
+    merged = {**group.dag.default_args, **group.default_args} if group else {}
+    merged |= arguments.get("default_args") or {}
+    return merged and {ARGUMENT_ALIASES.get(name) or name: value for name, value in merged.items()}
 
 
 def _inherited_bounds(defaults: Mapping[str, Any], dialect: Dialect) -> dict[str, Any]:
@@ -82,7 +82,7 @@ def _with_default_args(init: _Init) -> _Init:
     parameters = list(signatures.signature(init).parameters.values())[1:]
     named = [p for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)]
     names = [p.name for p in named]
-    required = [p.name for p in named if p.default is p.empty]
+    needed = set(required := [p.name for p in named if p.default is p.empty])
 
     @functools.wraps(init)
     def wrapper(self: Task, *args: Any, **kwargs: Any) -> None:
@@ -95,7 +95,8 @@ def _with_default_args(init: _Init) -> _Init:
             kwargs = {
                 n: defaults[n] for n in names if n in defaults and n not in _PLACEMENT
             } | kwargs
-        if missing := [name for name in required if name not in kwargs]:
+        if not kwargs.keys() >= needed:
+            missing = [name for name in required if name not in kwargs]
             raise self._missing_arguments(missing, kwargs)
         init(self, **kwargs)
         if outermost:

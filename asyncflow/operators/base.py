@@ -33,8 +33,10 @@ _TEMPLATE_HOOKS = (
 
 def is_nearer(operator: BaseOperator, method: str, than: str) -> bool:
     """Whether `method` is defined at or below the last class to override the method `than`."""
-    nearest = next(c for c in type(operator).__mro__ if {method, than} & vars(c).keys())
-    return method in vars(nearest)
+    for names in map(vars, type(operator).__mro__):
+        if method in names or than in names:
+            return method in names
+    return False
 
 
 class BaseOperator(Task, LoggingMixin):

@@ -55,9 +55,11 @@ class Signature:
     def is_filled_by(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
         """Whether these are exactly its arguments, so that it needs nothing from the context."""
         if self.takes_any_keyword or not (
-            isinstance(args, tuple | list) and isinstance(kwargs, dict)
+            isinstance(args, (tuple, list)) and isinstance(kwargs, dict)
         ):
             return False
+        if not kwargs:
+            return self.positional[: len(args)] == self.named
         given = [*self.positional[: len(args)], *kwargs]
         return len(given) == len(self.named) and set(given) == set(self.named)
 
