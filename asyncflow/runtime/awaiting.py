@@ -2,7 +2,7 @@
 
 import asyncio
 import gc
-from inspect import isroutine
+from inspect import isasyncgen, isroutine
 from typing import Any
 
 from asyncflow.graph.source import is_ours
@@ -22,7 +22,7 @@ def awaits_only_calls(waiter: asyncio.Future[Any]) -> bool:
         gathered = getattr(waiter, "_children", None)
         return gathered is not None and all(map(awaits_only_calls, gathered))
     coroutine: Any = waiter.get_coro()
-    while frame := getattr(coroutine, "cr_frame", None):
+    while frame := getattr(coroutine, "cr_frame", None) or getattr(coroutine, "ag_frame", None):
         module, names = frame.f_globals.get("__name__"), frame.f_locals
         if module in _OF_CALLS:
             return True
@@ -32,9 +32,16 @@ def awaits_only_calls(waiter: asyncio.Future[Any]) -> bool:
             _is_in_block(coroutine) and not is_ours(frame.f_code.co_filename)
         ):
             return False
-        coroutine = coroutine.cr_await
+        coroutine = _awaited_by(coroutine)
     awaited = getattr(waiter, "_fut_waiter", None)
     return awaited is not None and awaits_only_calls(awaited)
+
+
+def _awaited_by(coroutine: Any) -> Any:
+    awaited = coroutine.ag_await if isasyncgen(coroutine) else coroutine.cr_await
+    if type(awaited).__name__ == "async_generator_asend":  # It has no attribute for its generator.
+        return next(filter(isasyncgen, gc.get_referents(awaited)))
+    return awaited
 
 
 def _is_in_block(coroutine: Any) -> bool:

@@ -130,6 +130,8 @@ class Wait(Struct, omit_defaults=True):
     afresh: bool = False
     trigger: bytes | None = None
     """Encoded: the trigger's class and arguments, and the method to resume with its arguments."""
+    items: int = 0
+    """How many a stream had yielded when it was parked."""
 
 
 class TryDetail(Struct, omit_defaults=True):

@@ -14,6 +14,7 @@ from asyncflow.engine.state import phases
 from asyncflow.engine.state.instance import Instance
 from asyncflow.engine.state.reasons import awaits_people
 from asyncflow.engine.state.run import RunState
+from asyncflow.engine.state.stages import Stream
 from asyncflow.store import queue
 from asyncflow.store.rows import Wait
 from asyncflow.store.writer import POLL
@@ -88,7 +89,8 @@ class Parking:
         run.leave_room_to_store()
         for each in callers:
             assert each.last_try
-            each.last_try.wait = Wait(pauses=1, afresh=True)  # The same try is to begin again.
+            items = each.feed.contents.size if isinstance(each, Stream) else 0
+            each.last_try.wait = Wait(1, afresh=True, items=items)  # The same try begins again.
             each.save()
         seen = storage.signals.last_seen, storage.inboxes.last_seen
         until = None if wake_at == math.inf else wake_at

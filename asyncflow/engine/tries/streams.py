@@ -41,6 +41,7 @@ class Producer:
         self._known: Counter[bytes] | None = None
         """Those from there on, which it has yet to yield again."""
         self._matched = self._yielded = 0
+        self._parked_at = wait.items if (wait := attempt.record.wait) else 0
         self.is_waiting = False
 
     @property
@@ -68,6 +69,8 @@ class Producer:
         value, data = await without_blocking(self._own, item)
         if self._known is None:
             self._known = await without_blocking(self._read_known, value)
+        if self._parked_at and attempt.caller and not attempt.caller.is_replaying:
+            await without_blocking(self._pass_known)
         self._yielded += 1
         if not self._yielded % _AT_ONCE:
             journal = stream.graph.bus.journal if not self._yielded % _MOST_UNWRITTEN else None
@@ -105,6 +108,13 @@ class Producer:
                 (at for at, e in items if fingerprint(e) == digest), default=self.first
             )
         return Counter(map(fingerprint, contents.items(range(self.first, contents.size))))
+
+    def _pass_known(self) -> None:
+        """It is back where it was parked, so an item that equals an earlier one is a new one."""
+        contents, known = self._stream.feed.contents, self._known or Counter()
+        later = Counter(map(fingerprint, contents.items(range(self._parked_at, contents.size))))
+        self._known, self._parked_at = known & later, 0
+        self._matched += known.total() - self._known.total()
 
     async def _await_room(self) -> None:
         attempt = self._attempt

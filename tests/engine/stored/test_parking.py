@@ -110,6 +110,59 @@ async def test_any_engine_that_has_its_dag_wakes_it_for_a_signal_or_a_message(st
     assert ran == {"charge": 1}
 
 
+@pytest.mark.parametrize("keeps_cursor", [False, True])
+async def test_a_stream_is_parked_and_gives_each_item_once(store, parked, keeps_cursor):
+    seen = []
+
+    @task(on_interrupt="rerun")
+    async def notes(ti, task_state_store):
+        for number in range(task_state_store.get("next") or 0, 4):
+            yield await ti.receive("note")
+            if keeps_cursor:
+                task_state_store.set("next", number + 1)
+
+    @task
+    async def file(notes):
+        seen.append(notes)
+
+    with DAG("d") as dag:
+        file.expand(notes=notes().batch(3))
+    async with Engine(store=store, dags=[dag]) as engine, AsyncClient(store) as client:
+        await engine.start(dag, run_id="r")
+        for number, note in enumerate("aaba"):
+            async for event in (await client.get_run("d", "r")).events():
+                if (event.map_index, event.state) == (number, "up_for_reschedule"):
+                    break
+            await parked(engine)
+            await engine.send(dag, "r", "note", note)
+        run = await engine.get_run(dag, "r")
+        assert await run.wait("notes") == [*"aaba"]
+        assert run.get_task_instance("notes").try_number == 1
+    assert seen == [[*"aab"], ["a"]]
+
+
+async def test_a_woken_stream_loses_no_item_that_equals_an_earlier_one(store, parked):
+    jobs = ["rebuild"]
+
+    @task(on_interrupt="rerun")
+    async def pop_jobs(ti):
+        for _ in range(2):
+            while jobs:
+                yield jobs.pop()
+            if await ti.receive("more"):
+                jobs.append("rebuild")
+
+    with DAG("d") as dag:
+        pop_jobs()
+    async with Engine(store=store, dags=[dag]) as engine:
+        await engine.start(dag, run_id="r")
+        await parked(engine)
+        run = await engine.get_run(dag, "r")
+        for more in True, False:
+            await engine.send(dag, "r", "more", more)
+        assert await run.wait("pop_jobs") == ["rebuild", "rebuild"]
+
+
 async def test_waking_runs_no_failed_call_again_and_undoes_no_timeout(store, parked):
     charges = []
 
@@ -300,6 +353,13 @@ async def in_a_timeout(ti):
         await ti.receive("a")
 
 
+async def from_a_generator(wait, ti):
+    async def messages():
+        yield await wait(ti)
+
+    return [each async for each in messages()]
+
+
 def race(ti, other, **options):
     racers = [asyncio.ensure_future(each) for each in (ti.receive("a"), other)]
     return asyncio.wait(racers, return_when=asyncio.FIRST_COMPLETED, **options)
@@ -313,6 +373,8 @@ WAITS = {
     "a race with a timeout": (lambda ti: race(ti, ti.sleep(1000), timeout=900), False),
     "wait_for": (lambda ti: asyncio.wait_for(ti.receive("a"), 1000), False),
     "timeout": (in_a_timeout, False),
+    "a generator": (lambda ti: from_a_generator(WAITS["gather"][0], ti), True),
+    "a generator's timeout": (lambda ti: from_a_generator(in_a_timeout, ti), False),
 }
 
 
@@ -327,7 +389,7 @@ async def test_a_task_is_not_parked_while_asyncio_has_a_timer_for_it(store_file,
     async with Engine(store=store_file, dags=[dag], grace_period=0) as engine:
         for how in sorted(WAITS, key=lambda how: WAITS[how][1]):  # Those that stay come first.
             await engine.start(dag, conf={"how": how}, labels={"how": how})
-        await parked(engine, but=4)
+        await parked(engine, but=5)
         found = {run.labels["how"]: run.is_parked for run in await engine.store.alist_runs()}
     assert found == {how: is_parked for how, (_, is_parked) in WAITS.items()}
 
