@@ -9,6 +9,7 @@ from types import CodeType, FunctionType
 
 from asyncflow.core.errors import DefinitionError
 from asyncflow.graph.dag import DAG
+from asyncflow.graph.source import is_built_in
 
 _NEVER_CALLED = {
     "ApprovalOperator": "skip",
@@ -41,7 +42,7 @@ def refuse_ignored_overrides(dag: DAG) -> None:
 
 
 def _ignored_in(kind: type) -> Iterator[tuple[str, str]]:
-    own = [each for each in kind.__mro__ if not _is_ours(each)]
+    own = [each for each in kind.__mro__ if not is_built_in(each)]
 
     def is_used(name: str, *, outside: str | None = None) -> bool:
         members = (v for each in own for key, v in vars(each).items() if key != outside)
@@ -58,12 +59,8 @@ def _ignored_in(kind: type) -> Iterator[tuple[str, str]]:
             if name not in overrides or is_used(name, outside=name):
                 continue
             # With its caller replaced outright, Airflow does not call it either.
-            if caller not in overrides or _is_ours(overrides[caller]) or is_used(caller):
+            if caller not in overrides or is_built_in(overrides[caller]) or is_used(caller):
                 yield base.__name__, name
-
-
-def _is_ours(value: object) -> bool:
-    return str(getattr(value, "__module__", "")).startswith("asyncflow.")
 
 
 def _names_in(value: object, seen: set[int]) -> Iterator[str]:

@@ -112,9 +112,14 @@ def is_ours(filename: str) -> bool:
     return filename.startswith(_PACKAGE)
 
 
+def is_built_in(definition: object) -> bool:
+    """Whether a class or a function is ours."""
+    return str(getattr(definition, "__module__", "")).startswith("asyncflow.")
+
+
 def is_overridden(owner: object, method: str) -> bool:
     """Whether the method is a user's, or a provider's."""
-    return not (getattr(getattr(owner, method), "__module__", None) or "").startswith("asyncflow.")
+    return not is_built_in(getattr(owner, method))
 
 
 def caller() -> Location:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NoReturn
 
 from asyncflow.graph.outputs import RETURN_KEY, XComArg
 from asyncflow.graph.placeholders import placeholders_in
-from asyncflow.graph.source import is_overridden, reads_as_it_loads
+from asyncflow.graph.source import is_built_in, is_overridden, reads_as_it_loads
 from asyncflow.graph.task import Task
 from asyncflow.runtime.backend import Backend, current_try
 from asyncflow.runtime.calls import block_on, is_async
@@ -135,7 +135,7 @@ class BaseOperator(Task, LoggingMixin):
 
     def runs_users_code(self) -> bool:
         """Whether it runs a user's code, other than templates and callbacks."""
-        is_ours = self.operator_class.__module__.startswith("asyncflow.")
+        is_ours = is_built_in(self.operator_class)
         given = self.given_arguments()
         if not is_ours or any(given.get(name) for name in _FUNCTIONS):
             return True

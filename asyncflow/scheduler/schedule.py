@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from functools import partial
 from operator import attrgetter
 
-from asyncflow.core.dates import to_utc
+from asyncflow.core.dates import iso, to_utc
 from asyncflow.core.errors import AsyncflowError, StoreError
 from asyncflow.core.events import AssetUpdate
 from asyncflow.core.states import DagRunType
@@ -177,6 +177,9 @@ class Schedule:
         is_current = old_mark and _position_of(old_mark) == _position_of(mark)
         if not (is_current and (old_dag is self.dag or (is_due and self._is_alike(old_dag)))):
             self.next_run = mark.next_run(self.dag, now)
+            if not self.next_run and mark.since and mark._replace(since=None).next_run(self.dag):
+                message = "`%s` makes no run: all were due before %s, where new schedules begin."
+                logger.warning(message, mark.dag_id, iso(mark.since))
         self._planned_from = mark, self.dag
         return self.next_run
 

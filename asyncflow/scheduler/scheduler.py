@@ -10,7 +10,7 @@ from functools import partial
 from math import inf
 from typing import NamedTuple, Self
 
-from asyncflow.core.dates import iso, to_utc
+from asyncflow.core.dates import to_utc
 from asyncflow.core.errors import (
     DagLoadError,
     DagNotFound,
@@ -22,7 +22,6 @@ from asyncflow.core.events import AssetUpdate
 from asyncflow.core.wording import did_you_mean
 from asyncflow.engine.api.engine import Engine, internals_of
 from asyncflow.engine.api.internals import Internals
-from asyncflow.engine.subscribers import logger
 from asyncflow.graph.arguments import convert
 from asyncflow.graph.assets import Asset, AssetWatcher, BaseAsset
 from asyncflow.graph.dag import DAG, by_version
@@ -164,7 +163,6 @@ class Scheduler:
                 mark = mark.paused(False) if old else mark._replace(is_paused=False)
             if self._since is not None and mark.last_start is None:
                 mark = mark._replace(since=self._since)
-                _warn_if_left_no_run(dag, mark)
             if dag.timetable.asset_condition is None:
                 return mark._replace(last_update=None)
             is_new = mark.last_update is None
@@ -344,10 +342,3 @@ class Scheduler:
             if abs((now := internals.clock.now() - internals.elapsed()) - offset) > _A_JUMP:
                 offset = now
                 self._wake(self._schedules.values())
-
-
-def _warn_if_left_no_run(dag: DAG, mark: Bookmark) -> None:
-    with suppress(Exception):  # Its schedule reports what its timetable raises.
-        if not mark.next_run(dag) and mark._replace(since=None).next_run(dag):
-            message = "`%s` makes no run: all were due before %s, where new schedules begin."
-            logger.warning(message, dag.dag_id, iso(mark.since))
