@@ -146,6 +146,10 @@ class Backfills:
             return None
         if (latest := self._known(dag_id)).state in ("running", "stopped"):
             latest.ended = await self._count(dag_id, latest)
+        try:
+            self._internals.catalog.refuse_if_missing(dag_id)
+        except DagNotFound as error:
+            latest.reason = f"It waits. {error}" if latest.state == "running" else latest.reason
         return latest
 
     async def _count(self, dag_id: str, backfill: Backfill) -> dict[str, int]:

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 from collections.abc import AsyncIterator
 from dataclasses import asdict
 from datetime import UTC, datetime
@@ -15,7 +16,7 @@ import jinja2
 from fastapi import Request, Response
 from fastapi.responses import StreamingResponse
 from markdown_it import MarkdownIt
-from markupsafe import Markup
+from markupsafe import Markup, escape
 
 from asyncflow.core.dates import iso
 from asyncflow.core.wording import span
@@ -88,6 +89,11 @@ def _markdown(text: str) -> Markup:
     return Markup(MarkdownIt("js-default").disable("image").render(cleandoc(text)))
 
 
+def _with_code(text: str | None) -> Markup:
+    """Messages put names between backticks."""
+    return Markup(re.sub("`([^`]+)`", r"<code>\1</code>", str(escape(text or ""))))
+
+
 @cache
 def templates() -> jinja2.Environment:
     environment = jinja2.Environment(
@@ -101,6 +107,7 @@ def templates() -> jinja2.Environment:
     environment.filters.update(
         span=span,
         markdown=_markdown,
+        with_code=_with_code,
         when=_when,
         number="{:,}".format,
         json=partial(json.dumps, ensure_ascii=False, default=str),

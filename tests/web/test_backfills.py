@@ -5,7 +5,7 @@ import asyncio
 import pendulum
 import pytest
 
-from asyncflow import DAG, Engine, task
+from asyncflow import DAG, DagFolder, Engine, Scheduler, task
 from tests.support import client_of, eventually
 
 PATH, DAYS = "/api/dags/d/backfill", {"first": "2024-01-02", "last": "2024-01-02"}
@@ -64,3 +64,24 @@ async def test_one_that_is_stopped_says_so_and_counts_the_run_that_goes_on(store
         plan = (await api.post(PATH, json=DAYS | {"rerun": "all"})).json()
         assert (plan["existing"], plan["again"]) == (2, 2)
         assert (await ended(api))["ended"] == {"success": 4}
+
+
+async def test_one_that_waits_for_a_broken_file_says_so(tmp_path, store_file):
+    text = """
+import asyncio, datetime
+from asyncflow import DAG, task
+with DAG("d", schedule="@hourly", start_date=datetime.datetime(2024, 1, 1), max_active_runs=1):
+    task(asyncio.Event.wait, task_id="wait")(asyncio.Event())
+"""
+    (file := tmp_path / "d.py").write_text(text)
+    async with (
+        Engine(store=store_file, grace_period=0) as engine,
+        Scheduler(engine) as scheduler,
+        DagFolder(scheduler, file) as files,
+    ):
+        api = client_of(engine)
+        assert (await api.post(PATH, json=DAYS)).json()["reason"] == ""
+        file.write_text(f"{text}1 / 0")
+        await eventually(lambda: files.errors and "d" not in scheduler.dags)
+        latest = (await api.get(PATH)).json()
+    assert latest["state"] == "running" and "ZeroDivisionError" in latest["reason"]

@@ -2,6 +2,7 @@
 
 import { complain, read } from "./fields.js";
 import { request } from "./live.js";
+import { asShown } from "./times.js";
 import { tell, tellOnNextPage } from "./toast.js";
 
 const dialog = document.getElementById("confirm");
@@ -38,8 +39,8 @@ const PREVIEWS = {
     return { question: `The range has ${count(total, "run")}`, lines: existing ? lines : lines.slice(0, 1) };
   },
   async overdue(form) {
-    const { runs, text } = await (await request(`${form.dataset.api.split(" ")[1]}/overdue`)).json();
-    return runs && { question: `Unpausing makes ${text}` };
+    const { runs, first, text } = await (await request(`${form.dataset.api.split(" ")[1]}/overdue`)).json();
+    return runs && { question: `Unpausing makes ${text.replace(first, asShown(first))}` };
   },
   replace(form) {
     const isKnown = [...form.closest("section").querySelectorAll("tr")].some((row) => row.dataset.key === nameIn(form));

@@ -9,7 +9,9 @@ export function paintRun(bar, { state, reason }) {
   const badge = bar.querySelector("#run-state");
   bar.dataset.runState = badge.dataset.state = state;
   badge.textContent = `${SYMBOLS[state]} ${state}`;
-  bar.querySelector("#run-reason").textContent = reason;
+  const parts = reason.split(/`([^`]+)`/);
+  const asCode = (textContent) => Object.assign(document.createElement("code"), { textContent });
+  bar.querySelector("#run-reason").replaceChildren(...parts.map((each, place) => (place % 2 ? asCode(each) : each)));
 }
 
 export function paintTask(node, [state, tries, counts]) {

@@ -10,9 +10,11 @@ function onTheClock(date) {
 
 export const asMoment = (text) => new Date(isUtc() ? `${text}Z` : text).toISOString();
 
+export const asShown = (moment) => onTheClock(new Date(moment)).replace("T", " ");
+
 export function showTimes(root) {
   for (const each of root.querySelectorAll("time")) {
-    each.textContent = onTheClock(new Date(each.dateTime)).replace("T", " ").slice(0, each.dataset.length ?? 19);
+    each.textContent = asShown(each.dateTime).slice(0, each.dataset.length ?? 19);
     each.title = `${each.dateTime}, shown in ${zone()}`;
   }
   for (const each of root.querySelectorAll("[data-zone], #zone")) each.textContent = zone();

@@ -213,12 +213,30 @@ async def test_unpausing_first_says_how_many_runs_it_makes(serve, page):
     with DAG("d", schedule="@daily", catchup=True, is_paused_upon_creation=True, **dates) as dag:
         EmptyOperator(task_id="a")
     site = await serve(dag)
+    devtools = await page.context.new_cdp_session(page)
+    await devtools.send("Emulation.setTimezoneOverride", {"timezoneId": "Asia/Seoul"})
     await sign_in(page, site)
     await page.get_by_role("switch").click()
-    await expect(page.locator("dialog h2")).to_contain_text("makes 3 runs, from 2024-01-01")
+    await expect(page.locator("dialog h2")).to_contain_text("3 runs, from 2024-01-01 09:00:00")
     assert (await site.api.get("/api/dags/d")).json()["is_paused"] is True
     await press(page.locator("dialog"), "Unpause")
     await expect(page.get_by_role("link", name=re.compile(": success"))).to_have_count(3)
+
+
+async def test_names_in_a_reason_are_code_and_markup_stays_text(serve, page):
+    with DAG("d") as dag:
+
+        @task
+        async def fail():
+            raise ValueError("`<b>key</b>` is <i>bad</i>")
+
+        fail()
+    site = await serve(dag)
+    await site.engine.run(dag, run_id="r")
+    await sign_in(page, site, "/dags/d/tasks?run=r")
+    await expect(page.locator("#run-reason code")).to_have_text("fail")
+    await expect(page.locator(".instances code")).to_have_text("<b>key</b>")
+    await expect(page.locator(".instances")).to_contain_text("is <i>bad</i>")
 
 
 async def test_a_typed_input_and_settings(serve, page):

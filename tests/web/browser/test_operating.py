@@ -57,7 +57,7 @@ async def test_each_count_on_the_front_page_leads_to_its_list(serve, page):
     run = await site.engine.start(asks)
     tiles = ["1 failed", "2 running", "1 late", "0 held", "1 waiting for a person"]
     await expect(page.locator("#attention a")).to_have_text([*tiles, "0 files that do not load"])
-    for tile, words in zip(tiles, ["`fail` failed", "asks", "unfinished runs"], strict=False):
+    for tile, words in zip(tiles, ["fail failed", "asks", "unfinished runs"], strict=False):
         await page.get_by_role("link", name=tile).click()
         await expect(page.locator("#region")).to_contain_text(words)
         await page.go_back()
