@@ -1,20 +1,24 @@
 """Telling from its frames whether a task's code awaits nothing but calls."""
 
 import asyncio
+import dis
 import gc
-from inspect import isasyncgen, isroutine
+from inspect import isasyncgen
+from types import CodeType
 from typing import Any
 
+from asyncflow.core.caches import cached_by_code
 from asyncflow.graph.source import is_ours
 
 _OF_CALLS = "asyncflow.engine.tries.calls", "asyncflow.worker.awaited"
+_CANCELS = "BaseException", "CancelledError"
 
 
 def awaits_only_calls(waiter: asyncio.Future[Any]) -> bool:
     """Only then can it be stopped and replayed later. When in doubt it is false.
 
     A timer of asyncio's would never fire meanwhile, and whatever a `with` block holds, such as a
-    lock or a timeout, would be let go.
+    lock or a timeout, would be let go. A `finally` would clean up what the task still needs.
     """
     if waiter.done():
         return True
@@ -29,7 +33,7 @@ def awaits_only_calls(waiter: asyncio.Future[Any]) -> bool:
         if frame.f_code is asyncio.wait.__code__:
             return names["timeout"] is None and all(map(awaits_only_calls, names["fs"]))
         if module == "asyncio.tasks" or (
-            _is_in_block(coroutine) and not is_ours(frame.f_code.co_filename)
+            not is_ours(frame.f_code.co_filename) and _notices_a_cancel(frame.f_code, frame.f_lasti)
         ):
             return False
         coroutine = _awaited_by(coroutine)
@@ -44,7 +48,27 @@ def _awaited_by(coroutine: Any) -> Any:
     return awaited
 
 
-def _is_in_block(coroutine: Any) -> bool:
-    """While it is, its frame holds the method that ends the block."""
-    held = filter(isroutine, gc.get_referents(coroutine))
-    return any(each.__name__ in ("__exit__", "__aexit__") for each in held)
+@cached_by_code
+def _notices_a_cancel(code: CodeType, offset: int) -> bool:
+    """Whether anything but an `except` for other errors surrounds that instruction."""
+    bytecode: Any = dis.Bytecode(code)
+    steps = {each.offset: each for each in bytecode}
+    entries = list(bytecode.exception_entries)
+    while entry := next((each for each in entries if each.start <= offset < each.end), None):
+        entries.remove(entry)
+        offset = entry.target
+        if steps[offset].opname == "PUSH_EXC_INFO" and not _lets_a_cancel_pass(steps, offset + 2):
+            return True
+    return False
+
+
+def _lets_a_cancel_pass(steps: dict[int, dis.Instruction], offset: int) -> bool:
+    """Each `except` loads its classes, compares, and jumps to the next. The last raises again."""
+    following = (each for at, each in steps.items() if at >= offset)
+    for step in following:
+        if step.opname == "CHECK_EXC_MATCH":
+            jump = next(each for each in following if "JUMP" in each.opname)
+            return _lets_a_cancel_pass(steps, jump.argval)
+        if step.argval in _CANCELS or not step.opname.startswith(("LOAD_", "BUILD_", "EXTENDED")):
+            return step.opname == "RERAISE"
+    return False

@@ -42,7 +42,8 @@ _OLD_UPDATES = (
 # A retry of the parent would ask for it.
 _OF_A_FAILED_PARENT = (
     "SELECT runs.id FROM runs JOIN runs AS above ON above.id = runs.parent "
-    "WHERE runs.ended < ? AND above.state = 'failed' AND above.ended >= ?"
+    "WHERE runs.ended < ? AND above.state = 'failed' "
+    "AND (above.ended >= ? OR above.dag_id != coalesce(?, above.dag_id))"
 )
 _OF_A_SCHEDULE = "run_type != 'manual'"
 _BEFORE_UNFINISHED = (
@@ -52,10 +53,10 @@ _BEFORE_UNFINISHED = (
 )
 
 
-def _still_needed(database: Database, before: float) -> set[int]:
+def _still_needed(database: Database, before: float, only: str | None) -> set[int]:
     """The runs without which a retry, a schedule, a backfill or a deadline would go differently."""
     rows, gone_since = list(database.query(_BEFORE_UNFINISHED, ())), time() - _KEPT_FOR_A_GONE_DAG
-    rows += database.query(_OF_A_FAILED_PARENT, (before, before))
+    rows += database.query(_OF_A_FAILED_PARENT, (before, before, only))
     rows += database.query("SELECT run FROM deadlines WHERE due > ?", (gone_since,))
     sql = f"SELECT dag_id, runs_needed FROM schedules WHERE runs_needed > 0 AND {_IS_SCHEDULED}"
     for arguments in database.query(sql, (gone_since,)):
@@ -75,7 +76,7 @@ def _still_needed(database: Database, before: float) -> set[int]:
 
 
 def count(database: Database, before: float, dag_id: str | None) -> int:
-    others = f"id NOT IN ({listed([0, *_still_needed(database, before)])})"
+    others = f"id NOT IN ({listed([0, *_still_needed(database, before, dag_id)])})"
     sql = f"SELECT count(*) FROM runs WHERE {_PRUNABLE} AND {others}"
     return int(database.query(sql, (before, dag_id))[0][0])
 
@@ -83,7 +84,7 @@ def count(database: Database, before: float, dag_id: str | None) -> int:
 def steps(database: Database, before: float, dag_id: str | None = None) -> Iterator[int]:
     """Each blocks, and gives the number of runs that it has deleted."""
     sql = f"SELECT id FROM runs WHERE id > ? AND {_PRUNABLE} ORDER BY id LIMIT {_RUNS_AT_ONCE}"
-    last, needed = 0, _still_needed(database, before)
+    last, needed = 0, _still_needed(database, before, dag_id)
     yield from _delete_remains(database)
     while runs := [run for (run,) in database.query(sql, (last, before, dag_id))]:
         if unneeded := [run for run in runs if run not in needed]:

@@ -68,6 +68,10 @@ def between(store: Store, dag_id: str, first: float, last: float) -> list[Any]:
     return store.query(f"{sql} ORDER BY id", dag_id, first, last)
 
 
+def children_of(store: Store, run: int) -> list[tuple[str, str]]:
+    return store.query("SELECT dag_id, run_id FROM runs WHERE parent = ? ORDER BY id", run)
+
+
 def parent_of(store: Store, dag_id: str, run_id: str) -> list[Any]:
     parent = "SELECT parent FROM runs WHERE dag_id = ? AND run_id = ?"
     return store.query(f"SELECT {COLUMNS} FROM runs WHERE id = ({parent})", dag_id, run_id)

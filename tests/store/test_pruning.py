@@ -122,6 +122,7 @@ async def test_a_failed_run_can_be_retried_with_its_older_child(store):
         await engine.run(dag, run_id="r")
     async with Engine(store=store, dags=[dag, child]) as engine:
         (parent,) = engine.store.list_runs("d")
+        assert await engine.store.aprune(0, dag_id="child") == 0
         steps = pruning.steps(engine.store.database, parent.ended)
         assert await asyncio.to_thread(sum, steps) == 0
         await (run := await engine.get_run(dag, "r")).retry()

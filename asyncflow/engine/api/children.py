@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Any
 from asyncflow.core.errors import AsyncflowError, CallFailed, RunNotFound
 from asyncflow.core.events import Event
 from asyncflow.engine.api.run import Run
+from asyncflow.engine.control.storage import storage_of
+from asyncflow.engine.state.phases import FOLLOWED
 from asyncflow.engine.state.run import RunState
 from asyncflow.engine.tries.attempt import Attempt
 from asyncflow.engine.tries.built_in import ChildFailed, runner_of
@@ -18,6 +20,8 @@ if TYPE_CHECKING:
     from collections.abc import Coroutine
 
     from asyncflow.graph.dag import DAG
+
+_LOOK_AGAIN = 0.25
 
 
 class KeyedDag:
@@ -59,6 +63,15 @@ def call_dag(
     return call()
 
 
+async def _watch_for_children(run: RunState) -> None:
+    """Those that another engine starts give no event here."""
+    await storage_of(run).find_children(run)
+    while run.bus.key and not run.is_settled:
+        await asyncio.sleep(_LOOK_AGAIN)
+        if run.ownership is FOLLOWED:
+            await storage_of(run).find_children(run)
+
+
 async def family_events(run: RunState, after: int) -> AsyncIterator[Event]:
     """Each run's in order, and a child's before its parent's end."""
     queue: asyncio.Queue[Event | BaseException | None] = asyncio.Queue(64)
@@ -72,17 +85,20 @@ async def family_events(run: RunState, after: int) -> AsyncIterator[Event]:
                     readers[child] = group.create_task(follow(child))
 
             stop_listening, bus = state.on_child(adopt), state.bus
+            watching = group.create_task(_watch_for_children(state))
             try:
                 for child in state.children:
                     adopt(child)
                 async for event in bus.read(read_up_to.get(state, 0)):
-                    is_last = bus.run_has_ended and event.number == bus.count
+                    if is_last := bus.run_has_ended and event.number == bus.count:
+                        await storage_of(state).find_children(state)
                     if own := is_last and [readers[c] for c in state.children if c in readers]:
                         await asyncio.wait(own)
                     read_up_to[state] = event.number
                     await queue.put(event)
             finally:
                 stop_listening()
+                watching.cancel()
 
     async def lead() -> None:
         try:

@@ -196,8 +196,13 @@ class Run:
 
     @property
     def children(self) -> list[Run]:
-        """The runs that its tasks have started."""
+        """The runs that its tasks have started in this engine, or that `achildren` has read."""
         return [Run(child) for child in self._state.children]
+
+    async def achildren(self) -> list[Run]:
+        """With those that they started in another engine, or before a restart."""
+        await storage_of(self._state).find_children(self._state)
+        return self.children
 
     @property
     def log(self) -> str:

@@ -80,6 +80,7 @@ async def start(storage: Storage, request: RunRequest) -> tuple[RunState, bool]:
     dag, run_id = request.dag, request.run_id
     if not isinstance(dag, DAG):
         hint = " A @dag function must be called." if callable(dag) else ""
+        hint = " With a store, `enqueue` takes an id." if isinstance(dag, str) else hint
         raise ArgumentError(f"Only a DAG can be run, not {dag!r}.{hint}")
     if run_id is not None:
         _check_id(run_id)

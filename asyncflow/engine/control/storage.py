@@ -191,6 +191,10 @@ class Storage(ABC):
         """It only looks."""
         return self.history.get(dag_id, run_id)
 
+    async def find_children(self, run: RunState) -> None:
+        """Give it those that only the store knows of."""
+        return
+
     async def join(self, dag: DAG, run_id: str, resources: Mapping[str, Any]) -> RunState | None:
         """The same, but an unfinished run goes on here, now or as soon as its owner is gone."""
         if (run := self.history.get(dag.dag_id, run_id)) and resources:

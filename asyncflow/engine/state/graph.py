@@ -117,12 +117,16 @@ class InstanceGraph:
         return self.tasks[len(self.plan.nodes) :]  # type: ignore[return-value]
 
     def name_of_called(self, step: Step) -> str:
-        """In a run that has called it before it was renamed, it keeps its former name."""
-        if former := step.task._bounds.renamed_from:
-            name = former + CALLED * (former in self.plan.positions)
-            if name in self.positions:
+        """It keeps the name under which the run has called it, whatever a deploy has changed."""
+        own, former = step.task.task_id, step.task._bounds.renamed_from
+        if own in self.positions and not former:
+            return own
+        for name in filter(None, (former, step.name)):
+            if name + CALLED in self.positions:
+                return name + CALLED
+            if name in self.positions and name not in self.plan.positions:
                 return name
-        return step.task.task_id
+        return own
 
     def called_task(self, step: Step) -> CalledTask:
         if (position := self.positions.get(self.name_of_called(step))) is None:

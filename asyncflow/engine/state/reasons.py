@@ -80,6 +80,9 @@ def why(instance: Instance) -> str:
     """The reason for its present state."""
     if instance.mapped_items and instance.map_index < 0:
         return _why_all(instance)
+    ledger = instance.graph.ledgers.get((instance.node.task_id, instance.map_index))
+    if instance.state is RUNNING and ledger and (call := next(iter(ledger.unfinished), None)):
+        return f"it waits for its call `{call.name}`"
     if instance.event and instance.state:
         return instance.event.reason
     if instance.graph.run().phase is Phase.QUEUED:

@@ -33,6 +33,8 @@ class Call(Struct, omit_defaults=True, gc=False):
     """The name and the number of that which it has received."""
     error: tuple[str, list[Any], dict[str, Any]] | None = None
     """The class, the arguments and the attributes of what it raised."""
+    position: int = 0
+    """How many items its caller had yielded before it, if that is a stream."""
 
 
 class InstanceSnapshot(NamedTuple):

@@ -56,7 +56,7 @@ from asyncflow.graph.dag import DAG
 from asyncflow.graph.ids import UNBOUND
 from asyncflow.runtime.calls import without_blocking
 from asyncflow.runtime.run_info import RunInfo
-from asyncflow.store import queue, streams, writes
+from asyncflow.store import queue, streams, survey, writes
 from asyncflow.store.database import Connection
 from asyncflow.store.graphs import Shape, outline_of, read_shape, snapshot_of
 from asyncflow.store.rows import RunRow
@@ -346,6 +346,16 @@ class DurableStorage(Storage):
         if run is None and await self.intake.drain():
             return await self.shared.shielded(self.look_up(dag_id, run_id, None))
         return run
+
+    async def find_children(self, run: RunState) -> None:
+        if not self.shared.is_open:
+            return
+        stored = await self.read(partial(survey.children_of, self.store, run.bus.key))
+        known = {(child.info.dag_id, child.info.run_id) for child in run.children}
+        for names in stored:
+            if names not in known and (child := await self.find(*names)):
+                await child.until_swept()
+                run.add_child(child)
 
     async def join(self, dag: DAG, run_id: str, resources: Mapping[str, Any]) -> RunState | None:
         finding = self.look_up(dag.dag_id, run_id, dag, resources, starters_context())

@@ -75,6 +75,8 @@ class Attempt(LocalBackend):
     caller: Caller | None = None
     producer: Producer | None = None
     cache_key: str = ""
+    has_state: bool = False
+    """Its code has its `task_state_store`, by which a replay might take another way."""
     outlets: Sequence[Any] = ()
     """Those that its code has added."""
 
@@ -256,6 +258,8 @@ class Attempt(LocalBackend):
     def awaits_only_calls(self) -> bool:
         from asyncflow.runtime.awaiting import awaits_only_calls
 
+        if self.has_state:
+            return False
         if self.remote:
             return self.remote.awaits_only_calls
         return bool((coroutine := self.instance.coroutine) and awaits_only_calls(coroutine))
@@ -315,7 +319,7 @@ class Attempt(LocalBackend):
 
     @property
     def task_shelf(self) -> Shelf:
-        shelf = super().task_shelf
+        shelf, self.has_state = super().task_shelf, True
         return self._own_producer().guarding(shelf) if self.step.streams else shelf
 
     # Stopping it

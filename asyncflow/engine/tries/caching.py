@@ -10,6 +10,7 @@ from asyncflow.core.errors import ArgumentError
 from asyncflow.core.fingerprints import Opaque, fingerprint, typed
 from asyncflow.engine.control.cache import Entry
 from asyncflow.engine.tries.keyed import key_of
+from asyncflow.graph.ids import former_ids
 from asyncflow.graph.outputs import RETURN_KEY
 from asyncflow.runtime.calls import without_blocking
 from asyncflow.runtime.secrets import mask_secret, searchable_text
@@ -23,12 +24,12 @@ if TYPE_CHECKING:
 _SURROGATE = re.compile("[\ud800-\udfff]")  # No store can write one.
 
 
-def _digest(attempt: Attempt, key: Any) -> str:
-    run = attempt.run
+def _digests(attempt: Attempt, key: Any) -> list[str]:
+    """Under the task's id, and then under those that it may have had."""
+    run, names = attempt.run, (attempt.step.name, *dict.fromkeys(former_ids(attempt.step.task)))
     try:
-        return fingerprint(
-            (run.dag_id, attempt.step.name, run.tenant, typed(key)), strict=True
-        ).hex()
+        whole = ((run.dag_id, name, run.tenant, typed(key)) for name in names)
+        return [fingerprint(each, strict=True).hex() for each in whole]
     except Opaque as error:
         kind = type(error.args[0]).__name__
         raise ArgumentError(f"The key of its Cache must be plain data, and has a {kind}.") from None
@@ -41,22 +42,24 @@ def _now(attempt: Attempt) -> float:
 async def look_up(attempt: Attempt, cache: Cache) -> bool:
     """On a hit the try only hands that on. Otherwise no equal one runs until it has ended."""
 
-    async def find(key: str) -> Entry | None:
-        entry = None if attempt.instance.was_cleared else await attempt.storage.cache.get(key)
-        is_old = entry and cache.ttl and entry.made + cache.ttl <= _now(attempt)
-        return None if is_old else entry
+    async def find(keys: list[str]) -> Entry | None:
+        for key in () if attempt.instance.was_cleared else keys:
+            if entry := await attempt.storage.cache.get(key):
+                return None if cache.ttl and entry.made + cache.ttl <= _now(attempt) else entry
+        return None
 
-    digest = partial(_digest, attempt)
-    key = await without_blocking(
-        key_of, attempt, cache.key, digest, True, fallback=attempt.off_loop
+    digests = partial(_digests, attempt)
+    keys = await without_blocking(
+        key_of, attempt, cache.key, digests, True, fallback=attempt.off_loop
     )
-    if isinstance(key, BaseException):
-        attempt.refusal = key
+    if isinstance(keys, BaseException):
+        attempt.refusal = keys
         return False
-    if (entry := await find(key)) is None:
+    key = keys[0]
+    if (entry := await find(keys)) is None:
         name = "its cache, for which an equal instance is running"
         await attempt.await_open_slots(attempt.shared.limits.keyed(("cache", key), name, 1))
-        entry = await find(key)
+        entry = await find([key])
     if entry is None or attempt.refusal:
         attempt.cache_key = key
         return False

@@ -147,14 +147,15 @@ class Caller:
         self._factory = factory
         return self._callee
 
-    def _heed_cursor(self) -> None:
+    def _heed_cursor(self, task_id: str, digest: bytes) -> None:
         if self.replay and (producer := self._attempt.producer):
+            producer.note_call(self.replay.last_position_of(task_id, digest))
             self.replay.go_past(producer.calls_before)
 
     @property
     def is_replaying(self) -> bool:
-        self._heed_cursor()
-        return bool(self.replay and self.replay.is_under_way)
+        cursor = producer.calls_before if (producer := self._attempt.producer) else 0
+        return bool(self.replay and self.replay.is_under_way(cursor))
 
     def _require_own_id(self, factory: TaskFactory[..., Any]) -> None:
         """Or one function's keyed or cached call would get another's result."""
@@ -169,8 +170,8 @@ class Caller:
     async def _make_once(self, step: Step, arguments: Any, digest: bytes, asker: object) -> Called:
         """A key that comes again in a try is the same call, unless that has failed."""
         name, graph = (step.task.task_id, digest), self._attempt.instance.graph
-        self._heed_cursor()
-        if self.replay and (member := self.replay.passed(graph.name_of_called(step), digest)):
+        self._heed_cursor(task_id := graph.name_of_called(step), digest)
+        if self.replay and (member := self.replay.passed(task_id, digest)):
             return member
         while first := self._keyed.get(name):
             if member := await self._join(name, first):
@@ -206,13 +207,15 @@ class Caller:
     ) -> Called:
         attempt, replay, asked = self._attempt, self.replay, monotonic()
         if replay and not member:
-            self._heed_cursor()
-            member = await replay.claim(attempt.instance.graph.name_of_called(step), digest)
+            self._heed_cursor(task_id := attempt.instance.graph.name_of_called(step), digest)
+            member = await replay.claim(task_id, digest)
         try:
             if member is None:
                 self._require_going()
                 lead = asked - (self._received if self._receiver is asker else self._began)
                 call = Call(self._place, digest, lead)
+                if attempt.producer:
+                    call.position = attempt.producer.position
                 member = attempt.instance.graph.called_task(step).add(self._ledger, call)
                 member.begin(step, arguments, self._verdict)
                 if journal := member.graph.bus.journal:

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
 from hashlib import sha256
-from typing import Any
+from typing import Any, TypeVar
 
 from asyncflow.core.blocking import WouldBlock
 from asyncflow.core.errors import ArgumentError
@@ -23,6 +23,8 @@ from asyncflow.graph.limit import Limit
 from asyncflow.runtime.backend import current_try
 from asyncflow.runtime.calls import without_blocking
 from asyncflow.runtime.signatures import signature_of
+
+T = TypeVar("T")
 
 
 class KeyedClaim:
@@ -84,9 +86,9 @@ def _text(key: Any) -> str:
 def key_of(
     attempt: LocalBackend,
     function: Callable[..., Any],
-    as_text: Callable[[Any], str],
+    convert: Callable[[Any], T],
     is_strict: bool = False,
-) -> str | BaseException:
+) -> T | BaseException:
     """On an operator of its own, as the try renders its copy only once it has begun.
 
     If `is_strict`, a function that names no argument may not stand for the first of several.
@@ -100,7 +102,7 @@ def key_of(
         if attempt.step.renders and not attempt.step.bare:
             task.render_for_try(preview.context)
         arguments = task.named_arguments(preview.context)
-        return as_text(_call(function, arguments, preview.context, is_strict))
+        return convert(_call(function, arguments, preview.context, is_strict))
     except WouldBlock:
         raise
     except BaseException as error:

@@ -91,10 +91,15 @@ class Replay:
         """Whether a call that resembles it might repeat its work."""
         return member.has_result or member.state not in FINISHED or self._is_replayed(member)
 
-    @property
-    def is_under_way(self) -> bool:
-        """The caller has yet to get as far as it had."""
-        return bool(self._turns) or (not self._has_news and any(map(_is_open, self._binding)))
+    def is_under_way(self, cursor: int) -> bool:
+        """Whether the caller has yet to get as far as it had, if it goes on from there."""
+        has_turns = next(reversed(self._turns), cursor) > cursor
+        return has_turns or (not self._has_news and any(map(_is_open, self._binding)))
+
+    def last_position_of(self, task_id: str, key: bytes) -> int | None:
+        """Where in its stream the caller last made such a call."""
+        records = self._unclaimed.get((task_id, key))
+        return records[-1].call.position if records else None
 
     def go_past(self, order: int) -> None:
         """A stream goes on from a cursor, and so does not repeat the calls that ended before it."""

@@ -36,8 +36,10 @@ class Producer:
         """The items before this one came before the cursor that the generator has read."""
         self.calls_before = 0
         """The same for its calls, by the order of their ends."""
-        self._cursors: set[int] = set()
-        """The positions of all the values that it has read. Any may be the one that it goes by."""
+        self._cursors: dict[int, int] = {}
+        """The same two for each value that it has read. Any may be the one that it goes by."""
+        self.lacks_a_value = False
+        """It has looked for one that is not set, which may be a cursor at its very beginning."""
         self._known: Counter[bytes] | None = None
         """Those from there on, which it has yet to yield again."""
         self._matched = self._yielded = 0
@@ -57,9 +59,17 @@ class Producer:
 
     def note_cursor(self, position: int, calls: int) -> None:
         if self._known is None:
-            self._cursors.add(position)
-            self.first = max(self.first, position)
-            self.calls_before = max(self.calls_before, calls)
+            self._cursors[position] = max(calls, self._cursors.get(position, 0))
+            self._go_by(max(self._cursors))
+
+    def note_call(self, made_at: int | None) -> None:
+        """Before its first item, a call that it had made right after a value shows the cursor."""
+        if self._known is None and self._cursors:
+            is_cursor = made_at in self._cursors or (made_at == 0 and self.lacks_a_value)
+            self._go_by((made_at or 0) if is_cursor else max(self._cursors))
+
+    def _go_by(self, position: int) -> None:
+        self.first, self.calls_before = position, self._cursors.get(position, 0)
 
     def guarding(self, shelf: Shelf) -> Shelf:
         return CursorShelf(shelf, self)
@@ -98,15 +108,14 @@ class Producer:
 
     def _read_known(self, first_item: Any) -> Counter[bytes]:
         contents = self._stream.feed.contents
-        if len(self._cursors) > 1:
-            cursors = [each for each in self._cursors if each < contents.size]
+        if len(positions := {self.first, *self._cursors}) > 1:
+            cursors = [each for each in positions if each < contents.size]
             items, digest = (
                 zip(cursors, contents.items(cursors), strict=True),
                 fingerprint(first_item),
             )
-            self.first = max(
-                (at for at, e in items if fingerprint(e) == digest), default=self.first
-            )
+            alike = (at for at, each in items if fingerprint(each) == digest)
+            self._go_by(max(alike, default=max(positions)))
         return Counter(map(fingerprint, contents.items(range(self.first, contents.size))))
 
     def _pass_known(self) -> None:
@@ -173,11 +182,10 @@ class CursorShelf(Shelf):
         self._base, self._producer = base, producer
 
     def get(self, name: str) -> str | None:
-        if (text := self._base.get(name)) is None:
-            return None
-        producer = self._producer
-        _, _, began_after, position, calls = (*json.loads(text), 0, 0, 0)[:5]
-        if began_after != producer.began_after:
+        text, producer = self._base.get(name), self._producer
+        _, _, began_after, position, calls = (*json.loads(text or "[0, 0]"), 0, 0, 0)[:5]
+        if text is None or began_after != producer.began_after:
+            producer.lacks_a_value = True
             return None
         producer.note_cursor(position, calls)
         return text

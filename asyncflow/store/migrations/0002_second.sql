@@ -11,6 +11,7 @@ ALTER TABLE runs DROP COLUMN inputs;
 
 -- The run whose task started it.
 ALTER TABLE runs ADD parent INTEGER;
+CREATE INDEX runs_of_parent ON runs (parent, id) WHERE parent IS NOT NULL;
 
 -- While callbacks are owed. JSON: see engine/state/callbacks.py.
 ALTER TABLE runs ADD owed TEXT;

@@ -17,6 +17,7 @@ from asyncflow import (
     Scheduler,
     TimeDeltaTrigger,
     WaitSensor,
+    get_current_context,
     mask_secret,
     task,
     wait_for_signal,
@@ -110,16 +111,13 @@ async def test_any_engine_that_has_its_dag_wakes_it_for_a_signal_or_a_message(st
     assert ran == {"charge": 1}
 
 
-@pytest.mark.parametrize("keeps_cursor", [False, True])
-async def test_a_stream_is_parked_and_gives_each_item_once(store, parked, keeps_cursor):
+async def test_a_stream_is_parked_and_gives_each_item_once(store, parked):
     seen = []
 
     @task(on_interrupt="rerun")
-    async def notes(ti, task_state_store):
-        for number in range(task_state_store.get("next") or 0, 4):
+    async def notes(ti):
+        for _ in range(4):
             yield await ti.receive("note")
-            if keeps_cursor:
-                task_state_store.set("next", number + 1)
 
     @task
     async def file(notes):
@@ -360,6 +358,40 @@ async def from_a_generator(wait, ti):
     return [each async for each in messages()]
 
 
+async def under_except(ti):
+    try:
+        await ti.receive("a")
+    except (TimeoutError, asyncio.InvalidStateError):
+        return "late"
+    except Exception as error:
+        return error
+
+
+async def under_finally(ti):
+    try:
+        try:
+            await ti.receive("a")
+        except TimeoutError:
+            return "late"
+    finally:
+        ti.emit("cleaned up")
+
+
+async def catching_a_cancel(ti):
+    try:
+        await ti.receive("a")
+    except TimeoutError:
+        return "late"
+    except asyncio.CancelledError:
+        ti.emit("cleaned up")
+        raise
+
+
+async def with_state(ti):
+    await get_current_context()["task_state_store"].aset("asked", True)
+    await ti.receive("a")
+
+
 def race(ti, other, **options):
     racers = [asyncio.ensure_future(each) for each in (ti.receive("a"), other)]
     return asyncio.wait(racers, return_when=asyncio.FIRST_COMPLETED, **options)
@@ -373,12 +405,16 @@ WAITS = {
     "a race with a timeout": (lambda ti: race(ti, ti.sleep(1000), timeout=900), False),
     "wait_for": (lambda ti: asyncio.wait_for(ti.receive("a"), 1000), False),
     "timeout": (in_a_timeout, False),
+    "except": (under_except, True),
+    "finally": (under_finally, False),
+    "a caught cancel": (catching_a_cancel, False),
+    "state": (with_state, False),
     "a generator": (lambda ti: from_a_generator(WAITS["gather"][0], ti), True),
     "a generator's timeout": (lambda ti: from_a_generator(in_a_timeout, ti), False),
 }
 
 
-async def test_a_task_is_not_parked_while_asyncio_has_a_timer_for_it(store_file, parked):
+async def test_a_task_is_parked_only_if_its_code_cannot_tell(store_file, parked):
     with DAG("d") as dag:
 
         @task(on_interrupt="rerun")
@@ -389,7 +425,7 @@ async def test_a_task_is_not_parked_while_asyncio_has_a_timer_for_it(store_file,
     async with Engine(store=store_file, dags=[dag], grace_period=0) as engine:
         for how in sorted(WAITS, key=lambda how: WAITS[how][1]):  # Those that stay come first.
             await engine.start(dag, conf={"how": how}, labels={"how": how})
-        await parked(engine, but=5)
+        await parked(engine, but=8)
         found = {run.labels["how"]: run.is_parked for run in await engine.store.alist_runs()}
     assert found == {how: is_parked for how, (_, is_parked) in WAITS.items()}
 

@@ -7,6 +7,7 @@ import pytest
 from asyncflow import (
     DAG,
     AsyncClient,
+    Cache,
     DagFolder,
     DefinitionError,
     Engine,
@@ -265,3 +266,35 @@ async def test_a_renamed_called_task_keeps_its_key_and_its_state(store, how):
         await getattr(run, how)()
         await run.wait()
     assert seen == [(seen[0][0], None), (seen[0][0], "j-17")]
+
+
+async def test_a_call_is_not_repeated_once_a_step_of_the_same_function_is_gone(store):
+    charges = []
+    charge = task(lambda what: charges.append(what), task_id="charge")
+
+    @task(on_interrupt="rerun")
+    async def order(ti):
+        await charge.call("deposit")
+        await ti.receive("go")
+
+    with DAG("d") as old:
+        order() >> charge("balance")
+    with DAG("d") as new:
+        order()
+    async with Engine(store=store, grace_period=0) as engine:
+        await until(await engine.start(old, run_id="r"), "ti.receive", "up_for_reschedule")
+    async with Engine(store=store, dags=[new]) as engine:
+        await engine.send(new, "r", "go")
+        assert (await engine.run(new, run_id="r")).state == "success"
+    assert charges == ["deposit"]
+
+
+async def test_a_renamed_task_keeps_its_cache(store):
+    made = []
+    async with Engine(store=store) as engine:
+        for name, former in ("embed", None), ("vectorize", "embed"):
+            with DAG("d") as dag:
+                options = {"task_id": name, "renamed_from": former, "cache": Cache(key=lambda: 1)}
+                task(lambda ti: made.append(ti.task_id), **options)()
+            assert (await engine.run(dag)).state == "success"
+    assert made == ["embed"]

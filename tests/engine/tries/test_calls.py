@@ -668,6 +668,31 @@ async def test_a_dag_is_called_as_a_child_run(engine):
     assert ("child", "failed") in ends and ends[-2:] == [("child", "success"), ("d", "success")]
 
 
+async def test_another_engine_finds_a_run_s_children_and_follows_them(store):
+    with DAG("child") as child:
+        wait_for_signal("go")
+
+    async def main(ti):
+        await ti.receive("begin")
+        await child.call()
+
+    async with Engine(store=store) as engine, Engine(store=store) as other:
+        await engine.start(dag := dag_of(main), run_id="r")
+        ends = []
+        async for event in (await other.get_run(dag, "r")).events(family=True):
+            if (event.task_id, event.state) == ("ti.receive", "up_for_reschedule"):
+                await other.send(dag, "r", "begin")
+            elif (event.task_id, event.state) == ("go", "up_for_reschedule"):
+                await other.signal(child, event.run_id, "go")
+            elif (event.task_id, event.state) == (None, "success"):
+                ends.append(event.dag_id)
+    async with Engine(store=store) as later:
+        run = await later.get_run(dag, "r")
+        assert [each.dag_id for each in await run.achildren()] == ["child"]
+        again = [e.dag_id async for e in run.events(family=True) if not e.task_id]
+    assert ends == ["child", "d"] and again.count("child") == 2
+
+
 @pytest.mark.parametrize("change", ["input", "dag", "input under a key"])
 async def test_a_child_run_is_never_repeated_silently(change):
     with DAG("child", input=Approval) as child:
@@ -872,6 +897,41 @@ async def test_a_stream_does_not_replay_the_calls_before_its_cursor(engine):
             await task_state_store.aset("page", number + 1)
 
     assert (await engine.run(dag_of(main, retries=1))).result("main") == [1, 2, 3, 4]
+
+
+@pytest.mark.parametrize("fails_after", ["a1", "a2", "b1", "b2"])
+@pytest.mark.parametrize("takes", ["a message", "a call"])
+async def test_a_call_shows_which_of_a_stream_s_values_is_its_cursor(engine, takes, fails_after):
+    @task
+    async def fetch(name):
+        ran[name] += 1
+        return name
+
+    async def main(ti, task_state_store):
+        done, _ = await task_state_store.aget("done", 0), await task_state_store.aget("last")
+        for number, name in list(enumerate("abc"))[done:]:
+            page = await (ti.receive("page") if takes == "a message" else fetch.call(name))
+            for row in f"{page}1", f"{page}2":
+                yield row
+                await task_state_store.aset("last", row)
+                assert (row, ti.try_number) != (fails_after, 1)
+            await task_state_store.aset("done", number + 1)
+
+    run = await engine.start(dag := dag_of(main, retries=1))
+    for page in "abcd":
+        await engine.send(dag, run.run_id, "page", page)
+    assert await run.wait("main") == ["a1", "a2", "b1", "b2", "c1", "c2"]
+    assert ran == dict.fromkeys("abc" * (takes == "a call"), 1)
+
+
+async def test_a_caller_s_reason_names_the_call_that_it_waits_for(engine):
+    async def main(ti):
+        await ti.receive("note")
+
+    run = await engine.start(dag_of(main))
+    await until(run, "ti.receive", "up_for_reschedule")
+    assert run.get_task_instance("main").reason == "it waits for its call `ti.receive[0]`"
+    await run.cancel()
 
 
 def test_a_test_replaces_a_called_task():
