@@ -30,9 +30,14 @@ async def hosted(app: ASGIApp) -> AsyncIterator[str]:
             await task
 
 
+def chromium_program() -> str | None:
+    """The headless shell is the same engine without its windows, which cost seconds to open."""
+    return shutil.which("chromium-headless-shell") or shutil.which("chromium")
+
+
 @asynccontextmanager
 async def chromium() -> AsyncIterator[Browser]:
-    program = shutil.which("chromium")
+    program = chromium_program()
     assert program, "This needs chromium on PATH."
     async with async_playwright() as playwright:
         browser = await playwright.chromium.launch(executable_path=program, args=_OFFLINE)

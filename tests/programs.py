@@ -6,6 +6,7 @@ from collections import Counter
 import pytest
 
 from benchmarks import postgres
+from benchmarks.hosting import chromium_program
 
 
 def nginx():
@@ -15,7 +16,7 @@ def nginx():
 # How to find each, and how to install it.
 PROGRAMS = {
     "PostgreSQL": (postgres.version, "apt install postgresql, or put initdb on PATH"),
-    "Chromium": (lambda: shutil.which("chromium"), "apt install chromium, or put it on PATH"),
+    "Chromium": (chromium_program, "apt install chromium-headless-shell, or put chromium on PATH"),
     "PgBouncer": (postgres.pooler, "apt install pgbouncer, or put it on PATH"),
     "nginx": (nginx, "apt install nginx-light, or put it on PATH"),
 }
