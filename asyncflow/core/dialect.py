@@ -26,6 +26,8 @@ class Dialect(NamedTuple):
     """They override the defaults in `TaskOptions`."""
     longest_backoff: timedelta = timedelta(days=1)
     sensor_timeout: timedelta = timedelta(days=7)
+    poll_interval: float | None = None
+    """What an `ExternalTaskSensor` shows as its default, if not its `poke_interval`."""
     max_active_tasks: int | None = None
     max_active_runs: int | None = None
     active_tasks_span_runs: bool = False
@@ -51,6 +53,8 @@ class Dialect(NamedTuple):
     """For each task argument, a function that fixes up its value before that is checked."""
     former_arguments: Mapping[str, str] = {}
     """The present names of operators' arguments, by their old ones."""
+    other_fields: Mapping[str, Mapping[str, str | None]] = {}
+    """By built-in operator, the template fields that have another name, or that Airflow lacks."""
     unreached_states: frozenset[str] = frozenset()
     """Task states that a sensor may name, though no task is ever in them."""
 

@@ -158,8 +158,11 @@ class DAG(Generic[Input]):
             "on_failure_callback", on_failure_callback, arguments.callbacks
         )
 
-        self.template_searchpath = arguments.as_list(template_searchpath)
-        self.template_undefined = template_undefined
+        self.template_searchpath: Sequence[str] | None = (
+            None if template_searchpath is None else arguments.as_list(template_searchpath)
+        )
+        if template_undefined:
+            self.template_undefined = template_undefined
         self.user_defined_macros = user_defined_macros
         self.user_defined_filters = user_defined_filters
         self.jinja_environment_kwargs = jinja_environment_kwargs
@@ -347,6 +350,13 @@ class DAG(Generic[Input]):
     def next_dagrun_info(self, last: DataInterval | None = None) -> DagRunInfo | None:
         """The scheduled run that follows the one with this data interval, or else the first."""
         return self.calendar.after(last)
+
+    @functools.cached_property
+    def template_undefined(self) -> type:
+        """The default, which is looked up late as Jinja is slow to import."""
+        from jinja2 import StrictUndefined
+
+        return StrictUndefined
 
     @functools.cached_property
     def templates(self) -> Templates:

@@ -62,7 +62,7 @@ class TaskGroup(Linkable):
         self.expansion: Expansion | None = None
         self.mapped_group: TaskGroup | None = None
         """Itself or the group around it, if one of them is mapped."""
-        self.label = group_display_name
+        self.label: Any = group_display_name or None
         if group_id is None and dag is not None:
             self.dag = dag
             return

@@ -59,7 +59,12 @@ class GroupFactory(Generic[P]):
         return self._build(expansion, (), mapped)
 
     def _build(self, expansion: Expansion | None, args: Any, kwargs: dict[str, Any]) -> Any:
-        defaults = {"group_id": self.function.__name__, "tooltip": self.function.__doc__ or ""}
+        doc = self.function.__doc__
+        defaults: dict[str, Any] = {
+            "group_id": self.function.__name__,
+            "tooltip": doc or "",
+            "doc_md": doc,
+        }
         options = dict(self.options)
         if positional_id := options.pop(_POSITIONAL_ID, None):
             outer = scope.current_group(options.get("dag"))

@@ -14,6 +14,7 @@ from jinja2.sandbox import SandboxedEnvironment, is_internal_attribute
 
 from asyncflow.core import dates
 from asyncflow.core.blocking import may_block, may_wait
+from asyncflow.graph.arguments import as_list
 from asyncflow.graph.shell_text import shell_code
 
 if TYPE_CHECKING:
@@ -53,7 +54,7 @@ class Templates:
             "extensions": ["jinja2.ext.do"],
         }
         if dag:
-            folders = [dag.folder, *dag.template_searchpath]
+            folders = [dag.folder, *as_list(dag.template_searchpath)]
             options["loader"] = _FileLoader(folders, encoding="utf-8-sig")
             options["undefined"] = dag.template_undefined or jinja2.StrictUndefined
             options |= dag.jinja_environment_kwargs or {}

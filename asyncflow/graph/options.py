@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime, timedelta
 from functools import partial
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, NoReturn, TypeAlias
 
 from asyncflow.core.dates import to_utc
 from asyncflow.core.rules import TriggerRule
@@ -20,6 +20,28 @@ from asyncflow.graph.weights import WeightRule
 
 EXECUTORS = ("local", "isolated", "process", "dask")
 Callbacks: TypeAlias = Callable[..., Any] | Sequence[Callable[..., Any]] | None
+
+
+def _refuse_change(*args: Any, **kwargs: Any) -> NoReturn:
+    raise TypeError("The task's DAG is already compiled, so assign a new value instead.")
+
+
+class _NoItems(list[Any]):
+    """Tasks share it, so it stays empty. A copy is a plain list."""
+
+    append = extend = insert = __setitem__ = _refuse_change
+    __iadd__: Any = list.__add__
+
+    def __reduce__(self) -> Any:
+        return list, ()
+
+
+class _NoKeys(dict[Any, Any]):
+    update = setdefault = __setitem__ = _refuse_change
+    __ior__: Any = dict.__or__
+
+    def __reduce__(self) -> Any:
+        return dict, ()
 
 
 class _EmptyUntilUsed:
@@ -85,12 +107,12 @@ class TaskOptions:
     ignore_first_depends_on_past: bool = True
     wait_for_past_depends_before_skipping: bool = False
 
-    inlets: Any = _EmptyUntilUsed(list, ())
-    outlets: Any = _EmptyUntilUsed(list, ())
+    inlets: Any = _EmptyUntilUsed(list, _NoItems())
+    outlets: Any = _EmptyUntilUsed(list, _NoItems())
 
     executor: str | None = None
     queue: str = "default"
-    executor_config: Any = _EmptyUntilUsed(dict, None)
+    executor_config: Any = _EmptyUntilUsed(dict, _NoKeys())
     run_as_user: str | None = None
 
     # These describe a task, and change nothing in how it runs.

@@ -69,7 +69,7 @@ class _Periodic(Timetable):
     @property
     def summary(self) -> str:
         ticks = self.ticks
-        return ticks.expression if isinstance(ticks, Cron) else f"every {ticks.delta}"  # type: ignore[attr-defined]
+        return ticks.expression if isinstance(ticks, Cron) else str(ticks.delta)  # type: ignore[attr-defined]
 
     def shortcut(self, start: DateTime, target: DateTime) -> DateTime:
         ticks = self.ticks

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any, ClassVar, NoReturn
 
@@ -37,6 +37,35 @@ def is_nearer(operator: BaseOperator, method: str, than: str) -> bool:
         if method in names or than in names:
             return method in names
     return False
+
+
+def _needs_rendering(value: Any, task: Task) -> bool:
+    items = tuple(value) if type(value) is list else value
+    return not (isinstance(value, timedelta) or is_constant(items, task))
+
+
+class FieldsByDialect:
+    def __init__(self, names: Sequence[str]) -> None:
+        self._names = names
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._operator = owner.__name__
+
+    def __get__(self, task: BaseOperator | None, owner: type | None = None) -> Sequence[str]:
+        if task is None or not (others := task.dag_dialect.other_fields.get(self._operator)):
+            return self._names
+        given = task.given_arguments()
+        names = [
+            others.get(name) or name
+            for name in self._names
+            if others.get(name, name) or _needs_rendering(given.get(name), task)
+        ]
+        return names if isinstance(self._names, list) else tuple(names)
+
+
+def by_dialect(names: Sequence[str]) -> Any:
+    """`template_fields` as the task's Airflow has them, and any other that needs rendering."""
+    return FieldsByDialect(names)
 
 
 class BaseOperator(Task, LoggingMixin):

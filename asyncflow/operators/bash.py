@@ -151,12 +151,18 @@ def _is_empty(folder: str) -> bool:
     return False
 
 
+def _unchanged(line: str) -> Any:
+    return line
+
+
 class BashOperator(RunsBash, BaseAsyncOperator):
     """Runs a command, or a `.sh` template file. Its result is the last line of the output."""
 
     template_fields: Sequence[str] = ("bash_command", "env", "cwd")
+    template_fields_renderers = {"bash_command": "bash", "env": "json"}
     template_ext: Sequence[str] = (".sh", ".bash")
     ui_color = "#f0ede4"
+    output_processor: Callable[[str], Any] = staticmethod(_unchanged)
 
     def __init__(
         self,
@@ -177,7 +183,8 @@ class BashOperator(RunsBash, BaseAsyncOperator):
         self.output_encoding = output_encoding
         self.skip_on_exit_code = exit_codes(skip_on_exit_code)
         self.cwd = cwd
-        self.output_processor = output_processor
+        if output_processor:
+            self.output_processor = output_processor
 
     async def aexecute(self, context: Context) -> Any:
         code, last_line = await self.run_command(context)
@@ -185,4 +192,5 @@ class BashOperator(RunsBash, BaseAsyncOperator):
             raise AirflowSkipException(f"the command exited with code {code}")
         if code:
             raise AsyncflowError(f"The command {how_it_ended(code)}.")
-        return await call(self.output_processor, last_line) if self.output_processor else last_line
+        process = self.output_processor
+        return last_line if process in (None, _unchanged) else await call(process, last_line)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from asyncflow.core.errors import AsyncflowError
+from asyncflow.operators.base import by_dialect
 from asyncflow.operators.bash import BashOperator
 from asyncflow.operators.decorators import DecoratedOperator
 from asyncflow.operators.python import CallsFunction
@@ -13,14 +14,21 @@ from asyncflow.operators.sensors import PythonSensor
 from asyncflow.runtime.calls import call, without_blocking
 from asyncflow.runtime.context import Context
 
+_OF_ARGUMENTS = {"op_args": "py", "op_kwargs": "py"}
+
 
 class DecoratedSensorOperator(DecoratedOperator, PythonSensor):
     custom_operator_name = "@task.sensor"
+    template_fields: Sequence[str] = by_dialect(CallsFunction.template_fields)
+    template_fields_renderers = _OF_ARGUMENTS
 
 
 class _BashDecoratedOperator(DecoratedOperator, BashOperator):
     custom_operator_name = "@task.bash"
-    template_fields: Sequence[str] = (*CallsFunction.template_fields, "env", "cwd")
+    template_fields: Sequence[str] = by_dialect(
+        (*CallsFunction.template_fields, *BashOperator.template_fields)
+    )
+    template_fields_renderers = _OF_ARGUMENTS | BashOperator.template_fields_renderers
 
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(bash_command=None, **kwargs)

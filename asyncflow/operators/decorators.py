@@ -8,6 +8,7 @@ import typing
 from collections.abc import (
     AsyncIterator,
     Callable,
+    Collection,
     Coroutine,
     Iterable,
     Iterator,
@@ -54,6 +55,8 @@ _OF_A_CALL: dict[str, Any] = {"do_xcom_push": True, "trigger_rule": "all_success
 
 class DecoratedOperator(CallsFunction):
     """In our own dialect the function's arguments are values: no text in them is a template."""
+
+    shallow_copy_attrs: Collection[str] = ("python_callable",)
 
     def argument_renderer(self, context: Mapping[str, Any]) -> Renderer:
         return Renderer(self, context, templates=self.dag_dialect.task_arguments_are_templates)
@@ -148,6 +151,8 @@ class TaskFactory(Generic[P, R]):
         task = self.operator_class(
             python_callable=self.function, op_args=args, op_kwargs=keywords, **options
         )
+        if self.function.__doc__:
+            self._document(task)
         return task.output
 
     @overload
@@ -232,6 +237,8 @@ class TaskFactory(Generic[P, R]):
     def _mapped(self, expansion: Expansion, kwargs: Any, options: dict[str, Any]) -> XComArg:
         task = self.operator_class(python_callable=self.function, op_kwargs=kwargs, **options)
         task.expand_over(expansion)
+        if self.function.__doc__ and not task.dag_dialect.is_airflow:
+            self._document(task)
         return task.output
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
@@ -245,9 +252,12 @@ class TaskFactory(Generic[P, R]):
             options.pop("multiple_outputs", None)
             if self._returns_mapping:
                 options["multiple_outputs"] = True
-        if self.function.__doc__:
-            options.setdefault("doc_md", self.function.__doc__)
         return options
+
+    def _document(self, task: CallsFunction) -> None:
+        """The docstring serves unless the task has other docs, its own or from `default_args`."""
+        if not (task.doc or task.doc_md or task.doc_json or task.doc_rst or task.doc_yaml):
+            vars(task)["doc_md"] = self.function.__doc__
 
     @functools.cached_property
     def _returns_mapping(self) -> bool:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from asyncflow.operators.base import BaseAsyncOperator
+from asyncflow.operators.base import BaseAsyncOperator, by_dialect
 from asyncflow.runtime.context import Context
 from asyncflow.runtime.mail import Addresses, send_by_backend_async, send_email_async
 
@@ -11,15 +11,10 @@ from asyncflow.runtime.mail import Addresses, send_by_backend_async, send_email_
 class EmailOperator(BaseAsyncOperator):
     """Sends an e-mail."""
 
-    template_fields: Sequence[str] = (
-        "to",
-        "cc",
-        "bcc",
-        "from_email",
-        "subject",
-        "html_content",
-        "files",
+    template_fields: Sequence[str] = by_dialect(
+        ("to", "cc", "bcc", "from_email", "subject", "html_content", "files")
     )
+    template_fields_renderers = {"html_content": "html"}
     template_ext: Sequence[str] = (".html",)
     ui_color = "#e6faf9"
 

@@ -16,7 +16,7 @@ from asyncflow.core.errors import (
 )
 from asyncflow.core.states import DagRunState, TaskInstanceState
 from asyncflow.core.wording import listing
-from asyncflow.operators.base import EmptyOperator
+from asyncflow.operators.base import EmptyOperator, by_dialect
 from asyncflow.operators.other_dags import state_list
 from asyncflow.operators.sensors import BuiltInSensor
 from asyncflow.runtime.calls import call_blocking
@@ -34,6 +34,7 @@ class ExternalTaskSensor(BuiltInSensor):
         "external_task_ids",
         "external_task_group_id",
     ]
+    ui_color = "#4db7db"
 
     def __init__(
         self,
@@ -48,7 +49,7 @@ class ExternalTaskSensor(BuiltInSensor):
         execution_delta: timedelta | None = None,
         execution_date_fn: Callable[..., Any] | None = None,
         check_existence: bool = False,
-        poll_interval: float = 2.0,
+        poll_interval: float | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -75,6 +76,7 @@ class ExternalTaskSensor(BuiltInSensor):
         self.execution_delta = execution_delta
         self.execution_date_fn = execution_date_fn
         self.check_existence = check_existence
+        self.poll_interval = poll_interval or self.dag_dialect.poll_interval or self.poke_interval
 
     def _task_state(self, state: str | None) -> Any:
         is_as_given = state is None or state in self.dag_dialect.unreached_states
@@ -139,7 +141,10 @@ class ExternalTaskSensor(BuiltInSensor):
 class ExternalTaskMarker(EmptyOperator):
     """Clearing it also clears a task of another DAG, and what follows that. It does no work."""
 
-    template_fields: Sequence[str] = ["external_dag_id", "external_task_id", "logical_date"]
+    template_fields: Sequence[str] = by_dialect(
+        ["external_dag_id", "external_task_id", "logical_date"]
+    )
+    ui_color = ExternalTaskSensor.ui_color
 
     def __init__(
         self,
@@ -154,14 +159,14 @@ class ExternalTaskMarker(EmptyOperator):
         super().__init__(**kwargs)
         self.external_dag_id = external_dag_id
         self.external_task_id = external_task_id
-        date = logical_date or execution_date or ""
+        date = logical_date or execution_date
         self.logical_date = date.isoformat() if isinstance(date, datetime) else date
         self.recursion_depth = recursion_depth
 
     @property
     def execution_date(self) -> str:
-        """Airflow 2's name for `logical_date`."""
-        return self.logical_date
+        """Airflow 2's name for `logical_date`, with its default."""
+        return self.logical_date or "{{ logical_date.isoformat() }}"
 
     @execution_date.setter
     def execution_date(self, date: str) -> None:
@@ -169,4 +174,5 @@ class ExternalTaskMarker(EmptyOperator):
 
     @property
     def marked_task(self) -> tuple[str, str, str, int]:  # type: ignore[override]
-        return self.external_dag_id, self.external_task_id, self.logical_date, self.recursion_depth
+        date = self.logical_date or ""
+        return self.external_dag_id, self.external_task_id, date, self.recursion_depth

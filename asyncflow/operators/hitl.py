@@ -69,7 +69,7 @@ class HITLOperator(BaseAsyncOperator):
         self.notifiers = as_list(notifiers)
         self.assigned_users = (
             [assigned_users] if isinstance(assigned_users, Mapping) else as_list(assigned_users)
-        )
+        ) or None
         self._form = ParamsDict(params)
         if response_timeout is None:  # Its older spelling.
             response_timeout, self.execution_timeout = self.execution_timeout, None
@@ -149,7 +149,7 @@ class HITLOperator(BaseAsyncOperator):
             self.defaults,
             self.multiple,
             {name: field(self._form.get_param(name)) for name in self._form},
-            [dict(user) for user in self.assigned_users],
+            [dict(user) for user in self.assigned_users or ()],
         )
 
     def execute_complete(self, context: Context, event: Mapping[str, Any]) -> Any:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping
-from typing import Any
+from typing import Any, ClassVar
 
 from asyncflow.core.copying import isolate
 from asyncflow.core.errors import ArgumentError
@@ -13,7 +13,7 @@ from asyncflow.graph.expansion import Expansion, KeywordsExpansion, ProductExpan
 from asyncflow.graph.options import Bounds
 from asyncflow.graph.placeholders import Placeholder
 from asyncflow.graph.task import ARGUMENT_ALIASES, merged_defaults
-from asyncflow.operators.base import BaseOperator
+from asyncflow.operators.base import BaseOperator, FieldsByDialect
 from asyncflow.runtime.signatures import signature_of
 
 _OF_THE_WHOLE_TASK = BaseOperator.argument_names() - {"params"}
@@ -64,7 +64,25 @@ class PartialOperator:
         return task
 
 
+class _OfMappedClass:
+    """What the mapped class says, for this task's dialect and arguments."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, task: MappedOperator | None, owner: type | None = None) -> Any:
+        kind = vars(task).get("_class", BaseOperator) if task else BaseOperator
+        found = next(vars(each)[self._name] for each in kind.__mro__ if self._name in vars(each))
+        return found.__get__(task) if isinstance(found, FieldsByDialect) else found
+
+
 class MappedOperator(BaseOperator):
+    template_fields: Any = _OfMappedClass()
+    template_ext: Any = _OfMappedClass()
+    template_fields_renderers: ClassVar[Any] = _OfMappedClass()
+    ui_color: Any = _OfMappedClass()
+    ui_fgcolor: Any = _OfMappedClass()
+
     def __init__(
         self,
         *,
@@ -79,7 +97,6 @@ class MappedOperator(BaseOperator):
             k: v for k, v in fixed.items() if k not in ("dag", "task_group", "default_args")
         }
         self._instance_defaults = defaults
-        self.ui_color = mapped_class.ui_color
         self.takes_signal = mapped_class.takes_signal
         self.show_return_value_in_logs = fixed.get("show_return_value_in_logs", True)
 

@@ -23,7 +23,7 @@ from asyncflow.core.states import DagRunState
 from asyncflow.graph.arguments import convert
 from asyncflow.graph.dag import DAG
 from asyncflow.graph.timetables import DataInterval
-from asyncflow.operators.base import BaseAsyncOperator
+from asyncflow.operators.base import BaseAsyncOperator, by_dialect
 from asyncflow.operators.branch import SkipMixin
 from asyncflow.operators.sensors import BaseSensorOperator
 from asyncflow.runtime.backend import current_try
@@ -68,15 +68,19 @@ class _WaitsForRun(BaseAsyncOperator):
 class TriggerDagRunOperator(_WaitsForRun):
     """Starts a run of another DAG that the engine knows, and may wait for it."""
 
-    template_fields: Sequence[str] = (
-        "trigger_dag_id",
-        "trigger_run_id",
-        "logical_date",
-        "conf",
-        "input",
-        "wait_for_completion",
-        "skip_when_already_exists",
+    template_fields: Sequence[str] = by_dialect(
+        (
+            "trigger_dag_id",
+            "trigger_run_id",
+            "logical_date",
+            "conf",
+            "input",
+            "wait_for_completion",
+            "skip_when_already_exists",
+        )
     )
+    template_fields_renderers = {"conf": "py"}
+    ui_color = "#ffefeb"
 
     def __init__(
         self,
@@ -107,6 +111,8 @@ class TriggerDagRunOperator(_WaitsForRun):
         self.reset_dag_run = reset_dag_run
         self.skip_when_already_exists = skip_when_already_exists
         self.wait_for_completion = wait_for_completion
+        self.fail_when_dag_is_paused = fail_when_dag_is_paused
+        self.poke_interval, self.deferrable, self.note = poke_interval, deferrable, note
         self.allowed_states = state_list(
             "allowed_states", allowed_states or ["success"], DagRunState
         )
@@ -117,6 +123,10 @@ class TriggerDagRunOperator(_WaitsForRun):
     async def aexecute(self, context: Context) -> None:
         runs = other_runs()
         dag = await to_thread(lambda: runs.dag(self.trigger_dag_id))
+        if self.fail_when_dag_is_paused:
+            is_paused = await without_blocking(runs.is_paused, dag.dag_id)
+            if is_paused:
+                raise AsyncflowError(f"`{dag.dag_id}` is paused, so it is not started.")
         date = convert(
             "logical_date", self.logical_date, partial(to_utc, zone=self.dag_dialect.timezone)
         )

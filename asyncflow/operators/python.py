@@ -100,7 +100,9 @@ class CallsFunction(BaseOperator):
 class PythonOperator(CallsFunction, BaseAsyncOperator):
     """Calls `python_callable`: an `async def` on the loop, any other in a thread."""
 
-    ui_color = "#ffefeb"
+    template_fields_renderers = {"templates_dict": "json", "op_args": "py", "op_kwargs": "py"}
+    shallow_copy_attrs: Collection[str] = ("python_callable", "op_kwargs")
+    ui_color = BLUE = "#ffefeb"
     stateless = True
 
     @property

@@ -24,7 +24,7 @@ from asyncflow.core.errors import (
 from asyncflow.core.wording import describe
 from asyncflow.graph.arguments import convert, duration, optional, seconds
 from asyncflow.graph.source import is_overridden
-from asyncflow.operators.base import BaseAsyncOperator, is_nearer
+from asyncflow.operators.base import BaseAsyncOperator, by_dialect, is_nearer
 from asyncflow.operators.bash import RunsBash
 from asyncflow.operators.python import CallsFunction
 from asyncflow.runtime.backend import current_try
@@ -79,6 +79,7 @@ class BaseSensorOperator(BaseAsyncOperator):
     """
 
     ui_color = "#e6f1f2"
+    valid_modes = ["poke", "reschedule"]
     _called_at: float | None = None
 
     def __init__(
@@ -95,7 +96,7 @@ class BaseSensorOperator(BaseAsyncOperator):
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        if mode not in ("poke", "reschedule"):
+        if mode not in self.valid_modes:
             raise ArgumentError(f'A sensor\'s mode is "poke" or "reschedule", not {mode!r}.')
         if soft_fail and never_fail:
             raise ArgumentError("A sensor takes soft_fail or never_fail, not both.")
@@ -242,6 +243,8 @@ class BaseSensorOperator(BaseAsyncOperator):
 class BuiltInSensor(BaseSensorOperator):
     """Takes Airflow's switches for deferring, which change nothing: every wait frees its slots."""
 
+    end_from_trigger = False
+
     def __init__(
         self,
         *,
@@ -253,6 +256,8 @@ class BuiltInSensor(BaseSensorOperator):
     ) -> None:
         super().__init__(**kwargs)
         self.deferrable = deferrable
+        if end_from_trigger:
+            self.end_from_trigger = end_from_trigger
 
 
 class PythonSensor(CallsFunction, BaseSensorOperator):
@@ -311,7 +316,8 @@ class BashSensor(RunsBash, BaseSensorOperator):
 class FileSensor(BuiltInSensor):
     """Waits for a file that matches a glob, or for such a folder to hold a file."""
 
-    template_fields: Sequence[str] = ("filepath", "fs_conn_id")
+    template_fields: Sequence[str] = by_dialect(("filepath", "fs_conn_id"))
+    ui_color = "#91818a"
 
     def __init__(
         self,

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Iterable, Sequence
+from collections.abc import AsyncIterator, Collection, Iterable, Sequence
 from datetime import UTC, datetime, time, timedelta
 from enum import IntEnum
 from functools import partial
@@ -13,6 +13,7 @@ from asyncflow.core.errors import ArgumentError
 from asyncflow.core.states import DagRunType
 from asyncflow.graph.arguments import convert
 from asyncflow.graph.timetables import DataInterval
+from asyncflow.operators.base import by_dialect
 from asyncflow.operators.branch import BaseBranchOperator
 from asyncflow.operators.sensors import BuiltInSensor, PokeReturnValue
 from asyncflow.runtime.context import Context, date_in
@@ -118,7 +119,7 @@ def _as_delta(value: Any) -> Any:
 class TimeDeltaSensor(_MomentSensor):
     """Waits until `delta` after the end of the run's data interval."""
 
-    template_fields: Sequence[str] = ("delta",)
+    template_fields: Sequence[str] = by_dialect(("delta",))
 
     def __init__(self, *, delta: timedelta | float | str, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -160,7 +161,7 @@ class WeekDay(IntEnum):
     SUNDAY = 7
 
 
-WeekDays = str | WeekDay | Iterable[str | WeekDay]
+WeekDays = str | WeekDay | Collection[str | WeekDay]
 
 
 def _week_days(given: WeekDays) -> set[WeekDay]:
@@ -178,12 +179,13 @@ class DayOfWeekSensor(BuiltInSensor):
         self, *, week_day: WeekDays, use_task_logical_date: bool = False, **kwargs: Any
     ) -> None:
         super().__init__(**kwargs)
-        self.week_day = convert("week_day", week_day, _week_days)
+        convert("week_day", week_day, _week_days)
+        self.week_day = week_day
         self.use_task_logical_date = use_task_logical_date
 
     def poke(self, context: Context) -> bool:
         day = date_in(context) if self.use_task_logical_date else _now()
-        return day.isoweekday() in self.week_day
+        return day.isoweekday() in _week_days(self.week_day)
 
 
 class _BranchOnTime(BaseBranchOperator):
@@ -214,10 +216,11 @@ class BranchDayOfWeekOperator(_BranchOnTime):
 
     def __init__(self, *, week_day: WeekDays, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self.week_day = convert("week_day", week_day, _week_days)
+        convert("week_day", week_day, _week_days)
+        self.week_day = week_day
 
     def holds_at(self, moment: datetime) -> bool:
-        return moment.isoweekday() in self.week_day
+        return moment.isoweekday() in _week_days(self.week_day)
 
 
 class BranchDateTimeOperator(_BranchOnTime):
@@ -254,6 +257,8 @@ class BranchDateTimeOperator(_BranchOnTime):
 
 class LatestOnlyOperator(BaseBranchOperator):
     """Skips what is below it in all but the latest scheduled run. A manual run always passes."""
+
+    ui_color = "#e9ffdb"
 
     def choose_branch(self, context: Context) -> list[str]:
         run, following = context["dag_run"], None

@@ -1,8 +1,10 @@
 """Each public member of Airflow's classes is there and right, or says that it is not."""
 
+import copy
 import json
 import subprocess
 import sys
+from datetime import timedelta
 from pathlib import Path
 
 import pytest
@@ -10,12 +12,22 @@ import pytest
 import asyncflow.compat
 from asyncflow import Engine, Scheduler, check_dags, load_dags
 from asyncflow.compat.standins.absent import AbsentMember
+from asyncflow.compat.standins.leniency import CALLBACKS
+from tests.compat import specimens
 from tests.compat.members import definitions, plain
 from tests.support import command, run_once, write
 
 asyncflow.compat.install()
-# Ours give the same when they are used.
-OTHER_FORMS = {"template_searchpath", "retry_exponential_backoff"}
+# The manual lists these, under "Attributes that differ".
+OTHER_VALUES = {
+    "extra_links": "TriggerDagRunOperator mapped_trigger ExternalTaskMarker ExternalTaskSensor",
+    "allow_nested_operators": "task_mapped task_mapped_kwargs",
+    "depends_on_past": "mapped_options",
+    "op_args": "PythonSensor task_bash task_sensor",
+    "overwrite_rtif_after_execution": "task_bash",
+    "retry_exponential_backoff": "mapped_options",
+    **dict.fromkeys(["ignore_first_depends_on_past", *CALLBACKS], "alone"),
+}
 
 
 def recorded(version):
@@ -32,7 +44,7 @@ def differences(owner, real):
         except AttributeError:
             found[name] = "missing"
         else:
-            if real["values"].get(name, value) != value and name not in OTHER_FORMS:
+            if real["values"].get(name, value) != value:
                 found[name] = value, real["values"][name]
     return found
 
@@ -54,6 +66,100 @@ async def test_they_are_as_recorded_from_airflow(version):
         look()
     assert (await run_once(dag)).state == "success"
     assert found == {kind: {} for kind in recorded(version)}
+
+
+@pytest.mark.parametrize("make", specimens.KINDS)
+@pytest.mark.parametrize("version", [2, 3])
+def test_so_are_those_of_every_kind_of_dag_group_and_task(version, make):
+    records = json.loads(Path(__file__).with_name(f"specimens{version}.json").read_text())
+    first, found = {}, {}
+    for name, owner in make(version).items():
+        record = records[f"{make.__name__}/{name}"]
+        first = first or record["values"]
+        real = first | record["values"]
+        for member in record["lacks"].split():
+            del real[member]
+        skipped = {member for member, names in OTHER_VALUES.items() if name in names.split()}
+        skipped |= {"is_async", "partial_kwargs"}
+        values = {k: v for k, v in real.items() if v != {} and k not in skipped}
+        names = " ".join(real.keys() - {"is_paused", "latest_execution_date"})  # Only in a task.
+        if different := differences(owner, {"names": names, "values": values}):
+            found[name] = different
+    assert found == {}
+
+
+def test_timetables_and_other_objects_are_as_in_airflow():
+    from airflow.timetables.datasets import DatasetOrTimeSchedule
+    from jinja2 import StrictUndefined
+
+    old, new = specimens.dags(2), specimens.dags(3)
+    summaries = [old[name].timetable.summary for name in ("hours", "days", "assets", "preset")]
+    assert summaries == ["5:00:00", "2 days, 0:01:00", "Dataset", "0 0 * * *"]
+    both = DatasetOrTimeSchedule(timetable=old["cron"].timetable, datasets=old["assets"].schedule)
+    assert both.summary == "Dataset or 5 4 * * 1"
+    assert new["cron"].timetable.expression == "5 4 * * 1"
+    assert new["hours"].timetable.delta == timedelta(hours=5)
+    assert old["none"].template_undefined is StrictUndefined
+    assert isinstance(old["none"].relative_fileloc, Path)
+
+    tasks = specimens.tasks(2)
+    assert tasks["BashOperator"].output_processor("line") == "line"
+    assert tasks["task_mapped"].op_kwargs_expand_input.value == {"x": [1, 2]}
+    assert tasks["task_mapped_kwargs"].partial_kwargs["op_kwargs"] == {}
+    assert [tasks["mapped"].partial_kwargs[name] for name in ("cwd", "owner")] == ["/", "airflow"]
+
+
+def test_a_field_that_airflow_lacks_is_listed_once_it_holds_a_template():
+    from airflow import DAG
+    from airflow.operators.email import EmailOperator
+
+    mail = {"to": "a@b.c", "subject": "s", "html_content": "h"}
+    with DAG("d", schedule=None):
+        task = EmailOperator(task_id="t", cc="{{ who }}", bcc=["d@e.f"], **mail)
+    assert task.template_fields == ("to", "cc", "subject", "html_content", "files")
+    task.render_template_fields({"who": "g@h.i"})
+    assert task.cc == "g@h.i"
+
+
+def test_the_empty_defaults_of_a_compiled_dag_are_not_changed_in_place():
+    tasks = specimens.tasks(3)
+    task, other = tasks["base"], tasks["BashOperator"]
+    task.dag.validate()
+    with pytest.raises(TypeError, match="assign a new value"):
+        task.executor_config["key"] = 1
+    with pytest.raises(TypeError, match="assign a new value"):
+        task.outlets.append("out")
+    copy.deepcopy(task.executor_config)["key"] = 1
+    task.inlets += ["in"]
+    assert (task.inlets, other.inlets, other.executor_config) == (["in"], [], {})
+
+
+async def test_a_sensor_can_skip_tasks():
+    from airflow import DAG
+    from airflow.operators.empty import EmptyOperator
+    from airflow.sensors.base import BaseSensorOperator
+
+    class Gate(BaseSensorOperator):
+        def poke(self, context):
+            self.skip(context["dag_run"], context["logical_date"], self.downstream_list)
+            return True
+
+    with DAG("d", schedule=None) as dag:
+        Gate(task_id="gate") >> EmptyOperator(task_id="below")
+    assert (await run_once(dag)).states == {"gate": "success", "below": "skipped"}
+
+
+async def test_a_paused_dag_is_not_triggered_if_that_was_asked():
+    from airflow.providers.standard.operators.trigger_dagrun import TriggerDagRunOperator
+    from airflow.sdk import DAG
+
+    with DAG("caller") as caller:
+        TriggerDagRunOperator(task_id="t", trigger_dag_id="called", fail_when_dag_is_paused=True)
+    async with Engine(dags=[caller, DAG("called")]) as engine, Scheduler(engine) as scheduler:
+        assert (await engine.run(caller)).state == "success"
+        await scheduler.pause("called")
+        (instance,) = (await engine.run(caller)).get_task_instances()
+        assert "`called` is paused" in str(instance.error)
 
 
 def test_an_absent_one_fails_as_check_says_unless_a_subclass_has_it(tmp_path):

@@ -10,8 +10,12 @@ TABLE = {
         "BaseNotifier": "notifications.basenotifier sdk sdk.bases.notifier",
     },
     "asyncflow.compat.standins.sensors": {
+        "DateTimeSensorAsync": """providers.standard.sensors.date_time sensors.date_time
+            sensors.date_time_sensor""",
         "TimeDeltaSensorAsync": """operators.sensors providers.standard.sensors.time_delta
             sensors.time_delta sensors.time_delta_sensor""",
+        "TimeSensorAsync": """operators.sensors providers.standard.sensors.time sensors.time
+            sensors.time_sensor""",
         "poke_mode_only": """operators.sensors sdk sdk.bases.sensor sensors.base
             sensors.base_sensor_operator""",
     },
@@ -92,7 +96,7 @@ TABLE = {
     "asyncflow.operators.temporal": {
         "BranchDateTimeOperator": "operators.datetime providers.standard.operators.datetime",
         "BranchDayOfWeekOperator": "operators.weekday providers.standard.operators.weekday",
-        "DateTimeSensor DateTimeSensorAsync=DateTimeSensor": """
+        "DateTimeSensor": """
             providers.standard.sensors.date_time sensors.date_time sensors.date_time_sensor""",
         "DateTimeTrigger TimeDeltaTrigger": """providers.standard.triggers.temporal
             triggers.temporal""",
@@ -102,8 +106,6 @@ TABLE = {
         "TimeDeltaSensor": """operators operators.sensors providers.standard.sensors.time_delta
             sensors sensors.time_delta sensors.time_delta_sensor""",
         "TimeSensor": """operators operators.sensors providers.standard.sensors.time sensors
-            sensors.time sensors.time_sensor""",
-        "TimeSensorAsync=TimeSensor": """operators.sensors providers.standard.sensors.time
             sensors.time sensors.time_sensor""",
         "WaitSensor": """operators.sensors providers.standard.sensors.time_delta
             sensors.time_delta sensors.time_delta_sensor""",

@@ -7,6 +7,7 @@ from asyncflow.core.errors import AsyncflowError
 from asyncflow.graph.dag import DAG
 from asyncflow.graph.group import TaskGroup
 from asyncflow.graph.task import Task
+from asyncflow.operators.base import BaseOperator
 from asyncflow.runtime.dag_run import DagRun, OtherInstance
 from asyncflow.runtime.task_instance import TaskInstance
 
@@ -53,8 +54,10 @@ _ABSENT: dict[type, dict[str, str]] = {
     },
     TaskGroup: {
         _INTERNAL: """add_suffix_on_collision as_setup as_teardown create_root get_flat_relative_ids
-            get_flat_relatives get_upstreams_follow_setups get_upstreams_only_setups
+            get_flat_relatives get_mapped_ti_count get_parse_time_mapped_ti_count
+            get_upstreams_follow_setups get_upstreams_only_setups
             get_upstreams_only_setups_and_teardowns hierarchical_alphabetical_sort
+            iter_mapped_dependencies
             serialize_for_task_group topological_sort update_relative used_group_ids"""
     },
     Task: {
@@ -69,6 +72,20 @@ _ABSENT: dict[type, dict[str, str]] = {
             get_upstreams_only_setups_and_teardowns global_operator_extra_link_dict
             iter_mapped_dependants logger prepare_for_execution serialize_for_task_group unmap
             update_relative""",
+    },
+    # Providers' operators have some of these, so `check` does not look for them.
+    BaseOperator: {
+        "It is a part of how Airflow's own operator works.": """AIRFLOW_SERIALIZABLE_CONTEXT_KEYS
+            BASE_SERIALIZABLE_CONTEXT_KEYS FIXED_ARGS PENDULUM_SERIALIZABLE_CONTEXT_KEYS
+            aexecute_callable attributes_not_supported_in_airflow_2 choose_branch deps_for durable
+            execute_complete execute_resumable external_clear_target external_dates_filter
+            external_id_key get_count get_external_clear_target get_external_task_group_task_ids
+            get_job_result get_job_status get_python_source get_resume_decision hitl_summary
+            hitl_summary_extra is_job_active is_job_succeeded iter_mapped_dependencies
+            openlineage_inject_parent_info persist_job_id pickling_library poll_until_complete
+            process_trigger_event_error refresh_bash_command resume_with_input run_after
+            serialized_params submit_job target_datetime validate_chosen_options validate_defaults
+            validate_options validate_options_mapping validate_params validate_params_input""",
     },
     TaskInstance: _OF_INSTANCES,
     OtherInstance: _OF_INSTANCES,
@@ -121,7 +138,9 @@ def problem_with(variable: str, member: str) -> str | None:
 
 
 for _class, _by_advice in _ABSENT.items():
-    _kind = {Task: "operator", OtherInstance: "TaskInstance"}.get(_class, _class.__name__)
+    _kind = {Task: "operator", BaseOperator: "operator", OtherInstance: "TaskInstance"}.get(
+        _class, _class.__name__
+    )
     for _advice, _names in _by_advice.items():
         for _name in _names.split():
             _message = f"asyncflow's {_kind} has no `{_name}`. {_advice}"

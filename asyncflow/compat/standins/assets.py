@@ -24,6 +24,10 @@ class DatasetOrTimeSchedule(AssetOrTimeSchedule):
     def __init__(self, *, timetable: Timetable, datasets: Any) -> None:
         super().__init__(timetable=timetable, assets=datasets)
 
+    @property
+    def summary(self) -> str:
+        return f"Dataset or {self.timetable.summary}"
+
 
 def Metadata(target: Asset | str, extra: Mapping[str, Any], alias: Any = None) -> assets.Metadata:
     return assets.Metadata(target, extra, alias)

@@ -17,10 +17,12 @@ from asyncflow.core.dialect import Dialect
 from asyncflow.core.errors import ArgumentError, DefinitionError
 from asyncflow.graph import scope
 from asyncflow.graph.arguments import as_list, at_least, convert, optional, warn
+from asyncflow.graph.assets import BaseAsset
 from asyncflow.graph.dag import DAG
 from asyncflow.graph.deadlines import DeadlineAlert
 from asyncflow.graph.edges import L, as_linkables
 from asyncflow.graph.group import TaskGroup
+from asyncflow.graph.schedules import AssetOrTimeSchedule, NullTimetable
 from asyncflow.graph.timetables import DataInterval, Timetable
 from asyncflow.runtime.dag_run import DagRun, find_runs
 from asyncflow.runtime.vault import PROCESS_VAULT
@@ -46,6 +48,10 @@ def _chosen_dialect() -> Dialect | None:
     if version not in ("", "2", "3"):
         raise ArgumentError(f"The setting airflow_version is 2 or 3, not {version!r}.")
     return {"2": AIRFLOW_2, "3": AIRFLOW_3}.get(version)
+
+
+class DatasetTriggeredTimetable(AssetOrTimeSchedule):
+    summary = "Dataset"
 
 
 class _AirflowDAG(DAG):
@@ -94,6 +100,11 @@ class _AirflowDAG(DAG):
             super().__init__(dag_id, description, **options)
         if self.dialect.name == AIRFLOW_3.name:
             self.tags = set(self.tags)  # type: ignore[assignment]
+            if isinstance(folder := options.get("template_searchpath"), str):
+                self.template_searchpath = (folder,)
+        for name in "start_date", "end_date":
+            if isinstance(date := self.default_args.get(name), datetime) and not date.tzinfo:
+                self.default_args[name] = to_utc(date, self.dialect.timezone)
         if zone := "UTC" if self.timezone is UTC else getattr(self.timezone, "key", None):
             import pendulum
 
@@ -125,6 +136,9 @@ class _AirflowDAG(DAG):
             options["start_date"] = to_utc(start, self.dialect.timezone).astimezone(other.tzinfo)  # type: ignore[union-attr]
 
     def _timetable_for(self, schedule: Any) -> Timetable:
+        is_assets = isinstance(schedule, BaseAsset | list | tuple | set) and schedule
+        if is_assets and self.dialect.name == AIRFLOW_2.name:
+            return DatasetTriggeredTimetable(timetable=NullTimetable(), assets=schedule)
         try:
             return super()._timetable_for(schedule)
         except ValueError:
@@ -160,7 +174,8 @@ class _AirflowDAG(DAG):
 
     @property
     def schedule_interval(self) -> Any:
-        return self.schedule
+        is_plain = not isinstance(self.schedule, Timetable) and not self.timetable.asset_condition
+        return self.schedule if is_plain else self.timetable.summary
 
     @schedule_interval.setter
     def schedule_interval(self, schedule: Any) -> None:
@@ -213,7 +228,9 @@ class _AirflowDAG(DAG):
     def filepath(self) -> str:
         return os.path.relpath(self.fileloc, latest_folder() or self.folder)
 
-    relative_fileloc = filepath
+    @property
+    def relative_fileloc(self) -> Path | str:
+        return Path(self.filepath) if self.dialect.name == AIRFLOW_2.name else self.filepath
 
     def following_schedule(self, dttm: datetime) -> datetime | None:
         run = self.calendar.following(DataInterval.of(dttm, dttm))

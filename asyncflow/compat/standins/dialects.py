@@ -70,6 +70,19 @@ _RETRY_DELAY = timedelta(seconds=300)
 _LENIENT = leniency.TASK_VALUES | {
     "retry_delay": lambda delay: _RETRY_DELAY if delay is None else delay
 }
+_FIELDS_OF_3: dict[str, dict[str, str | None]] = {
+    "DecoratedSensorOperator": {"templates_dict": None},
+    "TriggerDagRunOperator": {"input": None},
+    "_BashDecoratedOperator": {"templates_dict": None},
+}
+_FIELDS_OF_2: dict[str, dict[str, str | None]] = {
+    **_FIELDS_OF_3,
+    "EmailOperator": {"cc": None, "bcc": None, "from_email": None},
+    "ExternalTaskMarker": {"logical_date": "execution_date"},
+    "FileSensor": {"fs_conn_id": None},
+    "PythonVirtualenvOperator": {"index_urls_from_connection_ids": None},
+    "TimeDeltaSensor": {"delta": None},
+}
 
 AIRFLOW_3 = Dialect(
     name="airflow 3",
@@ -85,6 +98,7 @@ AIRFLOW_3 = Dialect(
     lenient_values=_LENIENT
     | dict.fromkeys(leniency.CALLBACKS, lambda value: as_list(leniency.callbacks(value))),
     former_arguments=leniency.FORMER_ARGUMENTS,
+    other_fields=_FIELDS_OF_3,
     unreached_states=leniency.UNREACHED_STATES,
     store_value=as_airflow3_returns,
     mapped_list=GatheredValues,
@@ -101,10 +115,12 @@ AIRFLOW_2 = AIRFLOW_3._replace(
     name="airflow 2",
     task_defaults={"retry_delay": _RETRY_DELAY},
     lenient_values=_LENIENT,
+    other_fields=_FIELDS_OF_2,
     callbacks_are_lists=False,
     mail_operator_uses_backend=True,
     default_schedule=timedelta(days=1),
     default_catchup=True,
+    poll_interval=2.0,
     active_tasks_span_runs=True,
     cron_has_intervals=True,
     deltas_have_intervals=True,

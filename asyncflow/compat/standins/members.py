@@ -1,28 +1,35 @@
 """Members of Airflow's classes that ours have only once Airflow's names are installed.
 
-None is a property, since a subclass or an object may have an attribute of the same name.
+Few are properties, since a subclass or an object may have an attribute of the same name.
 """
 
 import os
 import uuid
-from collections.abc import Callable, Iterable, Iterator
+from collections import ChainMap
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import datetime
 from getpass import getuser
-from types import SimpleNamespace
+from types import MappingProxyType, SimpleNamespace
 from typing import Any, TypeVar
 
 from asyncflow.compat import template_files
 from asyncflow.compat.standins import leniency
+from asyncflow.compat.standins.absent import AbsentMember
+from asyncflow.compat.standins.dialects import AIRFLOW_3
 from asyncflow.core.dates import to_utc
 from asyncflow.core.states import FAILED, SUCCESS
 from asyncflow.graph.dag import DAG
-from asyncflow.graph.expansion import KeywordsExpansion
+from asyncflow.graph.expansion import KeywordsExpansion, MappedArgument
 from asyncflow.graph.group import TaskGroup
+from asyncflow.graph.options import TaskOptions
+from asyncflow.graph.periodic import _Periodic
 from asyncflow.graph.task import Task
 from asyncflow.graph.timetables import DataInterval
 from asyncflow.operators.base import EmptyOperator
 from asyncflow.operators.branch import SkipMixin
+from asyncflow.operators.decorators import DecoratedOperator
 from asyncflow.operators.mapped import MappedOperator, PartialOperator
+from asyncflow.operators.sensors import BaseSensorOperator
 from asyncflow.runtime.dag_run import DagRun, find_runs
 from asyncflow.runtime.log import task_logger
 from asyncflow.runtime.other_runs import other_runs
@@ -78,8 +85,9 @@ class _OfTasks:
     set_xcomargs_dependencies = _nothing
     iter_mapped_task_groups = _mapped_groups
     task_display_name = computed(lambda task: task.task_id)
+    retry_delay = computed(lambda task: AIRFLOW_3.task_defaults["retry_delay"])  # In no DAG yet.
     has_retry_policy = _has("retry_policy")
-    inherits_from_empty_operator = computed(lambda task: task.operator_class is EmptyOperator)
+    inherits_from_empty_operator = computed(lambda t: issubclass(t.operator_class, EmptyOperator))
     inherits_from_skipmixin = computed(lambda task: issubclass(task.operator_class, SkipMixin))
     operator_extra_link_dict = computed(lambda t: {e.name: e for e in t.operator_extra_links})
     extra_links = computed(lambda task: sorted(task.operator_extra_link_dict))
@@ -89,6 +97,14 @@ class _OfTasks:
         if not self.has_dag():
             return int(self.priority_weight)
         return int(self.dag.plan.nodes[self.dag.plan.positions[self.task_id]].weight)
+
+    @property
+    def depends_on_past(self: Any) -> Any:
+        return vars(self).get("depends_on_past") or self.wait_for_downstream
+
+    @depends_on_past.setter
+    def depends_on_past(self, value: bool) -> None:
+        vars(self)["depends_on_past"] = value
 
     def get_closest_mapped_task_group(self: Any) -> Any:
         return self.mapped_group
@@ -116,8 +132,49 @@ class _OfPartials:
 
 @_added_to(MappedOperator)
 class _OfMappedTasks:
-    partial_kwargs = computed(lambda task: task._fixed)
     expand_input = computed(lambda task: SimpleNamespace(value=_mapped_over(task._expansion)))
+
+    @computed
+    def partial_kwargs(self: Any) -> ChainMap[str, Any]:
+        """A change goes to the arguments from which each instance's operator is built."""
+        names = self._class.argument_names()
+        defaults = {k: v for k, v in self._instance_defaults.items() if k in names}
+        return ChainMap(self._fixed, _options_of(self), defaults)
+
+
+def _if_mapped(function: Callable[[Any], Any]) -> computed:
+    def of(task: Task) -> Any:
+        if not task.is_mapped:
+            raise AbsentMember(f"`{task.task_id}` is not mapped.")
+        return function(task)
+
+    return computed(of)
+
+
+@_added_to(DecoratedOperator)
+class _OfDecoratedTasks:
+    expand_input = _if_mapped(lambda task: SimpleNamespace(value={}))
+    op_kwargs_expand_input = _if_mapped(lambda t: SimpleNamespace(value=_mapped_over(t._expansion)))
+
+    @_if_mapped
+    def partial_kwargs(self: Any) -> Mapping[str, Any]:
+        """Read-only, as a change would be lost."""
+        given = self.op_kwargs if isinstance(self.op_kwargs, dict) else self.op_kwargs._default
+        fixed = {k: v for k, v in given.items() if not isinstance(v, MappedArgument)}
+        call = {"python_callable": self.python_callable, "op_args": [], "op_kwargs": fixed}
+        return MappingProxyType(_options_of(self) | call)
+
+
+def _options_of(task: Task) -> dict[str, Any]:
+    return {name: getattr(task, name) for name in TaskOptions.__annotations__}
+
+
+@_added_to(BaseSensorOperator)
+class _OfSensors:
+    """Airflow's sensors can skip tasks."""
+
+    skip, skip_all_except = SkipMixin.skip, SkipMixin.skip_all_except
+    _skip_tasks, _record = SkipMixin._skip_tasks, SkipMixin._record
 
 
 def _mapped_over(expansion: Any) -> Any:
@@ -215,6 +272,13 @@ class _OfDags:
         self: Any, earliest: datetime | None, latest: datetime
     ) -> Iterator[Any]:
         yield from self.calendar.between(earliest or self.calendar.restriction.earliest, latest)
+
+
+@_added_to(_Periodic)
+class _OfTimetables:
+    delta = computed(lambda timetable: timetable.ticks.delta)
+    expression = computed(lambda timetable: timetable.ticks.expression)
+    timezone = computed(lambda timetable: timetable.ticks.timezone)
 
 
 def _of_task(name: str) -> computed:

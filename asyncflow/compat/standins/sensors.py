@@ -2,7 +2,7 @@
 
 from typing import Any, TypeVar
 
-from asyncflow.operators.temporal import TimeDeltaSensor
+from asyncflow.operators.temporal import DateTimeSensor, TimeDeltaSensor, TimeSensor
 
 T = TypeVar("T")
 
@@ -10,6 +10,14 @@ T = TypeVar("T")
 def poke_mode_only(cls: T) -> T:
     """Does nothing, as a sensor in the mode "poke" keeps its state between pokes anyway."""
     return cls
+
+
+class DateTimeSensorAsync(DateTimeSensor):
+    pass
+
+
+class TimeSensorAsync(TimeSensor):
+    pass
 
 
 class TimeDeltaSensorAsync(TimeDeltaSensor):

@@ -16,6 +16,7 @@ from asyncflow.core.errors import AirflowSkipException, ArgumentError, Asyncflow
 from asyncflow.core.wording import listing
 from asyncflow.graph.arguments import as_list, exit_codes
 from asyncflow.graph.placeholders import Placeholder
+from asyncflow.operators.base import by_dialect
 from asyncflow.operators.decorators import DecoratedOperator
 from asyncflow.operators.isolated import exchange
 from asyncflow.operators.isolated.commands import run_logged, scratch_folder
@@ -165,12 +166,14 @@ def _index_url(conn_id: str) -> str:
 class PythonVirtualenvOperator(CallsOtherPython):
     """Calls the function in a virtual environment that has `requirements` installed."""
 
-    template_fields: Sequence[str] = (
-        *PythonOperator.template_fields,
-        "requirements",
-        "index_urls",
-        "index_urls_from_connection_ids",
-        "venv_cache_path",
+    template_fields: Sequence[str] = by_dialect(
+        (
+            *PythonOperator.template_fields,
+            "requirements",
+            "index_urls",
+            "index_urls_from_connection_ids",
+            "venv_cache_path",
+        )
     )
     template_ext: Sequence[str] = (".txt",)
 
