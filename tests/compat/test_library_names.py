@@ -2,6 +2,7 @@
 
 import inspect
 import os
+import pickle
 import pkgutil
 import subprocess
 import sys
@@ -49,6 +50,34 @@ def test_every_name_of_airflows_services_has_an_object():
     for module, names in all_modules().items():
         for name, target in names.items():
             assert not target.startswith(homes) or _look_up(module, name) is not None
+
+
+def test_a_web_servers_config_loads_and_its_classes_fail_when_made():
+    from airflow.api_fastapi.execution_api.datamodels.taskinstance import TIRunContext
+    from airflow.auth.managers.fab.security_manager import override
+    from airflow.www.fab_security.manager import AUTH_DB, AUTH_OAUTH
+
+    class Own(override.FabAirflowSecurityManagerOverride):
+        pass
+
+    assert (AUTH_DB, AUTH_OAUTH) == (1, 4)
+    for kind in Own, TIRunContext:
+        with pytest.raises(AirflowFailException, match="serves Airflow's web server"):
+            kind()
+
+
+def test_a_missing_variable_is_the_error_of_either_airflow():
+    from airflow.sdk import Variable
+    from airflow.sdk.exceptions import AirflowRuntimeError, ErrorType
+    from airflow.sdk.execution_time.comms import ErrorResponse
+
+    with pytest.raises(AirflowRuntimeError, match=r"^The Variable `nowhere` does not") as caught:
+        Variable.get("nowhere")
+    for error in caught.value, pickle.loads(pickle.dumps(caught.value)):
+        assert isinstance(error, KeyError)
+        assert error.error.error is ErrorType.VARIABLE_NOT_FOUND
+    own = AirflowRuntimeError(ErrorResponse(detail={"why": "mocked"}))
+    assert (own.error.error, own.error.detail) == (ErrorType.GENERIC_ERROR, {"why": "mocked"})
 
 
 def test_a_provider_may_derive_a_sentinel():

@@ -51,6 +51,9 @@ TABLE = {
     "asyncflow.compat.standins.exceptions": {
         ERRORS: "exceptions sdk.exceptions",
         SENSOR_ERRORS: "providers.standard.exceptions",
+        "AirflowRuntimeError": "exceptions sdk.exceptions",
+        "ErrorResponse": "sdk.execution_time.comms",
+        "ErrorType": "sdk.exceptions sdk.execution_time.comms",
         "AirflowContextDeprecationWarning=RemovedInAirflow3Warning": "utils.context",
         "AirflowProviderDeprecationWarning RemovedInAirflow3Warning": "exceptions sdk.exceptions",
     },

@@ -18,6 +18,7 @@ TABLE = {
             ARG_VERBOSE=ARGUMENT ActionCommand=Declared Arg=Declared CLICommand=Declared
             DefaultHelpParser GroupCommand=Declared lazy_load_command=Declared
             positive_int=Declared""": "cli.cli_config",
+        "AUTH_DB AUTH_LDAP AUTH_OAUTH AUTH_OID AUTH_REMOTE_USER": "www.fab_security.manager",
         "AirflowApp=Declared": "utils.airflow_flask_app",
         "AirflowBaseView=Declared": "www.views",
         "AirflowRouter=Routes": "api_fastapi.common.router",
@@ -32,10 +33,13 @@ TABLE = {
         "BaseUser=Declared": """api_fastapi.auth.managers.models.base_user
             auth.managers.models.base_user""",
         "CustomTTYColoredFormatter": "utils.log.colored_log",
+        "DagRun=DagRunMessage TIRunContext": "api_fastapi.execution_api.datamodels.taskinstance",
         "EventScheduler": "utils.event_scheduler",
         "ExecuteCallback ExecuteTask": "executors.workloads",
         "ExecutorLoader": "executors.executor_loader",
         "ExternalLoggingMixin RedirectStdHandler": "utils.log.logging_mixin",
+        "FabAirflowSecurityManagerOverride": "auth.managers.fab.security_manager.override",
+        "FabAuthManager": "auth.managers.fab.fab_auth_manager",
         "FileProcessorHandler": "utils.log.file_processor_handler",
         "FileTaskHandler": "utils.log.file_task_handler",
         "JSONFormatter": "utils.log.json_formatter",

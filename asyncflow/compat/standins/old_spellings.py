@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from asyncflow.compat.standins.exceptions import AirflowRuntimeError, ErrorResponse, ErrorType
 from asyncflow.core import states
 from asyncflow.graph.params import NOTSET
 from asyncflow.runtime import variables
@@ -15,6 +16,14 @@ def apply_defaults(init: F) -> F:
     return init
 
 
+class VariableNotFound(variables.VariableNotFound, AirflowRuntimeError):
+    """Files for Airflow 2 catch a `KeyError`, and those for Airflow 3 an `AirflowRuntimeError`."""
+
+    def __init__(self, message: str) -> None:
+        self.args = (message,)
+        self.error = ErrorResponse(error=ErrorType.VARIABLE_NOT_FOUND, detail={"message": message})
+
+
 class Variable(variables.Variable):
     @classmethod
     def get(
@@ -25,7 +34,10 @@ class Variable(variables.Variable):
         *,
         default_var: Any = NOTSET,
     ) -> Any:
-        return super().get(key, default_var if default is NOTSET else default, deserialize_json)
+        try:
+            return super().get(key, default_var if default is NOTSET else default, deserialize_json)
+        except variables.VariableNotFound as error:
+            raise VariableNotFound(str(error)) from None
 
     @classmethod
     def update(

@@ -18,7 +18,9 @@ _UNUSABLE = {
     "Put the DAG files in a folder.": "BaseDagBundle",
     "Tasks' state is kept in the store.": "AssetScope BaseStoreBackend TaskScope",
     "Use `mask_secret` or `redact`.": "SecretsMasker _secrets_masker",
-    "It serves Airflow's web server.": "AirflowSecurityManagerV2 get_auth_manager get_cookie_path",
+    "It serves Airflow's web server.": """AirflowSecurityManagerV2 DagRunMessage
+        FabAirflowSecurityManagerOverride FabAuthManager TIRunContext get_auth_manager
+        get_cookie_path""",
     "It serves Airflow's command.": "DefaultHelpParser get_bagged_dag get_dag",
 }
 for _advice, _names in _UNUSABLE.items():
@@ -61,5 +63,6 @@ class Access(metaclass=_Names):
 
 
 ARGUMENT, csrf = Declared(), Routes()
+AUTH_OID, AUTH_DB, AUTH_LDAP, AUTH_REMOTE_USER, AUTH_OAUTH = range(5)
 AUTH_PREFIX, COOKIE_NAME, KUBERNETES_EXECUTOR = "/auth", "_token", "KubernetesExecutor"
 ctx_indiv_trigger = ContextVar("asyncflow.ctx_indiv_trigger", default=False)
