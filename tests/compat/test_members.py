@@ -4,7 +4,7 @@ import copy
 import json
 import subprocess
 import sys
-from datetime import timedelta
+from datetime import datetime, timedelta
 from pathlib import Path
 
 import pytest
@@ -160,6 +160,43 @@ async def test_a_paused_dag_is_not_triggered_if_that_was_asked():
         await scheduler.pause("called")
         (instance,) = (await engine.run(caller)).get_task_instances()
         assert "`called` is paused" in str(instance.error)
+
+
+@pytest.mark.parametrize(
+    ("schedule", "hour", "intervals"),
+    [
+        ("@daily", 0, ["02T00 03T00", "03T00 04T00"]),
+        ("@daily", 6, ["02T06 03T00", "03T00 04T00"]),
+        (None, 6, ["02T06 03T12"]),
+    ],
+)
+def test_an_airflow_2_operator_runs_alone_for_each_interval(schedule, hour, intervals):
+    from airflow import DAG
+    from airflow.operators.python import PythonOperator
+
+    seen, ends = [], ["{{ data_interval_start }}", "{{ data_interval_end }}"]
+
+    def note(start, end):
+        seen.append(" ".join(each[8:13].replace(" ", "T") for each in (start, end)))
+
+    with DAG("d", schedule=schedule, start_date=datetime(2024, 1, 1)):
+        task = PythonOperator(task_id="t", python_callable=note, op_args=ends)
+        task >> PythonOperator(task_id="below", python_callable=lambda: seen.append("below"))
+    task.run(start_date=datetime(2024, 1, 2, hour), end_date=datetime(2024, 1, 3, 12))
+    assert seen == intervals
+
+
+def test_running_an_operator_alone_raises_its_error_and_is_not_in_airflow_3():
+    from airflow import DAG
+    from airflow.operators.python import PythonOperator
+
+    with DAG("d", schedule=None, start_date=datetime(2024, 1, 1)):
+        task = PythonOperator(task_id="t", python_callable=lambda: 1 / 0, retries=3)
+    with pytest.raises(ZeroDivisionError):
+        task.run()
+    task.run(mark_success=True)
+    with pytest.raises(AbsentMember, match="dag.test"):
+        specimens.tasks(3)["base"].run()
 
 
 def test_an_absent_one_fails_as_check_says_unless_a_subclass_has_it(tmp_path):

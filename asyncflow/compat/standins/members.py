@@ -9,13 +9,13 @@ from collections import ChainMap
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import datetime
 from getpass import getuser
-from types import MappingProxyType, SimpleNamespace
+from types import MappingProxyType, MethodType, SimpleNamespace
 from typing import Any, TypeVar
 
 from asyncflow.compat import template_files
 from asyncflow.compat.standins import leniency
 from asyncflow.compat.standins.absent import AbsentMember
-from asyncflow.compat.standins.dialects import AIRFLOW_3
+from asyncflow.compat.standins.dialects import AIRFLOW_2, AIRFLOW_3
 from asyncflow.core.dates import to_utc
 from asyncflow.core.states import FAILED, SUCCESS
 from asyncflow.graph.dag import DAG
@@ -119,6 +119,24 @@ class _OfTasks:
         return self.outlets
 
 
+class _RunOfAirflow2:
+    """Elsewhere it stays absent. A mixin's own `run` comes first."""
+
+    def __init__(self, absent: Any) -> None:
+        self._absent = absent
+
+    def __get__(self, task: Task | None, owner: type | None = None) -> Any:
+        try:
+            return self._absent.__get__(task, owner)
+        except AbsentMember:
+            if task is None or task.dag_dialect.name != AIRFLOW_2.name:
+                raise
+        from asyncflow.compat.standins.single_task import run
+
+        return MethodType(run, task)
+
+
+Task.run = _RunOfAirflow2(vars(Task)["run"])  # type: ignore[attr-defined]
 for _name in leniency.CALLBACKS:
     setattr(Task, _name, _no_callbacks(_name))
     setattr(Task, f"has_{_name}", _has(_name))
