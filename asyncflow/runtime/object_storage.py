@@ -10,9 +10,13 @@ from typing import Any, ClassVar, Self
 
 from upath import UPath
 from upath._stat import UPathStatResult
-from upath.extensions import ProxyUPath
 
 from asyncflow.runtime.filesystems import fs_for_path
+
+try:
+    from upath.extensions import ProxyUPath
+except ImportError:  # Before 0.3.
+    from asyncflow.runtime.path_proxy import PathProxy as ProxyUPath  # type: ignore[assignment]
 
 _WITH_CONN_ID = re.compile(r"([\w+.-]+://)([^/]*)@(.*)", re.DOTALL)
 
@@ -121,6 +125,11 @@ class ObjectStoragePath(ProxyUPath):
 
     def read_block(self, offset: int, length: int | None, delimiter: bytes | None = None) -> Any:
         return self.fs.read_block(self.path, offset, length, delimiter)
+
+    def rename(self, target: Any, **kwargs: Any) -> Self:
+        """Early releases of 0.3 would take the target's Connection for a part of its path."""
+        target = target.__wrapped__ if isinstance(target, ObjectStoragePath) else target
+        return self._from_upath(self.__wrapped__.rename(target, **kwargs))
 
     def replace(self, target: Any) -> Self:
         return self.rename(target)

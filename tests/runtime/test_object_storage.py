@@ -43,6 +43,20 @@ def test_files_and_folders(base, scheme, tmp_path_factory):
     assert not file.exists()
 
 
+def test_derived_paths_keep_the_connection(base):
+    file = base.joinpath("in", "a.txt")
+    file.parent.mkdir(parents=True)
+    file.write_bytes(b"a")
+    moved = file.rename(file.with_name("b.txt"))
+    derived = [moved, file.parents[0], *base.rglob("*.txt")]
+    assert derived == [base / "in/b.txt", base / "in", base / "in/b.txt"]
+    assert {each.conn_id for each in derived} == {"lake"}
+    assert (moved.stem, moved.read_bytes(), file.exists()) == ("b", b"a", False)
+    assert sorted([moved, file]) == [file, moved]
+    moved.unlink()
+    assert list(file.parent.iterdir()) == []
+
+
 def test_options_follow_the_connection(monkeypatch):
     path = ObjectStoragePath("memory://changing@bucket/key")
     with pytest.raises(AirflowException, match="`changing` does not exist"):
