@@ -186,8 +186,11 @@ class XComArg(Placeholder, CanBracket, Generic[Value], _AnyValue):
 
     def __str__(self) -> str:
         """A template, so that an output can be part of an f-string."""
-        template = f"{{{{ ti.xcom_pull(task_ids={self.operator.task_id!r}, key={self.key!r}) }}}}"
-        if dag := self.operator.get_dag():
+        task, ti, where = self.operator, "ti", f"task_ids={self.operator.task_id!r}"
+        if task.dag_dialect.is_airflow:  # Projects' tests compare the text.
+            ti, where = "task_instance", f"{where}, dag_id={task.dag_id!r}"
+        template = f"{{{{ {ti}.xcom_pull({where}, key={self.key!r}) }}}}"
+        if dag := task.get_dag():
             dag.formatted.add(template)
         return template
 

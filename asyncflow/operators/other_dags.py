@@ -192,6 +192,7 @@ class SubDagOperator(_WaitsForRun, SkipMixin, BaseSensorOperator):
     """Runs a DAG as one task. It holds no slot meanwhile, so it cannot starve its own child."""
 
     stays_in_engine = True
+    ui_color, ui_fgcolor = "#555", "#fff"
     _validate_pool = None
     """Projects' tests replace it with a mock, as Airflow's queries the database."""
 

@@ -89,6 +89,7 @@ def test_so_are_those_of_every_kind_of_dag_group_and_task(version, make):
 
 
 def test_timetables_and_other_objects_are_as_in_airflow():
+    from airflow.timetables.assets import AssetOrTimeSchedule
     from airflow.timetables.datasets import DatasetOrTimeSchedule
     from jinja2 import StrictUndefined
 
@@ -97,6 +98,8 @@ def test_timetables_and_other_objects_are_as_in_airflow():
     assert summaries == ["5:00:00", "2 days, 0:01:00", "Dataset", "0 0 * * *"]
     both = DatasetOrTimeSchedule(timetable=old["cron"].timetable, datasets=old["assets"].schedule)
     assert both.summary == "Dataset or 5 4 * * 1"
+    both = AssetOrTimeSchedule(timetable=new["cron"].timetable, assets=new["assets"].schedule)
+    assert both.summary == "Asset or 5 4 * * 1"
     assert new["cron"].timetable.expression == "5 4 * * 1"
     assert new["hours"].timetable.delta == timedelta(hours=5)
     assert old["none"].template_undefined is StrictUndefined
@@ -107,6 +110,29 @@ def test_timetables_and_other_objects_are_as_in_airflow():
     assert tasks["task_mapped"].op_kwargs_expand_input.value == {"x": [1, 2]}
     assert tasks["task_mapped_kwargs"].partial_kwargs["op_kwargs"] == {}
     assert [tasks["mapped"].partial_kwargs[name] for name in ("cwd", "owner")] == ["/", "airflow"]
+
+
+@pytest.mark.parametrize("executor", ["local", "isolated"])
+async def test_an_output_in_a_text_is_the_template_that_airflow_makes(tmp_path, executor):
+    file = write(
+        tmp_path / "d.py",
+        """
+        from airflow.sdk import DAG, task
+
+        @task
+        def echo(value):
+            return value
+
+        with DAG("d"):
+            first = echo("a")
+            first >> echo.override(task_id="second")(f"{first}b")
+        """,
+    )
+    dag = load_dags(file)["d"]
+    pull = "task_instance.xcom_pull(task_ids='echo', dag_id='d', key='return_value')"
+    assert dag.get_task("second").op_args == (f"{{{{ {pull} }}}}b",)
+    async with Engine(executor=executor) as engine:
+        assert (await engine.run(dag)).result("second") == "ab"
 
 
 def test_a_field_that_airflow_lacks_is_listed_once_it_holds_a_template():

@@ -2,6 +2,7 @@
 
 TABLE = {
     "asyncflow.compat.standins.assets": {
+        "AssetOrTimeSchedule": "sdk sdk.definitions.timetables.assets timetables.assets",
         "Dataset": ". datasets sdk.definitions.asset",
         "DatasetOrTimeSchedule": "timetables.datasets",
         "Metadata": "datasets.metadata",
@@ -43,7 +44,6 @@ TABLE = {
             sdk.definitions.timetables.trigger timetables.trigger""",
     },
     "asyncflow.graph.schedules": {
-        "AssetOrTimeSchedule": "sdk sdk.definitions.timetables.assets timetables.assets",
         "ContinuousTimetable NullTimetable OnceTimetable": "timetables.simple",
         "EventsTimetable": "sdk sdk.definitions.timetables.events timetables.events",
     },

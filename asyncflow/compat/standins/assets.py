@@ -4,9 +4,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from asyncflow.compat.standins.dags import Airflow3DAG
-from asyncflow.graph import assets
+from asyncflow.graph import assets, schedules
 from asyncflow.graph.assets import Asset
-from asyncflow.graph.schedules import AssetOrTimeSchedule
 from asyncflow.graph.timetables import Timetable
 from asyncflow.operators.assets import AssetDecorator
 
@@ -18,6 +17,12 @@ class Dataset(Asset):
         self, uri: str | None = None, extra: Mapping[str, Any] | None = None, **more: Any
     ) -> None:
         super().__init__(uri=uri, extra=extra, group=more.pop("group", "dataset"), **more)
+
+
+class AssetOrTimeSchedule(schedules.AssetOrTimeSchedule):
+    @property
+    def summary(self) -> str:
+        return f"Asset or {self.timetable.summary}"
 
 
 class DatasetOrTimeSchedule(AssetOrTimeSchedule):
