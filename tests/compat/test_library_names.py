@@ -66,6 +66,17 @@ def test_a_web_servers_config_loads_and_its_classes_fail_when_made():
             kind()
 
 
+def test_setting_up_the_database_passes_and_only_a_query_fails():
+    from airflow import settings
+    from airflow.utils import db
+
+    settings.initialize()
+    db.initdb()
+    for session in settings.Session, settings.Session():
+        with pytest.raises(AirflowFailException, match="needs Airflow's database"):
+            session.query(object)
+
+
 def test_a_missing_variable_is_the_error_of_either_airflow():
     from airflow.sdk import Variable
     from airflow.sdk.exceptions import AirflowRuntimeError, ErrorType

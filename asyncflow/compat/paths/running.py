@@ -43,6 +43,8 @@ TABLE = {
         "SerializedMappedOperator": "serialization.definitions.mappedoperator",
         "clear_task_instances": "models models.dag models.taskinstance",
         "delete_dag": "api.common.delete_dag api.common.experimental.delete_dag",
+        "initdb=set_up upgradedb=set_up": "utils.db",
+        "initialize=set_up": "settings",
         "merge_conn": "utils.db",
         """set_dag_run_state_to_failed set_dag_run_state_to_queued set_dag_run_state_to_running
             set_dag_run_state_to_success set_state""": """api.common.experimental.mark_tasks

@@ -67,7 +67,20 @@ merge_conn = _refusing("merge_conn")
 engine = Column("settings.engine")
 
 
-class Session:
+def set_up(*args: Any, **kwargs: Any) -> None:
+    """Projects' tests prepare the database first, even those that never query it."""
+
+
+class _Scoped(type):
+    """In Airflow the class itself takes queries too."""
+
+    def __getattr__(cls, name: str) -> Any:
+        if name not in ("add", "delete", "execute", "merge", "query", "scalar", "scalars"):
+            raise AttributeError(name)
+        return _refusing(f"Session.{name}")
+
+
+class Session(metaclass=_Scoped):
     """Opening and closing one is harmless, so code that only hands it on works."""
 
     def _pass(self, *args: object) -> None:
