@@ -235,3 +235,9 @@ def zone_of(timetable: Timetable) -> tzinfo | None:
     timetable = getattr(timetable, "timetable", timetable)
     first = timetable._each[0] if isinstance(timetable, MultipleCronTriggerTimetable) else timetable
     return ticks.timezone if isinstance(ticks := getattr(first, "ticks", None), Cron) else None
+
+
+def in_words(timetable: Timetable) -> str:
+    """Its summary, which for a length of time is only that length."""
+    summary, delta = str(timetable.summary), getattr(getattr(timetable, "ticks", None), "delta", "")
+    return f"every {summary}" if delta and summary == str(delta) else summary

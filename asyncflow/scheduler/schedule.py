@@ -18,6 +18,7 @@ from asyncflow.engine.subscribers import logger
 from asyncflow.graph.assets import BaseAsset
 from asyncflow.graph.dag import DAG
 from asyncflow.graph.partitions import PartitionedAssetTimetable
+from asyncflow.graph.periodic import in_words
 from asyncflow.graph.timetables import DagRunInfo, DataInterval
 from asyncflow.runtime.secrets import mask
 from asyncflow.scheduler.bookmarks import About, Bookmark, Bookmarks
@@ -34,7 +35,7 @@ _TIMER_SLACK = 0.2
 def about(dag: DAG, next_run: DagRunInfo | None = None, problem: str | None = None) -> About:
     due = next_run and next_run.run_after.timestamp()
     file = str(dag.file.path) if dag.file else dag.fileloc
-    return About(file, dag.dialect.name, str(dag.timetable.summary), due, problem)
+    return About(file, dag.dialect.name, in_words(dag.timetable), due, problem)
 
 
 def _runs_needed(dag: DAG) -> int:

@@ -217,3 +217,8 @@ def test_a_default_start_as_text_gives_the_dag_its_start_and_zone(tmp_path, vers
     dag = load(tmp_path, source, airflow_version=version)["d"]
     assert dag.start_date == dag.default_args["start_date"] == datetime(2024, 1, 1, 15, tzinfo=UTC)
     assert dag.next_dagrun_info().logical_date == datetime(2024, 1, 1, 20, tzinfo=UTC)
+
+
+def test_airflow_2_names_a_test_s_run_by_its_date(tmp_path):
+    dag = load(tmp_path, "with D(): pass", airflow_version=2)["d"]
+    assert dag.test(datetime(2024, 2, 3, tzinfo=UTC)).run_id == "manual__2024-02-03T00:00:00+00:00"

@@ -5,6 +5,7 @@ import re
 import signal
 import subprocess
 import sys
+from datetime import datetime, timedelta
 
 import httpx
 import pytest
@@ -25,7 +26,7 @@ from asyncflow import (
     trace_runs,
     wait_for_signal,
 )
-from tests.support import python, until, write
+from tests.support import client_of, python, until, write
 
 with DAG("sums", params={"n": Param(2, type="integer")}) as sums:
 
@@ -343,3 +344,9 @@ async def test_serve_prints_a_link_that_signs_in(tmp_path, monkeypatch):
 async def test_a_dag_s_count_of_failures_is_there_before_its_first(serve):
     metrics = (await (await serve(sums)).api.get("/metrics")).text
     assert 'asyncflow_runs_total{dag_id="sums",state="failed"} 0.0' in metrics
+
+
+async def test_a_length_of_time_is_shown_as_a_schedule():
+    dag = DAG("d", schedule=timedelta(hours=5), start_date=datetime(2024, 1, 1))
+    async with Engine(dags=[dag]) as engine:
+        assert (await client_of(engine).get("/api/dags/d")).json()["schedule"] == "every 5:00:00"

@@ -1,9 +1,7 @@
 """Airflow 2's `operator.run()`, with which projects test one task."""
 
 from collections.abc import Iterator
-from copy import copy
 from datetime import UTC, datetime
-from typing import Any
 
 from asyncflow.core.dates import to_utc
 from asyncflow.core.errors import ArgumentError, AsyncflowError
@@ -47,12 +45,10 @@ def _intervals(dag: DAG, span: DataInterval) -> Iterator[DataInterval]:
 
 
 async def _try_once(task: Task, interval: DataInterval) -> None:
-    # A test's run is a manual one, whose interval would otherwise end at its logical date.
-    dag: Any = copy(task.dag)
-    dag.timetable = copy(dag.timetable)
-    dag.timetable.infer_manual_data_interval = lambda run_after: interval
     async with Engine(executor="local") as engine:  # So that the test's mocks apply.
-        ended = await engine.test_task(dag, task.task_id, logical_date=interval.start)
+        ended = await engine.test_task(
+            task.dag, task.task_id, logical_date=interval.start, data_interval=interval
+        )
         await engine.join()
     for instance in ended.get_task_instances(task.task_id):
         if instance.state in FAILURES:

@@ -10,9 +10,10 @@ from contextvars import copy_context
 from datetime import datetime, timedelta
 from typing import Any, TypeVar
 
+from asyncflow.core.dates import to_utc
 from asyncflow.core.errors import AsyncflowError
 from asyncflow.core.events import Event
-from asyncflow.core.states import FINISHED, UP_FOR_RETRY
+from asyncflow.core.states import FINISHED, UP_FOR_RETRY, DagRunType
 from asyncflow.engine.api.engine import Engine
 from asyncflow.engine.api.internals import Overrides
 from asyncflow.engine.api.run import Run
@@ -72,7 +73,11 @@ def test(
     engine = _DebugEngine(delays=False)
     engine.subscribe_to_output(show_output)
     engine.subscribe(show_end)
-    ended = run_to_end(engine, dag, input=input, conf=conf, logical_date=logical_date)
+    by_date = logical_date and dag.dialect.runs_go_by_logical_date
+    run_id = DagRunType.MANUAL.generate_run_id(to_utc(logical_date)) if by_date else None
+    ended = run_to_end(
+        engine, dag, input=input, conf=conf, run_id=run_id, logical_date=logical_date
+    )
     for instance in ended.get_task_instances():
         if instance.error:
             print(f"[{instance.name}] {instance.tries[-1].traceback}", file=sys.stderr)

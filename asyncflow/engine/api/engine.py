@@ -59,6 +59,7 @@ from asyncflow.runtime.variables import mask_environment
 from asyncflow.runtime.vault import PROCESS_VAULT, Vault, serve_threads
 
 if TYPE_CHECKING:
+    from asyncflow.graph.timetables import DataInterval
     from asyncflow.store.store import Store
 
 Input = TypeVar("Input")
@@ -368,6 +369,7 @@ class Engine:
         input: Any = None,
         conf: Mapping[str, Any] | None = None,
         logical_date: datetime | str | None = None,
+        data_interval: DataInterval | None = None,
     ) -> Run:
         """Make one try of one task, whatever its upstreams, and store nothing of it.
 
@@ -379,7 +381,8 @@ class Engine:
         conf = like.conf if like and conf is None else conf
         input = like.input if like and input is None else input
         date = logical_date or (like.logical_date if like else None)
-        request, model = RunRequest(dag, input, conf, None, date), state_of(like) if like else None
+        request = RunRequest(dag, input, conf, None, date, data_interval=data_interval)
+        model = state_of(like) if like else None
         return Run(await test_task(storage, request, task_id, map_index, model))
 
     @property

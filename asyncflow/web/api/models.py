@@ -14,7 +14,7 @@ from asyncflow.engine.api import overview
 from asyncflow.engine.api.internals import Listed
 from asyncflow.engine.api.run import Run
 from asyncflow.engine.api.survey import Found
-from asyncflow.graph.periodic import zone_of
+from asyncflow.graph.periodic import in_words, zone_of
 from asyncflow.runtime.secrets import redact
 from asyncflow.store.rows import RunRow
 from asyncflow.web.site import Site
@@ -170,7 +170,7 @@ class DagLine:
         if (dag := site.code_of(dag_id)) is None:
             source = site.internals.catalog.source
             return cls(dag_id, False, problem=source.why_missing(dag_id, None) if source else None)
-        schedule = str(dag.timetable.summary) if dag.has_schedule else None
+        schedule = in_words(dag.timetable) if dag.has_schedule else None
         line = cls(
             dag_id, True, dag.description, dag.owner, tuple(sorted(map(str, dag.tags))), schedule
         )
