@@ -3,15 +3,19 @@
 import asyncio
 import dis
 import gc
-from inspect import isasyncgen
-from types import CodeType
+from collections.abc import Iterator
+from inspect import isasyncgen, isgenerator
+from itertools import islice
+from types import CodeType, CoroutineType, FrameType, ModuleType
 from typing import Any
 
 from asyncflow.core.caches import cached_by_code
-from asyncflow.graph.source import is_ours
+from asyncflow.graph.source import is_built_in, is_ours
 
 _OF_CALLS = "asyncflow.engine.tries.calls", "asyncflow.worker.awaited"
-_CANCELS = "BaseException", "CancelledError"
+_CANCELS = "BaseException", "CancelledError", "GeneratorExit"
+_NOT_ITS_OWN = ModuleType, FrameType, CoroutineType, asyncio.Future, asyncio.AbstractEventLoop
+_MOST_SEARCHED = 500
 
 
 def awaits_only_calls(waiter: asyncio.Future[Any]) -> bool:
@@ -32,9 +36,9 @@ def awaits_only_calls(waiter: asyncio.Future[Any]) -> bool:
             return True
         if frame.f_code is asyncio.wait.__code__:
             return names["timeout"] is None and all(map(awaits_only_calls, names["fs"]))
-        if module == "asyncio.tasks" or (
-            not is_ours(frame.f_code.co_filename) and _notices_a_cancel(frame.f_code, frame.f_lasti)
-        ):
+        if module == "asyncio.tasks" or _would_notice(frame):
+            return False
+        if not is_ours(frame.f_code.co_filename) and any(map(_would_notice, _paused_in(coroutine))):
             return False
         coroutine = _awaited_by(coroutine)
     awaited = getattr(waiter, "_fut_waiter", None)
@@ -46,6 +50,20 @@ def _awaited_by(coroutine: Any) -> Any:
     if type(awaited).__name__ == "async_generator_asend":  # It has no attribute for its generator.
         return next(filter(isasyncgen, gc.get_referents(awaited)))
     return awaited
+
+
+def _paused_in(coroutine: Any) -> Iterator[FrameType]:
+    """The frames of the generators that it holds, which would be closed with it."""
+    held = gc.get_referents(coroutine)
+    for each in islice(held, _MOST_SEARCHED):
+        if frame := (isgenerator(each) and each.gi_frame) or (isasyncgen(each) and each.ag_frame):
+            yield frame
+        if not (callable(each) or isinstance(each, _NOT_ITS_OWN) or is_built_in(type(each))):
+            held += gc.get_referents(each)[:_MOST_SEARCHED]
+
+
+def _would_notice(frame: FrameType) -> bool:
+    return not is_ours(frame.f_code.co_filename) and _notices_a_cancel(frame.f_code, frame.f_lasti)
 
 
 @cached_by_code

@@ -27,8 +27,9 @@ class Call(Struct, omit_defaults=True, gc=False):
     """If its caller gave up on it, the seconds from the start of that try: any timeout is less."""
     is_void: bool = False
     """It has succeeded, but given back its message."""
+    since: float | None = None
     due: float | None = None
-    """When its wait ends."""
+    """When its wait began, and when it ends."""
     message: tuple[str, int] | None = None
     """The name and the number of that which it has received."""
     error: tuple[str, list[Any], dict[str, Any]] | None = None

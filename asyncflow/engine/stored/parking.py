@@ -127,7 +127,8 @@ def _is_idle_caller(instance: Instance) -> bool:
     if not (attempt and instance.state is RUNNING and attempt.awaits_calls and attempt.can_leave):
         return False
     ledger = instance.graph.ledgers.get((instance.node.task_id, instance.map_index))
-    return bool(step.reruns and step.timeout is None and ledger and ledger.unfinished)
+    is_replayable = step.reruns and step.timeout is None and not step.has_hooks
+    return bool(is_replayable and ledger and ledger.unfinished)
 
 
 def _next_need(instance: Instance) -> float:

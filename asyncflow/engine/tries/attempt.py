@@ -57,6 +57,7 @@ if TYPE_CHECKING:
 CLEANUP_WAIT = 1.0
 """Seconds for which a run waits for a timed-out coroutine's `finally` blocks."""
 _LONGEST_REASON = 300
+_CLOSE_ENOUGH = 0.01
 
 
 class Attempt(LocalBackend):
@@ -232,6 +233,10 @@ class Attempt(LocalBackend):
             self.timed_from = now
         return self.step.timeout - (now - self.timed_from)
 
+    def now(self) -> float:
+        """The run's time, with what a test's clock has skipped."""
+        return self.instance.graph.bus.now() + self.clock.skipped
+
     def start_afresh(self, step: Step) -> None:
         self.step = step
         self._task = self._context = self.carried = None
@@ -286,9 +291,12 @@ class Attempt(LocalBackend):
         return (self.caller or self._new_caller()).call(factory, args, kwargs, key)
 
     async def sleep(self, seconds: float) -> None:
+        """Its record is found by its place alone, and so may be that of a shorter sleep."""
         from asyncflow.engine.tries.built_in import SLEEP
 
-        await self.call(SLEEP, (seconds,), {}, "")
+        due = (await self.call(SLEEP, (seconds,), {}, "") or 0) + seconds
+        while (left := due - self.now()) > _CLOSE_ENOUGH:
+            await self.call(SLEEP, (left,), {}, "rest")
 
     async def receive(self, name: str, model: type | None, timeout: float | None) -> Any:
         from asyncflow.engine.tries.built_in import NO_MESSAGE, RECEIVE

@@ -45,17 +45,21 @@ def _own_try() -> tuple[Attempt, Call]:
 def _time_left(seconds: float | None) -> float:
     """The deadline that it was first given stands."""
     attempt, call = _own_try()
-    now = attempt.instance.graph.bus.now() + attempt.clock.skipped
     if call.due is None and seconds is not None:
-        call.due = now + seconds
-    return math.inf if call.due is None else call.due - now
+        call.since = attempt.now()
+        call.due = call.since + seconds
+    return math.inf if call.due is None else call.due - attempt.now()
 
 
-async def _sleep(seconds: float) -> None:
-    if (left := _time_left(seconds)) > 0:
+async def _sleep(seconds: float) -> float | None:
+    """Returns when it began. If it is made again with a shorter delay, that holds."""
+    (attempt, call), left = _own_try(), min(_time_left(seconds), seconds)
+    if left > 0:
+        call.due = attempt.now() + left
         raise PokeAgain(
             left + 1e-6, afresh=False, reason=f"sleeping for {seconds:g} s", is_portable=True
         )
+    return call.since
 
 
 async def _receive(name: str, model: type | None, timeout: float | None) -> list[Any]:

@@ -35,17 +35,13 @@ def _digests(attempt: Attempt, key: Any) -> list[str]:
         raise ArgumentError(f"The key of its Cache must be plain data, and has a {kind}.") from None
 
 
-def _now(attempt: Attempt) -> float:
-    return attempt.instance.graph.bus.now() + attempt.clock.skipped
-
-
 async def look_up(attempt: Attempt, cache: Cache) -> bool:
     """On a hit the try only hands that on. Otherwise no equal one runs until it has ended."""
 
     async def find(keys: list[str]) -> Entry | None:
         for key in () if attempt.instance.was_cleared else keys:
             if entry := await attempt.storage.cache.get(key):
-                return None if cache.ttl and entry.made + cache.ttl <= _now(attempt) else entry
+                return None if cache.ttl and entry.made + cache.ttl <= attempt.now() else entry
         return None
 
     digests = partial(_digests, attempt)
@@ -87,5 +83,5 @@ def keep(attempt: Attempt, key: str, cache: Cache) -> None:
     held = searchable_text(list(record.xcoms.values())) if named else ""
     secrets = [each for each in named if each in held and not _SURROGATE.search(each)]
     events = attempt.context["outlet_events"].dump(attempt.run.secrets) if attempt.updates else ""
-    entry = Entry(_now(attempt), source, dict(record.xcoms), list(record.skips), secrets, events)
+    entry = Entry(attempt.now(), source, dict(record.xcoms), list(record.skips), secrets, events)
     attempt.storage.cache.put(key, entry, cache.ttl, dict(record.unsaved or ()), attempt.log_source)

@@ -290,7 +290,7 @@ class Caller:
     def _run_again(self, member: Called, step: Step, arguments: Any) -> Called:
         self._require_going()
         member, call = member.heir(), member.call
-        call.taken_at = call.awaited_for = call.due = call.error = None
+        call.taken_at = call.awaited_for = call.since = call.due = call.error = None
         call.is_void = False
         member.publish(None, "its caller has made it again")
         member.begin(step, arguments, self._verdict)
@@ -358,7 +358,7 @@ class Caller:
             f'Give that task renamed_from="{name}".'
             if is_gone(task_id)
             else f"it called `{name}` with other arguments than before{or_instead}, and may "
-            "repeat work. If the arguments differ from try to try, as a timestamp does, write "
+            "repeat work. If the arguments differ each time, as a timestamp does, write "
             f'{name}.keyed("name").call(...).'
         )
         cause = AirflowFailException(f"{problem} Clearing the task forgets its calls.")

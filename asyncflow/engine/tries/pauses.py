@@ -70,6 +70,8 @@ async def resume_wait(attempt: Attempt) -> None:
         return await wait_out(attempt, await journal.unpack_wait(record.wait, bus.now()))
     if record.wait.afresh:
         _forget_progress(attempt)
+    if record.pauses and (attempt.task_id, attempt.map_index) in attempt.instance.graph.ledgers:
+        attempt.write_log("info", "It was parked, so its code is replayed from the start.")
     await _take_place_again(attempt)
     if not record.pauses:  # It had not begun.
         record.wait, record.started, attempt.timed_from = None, bus.now(), None

@@ -7,6 +7,7 @@ import json
 from collections import Counter
 from collections.abc import AsyncIterator, Collection
 from contextlib import asynccontextmanager
+from math import inf
 from typing import TYPE_CHECKING, Any
 
 from asyncflow.core.copying import isolate
@@ -14,6 +15,7 @@ from asyncflow.core.errors import AirflowFailException, AirflowTaskTerminated
 from asyncflow.core.fingerprints import fingerprint
 from asyncflow.core.values import ATOMS
 from asyncflow.engine.capacity import slots
+from asyncflow.engine.control.inboxes import RECEIVER
 from asyncflow.engine.state.phases import SUSPENDING
 from asyncflow.engine.state.stages import Stage, Stream
 from asyncflow.graph.outputs import RETURN_KEY, items_of
@@ -43,6 +45,11 @@ class Producer:
         self._known: Counter[bytes] | None = None
         """Those from there on, which it has yet to yield again."""
         self._matched = self._yielded = 0
+        ledger = attempt.instance.graph.ledgers.get((attempt.task_id, attempt.map_index))
+        messages = (e for e in (ledger.calls if ledger else ()) if e.node.task_id == RECEIVER)
+        self.first_message = next((each.call.order for each in messages if each.has_result), inf)
+        """Its order. What earlier tries have set since is hidden, so that it is replayed."""
+        self.written: set[str] = set()
         self._parked_at = wait.items if (wait := attempt.record.wait) else 0
         self.is_waiting = False
 
@@ -184,7 +191,9 @@ class CursorShelf(Shelf):
     def get(self, name: str) -> str | None:
         text, producer = self._base.get(name), self._producer
         _, _, began_after, position, calls = (*json.loads(text or "[0, 0]"), 0, 0, 0)[:5]
-        if text is None or began_after != producer.began_after:
+        # Nothing tells whether a message before a cursor has been used up, and it comes only once.
+        is_hidden = calls >= producer.first_message and name not in producer.written
+        if text is None or is_hidden or began_after != producer.began_after:
             producer.lacks_a_value = True
             return None
         producer.note_cursor(position, calls)
@@ -195,6 +204,7 @@ class CursorShelf(Shelf):
         marks = producer.began_after, producer.position, producer.calls_so_far
         marked = text and f"{text[:-1]}, {', '.join(map(str, marks))}]"
         self._base.put(name, marked, expiry)
+        producer.written.add(name)
 
     def names(self, prefix: str) -> Collection[str]:
         return self._base.names(prefix)

@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import threading
 from collections import Counter
 from datetime import timedelta
 
@@ -311,6 +312,8 @@ async def test_it_stays_while_it_has_what_a_store_cannot_keep(store, parked):
 
     plain, unknown = dag_of("plain"), dag_of("unknown")
     others = [dag_of(each.task_id, each) for each in (at_work, cannot_be_replayed)]
+    hooked = cannot_be_replayed.override(on_interrupt="rerun", on_execute_callback=id)
+    others.append(dag_of("hooked", hooked))
     others.append(dag_of("limited", limit=Limit(concurrency=1)))
     options = {"resources": {"gate": asyncio.Event()}, "grace_period": 0}
     async with Engine(store=store, dags=[plain, *others], **options) as engine:
@@ -319,9 +322,9 @@ async def test_it_stays_while_it_has_what_a_store_cannot_keep(store, parked):
         for dag in unknown, *others:
             await engine.start(dag)
         await engine.start(plain, run_id="only_this_one")
-        await parked(engine, but=6)
+        await parked(engine, but=7)
         await asyncio.sleep(parking.QUIET * 4)
-        assert len(internals_of(engine).active_runs()) == 6 and held.is_running_here
+        assert len(internals_of(engine).active_runs()) == 7 and held.is_running_here
 
 
 async def test_a_run_keeps_its_room_from_one_engine_to_the_next(store):
@@ -387,6 +390,18 @@ async def catching_a_cancel(ti):
         raise
 
 
+async def in_a_loop(ti, holds_lock):
+    def rows():
+        if holds_lock:
+            with threading.Lock():
+                yield 1
+        yield 2
+
+    sources = {"rows": rows()}
+    for _ in sources["rows"]:
+        await ti.receive("a")
+
+
 async def with_state(ti):
     await get_current_context()["task_state_store"].aset("asked", True)
     await ti.receive("a")
@@ -408,6 +423,8 @@ WAITS = {
     "except": (under_except, True),
     "finally": (under_finally, False),
     "a caught cancel": (catching_a_cancel, False),
+    "a loop": (lambda ti: in_a_loop(ti, holds_lock=False), True),
+    "a generator's lock": (lambda ti: in_a_loop(ti, holds_lock=True), False),
     "state": (with_state, False),
     "a generator": (lambda ti: from_a_generator(WAITS["gather"][0], ti), True),
     "a generator's timeout": (lambda ti: from_a_generator(in_a_timeout, ti), False),
@@ -425,7 +442,7 @@ async def test_a_task_is_parked_only_if_its_code_cannot_tell(store_file, parked)
     async with Engine(store=store_file, dags=[dag], grace_period=0) as engine:
         for how in sorted(WAITS, key=lambda how: WAITS[how][1]):  # Those that stay come first.
             await engine.start(dag, conf={"how": how}, labels={"how": how})
-        await parked(engine, but=8)
+        await parked(engine, but=9)
         found = {run.labels["how"]: run.is_parked for run in await engine.store.alist_runs()}
     assert found == {how: is_parked for how, (_, is_parked) in WAITS.items()}
 

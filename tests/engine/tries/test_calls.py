@@ -30,7 +30,7 @@ from asyncflow import (
 )
 from asyncflow.operators.decorators import TaskFactory
 from asyncflow.runtime.waiting import current_clock
-from asyncflow.testing import run_dag
+from asyncflow.testing import FastEngine, run_dag
 from tests.support import eventually, run_once, stored_bytes, until, virtually
 
 ran = Counter()
@@ -598,7 +598,7 @@ async def test_a_call_that_a_crash_cuts_off_runs_at_most_once(store):
 
 def test_a_sleep_holds_no_slot_and_keeps_its_deadline():
     async def main(ti):
-        sleeping = asyncio.ensure_future(ti.sleep(86_400 * ti.try_number))
+        sleeping = asyncio.ensure_future(ti.sleep(86_400))
         await ti.sleep(3600)
         assert ti.try_number > 1
         await sleeping
@@ -922,6 +922,40 @@ async def test_a_call_shows_which_of_a_stream_s_values_is_its_cursor(engine, tak
         await engine.send(dag, run.run_id, "page", page)
     assert await run.wait("main") == ["a1", "a2", "b1", "b2", "c1", "c2"]
     assert ran == dict.fromkeys("abc" * (takes == "a call"), 1)
+
+
+@pytest.mark.parametrize("fails_at", [0, 1, 2])
+@pytest.mark.parametrize("fails_before_yield", [False, True])
+async def test_a_stream_of_messages_is_replayed_whatever_it_keeps(
+    engine, fails_at, fails_before_yield
+):
+    async def main(ti, task_state_store):
+        if not await task_state_store.aget("job"):
+            ran["job"] += 1
+            await task_state_store.aset("job", "j-1")
+        while message := await ti.receive("note"):
+            number = await task_state_store.aget("count", 0)
+            await task_state_store.aset("current", message)
+            assert (number, ti.try_number, fails_before_yield) != (fails_at, 1, True)
+            yield f"{number}{message}"
+            await task_state_store.aset("count", number + 1)
+            assert (number, ti.try_number) != (fails_at, 1)
+
+    run = await engine.start(dag := dag_of(main, retries=1))
+    for message in *"abc", "":
+        await engine.send(dag, run.run_id, "note", message)
+    assert (await run.wait("main"), ran) == (["0a", "1b", "2c"], {"job": 1})
+
+
+async def test_a_sleep_is_not_cut_short_by_the_record_of_a_shorter_one():
+    async def main(ti):
+        await ti.sleep(1 if ti.try_number == 1 else 86_400)
+        assert ti.try_number > 1
+
+    async with FastEngine() as engine:
+        run = await engine.run(dag_of(main, retries=1))
+    reasons = [e.reason async for e in run.events() if e.state == "up_for_reschedule"]
+    assert [round(float(each.split()[2]), -2) for each in reasons] == [0, 86_400]
 
 
 async def test_a_caller_s_reason_names_the_call_that_it_waits_for(engine):
