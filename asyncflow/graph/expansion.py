@@ -35,6 +35,8 @@ class Expansion:
                 )
         self.arguments = dict(arguments)
         self._fixed = frozenset(fixed)
+        self.holds_templates = True
+        """If not, even the items that its file has written out are not rendered."""
 
     def outputs(self) -> list[XComArg]:
         """The outputs that must exist before the number of instances is known."""
@@ -98,7 +100,7 @@ class Expansion:
         if isinstance(item, Placeholder):  # An output in the list that expand_kwargs() was given.
             return self._checked(item.resolve(context)), set()
         arguments = self._checked(item)
-        return arguments, set(filter(self._is_authored, arguments))
+        return arguments, set(filter(self._is_authored, arguments if self.holds_templates else ()))
 
     def task_arguments_in(self, context: Mapping[str, Any]) -> tuple[dict[str, Any], set[str]]:
         """The same, where a task is mapped and not a group."""

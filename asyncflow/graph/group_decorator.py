@@ -79,6 +79,7 @@ class GroupFactory(Generic[P]):
                         f"`{group.group_id}` is in a mapped group, so it cannot be mapped itself."
                     )
                 group.expansion, group.mapped_group = expansion, group
+                expansion.holds_templates = not group.dag.dialect.is_airflow
             result = self.function(*args, **self._fixed | kwargs)
         if expansion:
             group.set_upstream(expansion.producers())

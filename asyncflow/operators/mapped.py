@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping
+from copy import copy
 from typing import Any, ClassVar
 
 from asyncflow.core.copying import isolate
@@ -10,13 +11,16 @@ from asyncflow.core.errors import ArgumentError
 from asyncflow.core.wording import listing
 from asyncflow.graph.arguments import unknown_argument
 from asyncflow.graph.expansion import Expansion, KeywordsExpansion, ProductExpansion
-from asyncflow.graph.options import Bounds
+from asyncflow.graph.options import Bounds, TaskOptions
 from asyncflow.graph.placeholders import Placeholder
 from asyncflow.graph.task import ARGUMENT_ALIASES, merged_defaults
 from asyncflow.operators.base import BaseOperator, FieldsByDialect
 from asyncflow.runtime.signatures import signature_of
 
 _OF_THE_WHOLE_TASK = BaseOperator.argument_names() - {"params"}
+_CHANGEABLE = frozenset(
+    {*TaskOptions.__annotations__, "_own_params", "template_fields", "template_ext"}
+)
 
 
 class PartialOperator:
@@ -76,6 +80,10 @@ class _OfMappedClass:
         return found.__get__(task) if isinstance(found, FieldsByDialect) else found
 
 
+def _is_collection(value: object) -> bool:
+    return type(value) in (list, dict)
+
+
 class MappedOperator(BaseOperator):
     template_fields: Any = _OfMappedClass()
     template_ext: Any = _OfMappedClass()
@@ -99,6 +107,22 @@ class MappedOperator(BaseOperator):
         self._instance_defaults = defaults
         self.takes_signal = mapped_class.takes_signal
         self.show_return_value_in_logs = fixed.get("show_return_value_in_logs", True)
+        self._as_given = self._options()
+
+    def _options(self) -> dict[str, Any]:
+        own = vars(self)
+        return {
+            n: copy(own[n]) if _is_collection(own[n]) else own[n] for n in own.keys() & _CHANGEABLE
+        }
+
+    def _changes(self) -> dict[str, Any]:
+        """What its file or a policy has set since, which no argument tells its operators."""
+        return {
+            name: value
+            for name, value in self._options().items()
+            for given in [self._as_given.get(name)]
+            if (value != (given or type(value)()) if _is_collection(value) else value is not given)
+        }
 
     @property
     def operator_class(self) -> type[BaseOperator]:
@@ -151,5 +175,8 @@ class MappedOperator(BaseOperator):
             },
         )
         self._class.__init__(operator, **isolate(self._fixed) | arguments)
-        operator._try_context = context
+        changes = self._changes()
+        if "params" in arguments:
+            changes.pop("_own_params", None)
+        vars(operator).update(changes, _try_context=context)
         return operator

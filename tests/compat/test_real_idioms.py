@@ -222,3 +222,58 @@ def test_a_default_start_as_text_gives_the_dag_its_start_and_zone(tmp_path, vers
 def test_airflow_2_names_a_test_s_run_by_its_date(tmp_path):
     dag = load(tmp_path, "with D(): pass", airflow_version=2)["d"]
     assert dag.test(datetime(2024, 2, 3, tzinfo=UTC)).run_id == "manual__2024-02-03T00:00:00+00:00"
+
+
+CHANGED_LATER = """
+from airflow.datasets import Dataset
+from airflow.decorators import task
+from airflow.models.mappedoperator import MappedOperator
+from airflow.operators.python import PythonOperator
+def alert(context): print("alerted")
+def see(task, params, n=0):
+    return [each.uri for each in task.outlets], params["who"], task.executor_config
+def fail(n=0): 1 / 0
+def mapped(function, name):
+    if {is_decorated}: return task(function, task_id=name).expand(n=[0]).operator
+    return PythonOperator.partial(task_id=name, python_callable=function).expand(op_args=[[]])
+with D(params=dict(who="file")) as dag:
+    sees, assigned, keyed = mapped(see, "sees"), mapped(fail, "assigned"), mapped(fail, "keyed")
+    sees >> (ruled := mapped(see, "ruled"))
+assert all(isinstance(each, MappedOperator) for each in dag.tasks)
+assert not isinstance(B(), MappedOperator)
+sees.outlets.append(Dataset("s3://audit/x"))
+sees.params["who"], sees.executor_config["size"] = "policy", 2
+assigned.on_failure_callback = keyed.partial_kwargs["on_failure_callback"] = [alert]
+ruled.partial_kwargs["trigger_rule"] = "all_failed"
+"""
+
+
+@pytest.mark.parametrize("version", [2, 3])
+@pytest.mark.parametrize("is_decorated", [False, True])
+def test_a_mapped_task_keeps_what_is_changed_after_it_was_made(tmp_path, version, is_decorated):
+    source = CHANGED_LATER.format(is_decorated=is_decorated)
+    run = load(tmp_path, source, airflow_version=version)["d"].test()
+    assert [*map(list, run.result("sees"))] == [[["s3://audit/x"], "policy", {"size": 2}]]
+    assert run.states["ruled"] == "skipped"
+    for name in "assigned", "keyed":
+        assert "alerted" in run.get_task_instance(name, 0).log
+
+
+def test_a_mapped_group_s_items_are_no_templates(tmp_path):
+    source = """
+from airflow.decorators import task, task_group
+see = task(lambda text: text, task_id="see")
+with D(): task_group(lambda v: see(v), group_id="g").expand(v=["{{ 1 + 1 }}"])
+"""
+    assert load(tmp_path, source)["d"].test().result("g.see") == ["{{ 1 + 1 }}"]
+
+
+def test_a_missing_variable_is_no_airflow_exception(tmp_path):
+    source = """
+from airflow.exceptions import AirflowException
+from airflow.models import Variable
+try: Variable.get("nowhere")
+except AirflowException: pass
+except KeyError as error: dag = D(description=str(error))
+"""
+    assert "VARIABLE_NOT_FOUND" in load(tmp_path, source)["d"].description

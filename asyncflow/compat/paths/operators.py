@@ -6,6 +6,10 @@ TABLE = {
         "FSHook": "contrib.hooks.fs_hook hooks.filesystem providers.standard.hooks.filesystem",
         "ResumableJobMixin": "sdk",
     },
+    "asyncflow.compat.standins.mapped": {
+        "DecoratedMappedOperator": "decorators.base sdk.bases.decorator",
+        "MappedOperator": "models models.mappedoperator sdk.definitions.mappedoperator",
+    },
     "asyncflow.compat.standins.notifiers": {
         "BaseNotifier": "notifications.basenotifier sdk sdk.bases.notifier",
     },
@@ -62,8 +66,6 @@ TABLE = {
             providers.standard.operators.python""",
     },
     "asyncflow.operators.mapped": {
-        "DecoratedMappedOperator=MappedOperator": "decorators.base sdk.bases.decorator",
-        "MappedOperator": "models models.mappedoperator sdk.definitions.mappedoperator",
         "OperatorPartial=PartialOperator": """models.baseoperator models.mappedoperator
             sdk.bases.operator sdk.definitions.mappedoperator""",
     },

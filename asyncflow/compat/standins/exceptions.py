@@ -37,7 +37,7 @@ class ErrorResponse:
     detail: dict[str, Any] | None = None
 
 
-class AirflowRuntimeError(AsyncflowError):
+class AirflowRuntimeError(Exception):
     def __init__(self, error: ErrorResponse) -> None:
         super().__init__(error)
         self.error = error

@@ -6,7 +6,7 @@ Few are properties, since a subclass or an object may have an attribute of the s
 import os
 import uuid
 from collections import ChainMap
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, MutableMapping
 from datetime import datetime
 from getpass import getuser
 from types import MappingProxyType, MethodType, SimpleNamespace
@@ -148,16 +148,45 @@ class _OfPartials:
     operator_class = computed(lambda partial: partial._class)
 
 
+class _Attributes(MutableMapping[str, Any]):
+    def __init__(self, task: Task, names: Collection[str]) -> None:
+        self._task, self._names = task, names
+
+    def __getitem__(self, name: str) -> Any:
+        if name not in self._names:
+            raise KeyError(name)
+        return getattr(self._task, name)
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        setattr(self._task, name, value)
+
+    def __delitem__(self, name: str) -> None:
+        vars(self._task).pop(name, None)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names)
+
+    def __len__(self) -> int:
+        return len(self._names)
+
+
+class _PartialKwargs(ChainMap[str, Any]):
+    """An option is set on the task, and any other argument among those for its operators."""
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        options, arguments, _ = self.maps
+        (options if name in options else arguments)[name] = value
+
+
 @_added_to(MappedOperator)
 class _OfMappedTasks:
     expand_input = computed(lambda task: SimpleNamespace(value=_mapped_over(task._expansion)))
 
     @computed
     def partial_kwargs(self: Any) -> ChainMap[str, Any]:
-        """A change goes to the arguments from which each instance's operator is built."""
         names = self._class.argument_names()
         defaults = {k: v for k, v in self._instance_defaults.items() if k in names}
-        return ChainMap(self._fixed, _options_of(self), defaults)
+        return _PartialKwargs(_Attributes(self, TaskOptions.__annotations__), self._fixed, defaults)
 
 
 def _if_mapped(function: Callable[[Any], Any]) -> computed:
@@ -176,15 +205,10 @@ class _OfDecoratedTasks:
 
     @_if_mapped
     def partial_kwargs(self: Any) -> Mapping[str, Any]:
-        """Read-only, as a change would be lost."""
         given = self.op_kwargs if isinstance(self.op_kwargs, dict) else self.op_kwargs._default
         fixed = {k: v for k, v in given.items() if not isinstance(v, MappedArgument)}
-        call = {"python_callable": self.python_callable, "op_args": [], "op_kwargs": fixed}
-        return MappingProxyType(_options_of(self) | call)
-
-
-def _options_of(task: Task) -> dict[str, Any]:
-    return {name: getattr(task, name) for name in TaskOptions.__annotations__}
+        call: Any = {"op_args": [], "op_kwargs": MappingProxyType(fixed)}
+        return ChainMap(_Attributes(self, {*TaskOptions.__annotations__, "python_callable"}), call)
 
 
 @_added_to(BaseSensorOperator)

@@ -16,11 +16,13 @@ def apply_defaults(init: F) -> F:
     return init
 
 
-class VariableNotFound(variables.VariableNotFound, AirflowRuntimeError):
+class VariableNotFound(KeyError, AirflowRuntimeError):
     """Files for Airflow 2 catch a `KeyError`, and those for Airflow 3 an `AirflowRuntimeError`."""
 
+    __str__ = Exception.__str__
+
     def __init__(self, message: str) -> None:
-        self.args = (message,)
+        self.args = (f"{message} (VARIABLE_NOT_FOUND)",)
         self.error = ErrorResponse(error=ErrorType.VARIABLE_NOT_FOUND, detail={"message": message})
 
 

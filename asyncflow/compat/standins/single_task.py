@@ -28,7 +28,7 @@ def run(
     if not (first := start_date or task.start_date):
         raise ArgumentError(f"`{task.task_id}` has no start_date, so give one to run().")
     last = end_date or task.end_date or datetime.now(UTC)
-    span = DataInterval(*(to_utc(date, task.dag_dialect.timezone) for date in (first, last)))
+    span = DataInterval(to_utc(first), to_utc(last))
     for interval in () if mark_success else _intervals(task.dag, span):
         run_in_new_loop(_try_once(task, interval))
 
