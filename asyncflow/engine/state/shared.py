@@ -91,6 +91,17 @@ class Shared(Struct, frozen=True, eq=False):
 
     def shielded(self, coroutine: Coroutine[Any, Any, T]) -> asyncio.Future[T]:
         """For a change that must not be left half made if its caller is cancelled."""
-        task = self.in_background(coroutine, "A write to the store")
-        task.add_done_callback(lambda _: task.cancelled() or task.exception())
-        return asyncio.shield(task)
+
+        def pass_on(task: asyncio.Task[T]) -> None:  # `asyncio.shield` would take four callbacks.
+            del self.background[task]
+            if task.cancelled():
+                outcome.cancel()
+            elif (error := task.exception()) is not None and not outcome.done():
+                outcome.set_exception(error)
+            elif not outcome.done():
+                outcome.set_result(task.result())
+
+        outcome: asyncio.Future[T] = self.loop.create_future()
+        self.background[task := asyncio.Task(coroutine, loop=self.loop)] = "A write to the store"
+        task.add_done_callback(pass_on)
+        return outcome

@@ -54,7 +54,7 @@ def row_of_run(run: RunState) -> tuple[Any, ...]:
     times = run.started, info.ended, info.deadline
     stop = stopper.how.name if stopper else None
     keeps_room = (run.keeps_room and info.ended is None) or None
-    return bus.key, bus.run_state, reason, *times, stop, _packed(run.owed), keeps_room
+    return bus.key, str(bus.run_state), reason, *times, stop, _packed(run.owed), keeps_room
 
 
 def _packed(owed: Owed | None) -> str | None:
