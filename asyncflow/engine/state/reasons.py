@@ -32,24 +32,24 @@ def awaits_people(instance: Instance) -> bool:
     )
 
 
-def heard_by(instance: Instance, role: Role, *, only_setups: bool = False) -> Iterator[Instance]:
-    """Those that it listens to in this role. Within a mapped group, that is its own index."""
-    node, instances = instance.node, instance.graph.tasks
-    for index in (
-        (link.node for link in node.sources if link.role is role) if role else node.upstream
-    ):
-        if (other := instances[index]).node.task.is_setup or not only_setups:
-            yield other.at(instance.map_index) if node.is_paired_with(other.node) else other
+def tasks_heard_by(instance: Instance, role: Role) -> Iterator[Instance]:
+    """The tasks that it listens to in this role, each as a whole."""
+    node = instance.node
+    indexes = (link.node for link in node.sources if link.role is role) if role else node.upstream
+    return map(instance.graph.tasks.__getitem__, indexes)
+
+
+def heard_by(instance: Instance, role: Role) -> Iterator[Instance]:
+    """The same, but within a mapped group at its own index. It may block on a store."""
+    for other in tasks_heard_by(instance, role):
+        yield other.at(instance.map_index) if instance.node.is_paired_with(other.node) else other
 
 
 def _heard_from(instance: Instance, role: Role, bit: Tally) -> Iterator[str]:
     """The ids of those that are in that state. It reads no archived instance."""
-    node = instance.node
-    for index in (
-        (link.node for link in node.sources if link.role is role) if role else node.upstream
-    ):
-        other: Any = instance.graph.tasks[index]
-        is_paired = instance.map_index >= 0 and node.is_paired_with(other.node)
+    other: Any
+    for other in tasks_heard_by(instance, role):
+        is_paired = instance.map_index >= 0 and instance.node.is_paired_with(other.node)
         state = other.state_at(instance.map_index) if is_paired else None
         if bit & (rules.BIT.get(state, rules.UNFINISHED) if is_paired else other.bits()):
             yield other.node.task_id

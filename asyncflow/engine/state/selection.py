@@ -9,7 +9,8 @@ from asyncflow.core.states import FAILURES, FINISHED, SKIPPED
 from asyncflow.engine.state.calls import Called
 from asyncflow.engine.state.graph import InstanceGraph
 from asyncflow.engine.state.instance import Instance
-from asyncflow.engine.state.reasons import heard_by
+from asyncflow.engine.state.reasons import tasks_heard_by
+from asyncflow.engine.state.stages import Stage
 
 Selection = Generator[None, None, dict[Instance, None]]
 """Sliceable that end with the chosen instances."""
@@ -80,19 +81,25 @@ def with_brackets(graph: InstanceGraph, chosen: dict[Instance, None]) -> Selecti
         if key in seen or each.node.task.is_teardown:
             continue
         seen.add(key)
-        # Asking for any other instance might read the store.
         setups = [each] if each.node.task.is_setup else []
         for role in Role.UPSTREAM, Role.SETUP:
-            setups += heard_by(each, role, only_setups=True)
+            above = (task for task in tasks_heard_by(each, role) if task.node.task.is_setup)
+            setups += filter(None, (_beside(each, task) for task in above))
         for setup in setups:
             for name in setup.node.task.downstream_task_ids & graph.plan.positions.keys():
-                teardown = graph[name]
-                if teardown.node.is_paired_with(setup.node):
-                    teardown = teardown.at(setup.map_index)
-                if teardown.node.task.is_teardown and teardown.summary() is not None:
+                teardown = graph[name].node.task.is_teardown and _beside(setup, graph[name])
+                if teardown and teardown.summary() is not None:
                     both = *setup.everyone(all=False), *teardown.everyone(all=False)
                     chosen |= dict.fromkeys(both)
     return chosen
+
+
+def _beside(instance: Instance, task: Instance) -> Instance | None:
+    """At the same index, if they are paired. One that was left in the store is to be forgotten."""
+    if not instance.node.is_paired_with(task.node):
+        return task
+    is_stored = isinstance(task, Stage) and task.stored_among([instance.map_index])
+    return None if is_stored else task.at(instance.map_index)
 
 
 def losers(graph: InstanceGraph, task_id: str) -> list[Instance]:

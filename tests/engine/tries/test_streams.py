@@ -569,3 +569,28 @@ async def test_a_counter_beside_the_cursor_repeats_no_item(any_store):
         task(lambda item: item, task_id="save").expand(item=source())
     async with Engine(store=any_store, delays=False) as engine:
         assert await (await engine.run(dag)).wait("save") == [0, 1, 2, 10, 11, 12]
+
+
+async def test_a_stream_with_a_setup_for_each_item_is_cleared_off_the_loop(store):
+    ran = Counter()
+
+    def step(name):
+        def work(item):
+            ran[name] += 1
+            assert (name, ran[name]) != ("use", 1)
+
+        return task(work, task_id=name)
+
+    @task_group
+    def each(item):
+        setup = step("open")(item)
+        setup >> step("use")(item) >> step("close")(item).as_teardown(setups=setup)
+
+    with DAG("d") as dag:
+        each.expand(item=task(lambda: (yield "a"), task_id="items")())
+    async with Engine(store=store) as engine:
+        await engine.run(dag, run_id="r")
+    async with Engine(store=store, dags=[dag]) as engine:
+        await (run := await engine.get_run(dag, "r")).clear("items", downstream=True)
+        assert (await run.wait()).state == "success"
+    assert ran == {"open": 2, "use": 2, "close": 2}
