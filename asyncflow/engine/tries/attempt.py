@@ -294,6 +294,8 @@ class Attempt(LocalBackend):
         """Its record is found by its place alone, and so may be that of a shorter sleep."""
         from asyncflow.engine.tries.built_in import SLEEP
 
+        if replay := (self.caller or self._new_caller()).replay:
+            replay.skip_to_sleep_of(seconds)
         due = (await self.call(SLEEP, (seconds,), {}, "") or 0) + seconds
         while (left := due - self.now()) > _CLOSE_ENOUGH:
             await self.call(SLEEP, (left,), {}, "rest")

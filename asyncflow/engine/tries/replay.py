@@ -8,9 +8,13 @@ from __future__ import annotations
 import asyncio
 from collections import Counter, OrderedDict, deque
 from collections.abc import Callable
+from contextlib import suppress
+from itertools import islice
+from math import isclose
 from operator import attrgetter
 from typing import NamedTuple
 
+from asyncflow.core.fingerprints import fingerprint, typed
 from asyncflow.core.states import FINISHED
 from asyncflow.engine.program import CALLED
 from asyncflow.engine.state.calls import RUN_SUFFIX, Called, Ledger
@@ -19,10 +23,19 @@ from asyncflow.operators.decorators import TaskFactory
 
 _LONGEST_LEAD = 60.0
 _LEAST_PATIENCE = 1.0
+_SLEEPS = "ti.sleep", fingerprint(typed(""))
 
 
 def _is_open(member: Called) -> bool:
     return member.state not in FINISHED
+
+
+def _is_sleep(member: Called) -> bool:
+    return member.node.task_id == _SLEEPS[0]
+
+
+def _length_of(sleep: Called) -> float:
+    return (sleep.call.due or 0) - (sleep.call.since or 0)
 
 
 def is_gone(task_id: str) -> bool:
@@ -115,6 +128,25 @@ class Replay:
             self._turns[number].absent.clear()
             if not self._turns[number].present:
                 del self._turns[number]
+
+    def skip_to_sleep_of(self, seconds: float) -> None:
+        """If that is the second of two in a row, the caller no longer makes the first."""
+        first, second, *_ = *islice(self._unclaimed.get(_SLEEPS, ()), 2), None, None
+        if first and second and second.position == first.position + 1:
+            is_alike = [
+                isclose(_length_of(each), seconds, abs_tol=1e-3) for each in (first, second)
+            ]
+            if is_alike == [False, True] and not _is_open(first):
+                self._pass_over(first)
+                self._go_on()
+
+    def _pass_over(self, sleep: Called) -> None:
+        """Sleeps are told apart only by their order, so a later one would be taken for it."""
+        with suppress(ValueError):
+            self._unclaimed[sleep.node.task_id, sleep.call.key].remove(sleep)
+        self._unbind(sleep)
+        if turn := self._turns.get(sleep.call.order):
+            turn.absent.pop(sleep, None)
 
     def passed(self, task_id: str, key: bytes) -> Called | None:
         records = self._passed.get((task_id, key))
@@ -225,6 +257,8 @@ class Replay:
         if moves == self._moves:
             if self._turns and (self._waiters or self._after):
                 for turn in self._turns.values():
+                    for each in filter(_is_sleep, list(turn.absent)):
+                        self._pass_over(each)
                     turn.absent.clear()
                     if any(each in self._waiters for each in turn.present):
                         break

@@ -958,6 +958,30 @@ async def test_a_sleep_is_not_cut_short_by_the_record_of_a_shorter_one():
     assert [round(float(each.split()[2]), -2) for each in reasons] == [0, 86_400]
 
 
+@pytest.mark.parametrize("calls_between", [False, True])
+async def test_a_sleep_keeps_its_own_deadline_when_an_earlier_one_is_gone(engine, calls_between):
+    async def main(ti):
+        if ti.try_number == 1:
+            await ti.sleep(0)
+        if calls_between:
+            await echo.call("warned")
+        await asyncio.gather(ti.sleep(600), fail_once(ti))
+
+    async def fail_once(ti):
+        await ti.receive("go")
+        assert ti.try_number > 1
+        await ti.receive("end")
+
+    run = await engine.start(dag := dag_of(main, retries=1))
+    await engine.send(dag, run.run_id, "go")
+    async for event in run.events():
+        if event.reason == "waiting for a message `end`":
+            break
+    states = [each.state for each in run.get_task_instances("ti.sleep")]
+    assert states == ["success", "up_for_reschedule"]  # It has not slept anew for the rest.
+    await run.cancel()
+
+
 async def test_a_caller_s_reason_names_the_call_that_it_waits_for(engine):
     async def main(ti):
         await ti.receive("note")
