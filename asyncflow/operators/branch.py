@@ -27,7 +27,7 @@ class SkipMixin(LoggingMixin):
 
     def _skip_tasks(self, ti: TaskInstance, tasks: Iterable[Task], reason: str) -> None:
         if names := [task.task_id for task in tasks]:
-            self._record(ti, names, reason, {"skipped": names})
+            _record(self.log, ti, names, reason, {"skipped": names})
 
     def skip_all_except(self, ti: TaskInstance, branch_task_ids: Any) -> None:
         """Skip every direct downstream but those named, and those that lie below one of them."""
@@ -41,15 +41,18 @@ class SkipMixin(LoggingMixin):
             if any(len(task.dag.task_dict[name].upstream_task_ids) > 1 for name in children - kept):
                 kept |= task.dag.reachable(chosen)
             reason = f"branch `{task.task_id}` chose {choice}"
-            self._record(ti, sorted(children - kept), reason, {"followed": sorted(children & kept)})
+            _record(
+                self.log, ti, sorted(children - kept), reason, {"followed": sorted(children & kept)}
+            )
 
-    def _record(self, ti: TaskInstance, skipped: list[str], reason: str, xcom: object) -> None:
-        ti.xcom_push(SKIP_KEY, xcom)
-        if skipped:
-            self.log.info("Skipping %s.", listing(skipped, 20))
-            ti.skip(skipped, reason)
-            if ti.task.dag_dialect.skipping_ends_try and ti.map_index < 0:
-                raise TryFinished
+
+def _record(log: Any, ti: TaskInstance, skipped: list[str], reason: str, xcom: object) -> None:
+    ti.xcom_push(SKIP_KEY, xcom)
+    if skipped:
+        log.info("Skipping %s.", listing(skipped, 20))
+        ti.skip(skipped, reason)
+        if ti.task.dag_dialect.skipping_ends_try and ti.map_index < 0:
+            raise TryFinished
 
 
 def _chosen_tasks(task: Task, choice: Any) -> Iterator[str]:

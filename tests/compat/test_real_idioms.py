@@ -259,6 +259,19 @@ def test_a_mapped_task_keeps_what_is_changed_after_it_was_made(tmp_path, version
         assert "alerted" in run.get_task_instance(name, 0).log
 
 
+@pytest.mark.parametrize("mapping", ["expand(region=['eu'])", "expand_kwargs([{'region': 'eu'}])"])
+def test_a_mapped_task_s_partial_kwargs_take_defaults_and_arguments(tmp_path, mapping):
+    source = f"""
+from airflow.decorators import task
+@task(owner="ana")
+def see(task, region="all", tier="none"): return [region, tier, task.owner, task.retries]
+with D(): given = see.partial(tier="old").{mapping}.operator.partial_kwargs
+given["op_kwargs"] = {{**given["op_kwargs"], "tier": "new"}}
+given.setdefault("retries", 2), given.setdefault("owner", "nobody")
+"""
+    assert load(tmp_path, source)["d"].test().result("see") == [["eu", "new", "ana", 2]]
+
+
 def test_a_mapped_group_s_items_are_no_templates(tmp_path):
     source = """
 from airflow.decorators import task, task_group

@@ -6,22 +6,22 @@ Few are properties, since a subclass or an object may have an attribute of the s
 import os
 import uuid
 from collections import ChainMap
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, MutableMapping
+from collections.abc import Callable, Iterable, Iterator
 from datetime import datetime
 from getpass import getuser
-from types import MappingProxyType, MethodType, SimpleNamespace
+from types import MethodType, SimpleNamespace
 from typing import Any, TypeVar
 
 from asyncflow.compat import template_files
 from asyncflow.compat.standins import leniency
 from asyncflow.compat.standins.absent import AbsentMember
 from asyncflow.compat.standins.dialects import AIRFLOW_2, AIRFLOW_3
+from asyncflow.compat.standins.mapped import DecoratedKwargs, Options, PartialKwargs
 from asyncflow.core.dates import to_utc
 from asyncflow.core.states import FAILED, SUCCESS
 from asyncflow.graph.dag import DAG
-from asyncflow.graph.expansion import KeywordsExpansion, MappedArgument
+from asyncflow.graph.expansion import KeywordsExpansion
 from asyncflow.graph.group import TaskGroup
-from asyncflow.graph.options import TaskOptions
 from asyncflow.graph.periodic import _Periodic
 from asyncflow.graph.task import Task
 from asyncflow.graph.timetables import DataInterval
@@ -148,36 +148,6 @@ class _OfPartials:
     operator_class = computed(lambda partial: partial._class)
 
 
-class _Attributes(MutableMapping[str, Any]):
-    def __init__(self, task: Task, names: Collection[str]) -> None:
-        self._task, self._names = task, names
-
-    def __getitem__(self, name: str) -> Any:
-        if name not in self._names:
-            raise KeyError(name)
-        return getattr(self._task, name)
-
-    def __setitem__(self, name: str, value: Any) -> None:
-        setattr(self._task, name, value)
-
-    def __delitem__(self, name: str) -> None:
-        vars(self._task).pop(name, None)
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._names)
-
-    def __len__(self) -> int:
-        return len(self._names)
-
-
-class _PartialKwargs(ChainMap[str, Any]):
-    """An option is set on the task, and any other argument among those for its operators."""
-
-    def __setitem__(self, name: str, value: Any) -> None:
-        options, arguments, _ = self.maps
-        (options if name in options else arguments)[name] = value
-
-
 @_added_to(MappedOperator)
 class _OfMappedTasks:
     expand_input = computed(lambda task: SimpleNamespace(value=_mapped_over(task._expansion)))
@@ -186,7 +156,7 @@ class _OfMappedTasks:
     def partial_kwargs(self: Any) -> ChainMap[str, Any]:
         names = self._class.argument_names()
         defaults = {k: v for k, v in self._instance_defaults.items() if k in names}
-        return _PartialKwargs(_Attributes(self, TaskOptions.__annotations__), self._fixed, defaults)
+        return PartialKwargs(Options(self), self._fixed, defaults)
 
 
 def _if_mapped(function: Callable[[Any], Any]) -> computed:
@@ -203,12 +173,7 @@ class _OfDecoratedTasks:
     expand_input = _if_mapped(lambda task: SimpleNamespace(value={}))
     op_kwargs_expand_input = _if_mapped(lambda t: SimpleNamespace(value=_mapped_over(t._expansion)))
 
-    @_if_mapped
-    def partial_kwargs(self: Any) -> Mapping[str, Any]:
-        given = self.op_kwargs if isinstance(self.op_kwargs, dict) else self.op_kwargs._default
-        fixed = {k: v for k, v in given.items() if not isinstance(v, MappedArgument)}
-        call: Any = {"op_args": [], "op_kwargs": MappingProxyType(fixed)}
-        return ChainMap(_Attributes(self, {*TaskOptions.__annotations__, "python_callable"}), call)
+    partial_kwargs = _if_mapped(DecoratedKwargs)
 
 
 @_added_to(BaseSensorOperator)
@@ -216,7 +181,7 @@ class _OfSensors:
     """Airflow's sensors can skip tasks."""
 
     skip, skip_all_except = SkipMixin.skip, SkipMixin.skip_all_except
-    _skip_tasks, _record = SkipMixin._skip_tasks, SkipMixin._record
+    _skip_tasks = SkipMixin._skip_tasks
 
 
 def _mapped_over(expansion: Any) -> Any:
