@@ -223,6 +223,14 @@ async def test_unpausing_first_says_how_many_runs_it_makes(serve, page):
     await expect(page.get_by_role("link", name=re.compile(": success"))).to_have_count(3)
 
 
+async def test_a_paused_dag_without_a_schedule_is_unpaused_on_its_page(serve, page):
+    site = await serve(DAG("d", is_paused_upon_creation=True))
+    await sign_in(page, site, "/dags/d")
+    await page.get_by_role("switch").click()
+    await expect(page.get_by_role("switch")).to_have_count(0)
+    assert (await site.api.get("/api/dags/d")).json()["is_paused"] is False
+
+
 async def test_names_in_a_reason_are_code_and_markup_stays_text(serve, page):
     with DAG("d") as dag:
 
