@@ -9,6 +9,7 @@ from typing import Any
 
 from asyncflow.graph.dag import DAG
 from asyncflow.graph.options import TaskOptions
+from asyncflow.graph.source import is_built_in
 from asyncflow.graph.task import Task
 
 _OF_DAGS = """access_control allowed_run_types auto_register catchup concurrency dag_display_name
@@ -40,7 +41,7 @@ def spell_out(value: object) -> None:
 
 @cache
 def _spell_out(cls: Any) -> None:
-    if not (issubclass(cls, DAG | Task) and cls.__module__.startswith("asyncflow.")):
+    if not (issubclass(cls, DAG | Task) and is_built_in(cls)):
         return
     # Those of `DAG` and `Task` stay as they are, since what their subclasses take is read there.
     if cls in (DAG, Task):

@@ -100,8 +100,6 @@ class _Abbreviator(reprlib.Repr):
 
     def repr1(self, x: object, level: int) -> str:
         """`reprlib` dispatches on the class's name, and a user's may be `array` or `set`."""
-        if type(x) is int and x.bit_length() < 64:
-            return repr(x)
         is_builtin = type(x).__module__ in ("builtins", "collections", "array")
         return super().repr1(x, level) if is_builtin else self.repr_instance(x, level)
 

@@ -20,6 +20,7 @@ from asyncflow.compat.separation import is_projects
 from asyncflow.core.errors import UnserializableValue
 from asyncflow.core.values import ATOMS
 from asyncflow.executors.wire import Wire, loads
+from asyncflow.graph.source import is_built_in
 from asyncflow.operators.base import BaseOperator
 from asyncflow.runtime.environment import change_variables, difference, variables_now
 
@@ -128,7 +129,7 @@ def _variables_in(
 def _is_data(value: Any) -> bool:
     kind = type(value)
     is_code = callable(value) or hasattr(kind, "__get__") or kind is ModuleType
-    return not (is_code or kind.__module__.startswith("asyncflow."))
+    return not (is_code or is_built_in(kind))
 
 
 def _put(owner: Any, name: str, value: Any) -> None:

@@ -291,7 +291,7 @@ class Attempt(LocalBackend):
         return (self.caller or self._new_caller()).call(factory, args, kwargs, key)
 
     async def sleep(self, seconds: float) -> None:
-        """Its record is found by its place alone, and so may be that of a shorter sleep."""
+        """Its record is found by its order, and so may be that of a shorter sleep."""
         from asyncflow.engine.tries.built_in import SLEEP
 
         if replay := (self.caller or self._new_caller()).replay:
