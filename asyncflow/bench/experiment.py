@@ -12,7 +12,8 @@ from asyncflow.bench.patterns import PATTERNS, chain, fan, pattern
 from asyncflow.core.errors import ArgumentError
 
 _SIZED = "chain", "fan", "runs"
-_KINDS = "async", "def", "bash", "process", "dask"
+_KINDS = "async", "def", "bash", "isolated", "process", "dask"
+_POOLS = "process", "dask"
 _RANGES = {
     "size": (2, 1_000_000),
     "work": (0, 60),
@@ -73,7 +74,7 @@ class Experiment:
             (self.graph and (self.shape or self.size), "--graph takes no --shape or --size."),
             (has_grid and not is_pattern, "--width and --steps need a --shape such as stencil."),
             (self.size and is_pattern, f"{self.shape} takes --width and --steps, not --size."),
-            (self.workers and not self.has_workers, "--workers needs --kind process or dask."),
+            (self.workers and self.kind not in _POOLS, "--workers needs --kind process or dask."),
             (self.kind == "bash" and has_work, "--kind bash takes no --work, --payload or --metg."),
             (self.metg and self.work, "--metg chooses the work itself, so it takes no --work."),
             (self.metg and self.rates, "Give --metg or --rate, not both."),
@@ -85,7 +86,7 @@ class Experiment:
     @cached_property
     def _dimensions(self) -> dict[str, Any]:
         size = width = steps = None
-        is_slow = self.kind in ("bash", "dask")
+        is_slow = self.kind in ("bash", "isolated", "dask")
         if self.shape in PATTERNS:
             width = 8 if self.width is None else self.width
             steps = (16 if is_slow else 128) if self.steps is None else self.steps
@@ -115,7 +116,7 @@ class Experiment:
 
     @property
     def has_workers(self) -> bool:
-        return self.kind in ("process", "dask")
+        return self.kind in ("isolated", *_POOLS)
 
     @property
     def processes(self) -> int:

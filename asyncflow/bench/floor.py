@@ -2,6 +2,7 @@
 
 import asyncio
 import multiprocessing
+import operator
 import os
 import signal
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -9,6 +10,7 @@ from concurrent.futures import Executor, ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import AsyncExitStack, asynccontextmanager
 from contextvars import copy_context
 from functools import partial
+from multiprocessing.connection import Connection
 from typing import Any
 
 from asyncflow.bench import work
@@ -18,6 +20,24 @@ from asyncflow.bench.scratch import Scratch
 _AT_ONCE = 32
 """Threads or commands, as in an engine."""
 _Call = Callable[..., Awaitable[Any]]
+
+
+def _prepare_worker() -> None:
+    """To find this, a worker imports the stand-in, which would otherwise delay its first task."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+
+
+def _send_result(call: Callable[[], object], pipe: Connection) -> None:
+    pipe.send(call())
+
+
+def _in_fork(call: Callable[[], object]) -> object:
+    receiver, sender = multiprocessing.Pipe(duplex=False)
+    with receiver, sender:
+        child = multiprocessing.get_context("fork").Process(None, _send_result, args=(call, sender))
+        child.start()
+        sender.close()
+        return receiver.recv()
 
 
 async def _bare_call(experiment: Experiment, scratch: Scratch, stack: AsyncExitStack) -> _Call:
@@ -40,11 +60,13 @@ async def _bare_call(experiment: Experiment, scratch: Scratch, stack: AsyncExitS
             return lambda *args: submit(pool, copy_context().run, work.in_thread, *args)
         case "bash":
             return bash
-        case "process":
-            spawn, no_ctrl_c = multiprocessing.get_context("spawn"), (signal.SIGINT, signal.SIG_IGN)
-            pool = ProcessPoolExecutor(experiment.processes, spawn, signal.signal, no_ctrl_c)
+        case "process" | "isolated":
+            spawn = multiprocessing.get_context("spawn")
+            pool = ProcessPoolExecutor(experiment.processes, spawn, _prepare_worker)
             stack.enter_context(pool)
-            return lambda *args: submit(pool, partial(work.in_worker, *args, trial=trial()))
+            await asyncio.gather(*(submit(pool, os.getpid) for _ in range(experiment.processes)))
+            how = _in_fork if experiment.kind == "isolated" else operator.call
+            return lambda *args: submit(pool, how, partial(work.in_worker, *args, trial=trial()))
         case "dask":
             from distributed import Client
 

@@ -19,6 +19,7 @@ _SHAPES = (
     "chain (the default), fan, runs (that many four-task runs at once), or a pattern: stencil, "
     "fft, tree, sweep, all-to-all or random."
 )
+_KINDS = "async (the default), def (in threads), process, or a slow kind: bash, isolated or dask."
 
 
 def _option(metavar: str, help: str) -> Any:
@@ -27,14 +28,12 @@ def _option(metavar: str, help: str) -> Any:
 
 def bench(
     shape: Annotated[str | None, _option("NAME", _SHAPES)] = None,
-    size: Annotated[int | None, _option("N", "Default: 1,000, or 100 for Bash and Dask.")] = None,
+    size: Annotated[int | None, _option("N", "Default: 1,000, or 100 for slow kinds.")] = None,
     width: Annotated[int | None, _option("N", "Of a pattern. Default: 8.")] = None,
-    steps: Annotated[int | None, _option("N", "Default: 128, or 16 for Bash and Dask.")] = None,
+    steps: Annotated[int | None, _option("N", "Default: 128, or 16 for slow kinds.")] = None,
     graph: Annotated[Path | None, _option("FILE", "A WfFormat file or a DAG file.")] = None,
     dag: Annotated[str | None, _option("DAG_ID", "If that file has several.")] = None,
-    kind: Annotated[
-        str, _option("NAME", "async (the default), def (in threads), bash, process or dask.")
-    ] = "async",
+    kind: Annotated[str, _option("NAME", _KINDS)] = "async",
     workers: Annotated[int | None, _option("N", "Processes. Default: one for each core.")] = None,
     store: Annotated[
         str, _option("NAME|URL", "memory (the default), sqlite, or a postgresql:// URL.")

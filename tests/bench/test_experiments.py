@@ -26,7 +26,13 @@ def hops_in(block):
 
 @pytest.mark.parametrize(
     ("kind", "store"),
-    [("async", "sqlite"), ("def", "memory"), ("process", "sqlite"), ("dask", "memory")],
+    [
+        ("async", "sqlite"),
+        ("def", "memory"),
+        ("isolated", "memory"),
+        ("process", "sqlite"),
+        ("dask", "memory"),
+    ],
 )
 def test_each_kind_does_its_work_on_both_sides(kind, store, tmp_path):
     workers = ("--workers", 1) if kind in ("process", "dask") else ()
