@@ -10,18 +10,40 @@ from __future__ import annotations
 import asyncio
 import json
 import sys
+import sysconfig
 from collections.abc import Collection, Sequence
 from contextvars import Context
+from functools import lru_cache
 from time import monotonic
+from types import FunctionType, ModuleType
 
 from asyncflow.executors.forking import ForkServer, ServerLost
 from asyncflow.executors.processes import EXIT_WAIT, Started, WorkerProcess, Workers, start_python
+from asyncflow.graph.source import is_ours
 from asyncflow.runtime.environment import own_setting
 
 _MOST_SOURCES = 8
 _IDLE_LIFE = 600.0
 _ALWAYS_THERE = frozenset({"airflow", "asyncflow", "pendulum"})
 CAN_FORK = sys.platform != "darwin"  # Its system libraries crash in a forked child.
+
+
+@lru_cache(maxsize=256)
+def imports_of(module: str) -> list[str]:
+    """For code that no load has watched: the installed modules among that one and its globals."""
+    names = [module]
+    for value in list(getattr(sys.modules.get(module), "__dict__", {}).values()):
+        if type(value) is ModuleType:
+            names.append(value.__name__)
+        elif issubclass(type(value), type | FunctionType):
+            names.append(value.__module__)
+    return [name for name in dict.fromkeys(names) if name != "__main__" and _is_installed(name)]
+
+
+def _is_installed(module: str) -> bool:
+    found = sys.modules.get(module)
+    file = str(vars(found).get("__file__")) if type(found) is ModuleType else ""
+    return is_ours(file) or file.startswith(tuple(map(sysconfig.get_path, ("purelib", "platlib"))))
 
 
 def _packages(imports: Collection[str]) -> frozenset[str]:

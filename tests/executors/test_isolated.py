@@ -7,6 +7,7 @@ import signal
 import sys
 import textwrap
 from contextlib import asynccontextmanager
+from importlib import import_module
 
 import psutil
 import pytest
@@ -539,6 +540,16 @@ async def test_a_package_is_imported_ahead_only_if_it_can_cross_a_fork(run_text,
             task(lambda: {name}.IMPORTED_IN == os.getpid(), task_id="is_own")()
     """)
     assert run.result("is_own") == bool(head)
+
+
+async def test_a_program_s_own_dag_has_its_packages_imported_ahead_too(tmp_path, monkeypatch):
+    text = "import sys\nIS_AHEAD = 'httpx' in sys.modules\nimport httpx\ndef ask(): return IS_AHEAD"
+    write(tmp_path / "own_tasks.py", text)
+    monkeypatch.syspath_prepend(tmp_path)
+    with DAG("d") as dag:
+        task(import_module("own_tasks").ask)()
+    async with Engine(executor="isolated") as engine:
+        assert (await engine.run(dag)).result("ask") is True
 
 
 async def test_a_package_sees_the_variable_that_its_file_sets_first(run_text, tmp_path):

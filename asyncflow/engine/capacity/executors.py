@@ -84,8 +84,13 @@ class Executors:
 
     async def hire(self, threads: ThreadPool, name: str, step: Step, weight: int) -> Worker | None:
         if name == "isolated":
-            environment = step.task.dag.environment
-            return await self.isolated(threads).hire(environment.imports if environment else ())
+            from asyncflow.executors.isolated import imports_of
+
+            pool, task = self.isolated(threads), step.task
+            if environment := task.dag.environment:
+                return await pool.hire(environment.imports)
+            code = getattr(task, "python_callable", task.operator_class)
+            return await pool.hire(imports_of(getattr(code, "__module__", "")))
         if name == "process":
             if self._warm is None:
                 from asyncflow.executors.warm import WarmPool
