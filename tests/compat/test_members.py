@@ -225,6 +225,23 @@ def test_running_an_operator_alone_raises_its_error_and_is_not_in_airflow_3():
         specimens.tasks(3)["base"].run()
 
 
+def test_check_reports_a_policy_that_reads_an_attribute_with_another_value(tmp_path):
+    file = write(
+        tmp_path / "d.py",
+        """
+        from airflow import DAG
+
+        def review(dag, task):
+            return task.weight_rule, task.retries, dag.timetable.description, dag.description
+
+        DAG("d", schedule=None)
+        """,
+    )
+    report = check_dags(file)
+    named = [(each.kind, each.message.split("`")[1]) for each in report.findings]
+    assert report.ok and named == [("differs", "weight_rule"), ("differs", "description")]
+
+
 def test_an_absent_one_fails_as_check_says_unless_a_subclass_has_it(tmp_path):
     file = write(
         tmp_path / "d.py",

@@ -16,6 +16,24 @@ _DATABASE = (
     "`{}` is of Airflow's database, which asyncflow does not have: a query fails. Use DagRun.find, "
     "dag_run.get_task_instances, xcom_pull, Variable, BaseHook.get_connection or asyncflow.Store."
 )
+_OF_TASKS = {
+    "weight_rule": "is the rule's name, where Airflow 2 has a strategy object",
+    "is_async": "is true for the built-in operators that wait on the event loop",
+    "overwrite_rtif_after_execution": "is always false",
+    **dict.fromkeys(
+        ("extra_links", "operator_extra_link_dict", "operator_extra_links", "start_trigger_args"),
+        "is empty for built-in operators",
+    ),
+}
+_OTHER_VALUES = {
+    "task": _OF_TASKS,
+    "operator": _OF_TASKS,
+    "timetable": {
+        "description": "is empty, unless you give one",
+        "can_be_scheduled": "is false for a schedule of assets alone",
+    },
+}
+"""By a variable's usual name, the attributes whose value may not be Airflow's."""
 
 
 def findings_in_source(file: Path) -> Iterator[Finding]:
@@ -35,6 +53,8 @@ def findings_in_source(file: Path) -> Iterator[Finding]:
             case ast.Attribute(value, member, ast.Load()) if not is_optional:
                 if problem := absent.problem_with(_last_name(value), member):
                     yield Finding("unsupported", at, problem)
+                elif how := _OTHER_VALUES.get(_last_name(value), {}).get(member):
+                    yield Finding("differs", at, f"Here `{member}` {how}.")
             case ast.FunctionDef(name) if name in policies.UNSUPPORTED:
                 if file.stem == "airflow_local_settings":
                     yield Finding("unsupported", at, f"The policy `{name}` is never applied.")
