@@ -49,6 +49,8 @@ def _awaited_by(coroutine: Any) -> Any:
     awaited = coroutine.ag_await if isasyncgen(coroutine) else coroutine.cr_await
     if type(awaited).__name__ == "async_generator_asend":  # It has no attribute for its generator.
         return next(filter(isasyncgen, gc.get_referents(awaited)))
+    if isgenerator(awaited) and awaited.gi_frame and is_ours(awaited.gi_code.co_filename):
+        return awaited.gi_frame.f_locals.get("work")  # That of a `Stopwatch`.
     return awaited
 
 

@@ -82,7 +82,7 @@ class Parking:
         if not all(each.attempt and each.attempt.awaits_only_calls() for each in callers):
             return False
         others = set(instances).difference(callers)
-        wake_at = min([_next_deadline(run), *map(_next_need, others)])
+        wake_at = min([_next_deadline(run), *map(_next_need, others), *map(_timeout_of, callers)])
         if wake_at < run.bus.now() + SHORTEST_STAY:
             return False
         storage = self._storage
@@ -127,8 +127,19 @@ def _is_idle_caller(instance: Instance) -> bool:
     if not (attempt and instance.state is RUNNING and attempt.awaits_calls and attempt.can_leave):
         return False
     ledger = instance.graph.ledgers.get((instance.node.task_id, instance.map_index))
-    is_replayable = step.reruns and step.timeout is None and not step.has_hooks
-    return bool(is_replayable and ledger and ledger.unfinished)
+    return bool(step.reruns and not step.pre_executes and ledger and ledger.unfinished)
+
+
+def _timeout_of(instance: Instance) -> float:
+    """When a task that waits runs out of time."""
+    run, step, record = instance.graph.run(), instance.step, instance.last_try
+    moments = [math.inf]
+    if step.total_timeout and instance.ready_at is not None:
+        left = instance.ready_at + step.total_timeout - run.shared.elapsed()
+        moments.append(run.bus.now() + left)
+    if step.timeout is not None and record and instance.state is RUNNING:
+        moments.append(record.started + step.timeout)
+    return min(moments)
 
 
 def _next_need(instance: Instance) -> float:
@@ -138,8 +149,4 @@ def _next_need(instance: Instance) -> float:
     record, attempt = instance.last_try, instance.attempt
     if not (record and record.resumes_at) or (attempt and not attempt.can_leave):
         return 0
-    if (total := instance.step.total_timeout) and instance.ready_at is not None:
-        run = instance.graph.run()
-        left = instance.ready_at + total - run.shared.elapsed()
-        return min(record.resumes_at, run.bus.now() + left)
-    return record.resumes_at
+    return min(record.resumes_at, _timeout_of(instance))

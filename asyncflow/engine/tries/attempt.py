@@ -76,8 +76,6 @@ class Attempt(LocalBackend):
     caller: Caller | None = None
     producer: Producer | None = None
     cache_key: str = ""
-    has_state: bool = False
-    """Its code has its `task_state_store`, by which a replay might take another way."""
     outlets: Sequence[Any] = ()
     """Those that its code has added."""
 
@@ -263,7 +261,7 @@ class Attempt(LocalBackend):
     def awaits_only_calls(self) -> bool:
         from asyncflow.runtime.awaiting import awaits_only_calls
 
-        if self.has_state:
+        if self.has_set_state:  # A replay would read that, and might take another way.
             return False
         if self.remote:
             return self.remote.awaits_only_calls
@@ -303,12 +301,16 @@ class Attempt(LocalBackend):
     async def receive(self, name: str, model: type | None, timeout: float | None) -> Any:
         from asyncflow.engine.tries.built_in import NO_MESSAGE, RECEIVE
 
+        producer = self._own_producer() if self.step.streams else None
         try:
-            return await self.call(RECEIVE, (name, model, timeout), {}, name)
+            found = await self.call(RECEIVE, (name, model, timeout), {}, name)
         except CallFailed as failure:
             if str(failure.__cause__) == NO_MESSAGE:
                 return []
             raise
+        if producer:
+            producer.note_message()
+        return found
 
     def _publish_progress(self, data: Any) -> None:
         """What it emits while it is given its recorded calls, it has emitted before."""
@@ -329,7 +331,7 @@ class Attempt(LocalBackend):
 
     @property
     def task_shelf(self) -> Shelf:
-        shelf, self.has_state = super().task_shelf, True
+        shelf = super().task_shelf
         return self._own_producer().guarding(shelf) if self.step.streams else shelf
 
     # Stopping it

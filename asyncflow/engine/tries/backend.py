@@ -94,6 +94,8 @@ class LocalBackend(Struct, RunningTry, eq=False):
     watch: Watch | None = None
     carried: Carried | None = None
     """What its operator and its context have brought back from a worker."""
+    has_set_state: bool = False
+    """Its code has changed a state store."""
     is_over: bool = False
     _task: Task | None = None
     _context: Context | None = None
@@ -458,6 +460,7 @@ class LocalBackend(Struct, RunningTry, eq=False):
             return shelf
 
         def wait() -> None:
+            self.has_set_state = True
             if threading.get_ident() != self.shared.loop_thread:
                 self.on_loop(journal.settled())
 

@@ -215,7 +215,7 @@ class Caller:
                 lead = asked - (self._received if self._receiver is asker else self._began)
                 call = Call(self._place, digest, lead)
                 if attempt.producer:
-                    call.position = attempt.producer.position
+                    call.position = attempt.producer.position_of_call(step.task.task_id)
                 member = attempt.instance.graph.called_task(step).add(self._ledger, call)
                 member.begin(step, arguments, self._verdict)
                 if journal := member.graph.bus.journal:

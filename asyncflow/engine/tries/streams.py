@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import json
 from collections import Counter
-from collections.abc import AsyncIterator, Collection
+from collections.abc import AsyncIterator, Collection, Iterator
 from contextlib import asynccontextmanager
 from math import inf
 from typing import TYPE_CHECKING, Any
@@ -23,10 +23,13 @@ from asyncflow.runtime.calls import without_blocking
 from asyncflow.runtime.state import Shelf
 
 if TYPE_CHECKING:
+    from asyncflow.engine.state.calls import Called
     from asyncflow.engine.tries.attempt import Attempt
 
 _AT_ONCE = 32
 _MOST_UNWRITTEN = 1024
+_SAMPLE = 1000
+"""So many items before a value help to show whether the stream repeats itself."""
 
 
 class Producer:
@@ -45,19 +48,34 @@ class Producer:
         self._known: Counter[bytes] | None = None
         """Those from there on, which it has yet to yield again."""
         self._matched = self._yielded = 0
-        ledger = attempt.instance.graph.ledgers.get((attempt.task_id, attempt.map_index))
-        messages = (e for e in (ledger.calls if ledger else ()) if e.node.task_id == RECEIVER)
-        self.first_message = next((each.call.order for each in messages if each.has_result), inf)
+        self.first_message = next((e.call.order for e in self._receives() if e.has_result), inf)
         """Its order. What earlier tries have set since is hidden, so that it is replayed."""
         self.written: set[str] = set()
         self._parked_at = wait.items if (wait := attempt.record.wait) else 0
-        self.is_waiting = False
+        self._passed = 0
+        """So many of its feed's items cannot come again."""
+        self._has_message = self.is_waiting = False
+
+    def _receives(self) -> Iterator[Called]:
+        ledger = self._stream.graph.ledgers.get((self._attempt.task_id, self._attempt.map_index))
+        return (each for each in (ledger.calls if ledger else ()) if each.node.task_id == RECEIVER)
 
     @property
     def position(self) -> int:
         """How many of its feed's items lie before a cursor that is set now."""
         is_behind = self._known is None or self._known
         return self.first + self._matched if is_behind else self._stream.feed.contents.size
+
+    def position_of_call(self, task_id: str) -> int:
+        """A message that it asks for after a clear comes after all the items that were kept."""
+        is_after_all = task_id == RECEIVER and self._stream.cleared_at
+        return self._stream.feed.contents.size if is_after_all else self.position
+
+    def note_message(self) -> None:
+        """A clear has forgotten the messages that earlier items came from, so none is repeated."""
+        if not self._has_message and (first := next(self._receives())).was_cleared:
+            self._passed = first.call.position
+        self._has_message = True
 
     @property
     def calls_so_far(self) -> int:
@@ -87,6 +105,8 @@ class Producer:
         if self._known is None:
             self._known = await without_blocking(self._read_known, value)
         if self._parked_at and attempt.caller and not attempt.caller.is_replaying:
+            self._passed, self._parked_at = self._parked_at, 0
+        if self._passed:
             await without_blocking(self._pass_known)
         self._yielded += 1
         if not self._yielded % _AT_ONCE:
@@ -114,22 +134,29 @@ class Producer:
         return value, None
 
     def _read_known(self, first_item: Any) -> Counter[bytes]:
-        contents = self._stream.feed.contents
         if len(positions := {self.first, *self._cursors}) > 1:
-            cursors = [each for each in positions if each < contents.size]
-            items, digest = (
-                zip(cursors, contents.items(cursors), strict=True),
-                fingerprint(first_item),
-            )
-            alike = (at for at, each in items if fingerprint(each) == digest)
-            self._go_by(max(alike, default=max(positions)))
-        return Counter(map(fingerprint, contents.items(range(self.first, contents.size))))
+            self._go_by(self._cursor_among(positions, fingerprint(first_item)))
+        return self._digests_from(self.first)
+
+    def _cursor_among(self, positions: set[int], first_digest: bytes) -> int:
+        """In doubt it is the latest, as an item may then run again, but none is lost."""
+        contents, latest = self._stream.feed.contents, max(positions)
+        cursors = [each for each in positions if (each or not self.first) and each < contents.size]
+        items = zip(cursors, contents.items(cursors), strict=True)
+        found = max((at for at, each in items if fingerprint(each) == first_digest), default=latest)
+        if found in (latest, self.first):  # A call may have shown it.
+            return found
+        has_repeats = max(self._digests_from(max(0, found - _SAMPLE)).values()) > 1
+        return latest if has_repeats else found
+
+    def _digests_from(self, position: int) -> Counter[bytes]:
+        contents = self._stream.feed.contents
+        return Counter(map(fingerprint, contents.items(range(position, contents.size))))
 
     def _pass_known(self) -> None:
-        """It is back where it was parked, so an item that equals an earlier one is a new one."""
-        contents, known = self._stream.feed.contents, self._known or Counter()
-        later = Counter(map(fingerprint, contents.items(range(self._parked_at, contents.size))))
-        self._known, self._parked_at = known & later, 0
+        """From here on, an item that equals one of those that have passed is a new one."""
+        known = self._known or Counter()
+        self._known, self._passed = known & self._digests_from(self._passed), 0
         self._matched += known.total() - self._known.total()
 
     async def _await_room(self) -> None:

@@ -26,6 +26,7 @@ from asyncflow import (
 from asyncflow.engine.api.engine import internals_of
 from asyncflow.engine.state.run import RunState
 from asyncflow.engine.stored import parking
+from asyncflow.runtime.backend import current_try
 from asyncflow.runtime.secrets import mask
 from asyncflow.store import survey
 from tests.support import client_of, eventually, until
@@ -94,6 +95,10 @@ async def test_any_engine_that_has_its_dag_wakes_it_for_a_signal_or_a_message(st
         await charge.call()
         return paid, await ti.receive("note"), ti.try_number
 
+    def is_freed():
+        gc.collect()
+        return not any(type(e) is RunState and e.info.dag is dag for e in gc.get_objects())
+
     with DAG("d") as dag:
         talk(wait_for_signal("paid"))
     async with Engine(store=store, dags=[dag]) as engine:
@@ -105,8 +110,7 @@ async def test_any_engine_that_has_its_dag_wakes_it_for_a_signal_or_a_message(st
         await client.signal("d", "r", "paid", 8)
         await until(await client.get_run("d", "r"), "ti.receive", "up_for_reschedule")
         await parked(engine)
-        gc.collect()
-        assert not [e for e in gc.get_objects() if type(e) is RunState and e.info.dag is dag]
+        await eventually(is_freed)  # A read that is under way may hold it for a moment.
         await engine.send(dag, "r", "note", "hello")
         assert await (await client.get_run("d", "r")).wait("talk") == (8, "hello", 1)
     assert ran == {"charge": 1}
@@ -184,6 +188,60 @@ async def test_waking_runs_no_failed_call_again_and_undoes_no_timeout(store, par
             await engine.send(dag, "r", name, "text")
         ends = await (await engine.get_run(dag, "r")).wait("dun")
     assert (ends, charges) == (["str", "TimeoutError", "CallFailed"], [1])
+
+
+@pytest.mark.parametrize("executor", ["local", "process"])
+async def test_waking_repeats_no_hook(store_file, tmp_path, parked, executor):
+    def note(when):
+        return lambda context, *_: note_down.function(tmp_path / f"{context['ti'].task_id} {when}")
+
+    async def talk(ti):
+        return await ti.receive("note")
+
+    hooks = {"on_execute_callback": note("before"), "post_execute": note("after")}
+    with DAG("d", default_args=hooks) as dag:
+        timed = task(talk, on_interrupt="rerun", execution_timeout=1000, executor=executor)
+        timed(), wait_for_signal("go")
+    async with Engine(store=store_file, dags=[dag]) as engine:
+        await engine.start(dag, run_id="r")
+        await parked(engine)
+        await engine.signal(dag, "r", "go")
+        await engine.send(dag, "r", "note", "text")
+        assert (await engine.run(dag, run_id="r")).result("talk") == "text"
+    calls = [(tmp_path / f"{t} {w}").read_text() for t in dag.task_ids for w in ("before", "after")]
+    assert calls == ["called "] * 4
+
+
+@pytest.mark.parametrize("option", ["execution_timeout", "total_timeout"])
+async def test_a_parked_task_s_timeout_goes_on(store, parked, option):
+    async def talk(ti):
+        await ti.receive("note")
+
+    with DAG("d") as dag:
+        task(talk, on_interrupt="rerun", **{option: SOON})()
+    async with Engine(store=store, dags=[dag]) as engine:
+        await engine.start(dag, run_id="r")
+        await parked(engine)
+        async with AsyncClient(store) as client:
+            assert (await (await client.get_run("d", "r")).wait()).state == "failed"
+        events = [each async for each in (await engine.get_run(dag, "r")).events()]
+    (end,) = [each for each in events if (each.task_id, each.state) == ("talk", "failed")]
+    assert (end.try_number, f"{SOON:g} s" in end.reason) == (1, True)
+
+
+async def test_the_time_that_a_task_was_parked_counts_towards_its_timeout(store_file, parked):
+    @task(on_interrupt="rerun", execution_timeout=1000)
+    async def talk(ti):
+        await ti.sleep(SOON)
+        return current_try.get().time_left()
+
+    with DAG("d") as dag:
+        talk()
+    async with Engine(store=store_file, dags=[dag]) as engine:
+        await engine.start(dag, run_id="r")
+        await parked(engine)
+        await eventually(lambda: engine.store.list_runs(state="success"))
+        assert (await engine.get_run(dag, "r")).result("talk") <= 1000 - SOON + 0.01
 
 
 @pytest.mark.parametrize("is_gone_first", [True, False])
@@ -312,7 +370,7 @@ async def test_it_stays_while_it_has_what_a_store_cannot_keep(store, parked):
 
     plain, unknown = dag_of("plain"), dag_of("unknown")
     others = [dag_of(each.task_id, each) for each in (at_work, cannot_be_replayed)]
-    hooked = cannot_be_replayed.override(on_interrupt="rerun", on_execute_callback=id)
+    hooked = cannot_be_replayed.override(on_interrupt="rerun", pre_execute=id)
     others.append(dag_of("hooked", hooked))
     others.append(dag_of("limited", limit=Limit(concurrency=1)))
     options = {"resources": {"gate": asyncio.Event()}, "grace_period": 0}
@@ -407,6 +465,11 @@ async def with_state(ti):
     await ti.receive("a")
 
 
+async def reading_state(ti):
+    await get_current_context()["task_state_store"].aget("asked")
+    await ti.receive("a")
+
+
 def race(ti, other, **options):
     racers = [asyncio.ensure_future(each) for each in (ti.receive("a"), other)]
     return asyncio.wait(racers, return_when=asyncio.FIRST_COMPLETED, **options)
@@ -425,7 +488,8 @@ WAITS = {
     "a caught cancel": (catching_a_cancel, False),
     "a loop": (lambda ti: in_a_loop(ti, holds_lock=False), True),
     "a generator's lock": (lambda ti: in_a_loop(ti, holds_lock=True), False),
-    "state": (with_state, False),
+    "a state that it has set": (with_state, False),
+    "a state that it has read": (reading_state, True),
     "a generator": (lambda ti: from_a_generator(WAITS["gather"][0], ti), True),
     "a generator's timeout": (lambda ti: from_a_generator(in_a_timeout, ti), False),
 }

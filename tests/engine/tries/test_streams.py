@@ -571,6 +571,64 @@ async def test_a_counter_beside_the_cursor_repeats_no_item(any_store):
         assert await (await engine.run(dag)).wait("save") == [0, 1, 2, 10, 11, 12]
 
 
+@pytest.mark.parametrize("fails_at", range(6))
+@pytest.mark.parametrize("item_of", [lambda offset: "tick", int], ids=["equal", "by shard"])
+async def test_a_cursor_for_each_shard_loses_no_item(engine, fails_at, item_of):
+    @task(retries=1)
+    async def source(task_state_store, ti):
+        offsets = {shard: await task_state_store.aget(shard, 0) for shard in "xy"}
+        while offsets[shard := min(offsets, key=offsets.get)] < 3:
+            yield item_of(offsets[shard])
+            offsets[shard] += 1
+            await task_state_store.aset(shard, offsets[shard])
+            assert (sum(offsets.values()), ti.try_number) != (fails_at + 1, 1)
+
+    with DAG("sharded") as dag:
+        source()
+    assert await (await engine.run(dag)).wait("source") == [item_of(n // 2) for n in range(6)]
+
+
+async def test_a_value_that_was_set_before_any_item_is_no_cursor(engine):
+    @task(retries=1)
+    async def source(task_state_store, ti):
+        if not await task_state_store.aget("job"):
+            await task_state_store.aset("job", "j-1")
+        for poll in range(await task_state_store.aget("poll", 0), 2):
+            yield "up"
+            await task_state_store.aset("poll", poll + 1)
+            assert ti.try_number > 1
+
+    with DAG("polled") as dag:
+        source()
+    assert await (await engine.run(dag)).wait("source") == ["up", "up"]
+
+
+@pytest.mark.parametrize("fails_at", [None, "cake"])
+async def test_after_a_clear_a_new_message_is_a_new_item(engine, fails_at):
+    served = asyncio.Queue()
+
+    @task(retries=1)
+    async def orders(ti):
+        while order := await ti.receive("order"):
+            yield order
+            assert (order, ti.try_number) != (fails_at, 2)
+
+    @task
+    async def serve(order):
+        served.put_nowait(order)
+
+    with DAG("cafe") as dag:
+        serve.expand(order=orders())
+    run = await engine.start(dag)
+    for order in "tea", "tea":
+        await engine.send(dag, run.run_id, "order", order)
+        await served.get()
+    await run.clear("orders")
+    for order in "tea", "cake", "tea", "":
+        await engine.send(dag, run.run_id, "order", order)
+    assert await run.wait("orders") == ["tea", "tea", "tea", "cake", "tea"]
+
+
 async def test_a_stream_with_a_setup_for_each_item_is_cleared_off_the_loop(store):
     ran = Counter()
 
