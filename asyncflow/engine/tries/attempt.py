@@ -19,7 +19,6 @@ from asyncflow.core.errors import (
     AirflowTaskTerminated,
     AirflowTaskTimeout,
     AsyncflowError,
-    CallFailed,
     TotalTimeout,
     TryFinished,
 )
@@ -57,7 +56,6 @@ if TYPE_CHECKING:
 CLEANUP_WAIT = 1.0
 """Seconds for which a run waits for a timed-out coroutine's `finally` blocks."""
 _LONGEST_REASON = 300
-_CLOSE_ENOUGH = 0.01
 
 
 class Attempt(LocalBackend):
@@ -289,26 +287,15 @@ class Attempt(LocalBackend):
         return (self.caller or self._new_caller()).call(factory, args, kwargs, key)
 
     async def sleep(self, seconds: float) -> None:
-        """Its record is found by its order, and so may be that of a shorter sleep."""
-        from asyncflow.engine.tries.built_in import SLEEP
+        from asyncflow.engine.tries.built_in import sleep
 
-        if replay := (self.caller or self._new_caller()).replay:
-            replay.skip_to_sleep_of(seconds)
-        due = (await self.call(SLEEP, (seconds,), {}, "") or 0) + seconds
-        while (left := due - self.now()) > _CLOSE_ENOUGH:
-            await self.call(SLEEP, (left,), {}, "rest")
+        await sleep(self, self.caller or self._new_caller(), seconds)
 
     async def receive(self, name: str, model: type | None, timeout: float | None) -> Any:
-        from asyncflow.engine.tries.built_in import NO_MESSAGE, RECEIVE
+        from asyncflow.engine.tries.built_in import receive
 
         producer = self._own_producer() if self.step.streams else None
-        try:
-            found = await self.call(RECEIVE, (name, model, timeout), {}, name)
-        except CallFailed as failure:
-            if str(failure.__cause__) == NO_MESSAGE:
-                return []
-            raise
-        if producer:
+        if (found := await receive(self, name, model, timeout)) and producer:
             producer.note_message()
         return found
 

@@ -8,7 +8,12 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from asyncflow.core.errors import AirflowFailException, AirflowSkipException, AsyncflowError
+from asyncflow.core.errors import (
+    AirflowFailException,
+    AirflowSkipException,
+    AsyncflowError,
+    CallFailed,
+)
 from asyncflow.core.states import DagRunState
 from asyncflow.engine.control.inboxes import EXPECTS, RECEIVER
 from asyncflow.engine.control.operations import operate
@@ -17,6 +22,7 @@ from asyncflow.engine.control.starting import RunRequest, start
 from asyncflow.engine.state.calls import RUN_SUFFIX, Called
 from asyncflow.engine.state.phases import SUSPENDING
 from asyncflow.engine.state.stopping import STOPPED_BY_PARENT
+from asyncflow.engine.tries.replay import SLEEP_KEY, SLEEPER
 from asyncflow.graph.inputs import schema_of
 from asyncflow.operators.decorators import TaskFactory, task
 from asyncflow.runtime.backend import current_try
@@ -26,9 +32,11 @@ from asyncflow.runtime.waiting import PokeAgain
 if TYPE_CHECKING:
     from asyncflow.engine.state.saved import Call
     from asyncflow.engine.tries.attempt import Attempt
+    from asyncflow.engine.tries.calls import Caller
     from asyncflow.graph.dag import DAG
 
-NO_MESSAGE = "no message came in time"
+_NO_MESSAGE = "no message came in time"
+_CLOSE_ENOUGH = 0.01
 
 
 def _built_in(task_id: str, function: Callable[..., Any]) -> TaskFactory[..., Any]:
@@ -74,7 +82,7 @@ async def _receive(name: str, model: type | None, timeout: float | None) -> list
             mask_secret({"message": found})
         return found
     if left <= 0:
-        raise AirflowSkipException(NO_MESSAGE)
+        raise AirflowSkipException(_NO_MESSAGE)
     if attempt.is_stored and not attempt.pauses:  # For senders in other processes.
         attempt.xcom_push(EXPECTS, {"name": name, "schema": model and schema_of(model)})
     raise PokeAgain(
@@ -129,7 +137,26 @@ async def _run_child(dag: DAG, input: Any, conf: Mapping[str, Any] | None) -> st
     return run_id
 
 
-SLEEP, RECEIVE = _built_in("ti.sleep", _sleep), _built_in(RECEIVER, _receive)
+_SLEEP, _RECEIVE = _built_in(SLEEPER, _sleep), _built_in(RECEIVER, _receive)
+
+
+async def sleep(attempt: Attempt, caller: Caller, seconds: float) -> None:
+    """Its record is found by its order, and so may be that of a shorter sleep."""
+    if caller.replay:
+        caller.replay.skip_to_sleep_of(seconds)
+    due = (await caller.call(_SLEEP, (seconds,), {}, SLEEP_KEY) or 0) + seconds
+    while (left := due - attempt.now()) > _CLOSE_ENOUGH:
+        await caller.call(_SLEEP, (left,), {}, "rest")
+
+
+async def receive(attempt: Attempt, name: str, model: type | None, timeout: float | None) -> Any:
+    """The message in a list, which is empty at the timeout."""
+    try:
+        return await attempt.call(_RECEIVE, (name, model, timeout), {}, name)
+    except CallFailed as failure:
+        if str(failure.__cause__) == _NO_MESSAGE:
+            return []
+        raise
 
 
 def runner_of(dag: DAG) -> TaskFactory[..., Any]:

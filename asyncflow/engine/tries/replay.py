@@ -23,7 +23,9 @@ from asyncflow.operators.decorators import TaskFactory
 
 _LONGEST_LEAD = 60.0
 _LEAST_PATIENCE = 1.0
-_SLEEPS = "ti.sleep", fingerprint(typed(""))
+SLEEPER, SLEEP_KEY = "ti.sleep", ""
+"""All sleeps have one key, so only their order tells them apart."""
+_SLEEPS = SLEEPER, fingerprint(typed(SLEEP_KEY))
 
 
 def _is_open(member: Called) -> bool:
@@ -31,7 +33,7 @@ def _is_open(member: Called) -> bool:
 
 
 def _is_sleep(member: Called) -> bool:
-    return member.node.task_id == _SLEEPS[0]
+    return member.node.task_id == SLEEPER
 
 
 def _length_of(sleep: Called) -> float:
