@@ -88,6 +88,20 @@ def test_so_are_those_of_every_kind_of_dag_group_and_task(version, make):
     assert found == {}
 
 
+@pytest.mark.parametrize(
+    ("version", "name", "has", "lacks"),
+    [
+        (2, "mapped", "pool email cwd retries", "task_id"),
+        (2, "task_mapped", "pool retries op_kwargs", "email queue"),
+        (3, "mapped", "queue retries cwd", "pool email max_active_tis_per_dag"),
+        (3, "task_mapped", "op_kwargs executor_config", "pool retries retry_delay"),
+    ],
+)
+def test_partial_kwargs_lack_what_airflows_lack_so_setdefault_acts_alike(version, name, has, lacks):
+    keys = specimens.tasks(version)[name].partial_kwargs.keys()
+    assert keys & {*has.split(), *lacks.split()} == set(has.split())
+
+
 def test_timetables_and_other_objects_are_as_in_airflow():
     from airflow.timetables.assets import AssetOrTimeSchedule
     from airflow.timetables.datasets import DatasetOrTimeSchedule

@@ -264,12 +264,39 @@ def test_a_mapped_task_s_partial_kwargs_take_defaults_and_arguments(tmp_path, ma
     source = f"""
 from airflow.decorators import task
 @task(owner="ana")
-def see(task, region="all", tier="none"): return [region, tier, task.owner, task.retries]
+def see(task, region="all", tier="none"): return [region, tier, task.owner, task.queue]
 with D(): given = see.partial(tier="old").{mapping}.operator.partial_kwargs
 given["op_kwargs"] = {{**given["op_kwargs"], "tier": "new"}}
-given.setdefault("retries", 2), given.setdefault("owner", "nobody")
+given.setdefault("queue", "q"), given.setdefault("owner", "nobody")
 """
-    assert load(tmp_path, source)["d"].test().result("see") == [["eu", "new", "ana", 2]]
+    assert load(tmp_path, source)["d"].test().result("see") == [["eu", "new", "ana", "q"]]
+
+
+@pytest.mark.parametrize("version", [2, 3])
+@pytest.mark.parametrize(
+    "change",
+    [
+        "t.partial_kwargs = {**t.partial_kwargs, **NEW}",
+        "t.partial_kwargs = t.partial_kwargs.copy() | NEW",
+        "t.partial_kwargs |= NEW",
+        "t.partial_kwargs.update(NEW)",
+        "k = t.partial_kwargs; k.pop('retries'); k['op_kwargs']['tier'] = 'new'",
+    ],
+)
+def test_partial_kwargs_are_changed_as_any_dict_is(tmp_path, version, change):
+    source = f"""
+from airflow.decorators import task
+from airflow.operators.python import PythonOperator
+def see(n, tier, task=None): return [tier, task.retries]
+with D() as dag:
+    old = dict(task_id="classic", python_callable=see, op_kwargs=dict(tier="old"), retries=2)
+    PythonOperator.partial(**old).expand(op_args=[[1]])
+    task(see, retries=2).partial(tier="old").expand(n=[1])
+NEW = dict(retries=0, op_kwargs=dict(tier="new"))
+for t in dag.tasks: {change}
+"""
+    run = load(tmp_path, source, airflow_version=version)["d"].test()
+    assert [list(run.result(name)[0]) for name in ("classic", "see")] == [["new", 0]] * 2
 
 
 def test_a_mapped_group_s_items_are_no_templates(tmp_path):

@@ -5,7 +5,6 @@ Few are properties, since a subclass or an object may have an attribute of the s
 
 import os
 import uuid
-from collections import ChainMap
 from collections.abc import Callable, Iterable, Iterator
 from datetime import datetime
 from getpass import getuser
@@ -16,7 +15,7 @@ from asyncflow.compat import template_files
 from asyncflow.compat.standins import leniency
 from asyncflow.compat.standins.absent import AbsentMember
 from asyncflow.compat.standins.dialects import AIRFLOW_2, AIRFLOW_3
-from asyncflow.compat.standins.mapped import DecoratedKwargs, Options, PartialKwargs
+from asyncflow.compat.standins.mapped import PartialKwargs
 from asyncflow.core.dates import to_utc
 from asyncflow.core.states import FAILED, SUCCESS
 from asyncflow.graph.dag import DAG
@@ -151,12 +150,7 @@ class _OfPartials:
 @_added_to(MappedOperator)
 class _OfMappedTasks:
     expand_input = computed(lambda task: SimpleNamespace(value=_mapped_over(task._expansion)))
-
-    @computed
-    def partial_kwargs(self: Any) -> ChainMap[str, Any]:
-        names = self._class.argument_names()
-        defaults = {k: v for k, v in self._instance_defaults.items() if k in names}
-        return PartialKwargs(Options(self), self._fixed, defaults)
+    partial_kwargs = PartialKwargs()
 
 
 def _if_mapped(function: Callable[[Any], Any]) -> computed:
@@ -172,8 +166,7 @@ def _if_mapped(function: Callable[[Any], Any]) -> computed:
 class _OfDecoratedTasks:
     expand_input = _if_mapped(lambda task: SimpleNamespace(value={}))
     op_kwargs_expand_input = _if_mapped(lambda t: SimpleNamespace(value=_mapped_over(t._expansion)))
-
-    partial_kwargs = _if_mapped(DecoratedKwargs)
+    partial_kwargs = PartialKwargs()
 
 
 @_added_to(BaseSensorOperator)
