@@ -47,14 +47,13 @@ class TaskSpec:
     """What the tries of one task need, worked out once, so that they pay for nothing else."""
 
     __slots__ = (
-        "announces",
         "bare",
         "begins",
         "feeds_mapping",
         "has_hooks",
         "method",
         "on_loop",
-        "pre_executes",
+        "prepares",
         "renders",
         "resumes",
         "task",
@@ -69,17 +68,17 @@ class TaskSpec:
         """Called with the operator and `context=`."""
         self.begins = True
         """False for a sensor's later pokes, whose operator is already prepared."""
-        self.announces = True
-        """False for a try that goes on from a store, and has called its `on_execute_callback`."""
         self.resumes: tuple[str, dict[str, Any]] | None = None
         """After a deferral, the name of the method to go on with, and its arguments."""
         has_templates = task.needs_rendering()
         self.renders = has_templates or task.operator_class.has_template_hooks
-        self.pre_executes = bool(task._pre_execute_hook or overrides(task, "pre_execute"))
+        self.prepares = bool(
+            task._pre_execute_hook or overrides(task, "pre_execute") or task.on_execute_callback
+        )
+        """It has a hook that runs before its code."""
         self.has_hooks = bool(
-            self.pre_executes
+            self.prepares
             or task._post_execute_hook
-            or task.on_execute_callback
             or overrides(task, "post_execute")
             or task.dag_dialect.xcom_backend  # It may block, as a hook may.
         )
@@ -111,7 +110,7 @@ def render_for_show(spec: TaskSpec, task: Task, context: Context) -> None:
 async def perform_on_loop(spec: TaskSpec, backend: Backend) -> None:
     task = spec.task if (bare := spec.bare) else await without_blocking(_prepare, spec, backend)
     if spec.has_hooks and spec.begins:
-        for step in _steps_before(spec, task, backend):
+        for step in _steps_before(task, backend):
             await call(step)
         _require_same_timeout(spec, task)
     try:
@@ -139,7 +138,7 @@ def perform_blocking(spec: TaskSpec, backend: Backend) -> None:
     """All the steps share one thread, so a hook can open what `execute` uses."""
     task = spec.task if (bare := spec.bare) else _prepare(spec, backend)
     if spec.has_hooks and spec.begins:
-        for step in _steps_before(spec, task, backend):
+        for step in _steps_before(task, backend):
             call_blocking(step)
         _require_same_timeout(spec, task)
     try:
@@ -198,14 +197,14 @@ def _prepare(spec: TaskSpec, backend: Backend) -> BaseOperator:
     return task
 
 
-def _steps_before(spec: TaskSpec, task: BaseOperator, backend: Backend) -> list[_Step]:
+def _steps_before(task: BaseOperator, backend: Backend) -> list[_Step]:
     context = backend.context
     steps: list[_Step] = []
     if task._pre_execute_hook:
         steps.append(partial(task._pre_execute_hook, context))
     if overrides(task, "pre_execute"):
         steps.append(partial(task.pre_execute, context=context))
-    if task.on_execute_callback and spec.announces:
+    if task.on_execute_callback:
         steps.append(partial(run_callbacks_blocking, task.on_execute_callback, context))
     return steps
 

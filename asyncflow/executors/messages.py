@@ -49,7 +49,6 @@ class Segment(NamedTuple):
     pauses: int
     feeds_mapping: bool
     begins: bool
-    announces: bool
     resumes: tuple[str, dict[str, Any]] | None
     carried: Carried | None
     reports_back: bool

@@ -1,20 +1,35 @@
 """Telling from its frames whether a task's code awaits nothing but calls."""
 
 import asyncio
+import concurrent.futures
 import dis
 import gc
+from collections import deque
 from collections.abc import Iterator
+from contextvars import Context
 from inspect import isasyncgen, isgenerator
 from itertools import islice
-from types import CodeType, CoroutineType, FrameType, ModuleType
+from subprocess import Popen
+from threading import Thread
+from types import (
+    AsyncGeneratorType,
+    CellType,
+    CodeType,
+    CoroutineType,
+    FrameType,
+    GeneratorType,
+    ModuleType,
+)
 from typing import Any
 
 from asyncflow.core.caches import cached_by_code
 from asyncflow.graph.source import is_built_in, is_ours
+from asyncflow.runtime.backend import current_try
 
 _OF_CALLS = "asyncflow.engine.tries.calls", "asyncflow.worker.awaited"
 _CANCELS = "BaseException", "CancelledError", "GeneratorExit"
-_NOT_ITS_OWN = ModuleType, FrameType, CoroutineType, asyncio.Future, asyncio.AbstractEventLoop
+_NOT_SEARCHED = ModuleType, FrameType, CoroutineType, asyncio.Future, asyncio.AbstractEventLoop
+_CONTAINERS = CellType, deque, dict, list, set, tuple
 _MOST_SEARCHED = 500
 
 
@@ -22,27 +37,42 @@ def awaits_only_calls(waiter: asyncio.Future[Any]) -> bool:
     """Only then can it be stopped and replayed later. When in doubt it is false.
 
     A timer of asyncio's would never fire meanwhile, and whatever a `with` block holds, such as a
-    lock or a timeout, would be let go. A `finally` would clean up what the task still needs.
+    lock or a timeout, would be let go. A `finally` would clean up what the task still needs. Work
+    that it has started in the background would be started again.
     """
+    waiters, seen, own_try = [waiter], {waiter}, _try_of(waiter)
+    while waiters:
+        if (others := _awaited_or_held(waiters.pop(), own_try)) is None:
+            return False
+        waiters += (new := set(others) - seen)
+        seen |= new
+    return True
+
+
+def _awaited_or_held(waiter: asyncio.Future[Any], own_try: object) -> list[Any] | None:
+    """The futures that it needs beside its calls. `None` if it could not be replayed anyway."""
     if waiter.done():
-        return True
+        return []
     if not isinstance(waiter, asyncio.Task):
-        gathered = getattr(waiter, "_children", None)
-        return gathered is not None and all(map(awaits_only_calls, gathered))
+        return getattr(waiter, "_children", None)  # Those of a `gather`.
     coroutine: Any = waiter.get_coro()
+    futures: list[Any] = []
     while frame := getattr(coroutine, "cr_frame", None) or getattr(coroutine, "ag_frame", None):
         module, names = frame.f_globals.get("__name__"), frame.f_locals
         if module in _OF_CALLS:
-            return True
+            return futures
         if frame.f_code is asyncio.wait.__code__:
-            return names["timeout"] is None and all(map(awaits_only_calls, names["fs"]))
+            return [*futures, *names["fs"]] if names["timeout"] is None else None
         if module == "asyncio.tasks" or _would_notice(frame):
-            return False
-        if not is_ours(frame.f_code.co_filename) and any(map(_would_notice, _paused_in(coroutine))):
-            return False
+            return None
+        for each in () if is_ours(frame.f_code.co_filename) else _held_by(coroutine, own_try):
+            if isinstance(each, asyncio.Future):
+                futures.append(each)
+            elif _is_under_way(each):
+                return None
         coroutine = _awaited_by(coroutine)
     awaited = getattr(waiter, "_fut_waiter", None)
-    return awaited is not None and awaits_only_calls(awaited)
+    return None if awaited is None else [*futures, awaited]
 
 
 def _awaited_by(coroutine: Any) -> Any:
@@ -54,14 +84,37 @@ def _awaited_by(coroutine: Any) -> Any:
     return awaited
 
 
-def _paused_in(coroutine: Any) -> Iterator[FrameType]:
-    """The frames of the generators that it holds, which would be closed with it."""
-    held = gc.get_referents(coroutine)
-    for each in islice(held, _MOST_SEARCHED):
-        if frame := (isgenerator(each) and each.gi_frame) or (isasyncgen(each) and each.ag_frame):
-            yield frame
-        if not (callable(each) or isinstance(each, _NOT_ITS_OWN) or is_built_in(type(each))):
-            held += gc.get_referents(each)[:_MOST_SEARCHED]
+def _held_by(coroutine: Any, own_try: object) -> Iterator[Any]:
+    """What it can reach. Inside an object, such as a shared client, only some is its own."""
+    held = [(each, True) for each in gc.get_referents(coroutine)]
+    for each, is_local in islice(held, _MOST_SEARCHED):
+        is_generator = isgenerator(each) or isasyncgen(each)
+        if is_local or is_generator or (own_try and _try_of(each) is own_try):
+            yield each
+        if not (callable(each) or isinstance(each, _NOT_SEARCHED) or is_built_in(type(each))):
+            is_local &= type(each) in _CONTAINERS
+            held += ((inner, is_local) for inner in gc.get_referents(each)[:_MOST_SEARCHED])
+
+
+def _try_of(value: object) -> object:
+    """The try that has started an asyncio task or a timer."""
+    inner = gc.get_referents(value) if isinstance(value, asyncio.Task | asyncio.Handle) else ()
+    return next((each.get(current_try) for each in inner if type(each) is Context), None)
+
+
+def _is_under_way(value: Any) -> bool:
+    match value:
+        case GeneratorType(gi_frame=frame) | AsyncGeneratorType(ag_frame=frame):
+            return bool(frame and _would_notice(frame))  # It would be closed with its holder.
+        case asyncio.TimerHandle():
+            return not value.cancelled() and value.when() > asyncio.get_running_loop().time()
+        case Thread():
+            return value.is_alive()
+        case concurrent.futures.Future():
+            return not value.done()
+        case asyncio.subprocess.Process() | Popen():
+            return value.returncode is None
+    return False
 
 
 def _would_notice(frame: FrameType) -> bool:

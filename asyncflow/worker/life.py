@@ -168,8 +168,8 @@ class Life:
         if segment.resumes and not segment.callback:
             backend.spec = spec.changed(bare=None)
             spec = backend.spec = spec.resumed(*segment.resumes, backend.task)
-        if not (segment.begins and segment.announces):
-            spec = backend.spec = spec.changed(begins=segment.begins, announces=segment.announces)
+        if not segment.begins:
+            spec = backend.spec = spec.changed(begins=False)
         self._before = len(sys.modules), dict(variables_now())
         if segment.callback:
             spec = backend.spec = spec.changed(on_loop=False)

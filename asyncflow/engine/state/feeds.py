@@ -225,14 +225,15 @@ class Batches(Feed):
                 if stage.state_at(number) not in FINISHED:
                     stage.admit(number)
 
-    def _take(self, index: int) -> None:
+    def _take(self, index: int, waited: float = 0) -> None:
         assert self.plan.batching
         size, max_wait = self.plan.batching
         self._filling[index] = None
         if len(self._filling) >= size:
             self._send()
         elif max_wait is not None and not self._timer and self.graph.can_run:
-            self._timer = self.graph.run().shared.clock.set_deadline(max_wait, self._on_time)
+            clock = self.graph.run().shared.clock
+            self._timer = clock.set_deadline(max(max_wait - waited, 0), self._on_time)
 
     def _on_time(self) -> None:
         if self.is_live and self.graph.run() and self.graph.bus is self.graph.run().bus:
@@ -293,9 +294,11 @@ class Batches(Feed):
     def _catch_up(self) -> Sliceable:
         source, self.is_live = self.source, True
         size = self._above.contents.size if self._above else len(source.mapped_items or ())
+        now = self.graph.bus.now()
+        longest_wait = now - (self.graph.run().started or now)  # An item has no time of its own.
         for index in range(size if self._can_form else 0):
             if self.contents.batch_of(index) is None and self._state_at(index) is SUCCESS:
-                self._take(index)
+                self._take(index, longest_wait)
             yield
 
     def retire(self) -> None:

@@ -15,6 +15,7 @@ from asyncflow.engine.state.instance import Instance
 from asyncflow.engine.state.reasons import awaits_people
 from asyncflow.engine.state.run import RunState
 from asyncflow.engine.state.stages import Stream
+from asyncflow.executors.local import overrides
 from asyncflow.store import queue
 from asyncflow.store.rows import Wait
 from asyncflow.store.writer import POLL
@@ -127,7 +128,8 @@ def _is_idle_caller(instance: Instance) -> bool:
     if not (attempt and instance.state is RUNNING and attempt.awaits_calls and attempt.can_leave):
         return False
     ledger = instance.graph.ledgers.get((instance.node.task_id, instance.map_index))
-    return bool(step.reruns and not step.pre_executes and ledger and ledger.unfinished)
+    is_replayable = step.reruns and not (step.prepares or overrides(step.task, "on_kill"))
+    return bool(is_replayable and ledger and ledger.unfinished)
 
 
 def _timeout_of(instance: Instance) -> float:

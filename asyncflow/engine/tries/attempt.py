@@ -259,7 +259,7 @@ class Attempt(LocalBackend):
     def awaits_only_calls(self) -> bool:
         from asyncflow.runtime.awaiting import awaits_only_calls
 
-        if self.has_set_state:  # A replay would read that, and might take another way.
+        if self.depends_on_state:
             return False
         if self.remote:
             return self.remote.awaits_only_calls

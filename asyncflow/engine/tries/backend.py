@@ -94,8 +94,8 @@ class LocalBackend(Struct, RunningTry, eq=False):
     watch: Watch | None = None
     carried: Carried | None = None
     """What its operator and its context have brought back from a worker."""
-    has_set_state: bool = False
-    """Its code has changed a state store."""
+    depends_on_state: bool = False
+    """A replay may read other values than it has: it has set one, or used an asset's."""
     is_over: bool = False
     _task: Task | None = None
     _context: Context | None = None
@@ -452,7 +452,7 @@ class LocalBackend(Struct, RunningTry, eq=False):
     @property
     def asset_shelf(self) -> Shelf:
         """A test of one task must not move a watermark that real runs go by."""
-        shelf = self.vault.shelf
+        shelf, self.depends_on_state = self.vault.shelf, True
         return Overlay(shelf, self.run.shelf) if self.owner.is_test else self._durably(shelf)
 
     def _durably(self, shelf: Shelf) -> Shelf:
@@ -460,7 +460,7 @@ class LocalBackend(Struct, RunningTry, eq=False):
             return shelf
 
         def wait() -> None:
-            self.has_set_state = True
+            self.depends_on_state = True
             if threading.get_ident() != self.shared.loop_thread:
                 self.on_loop(journal.settled())
 

@@ -70,11 +70,11 @@ async def resume_wait(attempt: Attempt) -> None:
         return await wait_out(attempt, await journal.unpack_wait(record.wait, bus.now()))
     if record.wait.afresh:
         _forget_progress(attempt)
-    if is_replay := record.pauses and record.wait.afresh and attempt.instance.state is RUNNING:
-        attempt.write_log("info", "It was parked, so its code is replayed from the start.")
+    if record.pauses and record.wait.afresh and attempt.instance.state is RUNNING:
         attempt.timed_from = attempt.shared.elapsed() - (bus.now() - record.started)
-    if is_replay or (record.pauses and not record.wait.afresh):
-        attempt.step = attempt.step.changed(announces=False)
+        if (left := attempt.time_left()) is not None and left <= 0:
+            raise attempt.timed_out()
+        attempt.write_log("info", "It was parked, so its code is replayed from the start.")
     await _take_place_again(attempt)
     if not record.pauses:  # It had not begun.
         record.wait, record.started, attempt.timed_from = None, bus.now(), None
@@ -96,9 +96,9 @@ def _forget_progress(attempt: Attempt) -> None:
 
 @contextmanager
 def _resuming_in(attempt: Attempt, seconds: float | None) -> Iterator[None]:
-    """In this block its run may be parked, unless going on would repeat its `pre_execute`."""
+    """In this block its run may be parked, unless going on would repeat a hook."""
     record = attempt.record
-    if seconds is not None and record.wait and not attempt.instance.step.pre_executes:
+    if seconds is not None and record.wait and not attempt.instance.step.prepares:
         record.resumes_at = attempt.instance.graph.bus.now() + seconds
     try:
         yield
@@ -118,7 +118,7 @@ async def _until_next_poke(attempt: Attempt, pause: PokeAgain) -> None:
         else:
             await attempt.clock.sleep(seconds, attempt.watch.future() if attempt.watch else None)
     if pause.afresh:
-        attempt.start_afresh(attempt.step.changed(begins=True, announces=True))
+        attempt.start_afresh(attempt.step.changed(begins=True))
         _forget_progress(attempt)
     elif left is not None and (attempt.time_left() or 0) <= 0:
         raise attempt.timed_out()
@@ -162,7 +162,7 @@ async def _until_triggered(attempt: Attempt, pause: TaskDeferred) -> None:
         kwargs["error"] = TaskDeferralError(f"Its trigger failed with {describe(outcome[1])}")
         kwargs["error"].__cause__ = outcome[1]
 
-    step = attempt.step.changed(announces=True)
+    step = attempt.step
     attempt.start_afresh(
         step.changed(resumes=(name, kwargs), begins=True)
         if step.executor

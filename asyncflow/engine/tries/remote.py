@@ -214,7 +214,6 @@ class Remote:
             attempt.pauses,
             step.feeds_mapping,
             step.begins,
-            step.announces,
             step.resumes,
             self._for_callback() if callback else attempt.carried,
             not callback and bool(step.calls_back or step.has_afterwork or task.retry_policy),

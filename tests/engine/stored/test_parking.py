@@ -5,11 +5,13 @@ import gc
 import threading
 from collections import Counter
 from datetime import timedelta
+from types import SimpleNamespace as Holder
 
 import pytest
 
 from asyncflow import (
     DAG,
+    Asset,
     AsyncClient,
     BaseOperator,
     Engine,
@@ -191,32 +193,34 @@ async def test_waking_runs_no_failed_call_again_and_undoes_no_timeout(store, par
 
 
 @pytest.mark.parametrize("executor", ["local", "process"])
-async def test_waking_repeats_no_hook(store_file, tmp_path, parked, executor):
-    def note(when):
-        return lambda context, *_: note_down.function(tmp_path / f"{context['ti'].task_id} {when}")
+async def test_a_timeout_and_a_later_hook_keep_no_task_in_memory(
+    store_file, tmp_path, parked, executor
+):
+    def after(context, result):
+        note_down.function(tmp_path / context["ti"].task_id)
 
     async def talk(ti):
         return await ti.receive("note")
 
-    hooks = {"on_execute_callback": note("before"), "post_execute": note("after")}
-    with DAG("d", default_args=hooks) as dag:
-        timed = task(talk, on_interrupt="rerun", execution_timeout=1000, executor=executor)
-        timed(), wait_for_signal("go")
+    with DAG("d", default_args={"post_execute": after}) as dag:
+        task(talk, on_interrupt="rerun", execution_timeout=1000, executor=executor)()
+        wait_for_signal("go")
     async with Engine(store=store_file, dags=[dag]) as engine:
         await engine.start(dag, run_id="r")
         await parked(engine)
         await engine.signal(dag, "r", "go")
         await engine.send(dag, "r", "note", "text")
         assert (await engine.run(dag, run_id="r")).result("talk") == "text"
-    calls = [(tmp_path / f"{t} {w}").read_text() for t in dag.task_ids for w in ("before", "after")]
-    assert calls == ["called "] * 4
+    assert [(tmp_path / name).read_text() for name in dag.task_ids] == ["called "] * 2
 
 
 @pytest.mark.parametrize("option", ["execution_timeout", "total_timeout"])
 async def test_a_parked_task_s_timeout_goes_on(store, parked, option):
     async def talk(ti):
+        starts.append(ti.try_number)
         await ti.receive("note")
 
+    starts = []
     with DAG("d") as dag:
         task(talk, on_interrupt="rerun", **{option: SOON})()
     async with Engine(store=store, dags=[dag]) as engine:
@@ -226,7 +230,7 @@ async def test_a_parked_task_s_timeout_goes_on(store, parked, option):
             assert (await (await client.get_run("d", "r")).wait()).state == "failed"
         events = [each async for each in (await engine.get_run(dag, "r")).events()]
     (end,) = [each for each in events if (each.task_id, each.state) == ("talk", "failed")]
-    assert (end.try_number, f"{SOON:g} s" in end.reason) == (1, True)
+    assert (starts, f"{SOON:g} s" in end.reason) == ([1], True)
 
 
 async def test_the_time_that_a_task_was_parked_counts_towards_its_timeout(store_file, parked):
@@ -363,6 +367,13 @@ async def test_it_stays_while_it_has_what_a_store_cannot_keep(store, parked):
     async def cannot_be_replayed(ti):
         await ti.receive("note")
 
+    class Killable(BaseOperator):
+        async def execute(self, context):
+            await context["ti"].receive("note")
+
+        def on_kill(self):
+            pass
+
     def dag_of(dag_id, first=None, limit=None):
         with DAG(dag_id) as dag:
             (first and first()), wait_for_signal("go", limit=limit)
@@ -370,8 +381,9 @@ async def test_it_stays_while_it_has_what_a_store_cannot_keep(store, parked):
 
     plain, unknown = dag_of("plain"), dag_of("unknown")
     others = [dag_of(each.task_id, each) for each in (at_work, cannot_be_replayed)]
-    hooked = cannot_be_replayed.override(on_interrupt="rerun", pre_execute=id)
+    hooked = cannot_be_replayed.override(on_interrupt="rerun", on_execute_callback=id)
     others.append(dag_of("hooked", hooked))
+    others.append(dag_of("killable", lambda: Killable(task_id="t", on_interrupt="rerun")))
     others.append(dag_of("limited", limit=Limit(concurrency=1)))
     options = {"resources": {"gate": asyncio.Event()}, "grace_period": 0}
     async with Engine(store=store, dags=[plain, *others], **options) as engine:
@@ -380,9 +392,9 @@ async def test_it_stays_while_it_has_what_a_store_cannot_keep(store, parked):
         for dag in unknown, *others:
             await engine.start(dag)
         await engine.start(plain, run_id="only_this_one")
-        await parked(engine, but=7)
+        await parked(engine, but=8)
         await asyncio.sleep(parking.QUIET * 4)
-        assert len(internals_of(engine).active_runs()) == 7 and held.is_running_here
+        assert len(internals_of(engine).active_runs()) == 8 and held.is_running_here
 
 
 async def test_a_run_keeps_its_room_from_one_engine_to_the_next(store):
@@ -470,6 +482,17 @@ async def reading_state(ti):
     await ti.receive("a")
 
 
+async def reading_a_watermark(ti):
+    await get_current_context()["asset_state_store"].aget("watermark")
+    await ti.receive("a")
+
+
+async def beside(ti, start):
+    background = start(asyncio.get_running_loop())
+    await ti.receive("a")
+    return background
+
+
 def race(ti, other, **options):
     racers = [asyncio.ensure_future(each) for each in (ti.receive("a"), other)]
     return asyncio.wait(racers, return_when=asyncio.FIRST_COMPLETED, **options)
@@ -490,6 +513,13 @@ WAITS = {
     "a generator's lock": (lambda ti: in_a_loop(ti, holds_lock=True), False),
     "a state that it has set": (with_state, False),
     "a state that it has read": (reading_state, True),
+    "an asset's state": (reading_a_watermark, False),
+    "a task": (lambda ti: beside(ti, lambda loop: [loop.create_task(asyncio.sleep(900))]), False),
+    "a timer": (lambda ti: beside(ti, lambda loop: Holder(it=loop.call_later(900, int))), False),
+    "a future": (lambda ti: beside(ti, lambda loop: loop.create_future()), False),
+    "a thread": (lambda ti: beside(ti, lambda loop: threading.current_thread()), False),
+    "another call": (lambda ti: beside(ti, lambda loop: loop.create_task(ti.sleep(900))), True),
+    "a client's own": (lambda ti: beside(ti, lambda loop: Holder(it=loop.create_future())), True),
     "a generator": (lambda ti: from_a_generator(WAITS["gather"][0], ti), True),
     "a generator's timeout": (lambda ti: from_a_generator(in_a_timeout, ti), False),
 }
@@ -498,7 +528,7 @@ WAITS = {
 async def test_a_task_is_parked_only_if_its_code_cannot_tell(store_file, parked):
     with DAG("d") as dag:
 
-        @task(on_interrupt="rerun")
+        @task(on_interrupt="rerun", inlets=[Asset("source")])
         async def wait(ti, dag_run):
             await WAITS[dag_run.conf["how"]][0](ti)
 
@@ -506,8 +536,9 @@ async def test_a_task_is_parked_only_if_its_code_cannot_tell(store_file, parked)
     async with Engine(store=store_file, dags=[dag], grace_period=0) as engine:
         for how in sorted(WAITS, key=lambda how: WAITS[how][1]):  # Those that stay come first.
             await engine.start(dag, conf={"how": how}, labels={"how": how})
-        await parked(engine, but=9)
-        found = {run.labels["how"]: run.is_parked for run in await engine.store.alist_runs()}
+        await parked(engine, but=sum(not parks for _, parks in WAITS.values()))
+        runs = await engine.store.alist_runs(limit=len(WAITS))
+    found = {run.labels["how"]: run.is_parked for run in runs}
     assert found == {how: is_parked for how, (_, is_parked) in WAITS.items()}
 
 

@@ -2,7 +2,9 @@
 
 import asyncio
 import gc
+import sqlite3
 from collections import Counter
+from contextlib import closing
 from datetime import timedelta
 
 import pytest
@@ -495,6 +497,26 @@ async def doubled(store):
     with DAG("d") as dag:
         double.expand(number=numbers(3))
     return (await run_once(dag, store=store)).run_id
+
+
+async def test_a_restart_does_not_begin_a_batch_s_max_wait_again(store_file):
+    @task(on_interrupt="rerun")
+    async def endless():
+        yield 1
+        has_yielded.set()
+        await asyncio.Event().wait()
+
+    has_yielded = asyncio.Event()
+    with DAG("slow") as dag:
+        total.expand(values=endless().batch(10, max_wait=3600))
+    async with Engine(store=store_file, dags=[dag], grace_period=0) as engine:
+        await engine.start(dag, run_id="r")
+        await has_yielded.wait()
+    with closing(sqlite3.connect(store_file)) as db, db:
+        db.execute("UPDATE runs SET started = started - 3600")
+    async with Engine(store=store_file, dags=[dag], grace_period=0) as engine:
+        await until(run := await engine.get_run(dag, "r"), "total", "success")
+        assert run.get_task_instance("total", 0).xcoms == {"return_value": 1}
 
 
 async def test_what_was_left_in_the_store_is_not_made_up_once_that_is_pruned(store, doubled):
