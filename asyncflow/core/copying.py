@@ -89,7 +89,7 @@ def _copy(value: Any, copies: dict[int, Any]) -> Any:
     twin = _shell_of(value, copies)
     if copies.setdefault(id(value), twin) is twin and twin is not value:
         _copy_items(twin, copies)
-        if kind not in _SIZED:
+        if type(twin) not in _SIZED:  # A subclass may copy itself as its base.
             _copy_attributes(value, twin, copies)
     return copies[id(value)]
 

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from asyncflow import DagLoadError, load_dags
+from asyncflow import DagLoadError, Engine, load_dags
 from asyncflow.core.errors import DagWarning
 from tests.support import write
 
@@ -280,6 +280,8 @@ given.setdefault("queue", "q"), given.setdefault("owner", "nobody")
         "t.partial_kwargs = t.partial_kwargs.copy() | NEW",
         "t.partial_kwargs |= NEW",
         "t.partial_kwargs.update(NEW)",
+        "k = t.partial_kwargs; t.retries = 0; t.partial_kwargs = k | dict(NEW, retries=2)",
+        "k = t.partial_kwargs; t.partial_kwargs.update(NEW); t.partial_kwargs = {**k}",
         "k = t.partial_kwargs; k.pop('retries'); k['op_kwargs']['tier'] = 'new'",
     ],
 )
@@ -297,6 +299,23 @@ for t in dag.tasks: {change}
 """
     run = load(tmp_path, source, airflow_version=version)["d"].test()
     assert [list(run.result(name)[0]) for name in ("classic", "see")] == [["new", 0]] * 2
+
+
+@pytest.mark.parametrize("executor", ["local", "isolated"])
+async def test_a_hook_that_is_put_into_partial_kwargs_is_called(tmp_path, executor):
+    source = """
+from airflow.decorators import task
+from airflow.exceptions import AirflowSkipException
+from airflow.operators.bash import BashOperator
+def guard(ctx): raise AirflowSkipException
+with D() as dag:
+    BashOperator.partial(task_id="bash").expand(bash_command=["true"])
+    task(lambda n: n, task_id="function").expand(n=[1])
+for t in dag.tasks: t.partial_kwargs["pre_execute"] = guard
+"""
+    async with Engine(executor=executor) as engine:
+        run = await engine.run(load(tmp_path, source)["d"])
+    assert run.states == {"bash": "skipped", "function": "skipped"}
 
 
 def test_a_mapped_group_s_items_are_no_templates(tmp_path):

@@ -1,6 +1,6 @@
 """A mapped task as Airflow's users see it: its classes, and its `partial_kwargs`."""
 
-from collections.abc import Callable, Mapping, MutableMapping
+from collections.abc import Mapping, MutableMapping
 from functools import partial
 from typing import Any, Self
 
@@ -12,6 +12,7 @@ from asyncflow.graph.task import Task
 from asyncflow.operators import mapped
 
 _OPTIONS = frozenset(TaskOptions.__annotations__)
+_HOOKS = "pre_execute", "post_execute"
 _OF_OPERATORS = """allow_nested_operators depends_on_past execution_timeout executor_config
     ignore_first_depends_on_past inlets map_index_template max_retry_delay on_execute_callback
     on_failure_callback on_retry_callback on_skipped_callback on_success_callback outlets owner
@@ -48,17 +49,17 @@ class DecoratedMappedOperator(MappedOperator):
 class _WriteThrough(dict[str, Any]):
     """A dict that passes each change on. A copy of it is a plain one."""
 
-    def __init__(self, contents: Mapping[str, Any], write: Callable[[str, Any], None]) -> None:
+    def __init__(self, contents: Mapping[str, Any], write: partial[None]) -> None:
         super().__init__(contents)
-        self._write = write
+        self.write = write
 
     def __setitem__(self, name: str, value: Any) -> None:
-        self._write(name, value)
+        self.write(name, value)
         super().__setitem__(name, value)
 
     def __delitem__(self, name: str) -> None:
         super().__delitem__(name)
-        self._write(name, NOTSET)
+        self.write(name, NOTSET)
 
     def __ior__(self, other: Any) -> Self:  # type: ignore[override,misc]
         self.update(other)
@@ -69,7 +70,7 @@ class _WriteThrough(dict[str, Any]):
 
     def pop(self, name: str, *default: Any) -> Any:
         if name in self:
-            self._write(name, NOTSET)
+            self.write(name, NOTSET)
         return super().pop(name, *default)
 
     # Unlike those of `dict`, these go through the methods above.
@@ -87,13 +88,24 @@ class PartialKwargs:
             return self
         if not task.is_mapped:
             raise AbsentMember(f"`{task.task_id}` is not mapped.")
-        return _WriteThrough(_arguments_of(task) | _options_of(task), partial(_write, task))
+        view = _view_of(task)
+        dict.clear(view)
+        dict.update(view, _arguments_of(task) | _options_of(task))
+        return view
 
     def __set__(self, task: Any, new: Mapping[str, Any]) -> None:
-        old = self.__get__(task)
+        """Only what differs from the view as it was last read, since `new` is made from that."""
+        old = _view_of(task) or self.__get__(task)
         for name in old.keys() - new.keys():
             del old[name]
         old.update({k: v for k, v in new.items() if v is not old.get(k, NOTSET)})
+
+
+def _view_of(task: Any) -> _WriteThrough:
+    view = vars(task).get("_partial_kwargs")
+    if type(view) is not _WriteThrough or view.write.args[0] is not task:  # It may be a copy.
+        view = vars(task)["_partial_kwargs"] = _WriteThrough({}, partial(_write, task))
+    return view
 
 
 def _options_of(task: Any) -> dict[str, Any]:
@@ -110,13 +122,16 @@ def _options_of(task: Any) -> dict[str, Any]:
 
 def _arguments_of(task: Any) -> dict[str, Any]:
     if not isinstance(task, mapped.MappedOperator):
-        write = partial(_write_keyword, task)
-        return {"op_args": [], "op_kwargs": _WriteThrough(_keywords_of(task), write)}
+        keywords = _WriteThrough(_keywords_of(task), partial(_write_keyword, task))
+        hooks = {name: hook for name in _HOOKS if (hook := getattr(task, f"_{name}_hook"))}
+        return {"op_args": [], "op_kwargs": keywords, **hooks}
     names = task.operator_class.argument_names() - _OPTIONS - {"task_id"}
     return {k: v for k, v in (task._instance_defaults | task._fixed).items() if k in names}
 
 
 def _write(task: Any, name: str, value: Any) -> None:
+    if name in _HOOKS:
+        setattr(task, f"_{name}_hook", None if value is NOTSET else value)
     if name in _OPTIONS:
         if value is NOTSET:
             value = task.dag_dialect.task_defaults.get(name, getattr(TaskOptions, name, None))
@@ -126,7 +141,7 @@ def _write(task: Any, name: str, value: Any) -> None:
         task._fixed = _changed(task._fixed, name, value)
     elif name == "op_kwargs":
         _set_keywords(task, {} if value is NOTSET else dict(value))
-    elif value is not NOTSET and name != "op_args":
+    elif value is not NOTSET and name not in ("op_args", *_HOOKS):
         setattr(task, name, value)
 
 
