@@ -498,6 +498,31 @@ async def test_as_many_run_at_once_as_parallelism_says(serve, monkeypatch):
     assert states.count("running") == 3 and len(states) == 5
 
 
+async def test_a_callback_whose_process_was_still_loading_is_owed_after_a_restart(
+    serve, tmp_path, store_file
+):
+    text = """
+        import time
+
+        if (HERE / "has_run").exists() and not (HERE / "loading").exists():
+            (HERE / "loading").touch()
+            time.sleep(900)
+
+        def note(context):
+            with open(HERE / "called", "a") as file:
+                file.write("called")
+
+        with DAG("d"):
+            task(lambda: (HERE / "has_run").touch(), task_id="t", on_success_callback=note)()
+    """
+    async with serve(text, store=store_file, grace_period=0) as (engine, dag):
+        await engine.start(dag, run_id="r")
+        await eventually((tmp_path / "dags/loading").exists)
+    async with serve(text, store=store_file) as (engine, dag):
+        assert (await engine.run(dag, run_id="r")).state == "success"
+    assert (tmp_path / "dags/called").read_text() == "called"
+
+
 async def test_callbacks_run_in_children_and_a_crash_there_stops_nothing(run_text, tmp_path):
     run = await run_text("""
         MARKS = []

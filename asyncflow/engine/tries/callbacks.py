@@ -124,15 +124,13 @@ def _in_children(backend: LocalBackend, owner: Task | DAG, name: str, wanted: bo
 
 class _InChild:
     def __init__(self, backend: LocalBackend, callback: Any) -> None:
-        self._backend = backend
+        from asyncflow.engine.tries.remote import Remote
+
+        self.remote = Remote(backend, ISOLATED)
         self.__name__ = getattr(callback, "__name__", type(callback).__name__)
 
     async def __call__(self, callback: Any) -> None:
-        from asyncflow.engine.tries.remote import Remote
-
-        remote = Remote(self._backend, ISOLATED)
-        await remote.hire()
-        await remote.perform(callback)
+        await self.remote.perform(callback)
 
 
 async def _call_in_turn(
@@ -156,15 +154,18 @@ async def _call_in_turn(
 async def _call(
     backend: LocalBackend, callback: Any, argument: Any, owed: Owed, note: _Note
 ) -> None:
-    """It counts as made only once it has its thread, as it may have to wait long for that."""
+    """It counts as made only once it has its thread or its process, which may take long."""
     run, held_thread, limits = backend.owner, backend.holds_thread, backend.shared.limits
     claim = () if held_thread or is_async(callback) else limits.thread
-    claim = limits.of_place((ISOLATED,)) if type(callback) is _InChild else claim
+    remote = callback.remote if type(callback) is _InChild else None
+    claim = limits.of_place((ISOLATED,)) if remote else claim
     note(owed)
     if full := slots.take(claim):
         await run.waiters.wait_for(claim, full)
     try:
         backend.claim, backend.holds_thread = claim, held_thread or bool(claim)
+        if remote:
+            await remote.hire()
         note(UnderWay(owed.position, owed.calls + 1, owed.failure))
         try:
             if journal := backend.instance.graph.bus.journal:
@@ -174,5 +175,7 @@ async def _call(
             raise
         await backend.call_back(callback, argument)
     finally:
+        if remote:
+            remote.release()
         claim, backend.claim, backend.holds_thread = backend.claim, (), held_thread
         slots.release(claim)
