@@ -5,7 +5,7 @@ import concurrent.futures
 import dis
 import gc
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextvars import Context
 from inspect import isasyncgen, isgenerator
 from itertools import islice
@@ -33,23 +33,23 @@ _CONTAINERS = CellType, deque, dict, list, set, tuple
 _MOST_SEARCHED = 500
 
 
-def awaits_only_calls(waiter: asyncio.Future[Any]) -> bool:
-    """Only then can it be stopped and replayed later. When in doubt it is false.
+def awaits_only_calls(tasks: Iterable[asyncio.Future[Any]]) -> bool:
+    """Only then can their try be stopped and replayed later. When in doubt it is false.
 
     A timer of asyncio's would never fire meanwhile, and whatever a `with` block holds, such as a
     lock or a timeout, would be let go. A `finally` would clean up what the task still needs. Work
     that it has started in the background would be started again.
     """
-    waiters, seen, own_try = [waiter], {waiter}, _try_of(waiter)
+    waiters = list(seen := set(tasks))
     while waiters:
-        if (others := _awaited_or_held(waiters.pop(), own_try)) is None:
+        if (others := _awaited_or_held(waiters.pop())) is None:
             return False
         waiters += (new := set(others) - seen)
         seen |= new
     return True
 
 
-def _awaited_or_held(waiter: asyncio.Future[Any], own_try: object) -> list[Any] | None:
+def _awaited_or_held(waiter: asyncio.Future[Any]) -> list[Any] | None:
     """The futures that it needs beside its calls. `None` if it could not be replayed anyway."""
     if waiter.done():
         return []
@@ -65,7 +65,7 @@ def _awaited_or_held(waiter: asyncio.Future[Any], own_try: object) -> list[Any] 
             return [*futures, *names["fs"]] if names["timeout"] is None else None
         if module == "asyncio.tasks" or _would_notice(frame):
             return None
-        for each in () if is_ours(frame.f_code.co_filename) else _held_by(coroutine, own_try):
+        for each in () if is_ours(frame.f_code.co_filename) else _held_by(coroutine):
             if isinstance(each, asyncio.Future):
                 futures.append(each)
             elif _is_under_way(each):
@@ -84,22 +84,21 @@ def _awaited_by(coroutine: Any) -> Any:
     return awaited
 
 
-def _held_by(coroutine: Any, own_try: object) -> Iterator[Any]:
-    """What it can reach. Inside an object, such as a shared client, only some is its own."""
+def _held_by(coroutine: Any) -> Iterator[Any]:
+    """Its locals and their items. Of what is inside an object, which may be shared, generators."""
     held = [(each, True) for each in gc.get_referents(coroutine)]
     for each, is_local in islice(held, _MOST_SEARCHED):
-        is_generator = isgenerator(each) or isasyncgen(each)
-        if is_local or is_generator or (own_try and _try_of(each) is own_try):
+        if is_local or isgenerator(each) or isasyncgen(each):
             yield each
         if not (callable(each) or isinstance(each, _NOT_SEARCHED) or is_built_in(type(each))):
             is_local &= type(each) in _CONTAINERS
             held += ((inner, is_local) for inner in gc.get_referents(each)[:_MOST_SEARCHED])
 
 
-def _try_of(value: object) -> object:
-    """The try that has started an asyncio task or a timer."""
-    inner = gc.get_referents(value) if isinstance(value, asyncio.Task | asyncio.Handle) else ()
-    return next((each.get(current_try) for each in inner if type(each) is Context), None)
+def try_of(task: asyncio.Task[Any]) -> object:
+    """The try whose code has started it. Before Python 3.12 a task does not show its context."""
+    contexts = (each for each in gc.get_referents(task) if type(each) is Context)
+    return next((each.get(current_try) for each in contexts), None)
 
 
 def _is_under_way(value: Any) -> bool:

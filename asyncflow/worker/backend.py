@@ -61,7 +61,7 @@ class RemoteBackend:
         self.number, self.pauses = segment.number, segment.pauses
         self.is_stored, self.keeps_rendered = segment.is_stored, segment.keeps_rendered
         self.process_mark, self.streams = mark, segment.streams
-        self._calls = AwaitedCalls(caller, loop)
+        self._calls = AwaitedCalls(caller)
         self.context = Context(self)  # type: ignore[arg-type]
         if segment.carried:
             self.context.update(loads_each(segment.carried.context))

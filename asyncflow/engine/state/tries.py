@@ -9,6 +9,9 @@ from msgspec import Struct
 from asyncflow.core.states import RUNNING, TaskInstanceState
 
 if TYPE_CHECKING:
+    from asyncio import Task
+    from collections.abc import Iterable
+
     from asyncflow.core.copiers import Copier
     from asyncflow.runtime.backend import Source
     from asyncflow.runtime.log import TryLog
@@ -90,8 +93,8 @@ class RunningTry:
     def awaits_calls(self) -> bool:
         return False
 
-    def awaits_only_calls(self) -> bool:
-        """Its code could be stopped, and replayed later."""
+    def awaits_only_calls(self, tasks: Iterable[Task[Any]]) -> bool:
+        """Its code, with the asyncio tasks that it has started, could be replayed later."""
         return False
 
     @property

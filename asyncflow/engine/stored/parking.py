@@ -16,6 +16,7 @@ from asyncflow.engine.state.reasons import awaits_people
 from asyncflow.engine.state.run import RunState
 from asyncflow.engine.state.stages import Stream
 from asyncflow.executors.local import overrides
+from asyncflow.runtime.awaiting import try_of
 from asyncflow.store import queue
 from asyncflow.store.rows import Wait
 from asyncflow.store.writer import POLL
@@ -28,6 +29,8 @@ QUIET, QUIET_IN_CODE = 2.0, 60.0
 SHORTEST_STAY = 5.0
 _AT_ONCE, _MOST_INSTANCES = 100, 5000
 _PATIENCE = 3.0
+_LONGEST_TIMED_REPLAY = 1.0
+_TasksByTry = dict[object, list[asyncio.Task[object]]]
 
 
 class Parking:
@@ -35,6 +38,7 @@ class Parking:
         self._storage, self._shared = storage, storage.shared
         self._seen: dict[int, tuple[int, float]] = {}
         """By key, how many events each active run had, and since when."""
+        self._searched_at = -math.inf
 
     async def keep_up(self) -> None:
         while True:
@@ -43,6 +47,7 @@ class Parking:
 
     async def sweep(self) -> None:
         storage, now = self._storage, self._shared.loop.time()
+        tasks = await self._tasks_by_try(now)
         runs, before, self._seen = list(storage.active), self._seen, {}
         while runs and self._shared.is_open and not storage.journal.is_failing:
             some, runs[-_AT_ONCE:], leaving = runs[-_AT_ONCE:], [], []
@@ -50,11 +55,25 @@ class Parking:
                 key, events = run.bus.key, run.bus.count
                 since = seen[1] if (seen := before.get(key)) and seen[0] == events else now
                 self._seen[key] = events, since
-                if now - since >= QUIET and self._prepare(run, now - since):
+                if now - since >= QUIET and self._prepare(run, now - since, tasks):
                     leaving.append(run)
             if leaving:
                 storage.park(leaving)
             await asyncio.sleep(0)
+
+    async def _tasks_by_try(self, now: float) -> _TasksByTry | None:
+        """It goes through all the loop's tasks, so only now and then, and if a run is quiet."""
+        is_due = now - self._searched_at >= QUIET_IN_CODE / 12
+        if not (is_due and any(now - since >= QUIET_IN_CODE for _, since in self._seen.values())):
+            return None
+        self._searched_at = now
+        found: _TasksByTry = {}
+        if any(run.graph.ledgers for run in self._storage.active):
+            for count, task in enumerate(asyncio.all_tasks(), 1):
+                found.setdefault(try_of(task), []).append(task)
+                if not count % _MOST_INSTANCES:
+                    await asyncio.sleep(0)
+        return found
 
     async def wake(self, dag_id: str, run_id: str) -> bool:
         """Have a parked run take on its DAG as that is now. False if it is not one that could."""
@@ -72,7 +91,7 @@ class Parking:
                     await asyncio.sleep(POLL)
         return True
 
-    def _prepare(self, run: RunState, quiet_for: float) -> bool:
+    def _prepare(self, run: RunState, quiet_for: float, tasks: _TasksByTry | None) -> bool:
         """Tell the journal, if it can be parked."""
         if not self._could_be_woken(run):
             return False
@@ -80,8 +99,9 @@ class Parking:
         callers = [each for each in instances if _is_idle_caller(each)]
         if len(instances) == _MOST_INSTANCES or (callers and quiet_for < QUIET_IN_CODE):
             return False
-        if not all(each.attempt and each.attempt.awaits_only_calls() for each in callers):
-            return False
+        for attempt in (each.attempt for each in callers):
+            if tasks is None or not (attempt and attempt.awaits_only_calls(tasks.get(attempt, ()))):
+                return False
         others = set(instances).difference(callers)
         wake_at = min([_next_deadline(run), *map(_next_need, others), *map(_timeout_of, callers)])
         if wake_at < run.bus.now() + SHORTEST_STAY:
@@ -129,7 +149,10 @@ def _is_idle_caller(instance: Instance) -> bool:
         return False
     ledger = instance.graph.ledgers.get((instance.node.task_id, instance.map_index))
     is_replayable = step.reruns and not (step.prepares or overrides(step.task, "on_kill"))
-    return bool(is_replayable and ledger and ledger.unfinished)
+    if not (is_replayable and ledger and ledger.unfinished):
+        return False
+    # Its own code would spend the timeout a second time.
+    return step.timeout is None or sum(e.call.lead for e in ledger.calls) < _LONGEST_TIMED_REPLAY
 
 
 def _timeout_of(instance: Instance) -> float:

@@ -6,7 +6,7 @@ The modules for calls, streams, limits and workers are imported by the first try
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Coroutine, Sequence
+from collections.abc import Coroutine, Iterable, Sequence
 from contextlib import suppress
 from functools import partial
 from threading import get_ident
@@ -256,14 +256,16 @@ class Attempt(LocalBackend):
     def awaits_calls(self) -> bool:
         return bool(self.caller and self.caller.awaited)
 
-    def awaits_only_calls(self) -> bool:
+    def awaits_only_calls(self, tasks: Iterable[asyncio.Task[Any]]) -> bool:
         from asyncflow.runtime.awaiting import awaits_only_calls
 
         if self.depends_on_state:
             return False
         if self.remote:
             return self.remote.awaits_only_calls
-        return bool((coroutine := self.instance.coroutine) and awaits_only_calls(coroutine))
+        return bool(
+            (coroutine := self.instance.coroutine) and awaits_only_calls([coroutine, *tasks])
+        )
 
     @property
     def can_leave(self) -> bool:

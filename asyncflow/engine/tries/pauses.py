@@ -68,13 +68,14 @@ async def resume_wait(attempt: Attempt) -> None:
     record.pauses = attempt.context["task_reschedule_count"] = record.wait.pauses
     if record.wait.trigger and (journal := bus.journal):
         return await wait_out(attempt, await journal.unpack_wait(record.wait, bus.now()))
-    if record.wait.afresh:
-        _forget_progress(attempt)
     if record.pauses and record.wait.afresh and attempt.instance.state is RUNNING:
         attempt.timed_from = attempt.shared.elapsed() - (bus.now() - record.started)
         if (left := attempt.time_left()) is not None and left <= 0:
             raise attempt.timed_out()
         attempt.write_log("info", "It was parked, so its code is replayed from the start.")
+        record.forget_xcoms()
+    elif record.wait.afresh:
+        _forget_progress(attempt)
     await _take_place_again(attempt)
     if not record.pauses:  # It had not begun.
         record.wait, record.started, attempt.timed_from = None, bus.now(), None

@@ -218,6 +218,7 @@ async def test_a_timeout_and_a_later_hook_keep_no_task_in_memory(
 async def test_a_parked_task_s_timeout_goes_on(store, parked, option):
     async def talk(ti):
         starts.append(ti.try_number)
+        ti.xcom_push("job", "j-1")
         await ti.receive("note")
 
     starts = []
@@ -228,9 +229,8 @@ async def test_a_parked_task_s_timeout_goes_on(store, parked, option):
         await parked(engine)
         async with AsyncClient(store) as client:
             assert (await (await client.get_run("d", "r")).wait()).state == "failed"
-        events = [each async for each in (await engine.get_run(dag, "r")).events()]
-    (end,) = [each for each in events if (each.task_id, each.state) == ("talk", "failed")]
-    assert (starts, f"{SOON:g} s" in end.reason) == ([1], True)
+        end = (await engine.get_run(dag, "r")).get_task_instance("talk")
+    assert (starts, end.xcoms, f"{SOON:g} s" in end.reason) == ([1], {"job": "j-1"}, True)
 
 
 async def test_the_time_that_a_task_was_parked_counts_towards_its_timeout(store_file, parked):
@@ -493,6 +493,18 @@ async def beside(ti, start):
     return background
 
 
+BACKGROUND = set()
+
+
+def in_a_global_set(loop):
+    BACKGROUND.add(started := loop.create_task(asyncio.sleep(900)))
+    started.add_done_callback(BACKGROUND.discard)
+
+
+def in_a_thread(loop):
+    threading.Thread(target=threading.Event().wait, args=[900]).start()
+
+
 def race(ti, other, **options):
     racers = [asyncio.ensure_future(each) for each in (ti.receive("a"), other)]
     return asyncio.wait(racers, return_when=asyncio.FIRST_COMPLETED, **options)
@@ -515,7 +527,8 @@ WAITS = {
     "a state that it has read": (reading_state, True),
     "an asset's state": (reading_a_watermark, False),
     "a task": (lambda ti: beside(ti, lambda loop: [loop.create_task(asyncio.sleep(900))]), False),
-    "a timer": (lambda ti: beside(ti, lambda loop: Holder(it=loop.call_later(900, int))), False),
+    "a timer": (lambda ti: beside(ti, lambda loop: loop.call_later(900, int)), False),
+    "a task elsewhere": (lambda ti: beside(ti, in_a_global_set), False),
     "a future": (lambda ti: beside(ti, lambda loop: loop.create_future()), False),
     "a thread": (lambda ti: beside(ti, lambda loop: threading.current_thread()), False),
     "another call": (lambda ti: beside(ti, lambda loop: loop.create_task(ti.sleep(900))), True),
@@ -551,7 +564,8 @@ def note_down(path):
 @task(on_interrupt="rerun")
 async def wait_abroad(ti, dag_run):
     await note_down.call(dag_run.conf["path"])
-    await WAITS[dag_run.conf["how"]][0](ti)
+    how = dag_run.conf["how"]
+    await (beside(ti, in_a_thread) if how == "thread" else WAITS[how][0](ti))
     return ti.try_number
 
 
@@ -559,9 +573,9 @@ async def test_a_task_in_a_worker_is_parked_likewise(store_file, tmp_path, abroa
     with DAG("d") as dag:
         wait_abroad()
     async with Engine(store=store_file, dags=[dag], grace_period=0, **abroad) as engine:
-        for how in "timeout", "receive":
-            await engine.start(dag, conf={"how": how, "path": str(tmp_path / how)}, run_id=how)
-        await parked(engine, but=1)
+        for how in "timeout", "thread", "a task elsewhere", "receive":
+            await engine.start(dag, conf={"how": how, "path": str(tmp_path / how)}, run_id=how[-7:])
+        await parked(engine, but=3)
         assert [run.run_id for run in await engine.store.alist_runs() if run.is_parked] == [
             "receive"
         ]
