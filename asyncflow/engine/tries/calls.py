@@ -150,11 +150,11 @@ class Caller:
     def _heed_cursor(self, task_id: str, digest: bytes) -> None:
         if self.replay and (producer := self._attempt.producer):
             producer.note_call(self.replay.last_position_of(task_id, digest))
-            self.replay.go_past(producer.calls_before)
+            self.replay.go_past(producer.cursor.calls)
 
     @property
     def is_replaying(self) -> bool:
-        cursor = producer.calls_before if (producer := self._attempt.producer) else 0
+        cursor = producer.cursor.calls if (producer := self._attempt.producer) else 0
         return bool(self.replay and self.replay.is_under_way(cursor))
 
     def _require_own_id(self, factory: TaskFactory[..., Any]) -> None:
@@ -208,7 +208,9 @@ class Caller:
         attempt, replay, asked = self._attempt, self.replay, monotonic()
         if replay and not member:
             self._heed_cursor(task_id := attempt.instance.graph.name_of_called(step), digest)
-            member = await replay.claim(task_id, digest)
+            # A stream's source may come in another order, so there a new key is a new call.
+            is_free = bool(attempt.producer) and (step.task.task_id, digest) in self._keyed
+            member = await replay.claim(task_id, digest, is_free)
         try:
             if member is None:
                 self._require_going()

@@ -154,10 +154,10 @@ class Replay:
         records = self._passed.get((task_id, key))
         return records[-1] if records else None
 
-    async def claim(self, task_id: str, key: bytes) -> Called | None:
-        """The record of this call. Without one it is new, once all of its like are claimed."""
+    async def claim(self, task_id: str, key: bytes, is_free: bool) -> Called | None:
+        """The record of this call. Without one it is new, at once or when its like are claimed."""
         if not (records := self._unclaimed.get((task_id, key))):
-            for name in list(self._counts):
+            for name in () if is_free else list(self._counts):
                 if self._counts[name] and _may_repeat(task_id, name):
                     await self._wait(self._unmatched.setdefault(name, []))
             return None

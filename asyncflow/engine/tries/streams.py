@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import asyncio
 import json
-from collections import Counter
 from collections.abc import AsyncIterator, Collection, Iterator
 from contextlib import asynccontextmanager
 from math import inf
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from asyncflow.core.copying import isolate
 from asyncflow.core.errors import AirflowFailException, AirflowTaskTerminated
@@ -18,6 +17,7 @@ from asyncflow.engine.capacity import slots
 from asyncflow.engine.control.inboxes import RECEIVER
 from asyncflow.engine.state.phases import SUSPENDING
 from asyncflow.engine.state.stages import Stage, Stream
+from asyncflow.engine.tries.matching import Bounds, Unmatched
 from asyncflow.graph.outputs import RETURN_KEY, items_of
 from asyncflow.runtime.calls import without_blocking
 from asyncflow.runtime.state import Shelf
@@ -32,22 +32,34 @@ _SAMPLE = 1000
 """So many items before a value help to show whether the stream repeats itself."""
 
 
+class Cursor(NamedTuple):
+    """How far a stream was when it set a value."""
+
+    position: int
+    """How many items lie before it."""
+    calls: int
+    """The same for its calls, by the order of their ends."""
+    bounds: Bounds
+    """Of the items after it. If the source's order has changed, some were recorded earlier."""
+
+
+_START = Cursor(0, 0, [0])
+
+
 class Producer:
     def __init__(self, attempt: Attempt) -> None:
         assert isinstance(attempt.instance, Stream)
         self._attempt, self._stream = attempt, attempt.instance
         self.began_after = self._stream.began_after
-        self.first = 0
-        """The items before this one came before the cursor that the generator has read."""
-        self.calls_before = 0
-        """The same for its calls, by the order of their ends."""
-        self._cursors: dict[int, int] = {}
-        """The same two for each value that it has read. Any may be the one that it goes by."""
+        self.cursor = _START
+        """The one that the generator goes by."""
+        self._cursors: dict[int, Cursor] = {}
+        """By position, that of each value which it has read. Any may be the one."""
         self.lacks_a_value = False
         """It has looked for one that is not set, which may be a cursor at its very beginning."""
-        self._known: Counter[bytes] | None = None
-        """Those from there on, which it has yet to yield again."""
-        self._matched = self._yielded = 0
+        self._unmatched: Unmatched | None = None
+        """From its first item on."""
+        self._yielded = 0
         self.first_message = next((e.call.order for e in self._receives() if e.has_result), inf)
         """Its order. What earlier tries have set since is hidden, so that it is replayed."""
         self.written: set[str] = set()
@@ -63,8 +75,8 @@ class Producer:
     @property
     def position(self) -> int:
         """How many of its feed's items lie before a cursor that is set now."""
-        is_behind = self._known is None or self._known
-        return self.first + self._matched if is_behind else self._stream.feed.contents.size
+        size = self._stream.feed.contents.size
+        return size - self._unmatched.count if self._unmatched else self.cursor.position
 
     def position_of_call(self, task_id: str) -> int:
         """A message that it asks for after a clear comes after all the items that were kept."""
@@ -77,24 +89,25 @@ class Producer:
             self._passed = first.call.position
         self._has_message = True
 
-    @property
-    def calls_so_far(self) -> int:
-        caller = self._attempt.caller
-        return max(self.calls_before, caller.last_order if caller else 0)
+    def cursor_for_now(self) -> Cursor:
+        caller, size = self._attempt.caller, self._stream.feed.contents.size
+        calls = max(self.cursor.calls, caller.last_order if caller else 0)
+        bounds = self._unmatched.bounds(size) if self._unmatched else self.cursor.bounds
+        return Cursor(self.position, calls, bounds)
 
-    def note_cursor(self, position: int, calls: int) -> None:
-        if self._known is None:
-            self._cursors[position] = max(calls, self._cursors.get(position, 0))
+    def note_cursor(self, cursor: Cursor) -> None:
+        if not self._unmatched:
+            self._cursors[cursor.position] = max(cursor, self._cursors.get(cursor.position, cursor))
             self._go_by(max(self._cursors))
 
     def note_call(self, made_at: int | None) -> None:
         """Before its first item, a call that it had made right after a value shows the cursor."""
-        if self._known is None and self._cursors:
+        if not self._unmatched and self._cursors:
             is_cursor = made_at in self._cursors or (made_at == 0 and self.lacks_a_value)
             self._go_by((made_at or 0) if is_cursor else max(self._cursors))
 
     def _go_by(self, position: int) -> None:
-        self.first, self.calls_before = position, self._cursors.get(position, 0)
+        self.cursor = self._cursors.get(position, _START)
 
     def guarding(self, shelf: Shelf) -> Shelf:
         return CursorShelf(shelf, self)
@@ -102,21 +115,19 @@ class Producer:
     async def put(self, item: Any) -> None:
         attempt, stream = self._attempt, self._stream
         value, data = await without_blocking(self._own, item)
-        if self._known is None:
-            self._known = await without_blocking(self._read_known, value)
+        if not self._unmatched:
+            self._unmatched = await without_blocking(self._read_unmatched, value)
+        unmatched = self._unmatched
         if self._parked_at and attempt.caller and not attempt.caller.is_replaying:
             self._passed, self._parked_at = self._parked_at, 0
         if self._passed:
-            await without_blocking(self._pass_known)
+            unmatched.drop_before(self._passed)
+            self._passed = 0
         self._yielded += 1
         if not self._yielded % _AT_ONCE:
             journal = stream.graph.bus.journal if not self._yielded % _MOST_UNWRITTEN else None
             await (journal.committed() if journal else asyncio.sleep(0))
-        if self._known and (digest := await without_blocking(fingerprint, value)) in self._known:
-            self._matched += 1
-            self._known[digest] -= 1
-            if not self._known[digest]:
-                del self._known[digest]
+        if unmatched.count and unmatched.match(await without_blocking(fingerprint, value)):
             return
         while stream.feed.is_full or attempt.owner.sweeps:
             await self._await_room()
@@ -133,31 +144,24 @@ class Producer:
             return value, data
         return value, None
 
-    def _read_known(self, first_item: Any) -> Counter[bytes]:
-        if len(positions := {self.first, *self._cursors}) > 1:
-            self._go_by(self._cursor_among(positions, fingerprint(first_item)))
-        return self._digests_from(self.first)
+    def _read_unmatched(self, first_item: Any) -> Unmatched:
+        if len(cursors := {self.cursor.position: self.cursor} | self._cursors) > 1:
+            self._go_by(self._position_among(cursors, fingerprint(first_item)))
+        return Unmatched(self._stream.feed.contents, self.cursor.bounds)
 
-    def _cursor_among(self, positions: set[int], first_digest: bytes) -> int:
+    def _position_among(self, cursors: dict[int, Cursor], first_digest: bytes) -> int:
         """In doubt it is the latest, as an item may then run again, but none is lost."""
-        contents, latest = self._stream.feed.contents, max(positions)
-        cursors = [each for each in positions if (each or not self.first) and each < contents.size]
-        items = zip(cursors, contents.items(cursors), strict=True)
+        contents, latest, current = self._stream.feed.contents, max(cursors), self.cursor.position
+        following = {
+            position: cursor.bounds[0]
+            for position, cursor in cursors.items()
+            if (position or not current) and cursor.bounds[0] < contents.size
+        }
+        items = zip(following, contents.items([*following.values()]), strict=True)
         found = max((at for at, each in items if fingerprint(each) == first_digest), default=latest)
-        if found in (latest, self.first):  # A call may have shown it.
+        if found in (latest, current):  # A call may have shown it.
             return found
-        has_repeats = max(self._digests_from(max(0, found - _SAMPLE)).values()) > 1
-        return latest if has_repeats else found
-
-    def _digests_from(self, position: int) -> Counter[bytes]:
-        contents = self._stream.feed.contents
-        return Counter(map(fingerprint, contents.items(range(position, contents.size))))
-
-    def _pass_known(self) -> None:
-        """From here on, an item that equals one of those that have passed is a new one."""
-        known = self._known or Counter()
-        self._known, self._passed = known & self._digests_from(self._passed), 0
-        self._matched += known.total() - self._known.total()
+        return latest if Unmatched(contents, [max(0, found - _SAMPLE)]).has_repeats else found
 
     async def _await_room(self) -> None:
         attempt = self._attempt
@@ -217,19 +221,20 @@ class CursorShelf(Shelf):
 
     def get(self, name: str) -> str | None:
         text, producer = self._base.get(name), self._producer
-        _, _, began_after, position, calls = (*json.loads(text or "[0, 0]"), 0, 0, 0)[:5]
+        began_after, *marks = json.loads(text or "[]")[2:] or (0, *_START)
+        cursor = Cursor._make(marks)
         # Nothing tells whether a message before a cursor has been used up, and it comes only once.
-        is_hidden = calls >= producer.first_message and name not in producer.written
+        is_hidden = cursor.calls >= producer.first_message and name not in producer.written
         if text is None or is_hidden or began_after != producer.began_after:
             producer.lacks_a_value = True
             return None
-        producer.note_cursor(position, calls)
+        producer.note_cursor(cursor)
         return text
 
     def put(self, name: str, text: str | None, expiry: float | None = None) -> None:
         producer = self._producer
-        marks = producer.began_after, producer.position, producer.calls_so_far
-        marked = text and f"{text[:-1]}, {', '.join(map(str, marks))}]"
+        marks = json.dumps([producer.began_after, *producer.cursor_for_now()])
+        marked = text and f"{text[:-1]}, {marks[1:]}"
         self._base.put(name, marked, expiry)
         producer.written.add(name)
 

@@ -610,6 +610,37 @@ async def test_a_cursor_for_each_shard_loses_no_item(engine, fails_at, item_of):
     assert await (await engine.run(dag)).wait("source") == [item_of(n // 2) for n in range(6)]
 
 
+@pytest.mark.parametrize("is_called", [False, True])
+@pytest.mark.parametrize("failures", [1, 2, 3])
+async def test_a_cursor_goes_with_its_items_though_their_order_has_changed(
+    engine, failures, is_called
+):
+    shards, fetched = {"a": ["a0", "same", "a2"], "b": ["b0", "same"]}, Counter()
+
+    @task
+    async def fetch(shard, offset):
+        fetched[shard, offset] += 1
+        return shards[shard][offset]
+
+    @task(retries=3)
+    async def source(task_state_store, ti):
+        offsets = await task_state_store.aget("offsets", {"a": 0, "b": 0})
+        while left := [each for each in shards if offsets[each] < len(shards[each])]:
+            for shard in left:
+                place = shard, offsets[shard]
+                call = fetch.keyed(repr(place)).call if is_called else fetch.function
+                yield await call(*place)
+                assert shard == "a" or ti.try_number > failures
+                offsets[shard] += 1
+                await task_state_store.aset("offsets", offsets)
+
+    with DAG("reordered") as dag:
+        source()
+    items = await (await engine.run(dag)).wait("source")
+    assert sorted(items) == ["a0", "a2", "b0", "same", "same"]
+    assert not is_called or set(fetched.values()) == {1}
+
+
 async def test_a_value_that_was_set_before_any_item_is_no_cursor(engine):
     @task(retries=1)
     async def source(task_state_store, ti):
