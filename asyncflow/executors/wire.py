@@ -40,10 +40,11 @@ _STRUCTURE = frozenset(
     | {"dag", "_dag", "upstream_task_ids", "downstream_task_ids", "trigger_rule", "tags"}
     | {"start_date", "end_date", "retry_delay"}
 )
+_CALLBACKS = frozenset(f"on_{end}_callback" for end in ("success", "failure", "retry", "skipped"))
 _STAYS = frozenset(
-    {f"on_{end}_callback" for end in ("success", "failure", "retry", "skipped")}
-    | {"retry_policy", "plan", "templates", "parent_dag", "file", "module", "environment"}
+    {"retry_policy", "plan", "templates", "parent_dag", "file", "module", "environment"}
 )
+_USUALLY_STAYS = _STAYS | _CALLBACKS
 _ARGUMENTS = ("default_args", "_fixed", "_instance_defaults")
 
 
@@ -93,11 +94,11 @@ def _outline(part: DAG | TaskGroup | Task) -> tuple[Any, ...]:
     return _made(kind, state)
 
 
-def _whole(part: DAG | TaskGroup | Task) -> tuple[Any, ...]:
+def _whole(part: DAG | TaskGroup | Task, stays: frozenset[str]) -> tuple[Any, ...]:
     """All its state but what only the engine calls, which need not be picklable."""
 
     def lighter(state: Mapping[str, Any]) -> dict[str, Any]:
-        return {name: value for name, value in state.items() if name not in _STAYS}
+        return {name: value for name, value in state.items() if name not in stays}
 
     state = lighter(vars(part))
     return _made(type(part), state | {k: lighter(state[k]) for k in _ARGUMENTS if k in state})
@@ -130,9 +131,11 @@ def _classes_in(dag: DAG) -> dict[str, type]:
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    def __init__(self, file: BytesIO, wire: Wire, whole: frozenset[str] | None) -> None:
+    def __init__(
+        self, file: BytesIO, wire: Wire, whole: frozenset[str] | None, stays: frozenset[str]
+    ) -> None:
         super().__init__(file, pickle.HIGHEST_PROTOCOL)
-        self._wire, self._whole = wire, whole
+        self._wire, self._whole, self._stays = wire, whole, stays
         self.lent: dict[str, type] = {}
 
     def reducer_override(self, value: Any) -> Any:
@@ -193,7 +196,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return _outline(part)
         if self._whole is not None:
             is_left_out = isinstance(part, Task) and part.task_id not in self._whole
-            return _outline(part) if is_left_out else _whole(part)
+            return _outline(part) if is_left_out else _whole(part, self._stays)
         if isinstance(part, Task):
             return _task_of, (dag, part.task_id)
         return (_dag_of, (self._wire.name,)) if part is dag else _outline(part)
@@ -222,9 +225,12 @@ class Wire:
         top, name = kind.__qualname__.partition(".")[0], kind.__qualname__
         return bool(module) and hasattr(module, top) and "<locals>" not in name
 
-    def dumps(self, value: Any, whole: frozenset[str] | None = None) -> bytes:
+    def dumps(
+        self, value: Any, whole: frozenset[str] | None = None, with_callbacks: bool = False
+    ) -> bytes:
         """With `whole`, the DAG itself crosses, with the code of these tasks."""
-        pickler = _Pickler(file := BytesIO(), self, whole)
+        stays = _STAYS if with_callbacks else _USUALLY_STAYS
+        pickler = _Pickler(file := BytesIO(), self, whole, stays)
         try:
             pickler.dump((value, pickler.lent))  # The second is filled as the first is written.
         except Exception as error:

@@ -9,7 +9,7 @@ from contextlib import nullcontext
 from datetime import datetime
 from enum import Enum
 from functools import partial
-from typing import Any
+from typing import Any, NoReturn
 
 from asyncflow.core.dates import to_utc
 from asyncflow.core.errors import (
@@ -30,7 +30,7 @@ from asyncflow.runtime.backend import current_try
 from asyncflow.runtime.calls import block_on, to_thread, without_blocking
 from asyncflow.runtime.context import Context, date_in, get_current_context
 from asyncflow.runtime.other_runs import other_runs
-from asyncflow.runtime.waiting import BaseTrigger, TriggerEvent, current_clock
+from asyncflow.runtime.waiting import BaseTrigger, TaskDeferred, TriggerEvent, current_clock
 
 
 class DagRunTrigger(BaseTrigger):
@@ -54,6 +54,12 @@ class _WaitsForRun(BaseAsyncOperator):
     def _can_defer(self) -> bool:
         """False if another task or a subclass's `execute` calls it, and expects it to return."""
         return self.owns_try() and self.loop_method() is not None
+
+    def _defer(self, trigger: DagRunTrigger, timeout: float | None = None) -> NoReturn:
+        """Unless it is `deferrable`, Airflow waits in place, and so calls its hooks once."""
+        pause = TaskDeferred(trigger=trigger, method_name="execute_complete", timeout=timeout)
+        pause.afresh = _is_on(getattr(self, "deferrable", False))
+        raise pause
 
     async def _wait_in_place(self, trigger: DagRunTrigger, context: Context) -> None:
         backend = current_try.get()
@@ -161,7 +167,7 @@ class TriggerDagRunOperator(_WaitsForRun):
             states = [*self.allowed_states, *self.failed_states]
             trigger = DagRunTrigger(dag.dag_id, run.run_id, states)
             if self._can_defer():
-                self.defer(trigger=trigger, method_name="execute_complete")
+                self._defer(trigger)
             await self._wait_in_place(trigger, context)
 
     async def execute_complete(self, context: Context, event: str) -> None:
@@ -235,7 +241,7 @@ class SubDagOperator(_WaitsForRun, SkipMixin, BaseSensorOperator):
             )
         trigger = DagRunTrigger(dag_id, run_id)
         if self._can_defer():
-            self.defer(trigger=trigger, method_name="execute_complete", timeout=self.timeout)
+            self._defer(trigger, self.timeout)
         try:
             await asyncio.wait_for(self._wait_in_place(trigger, context), self.timeout)
         except TimeoutError:

@@ -109,6 +109,9 @@ class AirflowRescheduleException(PokeAgain):
 
 
 class TaskDeferred(Pause):
+    afresh = True
+    """If not, the same operator goes on, and its hooks are not called again."""
+
     def __init__(
         self,
         *,

@@ -8,7 +8,6 @@ import sys
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
-from asyncflow.core.errors import AsyncflowError
 from asyncflow.executors.local import TaskSpec
 from asyncflow.executors.messages import DagPayload, Segment
 from asyncflow.executors.wire import Wire, loads, shared
@@ -34,15 +33,15 @@ def _keep(recent: dict[Any, Any], key: object, value: object, most: int) -> None
 class Loaded:
     def __init__(self, dag: DAG, name: str, module: ModuleType | None) -> None:
         self.wire = shared[name] = Wire(dag, name)
-        self._dag, self.module = dag, module
+        self.dag, self.module = dag, module
         self._specs: dict[str, TaskSpec] = {}
         self._runs: dict[object, RunInfo] = {}
 
     def spec(self, segment: Segment) -> TaskSpec:
         if segment.called:
-            return TaskSpec(loads(segment.called).task_for_calls(self._dag, segment.task_id), False)
+            return TaskSpec(loads(segment.called).task_for_calls(self.dag, segment.task_id), False)
         if (spec := self._specs.get(segment.task_id)) is None:
-            task: Any = self._dag.get_task(segment.task_id)
+            task: Any = self.dag.get_task(segment.task_id)
             spec = self._specs[segment.task_id] = TaskSpec(task, segment.feeds_mapping)
         return spec
 
@@ -87,6 +86,14 @@ class DagCache:
             loaded.wire.environment.impose()
         return loaded
 
+    def get_for(self, segment: Segment, caller: Caller) -> Loaded:
+        """If the file builds other tasks by now, the engine sends those that the run began with."""
+        loaded = self.get(segment.dag, caller)
+        if segment.called or segment.task_id in loaded.dag.task_dict:
+            return loaded
+        del self._loaded[segment.dag]
+        return self.get(segment.dag, caller, caller.call("remote.payload", True))
+
     def _switch_modules(self, dag: DAG | None) -> None:
         if self._modules:
             file = dag and dag.file
@@ -124,7 +131,7 @@ class DagCache:
         for dag in with_subdags(built):
             if dag.dag_id == payload.dag_id:
                 return dag, module
-        raise AsyncflowError(f"In the worker, its file did not build the DAG `{payload.dag_id}`.")
+        return self._unpack(caller.call("remote.payload", True), caller)
 
     def _load(self, file: DagFile, caller: Caller) -> list[DAG]:
         from asyncflow.compat.loader import load_again

@@ -641,6 +641,54 @@ async def test_a_run_keeps_the_helpers_that_it_began_with(serve, tmp_path):
         assert (await engine.run(dag)).result("use") == "v1" and "v2" in helper.read_text()
 
 
+@pytest.mark.parametrize("executor", ["isolated", "process"])
+@pytest.mark.parametrize("left", ["d a", "other"], ids=["a task", "the DAG"])
+async def test_a_run_keeps_what_its_config_file_no_longer_builds(serve, tmp_path, executor, left):
+    write(config := tmp_path / "dags/names.txt", "d a b")
+    text = """
+        dag_id, *names = (HERE / "names.txt").read_text().split()
+
+        def note(context):
+            with open(HERE / "alerts", "a") as file:
+                print(context["ti"].task_id, repr(context["exception"]), file=file)
+
+        def load(name):
+            raise KeyError(name)
+
+        with DAG(dag_id, on_failure_callback=note):
+            for name in names:
+                task(load if name == "b" else repr, task_id=name, on_failure_callback=note)(name)
+    """
+    async with serve(text, executor=executor) as (engine, dag):
+        config.write_text(left)
+        run = await engine.run(dag)
+    assert run.states == {"a": "success", "b": "failed"}
+    assert (tmp_path / "dags/alerts").read_text().splitlines() == ["b KeyError('b')"] * 2
+
+
+@pytest.mark.parametrize("executor", ["isolated", "local"])
+@pytest.mark.parametrize(("deferrable", "calls"), [(False, 1), (True, 2)])
+async def test_waiting_for_a_triggered_run_calls_a_hook_as_often_as_in_airflow(
+    run_text, tmp_path, executor, deferrable, calls
+):
+    text = f"""
+        from airflow.operators.trigger_dagrun import TriggerDagRunOperator
+
+        def note(word):
+            return lambda *_: (HERE / f"{{word}} {{os.urandom(4).hex()}}").touch()
+
+        with DAG("child"):
+            task(int)()
+        with DAG("d"):
+            hooks = dict(pre_execute=note("before"), post_execute=note("after"))
+            options = dict(wait_for_completion=True, deferrable={deferrable}, **hooks)
+            TriggerDagRunOperator(task_id="t", trigger_dag_id="child", **options)
+    """
+    assert (await run_text(text, executor=executor)).state == "success"
+    words = [each.name.split()[0] for each in tmp_path.glob("dags/* *")]
+    assert sorted(words) == ["after", *["before"] * calls]
+
+
 async def test_a_callback_has_the_values_that_its_trys_load_made(run_text):
     run = await run_text("""
         import uuid

@@ -31,7 +31,7 @@ from asyncflow.core.errors import (
     AsyncflowError,
     InputError,
 )
-from asyncflow.core.states import FINISHED
+from asyncflow.core.states import FINISHED, RUNNING
 from asyncflow.core.values import ATOMS
 from asyncflow.engine.capacity import slots
 from asyncflow.engine.capacity.subtasks import Subtasks
@@ -260,7 +260,9 @@ class LocalBackend(Struct, RunningTry, eq=False):
         return self.instance.own_item()
 
     def summary(self) -> InstanceSummary:
-        record, state = self.record, self.instance.state
+        """A callback sees how its try ended, even if the instance has been changed since."""
+        record = self.record
+        state = self.instance.state if record.state is RUNNING else record.state
         times = record.started, record.ended
         return InstanceSummary(self.task_id, self.map_index, state, record.number, *times)
 

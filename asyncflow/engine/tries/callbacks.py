@@ -96,7 +96,7 @@ async def run_dag_callbacks(run: RunState) -> None:
     run.note_callback(record := Try(instance.try_number, last, *times))
     backend = LocalBackend.of(run, instance, record)
     backend.context["reason"] = owed.failure or "success"
-    if last and last.error is not None:
+    if owed.failure and last and last.error is not None:
         backend.context["exception"] = last.error
     name = "on_failure_callback" if owed.failure else "on_success_callback"
     is_isolated = executor_for(dag, run.shared.executors.default) == ISOLATED

@@ -164,11 +164,14 @@ async def _until_triggered(attempt: Attempt, pause: TaskDeferred) -> None:
         kwargs["error"].__cause__ = outcome[1]
 
     step = attempt.step
-    attempt.start_afresh(
-        step.changed(resumes=(name, kwargs), begins=True)
-        if step.executor
-        else step.resumed(name, kwargs, attempt.task)
-    )
+    if step.executor:
+        step = step.changed(resumes=(name, kwargs), begins=True)
+    else:
+        step = step.resumed(name, kwargs, attempt.task)
+    if pause.afresh:
+        attempt.start_afresh(step)
+    else:
+        attempt.step = step.changed(begins=False)
 
 
 async def _first_event(trigger: BaseTrigger) -> TriggerEvent:

@@ -84,24 +84,27 @@ class Shipment:
         self._dag = dag
         self.wire = Wire(dag, is_engines=True)
         self._abroad = frozenset(step.task.task_id for step in program.steps if step.executor)
-        self._payload: DagPayload | None = None
+        self._payloads: dict[bool, DagPayload] = {}
 
-    def payload(self) -> DagPayload:
-        if self._payload is None:
+    def payload(self, is_outdated: bool) -> DagPayload:
+        """A DAG is outdated if its file builds other tasks by now, from a Variable or a config."""
+        if is_outdated not in self._payloads:
             may_block()
             dag = self._dag
+            whole = frozenset(dag.task_dict) if is_outdated else self._abroad
+            is_built_there = is_as_loaded(dag) and not is_outdated
             try:
-                pickled = None if is_as_loaded(dag) else self.wire.dumps(dag, self._abroad)
+                pickled = None if is_built_there else self.wire.dumps(dag, whole, is_outdated)
             except UnserializableValue as error:
                 raise AirflowFailException(
                     f"The tasks of `{dag.dag_id}` cannot be sent to a worker. {error}. Make that "
                     'object inside the task, or give the task executor="local".'
                 ) from None
-            self._payload = DagPayload(
+            self._payloads[is_outdated] = DagPayload(
                 dag.dag_id, _top_of(dag).file, pickled, "airflow" in sys.modules
             )
-        file = self._payload.file
-        return self._payload._replace(file=file and file.for_workers())
+        payload = self._payloads[is_outdated]
+        return payload._replace(file=payload.file and payload.file.for_workers())
 
 
 class Remote:
@@ -352,8 +355,8 @@ class Remote:
 
     # The worker calls what follows, where `Backend`'s own form would not travel well.
 
-    def payload(self) -> DagPayload:
-        return self._shipment.payload()
+    def payload(self, is_outdated: bool = False) -> DagPayload:
+        return self._shipment.payload(is_outdated)
 
     def gone(self, dags: Iterable[str]) -> list[str]:
         return [name for name in dags if name not in shared]

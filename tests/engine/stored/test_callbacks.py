@@ -146,6 +146,25 @@ async def test_they_outlast_a_change_that_is_made_before_the_restart(
     assert (tmp_path / "ledger").read_text().split()[before:][:2] == [owed, f"after_{owed}"]
 
 
+async def test_a_callback_sees_its_own_try_after_a_mark(any_store):
+    seen, is_called, is_marked = [], asyncio.Event(), asyncio.Event()
+
+    async def slow(context):
+        is_called.set()
+        await is_marked.wait()
+        seen.append(context["ti"].state)
+
+    with DAG("d", on_success_callback=lambda context: seen.append(context.get("exception"))) as dag:
+        task(lambda: 1 / 0, task_id="t", on_failure_callback=slow)()
+    async with Engine(store=any_store) as engine:
+        run = await engine.start(dag)
+        await is_called.wait()
+        await run.mark("t", "success")
+        is_marked.set()
+        await run.wait()
+    assert Counter(seen) == {"failed": 1, None: 1}
+
+
 async def test_a_clear_cuts_none_off_and_repeats_none(any_store):
     heard = []
 
