@@ -8,6 +8,7 @@ import sys
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import lru_cache
+from hashlib import sha256
 from io import BytesIO
 from itertools import count
 from operator import attrgetter
@@ -102,6 +103,12 @@ def _whole(part: DAG | TaskGroup | Task, stays: frozenset[str]) -> tuple[Any, ..
 
     state = lighter(vars(part))
     return _made(type(part), state | {k: lighter(state[k]) for k in _ARGUMENTS if k in state})
+
+
+def shape_of(dag: DAG) -> bytes:
+    """A digest of its tasks' ids and edges."""
+    edges = sorted((task.task_id, sorted(task.upstream_task_ids)) for task in dag.tasks)
+    return sha256(ascii(edges).encode()).digest()
 
 
 def _key_of(kind: type) -> str:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from asyncflow.executors.local import TaskSpec
 from asyncflow.executors.messages import DagPayload, Segment
-from asyncflow.executors.wire import Wire, loads, shared
+from asyncflow.executors.wire import Wire, loads, shape_of, shared
 from asyncflow.graph.dag import DAG, with_subdags
 from asyncflow.graph.source import DagFile
 from asyncflow.runtime.capture import muted
@@ -33,15 +33,15 @@ def _keep(recent: dict[Any, Any], key: object, value: object, most: int) -> None
 class Loaded:
     def __init__(self, dag: DAG, name: str, module: ModuleType | None) -> None:
         self.wire = shared[name] = Wire(dag, name)
-        self.dag, self.module = dag, module
+        self._dag, self.module = dag, module
         self._specs: dict[str, TaskSpec] = {}
         self._runs: dict[object, RunInfo] = {}
 
     def spec(self, segment: Segment) -> TaskSpec:
         if segment.called:
-            return TaskSpec(loads(segment.called).task_for_calls(self.dag, segment.task_id), False)
+            return TaskSpec(loads(segment.called).task_for_calls(self._dag, segment.task_id), False)
         if (spec := self._specs.get(segment.task_id)) is None:
-            task: Any = self.dag.get_task(segment.task_id)
+            task: Any = self._dag.get_task(segment.task_id)
             spec = self._specs[segment.task_id] = TaskSpec(task, segment.feeds_mapping)
         return spec
 
@@ -86,14 +86,6 @@ class DagCache:
             loaded.wire.environment.impose()
         return loaded
 
-    def get_for(self, segment: Segment, caller: Caller) -> Loaded:
-        """If the file builds other tasks by now, the engine sends those that the run began with."""
-        loaded = self.get(segment.dag, caller)
-        if segment.called or segment.task_id in loaded.dag.task_dict:
-            return loaded
-        del self._loaded[segment.dag]
-        return self.get(segment.dag, caller, caller.call("remote.payload", True))
-
     def _switch_modules(self, dag: DAG | None) -> None:
         if self._modules:
             file = dag and dag.file
@@ -129,8 +121,9 @@ class DagCache:
             dag.environment = built[0].environment if built else None
             return dag, module
         for dag in with_subdags(built):
-            if dag.dag_id == payload.dag_id:
+            if dag.dag_id == payload.dag_id and shape_of(dag) == payload.shape:
                 return dag, module
+        # A Variable or a config file has changed, and the run keeps the tasks that it began with.
         return self._unpack(caller.call("remote.payload", True), caller)
 
     def _load(self, file: DagFile, caller: Caller) -> list[DAG]:

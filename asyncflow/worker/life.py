@@ -149,7 +149,7 @@ class Life:
             registry.add(group, None, notify=False)
         if logging.root.level != segment.log_level:
             logging.root.setLevel(segment.log_level)
-        loaded = self._dags.get_for(segment, caller)
+        loaded = self._dags.get(segment.dag, caller)
         caller.wire, spec = loaded.wire, loaded.spec(segment)
         backend: Any = RemoteBackend(
             caller, self._loop, segment, mark, spec, loaded.run(segment, caller)

@@ -689,6 +689,22 @@ async def test_waiting_for_a_triggered_run_calls_a_hook_as_often_as_in_airflow(
     assert sorted(words) == ["after", *["before"] * calls]
 
 
+async def test_a_shorter_config_shifts_no_task_s_work_and_escapes_no_skip(serve, tmp_path):
+    write(config := tmp_path / "dags/names.txt", "a b c")
+    text = """
+        with DAG("d"):
+            gate = task.short_circuit(lambda: False, task_id="gate")()
+            for name in (HERE / "names.txt").read_text().split():
+                task(lambda table: table, task_id="load")(name)
+                gate >> task(int, task_id=f"after_{name}")()
+    """
+    async with serve(text) as (engine, dag):
+        config.write_text("b c")
+        run = await engine.run(dag)
+    assert [run.result(name) for name in ("load", "load__1", "load__2")] == ["a", "b", "c"]
+    assert {run.states[f"after_{name}"] for name in "abc"} == {"skipped"}
+
+
 async def test_a_callback_has_the_values_that_its_trys_load_made(run_text):
     run = await run_text("""
         import uuid

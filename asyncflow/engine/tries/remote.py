@@ -31,7 +31,7 @@ from asyncflow.engine.program import ISOLATED
 from asyncflow.executors.link import Frame, Kind, Worker
 from asyncflow.executors.messages import Callback, Carried, DagPayload, Ending, Segment
 from asyncflow.executors.processes import STOP_WAIT
-from asyncflow.executors.wire import Wire, loads, loads_each, shared
+from asyncflow.executors.wire import Wire, loads, loads_each, shape_of, shared
 from asyncflow.graph.source import DagFile
 from asyncflow.runtime.calls import without_blocking
 from asyncflow.runtime.log import STREAMS
@@ -101,7 +101,7 @@ class Shipment:
                     'object inside the task, or give the task executor="local".'
                 ) from None
             self._payloads[is_outdated] = DagPayload(
-                dag.dag_id, _top_of(dag).file, pickled, "airflow" in sys.modules
+                dag.dag_id, _top_of(dag).file, pickled, "airflow" in sys.modules, shape_of(dag)
             )
         payload = self._payloads[is_outdated]
         return payload._replace(file=payload.file and payload.file.for_workers())

@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 import asyncio
-import json
-from collections.abc import AsyncIterator, Collection, Iterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
-from math import inf
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from asyncflow.core.copying import isolate
 from asyncflow.core.errors import AirflowFailException, AirflowTaskTerminated
@@ -17,13 +15,14 @@ from asyncflow.engine.capacity import slots
 from asyncflow.engine.control.inboxes import RECEIVER
 from asyncflow.engine.state.phases import SUSPENDING
 from asyncflow.engine.state.stages import Stage, Stream
-from asyncflow.engine.tries.matching import Bounds, Unmatched
+from asyncflow.engine.tries.cursors import START, Cursor, CursorShelf
+from asyncflow.engine.tries.matching import Unmatched
 from asyncflow.graph.outputs import RETURN_KEY, items_of
 from asyncflow.runtime.calls import without_blocking
 from asyncflow.runtime.state import Shelf
 
 if TYPE_CHECKING:
-    from asyncflow.engine.state.calls import Called
+    from asyncflow.engine.state.calls import Called, Place
     from asyncflow.engine.tries.attempt import Attempt
 
 _AT_ONCE = 32
@@ -32,26 +31,12 @@ _SAMPLE = 1000
 """So many items before a value help to show whether the stream repeats itself."""
 
 
-class Cursor(NamedTuple):
-    """How far a stream was when it set a value."""
-
-    position: int
-    """How many items lie before it."""
-    calls: int
-    """The same for its calls, by the order of their ends."""
-    bounds: Bounds
-    """Of the items after it. If the source's order has changed, some were recorded earlier."""
-
-
-_START = Cursor(0, 0, [0])
-
-
 class Producer:
     def __init__(self, attempt: Attempt) -> None:
         assert isinstance(attempt.instance, Stream)
         self._attempt, self._stream = attempt, attempt.instance
         self.began_after = self._stream.began_after
-        self.cursor = _START
+        self.cursor = START
         """The one that the generator goes by."""
         self._cursors: dict[int, Cursor] = {}
         """By position, that of each value which it has read. Any may be the one."""
@@ -60,17 +45,27 @@ class Producer:
         self._unmatched: Unmatched | None = None
         """From its first item on."""
         self._yielded = 0
-        self.first_message = next((e.call.order for e in self._receives() if e.has_result), inf)
-        """Its order. What earlier tries have set since is hidden, so that it is replayed."""
         self.written: set[str] = set()
+        """The names of the values that it has set."""
         self._parked_at = wait.items if (wait := attempt.record.wait) else 0
         self._passed = 0
         """So many of its feed's items cannot come again."""
-        self._has_message = self.is_waiting = False
+        self.has_message = self.is_waiting = False
 
-    def _receives(self) -> Iterator[Called]:
+    @property
+    def _calls(self) -> Sequence[Called]:
         ledger = self._stream.graph.ledgers.get((self._attempt.task_id, self._attempt.map_index))
-        return (each for each in (ledger.calls if ledger else ()) if each.node.task_id == RECEIVER)
+        return ledger.calls if ledger else ()
+
+    @property
+    def any_call(self) -> Place | None:
+        return next(((each.node.task_id, each.map_index) for each in self._calls), None)
+
+    def remembers(self, call: Place) -> bool:
+        """False once a clear has forgotten its calls."""
+        task_id, index = call
+        called: Any = task_id in self._stream.graph and self._stream.graph[task_id]
+        return bool(called and index in called.members and called.members[index].call.caller)
 
     @property
     def position(self) -> int:
@@ -85,9 +80,9 @@ class Producer:
 
     def note_message(self) -> None:
         """A clear has forgotten the messages that earlier items came from, so none is repeated."""
-        if not self._has_message and (first := next(self._receives())).was_cleared:
-            self._passed = first.call.position
-        self._has_message = True
+        if not self.has_message:
+            first = next(each for each in self._calls if each.node.task_id == RECEIVER)
+            self.has_message, self._passed = True, first.call.position if first.was_cleared else 0
 
     def cursor_for_now(self) -> Cursor:
         caller, size = self._attempt.caller, self._stream.feed.contents.size
@@ -107,7 +102,7 @@ class Producer:
             self._go_by((made_at or 0) if is_cursor else max(self._cursors))
 
     def _go_by(self, position: int) -> None:
-        self.cursor = self._cursors.get(position, _START)
+        self.cursor = self._cursors.get(position, START)
 
     def guarding(self, shelf: Shelf) -> Shelf:
         return CursorShelf(shelf, self)
@@ -211,32 +206,3 @@ class Producer:
         if not self._yielded and result is not None and (feed.stages or feed.below):
             for item in items_of(result, f"`{self._attempt.task_id}`"):
                 await self.put(item)
-
-
-class CursorShelf(Shelf):
-    """A stream's `task_state_store`. Each value has beside it how much came before it."""
-
-    def __init__(self, base: Shelf, producer: Producer) -> None:
-        self._base, self._producer = base, producer
-
-    def get(self, name: str) -> str | None:
-        text, producer = self._base.get(name), self._producer
-        began_after, *marks = json.loads(text or "[]")[2:] or (0, *_START)
-        cursor = Cursor._make(marks)
-        # Nothing tells whether a message before a cursor has been used up, and it comes only once.
-        is_hidden = cursor.calls >= producer.first_message and name not in producer.written
-        if text is None or is_hidden or began_after != producer.began_after:
-            producer.lacks_a_value = True
-            return None
-        producer.note_cursor(cursor)
-        return text
-
-    def put(self, name: str, text: str | None, expiry: float | None = None) -> None:
-        producer = self._producer
-        marks = json.dumps([producer.began_after, *producer.cursor_for_now()])
-        marked = text and f"{text[:-1]}, {marks[1:]}"
-        self._base.put(name, marked, expiry)
-        producer.written.add(name)
-
-    def names(self, prefix: str) -> Collection[str]:
-        return self._base.names(prefix)

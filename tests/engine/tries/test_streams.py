@@ -682,6 +682,45 @@ async def test_after_a_clear_a_new_message_is_a_new_item(engine, fails_at):
     assert await run.wait("orders") == ["tea", "tea", "tea", "cake", "tea"]
 
 
+@pytest.mark.parametrize("has_set_it", [False, True])
+@pytest.mark.parametrize("asks", ["first", "for each page", "never"])
+async def test_after_a_clear_a_retry_goes_on_from_the_cursor_that_was_kept(
+    engine, asks, has_set_it
+):
+    pages, fetched = ["a", "b"], []
+
+    @task
+    async def fetch(number):
+        fetched.append(number)
+        return pages[number]
+
+    @task(retries=1)
+    async def source(ti, task_state_store):
+        if asks == "first":
+            await ti.receive("ok")
+        for number in range(await task_state_store.aget("page", 0), len(pages)):
+            if asks == "for each page":
+                await ti.receive("ok")
+            yield await fetch.call(number)
+            assert has_set_it or ti.try_number != 2
+            await task_state_store.aset("page", number + 1)
+            assert ti.try_number != 2
+
+    async def approve(count):
+        for _ in range({"first": 1, "for each page": count, "never": 0}[asks]):
+            await engine.send(dag, run.run_id, "ok", True)
+
+    with DAG("approved") as dag:
+        source()
+    run = await engine.start(dag)
+    await approve(2)
+    await run.wait()
+    pages.append("c")
+    await run.clear("source")
+    await approve(1)
+    assert (await run.wait("source"), fetched) == (["a", "b", "c"], [0, 1, 2])
+
+
 async def test_a_stream_with_a_setup_for_each_item_is_cleared_off_the_loop(store):
     ran = Counter()
 
