@@ -31,7 +31,16 @@ from asyncflow import (
 )
 from tests.engine.stored import faults
 from tests.engine.stored.test_processes import gated
-from tests.support import COMMAND, command, run_once, run_task, stored_bytes, until, write
+from tests.support import (
+    COMMAND,
+    command,
+    eventually,
+    run_once,
+    run_task,
+    stored_bytes,
+    until,
+    write,
+)
 
 SYNC = b"S\0\0\0\x04"  # The message that ends a pipeline, and so commits.
 FIXTURES = Path(__file__).with_name("fixtures")
@@ -232,6 +241,7 @@ async def test_an_engine_that_wakes_past_its_lease_commits_nothing(tmp_path, dat
         @task(retries=1)
         async def freeze(ti=None):
             if ti.try_number == 1:
+                open({str(tmp_path / "frozen")!r}, "x").close()
                 os.kill(os.getpid(), signal.SIGSTOP)
                 Variable.set("late", "write")
             return ti.try_number
@@ -246,7 +256,7 @@ async def test_an_engine_that_wakes_past_its_lease_commits_nothing(tmp_path, dat
         """,
     )
     frozen = spawn([*COMMAND, "run", file, "--store", database, "--run-id", "r", "--lease=1"])
-    assert "running" in frozen.stdout.readline()
+    await eventually((tmp_path / "frozen").exists)
     async with Engine(dags=load_dags(file), store=database) as engine:
         assert (await (await engine.get_run("sleeper", "r")).wait()).result("freeze") == 2
         frozen.send_signal(signal.SIGCONT)
