@@ -19,8 +19,8 @@ class DagPayload(NamedTuple):
     pickled: bytes | None
     """The DAG itself, if no file builds it or it has changed since its file was loaded."""
     answers_airflow: bool
-    shape: bytes = b""
-    """Its `shape_of`, for a DAG that the file is to build."""
+    shape: bytes | None = None
+    """Its `shape_of`, if the one that the file builds must have the same."""
 
 
 class Carried(NamedTuple):

@@ -8,7 +8,6 @@ import sys
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import lru_cache
-from hashlib import sha256
 from io import BytesIO
 from itertools import count
 from operator import attrgetter
@@ -34,18 +33,14 @@ shared: WeakValueDictionary[str, Any] = WeakValueDictionary()
 _lent: WeakKeyDictionary[type, str] = WeakKeyDictionary()
 _borrowed: WeakKeyDictionary[type, str] = WeakKeyDictionary()
 _numbers = count()
-_CACHED: Any = type(lru_cache(repr))
+CACHED: Any = type(lru_cache(repr))
 
 _STRUCTURE = frozenset(
     {"task_dict", "task_group", "task_group_dict", "children", "parent_group", "mapped_group"}
     | {"dag", "_dag", "upstream_task_ids", "downstream_task_ids", "trigger_rule", "tags"}
     | {"start_date", "end_date", "retry_delay"}
 )
-_CALLBACKS = frozenset(f"on_{end}_callback" for end in ("success", "failure", "retry", "skipped"))
-_STAYS = frozenset(
-    {"retry_policy", "plan", "templates", "parent_dag", "file", "module", "environment"}
-)
-_USUALLY_STAYS = _STAYS | _CALLBACKS
+CALLBACKS = frozenset(f"on_{end}_callback" for end in ("success", "failure", "retry", "skipped"))
 _ARGUMENTS = ("default_args", "_fixed", "_instance_defaults")
 
 
@@ -96,19 +91,11 @@ def _outline(part: DAG | TaskGroup | Task) -> tuple[Any, ...]:
 
 
 def _whole(part: DAG | TaskGroup | Task, stays: frozenset[str]) -> tuple[Any, ...]:
-    """All its state but what only the engine calls, which need not be picklable."""
-
     def lighter(state: Mapping[str, Any]) -> dict[str, Any]:
         return {name: value for name, value in state.items() if name not in stays}
 
     state = lighter(vars(part))
     return _made(type(part), state | {k: lighter(state[k]) for k in _ARGUMENTS if k in state})
-
-
-def shape_of(dag: DAG) -> bytes:
-    """A digest of its tasks' ids and edges."""
-    edges = sorted((task.task_id, sorted(task.upstream_task_ids)) for task in dag.tasks)
-    return sha256(ascii(edges).encode()).digest()
 
 
 def _key_of(kind: type) -> str:
@@ -137,13 +124,27 @@ def _classes_in(dag: DAG) -> dict[str, type]:
     }
 
 
-class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    def __init__(
-        self, file: BytesIO, wire: Wire, whole: frozenset[str] | None, stays: frozenset[str]
-    ) -> None:
-        super().__init__(file, pickle.HIGHEST_PROTOCOL)
-        self._wire, self._whole, self._stays = wire, whole, stays
+class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """For one value."""
+
+    stays = CALLBACKS | {
+        *("retry_policy", "plan", "templates", "parent_dag", "file", "module", "environment")
+    }
+    """The attributes that only the engine uses, which need not be picklable."""
+
+    def __init__(self, wire: Wire, whole: frozenset[str] | None) -> None:
+        self._file, self._wire, self._whole = BytesIO(), wire, whole
+        super().__init__(self._file, pickle.HIGHEST_PROTOCOL)
         self.lent: dict[str, type] = {}
+
+    def dumps(self, value: Any) -> bytes:
+        try:
+            self.dump((value, self.lent))  # The second is filled as the first is written.
+        except Exception as error:
+            raise UnserializableValue(
+                f"A value cannot pass between the engine and a worker: {describe(error)}"
+            ) from None
+        return self._file.getvalue()
 
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, type):
@@ -154,7 +155,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return marshal.loads, (marshal.dumps(value),)
         if isinstance(value, DAG | TaskGroup | Task):
             return self._of_graph(value)
-        if isinstance(value, _CACHED) and value.__module__ == "__main__":
+        if isinstance(value, CACHED) and value.__module__ == "__main__":
             return _cached, (value.__wrapped__, value.cache_parameters())
         if isinstance(value, RunInfo):
             return self._of_run(value)
@@ -203,7 +204,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return _outline(part)
         if self._whole is not None:
             is_left_out = isinstance(part, Task) and part.task_id not in self._whole
-            return _outline(part) if is_left_out else _whole(part, self._stays)
+            return _outline(part) if is_left_out else _whole(part, self.stays)
         if isinstance(part, Task):
             return _task_of, (dag, part.task_id)
         return (_dag_of, (self._wire.name,)) if part is dag else _outline(part)
@@ -232,19 +233,9 @@ class Wire:
         top, name = kind.__qualname__.partition(".")[0], kind.__qualname__
         return bool(module) and hasattr(module, top) and "<locals>" not in name
 
-    def dumps(
-        self, value: Any, whole: frozenset[str] | None = None, with_callbacks: bool = False
-    ) -> bytes:
+    def dumps(self, value: Any, whole: frozenset[str] | None = None) -> bytes:
         """With `whole`, the DAG itself crosses, with the code of these tasks."""
-        stays = _STAYS if with_callbacks else _USUALLY_STAYS
-        pickler = _Pickler(file := BytesIO(), self, whole, stays)
-        try:
-            pickler.dump((value, pickler.lent))  # The second is filled as the first is written.
-        except Exception as error:
-            raise UnserializableValue(
-                f"A value cannot pass between the engine and a worker: {describe(error)}"
-            ) from None
-        return file.getvalue()
+        return Pickler(self, whole).dumps(value)
 
     def dumps_each(self, values: Mapping[str, Any]) -> dict[str, bytes]:
         """Pickle each value by itself, and leave out those that fail."""

@@ -8,9 +8,11 @@ import sys
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
+from asyncflow.core.errors import AsyncflowError
 from asyncflow.executors.local import TaskSpec
 from asyncflow.executors.messages import DagPayload, Segment
-from asyncflow.executors.wire import Wire, loads, shape_of, shared
+from asyncflow.executors.outdated import shape_of
+from asyncflow.executors.wire import Wire, loads, shared
 from asyncflow.graph.dag import DAG, with_subdags
 from asyncflow.graph.source import DagFile
 from asyncflow.runtime.capture import muted
@@ -121,8 +123,10 @@ class DagCache:
             dag.environment = built[0].environment if built else None
             return dag, module
         for dag in with_subdags(built):
-            if dag.dag_id == payload.dag_id and shape_of(dag) == payload.shape:
+            if dag.dag_id == payload.dag_id and payload.shape in (None, shape_of(dag)):
                 return dag, module
+        if payload.shape is None:
+            raise AsyncflowError(f"In the worker, its file did not build `{payload.dag_id}`.")
         # A Variable or a config file has changed, and the run keeps the tasks that it began with.
         return self._unpack(caller.call("remote.payload", True), caller)
 

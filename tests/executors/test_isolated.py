@@ -705,6 +705,49 @@ async def test_a_shorter_config_shifts_no_task_s_work_and_escapes_no_skip(serve,
     assert {run.states[f"after_{name}"] for name in "abc"} == {"skipped"}
 
 
+@pytest.mark.parametrize("executor", ["isolated", "process"])
+@pytest.mark.parametrize("argument", ["1", "LOCK"])
+async def test_after_a_config_change_tasks_still_share_the_file_s_modules(
+    serve, tmp_path, executor, argument
+):
+    write(config := tmp_path / "dags/names.txt", "a b")
+    write(tmp_path / "dags/errors.py", "class Boom(Exception): pass\ndef boom(): raise Boom")
+    text = f"""
+        import functools, pickle, threading
+        from errors import Boom
+
+        LOCK, SEEN = threading.Lock(), []
+
+        class Row: pass
+
+        @functools.lru_cache
+        def client():
+            return threading.Lock()
+
+        def note(context):
+            (HERE / "seen").write_text(repr(SEEN))
+
+        with DAG("d"):
+            for each in (HERE / "names.txt").read_text().split():
+                def load(_, name=each):
+                    from errors import boom
+
+                    with LOCK, client():
+                        SEEN.append(pickle.dumps(Row()) and "row")
+                    try:
+                        boom()
+                    except Boom:
+                        return name
+
+                task(load, task_id=each, on_success_callback=note)({argument})
+    """
+    async with serve(text, executor=executor) as (engine, dag):
+        config.write_text("a b c")
+        run = await engine.run(dag)
+    assert results(run) == {"a": "a", "b": "b"}
+    assert executor == "process" or (tmp_path / "dags/seen").read_text() == "['row']"
+
+
 async def test_a_callback_has_the_values_that_its_trys_load_made(run_text):
     run = await run_text("""
         import uuid

@@ -28,10 +28,12 @@ from asyncflow.core.errors import (
 )
 from asyncflow.core.wording import describe, listing
 from asyncflow.engine.program import ISOLATED
+from asyncflow.engine.subscribers import logger
 from asyncflow.executors.link import Frame, Kind, Worker
 from asyncflow.executors.messages import Callback, Carried, DagPayload, Ending, Segment
+from asyncflow.executors.outdated import dumps_beside_file, shape_of
 from asyncflow.executors.processes import STOP_WAIT
-from asyncflow.executors.wire import Wire, loads, loads_each, shape_of, shared
+from asyncflow.executors.wire import Wire, loads, loads_each, shared
 from asyncflow.graph.source import DagFile
 from asyncflow.runtime.calls import without_blocking
 from asyncflow.runtime.log import STREAMS
@@ -51,6 +53,7 @@ _LAST_WORDS = 4000
 _LARGE_CALL = 200_000
 _told: WeakKeyDictionary[Worker, frozenset[SecretGroup]] = WeakKeyDictionary()
 
+_AS_IT_IS_NOW = "The file of `%s` builds other tasks now, and runs under way use those. %s"
 _OF_BACKEND = """asset_updates emit identity keep_rendered outcomes previous_success put_item
     receive_signal resource result_of run_state signal_sent skip summaries summary waited
     write_log xcom_pull xcom_push
@@ -90,21 +93,28 @@ class Shipment:
         """A DAG is outdated if its file builds other tasks by now, from a Variable or a config."""
         if is_outdated not in self._payloads:
             may_block()
-            dag = self._dag
-            whole = frozenset(dag.task_dict) if is_outdated else self._abroad
-            is_built_there = is_as_loaded(dag) and not is_outdated
-            try:
-                pickled = None if is_built_there else self.wire.dumps(dag, whole, is_outdated)
-            except UnserializableValue as error:
+            dag, pickled = self._dag, self._pickled(is_outdated)
+            shape = None if pickled or is_outdated else shape_of(dag)
+            self._payloads[is_outdated] = DagPayload(
+                dag.dag_id, _top_of(dag).file, pickled, "airflow" in sys.modules, shape
+            )
+        payload = self._payloads[is_outdated]
+        return payload._replace(file=payload.file and payload.file.for_workers())
+
+    def _pickled(self, is_outdated: bool) -> bytes | None:
+        dag = self._dag
+        try:
+            if is_outdated:
+                return dumps_beside_file(self.wire, dag)
+            return None if is_as_loaded(dag) else self.wire.dumps(dag, self._abroad)
+        except UnserializableValue as error:
+            if not is_outdated:
                 raise AirflowFailException(
                     f"The tasks of `{dag.dag_id}` cannot be sent to a worker. {error}. Make that "
                     'object inside the task, or give the task executor="local".'
                 ) from None
-            self._payloads[is_outdated] = DagPayload(
-                dag.dag_id, _top_of(dag).file, pickled, "airflow" in sys.modules, shape_of(dag)
-            )
-        payload = self._payloads[is_outdated]
-        return payload._replace(file=payload.file and payload.file.for_workers())
+            logger.warning(_AS_IT_IS_NOW, dag.dag_id, error)
+            return None
 
 
 class Remote:
