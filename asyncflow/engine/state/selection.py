@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Generator, Iterable, Iterator
 
 from asyncflow.core.rules import Role
-from asyncflow.core.states import FAILURES, FINISHED, SKIPPED
+from asyncflow.core.states import FAILURES, FINISHED, SKIPPED, UPSTREAM_FAILED
 from asyncflow.engine.state.calls import Called
 from asyncflow.engine.state.graph import InstanceGraph
 from asyncflow.engine.state.instance import Instance
 from asyncflow.engine.state.reasons import tasks_heard_by
-from asyncflow.engine.state.stages import Stage
+from asyncflow.engine.state.stages import Stage, Stream
 
 Selection = Generator[None, None, dict[Instance, None]]
 """Sliceable that end with the chosen instances."""
@@ -50,8 +50,17 @@ def to_clear(graph: InstanceGraph, instances: Iterable[Instance], only_failed: b
         is_wanted = each.state in FAILURES if only_failed else each.state is not None
         if is_wanted and type(each) is not Called:
             chosen[each] = None
+            chosen |= dict.fromkeys(_without_items(each) if isinstance(each, Stream) else ())
         yield
     return (yield from with_brackets(graph, chosen))
+
+
+def _without_items(stream: Stream) -> Iterator[Stage]:
+    """Its stages that have ended for want of an item, and so would take no new one."""
+    for feed in stream.graph.feeds.values():
+        for stage in feed.stages if feed.plan.root is stream.node else ():
+            if stage.items is None and stage.state in (SKIPPED, UPSTREAM_FAILED):
+                yield stage
 
 
 def to_retry(graph: InstanceGraph) -> Selection:
