@@ -33,8 +33,16 @@ class _BesideFile(Pickler):
         super().__init__(wire, frozenset(dag.task_dict))
         own = *(dag.environment.modules.values() if dag.environment else ()), dag.module
         self._modules = {each.__name__: each for each in own if each}
+        self._sentinels = {
+            id(value): (module, name)
+            for module in self._modules.values()
+            for name, value in list(vars(module).items())
+            if _is_sentinel(value)
+        }
 
     def reducer_override(self, value: Any) -> Any:
+        if id(value) in self._sentinels:
+            return getattr, self._sentinels[id(value)]
         if isinstance(value, FunctionType):
             # Not by name, as a loop may have defined it once for each task.
             module = self._modules.get(value.__globals__.get("__name__", ""))
@@ -50,6 +58,13 @@ class _BesideFile(Pickler):
             if module and vars(module).get(name) is value:
                 return getattr, (module, name)
         return super().reducer_override(value)
+
+
+def _is_sentinel(value: object) -> bool:
+    """It has no state, so only its identity can matter."""
+    kind = type(value)
+    is_simple = kind.__bases__ == (object,) and "__dict__" in vars(kind) and not callable(value)
+    return kind is object or (is_simple and not vars(value))
 
 
 def _function_in(module: ModuleType, code: CodeType) -> FunctionType:

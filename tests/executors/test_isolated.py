@@ -720,6 +720,8 @@ async def test_after_a_config_change_tasks_still_share_the_file_s_modules(
 
         class Row: pass
 
+        UNSET, MISSING = object(), Row()
+
         @functools.lru_cache
         def client():
             return threading.Lock()
@@ -729,9 +731,10 @@ async def test_after_a_config_change_tasks_still_share_the_file_s_modules(
 
         with DAG("d"):
             for each in (HERE / "names.txt").read_text().split():
-                def load(_, name=each):
+                def load(_, name=each, limits=(UNSET, MISSING)):
                     from errors import boom
 
+                    assert limits == (UNSET, MISSING)
                     with LOCK, client():
                         SEEN.append(pickle.dumps(Row()) and "row")
                     try:

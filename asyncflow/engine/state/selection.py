@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Generator, Iterable, Iterator
 
 from asyncflow.core.rules import Role
-from asyncflow.core.states import FAILURES, FINISHED, SKIPPED, UPSTREAM_FAILED
+from asyncflow.core.states import FAILURES, FINISHED, SKIPPED
 from asyncflow.engine.state.calls import Called
 from asyncflow.engine.state.graph import InstanceGraph
 from asyncflow.engine.state.instance import Instance
@@ -56,10 +56,10 @@ def to_clear(graph: InstanceGraph, instances: Iterable[Instance], only_failed: b
 
 
 def _without_items(stream: Stream) -> Iterator[Stage]:
-    """Its stages that have ended for want of an item, and so would take no new one."""
+    """Its stages that have ended without an item, and so would take no new one."""
     for feed in stream.graph.feeds.values():
         for stage in feed.stages if feed.plan.root is stream.node else ():
-            if stage.items is None and stage.state in (SKIPPED, UPSTREAM_FAILED):
+            if stage.items is None and stage.state in FINISHED:
                 yield stage
 
 

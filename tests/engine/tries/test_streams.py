@@ -721,8 +721,8 @@ async def test_after_a_clear_a_retry_goes_on_from_the_cursor_that_was_kept(
     assert (await run.wait("source"), fetched) == (["a", "b", "c"], [0, 1, 2])
 
 
-@pytest.mark.parametrize("fails", [False, True])
-async def test_a_cleared_stream_that_had_no_item_gives_its_new_ones_to_its_stages(engine, fails):
+@pytest.mark.parametrize(("fails", "mark"), [(False, None), (True, None), (False, "success")])
+async def test_a_cleared_stream_that_had_no_item_feeds_its_stages(engine, fails, mark):
     @task
     async def source(ti):
         assert ti.try_number > 1 or not fails
@@ -732,6 +732,9 @@ async def test_a_cleared_stream_that_had_no_item_gives_its_new_ones_to_its_stage
     with DAG("late") as dag:
         total.expand(values=double.expand(number=source()).batch(5))
     run = await engine.run(dag)
+    if mark:
+        await run.mark("double", mark)
+        await run.wait()
     assert [each.task_id for each in await run.clear("source")] == ["source", "double", "total"]
     assert (await run.wait("total"), (await run.wait()).state) == ([6], "success")
 
