@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Generator
+from contextlib import suppress
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from asyncflow.core.errors import WriteRefused
+from asyncflow.core.errors import StoreError, WriteRefused
 from asyncflow.core.states import DagRunState
 from asyncflow.engine.state.instance import Instance
 from asyncflow.engine.state.phases import EDITED, SUSPENDING
@@ -50,7 +52,8 @@ async def answer_for(storage: DurableStorage, refused: list[tuple[Work, WriteRef
         run = storage.loaded(key)
         error = next(iter(errors.values()))
         if Owner(key, _THE_HOLD) in errors:
-            _hold_here(storage, run, error)
+            if run:
+                storage.shared.in_background(_hold_here(storage, run, error))
         elif run is None or not await run.perform(_fail_tries(storage, run, errors)):
             _hold(storage, key, run, error)
 
@@ -146,9 +149,14 @@ def _hold(storage: DurableStorage, key: int, run: RunState | None, error: WriteR
     journal.committed().add_done_callback(lambda _: journal.on_change())
 
 
-def _hold_here(storage: DurableStorage, run: RunState | None, error: WriteRefused) -> None:
+async def _hold_here(storage: DurableStorage, run: RunState, error: WriteRefused) -> None:
     """Not even its hold can be stored. The next engine finds it as after a crash."""
-    if run:
+    names = run.info.dag_id, run.info.run_id
+    # The store says that it is running, which no look, begun or to come, may bring back.
+    async with storage.lock(*names):
+        with suppress(StoreError):
+            if row := await storage.read(partial(storage.store.find_run, *names)):
+                storage.tracking[run].stamp = row.stamp
         storage.unfollow(run)
         run.hold(str(error).rstrip("."))
         run.settle()

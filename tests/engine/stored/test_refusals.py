@@ -155,8 +155,10 @@ async def test_so_is_one_whose_hold_is_refused_too(store):
     refuse(store, "runs", "reason")
     with DAG("d") as dag:
         say.override(task_id="poison")("b")
-    run = await run_once(dag, store=store)
-    assert run.state == "held" and "no_poison_in_runs" in run.reason
+    async with Engine(store=store) as engine:
+        run = await engine.run(dag)
+        for each in (run, await engine.get_run("d", run.run_id)):
+            assert each.state == "held" and "no_poison_in_runs" in each.reason
 
 
 async def test_a_dag_in_a_folder_with_a_latin_1_name_is_scheduled(store):
