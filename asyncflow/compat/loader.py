@@ -16,6 +16,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from msgspec import structs
+
 from asyncflow.compat import finder, policies
 from asyncflow.compat.folders import dag_files, dag_files_in_zip, make_importable
 from asyncflow.compat.overrides import refuse_ignored_overrides
@@ -209,7 +211,7 @@ def _compiled(source: DagFile) -> DagFile:
     if source.code or source.path.suffix == ".zip":
         return source
     code = compile(source.text, source.path, "exec", dont_inherit=True)
-    return source._replace(code=marshal.dumps(code))
+    return structs.replace(source, code=marshal.dumps(code))
 
 
 def load_file(source: DagFile, vault: Vault, environment: Separate | None) -> list[DAG]:
@@ -218,7 +220,7 @@ def load_file(source: DagFile, vault: Vault, environment: Separate | None) -> li
         with nullcontext() if environment else noting_modules():
             built = _run(source, noting := NotingVault(vault), environment)
         modules = environment.texts if environment else shared_texts()
-        source = source._replace(variables=noting.seen, modules=modules)
+        source = structs.replace(source, variables=noting.seen, modules=modules)
         for dag in with_subdags(built):
             dag.file = source
             if dag.dialect.is_airflow:

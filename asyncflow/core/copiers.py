@@ -16,7 +16,7 @@ from msgspec import Struct, structs
 
 from asyncflow.core.blocking import MANY, may_block
 from asyncflow.core.caches import cached_by_code
-from asyncflow.core.values import ATOMS, dataclass_fields, is_plain
+from asyncflow.core.values import ATOMS, dataclass_fields, is_dataclass, is_plain
 
 Copier = Callable[[Any], Any]
 _Parts = tuple[tuple[type | None, Copier], ...]
@@ -152,8 +152,8 @@ def _slots_of(kind: Any) -> tuple[str, ...] | None:
         return _MODEL_SLOTS if kind.__copy__.__qualname__ == "BaseModel.__copy__" else None
     if issubclass(kind, Struct):
         return None if kind.__dictoffset__ else kind.__struct_fields__ or None
-    if hasattr(kind, "__dataclass_fields__"):
-        names = dataclass_fields(kind)
+    if is_dataclass(kind):
+        names = tuple(dataclass_fields(kind))
     else:
         names = tuple(field.name for field in getattr(kind, "__attrs_attrs__", ()))
     slots = {name for base in kind.__mro__ for name in vars(base).get("__slots__", ())}

@@ -2,7 +2,9 @@
 
 from collections.abc import Callable, Mapping
 from datetime import UTC, timedelta, tzinfo
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
+
+from msgspec import Struct, field
 
 
 class XComBackend(Protocol):
@@ -13,7 +15,7 @@ class XComBackend(Protocol):
     def deserialized(self, stored: Any, **place: Any) -> Any: ...
 
 
-class Dialect(NamedTuple):
+class Dialect(Struct, frozen=True):
     """How a DAG behaves. The defaults are those of a DAG imported from `asyncflow`."""
 
     name: str = "asyncflow"
@@ -22,7 +24,9 @@ class Dialect(NamedTuple):
     default_catchup: bool = False
     timezone: tzinfo = UTC
     """The zone of a date that has none."""
-    task_defaults: Mapping[str, Any] = {"retry_delay": timedelta(seconds=1)}
+    task_defaults: Mapping[str, Any] = field(
+        default_factory=lambda: {"retry_delay": timedelta(seconds=1)}
+    )
     """They override the defaults in `TaskOptions`."""
     longest_backoff: timedelta = timedelta(days=1)
     sensor_timeout: timedelta = timedelta(days=7)

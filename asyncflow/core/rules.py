@@ -6,7 +6,9 @@ bits, an event sets one of them, and two tallies add up with `|`.
 
 from enum import IntEnum, StrEnum
 from functools import cache
-from typing import NamedTuple, Self
+from typing import Self
+
+from msgspec import Struct
 
 from asyncflow.core import states
 from asyncflow.core.states import TaskInstanceState
@@ -81,7 +83,7 @@ def tally_of(seen: Tally, waiting_for: int) -> Tally:
     return seen | sum(role.shifted(UNFINISHED) for role in waiting)
 
 
-class Verdict(NamedTuple):
+class Verdict(Struct, frozen=True):
     state: TaskInstanceState
     """`running` if the task is to run, or else the state that it ends in without running."""
     reason: str
@@ -90,14 +92,14 @@ class Verdict(NamedTuple):
     role: Role = Role.UPSTREAM
 
 
-class _Clause(NamedTuple):
+class _Clause(Struct, frozen=True):
     """If any upstream is in one of the states `seen`, the task goes to `state`."""
 
     seen: Tally
     state: TaskInstanceState
 
 
-class _Rule(NamedTuple):
+class _Rule(Struct, frozen=True):
     needs: str
     at_once: tuple[_Clause, ...] = ()
     at_the_end: tuple[_Clause, ...] = ()

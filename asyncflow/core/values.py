@@ -38,11 +38,16 @@ def is_plain(kind: type) -> bool:
     return issubclass(kind, _CONTAINERS) or _is_record(kind)
 
 
+def is_dataclass(kind: type) -> bool:
+    return hasattr(kind, "__dataclass_fields__")
+
+
 @cached_by_code
-def dataclass_fields(kind: type) -> tuple[str, ...]:
+def dataclass_fields(kind: type) -> dict[str, Any]:
+    """Its `Field`s by name."""
     from dataclasses import fields
 
-    return tuple(field.name for field in fields(kind))
+    return {field.name: field for field in fields(kind)}
 
 
 def record_fields(value: Any) -> Iterable[str] | None:
@@ -50,7 +55,7 @@ def record_fields(value: Any) -> Iterable[str] | None:
     kind = type(value)
     if not _is_record(kind):
         return None
-    if hasattr(kind, "__dataclass_fields__"):
+    if is_dataclass(kind):
         return [name for name in dataclass_fields(kind) if hasattr(value, name)]
     if hasattr(kind, "__attrs_attrs__"):
         return [field.name for field in kind.__attrs_attrs__]

@@ -16,7 +16,6 @@ from asyncflow.core.errors import DefinitionError, Location, TaskNotFound
 from asyncflow.core.wording import did_you_mean
 from asyncflow.graph import arguments, scope
 from asyncflow.graph.arguments import at_least, convert, optional
-from asyncflow.graph.calendar import Calendar
 from asyncflow.graph.group import TaskGroup
 from asyncflow.graph.ids import Namespace, check_id
 from asyncflow.graph.inputs import RunInput, input_model
@@ -34,6 +33,7 @@ if TYPE_CHECKING:
 
     from asyncflow.engine.api.children import KeyedDag
     from asyncflow.engine.api.run import Run
+    from asyncflow.graph.calendar import Calendar
     from asyncflow.graph.deadlines import DeadlineAlert
     from asyncflow.graph.jinja import Templates
 
@@ -343,6 +343,8 @@ class DAG(Generic[Input]):
 
     @property
     def calendar(self) -> Calendar:
+        from asyncflow.graph.calendar import Calendar
+
         derived = self.plan.derived
         calendar: Calendar = derived.get(Calendar) or derived.setdefault(Calendar, Calendar(self))
         return calendar

@@ -54,3 +54,9 @@ def former_ids(task: Any) -> list[str]:
     name, task_id = task._bounds.renamed_from, task.task_id
     prefix, number = task_id[: task_id.rfind(".") + 1], "".join(re.findall(r"__\d+$", task_id))
     return [f"{prefix}{name}{number}", f"{name}{number}", name] if name else []
+
+
+def checked_partition_key(key: object) -> str:
+    if not (isinstance(key, str) and key.strip() and len(key) <= 250):
+        raise ArgumentError(f"A partition's key is text of 1 to 250 characters, not {key!r}.")
+    return key

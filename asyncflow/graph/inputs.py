@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import typing
 from collections.abc import Iterable, Mapping
 from enum import Enum
@@ -13,13 +12,13 @@ import msgspec
 from asyncflow.core.caches import cached_by_code
 from asyncflow.core.copying import isolate
 from asyncflow.core.errors import ArgumentError, InputError
-from asyncflow.core.values import record_fields, to_json_data
+from asyncflow.core.values import dataclass_fields, is_dataclass, record_fields, to_json_data
 from asyncflow.core.wording import did_you_mean
 from asyncflow.graph.placeholders import Placeholder
 
 
 def input_model(model: Any) -> type:
-    if not isinstance(model, type) or not (_is_pydantic(model) or dataclasses.is_dataclass(model)):
+    if not isinstance(model, type) or not (_is_pydantic(model) or is_dataclass(model)):
         raise TypeError("give a class: a dataclass or a Pydantic model.")
     return model
 
@@ -60,7 +59,7 @@ def problems_by_field(model: Any, given: Mapping[str, Any]) -> dict[str, str]:
         return {}
     problems = {
         each.name: "it needs a value."
-        for each in dataclasses.fields(model)
+        for each in dataclass_fields(model).values()
         if each.init and each.name not in given and each.default is each.default_factory
     }
     for name, value in given.items():
@@ -79,11 +78,11 @@ def as_plain_data(value: Any) -> Any:
         return {as_plain_data(key): as_plain_data(item) for key, item in value.items()}
     if type(value) in (list, tuple):
         return type(value)(map(as_plain_data, value))
-    if isinstance(value, type) or not (_is_pydantic(value) or dataclasses.is_dataclass(value)):
-        return value
-    if dataclasses.is_dataclass(value):
-        given = (each.name for each in dataclasses.fields(value) if each.init)
+    if is_dataclass(type(value)):
+        given = (name for name, field in dataclass_fields(type(value)).items() if field.init)
         return {name: as_plain_data(getattr(value, name)) for name in given}
+    if isinstance(value, type) or not _is_pydantic(value):
+        return value
     if getattr(value, "__pydantic_root_model__", False):
         return as_plain_data(value.root)
     fields = getattr(type(value), "model_fields", None) or getattr(value, "__fields__", {})
@@ -157,7 +156,7 @@ def _hints(model: type) -> dict[str, Any]:
         hints = typing.get_type_hints(model, include_extras=True)
     except NameError as error:
         raise TypeError(f"its annotations cannot be read, as {error}") from None
-    return {field.name: hints[field.name] for field in dataclasses.fields(model)}
+    return {name: hints[name] for name in dataclass_fields(model)}
 
 
 def _converted(model: type, fields: Mapping[str, Any]) -> dict[str, Any]:
@@ -183,7 +182,7 @@ def _other(kind: Any, value: Any) -> Any:
 
 def _checked_within(value: Any) -> Any:
     """Check the fields of dataclasses in place, without running `__post_init__` again."""
-    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+    if is_dataclass(type(value)):
         fields = {
             name: getattr(value, name) for name in _hints(type(value)) if hasattr(value, name)
         }

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import timedelta
-from typing import TYPE_CHECKING, Any, Generic, NamedTuple, NoReturn, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, NoReturn, TypeVar
+
+from msgspec import Struct
 
 from asyncflow.core.copying import isolate
 from asyncflow.core.errors import ArgumentError, MappingError, XComNotFound
@@ -31,7 +33,7 @@ Read = Callable[[Placeholder], Any]
 """Gives the value behind a plain output, or behind a part of the run's input."""
 
 
-class Batching(NamedTuple):
+class Batching(Struct, frozen=True):
     size: int
     max_wait: float | None
 

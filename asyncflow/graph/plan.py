@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from heapq import heappop, heappush
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
+
+from msgspec import Struct
 
 from asyncflow.core.errors import AirflowDagCycleException, DefinitionError
 from asyncflow.core.rules import Role, TriggerRule
@@ -18,7 +20,7 @@ if TYPE_CHECKING:
     from asyncflow.graph.task import Task
 
 
-class Link(NamedTuple):
+class Link(Struct, frozen=True):
     """One node's subscription to another, seen from either end."""
 
     node: int

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 
 from asyncflow.core.dates import to_utc
 from asyncflow.core.dialect import Dialect
-from asyncflow.graph import periodic
 from asyncflow.graph.assets import AssetAll, BaseAsset
 from asyncflow.graph.timetables import DagRunInfo, DataInterval, TimeRestriction, Timetable, now
 
@@ -126,18 +125,20 @@ def create_timetable(schedule: Any, timezone: tzinfo, dialect: Dialect) -> Timet
     if isinstance(schedule, Timetable):
         schedule.validate()
         return schedule
-    if isinstance(schedule, str | None):
-        if schedule is None or schedule in _NAMED:
-            return _NAMED[schedule]()
-        intervals = dialect.cron_has_intervals
-        cron = periodic.CronDataIntervalTimetable if intervals else periodic.CronTriggerTimetable
-        return cron(schedule, timezone=timezone)
+    if isinstance(schedule, str | None) and schedule in _NAMED:
+        return _NAMED[schedule]()
     if isinstance(schedule, BaseAsset | list | tuple | set):
         return (
             AssetOrTimeSchedule(timetable=NullTimetable(), assets=schedule)
             if schedule
             else NullTimetable()
         )
+    from asyncflow.graph import periodic
+
+    if isinstance(schedule, str):
+        intervals = dialect.cron_has_intervals
+        cron = periodic.CronDataIntervalTimetable if intervals else periodic.CronTriggerTimetable
+        return cron(schedule, timezone=timezone)
     from dateutil.relativedelta import relativedelta
 
     if not isinstance(schedule, timedelta | relativedelta):

@@ -8,8 +8,10 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from types import FrameType, ModuleType
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 from weakref import WeakValueDictionary
+
+from msgspec import Struct, structs
 
 from asyncflow.core.blocking import may_block
 from asyncflow.core.errors import Location
@@ -26,7 +28,7 @@ def stamp_of(file: str | Path) -> tuple[int, int, int] | None:
     return None
 
 
-class ModuleText(NamedTuple):
+class ModuleText(Struct, frozen=True):
     path: str
     stamp: object
     text: bytes
@@ -35,7 +37,7 @@ class ModuleText(NamedTuple):
         return stamp_of(self.path) != self.stamp
 
 
-class DagFile(NamedTuple):
+class DagFile(Struct, frozen=True):
     """A file as it was when it built a DAG, so that a worker can build the same."""
 
     path: Path
@@ -56,8 +58,8 @@ class DagFile(NamedTuple):
     def for_workers(self) -> DagFile:
         if self.modules:
             may_block()
-        modules = self.modules.copy().items()
-        return self._replace(modules={name: each for name, each in modules if each.is_edited()})
+        edited = {name: each for name, each in self.modules.copy().items() if each.is_edited()}
+        return structs.replace(self, modules=edited)
 
 
 def reads_as_it_loads(dag: Any) -> bool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from asyncflow.core.errors import AsyncflowError, TryFinished
 from asyncflow.core.wording import did_you_mean, listing
@@ -12,7 +12,9 @@ from asyncflow.operators.base import BaseAsyncOperator
 from asyncflow.runtime.calls import call_blocking, is_async
 from asyncflow.runtime.context import Context, get_current_context
 from asyncflow.runtime.log import LoggingMixin
-from asyncflow.runtime.task_instance import TaskInstance
+
+if TYPE_CHECKING:
+    from asyncflow.runtime.task_instance import TaskInstance
 
 SKIP_KEY = "skipmixin_key"
 

@@ -25,7 +25,6 @@ from asyncflow.core.wording import did_you_mean
 from asyncflow.graph.arguments import unknown_argument
 from asyncflow.graph.dag import DAG
 from asyncflow.graph.expansion import Expansion, KeywordsExpansion, ProductExpansion
-from asyncflow.graph.group_decorator import GroupFactory
 from asyncflow.graph.outputs import XComArg
 from asyncflow.graph.placeholders import CallArgument
 from asyncflow.graph.task import group_for, merged_defaults
@@ -429,6 +428,8 @@ task = TaskDecorators()
 
 
 def _marked(function: Any, **marks: Any) -> TaskFactory[Any, Any]:
+    from asyncflow.graph.group_decorator import GroupFactory
+
     if isinstance(function, GroupFactory):
         raise ArgumentError("A task group cannot be a setup, a teardown or a result.")
     return (function if isinstance(function, TaskFactory) else task(function)).override(**marks)

@@ -12,6 +12,7 @@ from asyncflow.core.dates import to_utc
 from asyncflow.core.errors import ArgumentError
 from asyncflow.core.events import AssetUpdate, Partition
 from asyncflow.graph.assets import Asset, AssetAlias, BaseAsset, Metadata
+from asyncflow.graph.ids import checked_partition_key
 from asyncflow.graph.outputs import RETURN_KEY
 from asyncflow.runtime.calls import awaitable
 from asyncflow.runtime.progress import as_json_data
@@ -119,12 +120,6 @@ class InletEvents(_ByName, Mapping[Any, PastEvents]):
 
     def __repr__(self) -> str:
         return f"<the events of {self._inlets}>"
-
-
-def checked_partition_key(key: object) -> str:
-    if not (isinstance(key, str) and key.strip() and len(key) <= 250):
-        raise ArgumentError(f"A partition's key is text of 1 to 250 characters, not {key!r}.")
-    return key
 
 
 class OutletEvent:

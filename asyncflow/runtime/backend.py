@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Coroutine, Iterable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeVar
+
+from msgspec import Struct
 
 from asyncflow.core.errors import AsyncflowError
 
@@ -27,13 +29,13 @@ Source = tuple[str, Literal["result", "input", "text"], str]
 """Where an argument came from: its keyword, if any, and a task, a path or its text."""
 
 
-class CallKey(NamedTuple):
+class CallKey(Struct, frozen=True):
     """What `keyed` was given."""
 
     value: Any
 
 
-class InstanceSummary(NamedTuple):
+class InstanceSummary(Struct, frozen=True):
     """The state and times of one task instance."""
 
     task_id: str

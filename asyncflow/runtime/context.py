@@ -11,14 +11,11 @@ from asyncflow.core.errors import AsyncflowError
 from asyncflow.graph.arguments import as_list
 from asyncflow.graph.dag import DAG
 from asyncflow.graph.task import Task
-from asyncflow.runtime.assets import InletEvents, OutletEvents, TriggeringEvents
 from asyncflow.runtime.backend import Backend, current_try
 from asyncflow.runtime.calls import without_blocking
-from asyncflow.runtime.dag_run import DagRun
 from asyncflow.runtime.run_info import RunInfo
 from asyncflow.runtime.secrets import redact
 from asyncflow.runtime.state import AssetStates, task_state
-from asyncflow.runtime.task_instance import TaskInstance
 from asyncflow.runtime.variables import VariableAccessor
 
 _Getter = Callable[["Context"], Any]
@@ -123,6 +120,24 @@ def get_current_context() -> Context:
     return backend.context
 
 
+def _dag_run(context: Context) -> Any:
+    from asyncflow.runtime.dag_run import DagRun
+
+    return DagRun(context.backend, context.backend.run)
+
+
+def _task_instance(context: Context) -> Any:
+    from asyncflow.runtime.task_instance import TaskInstance
+
+    return TaskInstance(context.backend)
+
+
+def _assets() -> Any:
+    from asyncflow.runtime import assets
+
+    return assets
+
+
 def _macros(context: Context) -> Any:
     from asyncflow.runtime.macros import Macros
 
@@ -145,10 +160,10 @@ def of_previous_success(read: Callable[[RunInfo], Any]) -> _Getter:
 
 KEYS: dict[str, _Getter] = {
     "dag": lambda c: c.backend.run.dag,
-    "dag_run": lambda c: DagRun(c.backend, c.backend.run),
+    "dag_run": _dag_run,
     "run_id": lambda c: c.backend.run.run_id,
     "task": lambda c: c.backend.task,
-    "ti": lambda c: TaskInstance(c.backend),
+    "ti": _task_instance,
     "task_instance": lambda c: c["ti"],
     "task_instance_key_str": lambda c: "__".join(
         [c["ti"].dag_id, c["ti"].task_id, c.get("ds_nodash", c["run_id"])]
@@ -170,9 +185,9 @@ KEYS: dict[str, _Getter] = {
     "conn": _connections,
     "inlets": lambda c: list(c.backend.task.inlets),
     "outlets": lambda c: list(c.backend.task.outlets),
-    "inlet_events": lambda c: InletEvents(c.backend),
-    "outlet_events": lambda c: OutletEvents(c.backend.task.outlets),
-    "triggering_asset_events": lambda c: TriggeringEvents(c.backend),
+    "inlet_events": lambda c: _assets().InletEvents(c.backend),
+    "outlet_events": lambda c: _assets().OutletEvents(c.backend.task.outlets),
+    "triggering_asset_events": lambda c: _assets().TriggeringEvents(c.backend),
     "partition_key": lambda c: c["dag_run"].partition_key,
     "partition_date": lambda c: c["dag_run"].partition_date,
     "task_state_store": lambda c: task_state(c.backend),

@@ -123,7 +123,8 @@ class OtherInstance:
     def __init__(self, run: DagRun, summary: InstanceSummary) -> None:
         self.dag_run, self.dag_id, self.run_id = run, run.dag_id, run.run_id
         self.logical_date = self.execution_date = run.logical_date
-        self.task_id, self.map_index, self.state, self.try_number, *self._times = summary
+        self.task_id, self.map_index, self.state = summary.task_id, summary.map_index, summary.state
+        self.try_number, self._times = summary.try_number, (summary.started, summary.ended)
 
     @property
     def start_date(self) -> DateTime | None:

@@ -8,7 +8,9 @@ import time
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from functools import lru_cache
-from typing import NamedTuple, Self
+from typing import Self
+
+from msgspec import Struct
 
 from asyncflow.graph.source import FileEnvironment
 from asyncflow.runtime.backend import current_try
@@ -33,7 +35,7 @@ def difference(before: Mapping[bytes, bytes], after: Mapping[bytes, bytes]) -> C
     return {name: after.get(name) for name, _ in before.items() ^ after.items()}
 
 
-class Setting(NamedTuple):
+class Setting(Struct, frozen=True):
     variables: dict[bytes, bytes]
     folder: str
     import_path: list[str]

@@ -17,6 +17,8 @@ from typing import Any
 MARK_VARIABLE = "ASYNCFLOW_TRY"
 TERMINATE_WAIT = 2.0
 """Seconds from SIGTERM to SIGKILL."""
+OUTPUT_WAIT = 1.0
+"""Seconds for which a command's background children may still write once it has exited."""
 
 
 def all_pids() -> list[int]:

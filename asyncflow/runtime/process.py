@@ -11,10 +11,8 @@ from contextlib import suppress
 from functools import lru_cache
 
 from asyncflow.runtime.backend import current_try
-from asyncflow.runtime.orphans import MARK_VARIABLE, TERMINATE_WAIT, all_pids
+from asyncflow.runtime.orphans import MARK_VARIABLE, OUTPUT_WAIT, TERMINATE_WAIT, all_pids
 
-OUTPUT_WAIT = 1.0
-"""Seconds for which a command's background children may still write once it has exited."""
 _CHUNK = 65_536
 
 

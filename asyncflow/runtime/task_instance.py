@@ -245,8 +245,8 @@ class TaskInstance:
 
     @property
     def duration(self) -> float | None:
-        *_, started, ended = self._backend.summary()
-        return ended - started if started and ended else None
+        own = self._backend.summary()
+        return own.ended - own.started if own.started and own.ended else None
 
     @property
     def hostname(self) -> str:

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
-from msgspec import Struct, json
+from msgspec import Struct, json, structs
 
 from asyncflow.core.dialect import ASYNCFLOW
 from asyncflow.core.values import ATOMS, record_fields
@@ -187,7 +187,7 @@ def outline_of(shape: Shape) -> DAG:
     )
     dag.dag_id = dag.dag_display_name = shape.dag_id
     dag.fileloc, dag.version = shape.file, shape.version
-    dag.dialect = dag.dialect._replace(name=shape.dialect)
+    dag.dialect = structs.replace(dag.dialect, name=shape.dialect)
     groups: dict[str | None, TaskGroup] = {None: dag.task_group}
     for recorded in shape.tasks:
         expansion = recorded.mapped_over is not None and _expansion(dag, recorded)

@@ -15,6 +15,8 @@ from contextvars import Context
 from queue import SimpleQueue
 from typing import Any
 
+from msgspec import structs
+
 from asyncflow.core.errors import AirflowTaskTerminated, AirflowTaskTimeout, AsyncflowError
 from asyncflow.executors.link import Frame, Kind
 from asyncflow.executors.local import (
@@ -105,7 +107,7 @@ class Life:
 
     def _put_back(self) -> None:
         assert self._setting
-        self._setting._replace(import_path=list(sys.path)).restore()
+        structs.replace(self._setting, import_path=list(sys.path)).restore()
         sys.stdout, sys.stderr = self._streams
         os.umask(self._umask)
 

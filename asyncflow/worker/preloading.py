@@ -15,8 +15,11 @@ from asyncflow.compat.separation import is_projects
 _OURS = (
     "asyncflow.compat.loader",
     "asyncflow.graph.jinja",
+    "asyncflow.graph.periodic",
+    "asyncflow.runtime.assets",
     "asyncflow.runtime.connections",
     "asyncflow.runtime.macros",
+    "asyncflow.runtime.task_instance",
     "pendulum",
     "tblib.pickling_support",
 )

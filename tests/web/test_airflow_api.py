@@ -9,6 +9,7 @@ from types import SimpleNamespace
 
 import httpx
 import pytest
+from msgspec import structs
 
 from asyncflow import DAG, Asset, EmptyOperator, Engine, Variable, task
 from asyncflow.engine.api import finding
@@ -407,7 +408,7 @@ async def test_what_an_xcom_backend_kept_is_not_passed_off_as_the_value(serve):
     with DAG("kept") as dag:
         task(lambda: 1, task_id="a")()
     backend = SimpleNamespace(serialized=lambda value, **place: "a reference")
-    dag.dialect = dag.dialect._replace(xcom_backend=backend)
+    dag.dialect = structs.replace(dag.dialect, xcom_backend=backend)
     site = await serve(dag)
     await site.engine.run(dag, run_id="r")
     path = "/api/v2/dags/kept/dagRuns/r/taskInstances/a/xcomEntries/return_value"

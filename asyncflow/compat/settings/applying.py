@@ -5,6 +5,8 @@ from datetime import UTC, timedelta, tzinfo
 from functools import partial
 from typing import Any
 
+from msgspec import structs
+
 from asyncflow.compat.settings.support import is_changed
 from asyncflow.compat.standins.configuration import conf
 from asyncflow.compat.standins.xcom_backend import ProjectsBackend
@@ -84,7 +86,7 @@ def as_configured(dialect: Dialect) -> Dialect:
         given |= {"xcom_backend": ProjectsBackend(path, keeps_bytes=is_2), "store_value": None}
     if not is_2 and "cron_has_intervals" in given:  # Airflow 3.3 goes by that for both.
         given["deltas_have_intervals"] = given["cron_has_intervals"]
-    return dialect._replace(**given) if given else dialect
+    return structs.replace(dialect, **given) if given else dialect
 
 
 def with_configured_options(options: Mapping[str, Any]) -> dict[str, Any]:

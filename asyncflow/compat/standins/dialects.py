@@ -5,6 +5,8 @@ from collections.abc import Callable
 from datetime import datetime, timedelta
 from typing import Any
 
+from msgspec import structs
+
 from asyncflow.compat.standins import leniency
 from asyncflow.compat.standins.configuration import conf
 from asyncflow.compat.standins.xcoms import GatheredValues, as_airflow2_returns, as_airflow3_returns
@@ -111,7 +113,8 @@ AIRFLOW_3 = Dialect(
     task_params_follow_conf=False,
 )
 
-AIRFLOW_2 = AIRFLOW_3._replace(
+AIRFLOW_2 = structs.replace(
+    AIRFLOW_3,
     name="airflow 2",
     task_defaults={"retry_delay": _RETRY_DELAY},
     lenient_values=_LENIENT,

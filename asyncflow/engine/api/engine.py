@@ -34,8 +34,7 @@ from asyncflow.engine.state.run import Coroutines
 from asyncflow.engine.state.shared import Shared
 from asyncflow.engine.state.stopping import CANCELLED
 from asyncflow.engine.subscribers import EventStream, TryOutput
-from asyncflow.engine.tries.callbacks import run_dag_callbacks
-from asyncflow.engine.tries.lifecycle import run_instance
+from asyncflow.engine.tries.lifecycle import run_dag_callbacks, run_instance
 from asyncflow.executors.threads import ThreadPool
 from asyncflow.graph.arguments import (
     at_least,
@@ -47,11 +46,10 @@ from asyncflow.graph.arguments import (
 )
 from asyncflow.graph.assets import Asset
 from asyncflow.graph.dag import DAG
-from asyncflow.graph.ids import check_id
+from asyncflow.graph.ids import check_id, checked_partition_key
 from asyncflow.graph.options import executor_name
 from asyncflow.graph.scope import is_checking
 from asyncflow.runtime import capture
-from asyncflow.runtime.assets import checked_partition_key
 from asyncflow.runtime.calls import is_async
 from asyncflow.runtime.progress import as_json_data
 from asyncflow.runtime.run_options import StartAt

@@ -8,7 +8,9 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Callable, Collection, Coroutine
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from msgspec import Struct
 
 from asyncflow.core.errors import EngineClosed
 from asyncflow.engine.api.run import Run
@@ -36,7 +38,7 @@ __all__ = ["History", "Internals", "Listed", "Overrides", "RunRequest"]
 T = TypeVar("T")
 
 
-class Overrides(NamedTuple):
+class Overrides(Struct, frozen=True):
     """How an engine for tests, or a client's, differs from a real one."""
 
     clock: Clock = Clock()

@@ -3,65 +3,46 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import AsyncIterator, Generator, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from datetime import timedelta
-from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar, overload
-
-from msgspec import structs
+from typing import TYPE_CHECKING, Any, Self, TypeVar, overload
 
 from asyncflow.core.blocking import MANY, may_block
 from asyncflow.core.copying import copy_for_use, isolate
-from asyncflow.core.errors import ArgumentError, AsyncflowError, NoResult, RunNotFound
+from asyncflow.core.errors import ArgumentError, NoResult
 from asyncflow.core.events import Event
 from asyncflow.core.rules import Role
 from asyncflow.core.states import (
     FAILED,
     FAILURES,
     FINISHED,
-    SKIPPED,
     SUCCESS,
     DagRunState,
     DagRunType,
     TaskInstanceState,
 )
-from asyncflow.engine.api.records import InstanceRecord
-from asyncflow.engine.control import requests
-from asyncflow.engine.control.operations import (
-    affected,
-    marked_and_freed,
-    operate,
-    refuse_if_called,
-)
-from asyncflow.engine.control.recalling import recalled
 from asyncflow.engine.control.resources import checked_resources
-from asyncflow.engine.control.storage import storage_of
-from asyncflow.engine.program import Program
+from asyncflow.engine.control.storage import refresh, storage_of
 from asyncflow.engine.state.instance import Instance
 from asyncflow.engine.state.reasons import heard_by, why
-from asyncflow.engine.state.selection import losers
 from asyncflow.engine.state.stopping import CANCELLED, CANCELS
 from asyncflow.graph.arguments import at_least, convert, seconds
 from asyncflow.graph.ids import UNBOUND
 from asyncflow.graph.outputs import RETURN_KEY, XComArg
-from asyncflow.graph.plan import Node
 from asyncflow.runtime.calls import awaitable, without_blocking
 
 if TYPE_CHECKING:
     from pendulum import DateTime
 
     from asyncflow.engine.api.profiling import Profile
+    from asyncflow.engine.api.records import InstanceRecord
+    from asyncflow.engine.api.rerunning import Marked
     from asyncflow.engine.state.run import RunState
     from asyncflow.graph.dag import DAG
     from asyncflow.runtime.questions import Question
 
 T = TypeVar("T")
 Timeout = timedelta | float | None
-
-
-class Marked(NamedTuple):
-    marked: list[InstanceRecord]
-    freed: list[InstanceRecord]
-    """Those that wait again, and so may run."""
 
 
 class Run:
@@ -179,13 +160,17 @@ class Run:
 
     def get_task_instance(self, task_id: str, map_index: int = -1) -> InstanceRecord:
         """Its state, tries, log and XComs. Raises `TaskNotFound` if there is no such instance."""
-        (instance,) = self._state.graph.named(task_id, map_index)
-        return InstanceRecord(self._state, instance)
+        return self._records(self._state.graph.named(task_id, map_index))[0]
 
     def get_task_instances(self, task_id: str | None = None) -> list[InstanceRecord]:
         """Those of one task, or all, each after its upstreams and its caller."""
         source = self._state.graph if task_id is None else self._state.graph[task_id]
-        return [InstanceRecord(self._state, instance) for instance in source.each(all=True)]
+        return self._records(source.each(all=True))
+
+    def _records(self, instances: Iterable[Instance]) -> list[InstanceRecord]:
+        from asyncflow.engine.api.records import InstanceRecord
+
+        return [InstanceRecord(self._state, each) for each in instances]
 
     @property
     def size(self) -> int:
@@ -299,8 +284,10 @@ class Run:
             await bus.changed()
             await state.until_swept()
         else:
-            if cancel_losers and state.shared.is_open and losers(state.graph, task_id):
-                await operate(state, requests.CancelLosers(task_id))
+            if cancel_losers and state.shared.is_open:
+                from asyncflow.engine.control.operations import skip_losers
+
+                await skip_losers(state, task_id)
             if bus.settled:
                 history = bus.history
                 await bus.settled()
@@ -335,75 +322,14 @@ class Run:
             raise ArgumentError("A map index needs the id of its task.")
         if isinstance(map_index, Iterable):
             raise ArgumentError(f"`clear` takes one map index, not {map_index!r}.")
-        request = requests.Clear(task_id, map_index, downstream, upstream, only_failed)
-        return await self._clear(request, dry_run)
-
-    async def _clear(self, request: requests.Clear, dry_run: bool) -> list[InstanceRecord]:
-        found = await self._renew(request, dry_run=True)
-        seen = {(self._state, part.task_id) for part in request.parts()}
-        others = await self._marked(found, seen, None)
-        if not dry_run:
-            await self._carry_out(request, found)
-        for state, other in others:
-            run = Run(state)
-            found += await run._renew(other, dry_run)
-        return found
-
-    async def _marked(
-        self, cleared: list[InstanceRecord], seen: set[tuple[RunState, Any]], left: int | None
-    ) -> list[tuple[RunState, requests.Clear]]:
-        """The clears of other runs that the markers among these lead to, however far."""
-        tasks = filter(None, (self.dag.task_dict.get(each.task_id) for each in cleared))
-        names = {task.task_id: None for task in tasks if task.marked_task}
-        if not names:
-            return []
-        from asyncflow.engine.api.markers import marked
-
-        found = []
-        for state, task_id, depth in await marked(self._state, names):
-            if (state, task_id) in seen:
-                continue
-            if (depth := depth if left is None else left) < 1:
-                raise AsyncflowError(
-                    f"The markers above `{task_id}` are past their recursion_depth."
-                )
-            seen.add((state, task_id))
-            run, request = Run(state), requests.Clear(task_id, downstream=True)
-            below = await run._renew(request, dry_run=True)
-            found += [(state, request), *await run._marked(below, seen, depth - 1)]
-        return found
+        how = {"downstream": downstream, "upstream": upstream, "only_failed": only_failed}
+        return await clear_together(self, [(task_id, map_index)], dry_run=dry_run, **how)
 
     async def retry(self, *, dry_run: bool = False) -> list[InstanceRecord]:
         """Clear what failed, and what a failure or a cancellation kept from running."""
-        return await self._renew(requests.Retry(), dry_run)
+        from asyncflow.engine.api.rerunning import retry
 
-    async def _renew(
-        self, request: requests.Clear | requests.Retry, dry_run: bool
-    ) -> list[InstanceRecord]:
-        def in_order() -> Generator[None, None, list[InstanceRecord]]:
-            by_task: list[dict[int, InstanceRecord]] = [{} for _ in state.graph.plan.nodes]
-            for each in (yield from affected(state.graph, request)):
-                by_task[each.node.index][each.map_index] = InstanceRecord(state, each)
-                yield
-            # A task whose instances are deleted stands for them all.
-            return [
-                records[index]
-                for node, records in zip(state.graph.plan.nodes, by_task, strict=True)
-                for index in ([-1] if node.source and -1 in records else sorted(records))
-            ]
-
-        await self.refresh()
-        state = self._state
-        async with recalled(state, request):
-            records = await state.perform(in_order())
-        records = await self._under_current_dag(records) if records else records
-        if not dry_run:
-            await self._carry_out(request, records)
-        return records
-
-    async def _carry_out(self, request: requests.Rerun, records: list[InstanceRecord]) -> None:
-        if records or self._is_unbound:
-            await operate(self._state, request)
+        return await retry(self._state, dry_run)
 
     async def mark(
         self,
@@ -414,47 +340,9 @@ class Run:
         dry_run: bool = False,
     ) -> Marked:
         """End a task as success, failed or skipped without running it. What lies below goes on."""
+        from asyncflow.engine.api.rerunning import mark
 
-        def find() -> Generator[None, None, Marked]:
-            both = yield from marked_and_freed(self._state.graph, request)
-            return Marked(*([InstanceRecord(self._state, each) for each in some] for some in both))
-
-        if state not in (SUCCESS, FAILED, SKIPPED):
-            raise ArgumentError(f"A task is marked as success, failed or skipped, not {state!r}.")
-        await self.refresh()
-        one, among = (None, [*map_index]) if isinstance(map_index, Iterable) else (map_index, None)
-        for index in [one] if among is None else among:
-            self._state.graph.require(task_id, index)
-        refuse_if_called(self._state.graph, task_id)
-        request = requests.Mark(task_id, TaskInstanceState(state), one, among)
-        async with recalled(self._state, request):
-            found = await self._state.perform(find())
-        if found.marked:
-            found.freed[:] = await self._under_current_dag(found.freed)
-        if found.marked and not dry_run:
-            await operate(self._state, request)
-        return found
-
-    async def _under_current_dag(self, records: list[InstanceRecord]) -> list[InstanceRecord]:
-        """Without the tasks that its DAG has lost, and with those that it has gained.
-
-        A run takes on such changes when any of it runs again.
-        """
-        state = self._state
-        dag = None if self._is_unbound else await storage_of(state).code_if_any(state)
-        if dag is None or dag is state.info.dag:
-            return records
-        known = {*state.graph.positions}
-        names = (
-            t.task_id for t in dag.tasks if known.isdisjoint([t.task_id, t._bounds.renamed_from])
-        )
-        steps = (Program.unknown_step(dag, name) for name in names)
-        kept = {name for task in dag.tasks for name in (task.task_id, task._bounds.renamed_from)}
-        lost = state.graph.plan.positions.keys() - kept
-        gained = (Instance(state.graph, Node(step.task, 0, {}, 0), step) for step in steps)
-        return [e for e in records if e.task_id not in lost] + [
-            InstanceRecord(state, e) for e in gained
-        ]
+        return await mark(self._state, task_id, state, map_index, dry_run)
 
     async def questions(self) -> list[Question]:
         """What its human-in-the-loop tasks have asked, and nobody has answered yet."""
@@ -499,10 +387,7 @@ class Run:
 
     async def refresh(self) -> None:
         """Read a stored run anew. An unfinished one keeps up by itself, a moment behind."""
-        state = self._state
-        state.shared.require_open()
-        if state.bus.key and await storage_of(state).find(self.dag_id, self.run_id) is not state:
-            raise RunNotFound(f"The run {self.run_id} has been pruned.")
+        await refresh(self._state)
 
     async def _notice_a_restart(self) -> None:
         state = self._state
@@ -540,11 +425,12 @@ def state_of(run: Run) -> RunState:
 
 
 async def clear_together(
-    run: Run, places: Sequence[tuple[str, int | None]], *, dry_run: bool, **how: bool
+    run: Run, places: Sequence[tuple[str | None, int | None]], *, dry_run: bool, **how: bool
 ) -> list[InstanceRecord]:
     """`Run.clear` for several tasks and map indexes, in one step."""
-    request = structs.replace(requests.Clear(*places[0]), others=list(places[1:]), **how)
-    return await run._clear(request, dry_run)  # noqa: SLF001
+    from asyncflow.engine.api.rerunning import clear
+
+    return await clear(state_of(run), places, dry_run=dry_run, **how)
 
 
 def _failed_in(task: Instance) -> list[Instance]:

@@ -5,6 +5,9 @@ from __future__ import annotations
 import asyncio
 from typing import Any
 
+THREAD_WAIT = 30.0
+"""Seconds for which work that outlived its try holds the try's slots, and holds up a retry."""
+
 
 class Subtasks(set[asyncio.Future[Any]]):
     """Those that are running now. A thread is a plain future, and cannot be cancelled."""

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 from collections import defaultdict, deque
 from collections.abc import Collection, Iterable, Sequence
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
 from asyncflow.core.events import AssetUpdate
-from asyncflow.engine.state.journal import LogSource
 from asyncflow.engine.state.tries import Try
 from asyncflow.engine.subscribers import Subscribers
+
+if TYPE_CHECKING:
+    from asyncflow.engine.state.journal import LogSource
 
 _REMEMBERED = 1000
 

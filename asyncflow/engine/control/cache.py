@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections import OrderedDict
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
+
+from msgspec import Struct
 
 if TYPE_CHECKING:
     from asyncflow.engine.state.journal import LogSource
@@ -11,7 +13,7 @@ if TYPE_CHECKING:
 MOST_ENTRIES = 10_000
 
 
-class Entry(NamedTuple):
+class Entry(Struct, frozen=True):
     made: float
     source: str
     """In words."""

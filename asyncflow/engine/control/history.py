@@ -7,7 +7,9 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator
-from typing import Any, NamedTuple
+from typing import Any
+
+from msgspec import Struct
 
 from asyncflow.engine.state.run import RunState
 from asyncflow.graph.dag import DAG
@@ -16,7 +18,7 @@ from asyncflow.runtime.backend import InstanceSummary
 from asyncflow.runtime.run_info import RunInfo
 
 
-class Listed(NamedTuple):
+class Listed(Struct, frozen=True):
     run_id: str
     run_type: str
     state: str

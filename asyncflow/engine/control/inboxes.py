@@ -5,7 +5,9 @@ from __future__ import annotations
 import asyncio
 from collections import defaultdict
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any
+
+from msgspec import Struct
 
 from asyncflow.core.copying import copy_for_use, isolate
 from asyncflow.core.errors import InputError, RunNotFound, SignalTooLate
@@ -13,15 +15,17 @@ from asyncflow.engine.control.history import History
 from asyncflow.engine.control.watches import Watch
 from asyncflow.engine.state.phases import GOING, IDLE
 from asyncflow.engine.state.run import RunState
-from asyncflow.engine.state.saved import Call
 from asyncflow.graph.inputs import validated
 from asyncflow.runtime.calls import without_blocking
+
+if TYPE_CHECKING:
+    from asyncflow.engine.state.saved import Call
 
 RECEIVER, EXPECTS = "ti.receive", "expects"
 """The id of the task that waits for a message, and the key of the XCom that says for which."""
 
 
-class Receiver(NamedTuple):
+class Receiver(Struct, frozen=True):
     watch: Watch
     model: type | None
 

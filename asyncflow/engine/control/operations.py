@@ -34,6 +34,11 @@ async def operate(run: RunState, request: Request) -> None:
     await storage_of(run).request(run, request)
 
 
+async def skip_losers(run: RunState, task_id: str) -> None:
+    if selection.losers(run.graph, task_id):
+        await operate(run, CancelLosers(task_id))
+
+
 async def apply(run: RunState, request: Request) -> bool:
     """Returns false if the run has passed out of this engine's hands meanwhile."""
     if isinstance(request, Cancel):

@@ -7,10 +7,12 @@ from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Callable, Container, Iterator, Mapping
 from contextvars import Context, copy_context
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, cast
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 from weakref import WeakValueDictionary
 
-from asyncflow.core.errors import StoreError
+from msgspec import Struct
+
+from asyncflow.core.errors import RunNotFound, StoreError
 from asyncflow.engine.control.compiler import Compiler, Rewrite
 from asyncflow.engine.control.watches import Watchlist
 from asyncflow.runtime.backend import current_try
@@ -42,7 +44,7 @@ Condition = Callable[["Connection"], bool]
 """It is asked in the commit that would make a run."""
 
 
-class Setup(NamedTuple):
+class Setup(Struct, frozen=True):
     """What an engine gives either kind of storage."""
 
     shared: Shared
@@ -62,9 +64,9 @@ class Storage(ABC):
     vault: Vault
 
     def __init__(self, setup: Setup, history: History) -> None:
-        shared, self.coroutines, self.catalog, rewrite = setup
+        shared, self.coroutines, self.catalog = setup.shared, setup.coroutines, setup.catalog
         self.shared, self.history = shared, history
-        self.compiler = Compiler(shared, rewrite, self.store is not None)
+        self.compiler = Compiler(shared, setup.rewrite, self.store is not None)
         self.active: dict[RunState, None] = {}
         """The runs that are going on in this engine."""
         self.watchlist = Watchlist(shared, history)
@@ -239,6 +241,13 @@ class Storage(ABC):
 
 def storage_of(run: RunState) -> Storage:
     return cast(Storage, run.storage)
+
+
+async def refresh(run: RunState) -> None:
+    """Read a stored run anew."""
+    run.shared.require_open()
+    if run.bus.key and await storage_of(run).find(run.info.dag_id, run.info.run_id) is not run:
+        raise RunNotFound(f"The run {run.info.run_id} has been pruned.")
 
 
 def starters_context() -> Context:

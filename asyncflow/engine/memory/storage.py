@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
 from asyncflow.engine.control.assets import AssetLog
 from asyncflow.engine.control.cache import ResultCache
 from asyncflow.engine.control.inboxes import Inboxes
-from asyncflow.engine.control.operations import apply
-from asyncflow.engine.control.requests import Request
 from asyncflow.engine.control.signals import Signals
 from asyncflow.engine.control.storage import Condition, Setup, Storage, starters_context
 from asyncflow.engine.memory.history import MemoryHistory
@@ -14,6 +14,9 @@ from asyncflow.engine.program import Program
 from asyncflow.engine.state.run import RunState
 from asyncflow.runtime.run_info import RunInfo
 from asyncflow.runtime.vault import Vault
+
+if TYPE_CHECKING:
+    from asyncflow.engine.control.requests import Request
 
 
 class MemoryStorage(Storage):
@@ -31,4 +34,6 @@ class MemoryStorage(Storage):
         return run
 
     async def request(self, run: RunState, request: Request) -> None:
+        from asyncflow.engine.control.operations import apply
+
         await apply(run, request)

@@ -227,7 +227,7 @@ class Batches(Feed):
 
     def _take(self, index: int, waited: float = 0) -> None:
         assert self.plan.batching
-        size, max_wait = self.plan.batching
+        size, max_wait = self.plan.batching.size, self.plan.batching.max_wait
         self._filling[index] = None
         if len(self._filling) >= size:
             self._send()

@@ -15,14 +15,9 @@ from asyncflow.core.errors import TaskNotFound
 from asyncflow.core.rules import BIT, FAILURE
 from asyncflow.core.wording import did_you_mean
 from asyncflow.engine.program import CALLED
-from asyncflow.engine.state.archive import Columns
-from asyncflow.engine.state.calls import Called, CalledTask, Ledger, Place
-from asyncflow.engine.state.contents import Contents
-from asyncflow.engine.state.feeds import Batches, Feed, Items
 from asyncflow.engine.state.instance import Instance
 from asyncflow.engine.state.mapping import Fan
 from asyncflow.engine.state.phases import OWNED
-from asyncflow.engine.state.stages import Stage, Stream
 from asyncflow.graph.ids import UNBOUND
 from asyncflow.runtime.backend import InstanceSummary
 
@@ -30,6 +25,9 @@ if TYPE_CHECKING:
     from asyncflow.engine.capacity.slicer import Sliceable
     from asyncflow.engine.program import Program, Step
     from asyncflow.engine.state.callbacks import Owed
+    from asyncflow.engine.state.calls import Called, CalledTask, Ledger, Place
+    from asyncflow.engine.state.contents import Contents
+    from asyncflow.engine.state.feeds import Feed
     from asyncflow.engine.state.run import RunState
     from asyncflow.graph.plan import Node, Plan
     from asyncflow.runtime.run_info import RunInfo
@@ -81,9 +79,8 @@ class InstanceGraph:
         """Of the plan's tasks."""
         self.ledgers: dict[Place, Ledger] = {}
         self.feeds: dict[str, Feed] = {}
-        for plan in self.plan.feeds:
-            held = contents.get(plan.name) or Contents(run.storage.item_reader(run, plan.name))
-            self.feeds[plan.name] = (Batches if plan.batching else Items)(self, plan, held)
+        if self.plan.feeds:
+            self._add_feeds(run, contents)
         self.cut_off: set[Instance] = set()
         """Those that were skipped because the run was stopped."""
         self.owed: dict[Instance, Owed] = {}
@@ -97,6 +94,14 @@ class InstanceGraph:
         """
         self.past_waits: dict[str, Any] = {}
         self.explained: tuple[object, str] = None, ""
+
+    def _add_feeds(self, run: RunState, contents: Mapping[str, Contents]) -> None:
+        from asyncflow.engine.state.contents import Contents
+        from asyncflow.engine.state.feeds import Batches, Items
+
+        for plan in self.plan.feeds:
+            held = contents.get(plan.name) or Contents(run.storage.item_reader(run, plan.name))
+            self.feeds[plan.name] = (Batches if plan.batching else Items)(self, plan, held)
 
     def __contains__(self, task_id: str) -> bool:
         return task_id in self.positions
@@ -130,6 +135,8 @@ class InstanceGraph:
 
     def called_task(self, step: Step) -> CalledTask:
         if (position := self.positions.get(self.name_of_called(step))) is None:
+            from asyncflow.engine.state.calls import CalledTask
+
             return self.add_called(CalledTask(self, step))
         return self.tasks[position]  # type: ignore[return-value]
 
@@ -139,7 +146,11 @@ class InstanceGraph:
         return task
 
     def ledger_of(self, place: Place) -> Ledger:
-        return self.ledgers.get(place) or self.ledgers.setdefault(place, Ledger())
+        if place not in self.ledgers:
+            from asyncflow.engine.state.calls import Ledger
+
+            self.ledgers[place] = Ledger()
+        return self.ledgers[place]
 
     def named(self, task_id: str, map_index: int | None) -> Iterable[Instance]:
         """One instance of a task, or with no index all of them."""
@@ -205,6 +216,8 @@ class InstanceGraph:
 
     def take_out_all(self) -> Sliceable:
         """Those that are archived in memory."""
+        from asyncflow.engine.state.archive import Columns
+
         for index in self.plan.mapped:
             fan: Any = self.tasks[index]
             if isinstance(fan.archive, Columns):
@@ -326,6 +339,8 @@ class InstanceGraph:
 
 
 def _class_of(node: Node) -> type[Instance]:
+    from asyncflow.engine.state.stages import Stage, Stream
+
     return Stage if node.source else Fan if node.expansion else Stream
 
 

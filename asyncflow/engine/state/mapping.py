@@ -30,7 +30,6 @@ from asyncflow.core.states import (
 )
 from asyncflow.core.values import Undecodable
 from asyncflow.engine.capacity.pacer import AT_ONCE
-from asyncflow.engine.state.archive import Archive, Columns
 from asyncflow.engine.state.instance import Instance
 from asyncflow.engine.state.tolerance import Tolerance
 from asyncflow.graph.expansion import ProductExpansion
@@ -41,6 +40,7 @@ if TYPE_CHECKING:
     from asyncflow.core.outcomes import Outcome
     from asyncflow.engine.capacity.slicer import Sliceable
     from asyncflow.engine.program import Step
+    from asyncflow.engine.state.archive import Archive
     from asyncflow.engine.state.feeds import Batches
     from asyncflow.engine.state.graph import InstanceGraph
     from asyncflow.engine.state.saved import InstanceSnapshot
@@ -483,6 +483,8 @@ class Fan(Instance):
                 del self.members[index]
 
     def _new_archive(self) -> Archive:
+        from asyncflow.engine.state.archive import Columns
+
         return Columns(self.graph.info.dag_id, self.graph.info.run_id, self.node.task_id)
 
     def take_out(self, saved: Iterable[InstanceSnapshot]) -> Generator[None, None, None]:

@@ -23,7 +23,6 @@ from asyncflow.engine.capacity import slots
 from asyncflow.engine.capacity.limits import RunLimits
 from asyncflow.engine.capacity.pacer import Pacer
 from asyncflow.engine.capacity.slicer import Sliceable, reporting
-from asyncflow.engine.state.archivist import Archivist
 from asyncflow.engine.state.bus import Bus
 from asyncflow.engine.state.callbacks import Owed
 from asyncflow.engine.state.graph import InstanceGraph
@@ -51,6 +50,7 @@ from asyncflow.runtime.backend import current_try
 if TYPE_CHECKING:
     from asyncflow.engine.capacity.subtasks import Subtasks
     from asyncflow.engine.program import Program
+    from asyncflow.engine.state.archivist import Archivist
     from asyncflow.engine.state.feeds import Items
     from asyncflow.engine.state.instance import Instance, Rest
     from asyncflow.engine.state.journal import Journal
@@ -413,7 +413,10 @@ class RunState:
 
     @property
     def archivist(self) -> Archivist:
-        self._archivist = self._archivist or Archivist(self.shared, self.bus)
+        if self._archivist is None:
+            from asyncflow.engine.state.archivist import Archivist
+
+            self._archivist = Archivist(self.shared, self.bus)
         return self._archivist
 
     def put_away_soon(self, keeper: Fan | Items, index: int) -> None:

@@ -26,17 +26,14 @@ from asyncflow.core.events import AssetUpdate
 from asyncflow.core.states import FAILED, SKIPPED, SUCCESS, UP_FOR_RETRY
 from asyncflow.core.wording import describe
 from asyncflow.engine.capacity import slots
+from asyncflow.engine.capacity.subtasks import THREAD_WAIT
 from asyncflow.engine.state.tries import INTERRUPTED, Try
 from asyncflow.engine.tries.backend import LocalBackend
-from asyncflow.engine.tries.callbacks import call_back_task
-from asyncflow.engine.tries.pauses import resume_wait, wait_out
-from asyncflow.engine.tries.retries import THREAD_WAIT, consult_policy
 from asyncflow.engine.tries.timeouts import LeftBehind, Stopwatch
 from asyncflow.executors.local import overrides, perform_blocking, perform_on_loop
 from asyncflow.runtime.backend import current_try
 from asyncflow.runtime.calls import without_blocking
-from asyncflow.runtime.orphans import TERMINATE_WAIT, end_all
-from asyncflow.runtime.process import OUTPUT_WAIT
+from asyncflow.runtime.orphans import OUTPUT_WAIT, TERMINATE_WAIT, end_all
 from asyncflow.runtime.progress import as_json_data
 from asyncflow.runtime.rendering import Renderer
 from asyncflow.runtime.secrets import mask
@@ -158,6 +155,8 @@ class Attempt(LocalBackend):
                     break
                 except Pause as raised:
                     pause = raised.with_traceback(None)
+                from asyncflow.engine.tries.pauses import wait_out
+
                 await wait_out(self, pause)
             if record.interruption:
                 raise record.interruption
@@ -213,6 +212,8 @@ class Attempt(LocalBackend):
             record.stop(AirflowTaskTerminated(INTERRUPTED))
         if record.interruption:
             raise record.interruption
+        from asyncflow.engine.tries.pauses import resume_wait
+
         await resume_wait(self)
 
     def count_as_interrupted(self) -> None:
@@ -422,6 +423,8 @@ class Attempt(LocalBackend):
             if record.state is SUCCESS:
                 self._record_error(error)
         if record.state is UP_FOR_RETRY and task.retry_policy and record.retry_delay is None:
+            from asyncflow.engine.tries.retries import consult_policy
+
             await consult_policy(self)
         if record.state is UP_FOR_RETRY and self.owner.stops(self.instance):
             record.state = FAILED
@@ -447,6 +450,8 @@ class Attempt(LocalBackend):
 
     async def _finish(self) -> None:
         """Once its end is published: its callbacks, and the clean-up of what was stopped."""
+        from asyncflow.engine.tries.callbacks import call_back_task
+
         await call_back_task(self.for_callbacks() if self.is_stopped else self)
         if self.is_stopped and self.subtasks:
             has_process = self.step.executor or self.step.task.operator_class.uses_subprocess

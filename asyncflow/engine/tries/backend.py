@@ -40,12 +40,10 @@ from asyncflow.engine.control.storage import Storage
 from asyncflow.engine.state.phases import SUSPENDING
 from asyncflow.engine.state.tries import RunningTry, Try, process_mark
 from asyncflow.engine.tries.logs import PublishedLog
-from asyncflow.engine.tries.other_runs import LocalRuns
 from asyncflow.executors.local import render_for_show, run_callbacks
 from asyncflow.graph.inputs import validated
 from asyncflow.graph.outputs import RETURN_KEY
 from asyncflow.graph.task import Task
-from asyncflow.operators.mapped import MappedOperator
 from asyncflow.runtime.backend import InstanceSummary, Source, current_try
 from asyncflow.runtime.calls import Caught, caught, unwrap
 from asyncflow.runtime.context import Context
@@ -67,6 +65,7 @@ if TYPE_CHECKING:
     from asyncflow.engine.state.journal import LogSource
     from asyncflow.engine.state.run import RunState
     from asyncflow.engine.state.shared import Shared
+    from asyncflow.engine.tries.other_runs import LocalRuns
     from asyncflow.executors.messages import Carried
     from asyncflow.runtime.guardian import Guardian
     from asyncflow.runtime.log import TryLog
@@ -201,8 +200,8 @@ class LocalBackend(Struct, RunningTry, eq=False):
     def task(self) -> Task:
         if self._task is None:
             definition = self.step.task
-            if isinstance(definition, MappedOperator):
-                # What its callbacks get, should its operator fail to be built.
+            if definition.operator_class is not type(definition):
+                # What its callbacks get, should its mapped operator fail to be built.
                 self._task = Task.copy_for_try(definition, self.context)
             try:
                 self._task = definition.copy_for_try(self.context)
@@ -470,6 +469,8 @@ class LocalBackend(Struct, RunningTry, eq=False):
 
     @property
     def other_runs(self) -> LocalRuns:
+        from asyncflow.engine.tries.other_runs import LocalRuns
+
         self.refuse_if_stopped()
         return LocalRuns(self.owner, self.step.task, self.replace_watch)
 

@@ -15,14 +15,13 @@ from typing import Any
 from asyncflow.core.errors import TotalTimeout
 from asyncflow.core.states import FAILED, UP_FOR_RETRY
 from asyncflow.engine.capacity import slots
+from asyncflow.engine.capacity.subtasks import THREAD_WAIT
 from asyncflow.engine.program import ISOLATED, executor_for
 from asyncflow.engine.state.callbacks import Owed, UnderWay
-from asyncflow.engine.state.calls import Called
 from asyncflow.engine.state.instance import Instance
 from asyncflow.engine.state.run import RunState
 from asyncflow.engine.state.tries import Try
 from asyncflow.engine.tries.backend import LocalBackend
-from asyncflow.engine.tries.retries import THREAD_WAIT
 from asyncflow.graph.arguments import as_list
 from asyncflow.graph.dag import DAG
 from asyncflow.graph.task import Task
@@ -78,16 +77,15 @@ async def call_back_task(backend: LocalBackend) -> None:
     await _call_in_turn(backend, calls, owed, is_failure, note, goes_on)
 
 
-async def run_dag_callbacks(run: RunState) -> None:
+async def call_back_dag(run: RunState) -> None:
     """As in Airflow, the context is that of one task: one that failed, or else the last."""
     caller, owed, dag = asyncio.current_task(), run.owed or Owed(), run.info.dag
     for instance in list(run.graph.owed) if run.ending else ():
         await call_back_late(run, instance)
         if not run.is_served_by(caller):
             return
-    failed = (
-        each for each in run.graph.current() if each.state is FAILED and type(each) is not Called
-    )
+    planned = run.graph.plan.positions
+    failed = (e for e in run.graph.current() if e.state is FAILED and e.node.task_id in planned)
     final = run.graph.tasks[len(run.graph.plan.nodes) - 1]
     index = len(final.mapped_items or ()) - 1
     instance = next(failed, None) or await without_blocking(final.at, index)

@@ -13,7 +13,7 @@ from typing import Any
 from asyncflow.core.rules import Verdict
 from asyncflow.core.states import FINISHED, RUNNING, SKIPPED, UP_FOR_RETRY
 from asyncflow.core.wording import describe
-from asyncflow.engine.control.past import await_previous_run
+from asyncflow.engine.capacity.subtasks import THREAD_WAIT
 from asyncflow.engine.state.instance import Instance, Rest
 from asyncflow.engine.state.mapping import Fan
 from asyncflow.engine.state.reasons import explain
@@ -21,9 +21,6 @@ from asyncflow.engine.state.run import RunState
 from asyncflow.engine.state.tries import Try
 from asyncflow.engine.subscribers import logger
 from asyncflow.engine.tries.attempt import Attempt
-from asyncflow.engine.tries.callbacks import call_back_late
-from asyncflow.engine.tries.deadlines import TaskDeadline
-from asyncflow.engine.tries.retries import THREAD_WAIT, await_retry
 from asyncflow.engine.tries.timeouts import LeftBehind
 
 
@@ -64,6 +61,8 @@ async def run_instance(instance: Instance, run: RunState, rest: Rest | None) -> 
         except asyncio.CancelledError:
             instance.fail_unless_ended("its coroutine was cancelled")
         while instance in instance.graph.owed and instance.coroutine and not instance.is_detached:
+            from asyncflow.engine.tries.callbacks import call_back_late
+
             with suppress(asyncio.CancelledError):  # It may owe others by now.
                 await call_back_late(run, instance)
     except LeftBehind:
@@ -77,11 +76,19 @@ async def run_instance(instance: Instance, run: RunState, rest: Rest | None) -> 
             instance.on_coroutine_ended(is_owing)
 
 
+async def run_dag_callbacks(run: RunState) -> None:
+    from asyncflow.engine.tries.callbacks import call_back_dag
+
+    await call_back_dag(run)
+
+
 async def _wait_and_try(verdict: Verdict, instance: Instance, run: RunState) -> None:
     step = instance.step
     if isinstance(instance, Fan) and (verdict.state is RUNNING or instance.items):
         return instance.expand_or_end()
     if step.looks_back and _waits_for_the_past(verdict, instance):
+        from asyncflow.engine.control.past import await_previous_run
+
         await await_previous_run(run, instance)
         await run.until_swept()
     if verdict.state is not RUNNING and not instance.has_had_a_try:
@@ -91,6 +98,8 @@ async def _wait_and_try(verdict: Verdict, instance: Instance, run: RunState) -> 
     if step.task.is_setup and instance.last_try:
         await _await_stopped_teardowns(instance, run)
     if step.total_timeout:
+        from asyncflow.engine.tries.deadlines import TaskDeadline
+
         TaskDeadline(run, instance, step.total_timeout)
     if instance.last_try and not instance.open_try:
         await _await_earlier_try(instance, run)
@@ -148,6 +157,8 @@ async def _await_stopped_teardowns(setup: Instance, run: RunState) -> None:
 async def _await_earlier_try(instance: Instance, run: RunState) -> None:
     """The delay before a retry, or else the end of the try that a clear has stopped."""
     if instance.state is UP_FOR_RETRY:
+        from asyncflow.engine.tries.retries import await_retry
+
         return await await_retry(run, instance)
     return await _await_stopped_try(instance, run)
 

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
 from asyncflow.core.events import LogEntry
-from asyncflow.engine.state.journal import LogWriter
 from asyncflow.engine.state.run import RunState
 from asyncflow.engine.subscribers import TryOutput
 from asyncflow.runtime.log import TryLog
+
+if TYPE_CHECKING:
+    from asyncflow.engine.state.journal import LogWriter
 
 
 class PublishedLog(TryLog):

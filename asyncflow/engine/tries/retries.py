@@ -6,6 +6,7 @@ import asyncio
 
 from asyncflow.core.backoff import backed_off
 from asyncflow.core.states import FAILED
+from asyncflow.engine.capacity.subtasks import THREAD_WAIT
 from asyncflow.engine.state.instance import Instance
 from asyncflow.engine.state.run import RunState
 from asyncflow.engine.state.tries import Try
@@ -14,9 +15,6 @@ from asyncflow.graph.arguments import duration
 from asyncflow.graph.retry_policy import RetryAction
 from asyncflow.runtime.calls import call
 from asyncflow.runtime.log import task_logger
-
-THREAD_WAIT = 30.0
-"""Seconds for which work that outlived its try holds the try's slots, and holds up a retry."""
 
 
 async def await_retry(run: RunState, instance: Instance) -> None:

@@ -10,7 +10,8 @@ import threading
 import weakref
 from collections import deque
 from collections.abc import Callable, Iterable
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from asyncflow.runtime.secrets.index import Index
 from asyncflow.runtime.secrets.spellings import spellings_of
@@ -18,7 +19,7 @@ from asyncflow.runtime.secrets.spellings import spellings_of
 _VERSIONS = 8  # Of a token that is renewed again and again, only the latest are kept.
 
 
-class SecretGroup(NamedTuple):
+class SecretGroup(Struct, frozen=True):
     """Secrets from one source. They pass between an engine and a worker in this form."""
 
     source: str | None
@@ -52,7 +53,7 @@ class Registry:
         self._lock = threading.Lock()
 
     def add(self, group: SecretGroup, scope: Scope | None, *, notify: bool = True) -> None:
-        source, texts = group
+        source, texts = group.source, group.texts
         if source is None and scope:
             with self._lock:
                 self._hold(fresh := texts - scope.texts, 1)
