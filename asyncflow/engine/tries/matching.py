@@ -27,10 +27,6 @@ class Unmatched:
                 self._first[digest] = offset
         self.count = self._is_due.count(1)
 
-    @property
-    def has_repeats(self) -> bool:
-        return len(self._first) < self.count
-
     def match(self, digest: bytes) -> bool:
         """Whether an item with that fingerprint was due. The earliest is then due no more."""
         offset = self._first.pop(digest, -1)

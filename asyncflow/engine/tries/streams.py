@@ -27,8 +27,6 @@ if TYPE_CHECKING:
 
 _AT_ONCE = 32
 _MOST_UNWRITTEN = 1024
-_SAMPLE = 1000
-"""So many items before a value help to show whether the stream repeats itself."""
 
 
 class Producer:
@@ -111,7 +109,8 @@ class Producer:
         attempt, stream = self._attempt, self._stream
         value, data = await without_blocking(self._own, item)
         if not self._unmatched:
-            self._unmatched = await without_blocking(self._read_unmatched, value)
+            bounds = self.cursor.bounds
+            self._unmatched = await without_blocking(Unmatched, stream.feed.contents, bounds)
         unmatched = self._unmatched
         if self._parked_at and attempt.caller and not attempt.caller.is_replaying:
             self._passed, self._parked_at = self._parked_at, 0
@@ -138,25 +137,6 @@ class Producer:
             data, value = journal.round_trip(RETURN_KEY, value, {})
             return value, data
         return value, None
-
-    def _read_unmatched(self, first_item: Any) -> Unmatched:
-        if len(cursors := {self.cursor.position: self.cursor} | self._cursors) > 1:
-            self._go_by(self._position_among(cursors, fingerprint(first_item)))
-        return Unmatched(self._stream.feed.contents, self.cursor.bounds)
-
-    def _position_among(self, cursors: dict[int, Cursor], first_digest: bytes) -> int:
-        """In doubt it is the latest, as an item may then run again, but none is lost."""
-        contents, latest, current = self._stream.feed.contents, max(cursors), self.cursor.position
-        following = {
-            position: cursor.bounds[0]
-            for position, cursor in cursors.items()
-            if (position or not current) and cursor.bounds[0] < contents.size
-        }
-        items = zip(following, contents.items([*following.values()]), strict=True)
-        found = max((at for at, each in items if fingerprint(each) == first_digest), default=latest)
-        if found in (latest, current):  # A call may have shown it.
-            return found
-        return latest if Unmatched(contents, [max(0, found - _SAMPLE)]).has_repeats else found
 
     async def _await_room(self) -> None:
         attempt = self._attempt

@@ -576,14 +576,13 @@ async def test_after_a_clear_no_item_gets_anothers_key_or_state(any_store):
     assert second["bo-1"] == first["bo-1"] and len({*first.values(), *second.values()}) == 5
 
 
-async def test_a_counter_beside_the_cursor_repeats_no_item(any_store):
+async def test_a_count_that_the_new_try_does_not_read_is_no_cursor(any_store):
     @task(retries=1)
     async def source(task_state_store, ti):
-        first, count = [await task_state_store.aget(name, 0) for name in ("page", "count")]
-        for page in range(first, 2):
+        for page in range(await task_state_store.aget("page", 0), 2):
             for item in range(page * 10, page * 10 + 3):
                 yield item
-                await task_state_store.aset("count", count := count + 1)
+                await task_state_store.aset("progress", item)
                 assert item != 11 or ti.try_number > 1
             await task_state_store.aset("page", page + 1)
 
@@ -594,20 +593,25 @@ async def test_a_counter_beside_the_cursor_repeats_no_item(any_store):
 
 
 @pytest.mark.parametrize("fails_at", range(6))
-@pytest.mark.parametrize("item_of", [lambda offset: "tick", int], ids=["equal", "by shard"])
+@pytest.mark.parametrize(
+    "item_of",
+    [lambda shard, at: "tick", lambda shard, at: at, lambda shard, at: at or shard],
+    ids=["equal", "by shard", "first equal after a cursor"],
+)
 async def test_a_cursor_for_each_shard_loses_no_item(engine, fails_at, item_of):
     @task(retries=1)
     async def source(task_state_store, ti):
         offsets = {shard: await task_state_store.aget(shard, 0) for shard in "xy"}
         while offsets[shard := min(offsets, key=offsets.get)] < 3:
-            yield item_of(offsets[shard])
+            yield item_of(shard, offsets[shard])
             offsets[shard] += 1
             await task_state_store.aset(shard, offsets[shard])
             assert (sum(offsets.values()), ti.try_number) != (fails_at + 1, 1)
 
     with DAG("sharded") as dag:
         source()
-    assert await (await engine.run(dag)).wait("source") == [item_of(n // 2) for n in range(6)]
+    expected = [item_of(shard, offset) for offset in range(3) for shard in "xy"]
+    assert await (await engine.run(dag)).wait("source") == expected
 
 
 @pytest.mark.parametrize("is_called", [False, True])
