@@ -4,12 +4,14 @@ import asyncio
 import concurrent.futures
 import dis
 import gc
+import os
 from collections import deque
 from collections.abc import Iterable, Iterator
 from contextvars import Context
 from inspect import isasyncgen, isgenerator
 from itertools import islice
 from subprocess import Popen
+from tempfile import TemporaryDirectory
 from threading import Thread
 from types import (
     AsyncGeneratorType,
@@ -28,6 +30,12 @@ from asyncflow.runtime.backend import current_try
 
 _OF_CALLS = "asyncflow.engine.tries.calls", "asyncflow.worker.awaited"
 _CANCELS = "BaseException", "CancelledError", "GeneratorExit"
+_BORROWING = frozenset(
+    {"acquire", "checkout", "connect", "getconn"}
+    | {"aclose", "checkin", "cleanup", "close", "disconnect", "put", "put_nowait", "putconn"}
+    | {"release", "unlock"}
+)
+_METHOD_LOADS = "LOAD_ATTR", "LOAD_METHOD"
 _NOT_SEARCHED = ModuleType, FrameType, CoroutineType, asyncio.Future, asyncio.AbstractEventLoop
 _CONTAINERS = CellType, deque, dict, list, set, tuple
 _MOST_SEARCHED = 500
@@ -37,8 +45,9 @@ def awaits_only_calls(tasks: Iterable[asyncio.Future[Any]]) -> bool:
     """Only then can their try be stopped and replayed later. When in doubt it is false.
 
     A timer of asyncio's would never fire meanwhile, and whatever a `with` block holds, such as a
-    lock or a timeout, would be let go. A `finally` would clean up what the task still needs. Work
-    that it has started in the background would be started again.
+    lock or a timeout, would be let go. A `finally` would clean up what the task still needs, and
+    what it has borrowed without one would never be given back. Work that it has started in the
+    background would be started again.
     """
     waiters = list(seen := set(tasks))
     while waiters:
@@ -109,6 +118,8 @@ def _is_under_way(value: Any) -> bool:
             return not value.cancelled() and value.when() > asyncio.get_running_loop().time()
         case Thread():
             return value.is_alive()
+        case TemporaryDirectory(name=folder):
+            return os.path.exists(folder)
         case concurrent.futures.Future():
             return not value.done()
         case asyncio.subprocess.Process() | Popen():
@@ -122,9 +133,11 @@ def _would_notice(frame: FrameType) -> bool:
 
 @cached_by_code
 def _notices_a_cancel(code: CodeType, offset: int) -> bool:
-    """Whether anything but an `except` for other errors surrounds that instruction."""
+    """Whether the code borrows by hand, or anything but an `except` for other errors guards it."""
     bytecode: Any = dis.Bytecode(code)
     steps = {each.offset: each for each in bytecode}
+    if any(each.opname in _METHOD_LOADS and each.argval in _BORROWING for each in steps.values()):
+        return True
     entries = list(bytecode.exception_entries)
     while entry := next((each for each in entries if each.start <= offset < each.end), None):
         entries.remove(entry)

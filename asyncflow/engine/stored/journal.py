@@ -30,6 +30,7 @@ from asyncflow.engine.stored.leases import Leases
 from asyncflow.engine.stored.logs import LogSaver
 from asyncflow.engine.stored.saving import row_of, row_of_run
 from asyncflow.engine.subscribers import logger
+from asyncflow.engine.tries.backend import LocalBackend
 from asyncflow.graph.dag import DAG
 from asyncflow.runtime.backend import current_try
 from asyncflow.runtime.calls import to_thread, without_blocking
@@ -233,8 +234,9 @@ class StoreJournal:
             self.write(work, owner)
             self.committed().add_done_callback(lambda _: then())
 
-        source = getattr(current_try.get(), "log_source", (0,))
-        owner = Owner(*source) if source[0] else None
+        owner = None
+        if isinstance(backend := current_try.get(), LocalBackend) and backend.log_source[0]:
+            owner, backend.depends_on_state = Owner(*backend.log_source), True
         on_loop() if asyncio._get_running_loop() is self._loop else self.from_any_thread(on_loop)
 
     def write(self, work: Work, owner: Owner | None = None) -> None:

@@ -94,7 +94,7 @@ class LocalBackend(Struct, RunningTry, eq=False):
     carried: Carried | None = None
     """What its operator and its context have brought back from a worker."""
     depends_on_state: bool = False
-    """A replay may read other values than it has: it has set one, or used an asset's."""
+    """A replay may read other values than it has: it has stored one, or used an asset's."""
     is_over: bool = False
     _task: Task | None = None
     _context: Context | None = None
@@ -461,7 +461,6 @@ class LocalBackend(Struct, RunningTry, eq=False):
             return shelf
 
         def wait() -> None:
-            self.depends_on_state = True
             if threading.get_ident() != self.shared.loop_thread:
                 self.on_loop(journal.settled())
 

@@ -5,6 +5,7 @@ import gc
 import threading
 from collections import Counter
 from datetime import timedelta
+from tempfile import TemporaryDirectory
 from types import SimpleNamespace as Holder
 
 import pytest
@@ -19,6 +20,7 @@ from asyncflow import (
     Resource,
     Scheduler,
     TimeDeltaTrigger,
+    Variable,
     WaitSensor,
     get_current_context,
     mask_secret,
@@ -477,6 +479,18 @@ async def with_state(ti):
     await ti.receive("a")
 
 
+async def with_a_variable(ti):
+    Variable.set("status", "asked")
+    await ti.receive("a")
+
+
+async def borrowing(ti):
+    (pool := asyncio.Queue()).put_nowait("connection")
+    connection = await pool.get()
+    await ti.receive("a")
+    pool.put_nowait(connection)
+
+
 async def reading_state(ti):
     await get_current_context()["task_state_store"].aget("asked")
     await ti.receive("a")
@@ -524,6 +538,9 @@ WAITS = {
     "a loop": (lambda ti: in_a_loop(ti, holds_lock=False), True),
     "a generator's lock": (lambda ti: in_a_loop(ti, holds_lock=True), False),
     "a state that it has set": (with_state, False),
+    "a Variable": (with_a_variable, False),
+    "a borrowed connection": (borrowing, False),
+    "a folder": (lambda ti: beside(ti, lambda loop: TemporaryDirectory()), False),
     "a state that it has read": (reading_state, True),
     "an asset's state": (reading_a_watermark, False),
     "a task": (lambda ti: beside(ti, lambda loop: [loop.create_task(asyncio.sleep(900))]), False),
@@ -538,6 +555,7 @@ WAITS = {
 }
 
 
+@pytest.mark.filterwarnings("ignore:Implicitly cleaning up")
 async def test_a_task_is_parked_only_if_its_code_cannot_tell(store_file, parked):
     with DAG("d") as dag:
 
@@ -573,9 +591,12 @@ async def test_a_task_in_a_worker_is_parked_likewise(store_file, tmp_path, abroa
     with DAG("d") as dag:
         wait_abroad()
     async with Engine(store=store_file, dags=[dag], grace_period=0, **abroad) as engine:
-        for how in "timeout", "thread", "a task elsewhere", "receive":
-            await engine.start(dag, conf={"how": how, "path": str(tmp_path / how)}, run_id=how[-7:])
-        await parked(engine, but=3)
+        stay = "timeout", "thread", "a task elsewhere", "a Variable", "a state that it has set"
+        for how in *stay, "receive":
+            await engine.start(
+                dag, conf={"how": how, "path": str(tmp_path / how)}, run_id=how.split()[-1]
+            )
+        await parked(engine, but=len(stay))
         assert [run.run_id for run in await engine.store.alist_runs() if run.is_parked] == [
             "receive"
         ]
