@@ -112,6 +112,10 @@ class Dialect(Struct, frozen=True):
     """Its PostgreSQL hooks use that driver, and not psycopg 3."""
     exit_zero_succeeds: bool = False
     mail_operator_uses_backend: bool = False
+    unset_dates_are_sentinels: bool = False
+    """`TriggerDagRunOperator.logical_date` is `NOTSET` by default, and not `None`."""
+    mapped_operators_imply_past: bool = True
+    """`wait_for_downstream` sets `depends_on_past` for them, as it does for other tasks."""
     callbacks_are_lists: bool = False
     post_execute_follows_push: bool = False
     """The result is pushed first, and an overridden `post_execute` is given it."""

@@ -101,7 +101,7 @@ class Step(TaskSpec):
         )
         self.callbacks = {state: name for state, name in _CALLBACKS.items() if getattr(task, name)}
         self.calls_back = bool(self.callbacks or task.email)
-        self.looks_back = task.depends_on_past or task.wait_for_downstream
+        self.looks_back = task.depends_on_past
         self.updates_assets = any(isinstance(each, BaseAsset) for each in task.outlets)
         self.streams = node.feed is not None and node.expansion is None
         self.has_afterwork = bool(self.updates_assets or task.map_index_template or self.streams)

@@ -186,6 +186,8 @@ class Task(TaskOptions, CanBracket):
             elif name is not None:
                 owner = f"{self.task_type} `{task_id}`"
                 raise arguments.unknown_argument(owner, given, self.argument_names())
+        if vars(self).get("wait_for_downstream") and self._implies_past(dialect):
+            vars(self)["depends_on_past"] = True
         if self._stands_for:
             vars(self).update({name: vars(self._stands_for)[name] for name in _IDENTITY})
             for name in ("retries", *dialect.task_defaults):
@@ -193,6 +195,9 @@ class Task(TaskOptions, CanBracket):
         elif group:
             vars(self)["task_group"] = group  # Overrides of `add_task` take no group argument.
             group.dag.add_task(self)
+
+    def _implies_past(self, dialect: Dialect) -> bool:
+        return True
 
     @classmethod
     def argument_names(cls) -> set[str]:
@@ -247,6 +252,8 @@ class Task(TaskOptions, CanBracket):
                 f"`{self.task_id}` is in a mapped group, so it cannot be mapped itself."
             )
         self._expansion = expansion
+        if self.retry_exponential_backoff is True and not self.dag_dialect.backoff_is_flag:
+            self.retry_exponential_backoff = 2.0  # What it means, and what Airflow shows.
         self._depend_on(expansion.arguments)
 
     @property

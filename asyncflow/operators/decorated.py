@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from asyncflow.core.errors import AsyncflowError
+from asyncflow.graph.params import NOTSET
 from asyncflow.operators.base import by_dialect
 from asyncflow.operators.bash import BashOperator
 from asyncflow.operators.decorators import DecoratedOperator
@@ -29,9 +30,10 @@ class _BashDecoratedOperator(DecoratedOperator, BashOperator):
         (*CallsFunction.template_fields, *BashOperator.template_fields)
     )
     template_fields_renderers = _OF_ARGUMENTS | BashOperator.template_fields_renderers
+    _has_list_of_args = True
 
     def __init__(self, **kwargs: Any) -> None:
-        super().__init__(bash_command=None, **kwargs)
+        super().__init__(bash_command=NOTSET, **kwargs)
 
     async def aexecute(self, context: Context) -> Any:
         kwargs = await without_blocking(self.determine_kwargs, context)

@@ -7,6 +7,7 @@ from copy import copy
 from typing import Any, ClassVar
 
 from asyncflow.core.copying import isolate
+from asyncflow.core.dialect import Dialect
 from asyncflow.core.errors import ArgumentError
 from asyncflow.core.wording import listing
 from asyncflow.graph.arguments import unknown_argument
@@ -108,6 +109,9 @@ class MappedOperator(BaseOperator):
         self.takes_signal = mapped_class.takes_signal
         self.show_return_value_in_logs = fixed.get("show_return_value_in_logs", True)
         self._as_given = self._options()
+
+    def _implies_past(self, dialect: Dialect) -> bool:
+        return dialect.mapped_operators_imply_past
 
     def _options(self) -> dict[str, Any]:
         own = vars(self)

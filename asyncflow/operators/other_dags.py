@@ -22,6 +22,7 @@ from asyncflow.core.errors import (
 from asyncflow.core.states import DagRunState
 from asyncflow.graph.arguments import convert
 from asyncflow.graph.dag import DAG
+from asyncflow.graph.params import NOTSET, ArgNotSet
 from asyncflow.graph.timetables import DataInterval
 from asyncflow.operators.base import BaseAsyncOperator, by_dialect
 from asyncflow.operators.branch import SkipMixin
@@ -95,7 +96,7 @@ class TriggerDagRunOperator(_WaitsForRun):
         trigger_run_id: str | None = None,
         conf: Mapping[str, Any] | str | None = None,
         input: Any = None,
-        logical_date: datetime | str | None = None,
+        logical_date: datetime | str | ArgNotSet | None = NOTSET,
         execution_date: datetime | str | None = None,
         reset_dag_run: bool = False,
         skip_when_already_exists: bool = False,
@@ -113,7 +114,9 @@ class TriggerDagRunOperator(_WaitsForRun):
         self.trigger_run_id = trigger_run_id
         self.conf = conf
         self.input = input
-        self.logical_date = logical_date or execution_date
+        if logical_date is NOTSET and not self.dag_dialect.unset_dates_are_sentinels:
+            logical_date = None
+        self.logical_date = execution_date or logical_date
         self.reset_dag_run = reset_dag_run
         self.skip_when_already_exists = skip_when_already_exists
         self.wait_for_completion = wait_for_completion
@@ -133,9 +136,8 @@ class TriggerDagRunOperator(_WaitsForRun):
             is_paused = await without_blocking(runs.is_paused, dag.dag_id)
             if is_paused:
                 raise AsyncflowError(f"`{dag.dag_id}` is paused, so it is not started.")
-        date = convert(
-            "logical_date", self.logical_date, partial(to_utc, zone=self.dag_dialect.timezone)
-        )
+        given = None if self.logical_date is NOTSET else self.logical_date
+        date = convert("logical_date", given, partial(to_utc, zone=self.dag_dialect.timezone))
         run_id = str(self.trigger_run_id or "") or (date and f"manual__{date.isoformat()}")
         # As in Airflow, a logical date that has a run is taken, whatever that run's id.
         taken = (

@@ -29,6 +29,8 @@ class CallsFunction(BaseOperator):
     template_fields: Sequence[str] = ("templates_dict", "op_args", "op_kwargs")
     python_callable: Callable[..., Any]
     _signature: Signature
+    _has_list_of_args = False
+    """If it is given none, as some of Airflow's operators have."""
     _checked_attributes = BaseOperator._checked_attributes | {"python_callable"}
 
     def __init__(
@@ -45,6 +47,8 @@ class CallsFunction(BaseOperator):
         super().__init__(**kwargs)
         self.python_callable = python_callable
         self.op_args = () if op_args is None else op_args
+        if self._has_list_of_args and type(self.op_args) is tuple and not self.op_args:
+            self.op_args = []
         self.op_kwargs = {} if op_kwargs is None else op_kwargs
         self.templates_dict = templates_dict
         if templates_exts:

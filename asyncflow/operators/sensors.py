@@ -263,6 +263,8 @@ class BuiltInSensor(BaseSensorOperator):
 class PythonSensor(CallsFunction, BaseSensorOperator):
     """Waits until `python_callable` returns something true."""
 
+    _has_list_of_args = True
+
     @property
     def is_async(self) -> bool:
         return is_async(self.poke) or (

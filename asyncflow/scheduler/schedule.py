@@ -40,7 +40,7 @@ def about(dag: DAG, next_run: DagRunInfo | None = None, problem: str | None = No
 
 def _runs_needed(dag: DAG) -> int:
     """How many of its latest runs decide whether the next one is made, or its tasks may run."""
-    looks_back = any(task.depends_on_past or task.wait_for_downstream for task in dag.tasks)
+    looks_back = any(task.depends_on_past for task in dag.tasks)
     return max(dag.max_consecutive_failed_dag_runs or 0, int(looks_back))
 
 

@@ -12,7 +12,7 @@ import pytest
 import asyncflow.compat
 from asyncflow import Engine, Scheduler, check_dags, load_dags
 from asyncflow.compat.standins.absent import AbsentMember
-from asyncflow.compat.standins.leniency import CALLBACKS
+from asyncflow.compat.versions import VERSION_SETTING
 from tests.compat import specimens
 from tests.compat.members import definitions, plain
 from tests.support import command, run_once, write
@@ -21,12 +21,7 @@ asyncflow.compat.install()
 # The manual lists these, under "Attributes that differ".
 OTHER_VALUES = {
     "extra_links": "TriggerDagRunOperator mapped_trigger ExternalTaskMarker ExternalTaskSensor",
-    "allow_nested_operators": "task_mapped task_mapped_kwargs",
-    "depends_on_past": "mapped_options",
-    "op_args": "PythonSensor task_bash task_sensor",
     "overwrite_rtif_after_execution": "task_bash",
-    "retry_exponential_backoff": "mapped_options",
-    **dict.fromkeys(["ignore_first_depends_on_past", *CALLBACKS], "alone"),
 }
 
 
@@ -70,7 +65,8 @@ async def test_they_are_as_recorded_from_airflow(version):
 
 @pytest.mark.parametrize("make", specimens.KINDS)
 @pytest.mark.parametrize("version", [2, 3])
-def test_so_are_those_of_every_kind_of_dag_group_and_task(version, make):
+def test_so_are_those_of_every_kind_of_dag_group_and_task(version, make, monkeypatch):
+    monkeypatch.setenv(VERSION_SETTING, str(version))  # For a task that is in no DAG.
     records = json.loads(Path(__file__).with_name(f"specimens{version}.json").read_text())
     first, found = {}, {}
     for name, owner in make(version).items():
@@ -147,6 +143,21 @@ async def test_an_output_in_a_text_is_the_template_that_airflow_makes(tmp_path, 
     assert dag.get_task("second").op_args == (f"{{{{ {pull} }}}}b",)
     async with Engine(executor=executor) as engine:
         assert (await engine.run(dag)).result("second") == "ab"
+
+
+def test_what_is_not_given_is_airflows_sentinel():
+    from airflow.sdk.definitions._internal.types import NOTSET, SET_DURING_EXECUTION
+
+    old, new = specimens.tasks(2), specimens.tasks(3)
+    assert old["TriggerDagRunOperator"].logical_date is None
+    assert new["TriggerDagRunOperator"].logical_date is NOTSET
+    assert old["task_bash"].bash_command is new["task_bash"].bash_command is SET_DURING_EXECUTION
+
+
+def test_wait_for_downstream_that_is_assigned_later_leaves_depends_on_past():
+    task = specimens.tasks(2)["base"]
+    task.wait_for_downstream = True
+    assert task.depends_on_past is False
 
 
 def test_a_field_that_airflow_lacks_is_listed_once_it_holds_a_template():

@@ -16,11 +16,14 @@ from asyncflow.compat.standins import leniency
 from asyncflow.compat.standins.absent import AbsentMember
 from asyncflow.compat.standins.dialects import AIRFLOW_2, AIRFLOW_3
 from asyncflow.compat.standins.mapped import PartialKwargs
+from asyncflow.compat.versions import version_now
 from asyncflow.core.dates import to_utc
+from asyncflow.core.dialect import Dialect
 from asyncflow.core.states import FAILED, SUCCESS
 from asyncflow.graph.dag import DAG
 from asyncflow.graph.expansion import KeywordsExpansion
 from asyncflow.graph.group import TaskGroup
+from asyncflow.graph.options import TaskOptions
 from asyncflow.graph.periodic import _Periodic
 from asyncflow.graph.task import Task
 from asyncflow.graph.timetables import DataInterval
@@ -63,11 +66,23 @@ def _has(callback: str) -> computed:
     return computed(lambda owner: bool(getattr(owner, callback)))
 
 
+def _dialect_of(task: Task) -> Dialect:
+    if task.has_dag():
+        return task.dag_dialect
+    return AIRFLOW_2 if version_now() == 2 else AIRFLOW_3
+
+
+def _by_dialect(name: str) -> computed:
+    """For a task that is in no DAG yet."""
+    default = getattr(TaskOptions, name, None)
+    return computed(lambda task: _dialect_of(task).task_defaults.get(name, default))
+
+
 def _no_callbacks(name: str) -> computed:
     def of(task: Task) -> Any:
-        if not task.dag_dialect.callbacks_are_lists:
+        if not _dialect_of(task).callbacks_are_lists:
             return None
-        is_fixed = task._is_definition and "plan" in vars(task.dag)
+        is_fixed = task._is_definition and task.has_dag() and "plan" in vars(task.dag)
         return [] if is_fixed else vars(task).setdefault(name, [])
 
     return computed(of)
@@ -84,7 +99,8 @@ class _OfTasks:
     set_xcomargs_dependencies = _nothing
     iter_mapped_task_groups = _mapped_groups
     task_display_name = computed(lambda task: task.task_id)
-    retry_delay = computed(lambda task: AIRFLOW_3.task_defaults["retry_delay"])  # In no DAG yet.
+    retry_delay = _by_dialect("retry_delay")
+    ignore_first_depends_on_past = _by_dialect("ignore_first_depends_on_past")
     has_retry_policy = _has("retry_policy")
     inherits_from_empty_operator = computed(lambda t: issubclass(t.operator_class, EmptyOperator))
     inherits_from_skipmixin = computed(lambda task: issubclass(task.operator_class, SkipMixin))
@@ -96,14 +112,6 @@ class _OfTasks:
         if not self.has_dag():
             return int(self.priority_weight)
         return int(self.dag.plan.nodes[self.dag.plan.positions[self.task_id]].weight)
-
-    @property
-    def depends_on_past(self: Any) -> Any:
-        return vars(self).get("depends_on_past") or self.wait_for_downstream
-
-    @depends_on_past.setter
-    def depends_on_past(self, value: bool) -> None:
-        vars(self)["depends_on_past"] = value
 
     def get_closest_mapped_task_group(self: Any) -> Any:
         return self.mapped_group
@@ -164,6 +172,7 @@ def _if_mapped(function: Callable[[Any], Any]) -> computed:
 
 @_added_to(DecoratedOperator)
 class _OfDecoratedTasks:
+    allow_nested_operators = computed(lambda task: not task.is_mapped)
     expand_input = _if_mapped(lambda task: SimpleNamespace(value={}))
     op_kwargs_expand_input = _if_mapped(lambda t: SimpleNamespace(value=_mapped_over(t._expansion)))
     partial_kwargs = PartialKwargs()
