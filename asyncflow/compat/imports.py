@@ -15,11 +15,12 @@ from time import monotonic
 from types import FrameType, ModuleType
 
 from asyncflow.compat.loader import environment_for, load_file
-from asyncflow.compat.separation import Separate, is_projects, is_projects_namespace, source_file_of
+from asyncflow.compat.separation import Separate, is_projects_namespace, source_file_of
 from asyncflow.core.errors import DagLoadError, Location
 from asyncflow.core.wording import describe
 from asyncflow.graph.dag import DAG
 from asyncflow.graph.source import DagFile, stamp_of
+from asyncflow.runtime.project_files import is_projects
 from asyncflow.runtime.vault import NotingVault, Vault
 
 _WAIT_FOR_OWN_CODE = 5.0

@@ -10,9 +10,7 @@ from __future__ import annotations
 import builtins
 import os
 import re
-import site
 import sys
-import sysconfig
 import threading
 import traceback
 from collections.abc import Iterator, Mapping, Sequence
@@ -28,12 +26,12 @@ from weakref import WeakKeyDictionary, WeakValueDictionary
 
 from asyncflow.compat import process_state
 from asyncflow.compat.reading import noting_reads
-from asyncflow.graph.source import FileEnvironment, ModuleText, is_ours, stamp_of
+from asyncflow.graph.source import FileEnvironment, ModuleText, stamp_of
 from asyncflow.runtime import environment
 from asyncflow.runtime.environment import Setting, change_variables, difference, variables_now
+from asyncflow.runtime.project_files import INSTALLED, is_projects
 from asyncflow.runtime.variables import mask_environment
 
-_INSTALLED = (*sysconfig.get_paths().values(), *site.getsitepackages(), site.getusersitepackages())
 _MONKEY_PATCHERS = "gevent", "eventlet"
 _importing: ContextVar[Separate | None] = ContextVar("asyncflow.importing", default=None)
 _process_lock = threading.Lock()
@@ -45,19 +43,6 @@ project_modules: set[str] = set()
 
 def is_airflow_file(text: bytes) -> bool:
     return bool(re.search(rb"(from|import)\s+airflow\b", text)) or b"asyncflow" not in text
-
-
-def is_projects(file: str) -> bool:
-    """Whether a module's file is neither ours nor that of an installed package."""
-    if file.startswith(_INSTALLED) or is_ours(file):
-        return False
-    return not any(file.startswith(entry + os.sep) and _has_packages(entry) for entry in sys.path)
-
-
-@lru_cache(maxsize=256)
-def _has_packages(folder: str) -> bool:
-    """As after `pip install --target`."""
-    return bool(folder) and any(Path(folder).glob("*.dist-info"))
 
 
 def _attribute_of(module: str, name: str) -> Any:
@@ -282,7 +267,7 @@ class _Loader(SourceFileLoader):
         except Exception as error:
             # A library may refuse to be told twice of one thing, and the engine has one copy of it.
             *_, (frame, _) = traceback.walk_tb(error.__traceback__)
-            is_librarys = frame.f_code.co_filename.startswith(_INSTALLED)
+            is_librarys = frame.f_code.co_filename.startswith(INSTALLED)
             if not is_librarys or isinstance(error, ImportError) or key not in _imported:
                 raise
             vars(module).update(vars(_imported[key]))

@@ -10,7 +10,6 @@ from __future__ import annotations
 import asyncio
 import json
 import sys
-import sysconfig
 from collections.abc import Collection, Sequence
 from contextvars import Context
 from functools import lru_cache
@@ -19,8 +18,8 @@ from types import FunctionType, ModuleType
 
 from asyncflow.executors.forking import ForkServer, ServerLost
 from asyncflow.executors.processes import EXIT_WAIT, Started, WorkerProcess, Workers, start_python
-from asyncflow.graph.source import is_ours
 from asyncflow.runtime.environment import own_setting
+from asyncflow.runtime.project_files import is_projects
 
 _MOST_SOURCES = 8
 _IDLE_LIFE = 600.0
@@ -42,8 +41,8 @@ def imports_of(module: str) -> list[str]:
 
 def _is_installed(module: str) -> bool:
     found = sys.modules.get(module)
-    file = str(vars(found).get("__file__")) if type(found) is ModuleType else ""
-    return is_ours(file) or file.startswith(tuple(map(sysconfig.get_path, ("purelib", "platlib"))))
+    file = vars(found).get("__file__") if type(found) is ModuleType else None
+    return isinstance(file, str) and not is_projects(file)
 
 
 def _packages(imports: Collection[str]) -> frozenset[str]:

@@ -10,7 +10,7 @@ from contextlib import suppress
 
 from asyncflow import compat
 from asyncflow.compat import policies
-from asyncflow.compat.separation import is_projects
+from asyncflow.runtime.project_files import is_projects
 
 _OURS = (
     "asyncflow.compat.loader",

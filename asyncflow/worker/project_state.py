@@ -16,13 +16,13 @@ from types import FunctionType, ModuleType
 from typing import Any
 from uuid import UUID
 
-from asyncflow.compat.separation import is_projects
 from asyncflow.core.errors import UnserializableValue
 from asyncflow.core.values import ATOMS
 from asyncflow.executors.wire import Wire, loads
 from asyncflow.graph.source import is_built_in
 from asyncflow.operators.base import BaseOperator
 from asyncflow.runtime.environment import change_variables, difference, variables_now
+from asyncflow.runtime.project_files import is_projects
 
 _LARGEST = 10_000_000
 _OF_CLASSES = ATOMS | {list, dict, set}  # Anything else there may be a library's machinery.

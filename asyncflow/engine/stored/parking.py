@@ -27,7 +27,8 @@ if TYPE_CHECKING:
 QUIET, QUIET_IN_CODE = 2.0, 60.0
 """Seconds without an event. The second holds if a task's code must be stopped, and replayed."""
 SHORTEST_STAY = 5.0
-_AT_ONCE, _MOST_INSTANCES = 100, 5000
+_AT_ONCE, _TASKS_AT_ONCE = 100, 5000
+_MOST_INSTANCES = 5000
 _PATIENCE = 3.0
 _LONGEST_TIMED_REPLAY = 1.0
 _TasksByTry = dict[object, list[asyncio.Task[object]]]
@@ -71,7 +72,7 @@ class Parking:
         if any(run.graph.ledgers for run in self._storage.active):
             for count, task in enumerate(asyncio.all_tasks(), 1):
                 found.setdefault(try_of(task), []).append(task)
-                if not count % _MOST_INSTANCES:
+                if not count % _TASKS_AT_ONCE:
                     await asyncio.sleep(0)
         return found
 

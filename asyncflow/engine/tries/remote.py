@@ -93,7 +93,8 @@ class Shipment:
         """A DAG is outdated if its file builds other tasks by now, from a Variable or a config."""
         if is_outdated not in self._payloads:
             may_block()
-            dag, pickled = self._dag, self._pickled(is_outdated)
+            dag = self._dag
+            pickled = self._pickled_beside_file() if is_outdated else self._pickled()
             shape = None if pickled or is_outdated else shape_of(dag)
             self._payloads[is_outdated] = DagPayload(
                 dag.dag_id, _top_of(dag).file, pickled, "airflow" in sys.modules, shape
@@ -101,19 +102,21 @@ class Shipment:
         payload = self._payloads[is_outdated]
         return payload._replace(file=payload.file and payload.file.for_workers())
 
-    def _pickled(self, is_outdated: bool) -> bytes | None:
-        dag = self._dag
+    def _pickled(self) -> bytes | None:
+        """`None` if a worker can build the same from its file."""
         try:
-            if is_outdated:
-                return dumps_beside_file(self.wire, dag)
-            return None if is_as_loaded(dag) else self.wire.dumps(dag, self._abroad)
+            return None if is_as_loaded(self._dag) else self.wire.dumps(self._dag, self._abroad)
         except UnserializableValue as error:
-            if not is_outdated:
-                raise AirflowFailException(
-                    f"The tasks of `{dag.dag_id}` cannot be sent to a worker. {error}. Make that "
-                    'object inside the task, or give the task executor="local".'
-                ) from None
-            logger.warning(_AS_IT_IS_NOW, dag.dag_id, error)
+            raise AirflowFailException(
+                f"The tasks of `{self._dag.dag_id}` cannot be sent to a worker. {error}. Make that "
+                'object inside the task, or give the task executor="local".'
+            ) from None
+
+    def _pickled_beside_file(self) -> bytes | None:
+        try:
+            return dumps_beside_file(self.wire, self._dag)
+        except UnserializableValue as error:
+            logger.warning(_AS_IT_IS_NOW, self._dag.dag_id, error)
             return None
 
 
