@@ -156,5 +156,5 @@ def _freed_by(graph: InstanceGraph, mark: Mark, marked: Container[Instance]) -> 
             if (each.state is UPSTREAM_FAILED or each in graph.cut_off) and each not in marked:
                 freed[each] = None
             yield
-    whole = yield from selection.with_brackets(graph, freed)
+    whole = yield from selection.completed(graph, freed)
     return {each: None for each in whole if each not in marked}

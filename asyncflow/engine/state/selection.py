@@ -10,7 +10,7 @@ from asyncflow.engine.state.calls import Called
 from asyncflow.engine.state.graph import InstanceGraph
 from asyncflow.engine.state.instance import Instance
 from asyncflow.engine.state.reasons import tasks_heard_by
-from asyncflow.engine.state.stages import Stage, Stream
+from asyncflow.engine.state.stages import Stage
 
 Selection = Generator[None, None, dict[Instance, None]]
 """Sliceable that end with the chosen instances."""
@@ -50,17 +50,8 @@ def to_clear(graph: InstanceGraph, instances: Iterable[Instance], only_failed: b
         is_wanted = each.state in FAILURES if only_failed else each.state is not None
         if is_wanted and type(each) is not Called:
             chosen[each] = None
-            chosen |= dict.fromkeys(_without_items(each) if isinstance(each, Stream) else ())
         yield
-    return (yield from with_brackets(graph, chosen))
-
-
-def _without_items(stream: Stream) -> Iterator[Stage]:
-    """Its stages that have ended without an item, and so would take no new one."""
-    for feed in stream.graph.feeds.values():
-        for stage in feed.stages if feed.plan.root is stream.node else ():
-            if stage.items is None and stage.state in FINISHED:
-                yield stage
+    return (yield from completed(graph, chosen))
 
 
 def to_retry(graph: InstanceGraph) -> Selection:
@@ -72,7 +63,7 @@ def to_retry(graph: InstanceGraph) -> Selection:
         if each.state in FAILURES or (each.state is SKIPPED and not _skipped_itself(each)):
             chosen[each] = None
         yield
-    return (yield from with_brackets(graph, chosen if has_failure else {}))
+    return (yield from completed(graph, chosen if has_failure else {}))
 
 
 def _skipped_itself(instance: Instance) -> bool:
@@ -81,7 +72,17 @@ def _skipped_itself(instance: Instance) -> bool:
     return last is not None and last.state is SKIPPED and last.interruption is None
 
 
-def with_brackets(graph: InstanceGraph, chosen: dict[Instance, None]) -> Selection:
+def completed(graph: InstanceGraph, chosen: dict[Instance, None]) -> Selection:
+    """With the others that must run again if those do."""
+    for feed in graph.feeds.values():
+        if graph.tasks[feed.plan.root.index] in chosen:
+            # A stage that has ended without an item would take none of the stream's new ones.
+            ended = (each for each in feed.stages if each.items is None and each.state in FINISHED)
+            chosen |= dict.fromkeys(ended)
+    return (yield from _with_brackets(graph, chosen))
+
+
+def _with_brackets(graph: InstanceGraph, chosen: dict[Instance, None]) -> Selection:
     """Work that runs again needs its setups again, if their teardowns have had their turn."""
     seen = set()
     for each in list(chosen) if any(node.task.is_setup for node in graph.plan.nodes) else ():

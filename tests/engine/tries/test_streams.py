@@ -725,8 +725,11 @@ async def test_after_a_clear_a_retry_goes_on_from_the_cursor_that_was_kept(
     assert (await run.wait("source"), fetched) == (["a", "b", "c"], [0, 1, 2])
 
 
-@pytest.mark.parametrize(("fails", "mark"), [(False, None), (True, None), (False, "success")])
-async def test_a_cleared_stream_that_had_no_item_feeds_its_stages(engine, fails, mark):
+@pytest.mark.parametrize("mark", [None, "success"])
+@pytest.mark.parametrize(("fails", "how"), [(False, "clear"), (True, "clear"), (True, "retry")])
+async def test_a_stream_that_had_no_item_feeds_its_stages_when_it_runs_again(
+    engine, fails, how, mark
+):
     @task
     async def source(ti):
         assert ti.try_number > 1 or not fails
@@ -739,7 +742,8 @@ async def test_a_cleared_stream_that_had_no_item_feeds_its_stages(engine, fails,
     if mark:
         await run.mark("double", mark)
         await run.wait()
-    assert [each.task_id for each in await run.clear("source")] == ["source", "double", "total"]
+    again = await (run.clear("source") if how == "clear" else run.retry())
+    assert [each.task_id for each in again] == ["source", "double", "total"]
     assert (await run.wait("total"), (await run.wait()).state) == ([6], "success")
 
 
