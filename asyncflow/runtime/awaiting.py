@@ -4,14 +4,12 @@ import asyncio
 import concurrent.futures
 import dis
 import gc
-import os
 from collections import deque
 from collections.abc import Iterable, Iterator
 from contextvars import Context
 from inspect import isasyncgen, isgenerator
 from itertools import islice
 from subprocess import Popen
-from tempfile import TemporaryDirectory
 from threading import Thread
 from types import (
     AsyncGeneratorType,
@@ -27,15 +25,10 @@ from typing import Any
 from asyncflow.core.caches import cached_by_code
 from asyncflow.graph.source import is_built_in, is_ours
 from asyncflow.runtime.backend import current_try
+from asyncflow.runtime.borrowing import borrows
 
 _OF_CALLS = "asyncflow.engine.tries.calls", "asyncflow.worker.awaited"
 _CANCELS = "BaseException", "CancelledError", "GeneratorExit"
-_BORROWING = frozenset(
-    {"acquire", "checkout", "connect", "getconn"}
-    | {"aclose", "checkin", "cleanup", "close", "disconnect", "put", "put_nowait", "putconn"}
-    | {"release", "unlock"}
-)
-_METHOD_LOADS = "LOAD_ATTR", "LOAD_METHOD"
 _NOT_SEARCHED = ModuleType, FrameType, CoroutineType, asyncio.Future, asyncio.AbstractEventLoop
 _CONTAINERS = CellType, deque, dict, list, set, tuple
 _MOST_SEARCHED = 500
@@ -118,8 +111,6 @@ def _is_under_way(value: Any) -> bool:
             return not value.cancelled() and value.when() > asyncio.get_running_loop().time()
         case Thread():
             return value.is_alive()
-        case TemporaryDirectory(name=folder):
-            return os.path.exists(folder)
         case concurrent.futures.Future():
             return not value.done()
         case asyncio.subprocess.Process() | Popen():
@@ -128,16 +119,16 @@ def _is_under_way(value: Any) -> bool:
 
 
 def _would_notice(frame: FrameType) -> bool:
-    return not is_ours(frame.f_code.co_filename) and _notices_a_cancel(frame.f_code, frame.f_lasti)
+    if is_ours(frame.f_code.co_filename):
+        return False
+    return _notices_a_cancel(frame.f_code, frame.f_lasti) or borrows(frame)
 
 
 @cached_by_code
 def _notices_a_cancel(code: CodeType, offset: int) -> bool:
-    """Whether the code borrows by hand, or anything but an `except` for other errors guards it."""
+    """Whether anything but an `except` for other errors surrounds that instruction."""
     bytecode: Any = dis.Bytecode(code)
     steps = {each.offset: each for each in bytecode}
-    if any(each.opname in _METHOD_LOADS and each.argval in _BORROWING for each in steps.values()):
-        return True
     entries = list(bytecode.exception_entries)
     while entry := next((each for each in entries if each.start <= offset < each.end), None):
         entries.remove(entry)

@@ -12,9 +12,14 @@ from asyncflow.graph.source import is_ours
 INSTALLED = (*sysconfig.get_paths().values(), *site.getsitepackages(), site.getusersitepackages())
 
 
+def is_installed(file: str) -> bool:
+    """Whether it is ours, or in one of this Python's own folders."""
+    return file.startswith(INSTALLED) or is_ours(file)
+
+
 def is_projects(file: str) -> bool:
-    """Whether a module's file is neither ours nor that of an installed package."""
-    if file.startswith(INSTALLED) or is_ours(file):
+    """Whether it is not installed there, or anywhere else on the path. It may read folders."""
+    if is_installed(file):
         return False
     return not any(file.startswith(entry + os.sep) and _has_packages(entry) for entry in sys.path)
 

@@ -5,7 +5,7 @@ import gc
 import threading
 from collections import Counter
 from datetime import timedelta
-from tempfile import TemporaryDirectory
+from tempfile import mkdtemp
 from types import SimpleNamespace as Holder
 
 import pytest
@@ -491,6 +491,20 @@ async def borrowing(ti):
     pool.put_nowait(connection)
 
 
+async def give_back(pool):
+    await pool.put("connection")
+
+
+async def through_a_helper(ti, pool):
+    await ti.receive("a")
+    await give_back(pool)
+
+
+class Workplace:
+    def __init__(self, loop):
+        self.folder = mkdtemp()
+
+
 async def reading_state(ti):
     await get_current_context()["task_state_store"].aget("asked")
     await ti.receive("a")
@@ -540,7 +554,8 @@ WAITS = {
     "a state that it has set": (with_state, False),
     "a Variable": (with_a_variable, False),
     "a borrowed connection": (borrowing, False),
-    "a folder": (lambda ti: beside(ti, lambda loop: TemporaryDirectory()), False),
+    "a helper's connection": (lambda ti: through_a_helper(ti, asyncio.Queue()), False),
+    "a folder": (lambda ti: beside(ti, Workplace), False),
     "a state that it has read": (reading_state, True),
     "an asset's state": (reading_a_watermark, False),
     "a task": (lambda ti: beside(ti, lambda loop: [loop.create_task(asyncio.sleep(900))]), False),
@@ -555,7 +570,6 @@ WAITS = {
 }
 
 
-@pytest.mark.filterwarnings("ignore:Implicitly cleaning up")
 async def test_a_task_is_parked_only_if_its_code_cannot_tell(store_file, parked):
     with DAG("d") as dag:
 
