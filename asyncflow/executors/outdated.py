@@ -4,6 +4,7 @@ That follows a change of a Variable or a config file. The worker has executed th
 tasks cross without their modules, and use the worker's classes and globals.
 """
 
+from collections.abc import Iterable
 from functools import WRAPPER_ASSIGNMENTS
 from hashlib import sha256
 from importlib import import_module
@@ -12,6 +13,7 @@ from typing import Any
 
 from asyncflow.executors.wire import CACHED, CALLBACKS, Pickler, Wire
 from asyncflow.graph.dag import DAG
+from asyncflow.graph.source import FileEnvironment
 
 _OF_A_FUNCTION = *WRAPPER_ASSIGNMENTS, "__defaults__", "__dict__", "__kwdefaults__"
 
@@ -33,16 +35,11 @@ class _BesideFile(Pickler):
         super().__init__(wire, frozenset(dag.task_dict))
         own = *(dag.environment.modules.values() if dag.environment else ()), dag.module
         self._modules = {each.__name__: each for each in own if each}
-        self._sentinels = {
-            id(value): (module, name)
-            for module in self._modules.values()
-            for name, value in list(vars(module).items())
-            if _is_sentinel(value)
-        }
+
+    def shared_modules(self, among: Iterable[ModuleType]) -> Iterable[ModuleType]:
+        return *self._modules.values(), *super().shared_modules(among)
 
     def reducer_override(self, value: Any) -> Any:
-        if id(value) in self._sentinels:
-            return getattr, self._sentinels[id(value)]
         if isinstance(value, FunctionType):
             # Not by name, as a loop may have defined it once for each task.
             module = self._modules.get(value.__globals__.get("__name__", ""))
@@ -52,7 +49,7 @@ class _BesideFile(Pickler):
                 return *made, (attributes, value.__closure__ or ()), None, None, _fill_function
         elif isinstance(value, ModuleType):
             if self._modules.get(value.__name__) is value:
-                return import_module, (value.__name__,)
+                return _own_module, (value.__name__,)
         elif isinstance(value, type | CACHED):
             module, name = self._modules.get(value.__module__), getattr(value, "__qualname__", "")
             if module and vars(module).get(name) is value:
@@ -60,11 +57,10 @@ class _BesideFile(Pickler):
         return super().reducer_override(value)
 
 
-def _is_sentinel(value: object) -> bool:
-    """It has no state, so only its identity can matter."""
-    kind = type(value)
-    is_simple = kind.__bases__ == (object,) and "__dict__" in vars(kind) and not callable(value)
-    return kind is object or (is_simple and not vars(value))
+def _own_module(name: str) -> ModuleType:
+    """A warm worker may have another copy of it in `sys.modules`."""
+    environment = FileEnvironment.preferred.get()
+    return (environment and environment.modules.get(name)) or import_module(name)
 
 
 def _function_in(module: ModuleType, code: CodeType) -> FunctionType:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import marshal
 import pickle
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from functools import lru_cache
 from io import BytesIO
@@ -21,6 +21,7 @@ import cloudpickle
 from asyncflow.core.errors import UnserializableValue
 from asyncflow.core.values import ATOMS
 from asyncflow.core.wording import describe
+from asyncflow.executors.sentinels import homes_of, is_sentinel, place_of
 from asyncflow.graph.dag import DAG
 from asyncflow.graph.group import TaskGroup
 from asyncflow.graph.source import FileEnvironment
@@ -164,7 +165,20 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
             is_error = isinstance(value, BaseException)
             return pickle_exception(value) if is_error else pickle_traceback(value)
+        if self._whole is not None and is_sentinel(value):
+            place = place_of(value, self.shared_modules(homes_of(value)))
+            return (attrgetter(place[1]), place[:1]) if place else NotImplemented
         return NotImplemented
+
+    def shared_modules(self, among: Iterable[ModuleType]) -> Iterable[ModuleType]:
+        """Those that a worker imports. The globals of the others cross with their functions."""
+        by_value = {"__main__", *cloudpickle.list_registry_pickle_by_value()}
+        return (
+            each
+            for each in among
+            if each.__spec__ and by_value.isdisjoint({each.__name__, each.__name__.split(".")[0]})
+            if not each.__name__.startswith("dag_file_")
+        )
 
     def _of_class(self, kind: type) -> Any:
         """A class received by value goes back by name, or its copy would replace the real one."""

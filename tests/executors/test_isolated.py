@@ -1,6 +1,7 @@
 """Where we stand in for Airflow, each try of an Airflow file's code has a new process."""
 
 import asyncio
+import dataclasses
 import json
 import os
 import signal
@@ -749,6 +750,46 @@ async def test_after_a_config_change_tasks_still_share_the_file_s_modules(
         run = await engine.run(dag)
     assert results(run) == {"a": "a", "b": "b"}
     assert executor == "process" or (tmp_path / "dags/seen").read_text() == "['row']"
+
+
+@pytest.mark.parametrize("executor", ["isolated", "process"])
+async def test_after_a_config_change_every_sentinel_is_still_itself(serve, tmp_path, executor):
+    write(config := tmp_path / "dags/names.txt", "a b c")
+    write(
+        tmp_path / "dags/ops.py",
+        """
+        import dataclasses
+        from airflow.sdk import BaseOperator
+
+        UNSET = object()
+
+        class Export(BaseOperator):
+            ALL = object()
+
+            def __init__(self, given=(UNSET, ALL, dataclasses.MISSING), **options):
+                super().__init__(**options)
+                self.given = given
+
+            def execute(self, context):
+                return self.given == (UNSET, self.ALL, dataclasses.MISSING)
+        """,
+    )
+    text = """
+        from ops import UNSET, Export
+
+        with DAG("d"):
+            for each in (HERE / "names.txt").read_text().split():
+                Export(task_id=each)
+    """
+    async with serve(text, executor=executor) as (engine, dag):
+        config.write_text("a b c d")
+        assert results(await engine.run(dag)) == dict.fromkeys("abc", True)
+
+
+async def test_so_is_a_library_s_in_a_program_s_own_dag(abroad):
+    with DAG("d") as dag:
+        task(lambda given=dataclasses.MISSING: given is dataclasses.MISSING, task_id="t")()
+    assert (await run_once(dag, **abroad)).result("t") is True
 
 
 async def test_a_callback_has_the_values_that_its_trys_load_made(run_text):
