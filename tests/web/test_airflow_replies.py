@@ -89,6 +89,9 @@ async def test_replies_are_airflows(serve, version):
             part = next((part for part in OTHER_STATUSES[version] if part in request), request)
             statuses[part] = theirs[0], ours[0]
         else:
+            for *_, reply in (theirs, ours) if "'dry_run': false" in request else ():
+                # They were sorted by their states too, which may have moved on.
+                reply.get("task_instances", []).sort(key=lambda each: each["task_id"])
             found = differences(theirs, ours)
             unknown += [(request, *d) for d in found if not is_known(request, ours[-1], *d)]
     assert unknown == []
