@@ -21,11 +21,14 @@ def to_utc(moment: datetime | str | float | None, zone: tzinfo = UTC) -> DateTim
 
     if isinstance(moment, int | float):
         return pendulum.from_timestamp(moment)
+    return pendulum.instance(aware(moment, zone).astimezone(UTC)).in_timezone(pendulum.UTC)
+
+
+def aware(moment: datetime | str, zone: tzinfo = UTC) -> datetime:
+    """It keeps its own zone, if it has one."""
     if isinstance(moment, str):
         moment = datetime.fromisoformat(moment)
-    if moment.tzinfo is None:
-        moment = moment.replace(tzinfo=zone)
-    return pendulum.instance(moment.astimezone(UTC)).in_timezone(pendulum.UTC)
+    return moment if moment.tzinfo else moment.replace(tzinfo=zone)
 
 
 def zone_named(zone: str | tzinfo) -> tzinfo:

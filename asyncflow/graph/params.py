@@ -20,6 +20,9 @@ class ArgNotSet(Enum):
 
     NOTSET = "NOTSET"
 
+    def __repr__(self) -> str:
+        return self.name
+
 
 NOTSET: Final = ArgNotSet.NOTSET
 Check = Callable[[object], bool]

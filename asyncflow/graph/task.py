@@ -307,7 +307,12 @@ class Task(TaskOptions, CanBracket):
 
     @property
     def dag_dialect(self) -> Dialect:
-        return self._dag.dialect if self._dag else ASYNCFLOW
+        return self._dag.dialect if self._dag else self._lone_dialect()
+
+    @staticmethod
+    def _lone_dialect() -> Dialect:
+        """That of a task in no DAG."""
+        return ASYNCFLOW
 
     @property
     def node_id(self) -> str:

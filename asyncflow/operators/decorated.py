@@ -12,8 +12,10 @@ from asyncflow.operators.bash import BashOperator
 from asyncflow.operators.decorators import DecoratedOperator
 from asyncflow.operators.python import CallsFunction
 from asyncflow.operators.sensors import PythonSensor
+from asyncflow.runtime.backend import current_try
 from asyncflow.runtime.calls import call, without_blocking
 from asyncflow.runtime.context import Context
+from asyncflow.runtime.rendering import templated_values
 
 _OF_ARGUMENTS = {"op_args": "py", "op_kwargs": "py"}
 
@@ -30,7 +32,7 @@ class _BashDecoratedOperator(DecoratedOperator, BashOperator):
         (*CallsFunction.template_fields, *BashOperator.template_fields)
     )
     template_fields_renderers = _OF_ARGUMENTS | BashOperator.template_fields_renderers
-    _has_list_of_args = True
+    overwrite_rtif_after_execution = _has_list_of_args = True
 
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(bash_command=NOTSET, **kwargs)
@@ -43,4 +45,6 @@ class _BashDecoratedOperator(DecoratedOperator, BashOperator):
         self.bash_command = command
         if self.dag_dialect.task_arguments_are_templates:
             await without_blocking(self.render_command, context)
+        if self.owns_try() and (backend := current_try.get()) and backend.keeps_rendered:
+            await without_blocking(backend.keep_rendered, templated_values(self))
         return await super().aexecute(context)

@@ -11,7 +11,7 @@ from enum import Enum
 from functools import partial
 from typing import Any, NoReturn
 
-from asyncflow.core.dates import to_utc
+from asyncflow.core.dates import aware, to_utc
 from asyncflow.core.errors import (
     AirflowSkipException,
     ArgumentError,
@@ -137,8 +137,10 @@ class TriggerDagRunOperator(_WaitsForRun):
             if is_paused:
                 raise AsyncflowError(f"`{dag.dag_id}` is paused, so it is not started.")
         given = None if self.logical_date is NOTSET else self.logical_date
-        date = convert("logical_date", given, partial(to_utc, zone=self.dag_dialect.timezone))
-        run_id = str(self.trigger_run_id or "") or (date and f"manual__{date.isoformat()}")
+        zone = self.dag_dialect.timezone
+        date = convert("logical_date", given, partial(to_utc, zone=zone))
+        as_given = aware(given, zone) if isinstance(given, str | datetime) else date
+        run_id = str(self.trigger_run_id or "") or (date and f"manual__{as_given.isoformat()}")
         # As in Airflow, a logical date that has a run is taken, whatever that run's id.
         taken = (
             run_id

@@ -21,7 +21,6 @@ asyncflow.compat.install()
 # The manual lists these, under "Attributes that differ".
 OTHER_VALUES = {
     "extra_links": "TriggerDagRunOperator mapped_trigger ExternalTaskMarker ExternalTaskSensor",
-    "overwrite_rtif_after_execution": "task_bash",
 }
 
 
@@ -338,7 +337,12 @@ def test_a_project_s_tests_see_info_records_and_lists_of_callbacks(tmp_path):
         tmp_path / "test_habits.py",
         """
         import logging
+        from airflow.providers.standard.operators.trigger_dagrun import TriggerDagRunOperator
         from airflow.sdk import DAG, BaseOperator
+        from airflow.sdk.definitions._internal.types import NOTSET
+
+        def test_one_in_no_dag():
+            assert TriggerDagRunOperator(task_id="t", trigger_dag_id="d").logical_date is NOTSET
 
         def test_habits(caplog):
             logging.getLogger("project").info("sent")

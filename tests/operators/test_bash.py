@@ -13,7 +13,7 @@ import pytest
 
 from asyncflow import DAG, BashOperator, Engine, task
 from asyncflow.runtime import process
-from tests.support import is_alive, run_on, run_task, until
+from tests.support import is_alive, run_on, run_once, run_task, until
 
 
 def bash(command, **options):
@@ -164,6 +164,13 @@ async def test_a_conf_value_never_becomes_shell_code(template, tmp_path):
 async def test_spaces_alone_cannot_make_a_command(template, value, tmp_path):
     await run_task(bash(template, cwd=tmp_path), conf={"x": value})
     assert list(tmp_path.iterdir()) == []
+
+
+async def test_task_bash_shows_the_command_that_it_ran(store):
+    with DAG("d") as dag:
+        task.bash(lambda word: f"echo {word}", task_id="say")("hello")
+    record = (await run_once(dag, store=store)).get_task_instance("say")
+    assert record.tries[0].rendered_fields["bash_command"] == "echo hello"
 
 
 async def test_the_guard_also_covers_task_bash_and_dag_arguments(tmp_path):

@@ -97,6 +97,14 @@ async def test_one_slot_100_sensors_and_a_parent_that_waits_for_a_child_run():
     assert (run.state, [each.state for each in run.children]) == ("success", ["success"])
 
 
+async def test_a_triggered_run_s_id_keeps_the_offset_of_its_date():
+    date = "2023-01-01T09:00:00+09:00"
+    with DAG("parent") as parent:
+        TriggerDagRunOperator(task_id="call", trigger_dag_id="child", logical_date=date)
+    (child,) = (await run_once(parent, dags=[DAG("child")])).children
+    assert (child.run_id, child.logical_date.hour) == (f"manual__{date}", 0)
+
+
 async def test_reset_dag_run_runs_the_same_run_again(engine):
     with DAG("child") as child:
         task(lambda ti: ti.try_number, task_id="count")()

@@ -107,7 +107,7 @@ def unpause(given: Namespace) -> None:
 def trigger(given: Namespace) -> None:
     out, conf = streams.reserve_stdout(), options.parse_object(given.conf, "--conf")
     dag, run_id = _load(given.subdir, given.dag_id)[given.dag_id], given.run_id
-    date = parse_date(given.logical_date).astimezone(UTC) if given.logical_date else None
+    date = parse_date(given.logical_date) if given.logical_date else None
     if is_airflow_2():
         date = date or datetime.now(UTC)
     if date and not given.no_replace_microseconds:

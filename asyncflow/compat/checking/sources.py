@@ -19,7 +19,6 @@ _DATABASE = (
 _OF_TASKS = {
     "weight_rule": "is the rule's name, where Airflow 2 has a strategy object",
     "is_async": "is true for the built-in operators that wait on the event loop",
-    "overwrite_rtif_after_execution": "is always false",
     **dict.fromkeys(
         ("extra_links", "operator_extra_link_dict", "operator_extra_links", "start_trigger_args"),
         "is empty for built-in operators",

@@ -10,6 +10,7 @@ from msgspec import structs
 from asyncflow.compat.standins import leniency
 from asyncflow.compat.standins.configuration import conf
 from asyncflow.compat.standins.xcoms import GatheredValues, as_airflow2_returns, as_airflow3_returns
+from asyncflow.compat.versions import version_now
 from asyncflow.core import dates
 from asyncflow.core.dialect import Dialect
 from asyncflow.core.states import DagRunType
@@ -154,3 +155,7 @@ AIRFLOW_2 = structs.replace(
     expects_psycopg2=True,
     post_execute_follows_push=True,
 )
+
+
+def dialect_now() -> Dialect:
+    return AIRFLOW_2 if version_now() == 2 else AIRFLOW_3

@@ -14,9 +14,8 @@ from typing import Any, TypeVar
 from asyncflow.compat import template_files
 from asyncflow.compat.standins import leniency
 from asyncflow.compat.standins.absent import AbsentMember
-from asyncflow.compat.standins.dialects import AIRFLOW_2, AIRFLOW_3
+from asyncflow.compat.standins.dialects import AIRFLOW_2, dialect_now
 from asyncflow.compat.standins.mapped import PartialKwargs
-from asyncflow.compat.versions import version_now
 from asyncflow.core.dates import to_utc
 from asyncflow.core.dialect import Dialect
 from asyncflow.core.states import FAILED, SUCCESS
@@ -67,9 +66,7 @@ def _has(callback: str) -> computed:
 
 
 def _dialect_of(task: Task) -> Dialect:
-    if task.has_dag():
-        return task.dag_dialect
-    return AIRFLOW_2 if version_now() == 2 else AIRFLOW_3
+    return task.dag_dialect if task.has_dag() else dialect_now()
 
 
 def _by_dialect(name: str) -> computed:
@@ -101,6 +98,7 @@ class _OfTasks:
     task_display_name = computed(lambda task: task.task_id)
     retry_delay = _by_dialect("retry_delay")
     ignore_first_depends_on_past = _by_dialect("ignore_first_depends_on_past")
+    retry_exponential_backoff = computed(lambda t: False if _dialect_of(t).backoff_is_flag else 0)
     has_retry_policy = _has("retry_policy")
     inherits_from_empty_operator = computed(lambda t: issubclass(t.operator_class, EmptyOperator))
     inherits_from_skipmixin = computed(lambda task: issubclass(task.operator_class, SkipMixin))

@@ -12,7 +12,6 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import StreamingResponse
 from pydantic import AwareDatetime, Field, model_validator
 
-from asyncflow.core.dates import to_utc
 from asyncflow.core.errors import ArgumentError, EngineClosed, RunNotFound
 from asyncflow.core.search import Filter, RunFacts, Search
 from asyncflow.core.states import ENDED_RUN, DagRunType
@@ -236,7 +235,7 @@ async def start_run(call: TheCall, dag_id: str, body: Start) -> Json:
     if run_id and run_id.startswith(tuple(f"{name}__" for name in _TYPES if name != "manual")):
         raise HTTPException(400, f"An id such as {run_id!r} is kept for the scheduler's runs.")
     if not run_id and date and call.is_v1:
-        run_id = DagRunType.MANUAL.generate_run_id(to_utc(date))
+        run_id = DagRunType.MANUAL.generate_run_id(date)
     await site.learn_secrets(dag_id)
     request = RunRequest(await site.runnable(dag_id), None, body.conf, run_id or None, date)
     if body.data_interval_start and body.data_interval_end:
