@@ -19,6 +19,7 @@ from asyncflow.engine.state.graph import InstanceGraph
 from asyncflow.engine.state.instance import Instance
 from asyncflow.engine.state.phases import EDITED, ENDING, FOLLOWED, OWNED
 from asyncflow.engine.state.run import RunState
+from asyncflow.engine.state.stages import Stage
 from asyncflow.engine.state.stopping import Stop
 from asyncflow.graph.dag import DAG
 
@@ -114,7 +115,7 @@ def _rerun(run: RunState, request: Clear | Retry | Mark, dag: DAG) -> Generator[
     graph, marks = run.graph, dict[Instance, tuple[TaskInstanceState, str]]()
     if isinstance(request, Mark):
         marked, cleared = yield from marked_and_freed(graph, request)
-        marks = dict.fromkeys(marked, (request.state, f"it was marked as {request.state}"))
+        marks = dict.fromkeys(marked, (request.state, selection.reason_for_mark(request.state)))
     else:
         cleared = yield from affected(graph, request)
     program = graph.program
@@ -141,6 +142,13 @@ def marked_and_freed(
         if among is None or each.map_index in among:
             marked[each] = None
         yield
+    task, is_whole = graph[mark.task_id], mark.map_index is None and among is None
+    shortfall = task.shortfall if is_whole and isinstance(task, Stage) else ""
+    if shortfall and all(each.state is mark.state for each in marked):
+        raise ArgumentError(
+            f"Each instance of `{mark.task_id}` is {mark.state} already, but {shortfall}. "
+            "Mark that task, or retry the run."
+        )
     return marked, (yield from _freed_by(graph, mark, marked)) if marked else {}
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Generator, Iterable, Iterator
 
 from asyncflow.core.rules import Role
-from asyncflow.core.states import FAILURES, FINISHED, SKIPPED
+from asyncflow.core.states import FAILURES, FINISHED, SKIPPED, TaskInstanceState
 from asyncflow.engine.state.calls import Called
 from asyncflow.engine.state.graph import InstanceGraph
 from asyncflow.engine.state.instance import Instance
@@ -60,14 +60,20 @@ def to_retry(graph: InstanceGraph) -> Selection:
     has_failure = graph.bus.run_state == "failed"
     for each in (each for each in graph.everyone() if type(each) is not Called):
         has_failure |= each.state in FAILURES
-        if each.state in FAILURES or (each.state is SKIPPED and not _skipped_itself(each)):
+        if each.state in FAILURES or (each.state is SKIPPED and not _stays_skipped(each)):
             chosen[each] = None
         yield
     return (yield from completed(graph, chosen if has_failure else {}))
 
 
-def _skipped_itself(instance: Instance) -> bool:
-    """A task that was skipped without a try is judged anew, and a branch skips it again."""
+def reason_for_mark(state: TaskInstanceState) -> str:
+    return f"it was marked as {state}"
+
+
+def _stays_skipped(instance: Instance) -> bool:
+    """Another that was skipped without a try is judged anew, and a branch skips it again."""
+    if instance.event and instance.event.reason == reason_for_mark(SKIPPED):
+        return True
     last = instance.last_try if instance.has_had_a_try else None
     return last is not None and last.state is SKIPPED and last.interruption is None
 

@@ -747,6 +747,41 @@ async def test_a_stream_that_had_no_item_feeds_its_stages_when_it_runs_again(
     assert (await run.wait("total"), (await run.wait()).state) == ([6], "success")
 
 
+async def test_a_mark_that_cannot_mend_a_stage_names_its_stream(engine):
+    @task
+    async def source():
+        yield 1
+        raise OSError("the source is down")
+
+    with DAG("d") as dag:
+        total(double.expand(number=source()))
+    run = await engine.run(dag)
+    with pytest.raises(ValueError, match="`source`, which it is mapped over, is failed. Mark that"):
+        await run.mark("double", "success")
+    await run.mark("source", "success")
+    assert await run.wait("total") == 2
+
+
+async def test_a_retry_leaves_what_was_marked_as_skipped(any_store):
+    @task
+    async def source(ti):
+        yield 1
+        assert ti.try_number > 1
+        yield 2
+
+    with DAG("d") as dag:
+        double.expand(number=source()), double.override(task_id="plain")(5)
+    async with Engine(store=any_store) as engine:
+        run = await engine.run(dag)
+        for name in "double", "plain":
+            await run.mark(name, "skipped")
+            await run.wait()
+        assert [each.task_id for each in await run.retry()] == ["source"]
+        await run.wait()
+        assert [each.state for each in run.get_task_instances("double")] == ["skipped", "success"]
+        assert run.states["plain"] == "skipped"
+
+
 async def test_a_stream_with_a_setup_for_each_item_is_cleared_off_the_loop(store):
     ran = Counter()
 
