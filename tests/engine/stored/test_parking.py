@@ -4,7 +4,9 @@ import asyncio
 import gc
 import threading
 from collections import Counter
+from dataclasses import dataclass, field
 from datetime import timedelta
+from functools import cached_property, partial
 from tempfile import mkdtemp
 from types import SimpleNamespace as Holder
 
@@ -501,8 +503,17 @@ async def through_a_helper(ti, pool):
 
 
 class Workplace:
-    def __init__(self, loop):
-        self.folder = mkdtemp()
+    @cached_property
+    def folder(self):
+        return mkdtemp()
+
+
+@dataclass
+class Job:
+    folder: str = field(default_factory=mkdtemp)
+
+
+MAKERS = {"disk": partial(mkdtemp, prefix="job")}
 
 
 async def reading_state(ti):
@@ -555,7 +566,10 @@ WAITS = {
     "a Variable": (with_a_variable, False),
     "a borrowed connection": (borrowing, False),
     "a helper's connection": (lambda ti: through_a_helper(ti, asyncio.Queue()), False),
-    "a folder": (lambda ti: beside(ti, Workplace), False),
+    "a property's folder": (lambda ti: beside(ti, lambda loop: Workplace().folder), False),
+    "a field's folder": (lambda ti: beside(ti, lambda loop: Job()), False),
+    "a maker's folder": (lambda ti: beside(ti, lambda loop: MAKERS["disk"]()), False),
+    "an unused property": (lambda ti: beside(ti, lambda loop: Workplace()), True),
     "a state that it has read": (reading_state, True),
     "an asset's state": (reading_a_watermark, False),
     "a task": (lambda ti: beside(ti, lambda loop: [loop.create_task(asyncio.sleep(900))]), False),
@@ -565,9 +579,13 @@ WAITS = {
     "a thread": (lambda ti: beside(ti, lambda loop: threading.current_thread()), False),
     "another call": (lambda ti: beside(ti, lambda loop: loop.create_task(ti.sleep(900))), True),
     "a client's own": (lambda ti: beside(ti, lambda loop: Holder(it=loop.create_future())), True),
-    "a generator": (lambda ti: from_a_generator(WAITS["gather"][0], ti), True),
+    "a generator": (lambda ti: from_a_generator(partial(wait_as, "gather"), ti), True),
     "a generator's timeout": (lambda ti: from_a_generator(in_a_timeout, ti), False),
 }
+
+
+def wait_as(how, ti):
+    return globals()["WAITS"][how][0](ti)  # Or the engine would see all that any of them does.
 
 
 async def test_a_task_is_parked_only_if_its_code_cannot_tell(store_file, parked):
@@ -575,7 +593,7 @@ async def test_a_task_is_parked_only_if_its_code_cannot_tell(store_file, parked)
 
         @task(on_interrupt="rerun", inlets=[Asset("source")])
         async def wait(ti, dag_run):
-            await WAITS[dag_run.conf["how"]][0](ti)
+            await wait_as(dag_run.conf["how"], ti)
 
         wait()
     async with Engine(store=store_file, dags=[dag], grace_period=0) as engine:
@@ -597,7 +615,7 @@ def note_down(path):
 async def wait_abroad(ti, dag_run):
     await note_down.call(dag_run.conf["path"])
     how = dag_run.conf["how"]
-    await (beside(ti, in_a_thread) if how == "thread" else WAITS[how][0](ti))
+    await (beside(ti, in_a_thread) if how == "thread" else wait_as(how, ti))
     return ti.try_number
 
 
