@@ -33,8 +33,7 @@ class _BesideFile(Pickler):
 
     def __init__(self, wire: Wire, dag: DAG) -> None:
         super().__init__(wire, frozenset(dag.task_dict))
-        own = *(dag.environment.modules.values() if dag.environment else ()), dag.module
-        self._modules = {each.__name__: each for each in own if each}
+        self._modules = wire.own_modules
 
     def shared_modules(self, among: Iterable[ModuleType]) -> Iterable[ModuleType]:
         return *self._modules.values(), *super().shared_modules(among)

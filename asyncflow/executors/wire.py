@@ -7,10 +7,11 @@ import pickle
 import sys
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from enum import Enum
 from functools import lru_cache
 from io import BytesIO
 from itertools import count
-from operator import attrgetter
+from operator import attrgetter, getitem
 from pkgutil import resolve_name
 from types import CodeType, FunctionType, ModuleType, TracebackType
 from typing import Any
@@ -58,7 +59,7 @@ def _dag_of(name: str) -> Any:
     return shared[name].dag
 
 
-def _class_of(name: str, key: str) -> Any:
+def _member_of(name: str, key: str) -> Any:
     wire, (module, _, path) = shared[name], key.partition(":")
     if key not in wire.classes and wire.environment:
         return attrgetter(path)(wire.environment.module(module))
@@ -165,26 +166,34 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
             is_error = isinstance(value, BaseException)
             return pickle_exception(value) if is_error else pickle_traceback(value)
-        if self._whole is not None and is_sentinel(value):
-            place = place_of(value, self.shared_modules(homes_of(value)))
-            return (attrgetter(place[1]), place[:1]) if place else NotImplemented
+        if isinstance(value, Enum) and vars(type(value))["_member_map_"].get(value.name) is value:
+            return getitem, (type(value), value.name)  # Its value may be a sentinel.
+        if self._wire.is_engines and is_sentinel(value):
+            return self._of_sentinel(value)
         return NotImplemented
+
+    def _of_sentinel(self, value: object) -> Any:
+        if not (place := place_of(value, self.shared_modules(homes_of(value)))):
+            return NotImplemented
+        if self._whole is None:
+            return _member_of, (self._wire.name, f"{place[0].__name__}:{place[1]}")
+        return attrgetter(place[1]), place[:1]
 
     def shared_modules(self, among: Iterable[ModuleType]) -> Iterable[ModuleType]:
         """Those that a worker imports. The globals of the others cross with their functions."""
         by_value = {"__main__", *cloudpickle.list_registry_pickle_by_value()}
-        return (
-            each
-            for each in among
-            if each.__spec__ and by_value.isdisjoint({each.__name__, each.__name__.split(".")[0]})
-            if not each.__name__.startswith("dag_file_")
-        )
+        yield from self._wire.own_modules.values() if self._whole is None else ()
+        for each in among:
+            name = each.__name__
+            is_imported = each.__spec__ and not name.startswith("dag_file_")
+            if is_imported and by_value.isdisjoint({name, name.partition(".")[0]}):
+                yield each
 
     def _of_class(self, kind: type) -> Any:
         """A class received by value goes back by name, or its copy would replace the real one."""
         wire, key = self._wire, _key_of(kind)
         if self._whole is None and (key in wire.classes or wire.is_own_by_name(kind)):
-            return _class_of, (wire.name, key)
+            return _member_of, (wire.name, key)
         if kind in _borrowed:
             return _shared, (_borrowed[kind],)
         reduced = super().reducer_override(kind)
@@ -240,6 +249,13 @@ class Wire:
         self.classes = _classes_in(dag) if dag else {}
         self.environment = dag.environment if dag else None
         self.name = share(self) if is_engines else name
+
+    @property
+    def own_modules(self) -> dict[str, ModuleType]:
+        """Those of the DAG's file, and the file itself."""
+        file = self.dag.module if self.dag else None
+        own = *(self.environment.modules.values() if self.environment else ()), file
+        return {each.__name__: each for each in own if each}
 
     def is_own_by_name(self, kind: type) -> bool:
         """Whether it is of a project's module, of which each side has its own copy."""

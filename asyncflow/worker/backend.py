@@ -5,7 +5,15 @@ from __future__ import annotations
 import asyncio
 import os
 import threading
-from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Mapping, Sequence
+from collections.abc import (
+    AsyncIterator,
+    Callable,
+    Collection,
+    Coroutine,
+    Iterable,
+    Mapping,
+    Sequence,
+)
 from concurrent.futures import Future
 from contextlib import asynccontextmanager, suppress
 from contextvars import copy_context
@@ -13,6 +21,7 @@ from functools import cached_property, partial
 from typing import Any, TypeVar
 
 from asyncflow.core.errors import AirflowFailException, AsyncflowError, UnserializableValue
+from asyncflow.core.values import is_plain
 from asyncflow.executors.local import TaskSpec, render_for_show
 from asyncflow.executors.messages import Carried, Segment
 from asyncflow.executors.wire import loads_each
@@ -43,6 +52,9 @@ class RemoteBackend:
     clock = Clock()
     guardian = None
     project_state: ProjectState | None = None
+    is_alone = False
+    """No other try uses its process."""
+    _uncopied: Collection[str] = ()
 
     def __init__(
         self,
@@ -82,18 +94,27 @@ class RemoteBackend:
             if self.spec.task.is_mapped:  # For whatever asks while its operator is being built.
                 self._task = Task.copy_for_try(self.spec.task, self.context)
             self._task = self.spec.task.copy_for_try(self.context)
+            if self.is_alone and not self.spec.task.is_mapped:
+                self._share_data()
             if self._carried and (self._carried.attributes or not self.is_callback):
                 vars(self._task).update(loads_each(self._carried.attributes))
             elif self.spec.bare or self.is_callback:
                 render_for_show(self.spec, self._task, self.context)
         return self._task
 
+    def _share_data(self) -> None:
+        """As in Airflow, an attribute is then the very list or dict that the file has given."""
+        own, given = vars(self._task), vars(self.spec.task)
+        self._uncopied = [n for n, v in given.items() if own[n] is not v and is_plain(type(v))]
+        own.update({name: given[name] for name in self._uncopied})
+
     def _changed_attributes(self) -> dict[str, Any]:
         task, shared = self.operator, vars(self.spec.task)
         return {
             name: value
             for name, value in (vars(task) if task else {}).items()
-            if name not in _OF_ONE_COPY and not (name in shared and value is shared[name])
+            if name not in _OF_ONE_COPY
+            and (name in self._uncopied or name not in shared or value is not shared[name])
         }
 
     def can_pause(self) -> bool:

@@ -8,7 +8,7 @@ import sys
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
-from asyncflow.core.errors import AsyncflowError
+from asyncflow.core.errors import AsyncflowError, UnserializableValue
 from asyncflow.executors.local import TaskSpec
 from asyncflow.executors.messages import DagPayload, Segment
 from asyncflow.executors.outdated import shape_of
@@ -130,7 +130,10 @@ class DagCache:
         if payload.shape is None:
             raise AsyncflowError(f"In the worker, its file did not build `{payload.dag_id}`.")
         # A Variable or a config file has changed, and the run keeps the tasks that it began with.
-        return self._unpack(caller.call("remote.payload", True), caller)
+        try:
+            return self._unpack(caller.call("remote.payload", True), caller)
+        except UnserializableValue as error:
+            return self._unpack(caller.call("remote.payload", True, str(error)), caller)
 
     def _load(self, file: DagFile, caller: Caller) -> list[DAG]:
         from asyncflow.compat.loader import load_again

@@ -156,6 +156,7 @@ class Life:
         backend: Any = RemoteBackend(
             caller, self._loop, segment, mark, spec, loaded.run(segment, caller)
         )
+        backend.is_alone = self._is_isolated
         if texts := segment.run_secrets:
             registry.add(SecretGroup(None, texts), backend.run.named_secrets, notify=False)
         share_with_threads(backend)

@@ -786,7 +786,64 @@ async def test_after_a_config_change_every_sentinel_is_still_itself(serve, tmp_p
         assert results(await engine.run(dag)) == dict.fromkeys("abc", True)
 
 
-async def test_so_is_a_library_s_in_a_program_s_own_dag(abroad):
+@pytest.mark.parametrize("executor", ["isolated", "process"])
+async def test_so_is_one_in_a_list_that_is_mapped_over(serve, executor):
+    text = """
+        UNSET = object()
+        with DAG("d"):
+            task(lambda given: given is UNSET, task_id="t").expand(given=[UNSET, None])
+    """
+    async with serve(text, executor=executor) as (engine, dag):
+        assert (await engine.run(dag)).result("t") == [True, False]
+
+
+async def test_and_so_is_an_isolated_operator_s_default_list(run_text):
+    run = await run_text("""
+        from airflow.sdk import BaseOperator
+
+        ALL = ["*"]
+
+        class Export(BaseOperator):
+            def __init__(self, columns=ALL, **options):
+                super().__init__(**options)
+                self.columns = columns
+
+            def execute(self, context):
+                return self.columns is ALL
+
+        with DAG("d"):
+            Export(task_id="t")
+    """)
+    assert run.result("t") is True
+
+
+@pytest.mark.parametrize(("argument", "warns"), [("Mode.AUTO", False), ("Unreadable()", True)])
+async def test_a_config_change_fails_no_task_for_another_s_argument(
+    serve, tmp_path, caplog, argument, warns
+):
+    write(config := tmp_path / "dags/names.txt", "a")
+    text = f"""
+        import enum
+
+        class Mode(enum.Enum):
+            AUTO = object()
+
+        class Unreadable:
+            def __reduce__(self):
+                return int, ("no number",)
+
+        with DAG("d"):
+            task(lambda given={argument}: 1, task_id="holder")()
+            for each in (HERE / "names.txt").read_text().split():
+                task(lambda: 2, task_id=each)()
+    """
+    async with serve(text) as (engine, dag):
+        config.write_text("a b")
+        assert results(await engine.run(dag)) == {"holder": 1, "a": 2}
+    assert ("builds other tasks now" in caplog.text) is warns
+
+
+async def test_a_sentinel_of_a_library_is_itself_in_a_program_s_own_dag(abroad):
     with DAG("d") as dag:
         task(lambda given=dataclasses.MISSING: given is dataclasses.MISSING, task_id="t")()
     assert (await run_once(dag, **abroad)).result("t") is True

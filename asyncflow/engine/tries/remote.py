@@ -102,6 +102,12 @@ class Shipment:
         payload = self._payloads[is_outdated]
         return payload._replace(file=payload.file and payload.file.for_workers())
 
+    def give_up_own_tasks(self, problem: str) -> None:
+        """A worker could not read them."""
+        if (payload := self._payloads[True]).pickled:
+            logger.warning(_AS_IT_IS_NOW, self._dag.dag_id, problem)
+            self._payloads[True] = payload._replace(pickled=None)
+
     def _pickled(self) -> bytes | None:
         """`None` if a worker can build the same from its file."""
         try:
@@ -368,7 +374,9 @@ class Remote:
 
     # The worker calls what follows, where `Backend`'s own form would not travel well.
 
-    def payload(self, is_outdated: bool = False) -> DagPayload:
+    def payload(self, is_outdated: bool = False, problem: str = "") -> DagPayload:
+        if problem:
+            self._shipment.give_up_own_tasks(problem)
         return self._shipment.payload(is_outdated)
 
     def gone(self, dags: Iterable[str]) -> list[str]:
