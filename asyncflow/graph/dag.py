@@ -223,8 +223,7 @@ class DAG(Generic[Input]):
         self.task_dict[task_id] = group.children[task_id] = task
         state = vars(task)
         state.update(task_id=task_id, task_group=group, _dag=self)
-        for name, value in self.dialect.task_defaults.items():
-            state.setdefault(name, value)
+        task.take_on(self.dialect)
         for place, limit in enumerate(task._bounds.limit):
             name = f"{self.dag_id}/{task.task_id}{f'/{place}' if place else ''}"
             limit.take_default_name(name, self.fileloc)

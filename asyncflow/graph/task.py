@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from asyncflow.core import signatures
 from asyncflow.core.copying import isolate
+from asyncflow.core.dates import to_utc
 from asyncflow.core.dialect import ASYNCFLOW, Dialect
 from asyncflow.core.errors import ArgumentError, DefinitionError
 from asyncflow.core.values import ATOMS, is_plain
@@ -41,6 +42,7 @@ _STRUCTURE = frozenset({"upstream_task_ids", "downstream_task_ids", "_defaults"}
 _IDENTITY = ("task_id", "task_group", "_dag", "upstream_task_ids", "downstream_task_ids")
 _NUMBERS = "total_timeout", "max_failures"
 _Init = Callable[..., None]
+_DATES = "start_date", "end_date"
 
 
 def group_for(arguments: Mapping[str, Any]) -> TaskGroup | None:
@@ -107,6 +109,10 @@ def _with_default_args(init: _Init) -> _Init:
     return wrapper
 
 
+class _InNoDag(DefinitionError, RuntimeError):
+    """Airflow 3 raises the latter."""
+
+
 class Task(TaskOptions, CanBracket):
     template_fields: Sequence[str] = ()
     template_ext: Sequence[str] = ()
@@ -131,6 +137,7 @@ class Task(TaskOptions, CanBracket):
     """The mapped task, if this is the operator of one of its instances."""
     _own_params: Mapping[str, Any] = {}
     _params_are_of = 0
+    _given_dates: Mapping[str, Any] = {}
     _try_context: Mapping[str, Any] | None = None
     _pre_execute_hook: Callable[..., Any] | None = None
     _post_execute_hook: Callable[..., Any] | None = None
@@ -181,6 +188,8 @@ class Task(TaskOptions, CanBracket):
             if name in _OPTIONS:
                 mend = dialect.lenient_values.get(name)
                 vars(self)[name] = converted(name, mend(value) if mend else value)
+                if name in _DATES and not (group or self._stands_for):
+                    vars(self)["_given_dates"] = {**self._given_dates, name: value}
             elif name in Bounds._fields:
                 self._bounds = self._bounds._replace(**{given: converted(given, value)})
             elif name is not None:
@@ -195,6 +204,17 @@ class Task(TaskOptions, CanBracket):
         elif group:
             vars(self)["task_group"] = group  # Overrides of `add_task` take no group argument.
             group.dag.add_task(self)
+        elif dialect.is_airflow:
+            vars(self).update({**dialect.task_defaults, **vars(self)})
+
+    def take_on(self, dialect: Dialect) -> None:
+        """As it joins a DAG: its defaults, and its zone for dates that have none."""
+        state = vars(self)
+        for name, value in dialect.task_defaults.items():
+            state.setdefault(name, value)
+        for name, given in self._given_dates.items():
+            if state[name] == converted(name, given):  # Or else it has been assigned since.
+                state[name] = to_utc(given, dialect.timezone)
 
     def _implies_past(self, dialect: Dialect) -> bool:
         return True
@@ -288,7 +308,7 @@ class Task(TaskOptions, CanBracket):
     @property
     def dag(self) -> DAG:
         if self._dag is None:
-            raise DefinitionError(f"The task `{self.task_id}` is in no DAG yet.")
+            raise _InNoDag(f"The task `{self.task_id}` is in no DAG yet.")
         return self._dag
 
     @dag.setter

@@ -45,11 +45,13 @@ def test_dates_without_a_zone_are_in_the_default_one(project, home, mixed):
     other = {"start_date": pendulum.datetime(2024, 1, 1, tz="Asia/Tokyo")}
     mixed = DAG("mixed", schedule=None, start_date=start, default_args=other)
     made = DAG("made", schedule=None, start_date=timezone.datetime(2024, 1, 1))
+    made.add_task(EmptyOperator(task_id="late", end_date=datetime(2024, 6, 1)))
     """
     dags = load_dags(project("[core]\ndefault_timezone = America/Sao_Paulo", code, home))
     assert {dag.start_date for dag in dags.values()} == {datetime(2024, 1, 1, 3, tzinfo=UTC)}
     assert dags["d"].next_dagrun_info(None).logical_date == datetime(2024, 1, 1, 8, tzinfo=UTC)
-    assert dags["d"].get_task("t").end_date == datetime(2024, 6, 1, 3, tzinfo=UTC)
+    for each in dags["d"].get_task("t"), dags["made"].get_task("late"):
+        assert each.end_date == datetime(2024, 6, 1, 3, tzinfo=UTC)
     assert dags["mixed"].timezone.name == mixed
     assert DAG("own", start_date=datetime(2024, 1, 1)).start_date == datetime(
         2024, 1, 1, tzinfo=UTC
