@@ -19,7 +19,7 @@ from types import FunctionType, ModuleType
 from asyncflow.executors.forking import ForkServer, ServerLost
 from asyncflow.executors.processes import EXIT_WAIT, Started, WorkerProcess, Workers, start_python
 from asyncflow.runtime.environment import own_setting
-from asyncflow.runtime.project_files import is_installed
+from asyncflow.runtime.project_files import is_of_a_library
 
 _MOST_SOURCES = 8
 _IDLE_LIFE = 600.0
@@ -36,13 +36,12 @@ def imports_of(module: str) -> list[str]:
             names.append(value.__name__)
         elif issubclass(type(value), type | FunctionType):
             names.append(value.__module__)
-    return [name for name in dict.fromkeys(names) if name != "__main__" and _is_of_a_library(name)]
+    return [name for name in dict.fromkeys(names) if name != "__main__" and _is_installed(name)]
 
 
-def _is_of_a_library(module: str) -> bool:
+def _is_installed(module: str) -> bool:
     found = sys.modules.get(module)
-    file = vars(found).get("__file__") if type(found) is ModuleType else None
-    return isinstance(file, str) and is_installed(file)
+    return type(found) is ModuleType and is_of_a_library(found)
 
 
 def _packages(imports: Collection[str]) -> frozenset[str]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 if TYPE_CHECKING:
+    from asyncflow.executors.attributes import Attributes
     from asyncflow.graph.source import DagFile
     from asyncflow.runtime.run_info import RunInfo
     from asyncflow.runtime.secrets.registry import SecretGroup
@@ -24,10 +25,11 @@ class DagPayload(NamedTuple):
 
 
 class Carried(NamedTuple):
-    """What a segment has left in its operator and its context, each value pickled by itself."""
+    """What a segment has left in its operator, its context and its project's code."""
 
-    attributes: dict[str, bytes]
+    attributes: Attributes | None
     context: dict[str, bytes]
+    """Each value is pickled by itself."""
     project_state: bytes
 
 

@@ -22,6 +22,16 @@ def homes_of(sentinel: object) -> list[ModuleType]:
     return [each for each in found if type(each) is ModuleType]
 
 
+def sentinels_in(modules: Iterable[ModuleType]) -> dict[int, tuple[object, Place]]:
+    """By id."""
+    return {
+        id(value): (value, (module, path))
+        for module in modules
+        for path, value in _members(module, module.__name__, "")
+        if is_sentinel(value)
+    }
+
+
 def place_of(sentinel: object, modules: Iterable[ModuleType]) -> Place | None:
     for module in modules:
         for path, value in _members(module, module.__name__, ""):

@@ -22,12 +22,13 @@ import cloudpickle
 from asyncflow.core.errors import UnserializableValue
 from asyncflow.core.values import ATOMS
 from asyncflow.core.wording import describe
-from asyncflow.executors.sentinels import homes_of, is_sentinel, place_of
+from asyncflow.executors.sentinels import Place, homes_of, is_sentinel, place_of, sentinels_in
 from asyncflow.graph.dag import DAG
 from asyncflow.graph.group import TaskGroup
 from asyncflow.graph.source import FileEnvironment
 from asyncflow.graph.task import Task
 from asyncflow.operators.decorators import TaskFactory
+from asyncflow.runtime.project_files import is_of_a_library
 from asyncflow.runtime.run_info import RunInfo
 
 shared: WeakValueDictionary[str, Any] = WeakValueDictionary()
@@ -61,6 +62,8 @@ def _dag_of(name: str) -> Any:
 
 def _member_of(name: str, key: str) -> Any:
     wire, (module, _, path) = shared[name], key.partition(":")
+    if key not in wire.classes and (own := wire.own_modules.get(module)):
+        return attrgetter(path)(own)
     if key not in wire.classes and wire.environment:
         return attrgetter(path)(wire.environment.module(module))
     return wire.classes.get(key) or resolve_name(key)
@@ -168,12 +171,17 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return pickle_exception(value) if is_error else pickle_traceback(value)
         if isinstance(value, Enum) and vars(type(value))["_member_map_"].get(value.name) is value:
             return getitem, (type(value), value.name)  # Its value may be a sentinel.
-        if self._wire.is_engines and is_sentinel(value):
+        if is_sentinel(value):
             return self._of_sentinel(value)
         return NotImplemented
 
     def _of_sentinel(self, value: object) -> Any:
-        if not (place := place_of(value, self.shared_modules(homes_of(value)))):
+        if self._wire.is_engines:
+            place = place_of(value, self.shared_modules(homes_of(value)))
+        else:  # A global that a try has set would be missing elsewhere.
+            _, place = self._wire.sentinels.get(id(value), (None, None))
+            place = place or place_of(value, filter(is_of_a_library, homes_of(value)))
+        if not place or not self._wire.dag:
             return NotImplemented
         if self._whole is None:
             return _member_of, (self._wire.name, f"{place[0].__name__}:{place[1]}")
@@ -248,6 +256,7 @@ class Wire:
         self.dag, self.is_engines = dag, is_engines
         self.classes = _classes_in(dag) if dag else {}
         self.environment = dag.environment if dag else None
+        self.sentinels: dict[int, tuple[object, Place]] = {}
         self.name = share(self) if is_engines else name
 
     @property
@@ -256,6 +265,10 @@ class Wire:
         file = self.dag.module if self.dag else None
         own = *(self.environment.modules.values() if self.environment else ()), file
         return {each.__name__: each for each in own if each}
+
+    def note_sentinels(self) -> None:
+        """In a worker, before any try's code has run."""
+        self.sentinels = self.sentinels or sentinels_in(self.own_modules.values())
 
     def is_own_by_name(self, kind: type) -> bool:
         """Whether it is of a project's module, of which each side has its own copy."""

@@ -42,6 +42,7 @@ _STRUCTURE = frozenset({"upstream_task_ids", "downstream_task_ids", "_defaults"}
 _IDENTITY = ("task_id", "task_group", "_dag", "upstream_task_ids", "downstream_task_ids")
 _NUMBERS = "total_timeout", "max_failures"
 _Init = Callable[..., None]
+_MOST_CALLBACKS = 20
 _DATES = "start_date", "end_date"
 
 
@@ -107,6 +108,19 @@ def _with_default_args(init: _Init) -> _Init:
     wrapper.required_names = required  # type: ignore[attr-defined]
     wrapper.argument_names = names  # type: ignore[attr-defined]
     return wrapper
+
+
+def has_methods_of(task: object, value: Any) -> bool:
+    """Whether it is one, or a short list with one, as callbacks may be."""
+    if (kind := type(value)) is list and len(value) <= _MOST_CALLBACKS:
+        return any(type(each) is MethodType and each.__self__ is task for each in value)
+    return kind is MethodType and value.__self__ is task
+
+
+def _rebound(value: Any, task: Task, twin: Task) -> Any:
+    if type(value) is list:
+        return [_rebound(each, task, twin) for each in value]
+    return value.__func__.__get__(twin) if has_methods_of(task, value) else value
 
 
 class _InNoDag(DefinitionError, RuntimeError):
@@ -294,13 +308,16 @@ class Task(TaskOptions, CanBracket):
     def copy_for_try(self, context: Mapping[str, Any]) -> Task:
         """A copy that one try may change freely. Plain data is copied, and the rest is shared."""
         twin = object.__new__(type(self))
-        state = vars(self).copy()
+        state, data = vars(self).copy(), {}
         for name, value in state.items():
-            kind = type(value)
-            if kind is MethodType and value.__self__ is self:
-                state[name] = value.__func__.__get__(twin)
-            elif kind not in ATOMS and name not in _STRUCTURE and is_plain(kind):
-                state[name] = isolate(value)
+            if (kind := type(value)) in ATOMS or name in _STRUCTURE:
+                continue
+            if has_methods_of(self, value):
+                state[name] = _rebound(value, self, twin)
+            elif is_plain(kind):
+                data[name] = value
+        if data:
+            state |= isolate(data)  # Together, so that those which share a part still do.
         state["_is_definition"], state["_try_context"] = False, context
         object.__setattr__(twin, "__dict__", state)
         return twin

@@ -6,6 +6,7 @@ import sys
 import sysconfig
 from functools import lru_cache
 from pathlib import Path
+from types import ModuleType
 
 from asyncflow.graph.source import is_ours
 
@@ -15,6 +16,10 @@ INSTALLED = (*sysconfig.get_paths().values(), *site.getsitepackages(), site.getu
 def is_installed(file: str) -> bool:
     """Whether it is ours, or in one of this Python's own folders."""
     return file.startswith(INSTALLED) or is_ours(file)
+
+
+def is_of_a_library(module: ModuleType) -> bool:
+    return is_installed(str(vars(module).get("__file__")))
 
 
 def is_projects(file: str) -> bool:

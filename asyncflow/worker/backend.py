@@ -14,6 +14,7 @@ from collections.abc import (
     Mapping,
     Sequence,
 )
+from collections.abc import Set as AbstractSet
 from concurrent.futures import Future
 from contextlib import asynccontextmanager, suppress
 from contextvars import copy_context
@@ -22,11 +23,12 @@ from typing import Any, TypeVar
 
 from asyncflow.core.errors import AirflowFailException, AsyncflowError, UnserializableValue
 from asyncflow.core.values import is_plain
+from asyncflow.executors.attributes import Attributes
 from asyncflow.executors.local import TaskSpec, render_for_show
 from asyncflow.executors.messages import Carried, Segment
 from asyncflow.executors.wire import loads_each
 from asyncflow.graph.outputs import Items
-from asyncflow.graph.task import Task
+from asyncflow.graph.task import Task, has_methods_of
 from asyncflow.runtime.context import Context
 from asyncflow.runtime.log import STREAMS
 from asyncflow.runtime.progress import as_json_data
@@ -55,6 +57,8 @@ class RemoteBackend:
     is_alone = False
     """No other try uses its process."""
     _uncopied: Collection[str] = ()
+    _names: AbstractSet[str] = frozenset()
+    """Of the attributes that its operator began with."""
 
     def __init__(
         self,
@@ -96,17 +100,22 @@ class RemoteBackend:
             self._task = self.spec.task.copy_for_try(self.context)
             if self.is_alone and not self.spec.task.is_mapped:
                 self._share_data()
-            if self._carried and (self._carried.attributes or not self.is_callback):
-                vars(self._task).update(loads_each(self._carried.attributes))
-            elif self.spec.bare or self.is_callback:
+            self._names = set(vars(self._task))
+            if self._carried and self._carried.attributes:
+                self._carried.attributes.give_to(self._task)
+            elif self.is_callback or (self.spec.bare and not self._carried):
                 render_for_show(self.spec, self._task, self.context)
         return self._task
 
     def _share_data(self) -> None:
         """As in Airflow, an attribute is then the very list or dict that the file has given."""
         own, given = vars(self._task), vars(self.spec.task)
-        self._uncopied = [n for n, v in given.items() if own[n] is not v and is_plain(type(v))]
+        self._uncopied = [n for n, v in given.items() if own[n] is not v and self._is_data(n)]
         own.update({name: given[name] for name in self._uncopied})
+
+    def _is_data(self, name: str) -> bool:
+        value = vars(self._task)[name]
+        return is_plain(type(value)) and not has_methods_of(self._task, value)
 
     def _changed_attributes(self) -> dict[str, Any]:
         task, shared = self.operator, vars(self.spec.task)
@@ -114,6 +123,7 @@ class RemoteBackend:
             name: value
             for name, value in (vars(task) if task else {}).items()
             if name not in _OF_ONE_COPY
+            and not has_methods_of(task, value)
             and (name in self._uncopied or name not in shared or value is not shared[name])
         }
 
@@ -128,7 +138,9 @@ class RemoteBackend:
     def carry(self) -> Carried:
         wire = self.caller.wire
         state = self.project_state.changes() if self.project_state else b""
-        attributes = wire.dumps_each(self._changed_attributes())
+        changed = self._changed_attributes()
+        deleted = self._names - vars(self._task).keys() if self._names else ()
+        attributes = Attributes.of(wire, changed, deleted) if changed or deleted else None
         return Carried(attributes, wire.dumps_each(self.context.additions()), state)
 
     @cached_property

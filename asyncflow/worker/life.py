@@ -166,6 +166,8 @@ class Life:
             os.environ.update(context_variables(spec.task, backend.context))
         state = segment.carried.project_state if segment.carried else b""
         pokes = issubclass(spec.task.operator_class, BaseSensorOperator) and not segment.callback
+        if pokes or segment.reports_back:
+            loaded.wire.note_sentinels()
         if self._is_isolated and (state or pokes or segment.reports_back):
             backend.project_state = ProjectState(spec.task, loaded.wire, state, self._last_ahead)
         if segment.resumes and not segment.callback:

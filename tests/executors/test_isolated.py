@@ -849,6 +849,45 @@ async def test_a_sentinel_of_a_library_is_itself_in_a_program_s_own_dag(abroad):
     assert (await run_once(dag, **abroad)).result("t") is True
 
 
+@pytest.mark.parametrize("executor", ["isolated", "process", "local"])
+async def test_pokes_and_callbacks_see_the_operator_as_its_try_left_it(
+    run_text, executor, tmp_path
+):
+    text = """
+        import time
+        from datetime import timedelta
+        from airflow.sdk import BaseSensorOperator
+
+        UNSET = object()
+
+        class Job(BaseSensorOperator):
+            def __init__(self, hangs, since=UNSET, **options):
+                ends = dict.fromkeys(["on_success_callback", "on_failure_callback"], self.note)
+                super().__init__(poke_interval=0, **ends, **options)
+                self.hangs, self.since, self.scratch, self.rows = hangs, since, 1, []
+                self.report = {"rows": self.rows, "limit": UNSET}
+
+            def poke(self, context):
+                self.rows.append(self.since is self.report["limit"] is UNSET)
+                vars(self).pop("scratch", None)
+                while self.hangs and "late" not in (HERE / "seen").read_text():
+                    time.sleep(0.01)
+                return len(self.rows) == 2
+
+            def note(self, context):
+                with (HERE / "seen").open("a") as file:
+                    print(self.task_id, self.report["rows"], hasattr(self, "scratch"), file=file)
+
+        with DAG("d"):
+            Job(task_id="plain", hangs=False) >> Job(
+                task_id="late", hangs=True, execution_timeout=timedelta(seconds=2)
+            )
+    """
+    await run_text(text, executor=executor)
+    seen = sorted((tmp_path / "dags/seen").read_text().splitlines())
+    assert seen == ["late [True] False", "plain [True, True] False"]
+
+
 async def test_a_callback_has_the_values_that_its_trys_load_made(run_text):
     run = await run_text("""
         import uuid

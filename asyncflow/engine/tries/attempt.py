@@ -242,9 +242,7 @@ class Attempt(LocalBackend):
         self.outlets = outlets
 
     def fill_in(self, task: Task) -> None:
-        if self.remote and (attributes := self.remote.attributes()):
-            vars(task).update(attributes)
-        else:
+        if not (self.remote and self.remote.fill_in(task)):
             super().fill_in(task)
 
     # Its calls and its items
@@ -364,9 +362,9 @@ class Attempt(LocalBackend):
         backend.holds_thread = bool(self.subtasks)
         backend.use_task(self._task)
         backend.carried = self.carried
-        if self.remote and not self._task and (attributes := self.remote.attributes()):
+        if self.remote and self.carried and not self._task:
             with suppress(Exception):
-                vars(backend.task).update(attributes)
+                self.remote.fill_in(backend.task)
         return backend
 
     # How it has ended
@@ -452,6 +450,8 @@ class Attempt(LocalBackend):
         """Once its end is published: its callbacks, and the clean-up of what was stopped."""
         from asyncflow.engine.tries.callbacks import call_back_task
 
+        if self.remote and self.subtasks and self.step.calls_back:
+            await self.subtasks.wait(TERMINATE_WAIT, threads=False)  # For what it sends back.
         await call_back_task(self.for_callbacks() if self.is_stopped else self)
         if self.is_stopped and self.subtasks:
             has_process = self.step.executor or self.step.task.operator_class.uses_subprocess

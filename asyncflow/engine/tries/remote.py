@@ -44,6 +44,7 @@ if TYPE_CHECKING:
     from asyncflow.engine.program import Program
     from asyncflow.engine.tries.backend import LocalBackend
     from asyncflow.graph.dag import DAG
+    from asyncflow.graph.task import Task
     from asyncflow.runtime.run_info import RunInfo
 
 _NOTICEABLE_WAIT = 1.0
@@ -254,7 +255,7 @@ class Remote:
         context = self._wire.dumps_each(given)
         if "exception" in given and "exception" not in context:
             context["exception"] = self._wire.dumps(StoredError(describe(given["exception"])))
-        return (carried or Carried({}, {}, b""))._replace(context=context)
+        return (carried or Carried(None, {}, b""))._replace(context=context)
 
     def _untold_secrets(self) -> list[SecretGroup]:
         assert self._worker
@@ -289,7 +290,8 @@ class Remote:
         worker.send(Frame(Kind.STOP, 0, self._wire.dumps(type(cause)(*cause.args))))
         with suppress(Exception):
             async with asyncio.timeout(STOP_WAIT):
-                await self._serve(worker, keeps_output=True)
+                data = await self._serve(worker, keeps_output=True)
+            self._keep(self._loads(data).carried)
 
     async def _serve(self, worker: Worker, *, keeps_output: bool) -> bytes:
         """What a file prints as it loads, the engine has shown already."""
@@ -353,10 +355,13 @@ class Remote:
         task.add_done_callback(lambda _: result.close())  # In case it never began.
         return task.add_done_callback(self._answering.discard)
 
-    def _take(self, ending: Ending) -> None:
-        if carried := ending.carried:
+    def _keep(self, carried: Carried | None) -> None:
+        if carried:
             self._attempt.carried = carried
             self._attempt.context.update(loads_each(carried.context, self._wire.environment))
+
+    def _take(self, ending: Ending) -> None:
+        self._keep(ending.carried)
         if ending.stand_in:
             error = ending.stand_in
             with suppress(UnserializableValue):
@@ -364,10 +369,12 @@ class Remote:
             vars(error)[FORMATTED] = ending.traceback
             raise error
 
-    def attributes(self) -> dict[str, Any] | None:
-        """Those that the worker's copy of the operator had as it ended."""
-        carried = self._attempt.carried
-        return loads_each(carried.attributes, self._wire.environment) if carried else None
+    def fill_in(self, task: Task) -> bool:
+        """With the attributes that the worker's copy of it had as it ended, if any came back."""
+        attributes = (carried := self._attempt.carried) and carried.attributes
+        if attributes:
+            attributes.give_to(task, self._wire.environment)
+        return bool(attributes)
 
     def _loads(self, data: bytes) -> Any:
         return loads(data, self._wire.environment)
