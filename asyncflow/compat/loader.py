@@ -43,6 +43,7 @@ from asyncflow.core.errors import (
 from asyncflow.core.wording import describe, did_you_mean, listing
 from asyncflow.graph import scope
 from asyncflow.graph.dag import DAG, with_subdags
+from asyncflow.graph.loads import note_shared
 from asyncflow.graph.source import DagFile
 from asyncflow.runtime import capture
 from asyncflow.runtime.secrets import mask
@@ -220,6 +221,8 @@ def load_file(source: DagFile, vault: Vault, environment: Separate | None) -> li
         with nullcontext() if environment else noting_modules():
             built = _run(source, noting := NotingVault(vault), environment)
         modules = environment.texts if environment else shared_texts()
+        if built and built[0].module and not environment:
+            note_shared(built[0].module, {name: sys.modules[name] for name in modules})
         source = structs.replace(source, variables=noting.seen, modules=modules)
         for dag in with_subdags(built):
             dag.file = source

@@ -13,7 +13,7 @@ from typing import Any
 
 from asyncflow.executors.wire import CACHED, CALLBACKS, Pickler, Wire
 from asyncflow.graph.dag import DAG
-from asyncflow.graph.source import FileEnvironment
+from asyncflow.graph.loads import modules_of, preferred
 
 _OF_A_FUNCTION = *WRAPPER_ASSIGNMENTS, "__defaults__", "__dict__", "__kwdefaults__"
 
@@ -58,8 +58,8 @@ class _BesideFile(Pickler):
 
 def _own_module(name: str) -> ModuleType:
     """A warm worker may have another copy of it in `sys.modules`."""
-    environment = FileEnvironment.preferred.get()
-    return (environment and environment.modules.get(name)) or import_module(name)
+    dag = preferred.get()
+    return (modules_of(dag).get(name) if dag else None) or import_module(name)
 
 
 def _function_in(module: ModuleType, code: CodeType) -> FunctionType:

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
-from contextvars import ContextVar
+from collections.abc import Mapping
+from contextlib import suppress
 from types import FrameType, ModuleType
 from typing import TYPE_CHECKING, Any
 from weakref import WeakValueDictionary
@@ -73,8 +72,6 @@ class FileEnvironment:
     """What an Airflow file has to itself, where we stand in for Airflow."""
 
     _alive: WeakValueDictionary[int, FileEnvironment] = WeakValueDictionary()
-    preferred: ContextVar[FileEnvironment | None] = ContextVar("asyncflow.file", default=None)
-    """The environment in which to look first for a class that a stored value names."""
 
     def __init__(self) -> None:
         self.modules: dict[str, ModuleType] = {}
@@ -91,15 +88,6 @@ class FileEnvironment:
     def all(cls) -> list[FileEnvironment]:
         """The latest first."""
         return [each for ref in reversed(cls._alive.valuerefs()) if (each := ref())]
-
-    @classmethod
-    @contextmanager
-    def preferring(cls, environment: FileEnvironment | None) -> Iterator[None]:
-        token = cls.preferred.set(environment)
-        try:
-            yield
-        finally:
-            cls.preferred.reset(token)
 
     def module(self, name: str) -> ModuleType:
         """What the file would get if it imported that."""

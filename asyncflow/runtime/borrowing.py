@@ -14,7 +14,7 @@ _TEMPORARY = {"NamedTemporaryFile", "TemporaryDirectory", "TemporaryFile", "mkdt
 _BORROWING = frozenset(
     {"acquire", "checkout", "getconn", *_TEMPORARY}
     | {"aclose", "checkin", "cleanup", "close", "disconnect", "put", "put_nowait", "putconn"}
-    | {"release", "unlock"}
+    | {"release", "rmdir", "rmtree", "unlink", "unlock"}
 )
 _MAKING = "__init__", "__post_init__", "__call__", "__dataclass_fields__", "__pydantic_fields__"
 _MOST_FUNCTIONS, _MOST_PARTS = 200, 100

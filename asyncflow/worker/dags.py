@@ -14,7 +14,8 @@ from asyncflow.executors.messages import DagPayload, Segment
 from asyncflow.executors.outdated import shape_of
 from asyncflow.executors.wire import Wire, loads, shared
 from asyncflow.graph.dag import DAG, with_subdags
-from asyncflow.graph.source import DagFile, FileEnvironment
+from asyncflow.graph.loads import preferring
+from asyncflow.graph.source import DagFile
 from asyncflow.runtime.capture import muted
 from asyncflow.runtime.run_info import RunInfo
 from asyncflow.worker.calls import Caller, RemoteVault
@@ -118,11 +119,10 @@ class DagCache:
         if module := built[0].module if built else None:
             sys.modules[module.__name__] = module
         if payload.pickled:
-            environment = built[0].environment if built else None
-            with FileEnvironment.preferring(environment):
+            with preferring(built[0] if built else None):
                 dag = loads(payload.pickled)
             dag.file, dag.module = built[0].file if built else file, module
-            dag.environment = environment
+            dag.environment = built[0].environment if built else None
             return dag, module
         for dag in with_subdags(built):
             if dag.dag_id == payload.dag_id and payload.shape in (None, shape_of(dag)):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import marshal
 from collections import OrderedDict
 from typing import TYPE_CHECKING, Any
 
@@ -9,6 +10,7 @@ from msgspec import Struct
 
 if TYPE_CHECKING:
     from asyncflow.engine.state.journal import LogSource
+    from asyncflow.graph.dag import DAG
 
 MOST_ENTRIES = 10_000
 
@@ -23,6 +25,18 @@ class Entry(Struct, frozen=True):
     """Those that its task's run had named, and that are in the XComs anyway."""
     outlet_events: str
     """What its task said of its assets, from `OutletEvents.dump`."""
+    load: int = 0
+    """That of its DAG's file, whose classes its XComs may be of."""
+
+    def suits(self, dag: DAG) -> bool:
+        try:
+            return self.load == load_of(dag) or bool(marshal.dumps(self.xcoms))
+        except ValueError:  # They are not all of built-in classes.
+            return False
+
+
+def load_of(dag: DAG) -> int:
+    return dag.file.load if dag.file else 0
 
 
 class ResultCache:
@@ -31,10 +45,10 @@ class ResultCache:
     def __init__(self) -> None:
         self._entries: OrderedDict[str, Entry] = OrderedDict()
 
-    async def get(self, key: str) -> Entry | None:
+    async def get(self, key: str, dag: DAG) -> Entry | None:
         if entry := self._entries.get(key):
             self._entries.move_to_end(key)
-        return entry
+        return entry if entry and entry.suits(dag) else None
 
     def put(
         self, key: str, entry: Entry, ttl: float | None, encoded: dict[str, bytes], by: LogSource

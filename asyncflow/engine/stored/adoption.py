@@ -23,7 +23,7 @@ from asyncflow.engine.stored.loading import Saved
 from asyncflow.engine.subscribers import logger
 from asyncflow.graph.dag import DAG
 from asyncflow.graph.ids import UNBOUND, former_ids
-from asyncflow.graph.source import FileEnvironment
+from asyncflow.graph.loads import preferring, read_for
 from asyncflow.runtime.run_info import RunInfo
 from asyncflow.store import queue, signals
 from asyncflow.store.graphs import snapshot_of
@@ -96,7 +96,7 @@ class Adoption:
         if row.events or row.version:
             return None
         # Whatever is wrong with it, adopting it will say.
-        with FileEnvironment.preferring(dag.environment), suppress(Exception):
+        with preferring(dag), suppress(Exception):
             if not isinstance(inputs := decode_inputs(self._store, data), Undecodable):
                 info = info_of(self._store, dag, row, inputs)
                 checked = check_inputs(self._store, info, inputs)
@@ -129,7 +129,7 @@ class Adoption:
     ) -> RunState:
         """If it cannot go on here, it is held or given up again."""
         storage, term = self._storage, self._storage.journal.term
-        with FileEnvironment.preferring(dag.environment):
+        with preferring(dag):
             saved = await storage.load_taken(key)
         if saved is None:
             return await storage.restore(await storage.load(key), FOLLOWED)
@@ -145,7 +145,7 @@ class Adoption:
             if row.ended is not None and row.owed is None:  # It ended as we were taking it.
                 return await self._leave(saved, None)
             await storage.compiler.prepare(dag)
-            info, checked, names = await storage.read(judge)
+            info, checked, names = await storage.read(partial(read_for, dag, judge))
             program = storage.compiler.program_for(dag, info.resources)
             problem = (
                 None if checked.refusal else await self._problem(saved, info, program, force, names)

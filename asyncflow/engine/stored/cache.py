@@ -14,6 +14,8 @@ from asyncflow.engine.control.cache import Entry, ResultCache
 from asyncflow.engine.control.storage import Storage
 from asyncflow.engine.state.journal import LogSource
 from asyncflow.engine.stored.journal import StoreJournal
+from asyncflow.graph.dag import DAG
+from asyncflow.graph.loads import preferring
 from asyncflow.store import cache, writes
 from asyncflow.store.rows import storable, unpack
 
@@ -25,17 +27,19 @@ class StoredCache(ResultCache):
     def __init__(self, storage: Storage, journal: StoreJournal) -> None:
         self._storage, self._journal, self._store = storage, journal, journal.store
         self._unwritten: dict[str, Entry] = {}
-        self._asked: dict[str, asyncio.Future[Entry | None]] = {}
+        self._asked: dict[tuple[str, DAG], asyncio.Future[Entry | None]] = {}
         self._tidied = -math.inf
 
-    async def get(self, key: str) -> Entry | None:
+    async def get(self, key: str, dag: DAG) -> Entry | None:
         """Those that are asked for together are read together."""
         shared = self._storage.shared
         if entry := self._unwritten.get(key):
-            return entry
+            if entry.suits(dag):
+                return entry
+            await self._journal.committed()
         if not self._asked:
             shared.in_background(self._answer())
-        answer = self._asked.setdefault(key, shared.loop.create_future())
+        answer = self._asked.setdefault((key, dag), shared.loop.create_future())
         return await asyncio.shield(answer)
 
     async def _answer(self) -> None:
@@ -47,16 +51,18 @@ class StoredCache(ResultCache):
                 answer.set_exception(error)
                 answer.exception()  # Whoever asked may have been cancelled.
         else:
-            for key, answer in asked.items():
-                answer.set_result(self._unwritten.get(key) or found.get(key))
+            for (key, dag), answer in asked.items():
+                newer = self._unwritten.get(key)
+                answer.set_result(newer if newer and newer.suits(dag) else found.get((key, dag)))
 
-    def _read(self, keys: list[str]) -> dict[str, Entry]:
-        found = {}
-        for key, data in cache.entries(self._store, keys):
-            made, source, encoded, skips, secrets, events = unpack(data, _Stored)
-            xcoms = {name: self._store.codec.decode(each) for name, each in encoded.items()}
+    def _read(self, asked: list[tuple[str, DAG]]) -> dict[tuple[str, DAG], Entry]:
+        found, stored = {}, dict(cache.entries(self._store, [key for key, _ in asked]))
+        for key, dag in (each for each in asked if each[0] in stored):
+            made, source, encoded, skips, secrets, events = unpack(stored[key], _Stored)
+            with preferring(dag):
+                xcoms = {name: self._store.codec.decode(each) for name, each in encoded.items()}
             if Undecodable not in map(type, xcoms.values()):  # Its class has changed.
-                found[key] = Entry(made, source, xcoms, skips, secrets, events)
+                found[key, dag] = Entry(made, source, xcoms, skips, secrets, events)
         return found
 
     def put(

@@ -176,17 +176,25 @@ def problem_with(saved: Saved, info: RunInfo, program: Program, force: bool) -> 
     if (lack := _lack(saved, info, program)) or force:
         return lack
     before = {task.task_id: task.mapped_digest for task in saved.shape.tasks}
+    instances = saved.snapshot.instances
     tried = [
         (each.task_id, each.last_try)
-        for each in saved.snapshot.instances
+        for each in instances
         if each.last_try
         and each.last_try.number > each.cleared_at
         and (each.task_id in before or each.origin)
     ]
+    # A caller that has ended has no more use for its calls.
+    ended = {(e.task_id, e.map_index) for e in instances if e.event and e.event.state in FINISHED}
+    replayed = [
+        (each.task_id, each.last_try)
+        for each in instances
+        if each.last_try and isinstance(each.origin, Call)
+        if each.origin.caller and tuple(each.origin.caller) not in ended
+    ]
     unreadable = (
         f"a stored value of `{task_id}` cannot be read: {value.problem}"
-        for task_id, last in tried
-        if task_id in before
+        for task_id, last in [*(each for each in tried if each[0] in before), *replayed]
         for value in last.xcoms.values()
         if type(value) is Undecodable
     )

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from asyncflow.core.errors import ArgumentError
 from asyncflow.core.fingerprints import Opaque, fingerprint, typed
-from asyncflow.engine.control.cache import Entry
+from asyncflow.engine.control.cache import Entry, load_of
 from asyncflow.engine.tries.keyed import key_of
 from asyncflow.graph.ids import former_ids
 from asyncflow.graph.outputs import RETURN_KEY
@@ -40,7 +40,7 @@ async def look_up(attempt: Attempt, cache: Cache) -> bool:
 
     async def find(keys: list[str]) -> Entry | None:
         for key in () if attempt.instance.was_cleared else keys:
-            if entry := await attempt.storage.cache.get(key):
+            if entry := await attempt.storage.cache.get(key, attempt.run.dag):
                 return None if cache.ttl and entry.made + cache.ttl <= attempt.now() else entry
         return None
 
@@ -83,5 +83,6 @@ def keep(attempt: Attempt, key: str, cache: Cache) -> None:
     held = searchable_text(list(record.xcoms.values())) if named else ""
     secrets = [each for each in named if each in held and not _SURROGATE.search(each)]
     events = attempt.context["outlet_events"].dump(attempt.run.secrets) if attempt.updates else ""
-    entry = Entry(attempt.now(), source, dict(record.xcoms), list(record.skips), secrets, events)
+    made = attempt.now(), source, dict(record.xcoms), list(record.skips), secrets, events
+    entry = Entry(*made, load_of(attempt.run.dag))
     attempt.storage.cache.put(key, entry, cache.ttl, dict(record.unsaved or ()), attempt.log_source)

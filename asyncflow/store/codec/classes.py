@@ -5,8 +5,9 @@ import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from asyncflow.graph.loads import modules_of, preferred
 from asyncflow.graph.source import FileEnvironment
-from asyncflow.runtime.environment import file_environment
+from asyncflow.runtime.backend import current_try
 
 Finder = Callable[[str], type | None]
 _met: dict[str, type] = {}
@@ -27,14 +28,29 @@ def _module_name(name: str) -> str:
 
 def _modules_named(name: str) -> Iterator[Any]:
     """The modules of that name, the likeliest first. Each Airflow file has its own copy."""
-    if own := FileEnvironment.preferred.get() or file_environment():
-        yield own.modules.get(name)
     yield sys.modules.get(name)
     yield from (each.modules.get(name) for each in FileEnvironment.all())
 
 
+def _class_at(module: Any, path: str) -> type | None:
+    for part in path.split("."):
+        module = getattr(module, "__dict__", {}).get(part)
+    return module if isinstance(module, type) else None
+
+
+def _of_own_load(module_name: str, path: str) -> type | None:
+    """A run may be of an older version than the one whose modules are now imported."""
+    dag = preferred.get() or (backend.run.dag if (backend := current_try.get()) else None)
+    if not (dag and dag.module):
+        return None
+    is_file = module_name == _module_name(dag.module.__name__)
+    return _class_at(dag.module if is_file else modules_of(dag).get(module_name), path)
+
+
 def loaded(tag: str) -> type | None:
     module_name, _, path = tag.partition(":")
+    if (own := _of_own_load(module_name, path)) is not None:
+        return own
     names = (  # From a copy, as another thread may be importing.
         [name for name in list(sys.modules) if _module_name(name) == module_name]
         if module_name.startswith("dag_file_")
@@ -42,10 +58,9 @@ def loaded(tag: str) -> type | None:
     )
     met = _met.get(tag)
     for name in reversed(names):
-        for found in _modules_named(name):
-            for part in path.split("."):
-                found = getattr(found, "__dict__", {}).get(part)
-            if isinstance(found, type) and not (met and met.__module__ != name):
+        for module in _modules_named(name):
+            found = _class_at(module, path)
+            if found is not None and not (met and met.__module__ != name):
                 return found
     origin = loaded(tag.partition("[")[0]) if met and "[" in tag else None
     is_outdated = met and origin and not issubclass(met, origin)  # Such as `Page[Item]`.

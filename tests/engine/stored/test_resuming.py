@@ -203,6 +203,27 @@ async def test_a_value_that_no_longer_decodes_holds_the_run(store, monkeypatch):
     assert run.state == "held" and "`make` cannot be read" in run.reason
 
 
+async def test_so_does_one_that_a_caller_has_yet_to_be_given_again(store, monkeypatch):
+    @task
+    async def make():
+        return Order(1)
+
+    @task(on_interrupt="rerun")
+    async def caller(ti):
+        await make.call()
+        await ti.receive("go")
+
+    with DAG("orders") as dag:
+        caller()
+    async with Engine(store=store, grace_period=0) as engine:
+        await until(await engine.start(dag, run_id="r"), "make", "success")
+    changed = make_dataclass("Order", ["number", "currency"])
+    changed.__module__ = __name__
+    monkeypatch.setitem(globals(), "Order", changed)
+    run = await resumed(store, dag)
+    assert run.state == "held" and "`make` cannot be read" in run.reason
+
+
 class Bell(BaseTrigger):
     has_rung = False
 

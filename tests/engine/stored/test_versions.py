@@ -1,6 +1,7 @@
 """Several versions of one DAG, and tasks that have been renamed."""
 
 from collections import Counter
+from textwrap import dedent
 
 import pytest
 
@@ -119,6 +120,33 @@ async def test_a_file_may_build_several_versions(store, tmp_path):
             assert [await shipped_by(client, each) for each in ("a", "new")] == ["1", "2"]
         async with Engine(store=store, dags=load_dags(file)):
             assert await shipped_by(client, "b") == "1"
+
+
+@pytest.mark.parametrize("home", ["order", "risks"])
+async def test_each_version_reads_stored_values_with_its_own_classes(store, tmp_path, parked, home):
+    def deploy(version):
+        risks = f"import enum\nRisk = enum.Enum('Risk', 'OK FRAUD')  # For version {version}.\n"
+        write(tmp_path / "dags/risks.py", risks)
+        tasks = f"""
+            from asyncflow import DAG, Cache, task, wait_for_signal
+
+            with DAG("order", version="{version}"):
+                risk = task(lambda: Risk.FRAUD, task_id="screen", cache=Cache(key=lambda: 1))()
+                paid = wait_for_signal("paid")
+                task(lambda risk, _: risk is Risk.FRAUD, task_id="ship")(risk, paid)
+        """
+        head = risks if home == "order" else "from risks import Risk\n"
+        write(tmp_path / "dags/order.py", head + dedent(tasks))
+
+    deploy("1")
+    async with Engine(store=store) as e, Scheduler(e) as s, DagFolder(s, tmp_path / "dags"):
+        await eventually(lambda: "order" in s.dags)
+        await e.start(s.dags["order"], run_id="old")
+        await parked(e)
+        deploy("2")
+        await eventually(lambda: "order" in s.dags and s.dags["order"].version == "2")
+        await e.start(s.dags["order"], run_id="new")
+        assert [await shipped_by(e, each) for each in ("old", "new")] == [True, True]
 
 
 async def test_a_renamed_task_is_carried_over_with_its_calls_and_what_is_mapped_over_it(store):
