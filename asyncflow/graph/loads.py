@@ -30,6 +30,12 @@ def modules_of(dag: DAG) -> Mapping[str, ModuleType]:
     return ChainMap({file.__name__: file}, others)
 
 
+def class_at(module: Any, path: str) -> type | None:
+    for part in path.split("."):
+        module = getattr(module, "__dict__", {}).get(part)
+    return module if isinstance(module, type) else None
+
+
 @contextmanager
 def preferring(dag: DAG | None) -> Iterator[None]:
     token = preferred.set(dag)

@@ -4,7 +4,7 @@ import pytest
 
 from asyncflow import AsyncflowError, DagNotFound
 from tests.scheduler.test_serving import eventually, says, serving
-from tests.support import client_of, write
+from tests.support import client_of, until, write
 
 RUN = "/api/dags/d/runs/r"
 PAGES = ["/dags/d/grid", "/dags/d/panel?run=r&task=load", "/dags/d/tasks?run=r", RUN]
@@ -171,3 +171,37 @@ async def test_a_module_that_was_just_edited_counts_at_once(file):
                     await scheduler.engine.run(kept)
             else:
                 assert (await scheduler.engine.run(kept)).result("read") == int(rate)
+
+
+@pytest.mark.parametrize("has_ended", [False, True])
+async def test_mended_code_gets_the_runs_values_in_its_own_classes(any_store, file, has_ended):
+    def text(version):
+        return f"""
+            import dataclasses, enum
+            from asyncflow import DAG, task, wait_for_signal
+
+            Risk = enum.Enum("Risk", "OK FRAUD")
+
+            @dataclasses.dataclass
+            class Order:
+                number: int
+
+            @task
+            def ship(found, input):
+                assert "{version}" == "mended"
+                return found["risks"][0] is Risk.FRAUD, isinstance(input, Order)
+
+            with DAG("d", input=Order, description="{version}"):
+                ship(task(lambda: {{"risks": [Risk.FRAUD]}}, task_id="screen")())
+                {has_ended} or wait_for_signal("never")
+        """
+
+    write(file, text("faulty"))
+    async with serving(file.parent, any_store) as (scheduler, _):
+        run = await scheduler.engine.start(scheduler.dags["d"], input={"number": 1})
+        await (run.wait() if has_ended else until(run, "ship", "failed"))
+        write(file, text("mended"))
+        await says(scheduler, "d", "mended")
+        await run.retry()
+        assert await run.wait("ship") == (True, True)
+        await run.cancel()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping
 from contextlib import nullcontext
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from asyncflow.core.states import FINISHED, DagRunState, TaskInstanceState
 from asyncflow.engine.capacity.slicer import Sliceable
@@ -21,6 +21,8 @@ from asyncflow.engine.state.run import RunState
 from asyncflow.engine.state.stages import Stage, Stream
 from asyncflow.engine.state.stopping import await_stop
 from asyncflow.graph.dag import DAG
+from asyncflow.graph.renewal import renewed
+from asyncflow.runtime.run_info import RunInfo
 
 T = TypeVar("T", bound=Instance)
 Mark = tuple[TaskInstanceState, str]
@@ -58,6 +60,8 @@ def clear(
             if journal:
                 journal.note_dag(run.bus.key, dag)
         yield from run.graph.take_out_all()
+        if dag.module is not run.info.dag.module:
+            yield from _renew_values(run, info)
         graph = InstanceGraph(run, info, program, _kept_feeds(run.graph, forgetting.streams))
         graph.stop_reasons = run.graph.stop_reasons
         heirs = _Heirs(run.graph, graph, cleared, marks, forgetting)
@@ -74,6 +78,22 @@ def clear(
             yield
         yield from graph.go_on()
         _go_on(run)
+
+
+def _renew_values(run: RunState, info: RunInfo) -> Sliceable:
+    """Its file has been loaded again, and has made its classes anew."""
+    info.input = renewed(info.input, info.dag)
+    for each in run.graph.everyone():
+        if record := each.last_try:
+            record.result = None
+            record.xcoms.update({k: renewed(v, info.dag) for k, v in list(record.xcoms.items())})
+        yield
+    holders: list[dict[Any, Any]] = [feed.contents.values for feed in run.graph.feeds.values()]
+    for values in run.signals, *holders:
+        for key in list(values):
+            if key in values:
+                values[key] = renewed(values[key], info.dag)
+            yield
 
 
 def _kept_feeds(old: InstanceGraph, forgotten: Collection[str]) -> dict[str, Contents]:

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from asyncflow.graph.loads import modules_of, preferred
+from asyncflow.graph.loads import class_at, modules_of, preferred
 from asyncflow.graph.source import FileEnvironment
 from asyncflow.runtime.backend import current_try
 
@@ -32,19 +32,13 @@ def _modules_named(name: str) -> Iterator[Any]:
     yield from (each.modules.get(name) for each in FileEnvironment.all())
 
 
-def _class_at(module: Any, path: str) -> type | None:
-    for part in path.split("."):
-        module = getattr(module, "__dict__", {}).get(part)
-    return module if isinstance(module, type) else None
-
-
 def _of_own_load(module_name: str, path: str) -> type | None:
     """A run may be of an older version than the one whose modules are now imported."""
     dag = preferred.get() or (backend.run.dag if (backend := current_try.get()) else None)
     if not (dag and dag.module):
         return None
     is_file = module_name == _module_name(dag.module.__name__)
-    return _class_at(dag.module if is_file else modules_of(dag).get(module_name), path)
+    return class_at(dag.module if is_file else modules_of(dag).get(module_name), path)
 
 
 def loaded(tag: str) -> type | None:
@@ -59,7 +53,7 @@ def loaded(tag: str) -> type | None:
     met = _met.get(tag)
     for name in reversed(names):
         for module in _modules_named(name):
-            found = _class_at(module, path)
+            found = class_at(module, path)
             if found is not None and not (met and met.__module__ != name):
                 return found
     origin = loaded(tag.partition("[")[0]) if met and "[" in tag else None
