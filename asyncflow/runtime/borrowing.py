@@ -11,6 +11,7 @@ from asyncflow.graph.source import is_built_in
 from asyncflow.runtime.project_files import is_installed
 
 _TEMPORARY = {"NamedTemporaryFile", "TemporaryDirectory", "TemporaryFile", "mkdtemp", "mkstemp"}
+_MAKERS_OF_FILES = {("tempfile", name) for name in _TEMPORARY}
 _BORROWING = frozenset(
     {"acquire", "checkout", "getconn", *_TEMPORARY}
     | {"aclose", "checkin", "cleanup", "close", "disconnect", "put", "put_nowait", "putconn"}
@@ -24,7 +25,7 @@ def borrows(frame: FrameType) -> bool:
     """In its own code, or in the project's functions that it may call. A called task is none."""
     held = frame.f_locals.values()
     own = [each if issubclass(type(each), type | FunctionType) else type(each) for each in held]
-    key = frozenset(each.__code__ if type(each) is FunctionType else id(each) for each in own)
+    key = frozenset(each.__code__ if type(each) is FunctionType else _name_of(each) for each in own)
     if key not in (known := _verdicts(frame.f_code)):
         known[key] = _search(frame, own)
     return known[key]
@@ -43,12 +44,16 @@ def _search(frame: FrameType, own: list[Any]) -> bool:
             return True
         for value in *held, *map(scope.get, names):
             for each in _callables_in(value, names):
-                if each.__module__ == "tempfile" and each.__name__ in _TEMPORARY:
+                if _name_of(each) in _MAKERS_OF_FILES:
                     return True
                 if _is_projects(each) and each.__code__ not in seen:
                     seen.add(each.__code__)
                     pending.append((each.__code__, each.__globals__, [*(each.__closure__ or ())]))
     return False
+
+
+def _name_of(definition: Any) -> tuple[object, str]:
+    return getattr(definition, "__module__", None), definition.__qualname__
 
 
 def _names_in(code: CodeType) -> Iterator[str]:
