@@ -9,8 +9,7 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from asyncflow.core.errors import DefinitionError
-from asyncflow.core.states import FAILED, SKIPPED, SUCCESS, UP_FOR_RETRY
-from asyncflow.executors.local import TaskSpec
+from asyncflow.executors.local import ENDS, TaskSpec
 from asyncflow.graph.assets import BaseAsset
 from asyncflow.graph.dag import DAG
 from asyncflow.graph.options import EXECUTORS, TaskOptions, converted
@@ -25,12 +24,6 @@ ISOLATED = "isolated"
 CALLED = ".call"
 """Ends the id of a called task, if its DAG has a task of the same name."""
 _NONE: Mapping[str, float] = {}
-_CALLBACKS = {
-    SUCCESS: "on_success_callback",
-    FAILED: "on_failure_callback",
-    SKIPPED: "on_skipped_callback",
-    UP_FOR_RETRY: "on_retry_callback",
-}
 
 
 def require_own_user(name: str | None) -> None:
@@ -54,6 +47,7 @@ class Step(TaskSpec):
 
     __slots__ = (
         "cache",
+        "callback_names",
         "callbacks",
         "calls_back",
         "dask_resources",
@@ -99,8 +93,10 @@ class Step(TaskSpec):
             if task.on_interrupt
             else task.operator_class.is_repeatable()
         )
-        self.callbacks = {state: name for state, name in _CALLBACKS.items() if getattr(task, name)}
+        self.callbacks = {state: name for state, name in ENDS.items() if getattr(task, name)}
         self.calls_back = bool(self.callbacks or task.email)
+        self.callback_names: dict[str, list[str]] | None = None
+        """If an instance's operator has other callbacks than its mapped task."""
         self.looks_back = task.depends_on_past
         self.updates_assets = any(isinstance(each, BaseAsset) for each in task.outlets)
         self.streams = node.feed is not None and node.expansion is None
@@ -123,6 +119,10 @@ class Step(TaskSpec):
             self.looks_back or self.total_timeout or self.has_own_limits or self.executor
         ) and not (task.is_teardown or cache)
         """Its first try waits for nothing but slots."""
+
+    def with_callbacks(self, names: dict[str, list[str]]) -> Step:
+        callbacks = {state: name for state, name in ENDS.items() if names[name]}
+        return self.changed(callbacks=callbacks, callback_names=names, calls_back=True)
 
     @property
     def name(self) -> str:

@@ -23,12 +23,15 @@ class Attributes(NamedTuple):
     def of(cls, wire: Wire, changed: Mapping[str, Any], deleted: Iterable[str]) -> Attributes:
         each = wire.dumps_each(changed)
         kept = {name: changed[name] for name in each}
+        for name in changed.keys() - each.keys():
+            if type(whole := changed[name]) is dict:  # Its other entries need not be lost.
+                each[name] = wire.dumps({key: whole[key] for key in wire.dumps_each(whole)})
         return cls(each, b"" if tree_copier(kept, {}) else wire.dumps(kept), [*deleted])
 
     def give_to(self, task: object, environment: FileEnvironment | None = None) -> None:
-        values = None
+        values: dict[str, Any] = {}
         with suppress(UnserializableValue):
-            values = loads(self.together, environment) if self.together else None
-        vars(task).update(values or loads_each(self.each, environment))
+            values = loads(self.together, environment) if self.together else {}
+        vars(task).update(loads_each(self.each, environment) | values)
         for name in self.deleted:
             vars(task).pop(name, None)

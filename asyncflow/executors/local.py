@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from functools import partial
 from typing import Any, Self
@@ -15,6 +15,7 @@ from asyncflow.core.errors import (
     AsyncflowError,
     MappingError,
 )
+from asyncflow.core.states import FAILED, SKIPPED, SUCCESS, UP_FOR_RETRY
 from asyncflow.core.values import ATOMS
 from asyncflow.core.wording import describe
 from asyncflow.graph.arguments import as_list
@@ -41,6 +42,15 @@ def overrides(task: BaseOperator, method: str) -> bool:
 
 def _execute(task: BaseOperator, context: Context) -> Any:
     return task.execute(context=context)
+
+
+ENDS = {
+    SUCCESS: "on_success_callback",
+    FAILED: "on_failure_callback",
+    SKIPPED: "on_skipped_callback",
+    UP_FOR_RETRY: "on_retry_callback",
+}
+"""The attribute with a task's callbacks, by the state that its try ends in."""
 
 
 class TaskSpec:
@@ -176,13 +186,24 @@ def run_callbacks_blocking(callbacks: Any, *args: Any) -> None:
             _report_broken(callback, error)
 
 
+def _name_of(callback: Any) -> str:
+    return getattr(callback, "__name__", type(callback).__name__)
+
+
+def callback_names(owner: object, kinds: Iterable[str] = ENDS.values()) -> dict[str, list[str]]:
+    """By the attribute that has them."""
+    return {kind: [*map(_name_of, as_list(getattr(owner, kind)))] for kind in kinds}
+
+
 def _report_broken(callback: Any, error: BaseException) -> None:
-    name = getattr(callback, "__name__", type(callback).__name__)
+    name = _name_of(callback)
     task_logger.error(f"{BROKEN_CALLBACK} `{name}` raised {describe(error)}\n{format_error(error)}")
 
 
 def _prepare(spec: TaskSpec, backend: Backend) -> BaseOperator:
     task: BaseOperator = backend.task  # type: ignore[assignment]
+    if task._stands_for and (own := callback_names(task)) != callback_names(spec.task):
+        backend.use_callbacks(own)  # Its `__init__` has set them, which only now has run.
     if task._own_params:
         backend.context["params"]  # A task whose own Param rejects the conf fails, used or not.
     if spec.renders and spec.begins:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import os
+import sys
 import threading
 from collections.abc import (
     AsyncIterator,
@@ -18,6 +19,7 @@ from collections.abc import Set as AbstractSet
 from concurrent.futures import Future
 from contextlib import asynccontextmanager, suppress
 from contextvars import copy_context
+from enum import Enum
 from functools import cached_property, partial
 from typing import Any, TypeVar
 
@@ -27,11 +29,14 @@ from asyncflow.executors.attributes import Attributes
 from asyncflow.executors.local import TaskSpec, render_for_show
 from asyncflow.executors.messages import Carried, Segment
 from asyncflow.executors.wire import loads_each
+from asyncflow.graph.dag import DAG
+from asyncflow.graph.group import TaskGroup
 from asyncflow.graph.outputs import Items
 from asyncflow.graph.task import Task, has_methods_of
 from asyncflow.runtime.context import Context
 from asyncflow.runtime.log import STREAMS
 from asyncflow.runtime.progress import as_json_data
+from asyncflow.runtime.project_files import is_of_a_library
 from asyncflow.runtime.rendering import shown_values
 from asyncflow.runtime.run_info import RunInfo
 from asyncflow.runtime.secrets.registry import SecretGroup, registry
@@ -48,6 +53,14 @@ _FORWARDED = frozenset(
     | {"task_shelf", "asset_shelf"}
 )
 _OF_ONE_COPY = frozenset({"_try_context", "_verbatim", "_is_definition", "_stands_for"})
+_NONE = object()
+
+
+def _may_change(value: object) -> bool:
+    """An object of the project's is shared with the DAG's task, so nothing shows its changes."""
+    module = sys.modules.get(type(value).__module__)
+    is_data = not (callable(value) or isinstance(value, Enum | DAG | TaskGroup | Task))
+    return is_data and bool(module and vars(module).get("__file__") and not is_of_a_library(module))
 
 
 class RemoteBackend:
@@ -77,6 +90,7 @@ class RemoteBackend:
         self.number, self.pauses = segment.number, segment.pauses
         self.is_stored, self.keeps_rendered = segment.is_stored, segment.keeps_rendered
         self.process_mark, self.streams = mark, segment.streams
+        self.reports_back = segment.reports_back
         self._calls = AwaitedCalls(caller)
         self.context = Context(self)  # type: ignore[arg-type]
         if segment.carried:
@@ -124,7 +138,9 @@ class RemoteBackend:
             for name, value in (vars(task) if task else {}).items()
             if name not in _OF_ONE_COPY
             and not has_methods_of(task, value)
-            and (name in self._uncopied or name not in shared or value is not shared[name])
+            and (
+                name in self._uncopied or value is not shared.get(name, _NONE) or _may_change(value)
+            )
         }
 
     def can_pause(self) -> bool:
@@ -150,6 +166,10 @@ class RemoteBackend:
     @property
     def vault(self) -> RemoteVault:
         return RemoteVault(self.caller.call)
+
+    def use_callbacks(self, names: dict[str, list[str]]) -> None:
+        self.reports_back = True
+        self.caller.call("use_callbacks", names)
 
     def keep_rendered(self, values: Mapping[str, Any], sources: object = None) -> None:
         self.caller.tell("keep_rendered", shown_values(values, self.run.secrets))

@@ -113,7 +113,7 @@ class Life:
 
     def _carry_out(self, order: Frame) -> None:
         self._caller = caller = Caller(self._link)
-        error, reports_back = None, False
+        error = None
         try:
             if order.kind == Kind.PREPARE:
                 mask_environment()
@@ -121,7 +121,6 @@ class Life:
                 self._dags.prepare(name, caller, payload)
             else:
                 segment = Segment(*loads(order.data[order.number :]))
-                reports_back = segment.reports_back
                 self._perform(caller, segment, order.data[: order.number].decode())
         except BaseException as raised:
             error = raised
@@ -132,7 +131,7 @@ class Life:
         is_spent = self._is_spent()
         if self._stopping:
             self._stopping.join()
-        carries = backend and (reports_back or isinstance(error, Pause))
+        carries = backend and (backend.reports_back or isinstance(error, Pause))
         carried = backend.carry() if backend and carries else None
         is_plain = error is None and carried is None
         ending = b"" if is_plain else caller.wire.dumps(ending_of(caller.wire, error, carried))
@@ -214,6 +213,9 @@ class Life:
     def _stop(self, backend: RemoteBackend) -> None:
         """`on_kill` may use the engine, though the try's own code may not."""
         task: Any = backend.operator
+        if backend.reports_back:
+            with suppress(Exception):  # Now, as it may be killed before it has stopped.
+                backend.caller.tell("remote.keep", backend.carry())
         if task and overrides(task, "on_kill") and not backend.is_callback:
             twin: Any = copy.copy(backend)
             twin.caller = Caller(self._link)

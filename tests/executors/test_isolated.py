@@ -870,13 +870,15 @@ async def test_pokes_and_callbacks_see_the_operator_as_its_try_left_it(
             def poke(self, context):
                 self.rows.append(self.since is self.report["limit"] is UNSET)
                 vars(self).pop("scratch", None)
+                context["job"] = "j1"
                 while self.hangs and "late" not in (HERE / "seen").read_text():
                     time.sleep(0.01)
                 return len(self.rows) == 2
 
             def note(self, context):
                 with (HERE / "seen").open("a") as file:
-                    print(self.task_id, self.report["rows"], hasattr(self, "scratch"), file=file)
+                    left = self.report["rows"], hasattr(self, "scratch"), context["job"]
+                    print(self.task_id, *left, file=file)
 
         with DAG("d"):
             Job(task_id="plain", hangs=False) >> Job(
@@ -885,7 +887,60 @@ async def test_pokes_and_callbacks_see_the_operator_as_its_try_left_it(
     """
     await run_text(text, executor=executor)
     seen = sorted((tmp_path / "dags/seen").read_text().splitlines())
-    assert seen == ["late [True] False", "plain [True, True] False"]
+    assert seen == ["late [True] False j1", "plain [True, True] False j1"]
+
+
+@pytest.mark.parametrize("executor", ["isolated", "process", "local"])
+async def test_a_mapped_operator_s_own_callback_is_called(run_text, executor, tmp_path):
+    text = """
+        import threading
+        from airflow.sdk import BaseOperator
+
+        class Submit(BaseOperator):
+            def __init__(self, name, **options):
+                super().__init__(**options)
+                self.name, self.state, self.on_failure_callback = name, {}, [self.alert]
+
+            def execute(self, context):
+                self.state.update(job=f"job {self.name}", lock=threading.Lock())
+                assert self.name == "good"
+
+            def alert(self, context):
+                with (HERE / "seen").open("a") as file:
+                    print(self.state["job"], file=file)
+
+        with DAG("d"):
+            Submit.partial(task_id="submit").expand(name=["good", "bad"])
+    """
+    await run_text(text, executor=executor)
+    assert (tmp_path / "dags/seen").read_text() == "job bad\n"
+
+
+@pytest.mark.parametrize("executor", ["isolated", "process"])
+@pytest.mark.parametrize("part", ["None", "threading.Lock()"])
+async def test_a_sensor_s_own_client_keeps_its_state(run_text, executor, part):
+    text = f"""
+        import threading
+        from airflow.sdk import BaseSensorOperator, PokeReturnValue
+
+        class Client:
+            def __init__(self):
+                self.cursor, self.part = 0, {part}
+
+        class Feed(BaseSensorOperator):
+            def __init__(self, **options):
+                super().__init__(poke_interval=0, **options)
+                self.client, self.pokes = Client(), 0
+
+            def poke(self, context):
+                self.client.cursor += 1
+                self.pokes += 1
+                return PokeReturnValue(self.pokes == 3, self.client.cursor)
+
+        with DAG("d"):
+            Feed(task_id="feed")
+    """
+    assert (await run_text(text, executor=executor)).result("feed") == 3
 
 
 async def test_a_callback_has_the_values_that_its_trys_load_made(run_text):

@@ -291,6 +291,9 @@ class Instance:
             self.note_callbacks(Owed() if self in self.graph.owed else None)
             self.owe_callbacks()
 
+    def use_callbacks(self, names: dict[str, list[str]]) -> None:
+        self.step = self.step.with_callbacks(names)
+
     def owe_callbacks(self, failure: str = "") -> None:
         """For the state that it has just reached. `failure` is the reason, if it had no try."""
         is_failure = self.state in (FAILED, UP_FOR_RETRY)

@@ -191,7 +191,7 @@ class Attempt(LocalBackend):
             keep(self, self.cache_key, step.cache)
         if self.claim or self.open_claim:
             self.release_slots()
-        if step.calls_back or record.interruption:
+        if self.step.calls_back or record.interruption:
             await self._finish()
         self.is_over = record.is_over = True
         has_cycles = self._context is not None or self.remote or self.caller or self.producer
@@ -362,6 +362,8 @@ class Attempt(LocalBackend):
         backend.holds_thread = bool(self.subtasks)
         backend.use_task(self._task)
         backend.carried = self.carried
+        if self._context is not None:
+            backend.context.update(self._context.additions())
         if self.remote and self.carried and not self._task:
             with suppress(Exception):
                 self.remote.fill_in(backend.task)

@@ -220,6 +220,10 @@ class LocalBackend(Struct, RunningTry, eq=False):
     def operator(self) -> Task | None:
         return self._task
 
+    def use_callbacks(self, names: dict[str, list[str]]) -> None:
+        self.step = self.step.with_callbacks(names)
+        self.instance.use_callbacks(names)
+
     def add_outlets(self, outlets: list[Any]) -> None:
         """Only a try has any."""
 

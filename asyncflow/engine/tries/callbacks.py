@@ -22,6 +22,7 @@ from asyncflow.engine.state.instance import Instance
 from asyncflow.engine.state.run import RunState
 from asyncflow.engine.state.tries import Try
 from asyncflow.engine.tries.backend import LocalBackend
+from asyncflow.executors.local import callback_names
 from asyncflow.graph.arguments import as_list
 from asyncflow.graph.dag import DAG
 from asyncflow.graph.task import Task
@@ -113,7 +114,10 @@ def _in_children(backend: LocalBackend, owner: Task | DAG, name: str, wanted: bo
     from asyncflow.engine.tries.remote import is_as_loaded
     from asyncflow.executors.messages import Callback
 
-    callbacks = as_list(getattr(owner, name)) if is_as_loaded(backend.run.dag) else []
+    names = (owner is backend.step.task and backend.step.callback_names) or callback_names(
+        owner, [name]
+    )
+    callbacks = names[name] if is_as_loaded(backend.run.dag) else []
     return [
         (_InChild(backend, each), Callback(isinstance(owner, DAG), name, position))
         for position, each in enumerate(callbacks)
@@ -121,11 +125,11 @@ def _in_children(backend: LocalBackend, owner: Task | DAG, name: str, wanted: bo
 
 
 class _InChild:
-    def __init__(self, backend: LocalBackend, callback: Any) -> None:
+    def __init__(self, backend: LocalBackend, name: str) -> None:
         from asyncflow.engine.tries.remote import Remote
 
         self.remote = Remote(backend, ISOLATED)
-        self.__name__ = getattr(callback, "__name__", type(callback).__name__)
+        self.__name__ = name
 
     async def __call__(self, callback: Any) -> None:
         await self.remote.perform(callback)

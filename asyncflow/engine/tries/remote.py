@@ -62,8 +62,8 @@ _OF_BACKEND = """asset_updates emit identity keep_rendered outcomes previous_suc
     vault.delete_variable vault.get_connection vault.get_variable vault.set_variable
     other_runs.cancel other_runs.dags other_runs.find other_runs.run_again other_runs.run_id_at
     other_runs.states other_runs.summaries other_runs.wait other_runs.watch
-    other_runs.is_paused add_outlets"""
-_OF_REMOTE = """add_secrets await_call come_back dag give_up gone mapped_item mapped_sources
+    other_runs.is_paused add_outlets use_callbacks"""
+_OF_REMOTE = """add_secrets await_call come_back dag give_up gone keep mapped_item mapped_sources
     note_idle payload run source_item stand_aside start"""
 _CALLS = {
     **{name: attrgetter(name) for name in _OF_BACKEND.split()},
@@ -291,7 +291,7 @@ class Remote:
         with suppress(Exception):
             async with asyncio.timeout(STOP_WAIT):
                 data = await self._serve(worker, keeps_output=True)
-            self._keep(self._loads(data).carried)
+            self.keep(self._loads(data).carried)
 
     async def _serve(self, worker: Worker, *, keeps_output: bool) -> bytes:
         """What a file prints as it loads, the engine has shown already."""
@@ -355,13 +355,13 @@ class Remote:
         task.add_done_callback(lambda _: result.close())  # In case it never began.
         return task.add_done_callback(self._answering.discard)
 
-    def _keep(self, carried: Carried | None) -> None:
+    def keep(self, carried: Carried | None) -> None:
         if carried:
             self._attempt.carried = carried
             self._attempt.context.update(loads_each(carried.context, self._wire.environment))
 
     def _take(self, ending: Ending) -> None:
-        self._keep(ending.carried)
+        self.keep(ending.carried)
         if ending.stand_in:
             error = ending.stand_in
             with suppress(UnserializableValue):
