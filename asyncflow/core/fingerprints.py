@@ -1,8 +1,10 @@
 """A short digest that is the same for equal values, in any process."""
 
+import marshal
 import re
 from collections import deque
 from collections.abc import Mapping
+from enum import Enum
 from hashlib import blake2b
 from typing import Any
 
@@ -67,13 +69,38 @@ def fingerprint(value: Any, *, strict: bool = False) -> bytes:
     """An object that is not data is hashed by its class alone, or if `strict` raises `Opaque`."""
     hook, encode = _STRICT if strict else _LENIENT
     try:
-        data = encode(value)
+        data = encode(value if _is_built_in(value) else _with_names(value, strict))
     except (TypeError, ValueError, OverflowError, RecursionError):
         data = ascii(_sorted(value, hook, ())).encode()
     if len(data) > _LARGE:
         may_block()
     (digest := _EMPTY.copy()).update(data)  # Quicker than making one.
     return digest.digest()
+
+
+def _is_built_in(value: Any) -> bool:
+    """Throughout. It is quicker than looking for enums."""
+    try:
+        return bool(marshal.dumps(value))
+    except ValueError:
+        return False
+
+
+def _with_names(value: Any, strict: bool) -> Any:
+    """For the members of enums, since `auto()` may give them other numbers in the next release."""
+    if type(value) in _PLAIN or isinstance(value, str):
+        return value
+    if isinstance(value, Enum):
+        return value.name or _with_names(value.value, strict)
+    if isinstance(value, set | frozenset):
+        return sorted(fingerprint(each, strict=strict) for each in value)
+    if isinstance(value, list | tuple | deque):
+        return [_with_names(each, strict) for each in value]
+    if isinstance(value, Mapping):
+        keys = (k if isinstance(k, str) else fingerprint(k, strict=strict).hex() for k in value)
+        return {k: _with_names(v, strict) for k, v in zip(keys, value.values(), strict=True)}
+    is_record = record_fields(value) is not None
+    return _with_names(_as_data(value), strict) if is_record else value
 
 
 def short_encoding(value: Any) -> bytes | None:

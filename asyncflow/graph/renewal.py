@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import pickle
 from contextlib import suppress
+from enum import Enum, Flag
+from functools import reduce
 from io import BytesIO
+from operator import or_
 from typing import TYPE_CHECKING, Any
 
 from asyncflow.core.values import ATOMS, is_plain
@@ -23,6 +26,13 @@ def renewed(value: Any, dag: DAG) -> Any:
                 (unpickler := _Unpickler(BytesIO(file.getvalue()))).kept = pickler.kept
                 return unpickler.load()
     return value
+
+
+def _members(kind: Any, name: str | None) -> Any:
+    """A flag's name lists its members."""
+    if not issubclass(kind, Flag):
+        return kind[name]
+    return reduce(or_, (kind[each] for each in name.split("|")), kind(0)) if name else kind(0)
 
 
 def _kept(index: int) -> Any:
@@ -45,6 +55,8 @@ class _Pickler(pickle.Pickler):
         if isinstance(value, type):
             self.has_renewed |= (now := self._now(value)) is not value
             value = now
+        elif isinstance(value, Enum) and self._now(type(value)) is not type(value):
+            return _members, (type(value), value.name)  # `auto()` may have renumbered them.
         elif value is _kept or is_plain(kind := type(value)) or self._now(kind) is not kind:
             return NotImplemented
         self.kept.append(value)

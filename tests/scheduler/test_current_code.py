@@ -180,7 +180,7 @@ async def test_mended_code_gets_the_runs_values_in_its_own_classes(any_store, fi
             import dataclasses, enum
             from asyncflow import DAG, task, wait_for_signal
 
-            Risk = enum.Enum("Risk", "OK FRAUD")
+            Risk = enum.Enum("Risk", "OK FRAUD" if "{version}" == "faulty" else "NEW OK FRAUD")
 
             @dataclasses.dataclass
             class Order:
@@ -205,3 +205,50 @@ async def test_mended_code_gets_the_runs_values_in_its_own_classes(any_store, fi
         await run.retry()
         assert await run.wait("ship") == (True, True)
         await run.cancel()
+
+
+async def test_a_renumbered_enum_is_the_same_key_item_and_argument(any_store, file):
+    def text(version, members):
+        return f"""
+            import enum
+            from asyncflow import DAG, Cache, task
+
+            Tier = enum.Enum("Tier", "{members}")
+
+            @task(cache=Cache(key=lambda tier: tier))
+            async def price(tier):
+                return tier, "{version}"
+
+            @task
+            async def bill(order):
+                return order["tiers"][0].name, "{version}"
+
+            @task
+            async def tiers():
+                yield Tier.GOLD
+                assert "{version}" == "mended"
+                yield Tier.BASIC
+
+            @task
+            async def order():
+                found = await bill.call({{"tiers": [Tier.GOLD]}})
+                assert "{version}" == "mended"
+                return found
+
+            @task
+            async def show(priced):
+                return isinstance(priced[0], Tier), priced[0].name, priced[1]
+
+            with DAG("d", description="{version}"):
+                order(), show.expand(priced=price.expand(tier=tiers()))
+        """
+
+    write(file, text("faulty", "BASIC GOLD"))
+    async with serving(file.parent, any_store) as (scheduler, _):
+        first = await scheduler.engine.run(scheduler.dags["d"])
+        write(file, text("mended", "FREE BASIC GOLD"))
+        await says(scheduler, "d", "mended")
+        await first.retry()
+        assert await first.wait("order") == ("GOLD", "faulty")
+        for run in await first.wait(), await scheduler.engine.run(scheduler.dags["d"]):
+            assert await run.wait("show") == [(True, "GOLD", "faulty"), (True, "BASIC", "mended")]

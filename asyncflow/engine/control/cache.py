@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import marshal
 from collections import OrderedDict
 from typing import TYPE_CHECKING, Any
 
@@ -28,12 +27,6 @@ class Entry(Struct, frozen=True):
     load: int = 0
     """That of its DAG's file, whose classes its XComs may be of."""
 
-    def suits(self, dag: DAG) -> bool:
-        try:
-            return self.load == load_of(dag) or bool(marshal.dumps(self.xcoms))
-        except ValueError:  # They are not all of built-in classes.
-            return False
-
 
 def load_of(dag: DAG) -> int:
     return dag.file.load if dag.file else 0
@@ -48,7 +41,7 @@ class ResultCache:
     async def get(self, key: str, dag: DAG) -> Entry | None:
         if entry := self._entries.get(key):
             self._entries.move_to_end(key)
-        return entry if entry and entry.suits(dag) else None
+        return entry
 
     def put(
         self, key: str, entry: Entry, ttl: float | None, encoded: dict[str, bytes], by: LogSource

@@ -10,7 +10,7 @@ from time import time
 from msgspec import msgpack
 
 from asyncflow.core.values import Undecodable
-from asyncflow.engine.control.cache import Entry, ResultCache
+from asyncflow.engine.control.cache import Entry, ResultCache, load_of
 from asyncflow.engine.control.storage import Storage
 from asyncflow.engine.state.journal import LogSource
 from asyncflow.engine.stored.journal import StoreJournal
@@ -34,9 +34,7 @@ class StoredCache(ResultCache):
         """Those that are asked for together are read together."""
         shared = self._storage.shared
         if entry := self._unwritten.get(key):
-            if entry.suits(dag):
-                return entry
-            await self._journal.committed()
+            return entry
         if not self._asked:
             shared.in_background(self._answer())
         answer = self._asked.setdefault((key, dag), shared.loop.create_future())
@@ -52,8 +50,7 @@ class StoredCache(ResultCache):
                 answer.exception()  # Whoever asked may have been cancelled.
         else:
             for (key, dag), answer in asked.items():
-                newer = self._unwritten.get(key)
-                answer.set_result(newer if newer and newer.suits(dag) else found.get((key, dag)))
+                answer.set_result(self._unwritten.get(key) or found.get((key, dag)))
 
     def _read(self, asked: list[tuple[str, DAG]]) -> dict[tuple[str, DAG], Entry]:
         found, stored = {}, dict(cache.entries(self._store, [key for key, _ in asked]))
@@ -62,7 +59,7 @@ class StoredCache(ResultCache):
             with preferring(dag):
                 xcoms = {name: self._store.codec.decode(each) for name, each in encoded.items()}
             if Undecodable not in map(type, xcoms.values()):  # Its class has changed.
-                found[key, dag] = Entry(made, source, xcoms, skips, secrets, events)
+                found[key, dag] = Entry(made, source, xcoms, skips, secrets, events, load_of(dag))
         return found
 
     def put(

@@ -6,12 +6,15 @@ import re
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from msgspec import structs
+
 from asyncflow.core.errors import ArgumentError
 from asyncflow.core.fingerprints import Opaque, fingerprint, typed
 from asyncflow.engine.control.cache import Entry, load_of
 from asyncflow.engine.tries.keyed import key_of
 from asyncflow.graph.ids import former_ids
 from asyncflow.graph.outputs import RETURN_KEY
+from asyncflow.graph.renewal import renewed
 from asyncflow.runtime.calls import without_blocking
 from asyncflow.runtime.secrets import mask_secret, searchable_text
 
@@ -59,6 +62,9 @@ async def look_up(attempt: Attempt, cache: Cache) -> bool:
     if entry is None or attempt.refusal:
         attempt.cache_key = key
         return False
+    if entry.load != load_of(dag := attempt.run.dag):
+        xcoms = await attempt.off_loop(partial(renewed, entry.xcoms, dag))
+        entry = structs.replace(entry, xcoms=xcoms)
     attempt.record.reason = f"its result came from the cache, where {entry.source} left it"
     plain = {"executor": "", "timeout": None, "has_hooks": False, "on_loop": True}
     attempt.step = attempt.step.changed(bare=partial(_hand_on, entry), **plain)
