@@ -11,6 +11,7 @@ from typing import Any
 from msgspec import msgpack
 
 from asyncflow.core.blocking import may_block
+from asyncflow.core.enums import name_of
 from asyncflow.core.values import record_fields
 
 _ADDRESS = re.compile(r" at 0x[0-9a-f]+")
@@ -91,7 +92,7 @@ def _with_names(value: Any, strict: bool) -> Any:
     if type(value) in _PLAIN or isinstance(value, str):
         return value
     if isinstance(value, Enum):
-        return value.name or _with_names(value.value, strict)
+        return name_of(value) or _with_names(value.value, strict)
     if isinstance(value, set | frozenset):
         return sorted(fingerprint(each, strict=strict) for each in value)
     if isinstance(value, list | tuple | deque):

@@ -47,7 +47,6 @@ class Step(TaskSpec):
 
     __slots__ = (
         "cache",
-        "callback_names",
         "callbacks",
         "calls_back",
         "dask_resources",
@@ -95,8 +94,6 @@ class Step(TaskSpec):
         )
         self.callbacks = {state: name for state, name in ENDS.items() if getattr(task, name)}
         self.calls_back = bool(self.callbacks or task.email)
-        self.callback_names: dict[str, list[str]] | None = None
-        """If an instance's operator has other callbacks than its mapped task."""
         self.looks_back = task.depends_on_past
         self.updates_assets = any(isinstance(each, BaseAsset) for each in task.outlets)
         self.streams = node.feed is not None and node.expansion is None
@@ -120,9 +117,11 @@ class Step(TaskSpec):
         ) and not (task.is_teardown or cache)
         """Its first try waits for nothing but slots."""
 
-    def with_callbacks(self, names: dict[str, list[str]]) -> Step:
-        callbacks = {state: name for state, name in ENDS.items() if names[name]}
-        return self.changed(callbacks=callbacks, callback_names=names, calls_back=True)
+    def callbacks_for(self, state: Any, own: Mapping[str, list[str]] | None) -> str | None:
+        """The attribute with those to call, if any. `own` are those of the try's operator."""
+        if own is None:
+            return self.callbacks.get(state)
+        return name if own.get(name := ENDS.get(state, "")) else None
 
     @property
     def name(self) -> str:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import typing
 from collections.abc import Iterable, Mapping
 from enum import Enum
+from functools import partial
 from typing import Any, NoReturn
 
 import msgspec
@@ -70,23 +71,24 @@ def problems_by_field(model: Any, given: Mapping[str, Any]) -> dict[str, str]:
     return problems
 
 
-def as_plain_data(value: Any) -> Any:
+def as_plain_data(value: Any, *, keeps_members: bool = False) -> Any:
     """Models as the dicts that they can be made from, for a process that has other classes."""
+    plain = partial(as_plain_data, keeps_members=keeps_members)
     if isinstance(value, Enum):
-        return as_plain_data(value.value)
+        return value if keeps_members else plain(value.value)
     if isinstance(value, Mapping):
-        return {as_plain_data(key): as_plain_data(item) for key, item in value.items()}
+        return {plain(key): plain(item) for key, item in value.items()}
     if type(value) in (list, tuple):
-        return type(value)(map(as_plain_data, value))
+        return type(value)(map(plain, value))
     if is_dataclass(type(value)):
         given = (name for name, field in dataclass_fields(type(value)).items() if field.init)
-        return {name: as_plain_data(getattr(value, name)) for name in given}
+        return {name: plain(getattr(value, name)) for name in given}
     if isinstance(value, type) or not _is_pydantic(value):
         return value
     if getattr(value, "__pydantic_root_model__", False):
-        return as_plain_data(value.root)
+        return plain(value.root)
     fields = getattr(type(value), "model_fields", None) or getattr(value, "__fields__", {})
-    return {_alias_of(fields.get(name)) or name: as_plain_data(item) for name, item in value}
+    return {_alias_of(fields.get(name)) or name: plain(item) for name, item in value}
 
 
 def _alias_of(field: Any) -> str | None:
@@ -166,7 +168,7 @@ def _converted(model: type, fields: Mapping[str, Any]) -> dict[str, Any]:
             raise TypeError(f"it has no field `{name}`.{did_you_mean(name, hints)}")
         _checked_within(value)
         try:
-            converted[name] = msgspec.convert(value, hints[name], dec_hook=_other)
+            converted[name] = _convert(value, hints[name])
         except msgspec.ValidationError as error:
             raise TypeError(f"`{name}`: {error}") from None
         except TypeError:  # A type that msgspec cannot check, such as a union of dataclasses.
@@ -174,6 +176,33 @@ def _converted(model: type, fields: Mapping[str, Any]) -> dict[str, Any]:
                 raise TypeError(f"`{name}` must be given as an object, not as a dict") from None
             converted[name] = value
     return converted
+
+
+def _convert(value: Any, hint: Any) -> Any:
+    """msgspec takes the value of an enum's member, and may refuse the member itself."""
+    try:
+        return msgspec.convert(value, hint, dec_hook=_other)
+    except msgspec.ValidationError:
+        given: set[Enum] = set()
+        plain = _without_members(value, given)
+        if not given:
+            raise
+    made: set[Enum] = set()
+    _without_members(converted := msgspec.convert(plain, hint, dec_hook=_other), made)
+    if others := given - made:
+        raise msgspec.ValidationError(f"it takes no `{type(others.pop()).__name__}`")
+    return converted
+
+
+def _without_members(value: Any, found: set[Enum]) -> Any:
+    if isinstance(value, Enum):
+        found.add(value)
+        return value.value
+    if type(value) is dict:
+        return {_without_members(k, found): _without_members(v, found) for k, v in value.items()}
+    if type(value) in (list, tuple, set, frozenset):
+        return type(value)(_without_members(each, found) for each in value)
+    return value
 
 
 def _other(kind: Any, value: Any) -> Any:

@@ -19,6 +19,7 @@ from asyncflow.operators.base import BaseOperator, FieldsByDialect
 from asyncflow.runtime.signatures import signature_of
 
 _OF_THE_WHOLE_TASK = BaseOperator.argument_names() - {"params"}
+_CALLBACKS = [name for name in TaskOptions.__annotations__ if name.endswith("_callback")]
 _CHANGEABLE = frozenset(
     {*TaskOptions.__annotations__, "_own_params", "template_fields", "template_ext"}
 )
@@ -178,8 +179,11 @@ class MappedOperator(BaseOperator):
                 id(value): value for name, value in arguments.items() if name not in authored
             },
         )
-        self._class.__init__(operator, **isolate(self._fixed) | arguments)
-        changes = self._changes()
+        # Airflow gives it these in any case, and with whatever a policy has made of them.
+        names = _CALLBACKS if self.dag_dialect.is_airflow else ()
+        callbacks = {name: isolate(getattr(self, name)) for name in names}
+        self._class.__init__(operator, **isolate(self._fixed) | callbacks | arguments)
+        changes = {name: value for name, value in self._changes().items() if name not in callbacks}
         if "params" in arguments:
             changes.pop("_own_params", None)
         vars(operator).update(changes, _try_context=context)

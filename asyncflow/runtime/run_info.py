@@ -44,6 +44,8 @@ class RunInfo:
     tenant = ""
     labels: Mapping[str, str] = {}
     start_at: float | None = None
+    input_with_members: Any = None
+    """For one that is enqueued by id: its plain input, but for the members of enums."""
     first_ids: Mapping[str, str] = {}
     """For each task that has been renamed during the run, the id that it began with."""
 

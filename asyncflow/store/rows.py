@@ -81,6 +81,8 @@ class Inputs(NamedTuple):
     secrets: Sequence[str] = ()
     """Its parent's that it was given. Those from `mask_secret` are stored apart, and added."""
     first_ids: dict[str, str] = {}
+    input_with_members: bytes | None = None
+    """An unchecked input once more, with the members of its enums in place of their values."""
 
 
 class TryRow(NamedTuple):
@@ -149,6 +151,7 @@ class TryDetail(Struct, omit_defaults=True):
     retry_delay: float | None = None
     wait: Wait | None = None
     sources: list[Source] | None = None
+    callbacks: dict[str, list[str]] | None = None
 
 
 def unpack(data: bytes, kind: Any) -> Any:

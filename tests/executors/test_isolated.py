@@ -898,8 +898,10 @@ async def test_a_mapped_operator_s_own_callback_is_called(run_text, executor, tm
 
         class Submit(BaseOperator):
             def __init__(self, name, **options):
+                options.setdefault("on_success_callback", self.alert)  # Airflow always gives it.
                 super().__init__(**options)
-                self.name, self.state, self.on_failure_callback = name, {}, [self.alert]
+                self.name, self.state = name, {}
+                self.on_failure_callback = [*self.on_failure_callback, self.alert]
 
             def execute(self, context):
                 self.state.update(job=f"job {self.name}", lock=threading.Lock())
@@ -910,10 +912,11 @@ async def test_a_mapped_operator_s_own_callback_is_called(run_text, executor, tm
                     print(self.state["job"], file=file)
 
         with DAG("d"):
-            Submit.partial(task_id="submit").expand(name=["good", "bad"])
+            submit = Submit.partial(task_id="submit").expand(name=["good", "bad"])
+            submit.on_failure_callback = [lambda _: (HERE / "seen").write_text("paged, ")]
     """
     await run_text(text, executor=executor)
-    assert (tmp_path / "dags/seen").read_text() == "job bad\n"
+    assert (tmp_path / "dags/seen").read_text() == "paged, job bad\n"
 
 
 @pytest.mark.parametrize("executor", ["isolated", "process"])

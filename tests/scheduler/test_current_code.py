@@ -252,3 +252,54 @@ async def test_a_renumbered_enum_is_the_same_key_item_and_argument(any_store, fi
         assert await first.wait("order") == ("GOLD", "faulty")
         for run in await first.wait(), await scheduler.engine.run(scheduler.dags["d"]):
             assert await run.wait("show") == [(True, "GOLD", "faulty"), (True, "BASIC", "mended")]
+
+
+async def test_a_retry_converts_items_and_errors_as_a_restart_would(any_store, file):
+    def text(version, field, bits):
+        return f"""
+            import enum, typing, pydantic
+            from asyncflow import DAG, CallFailed, task
+
+            Addon = enum.Flag("Addon", {bits})
+
+            class Declined(Exception): ...
+
+            class Invoice(pydantic.BaseModel):
+                number: int
+                {field}
+
+            class Page(pydantic.BaseModel, typing.Generic[typing.AnyStr]): ...
+
+            @task
+            async def charge():
+                raise Declined
+
+            @task
+            async def refund(): ...
+
+            @task
+            async def saga():
+                try:
+                    await charge.call()
+                except CallFailed as error:
+                    await refund.call()
+                    assert "{version}" == "mended"
+                    return isinstance(error.__cause__, Declined)
+
+            @task
+            async def items():
+                for each in Invoice(number=1), Addon.SMS | Addon.MAIL, Page[str]():
+                    yield each
+                assert "{version}" == "mended"
+
+            with DAG("d", description="{version}"):
+                saga(), task(lambda item: "{version}", task_id="use").expand(item=items())
+        """
+
+    write(file, text("faulty", "", {"SMS": 1, "MAIL": 2, "ALL": 3}))
+    async with serving(file.parent, any_store) as (scheduler, _):
+        run = await scheduler.engine.run(scheduler.dags["d"])
+        write(file, text("mended", "note: str = ''", {"SMS": 1, "MAIL": 2, "FAX": 4, "ALL": 7}))
+        await says(scheduler, "d", "mended")
+        await run.retry()
+        assert [await run.wait(each) for each in ("saga", "use")] == [True, ["faulty"] * 3]

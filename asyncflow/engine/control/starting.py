@@ -186,6 +186,8 @@ def unchecked_info(request: RunRequest, created: float) -> RunInfo:
     """For a DAG of which only the id is known. Its engine may lack the input's class."""
     info = _without_input(request, created)
     info.input = as_plain_data(request.input)
+    if request.input is not None:
+        info.input_with_members = as_plain_data(request.input, keeps_members=True)
     return info
 
 

@@ -17,11 +17,11 @@ from asyncflow.engine.state.graph import InstanceGraph
 from asyncflow.engine.state.instance import Instance
 from asyncflow.engine.state.mapping import Fan
 from asyncflow.engine.state.phases import GOING, IDLE, OWNED, RUNNING
+from asyncflow.engine.state.renewal import renew_class, renewed
 from asyncflow.engine.state.run import RunState
 from asyncflow.engine.state.stages import Stage, Stream
 from asyncflow.engine.state.stopping import await_stop
 from asyncflow.graph.dag import DAG
-from asyncflow.graph.renewal import renewed
 from asyncflow.runtime.run_info import RunInfo
 
 T = TypeVar("T", bound=Instance)
@@ -86,6 +86,8 @@ def _renew_values(run: RunState, info: RunInfo) -> Sliceable:
     for each in run.graph.everyone():
         if record := each.last_try:
             record.result = None
+            if record.error is not None:
+                renew_class(record.error, info.dag)
             record.xcoms.update({k: renewed(v, info.dag) for k, v in list(record.xcoms.items())})
         yield
     holders: list[dict[Any, Any]] = [feed.contents.values for feed in run.graph.feeds.values()]

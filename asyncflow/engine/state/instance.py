@@ -260,7 +260,7 @@ class Instance:
             return
         self.graph.bus.publish(self, record.state, reason)
         record.ended = self.event.time  # type: ignore[union-attr]
-        if self.step.calls_back:
+        if self.step.calls_back or record.callbacks:
             self.owe_callbacks()
         if self.graph.ledgers and (self.node.task_id, self.map_index) in self.graph.ledgers:
             # After a crash its calls wait for its next try.
@@ -291,13 +291,11 @@ class Instance:
             self.note_callbacks(Owed() if self in self.graph.owed else None)
             self.owe_callbacks()
 
-    def use_callbacks(self, names: dict[str, list[str]]) -> None:
-        self.step = self.step.with_callbacks(names)
-
     def owe_callbacks(self, failure: str = "") -> None:
         """For the state that it has just reached. `failure` is the reason, if it had no try."""
         is_failure = self.state in (FAILED, UP_FOR_RETRY)
-        if self.state in self.step.callbacks or (is_failure and self.step.task.email):
+        own = self.last_try.callbacks if self.last_try else None
+        if self.step.callbacks_for(self.state, own) or (is_failure and self.step.task.email):
             self.note_callbacks(Owed(failure=failure))
             self.see_to_callbacks()
 

@@ -43,6 +43,8 @@ class Try(Struct, eq=False):
     """In place of `rendered`, if its arguments can be shown from the run's own values."""
     label: str | None = None
     """Its rendered `map_index_template`."""
+    callbacks: dict[str, list[str]] | None = None
+    """Their names by attribute, if its operator has others than its mapped task shows."""
     lag: float = 0.0
     """Its seconds that went on the store, and on getting to a thread and back."""
     retry_delay: float | None = None

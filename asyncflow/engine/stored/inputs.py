@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, NamedTuple
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from msgspec import json
 
-from asyncflow.core.errors import AsyncflowError
+from asyncflow.core.errors import AsyncflowError, UnserializableValue
 from asyncflow.core.events import AssetUpdate, Partition
 from asyncflow.core.states import DagRunType
 from asyncflow.core.values import Undecodable
 from asyncflow.core.wording import describe
 from asyncflow.engine.control.starting import RunRequest, input_of
-from asyncflow.graph.inputs import secret_fields
+from asyncflow.graph.inputs import as_plain_data, secret_fields
 from asyncflow.graph.timetables import DataInterval
 from asyncflow.runtime.run_info import LOST, RunInfo
 from asyncflow.runtime.secrets import mask, secrets_in
 from asyncflow.runtime.secrets.registry import SecretGroup, registry
+from asyncflow.store.codec import NOT_IMPORTED
 from asyncflow.store.rows import Inputs, RunRow, storable
 
 if TYPE_CHECKING:
@@ -46,14 +48,32 @@ def pack_inputs(
         refusal and storable(refusal),
         info.named_texts or (),
         dict(info.first_ids),
+        _with_members(store, info, input) if is_unchecked else None,
     )
     if inputs == _NOTHING:
         return None
     is_secret = bool(info.given_secrets or inputs.secrets)
-    fields = list(inputs if inputs.secrets or inputs.first_ids else inputs[:-2])
+    fields = list(inputs if any(inputs[-3:]) else inputs[:-3])
     data, (conf, *_) = store.codec.encode(fields, is_secret=is_secret, levels=1)
     info.conf, info.input = conf, twin
     return data
+
+
+def _with_members(store: Store, info: RunInfo, plain: bytes | None) -> bytes | None:
+    with suppress(UnserializableValue):
+        if info.input_with_members is not None:
+            data, _ = store.codec.encode(info.input_with_members)
+            return None if data == plain else data
+    return None
+
+
+def _as_given(store: Store, inputs: Inputs, plain: Any) -> Any:
+    """The sender's enums by their names, if this engine has those classes. Or else by value."""
+    if inputs.input_with_members is None:
+        return plain
+    if not isinstance(found := store.codec.decode(inputs.input_with_members), Undecodable):
+        return as_plain_data(found)
+    return plain if found.problem.endswith(NOT_IMPORTED) else found
 
 
 def read_inputs(store: Store, row: RunRow) -> Inputs | Undecodable:
@@ -108,7 +128,7 @@ def check_inputs(store: Store, info: RunInfo, inputs: Inputs | Undecodable) -> C
     """For a run that was enqueued by id. It leaves the input in `info` as its DAG's model."""
     if isinstance(inputs, Undecodable) or not inputs.is_unchecked:
         return Checked(refusal=getattr(inputs, "refusal", None))
-    dag, given = info.dag, info.input
+    dag, given = info.dag, _as_given(store, inputs, info.input)
     try:
         if isinstance(given, Undecodable):
             return Checked(refusal=f"its input cannot be read: {given.problem}")

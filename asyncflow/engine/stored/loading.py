@@ -160,6 +160,7 @@ def _try_of(store: Store, row: TryRow, previous: Try | None) -> Try:
         rendered=detail.rendered,
         sources=detail.sources,
         label=detail.label,
+        callbacks=detail.callbacks,
         lag=row.lag or 0,
         retry_delay=detail.retry_delay,
         is_paused=detail.wait is not None,

@@ -76,6 +76,7 @@ def _of_try(instance: Instance, record: Try) -> tuple[Any, ...]:
         or record.rendered
         or record.skips
         or record.label
+        or record.callbacks
     ):
         detail = msgpack.encode(_detail(instance, record))
     elif record.sources:
@@ -104,6 +105,7 @@ def _detail(instance: Instance, record: Try) -> TryDetail:
         record.retry_delay,
         record.wait,
         record.sources and _sources(instance, record.sources),
+        record.callbacks,
     )
 
 

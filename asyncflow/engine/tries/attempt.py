@@ -191,7 +191,7 @@ class Attempt(LocalBackend):
             keep(self, self.cache_key, step.cache)
         if self.claim or self.open_claim:
             self.release_slots()
-        if self.step.calls_back or record.interruption:
+        if step.calls_back or record.interruption or record.callbacks:
             await self._finish()
         self.is_over = record.is_over = True
         has_cycles = self._context is not None or self.remote or self.caller or self.producer
@@ -452,7 +452,7 @@ class Attempt(LocalBackend):
         """Once its end is published: its callbacks, and the clean-up of what was stopped."""
         from asyncflow.engine.tries.callbacks import call_back_task
 
-        if self.remote and self.subtasks and self.step.calls_back:
+        if self.remote and self.subtasks and (self.step.calls_back or self.record.callbacks):
             await self.subtasks.wait(TERMINATE_WAIT, threads=False)  # For what it sends back.
         await call_back_task(self.for_callbacks() if self.is_stopped else self)
         if self.is_stopped and self.subtasks:

@@ -221,8 +221,8 @@ class LocalBackend(Struct, RunningTry, eq=False):
         return self._task
 
     def use_callbacks(self, names: dict[str, list[str]]) -> None:
-        self.step = self.step.with_callbacks(names)
-        self.instance.use_callbacks(names)
+        self.record.callbacks = names
+        self.shared.loop.call_soon_threadsafe(self.instance.save)  # They are due after a crash too.
 
     def add_outlets(self, outlets: list[Any]) -> None:
         """Only a try has any."""
@@ -232,7 +232,11 @@ class LocalBackend(Struct, RunningTry, eq=False):
 
     def fill_in(self, task: Task) -> None:
         """Make a fresh copy of the operator look like the one that the try ran on."""
-        if self.step.bare or (self.step.executor and self.record is self.instance.last_try):
+        record = self.record
+        ran_elsewhere = self.step.executor or (
+            record.is_restored and (record.interruption or record.ended)
+        )
+        if self.step.bare or (ran_elsewhere and record is self.instance.last_try):
             render_for_show(self.step, task, self.context)
 
     def describe(self) -> str:
@@ -314,7 +318,7 @@ class LocalBackend(Struct, RunningTry, eq=False):
 
     def _for_newer_code(self, value: Any) -> Any:
         """A clear has moved its run to another load of the file while this try went on."""
-        from asyncflow.graph.renewal import renewed
+        from asyncflow.engine.state.renewal import renewed
 
         return renewed(value, self.instance.graph.info.dag)
 

@@ -11,10 +11,10 @@ from msgspec import structs
 from asyncflow.core.errors import ArgumentError
 from asyncflow.core.fingerprints import Opaque, fingerprint, typed
 from asyncflow.engine.control.cache import Entry, load_of
+from asyncflow.engine.state.renewal import renewed
 from asyncflow.engine.tries.keyed import key_of
 from asyncflow.graph.ids import former_ids
 from asyncflow.graph.outputs import RETURN_KEY
-from asyncflow.graph.renewal import renewed
 from asyncflow.runtime.calls import without_blocking
 from asyncflow.runtime.secrets import mask_secret, searchable_text
 

@@ -37,7 +37,9 @@ async def call_back_late(run: RunState, instance: Instance) -> None:
     """For an instance that has no try under way: it was restored, or failed while it waited."""
     record, now = instance.last_try, run.bus.now()
     if failure := instance.graph.owed[instance].failure:
+        own = record.callbacks if record else None
         record = Try(instance.try_number, record, now, now, FAILED, failure, TotalTimeout(failure))
+        record.callbacks = own
     elif instance.predecessor:  # It was cleared in the middle of a callback.
         await asyncio.wait([instance.predecessor], timeout=THREAD_WAIT)
     assert record
@@ -62,11 +64,11 @@ async def call_back_task(backend: LocalBackend) -> None:
     if instance.is_detached or owed is None:
         return
     calls: list[_Call] = []
-    if name := step.callbacks.get(record.state):
+    if name := step.callbacks_for(record.state, record.callbacks):
         if record.error is not None:
             backend.context["exception"] = record.error
         if not (calls := _in_children(backend, step.task, name, step.isolates_callbacks)):
-            if step.executor:  # For a callback that is a method of the operator.
+            if step.executor or record.callbacks:  # For one that only the operator has.
                 with suppress(Exception):
                     backend.task
             calls = [(each, backend.context) for each in as_list(getattr(backend.own_task, name))]
@@ -114,7 +116,7 @@ def _in_children(backend: LocalBackend, owner: Task | DAG, name: str, wanted: bo
     from asyncflow.engine.tries.remote import is_as_loaded
     from asyncflow.executors.messages import Callback
 
-    names = (owner is backend.step.task and backend.step.callback_names) or callback_names(
+    names = (owner is backend.step.task and backend.record.callbacks) or callback_names(
         owner, [name]
     )
     callbacks = names[name] if is_as_loaded(backend.run.dag) else []

@@ -9,7 +9,7 @@ loaded, and be of a kind that `forms.py` knows.
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, cast
 
 from msgspec import msgpack
 
@@ -23,7 +23,8 @@ from asyncflow.store.codec.forms import register_type
 from asyncflow.store.codec.packing import LARGEST_VALUE, SEALED, Packer
 from asyncflow.store.sealing import Seal
 
-__all__ = ["LARGEST_VALUE", "Codec", "register_type"]
+__all__ = ["LARGEST_VALUE", "NOT_IMPORTED", "Codec", "register_type", "reread"]
+NOT_IMPORTED = "is not imported, or not registered"
 
 
 class Codec:
@@ -65,7 +66,7 @@ class Codec:
                 return self._decode(self._seal.open(bytes(data)), find)
             tag, plain = self._decode(data, find)
             if (form := forms.of_tag(tag, find)) is None:
-                raise UndecodableValue(f"its class `{tag}` is not imported, or not registered")
+                raise UndecodableValue(f"its class `{tag}` {NOT_IMPORTED}")
             try:
                 value = form.from_data(plain)
             except Exception as error:
@@ -73,6 +74,15 @@ class Codec:
             return copy_on_use(value, form.copy) if form.copy else value
 
         return msgpack.decode(data, ext_hook=unpack)
+
+
+def reread(value: Any) -> Any:
+    """As if it had been stored and read now, or an `Undecodable`. Nothing is encrypted."""
+    try:
+        data = Packer().encode(value, 0)
+    except UnserializableValue as error:
+        return Undecodable(str(error))
+    return Codec(cast(Seal, None)).decode(data)
 
 
 def _problem(error: Any) -> str:

@@ -6,7 +6,7 @@ from collections import Counter
 
 import pytest
 
-from asyncflow import DAG, AsyncClient, Engine, task, wait_for_signal
+from asyncflow import DAG, AsyncClient, BaseOperator, Engine, task, wait_for_signal
 from tests.support import command, until, write
 
 # The callback that is named in `fatal` kills its process, as often as `deaths` says.
@@ -203,3 +203,27 @@ async def test_a_run_that_no_engine_has_calls_back_after_the_mark_that_ends_it(s
     async with Engine(store=store, dags=[dag]):
         assert await heard.get() == state
     assert heard.empty()
+
+
+async def test_a_mapped_operator_s_own_are_called_for_a_try_that_was_cut_off(store):
+    alerts, has_begun = [], asyncio.Event()
+
+    class Load(BaseOperator):
+        template_fields = ("table",)
+
+        def __init__(self, table, **options):
+            super().__init__(on_failure_callback=lambda _: alerts.append(self.table), **options)
+            self.table = table
+
+        async def execute(self, context):
+            has_begun.set()
+            await asyncio.Event().wait()
+
+    with DAG("d") as dag:
+        Load.partial(task_id="load").expand(table=["of_{{ run_id }}"])
+    async with Engine(store=store, grace_period=0) as engine:
+        await engine.start(dag, run_id="r")
+        await has_begun.wait()
+    async with Engine(store=store) as engine:
+        assert (await engine.run(dag, run_id="r")).state == "failed"
+    assert alerts == ["of_r"]

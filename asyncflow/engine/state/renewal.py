@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 import pickle
+from collections.abc import Mapping
 from contextlib import suppress
-from enum import Enum, Flag
-from functools import reduce
+from enum import Enum
 from io import BytesIO
-from operator import or_
-from typing import TYPE_CHECKING, Any
+from types import ModuleType
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from asyncflow.core.values import ATOMS, is_plain
-from asyncflow.graph.loads import class_at, modules_of
+from asyncflow.core.enums import member_named, name_of
+from asyncflow.core.values import ATOMS, Undecodable, is_plain
+from asyncflow.graph.loads import class_at, modules_of, preferring
 
 if TYPE_CHECKING:
     from asyncflow.graph.dag import DAG
+
+T = TypeVar("T")
 
 
 def renewed(value: Any, dag: DAG) -> Any:
@@ -24,15 +27,31 @@ def renewed(value: Any, dag: DAG) -> Any:
             (pickler := _Pickler(file := BytesIO(), dag)).dump(value)
             if pickler.has_renewed:
                 (unpickler := _Unpickler(BytesIO(file.getvalue()))).kept = pickler.kept
-                return unpickler.load()
+                converted = _as_from_a_store(value, dag)
+                return unpickler.load() if type(converted) is Undecodable else converted
     return value
 
 
-def _members(kind: Any, name: str | None) -> Any:
-    """A flag's name lists its members."""
-    if not issubclass(kind, Flag):
-        return kind[name]
-    return reduce(or_, (kind[each] for each in name.split("|")), kind(0)) if name else kind(0)
+def renew_class(error: BaseException, dag: DAG) -> None:
+    """In place, so that it keeps its cause and its traceback."""
+    with suppress(TypeError):
+        error.__class__ = _class_now(type(error), modules_of(dag))
+
+
+def _as_from_a_store(value: Any, dag: DAG) -> Any:
+    """That also converts it, if its class has other fields now."""
+    from asyncflow.store.codec import reread
+
+    with preferring(dag):
+        return reread(value)
+
+
+def _class_now(kind: type[T], modules: Mapping[str, ModuleType]) -> type[T]:
+    """For a generic one such as `Page[Item]`, it is `Page` unless the new load has made that."""
+    module, name = modules.get(kind.__module__), kind.__qualname__
+    found = (class_at(module, each) for each in (name, name.partition("[")[0]))
+    now: Any = next((each for each in found if each is not None), kind)
+    return kind if issubclass(kind, now) else now
 
 
 def _kept(index: int) -> Any:
@@ -48,15 +67,14 @@ class _Pickler(pickle.Pickler):
         self.kept: list[Any] = []
 
     def _now(self, kind: type) -> type:
-        found = class_at(self._modules.get(kind.__module__), kind.__qualname__)
-        return kind if found is None else found
+        return _class_now(kind, self._modules)
 
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, type):
             self.has_renewed |= (now := self._now(value)) is not value
             value = now
-        elif isinstance(value, Enum) and self._now(type(value)) is not type(value):
-            return _members, (type(value), value.name)  # `auto()` may have renumbered them.
+        elif isinstance(value, Enum) and (name := name_of(value)):
+            return member_named, (type(value), name)
         elif value is _kept or is_plain(kind := type(value)) or self._now(kind) is not kind:
             return NotImplemented
         self.kept.append(value)
