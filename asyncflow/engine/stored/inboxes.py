@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import asyncio
 from collections.abc import Callable
+from contextlib import suppress
 from functools import lru_cache, partial
+from time import monotonic
 from typing import TYPE_CHECKING, Any
 
 from asyncflow.core.errors import InputError, RunNotFound
@@ -24,9 +27,12 @@ from asyncflow.graph.inputs import has_secret, refuse_by_schema, schema_of
 from asyncflow.runtime.calls import without_blocking
 from asyncflow.store import messages
 from asyncflow.store.rows import check_name
+from asyncflow.store.writer import POLL
 
 if TYPE_CHECKING:
     from asyncflow.engine.stored.storage import DurableStorage
+
+_REPLAY_WAIT = 1.0
 
 
 def _expects_secret(receiver: Receiver) -> bool:
@@ -69,8 +75,7 @@ class StoredInboxes(Inboxes):
             run.inbox.refuse_if_unfit(name, twin)
             is_secret = any(map(_expects_secret, run.inbox.receivers.get(name, {}).values()))
         elif not run:
-            schema = await storage.read(partial(self._fitting_schema, dag_id, run_id, name, twin))
-            is_secret = has_secret(schema)
+            is_secret = has_secret(await self._current_schema(dag_id, run_id, name, twin))
         if is_secret:
             data = await self._sealed(value)
         storage.shared.require_open()
@@ -101,6 +106,22 @@ class StoredInboxes(Inboxes):
         return (await self._storage.read(lambda: self._store.codec.encode(value, is_secret=True)))[
             0
         ]
+
+    async def _current_schema(self, dag_id: str, run_id: str, name: str, value: Any) -> Any:
+        """A parked run has the model of before a deploy, until it has woken and waits again."""
+        storage, look = self._storage, partial(self._fitting_schema, dag_id, run_id, name, value)
+        try:
+            return await storage.read(look)
+        except InputError:
+            if not await storage.parking.wake(dag_id, run_id):
+                raise
+        deadline = monotonic() + _REPLAY_WAIT
+        while monotonic() < deadline:
+            with suppress(InputError):
+                if schema := await storage.read(look):
+                    return schema
+            await asyncio.sleep(POLL)
+        return await storage.read(look)
 
     def _fitting_schema(self, dag_id: str, run_id: str, name: str, value: Any) -> Any:
         """That of a waiting receiver. It raises if they would all pass the value over."""

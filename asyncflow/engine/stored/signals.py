@@ -7,7 +7,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from asyncflow.core.copying import copy_for_use
-from asyncflow.core.errors import RunNotFound, TaskNotFound
+from asyncflow.core.errors import InputError, RunNotFound, TaskNotFound
 from asyncflow.engine.control.signals import (
     Signals,
     addressee,
@@ -60,7 +60,7 @@ class StoredSignals(Signals):
             if not await storage.intake.drain():
                 raise
             known, data = await storage.read(prepare)
-        except TaskNotFound:
+        except (TaskNotFound, InputError):  # A deploy may have changed its DAG.
             if not await storage.parking.wake(dag_id, run_id):
                 raise
             known, data = await storage.read(prepare)

@@ -83,8 +83,10 @@ async def _receive(name: str, model: type | None, timeout: float | None) -> list
         return found
     if left <= 0:
         raise AirflowSkipException(_NO_MESSAGE)
-    if attempt.is_stored and not attempt.pauses:  # For senders in other processes.
+    # For senders in other processes. A deploy may have changed the model.
+    if attempt.is_stored and (not attempt.pauses or attempt.record.is_restored):
         attempt.xcom_push(EXPECTS, {"name": name, "schema": model and schema_of(model)})
+        attempt.instance.save()
     raise PokeAgain(
         left + 1e-6, afresh=False, reason=f"waiting for a message `{name}`", is_portable=True
     )

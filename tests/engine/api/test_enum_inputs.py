@@ -5,7 +5,7 @@ from enum import Enum
 
 import pytest
 
-from asyncflow import DAG, AsyncClient, Engine, InputError, task
+from asyncflow import DAG, AsyncClient, Engine, InputError, task, wait_for_signal
 
 Plan = Enum("Plan", "BASIC PRO")
 Size = Enum("Size", "SMALL LARGE")
@@ -47,3 +47,26 @@ async def test_a_queued_input_keeps_its_member(store, monkeypatch, home, members
         async with Engine(store=store, dags=[dag_for(make_dataclass("New", [("plan", Plan)]))]):
             await queued.wait()
             assert outcome in (queued.reason or await queued.wait("show"))
+
+
+@pytest.mark.parametrize("how", ["signal", "send"])
+async def test_a_parked_run_takes_a_member_that_a_deploy_has_added(store, parked, how):
+    def release(members):
+        model = make_dataclass("Change", [("plan", Enum("Plan", {m: m for m in members.split()}))])
+
+        @task(on_interrupt="rerun")
+        async def show(ti, change=None):
+            return (change or await ti.receive("change", model)).plan.name
+
+        with DAG("d") as dag:
+            show(change=wait_for_signal("change", type=model) if how == "signal" else None)
+        return dag
+
+    async with Engine(store=store, dags=[old := release("basic")]) as engine:
+        await engine.start(old, run_id="r")
+        await parked(engine)
+    async with Engine(store=store, dags=[release("basic free")]), AsyncClient(store) as client:
+        with pytest.raises(InputError):
+            await getattr(client, how)("d", "r", "change", {"plan": "gold"})
+        await getattr(client, how)("d", "r", "change", {"plan": "free"})
+        assert await (await client.get_run("d", "r")).wait("show") == "free"
