@@ -20,7 +20,9 @@ from asyncflow.core.values import ATOMS
 from asyncflow.core.wording import describe
 from asyncflow.graph.arguments import as_list
 from asyncflow.graph.assets import BaseAsset
+from asyncflow.graph.options import converted
 from asyncflow.graph.outputs import RETURN_KEY, is_mappable
+from asyncflow.graph.source import is_built_in
 from asyncflow.graph.task import Task
 from asyncflow.operators.base import BaseOperator
 from asyncflow.runtime.backend import Backend
@@ -91,6 +93,10 @@ class TaskSpec:
             or task._post_execute_hook
             or overrides(task, "post_execute")
             or task.dag_dialect.xcom_backend  # It may block, as a hook may.
+        )
+        # A mapped operator of the user's may give itself some as it is built.
+        self.has_hooks |= task.operator_class is not type(task) and not is_built_in(
+            task.operator_class
         )
         needs_copy = self.has_hooks or task._own_params
         self.bare = None if needs_copy else task.shared_method(has_templates)
@@ -202,8 +208,8 @@ def _report_broken(callback: Any, error: BaseException) -> None:
 
 def _prepare(spec: TaskSpec, backend: Backend) -> BaseOperator:
     task: BaseOperator = backend.task  # type: ignore[assignment]
-    if task._stands_for and (own := callback_names(task)) != callback_names(spec.task):
-        backend.use_callbacks(own)  # Its `__init__` has set them, which only now has run.
+    if task._stands_for:
+        _report_own_options(spec, task, backend)
     if task._own_params:
         backend.context["params"]  # A task whose own Param rejects the conf fails, used or not.
     if spec.renders and spec.begins:
@@ -216,6 +222,15 @@ def _prepare(spec: TaskSpec, backend: Backend) -> BaseOperator:
         if backend.keeps_rendered:
             backend.keep_rendered(templated_values(task))
     return task
+
+
+def _report_own_options(spec: TaskSpec, task: BaseOperator, backend: Backend) -> None:
+    """Those that a mapped operator's `__init__` has set, which only now has run."""
+    if (own := callback_names(task)) != callback_names(spec.task):
+        backend.use_callbacks(own)
+    timeout = vars(task)["_built_with_timeout"] = task.execution_timeout
+    if timeout and timeout != spec.task.execution_timeout:
+        backend.use_timeout(converted("execution_timeout", timeout).total_seconds())
 
 
 def _steps_before(task: BaseOperator, backend: Backend) -> list[_Step]:
@@ -252,8 +267,8 @@ def _note_outlets(spec: TaskSpec, backend: Backend) -> None:
 
 def _require_same_timeout(spec: TaskSpec, task: BaseOperator) -> None:
     """Airflow reads it after the hooks. Here the try is being timed already."""
-    given = vars(task).get("execution_timeout", spec.task.execution_timeout)
-    if task.dag_dialect.is_airflow and given != spec.task.execution_timeout:
+    before = vars(task).get("_built_with_timeout", spec.task.execution_timeout)
+    if task.dag_dialect.is_airflow and vars(task).get("execution_timeout", before) != before:
         raise AirflowFailException(
             "asyncflow cannot change `execution_timeout` during a try. Give it to the operator."
         )

@@ -164,6 +164,12 @@ class MappedOperator(BaseOperator):
         function = self._fixed.get("python_callable")
         return signature_of(function).resources.values() if function else ()
 
+    def _keeps_own_default(self, callback: str) -> bool:
+        """Airflow 3 goes by the default of a parameter, unless the task was given another."""
+        inits = (vars(base).get("__init__") for base in self._class.__mro__)
+        is_named = any(callback in getattr(init, "argument_names", ()) for init in inits)
+        return is_named and self.dag_dialect.callbacks_are_lists and not getattr(self, callback)
+
     def copy_for_try(self, context: Mapping[str, Any]) -> BaseOperator:
         assert self._expansion
         arguments, authored = self._expansion.task_arguments_in(context)
@@ -181,9 +187,9 @@ class MappedOperator(BaseOperator):
         )
         # Airflow gives it these in any case, and with whatever a policy has made of them.
         names = _CALLBACKS if self.dag_dialect.is_airflow else ()
-        callbacks = {name: isolate(getattr(self, name)) for name in names}
+        callbacks = {n: isolate(getattr(self, n)) for n in names if not self._keeps_own_default(n)}
         self._class.__init__(operator, **isolate(self._fixed) | callbacks | arguments)
-        changes = {name: value for name, value in self._changes().items() if name not in callbacks}
+        changes = {name: value for name, value in self._changes().items() if name not in names}
         if "params" in arguments:
             changes.pop("_own_params", None)
         vars(operator).update(changes, _try_context=context)

@@ -171,6 +171,9 @@ class Backend(Protocol):
     def use_callbacks(self, names: dict[str, list[str]]) -> None:
         """Its operator has these, which its mapped task did not show."""
 
+    def use_timeout(self, seconds: float) -> None:
+        """The same for its `execution_timeout`."""
+
     def add_outlets(self, outlets: list[Any]) -> None:
         """Report the outlets that its operator has at the end, if they differ from the DAG's."""
 

@@ -49,7 +49,7 @@ from asyncflow.worker.project_state import ProjectState
 T = TypeVar("T")
 _FORWARDED = frozenset(
     {"waited", "summary", "summaries", "run_state", "previous_success", "xcom_push", "xcom_pull"}
-    | {"add_outlets", "outcomes", "result_of", "signal_sent", "asset_updates"}
+    | {"add_outlets", "use_timeout", "outcomes", "result_of", "signal_sent", "asset_updates"}
     | {"task_shelf", "asset_shelf"}
 )
 _OF_ONE_COPY = frozenset({"_try_context", "_verbatim", "_is_definition", "_stands_for"})

@@ -946,6 +946,35 @@ async def test_a_sensor_s_own_client_keeps_its_state(run_text, executor, part):
     assert (await run_text(text, executor=executor)).result("feed") == 3
 
 
+@pytest.mark.parametrize("executor", ["isolated", "process", "local"])
+async def test_a_mapped_operator_s_own_hook_and_timeout_hold(run_text, executor, tmp_path):
+    text = """
+        import asyncio
+        from datetime import timedelta
+        from airflow.sdk import BaseOperator
+
+        def alert(context):
+            (HERE / "seen").write_text(str(context["ti"].map_index))
+
+        class Own(BaseOperator):
+            def __init__(self, seconds, on_failure_callback=alert, **options):
+                options["on_failure_callback"] = on_failure_callback
+                options["execution_timeout"] = timedelta(seconds=0.1 if seconds else 600)
+                super().__init__(pre_execute=lambda _: setattr(self, "is_ready", True), **options)
+                self.seconds, self.is_ready = seconds, False
+
+            async def execute(self, context):
+                await asyncio.sleep(self.seconds)
+                return self.is_ready
+
+        with DAG("d"):
+            Own.partial(task_id="own").expand(seconds=[0, 3600])
+    """
+    run = await run_text(text, executor=executor)
+    assert results(run) == {"own[0]": True, "own[1]": "timed out after 0.1 s"}
+    assert (tmp_path / "dags/seen").read_text() == "1"
+
+
 async def test_a_callback_has_the_values_that_its_trys_load_made(run_text):
     run = await run_text("""
         import uuid

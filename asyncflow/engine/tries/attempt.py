@@ -62,6 +62,8 @@ class Attempt(LocalBackend):
     """What it holds while it waits, too. `claim` is held only while its code runs."""
     deadline: float | None = None
     """By the monotonic clock, while a `Stopwatch` times its code."""
+    timer: asyncio.TimerHandle | None = None
+    """For a timeout that only its operator has shown."""
     timed_from: float | None = None
     keyed: KeyedClaim | None = None
     remote: Remote | None = None
@@ -165,6 +167,8 @@ class Attempt(LocalBackend):
             if type(error) is LeftBehind or self.shared.loop.is_closed():  # Or it is destroyed.
                 raise
             self._record_error(error)
+        if self.timer:
+            self.timer.cancel()
         if self.holds_thread:
             self.holds_thread = False
         if self.caller:
@@ -229,6 +233,17 @@ class Attempt(LocalBackend):
         if self.timed_from is None:
             self.timed_from = now
         return self.step.timeout - (now - self.timed_from)
+
+    def use_timeout(self, seconds: float) -> None:
+        def start() -> None:
+            if not (self.timer or self.record.ended):
+                self.timer = self.shared.loop.call_later(seconds, expire)
+
+        def expire() -> None:
+            if self.instance.attempt is self:
+                self.instance.interrupt(AirflowTaskTimeout(f"timed out after {seconds:g} s"))
+
+        self.shared.loop.call_soon_threadsafe(start)
 
     def now(self) -> float:
         """The run's time, with what a test's clock has skipped."""

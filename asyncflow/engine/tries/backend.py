@@ -224,6 +224,9 @@ class LocalBackend(Struct, RunningTry, eq=False):
         self.record.callbacks = names
         self.shared.loop.call_soon_threadsafe(self.instance.save)  # They are due after a crash too.
 
+    def use_timeout(self, seconds: float) -> None:
+        """Only a try has one."""
+
     def add_outlets(self, outlets: list[Any]) -> None:
         """Only a try has any."""
 

@@ -62,7 +62,7 @@ _OF_BACKEND = """asset_updates emit identity keep_rendered outcomes previous_suc
     vault.delete_variable vault.get_connection vault.get_variable vault.set_variable
     other_runs.cancel other_runs.dags other_runs.find other_runs.run_again other_runs.run_id_at
     other_runs.states other_runs.summaries other_runs.wait other_runs.watch
-    other_runs.is_paused add_outlets use_callbacks"""
+    other_runs.is_paused add_outlets use_callbacks use_timeout"""
 _OF_REMOTE = """add_secrets await_call come_back dag give_up gone keep mapped_item mapped_sources
     note_idle payload run source_item stand_aside start"""
 _CALLS = {
