@@ -246,6 +246,7 @@ def _steps_before(task: BaseOperator, backend: Backend) -> list[_Step]:
 
 
 def _steps_after(spec: TaskSpec, task: BaseOperator, backend: Backend, result: Any) -> list[_Step]:
+    backend.refuse_if_stopped()  # Its thread may have outlived its try.
     context = backend.context
     pushes_first = task.dag_dialect.post_execute_follows_push
     steps: list[_Step] = []

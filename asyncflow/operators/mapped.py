@@ -19,7 +19,8 @@ from asyncflow.operators.base import BaseOperator, FieldsByDialect
 from asyncflow.runtime.signatures import signature_of
 
 _OF_THE_WHOLE_TASK = BaseOperator.argument_names() - {"params"}
-_CALLBACKS = [name for name in TaskOptions.__annotations__ if name.endswith("_callback")]
+_ALWAYS_GIVEN = [name for name in TaskOptions.__annotations__ if name.endswith("_callback")]
+_ALWAYS_GIVEN += ["execution_timeout"]
 _CHANGEABLE = frozenset(
     {*TaskOptions.__annotations__, "_own_params", "template_fields", "template_ext"}
 )
@@ -164,11 +165,11 @@ class MappedOperator(BaseOperator):
         function = self._fixed.get("python_callable")
         return signature_of(function).resources.values() if function else ()
 
-    def _keeps_own_default(self, callback: str) -> bool:
+    def _keeps_own_default(self, option: str) -> bool:
         """Airflow 3 goes by the default of a parameter, unless the task was given another."""
         inits = (vars(base).get("__init__") for base in self._class.__mro__)
-        is_named = any(callback in getattr(init, "argument_names", ()) for init in inits)
-        return is_named and self.dag_dialect.callbacks_are_lists and not getattr(self, callback)
+        is_named = any(option in getattr(init, "argument_names", ()) for init in inits)
+        return is_named and self.dag_dialect.callbacks_are_lists and not getattr(self, option)
 
     def copy_for_try(self, context: Mapping[str, Any]) -> BaseOperator:
         assert self._expansion
@@ -186,9 +187,9 @@ class MappedOperator(BaseOperator):
             },
         )
         # Airflow gives it these in any case, and with whatever a policy has made of them.
-        names = _CALLBACKS if self.dag_dialect.is_airflow else ()
-        callbacks = {n: isolate(getattr(self, n)) for n in names if not self._keeps_own_default(n)}
-        self._class.__init__(operator, **isolate(self._fixed) | callbacks | arguments)
+        names = _ALWAYS_GIVEN if self.dag_dialect.is_airflow else ()
+        options = {n: isolate(getattr(self, n)) for n in names if not self._keeps_own_default(n)}
+        self._class.__init__(operator, **isolate(self._fixed) | options | arguments)
         changes = {name: value for name, value in self._changes().items() if name not in names}
         if "params" in arguments:
             changes.pop("_own_params", None)

@@ -168,6 +168,9 @@ class Backend(Protocol):
     def keep_rendered(self, values: Mapping[str, Any], sources: list[Source] | None = None) -> None:
         """Record its templated fields, as rendered, or else only the `sources` of its arguments."""
 
+    def refuse_if_stopped(self) -> None:
+        """Raises why the try was stopped, if it was."""
+
     def use_callbacks(self, names: dict[str, list[str]]) -> None:
         """Its operator has these, which its mapped task did not show."""
 

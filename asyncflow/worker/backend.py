@@ -167,6 +167,10 @@ class RemoteBackend:
     def vault(self) -> RemoteVault:
         return RemoteVault(self.caller.call)
 
+    def refuse_if_stopped(self) -> None:
+        if self.caller.interruption:
+            raise self.caller.interruption
+
     def use_callbacks(self, names: dict[str, list[str]]) -> None:
         self.reports_back = True
         self.caller.call("use_callbacks", names)

@@ -899,6 +899,7 @@ async def test_a_mapped_operator_s_own_callback_is_called(run_text, executor, tm
         class Submit(BaseOperator):
             def __init__(self, name, **options):
                 options.setdefault("on_success_callback", self.alert)  # Airflow always gives it.
+                options.setdefault("execution_timeout", "no duration")  # And this.
                 super().__init__(**options)
                 self.name, self.state = name, {}
                 self.on_failure_callback = [*self.on_failure_callback, self.alert]
@@ -973,6 +974,29 @@ async def test_a_mapped_operator_s_own_hook_and_timeout_hold(run_text, executor,
     run = await run_text(text, executor=executor)
     assert results(run) == {"own[0]": True, "own[1]": "timed out after 0.1 s"}
     assert (tmp_path / "dags/seen").read_text() == "1"
+
+
+async def test_no_hook_follows_a_thread_that_has_outlived_its_try(run_text, tmp_path):
+    text = """
+        import threading
+        from datetime import timedelta
+
+        ENDED = threading.Event()
+
+        def note(context, result):
+            (HERE / "hooked").write_text(str(context["ti"].try_number))
+
+        @task(execution_timeout=timedelta(seconds=0.05), retries=1, post_execute=note,
+              on_retry_callback=lambda _: ENDED.set())
+        def slow(ti):
+            assert ti.try_number == 1 and ENDED.wait()
+
+        with DAG("d"):
+            slow()
+    """
+    run = await run_text(text, executor="local")
+    assert run.get_task_instance("slow").try_number == 2
+    assert not (tmp_path / "dags/hooked").exists()
 
 
 async def test_a_callback_has_the_values_that_its_trys_load_made(run_text):
