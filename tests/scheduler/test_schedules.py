@@ -25,7 +25,7 @@ from asyncflow import (
     task,
     wait_for_signal,
 )
-from tests.support import now, until, virtually, write
+from tests.support import eventually, now, until, virtually, write
 
 JANUARY = datetime(2025, 1, 1, tzinfo=UTC)
 
@@ -138,6 +138,10 @@ async def test_a_long_catch_up_is_made_a_few_runs_at_a_time(limit, most, any_sto
         "old", schedule="@hourly", start_date=start, catchup=True, max_active_runs=limit
     ) as dag:
         wait_for_signal("go")
+
+    def next_hour():
+        return scheduler.status("old").next_run.logical_date.hour
+
     async with Engine(dags=[dag], store=any_store) as engine:
         events, ids = engine.events(), []
         async with Scheduler(engine) as scheduler:
@@ -145,11 +149,14 @@ async def test_a_long_catch_up_is_made_a_few_runs_at_a_time(limit, most, any_sto
                 if event.state == "up_for_reschedule":
                     ids.append(event.run_id)
                     if len(ids) == most:
-                        assert scheduler.status("old").next_run.logical_date.hour == most
+                        # The last run may wait before its schedule has moved on.
+                        await eventually(lambda: next_hour() >= most)
+                        assert next_hour() == most
                         await engine.signal(dag, ids[0], "go")
                     elif len(ids) > most:
                         break
-    assert ids == [f"scheduled__2015-01-01T{hour:02}:00:00+00:00" for hour in range(most + 1)]
+    expected = [f"scheduled__2015-01-01T{hour:02}:00:00+00:00" for hour in range(most + 1)]
+    assert [*sorted(ids[:-1]), ids[-1]] == expected  # The first ones run side by side.
 
 
 async def test_continuous_runs_follow_each_other(any_store):
