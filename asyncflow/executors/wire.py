@@ -11,7 +11,7 @@ from enum import Enum
 from functools import lru_cache
 from io import BytesIO
 from itertools import count
-from operator import attrgetter, getitem
+from operator import attrgetter
 from pkgutil import resolve_name
 from types import CodeType, FunctionType, ModuleType, TracebackType
 from typing import Any
@@ -19,9 +19,11 @@ from weakref import WeakKeyDictionary, WeakValueDictionary
 
 import cloudpickle
 
+from asyncflow.core.enums import member_named, name_of
 from asyncflow.core.errors import UnserializableValue
 from asyncflow.core.values import ATOMS
 from asyncflow.core.wording import describe
+from asyncflow.executors.local import ENDS
 from asyncflow.executors.sentinels import Place, homes_of, is_sentinel, place_of, sentinels_in
 from asyncflow.graph.dag import DAG
 from asyncflow.graph.group import TaskGroup
@@ -43,7 +45,7 @@ _STRUCTURE = frozenset(
     | {"dag", "_dag", "upstream_task_ids", "downstream_task_ids", "trigger_rule", "tags"}
     | {"start_date", "end_date", "retry_delay"}
 )
-CALLBACKS = frozenset(f"on_{end}_callback" for end in ("success", "failure", "retry", "skipped"))
+CALLBACKS = frozenset(ENDS.values())
 _ARGUMENTS = ("default_args", "_fixed", "_instance_defaults")
 
 
@@ -169,8 +171,8 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
             is_error = isinstance(value, BaseException)
             return pickle_exception(value) if is_error else pickle_traceback(value)
-        if isinstance(value, Enum) and vars(type(value))["_member_map_"].get(value.name) is value:
-            return getitem, (type(value), value.name)  # Its value may be a sentinel.
+        if isinstance(value, Enum) and (name := name_of(value)):
+            return member_named, (type(value), name)  # Its value may be a sentinel.
         if is_sentinel(value):
             return self._of_sentinel(value)
         return NotImplemented

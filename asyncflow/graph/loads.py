@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 from collections import ChainMap
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from types import ModuleType
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from asyncflow.graph.dag import DAG
 
-T = TypeVar("T")
 _SHARED = "__shared_modules__"
 preferred: ContextVar[DAG | None] = ContextVar("asyncflow.load", default=None)
 """The DAG in whose modules to look first for a class that a value names."""
@@ -43,8 +42,3 @@ def preferring(dag: DAG | None) -> Iterator[None]:
         yield
     finally:
         preferred.reset(token)
-
-
-def read_for(dag: DAG, read: Callable[..., T], *args: Any) -> T:
-    with preferring(dag):
-        return read(*args)

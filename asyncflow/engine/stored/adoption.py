@@ -23,7 +23,7 @@ from asyncflow.engine.stored.loading import Saved
 from asyncflow.engine.subscribers import logger
 from asyncflow.graph.dag import DAG
 from asyncflow.graph.ids import UNBOUND, former_ids
-from asyncflow.graph.loads import preferring, read_for
+from asyncflow.graph.loads import preferring
 from asyncflow.runtime.run_info import RunInfo
 from asyncflow.store import queue, signals
 from asyncflow.store.graphs import snapshot_of
@@ -145,7 +145,8 @@ class Adoption:
             if row.ended is not None and row.owed is None:  # It ended as we were taking it.
                 return await self._leave(saved, None)
             await storage.compiler.prepare(dag)
-            info, checked, names = await storage.read(partial(read_for, dag, judge))
+            with preferring(dag):
+                info, checked, names = await storage.read(judge)
             program = storage.compiler.program_for(dag, info.resources)
             problem = (
                 None if checked.refusal else await self._problem(saved, info, program, force, names)
