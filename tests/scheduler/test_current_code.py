@@ -1,5 +1,7 @@
 """With a `DagFolder`, code comes from the DAG as it is now. Without one, a request is refused."""
 
+import threading
+
 import pytest
 
 from asyncflow import AsyncflowError, DagNotFound
@@ -303,3 +305,72 @@ async def test_a_retry_converts_items_and_errors_as_a_restart_would(any_store, f
         await says(scheduler, "d", "mended")
         await run.retry()
         assert [await run.wait(each) for each in ("saga", "use")] == [True, ["faulty"] * 3]
+
+
+def with_rows(version, tasks):
+    head = f"""
+        import asyncio, dataclasses, threading
+        from asyncflow import DAG, task
+
+        @dataclasses.dataclass
+        class Row:
+            number: int
+
+        @task
+        async def gate():
+            assert "{version}" == "mended"
+
+        @task
+        async def check(rows):
+            return sum(type(row) is Row for row in rows)
+
+        with DAG("d", description="{version}", max_active_tasks=1000):"""
+    return head + tasks
+
+
+async def test_a_retry_converts_values_in_a_thread(file):
+    tasks = """
+            class Counted(Row):
+                threads = set()
+
+                def __reduce__(self):
+                    self.threads.add(threading.current_thread())
+                    return Counted, (self.number,)
+
+            gate() >> check(task(lambda: [Counted(1), Row(2)], task_id="make")())
+        """
+    write(file, with_rows("faulty", tasks))
+    async with serving(file.parent, None) as (scheduler, _):
+        run = await scheduler.engine.run(old := scheduler.dags["d"])
+        write(file, with_rows("mended", tasks))
+        await says(scheduler, "d", "mended")
+        (threads := old.module.Counted.threads).clear()
+        await run.retry()
+        assert threads and threading.current_thread() not in threads
+        assert (await run.wait()).state == "success"
+
+
+async def test_results_that_come_during_a_retry_get_the_new_classes_too(any_store, file):
+    tasks = """
+            go, started = asyncio.Event(), asyncio.Semaphore(0)
+
+            @task
+            async def make(number):
+                started.release()
+                await go.wait()
+                for _ in range(number // 4):
+                    await asyncio.sleep(0)
+                return Row(number)
+
+            gate() >> check(make.expand(number=list(range(600))))
+        """
+    write(file, with_rows("faulty", tasks))
+    async with serving(file.parent, any_store) as (scheduler, _):
+        run = await scheduler.engine.start(old := scheduler.dags["d"])
+        for _ in range(600):
+            await old.module.started.acquire()
+        write(file, with_rows("mended", tasks))
+        await says(scheduler, "d", "mended")
+        old.module.go.set()
+        await run.retry()
+        assert await run.wait("check") == 600

@@ -18,10 +18,10 @@ from asyncflow.engine.state.clearing import clear
 from asyncflow.engine.state.graph import InstanceGraph
 from asyncflow.engine.state.instance import Instance
 from asyncflow.engine.state.phases import EDITED, ENDING, FOLLOWED, OWNED
+from asyncflow.engine.state.renewal import Renewal
 from asyncflow.engine.state.run import RunState
 from asyncflow.engine.state.stages import Stage
 from asyncflow.engine.state.stopping import Stop
-from asyncflow.graph.dag import DAG
 
 
 async def operate(run: RunState, request: Request) -> None:
@@ -47,14 +47,21 @@ async def apply(run: RunState, request: Request) -> bool:
     elif isinstance(request, CancelLosers):
         await run.perform(_cancel_losers(run, request.task_id))
     else:
-        storage, dag = storage_of(run), run.info.dag
-        if run.ownership is OWNED:
-            await storage.compiler.prepare(dag := await storage.catalog.current(dag))
-        while (run.stopper or run.phase is ENDING) and not run.is_settled:
-            await run.until_settled(is_wanted=False)
-        async with recalled(run, request):
-            return await run.perform(_rerun(run, request, dag))
+        return await _rerun_when_free(run, request)
     return True
+
+
+async def _rerun_when_free(run: RunState, request: Clear | Retry | Mark) -> bool:
+    """A run that is being stopped ends first, even if that begins while this gets ready."""
+    storage, dag = storage_of(run), run.info.dag
+    if run.ownership is OWNED:
+        await storage.compiler.prepare(dag := await storage.catalog.current(dag))
+    while True:
+        async with recalled(run, request):
+            await (renewal := Renewal(run, dag)).prepare()
+            if run.is_settled or not (run.stopper or run.phase is ENDING):
+                return await run.perform(_rerun(run, request, renewal))
+        await run.until_settled(is_wanted=False)
 
 
 async def _cancel(run: RunState, reason: str) -> None:
@@ -109,7 +116,9 @@ def refuse_if_called(graph: InstanceGraph, task_id: str | None) -> None:
         )
 
 
-def _rerun(run: RunState, request: Clear | Retry | Mark, dag: DAG) -> Generator[None, None, bool]:
+def _rerun(
+    run: RunState, request: Clear | Retry | Mark, renewal: Renewal
+) -> Generator[None, None, bool]:
     if run.ownership is FOLLOWED:
         return False
     graph, marks = run.graph, dict[Instance, tuple[TaskInstanceState, str]]()
@@ -118,7 +127,7 @@ def _rerun(run: RunState, request: Clear | Retry | Mark, dag: DAG) -> Generator[
         marks = dict.fromkeys(marked, (request.state, selection.reason_for_mark(request.state)))
     else:
         cleared = yield from affected(graph, request)
-    program = graph.program
+    dag, program = renewal.dag, graph.program
     if (cleared or marks) and dag is not run.info.dag:
         program = storage_of(run).compiler.program_for(dag, run.info.resources)
         if problem := (yield from objection_to_swap(graph, dag, cleared)):
@@ -129,7 +138,7 @@ def _rerun(run: RunState, request: Clear | Retry | Mark, dag: DAG) -> Generator[
     if run.ownership is OWNED:
         run.shared.require_open()
     if cleared or marks:
-        yield from clear(run, dag, program, cleared, marks, forgetting(graph, request))
+        yield from clear(run, renewal, program, cleared, marks, forgetting(graph, request))
     return True
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping
 from contextlib import nullcontext
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 from asyncflow.core.states import FINISHED, DagRunState, TaskInstanceState
 from asyncflow.engine.capacity.slicer import Sliceable
@@ -17,12 +17,10 @@ from asyncflow.engine.state.graph import InstanceGraph
 from asyncflow.engine.state.instance import Instance
 from asyncflow.engine.state.mapping import Fan
 from asyncflow.engine.state.phases import GOING, IDLE, OWNED, RUNNING
-from asyncflow.engine.state.renewal import renew_class, renewed
+from asyncflow.engine.state.renewal import Renewal
 from asyncflow.engine.state.run import RunState
 from asyncflow.engine.state.stages import Stage, Stream
 from asyncflow.engine.state.stopping import await_stop
-from asyncflow.graph.dag import DAG
-from asyncflow.runtime.run_info import RunInfo
 
 T = TypeVar("T", bound=Instance)
 Mark = tuple[TaskInstanceState, str]
@@ -39,13 +37,14 @@ class Forgetting(NamedTuple):
 
 def clear(
     run: RunState,
-    dag: DAG,
+    renewal: Renewal,
     program: Program,
     cleared: Collection[Instance],
     marks: Mapping[Instance, Mark],
     forgetting: Forgetting = Forgetting(),  # noqa: B008
 ) -> Sliceable:
-    """The run goes on under this DAG. A store gets all of the change, or after a crash none."""
+    """The run goes on under the renewal's DAG. A store gets all of the change, or none."""
+    dag = renewal.dag
     journal, info, had_ended = run.bus.journal, run.info, run.info.ended is not None
     with journal.batch() if journal else nullcontext():
         if run.phase not in GOING:
@@ -60,8 +59,7 @@ def clear(
             if journal:
                 journal.note_dag(run.bus.key, dag)
         yield from run.graph.take_out_all()
-        if dag.module is not run.info.dag.module:
-            yield from _renew_values(run, info)
+        yield from renewal.apply(info)
         graph = InstanceGraph(run, info, program, _kept_feeds(run.graph, forgetting.streams))
         graph.stop_reasons = run.graph.stop_reasons
         heirs = _Heirs(run.graph, graph, cleared, marks, forgetting)
@@ -78,24 +76,6 @@ def clear(
             yield
         yield from graph.go_on()
         _go_on(run)
-
-
-def _renew_values(run: RunState, info: RunInfo) -> Sliceable:
-    """Its file has been loaded again, and has made its classes anew."""
-    info.input = renewed(info.input, info.dag)
-    for each in run.graph.everyone():
-        if record := each.last_try:
-            record.result = None
-            if record.error is not None:
-                renew_class(record.error, info.dag)
-            record.xcoms.update({k: renewed(v, info.dag) for k, v in list(record.xcoms.items())})
-        yield
-    holders: list[dict[Any, Any]] = [feed.contents.values for feed in run.graph.feeds.values()]
-    for values in run.signals, *holders:
-        for key in list(values):
-            if key in values:
-                values[key] = renewed(values[key], info.dag)
-            yield
 
 
 def _kept_feeds(old: InstanceGraph, forgotten: Collection[str]) -> dict[str, Contents]:

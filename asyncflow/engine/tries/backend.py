@@ -293,7 +293,7 @@ class LocalBackend(Struct, RunningTry, eq=False):
     def xcom_push(self, key: str, value: Any) -> None:
         record, dialect = self.record, self.run.dag.dialect
         data = copier = None
-        if self.run is not self.instance.graph.info:
+        if self.run is not (info := self.instance.graph.info):
             value = self._for_newer_code(value)
         if dialect.store_value:
             value = dialect.store_value(value)
@@ -318,6 +318,8 @@ class LocalBackend(Struct, RunningTry, eq=False):
                 record.returned = masked_result(value, data, self.run.secrets)
         if dialect.pull_searches_all_tasks:
             self.instance.graph.note_push(key, self.task_id)
+        if info is not self.instance.graph.info:  # That happened during this push, in a thread.
+            xcoms[key] = self._for_newer_code(value)
 
     def _for_newer_code(self, value: Any) -> Any:
         """A clear has moved its run to another load of the file while this try went on."""

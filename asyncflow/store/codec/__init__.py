@@ -50,7 +50,7 @@ class Codec:
     def decode(self, data: bytes) -> Any:
         """The value, or an `Undecodable`."""
         try:
-            return self._decode(data, classes.loaded)
+            return self._decode(data, classes.Loaded().__getitem__)
         except (UndecodableValue, StoreError, ValueError, TypeError, RecursionError) as error:
             return Undecodable(str(error).rstrip("."))
 

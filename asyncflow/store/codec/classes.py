@@ -21,9 +21,16 @@ def tag_of(kind: type) -> str:
 
 def _module_name(name: str) -> str:
     """A DAG file's module is named after its path, which a deploy may change."""
-    if not name.startswith("dag_file_"):  # Each module's name comes here for each value read.
-        return name
     return re.sub(r"^dag_file_[0-9a-f]{8}_", "dag_file_", name)
+
+
+def _names_of(module_name: str) -> list[str]:
+    """The reverse of that, the last to be imported first."""
+    if not module_name.startswith("dag_file_"):
+        return [module_name]
+    # From a copy, as another thread may be importing.
+    files = [name for name in list(sys.modules) if name.startswith("dag_file_")]
+    return [name for name in reversed(files) if _module_name(name) == module_name]
 
 
 def _modules_named(name: str) -> Iterator[Any]:
@@ -45,17 +52,18 @@ def loaded(tag: str) -> type | None:
     module_name, _, path = tag.partition(":")
     if (own := _of_own_load(module_name, path)) is not None:
         return own
-    names = (  # From a copy, as another thread may be importing.
-        [name for name in list(sys.modules) if _module_name(name) == module_name]
-        if module_name.startswith("dag_file_")
-        else [module_name]
-    )
     met = _met.get(tag)
-    for name in reversed(names):
+    for name in [met.__module__] if met else _names_of(module_name):
         for module in _modules_named(name):
-            found = class_at(module, path)
-            if found is not None and not (met and met.__module__ != name):
+            if (found := class_at(module, path)) is not None:
                 return found
     origin = loaded(tag.partition("[")[0]) if met and "[" in tag else None
     is_outdated = met and origin and not issubclass(met, origin)  # Such as `Page[Item]`.
     return None if is_outdated else met
+
+
+class Loaded(dict[str, type | None]):
+    """For one value, which may have many objects of a class."""
+
+    def __missing__(self, tag: str) -> type | None:
+        return self.setdefault(tag, loaded(tag))
