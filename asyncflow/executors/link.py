@@ -39,6 +39,9 @@ class Kind(IntEnum):
     # From a worker's pipes.
     OUTPUT = 14
     """Its number is the descriptor."""
+    # To an isolated worker that has stayed for its try's callbacks.
+    EXIT = 15
+    """Its data is as that of `PERFORM`, with nothing after the mark."""
 
 
 class Frame(NamedTuple):

@@ -57,6 +57,8 @@ class Segment(NamedTuple):
     carried: Carried | None
     reports_back: bool
     """The engine will look at the operator and the context, as for a callback."""
+    may_stay: bool
+    """Its process may wait for the try's callbacks, and call them itself."""
     is_stored: bool
     keeps_rendered: bool
     log_level: int
@@ -76,3 +78,5 @@ class Ending(NamedTuple):
     stand_in: BaseException | None
     traceback: str
     carried: Carried | None
+    stays: bool = False
+    """Its process waits for the try's callbacks, and then for `Kind.EXIT`."""

@@ -144,7 +144,7 @@ class WorkerProcess:
         return os.path.join(self._workers.folder, str(self._pid))
 
     def send(self, frame: Frame) -> None:
-        if frame.kind in (Kind.PREPARE, Kind.PERFORM):
+        if frame.kind in (Kind.PREPARE, Kind.PERFORM, Kind.EXIT):
             self._is_at_work, self._mark = True, frame.data[: frame.number].decode()
             self._workers.guardian.watch(self._pid, self._mark)
         self.link.send(frame)

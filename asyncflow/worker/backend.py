@@ -23,10 +23,17 @@ from enum import Enum
 from functools import cached_property, partial
 from typing import Any, TypeVar
 
-from asyncflow.core.errors import AirflowFailException, AsyncflowError, UnserializableValue
+from asyncflow.core.errors import (
+    AirflowFailException,
+    AirflowSkipException,
+    AsyncflowError,
+    TryFinished,
+    UnserializableValue,
+)
+from asyncflow.core.states import SUCCESS
 from asyncflow.core.values import is_plain
 from asyncflow.executors.attributes import Attributes
-from asyncflow.executors.local import TaskSpec, render_for_show
+from asyncflow.executors.local import ENDS, TaskSpec, render_for_show
 from asyncflow.executors.messages import Carried, Segment
 from asyncflow.executors.wire import loads_each
 from asyncflow.graph.dag import DAG
@@ -40,7 +47,7 @@ from asyncflow.runtime.project_files import is_of_a_library
 from asyncflow.runtime.rendering import shown_values
 from asyncflow.runtime.run_info import RunInfo
 from asyncflow.runtime.secrets.registry import SecretGroup, registry
-from asyncflow.runtime.waiting import Clock
+from asyncflow.runtime.waiting import Clock, Pause
 from asyncflow.worker.awaited import AwaitedCalls
 from asyncflow.worker.calls import Caller, Proxy, RemoteRuns, RemoteVault
 from asyncflow.worker.loop import SideLoop
@@ -90,7 +97,7 @@ class RemoteBackend:
         self.number, self.pauses = segment.number, segment.pauses
         self.is_stored, self.keeps_rendered = segment.is_stored, segment.keeps_rendered
         self.process_mark, self.streams = mark, segment.streams
-        self.reports_back = segment.reports_back
+        self.reports_back, self._may_stay = segment.reports_back, segment.may_stay
         self._calls = AwaitedCalls(caller)
         self.context = Context(self)  # type: ignore[arg-type]
         if segment.carried:
@@ -158,6 +165,19 @@ class RemoteBackend:
         deleted = self._names - vars(self._task).keys() if self._names else ()
         attributes = Attributes.of(wire, changed, deleted) if changed or deleted else None
         return Carried(attributes, wire.dumps_each(self.context.additions()), state)
+
+    def stay_after(self, error: BaseException | None) -> bool:
+        """If callbacks may follow that end, it becomes their backend."""
+        kinds = [ENDS[SUCCESS]] if error is None else ENDS.values()
+        task = self.operator or self.spec.task
+        if not self._may_stay or isinstance(error, Pause):
+            return False
+        if not any(getattr(task, kind) for kind in kinds):
+            return False
+        self.is_callback, self.spec = True, self.spec.changed(on_loop=False)
+        if error is not None and not isinstance(error, AirflowSkipException | TryFinished):
+            self.context["exception"] = error
+        return True
 
     @cached_property
     def other_runs(self) -> RemoteRuns:

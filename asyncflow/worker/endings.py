@@ -25,12 +25,15 @@ def ending_of(wire: Wire, error: BaseException | None, carried: Carried | None) 
     traceback, stand_in = "" if isinstance(error, Pause) else format_error(error), _stand_in(error)
     with suppress(UnserializableValue):
         return Ending(wire.dumps(error), stand_in, traceback, carried)
+    attributes = vars(error).copy()
     try:
         return Ending(wire.dumps(_lightened(wire, error)), stand_in, traceback, carried)
     except Exception as problem:
         if isinstance(error, Pause):
             stand_in = AirflowFailException(f"{stand_in} {problem}")
         return Ending(None, stand_in, traceback, carried)
+    finally:
+        vars(error).update(attributes)  # Its callbacks may get it here.
 
 
 def _stand_in(error: BaseException) -> Exception:

@@ -28,7 +28,7 @@ from asyncflow.executors.local import (
 )
 from asyncflow.executors.messages import Callback, Segment
 from asyncflow.executors.processes import STOP_WAIT
-from asyncflow.executors.wire import loads
+from asyncflow.executors.wire import loads, loads_each
 from asyncflow.graph.arguments import as_list
 from asyncflow.operators.sensors import BaseSensorOperator
 from asyncflow.runtime import capture
@@ -55,7 +55,7 @@ _INTERRUPT = signal.SIGUSR2
 
 
 class Life:
-    """A worker's main loop. An isolated worker runs one segment, and is then killed."""
+    """A worker's main loop. An isolated one is killed after one segment and its callbacks."""
 
     def __init__(self, descriptors: list[int], *, is_isolated: bool) -> None:
         link, *pipes = descriptors
@@ -67,6 +67,8 @@ class Life:
         self._dags, self._loop = DagCache(is_isolated), SideLoop()
         self._caller: Caller | None = None
         self._backend: RemoteBackend | None = None
+        self._stayed: RemoteBackend | None = None
+        """That of the try whose callbacks this process waits for."""
         self._before: tuple[int, dict[bytes, bytes]] | None = None
         self._cause: BaseException | None = None
         self._stopping: threading.Thread | None = None
@@ -79,11 +81,13 @@ class Life:
         self._streams = sys.stdout, sys.stderr
         signal.signal(_INTERRUPT, self._raise_cause)
         self._link.start()
+        context = Context()
         while order := self._orders.get():
             if order.kind == Kind.SETTING:
                 self._settle(*pickle.loads(order.data))
             else:
-                Context().run(self._carry_out, order)
+                context = context if self._stayed else Context()
+                context.run(self._carry_out, order)
                 if not self._is_isolated:
                     self._put_back()
 
@@ -112,13 +116,16 @@ class Life:
         os.umask(self._umask)
 
     def _carry_out(self, order: Frame) -> None:
-        self._caller = caller = Caller(self._link)
-        error = None
+        stayed, error = self._stayed, None
+        self._caller = caller = stayed.caller if stayed else Caller(self._link)
+        caller.is_over = False
         try:
             if order.kind == Kind.PREPARE:
                 mask_environment()
                 name, payload = loads(order.data)
                 self._dags.prepare(name, caller, payload)
+            elif stayed:
+                self._go_on(stayed, order)
             else:
                 segment = Segment(*loads(order.data[order.number :]))
                 self._perform(caller, segment, order.data[: order.number].decode())
@@ -131,14 +138,39 @@ class Life:
         is_spent = self._is_spent()
         if self._stopping:
             self._stopping.join()
-        carries = backend and (backend.reports_back or isinstance(error, Pause))
-        carried = backend.carry() if backend and carries else None
-        is_plain = error is None and carried is None
-        ending = b"" if is_plain else caller.wire.dumps(ending_of(caller.wire, error, carried))
-        if self._is_isolated and backend and not self._cause:
+        ending = b""
+        if backend or error is not None:
+            ending = self._ending(caller, None if stayed else backend, error)
+        if self._is_isolated and backend and not (self._cause or self._stayed):
             atexit._run_exitfuncs()
         flush()
         caller.end(ending, is_spent)
+
+    def _ending(
+        self, caller: Caller, backend: RemoteBackend | None, error: BaseException | None
+    ) -> bytes:
+        carries = backend and (backend.reports_back or isinstance(error, Pause))
+        carried = backend.carry() if backend and carries else None
+        if error is None and carried is None:
+            return b""
+        stays = bool(backend and not self._cause and backend.stay_after(error))
+        if stays:
+            self._stayed = backend
+        return caller.wire.dumps(ending_of(caller.wire, error, carried)._replace(stays=stays))
+
+    def _go_on(self, backend: RemoteBackend, order: Frame) -> None:
+        """As in Airflow, a callback has the very operator, context and error of its try."""
+        self._backend = backend
+        if self._cause:
+            raise self._cause
+        if order.kind == Kind.EXIT:
+            self._stayed = None
+            return
+        segment = Segment(*loads(order.data[order.number :]))
+        assert segment.callback and segment.carried
+        for name, value in loads_each(segment.carried.context).items():
+            backend.context.setdefault(name, value)
+        _call_back(segment.callback, backend)
 
     def _is_spent(self) -> bool:
         """Whether an import may have set variables, which it would not redo for the next try."""

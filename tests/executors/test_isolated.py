@@ -513,8 +513,8 @@ async def test_a_callback_whose_process_was_still_loading_is_owed_after_a_restar
             with open(HERE / "called", "a") as file:
                 file.write("called")
 
-        with DAG("d"):
-            task(lambda: (HERE / "has_run").touch(), task_id="t", on_success_callback=note)()
+        with DAG("d", on_success_callback=note):
+            task(lambda: (HERE / "has_run").touch(), task_id="t")()
     """
     async with serve(text, store=store_file, grace_period=0) as (engine, dag):
         await engine.start(dag, run_id="r")
@@ -1011,11 +1011,50 @@ async def test_a_callback_has_the_values_that_its_trys_load_made(run_text):
     assert f"has {run.result('t')}" in run.get_task_instance("t").log
 
 
-async def test_what_a_failed_try_has_started_is_gone_before_its_retry(run_text):
-    run = await run_text("""
+@pytest.mark.parametrize("kind", ["on_success_callback", "on_failure_callback"])
+@pytest.mark.parametrize("method", ["def execute", "async def execute"])
+async def test_callbacks_share_their_trys_process(run_text, kind, method, monkeypatch):
+    monkeypatch.setenv("AIRFLOW__CORE__PARALLELISM", "1")
+    run = await run_text(f"""
+        import atexit, sqlite3, tempfile, traceback
+        from airflow.sdk import BaseOperator
+
+        class Load(BaseOperator):
+            {method}(self, context):
+                self.folder, self.db = tempfile.TemporaryDirectory(), sqlite3.connect(":memory:")
+                context["ti"].xcom_push("folder", self.folder.name)
+                atexit.register(print, "exits")
+                error = ValueError()
+                error.lock = threading.Lock()
+                if self.on_failure_callback:
+                    raise error
+
+        def look(context):
+            own, error = context["task"], context.get("exception")
+            own.seen = [os.path.isdir(own.folder.name), *own.db.execute("SELECT 2").fetchone()]
+            if error:
+                own.seen += [traceback.extract_tb(error.__traceback__)[-1].line, bool(error.lock)]
+
+        async def tell(context):
+            context["ti"].xcom_push("seen", [context["ti"].state, *context["task"].seen])
+            print("tells")
+
+        with DAG("d", on_failure_callback=print):
+            Load(task_id="t", {kind}=[look, tell]), task(lambda: 1, task_id="other")()
+    """)
+    ti = run.get_task_instance("t")
+    more = ["raise error", True] if kind == "on_failure_callback" else []
+    assert ti.xcoms["seen"] == [ti.state, True, 2, *more]
+    assert ti.log.index("tells") < ti.log.index("exits")
+    assert not os.path.exists(ti.xcoms["folder"]) and run.states["other"] == "success"
+
+
+@pytest.mark.parametrize("callback", ["", "on_retry_callback=id", "on_failure_callback=id"])
+async def test_what_a_failed_try_has_started_is_gone_before_its_retry(run_text, callback):
+    run = await run_text(f"""
         from tests.support import is_alive
 
-        @task(retries=1)
+        @task(retries=1, {callback})
         def work(ti=None):
             if ti.try_number > 1:
                 return is_alive((HERE / "pid").read_text())

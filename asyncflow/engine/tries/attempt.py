@@ -46,7 +46,6 @@ if TYPE_CHECKING:
     from asyncflow.engine.state.run import RunState
     from asyncflow.engine.tries.calls import Caller
     from asyncflow.engine.tries.keyed import KeyedClaim
-    from asyncflow.engine.tries.remote import Remote
     from asyncflow.engine.tries.streams import Producer
     from asyncflow.graph.task import Task
 
@@ -66,7 +65,6 @@ class Attempt(LocalBackend):
     """For a timeout that only its operator has shown."""
     timed_from: float | None = None
     keyed: KeyedClaim | None = None
-    remote: Remote | None = None
     updates: Sequence[AssetUpdate] = ()
     refusal: BaseException | None = None
     """Why it is to fail as soon as it begins."""
@@ -195,7 +193,7 @@ class Attempt(LocalBackend):
             keep(self, self.cache_key, step.cache)
         if self.claim or self.open_claim:
             self.release_slots()
-        if step.calls_back or record.interruption or record.callbacks:
+        if step.calls_back or record.interruption or record.callbacks or self.remote:
             await self._finish()
         self.is_over = record.is_over = True
         has_cycles = self._context is not None or self.remote or self.caller or self.producer
@@ -469,7 +467,11 @@ class Attempt(LocalBackend):
 
         if self.remote and self.subtasks and (self.step.calls_back or self.record.callbacks):
             await self.subtasks.wait(TERMINATE_WAIT, threads=False)  # For what it sends back.
+        if self.remote and self.is_stopped:
+            await self.remote.dismiss()
         await call_back_task(self.for_callbacks() if self.is_stopped else self)
+        if self.remote:
+            await self.remote.dismiss()
         if self.is_stopped and self.subtasks:
             has_process = self.step.executor or self.step.task.operator_class.uses_subprocess
             killing = TERMINATE_WAIT + OUTPUT_WAIT if has_process else 0

@@ -66,6 +66,7 @@ if TYPE_CHECKING:
     from asyncflow.engine.state.run import RunState
     from asyncflow.engine.state.shared import Shared
     from asyncflow.engine.tries.other_runs import LocalRuns
+    from asyncflow.engine.tries.remote import Remote
     from asyncflow.executors.messages import Carried
     from asyncflow.runtime.guardian import Guardian
     from asyncflow.runtime.log import TryLog
@@ -91,6 +92,7 @@ class LocalBackend(Struct, RunningTry, eq=False):
     holds_thread: bool = False
     subtasks: Subtasks | None = None
     watch: Watch | None = None
+    remote: Remote | None = None
     carried: Carried | None = None
     """What its operator and its context have brought back from a worker."""
     depends_on_state: bool = False

@@ -127,10 +127,13 @@ def _in_children(backend: LocalBackend, owner: Task | DAG, name: str, wanted: bo
 
 
 class _InChild:
+    """That is the try's own process if it has stayed, or else a new one."""
+
     def __init__(self, backend: LocalBackend, name: str) -> None:
         from asyncflow.engine.tries.remote import Remote
 
-        self.remote = Remote(backend, ISOLATED)
+        own = backend.remote
+        self.remote = own if own and own.stays else Remote(backend, ISOLATED)
         self.__name__ = name
 
     async def __call__(self, callback: Any) -> None:
@@ -162,13 +165,14 @@ async def _call(
     run, held_thread, limits = backend.owner, backend.holds_thread, backend.shared.limits
     claim = () if held_thread or is_async(callback) else limits.thread
     remote = callback.remote if type(callback) is _InChild else None
-    claim = limits.of_place((ISOLATED,)) if remote else claim
+    if remote:
+        claim = () if remote.stays else limits.of_place((ISOLATED,))
     note(owed)
     if full := slots.take(claim):
         await run.waiters.wait_for(claim, full)
     try:
         backend.claim, backend.holds_thread = claim, held_thread or bool(claim)
-        if remote:
+        if remote and not remote.stays:
             await remote.hire()
         note(UnderWay(owed.position, owed.calls + 1, owed.failure))
         try:

@@ -124,6 +124,8 @@ async def _wait_and_try(verdict: Verdict, instance: Instance, run: RunState) -> 
     finally:
         if attempt.claim or attempt.open_claim:
             attempt.release_slots()
+        if attempt.remote:
+            attempt.remote.let_go()
     return None
 
 

@@ -27,6 +27,7 @@ from asyncflow.core.errors import (
     WorkerDied,
 )
 from asyncflow.core.wording import describe, listing
+from asyncflow.engine.capacity import slots
 from asyncflow.engine.program import ISOLATED
 from asyncflow.engine.subscribers import logger
 from asyncflow.executors.link import Frame, Kind, Worker
@@ -49,7 +50,8 @@ if TYPE_CHECKING:
 
 _NOTICEABLE_WAIT = 1.0
 _MOST_LOST = 5
-_LONGEST_LOAD = 300.0
+_LONGEST_WAIT = 300.0
+"""For a worker to load a DAG, or to run its exit handlers."""
 _LAST_WORDS = 4000
 _LARGE_CALL = 200_000
 _told: WeakKeyDictionary[Worker, frozenset[SecretGroup]] = WeakKeyDictionary()
@@ -144,6 +146,10 @@ class Remote:
         self._idle_with: set[int] | None = None
         self._asides: list[AsyncExitStack] = []
         self._decoders: dict[int, codecs.IncrementalDecoder] = {}
+        self.stays = False
+        """Its try has ended, and its process waits for the callbacks."""
+        self._place: slots.Claim = ()
+        """That process's, for as long as it stays."""
 
     async def hire(self) -> None:
         """Before a segment begins, so that a queue or a slow import costs it no time and no try."""
@@ -159,7 +165,7 @@ class Remote:
                 self._worker = worker
                 if worker and name not in worker.dags:
                     with suppress(_OutOfReach):  # Nothing has started, so another will do.
-                        async with asyncio.timeout(_LONGEST_LOAD):
+                        async with asyncio.timeout(_LONGEST_WAIT):
                             await self._converse(await self._preparation())
                         worker.dags.difference_update(self.gone(worker.dags))
                         worker.dags.add(name)
@@ -168,7 +174,7 @@ class Remote:
             raise AsyncflowError(f"{_MOST_LOST} Dask workers were lost before it could start.")
         except TimeoutError:
             self._problem = AsyncflowError(
-                f"Its worker was still loading after {_LONGEST_LOAD:g} s."
+                f"Its worker was still loading after {_LONGEST_WAIT:g} s."
             )
         except Exception as error:
             is_ours = isinstance(error, AsyncflowError)
@@ -198,9 +204,38 @@ class Remote:
             self._at_work.stand_aside()
 
     def release(self) -> None:
-        worker, self._worker = self._worker, None
+        """Its worker, unless that stays."""
+        if not (self._worker and self.stays):
+            self.let_go()
+
+    def let_go(self) -> None:
+        worker, place = self._worker, self._place
+        self._worker, self._place, self.stays = None, (), False
         if worker:
             worker.release()
+        slots.release(place)
+
+    async def dismiss(self) -> None:
+        """A process that has stayed runs its exit handlers, and ends as its try would have."""
+        try:
+            if self.stays:
+                with suppress(WorkerDied, TimeoutError):
+                    async with asyncio.timeout(_LONGEST_WAIT):
+                        await self._converse(self._order(Kind.EXIT))
+                if self._attempt.record.error is not None:
+                    await self._kill()
+        finally:
+            self.let_go()
+
+    async def _kill(self) -> None:
+        """So that nothing which a failed try has started overlaps its retry."""
+        if worker := self._worker:
+            self._worker = None
+            await worker.kill()
+
+    def _order(self, kind: Kind, data: bytes = b"") -> Frame:
+        mark = self._attempt.process_mark.encode()
+        return Frame(kind, len(mark), mark + data)
 
     async def perform(self, callback: Callback | None = None) -> None:
         attempt = self._attempt
@@ -208,17 +243,15 @@ class Remote:
             if problem := self._problem:
                 self._problem = None
                 raise problem
-            mark = attempt.process_mark.encode()
-            request = mark + self._wire.dumps(tuple(self._segment(callback)))
-            await self._converse(Frame(Kind.PERFORM, len(mark), request))
+            segment = self._wire.dumps(tuple(self._segment(callback)))
+            await self._converse(self._order(Kind.PERFORM, segment))
         except _OutOfReach:
             attempt.count_as_interrupted()
             raise WorkerDied("interrupted, as its Dask worker was lost") from None
         except Exception as error:
             has_failed = not isinstance(error, AirflowSkipException | TryFinished)
-            if has_failed and self._executor == ISOLATED and (worker := self._worker):
-                self._worker = None
-                await worker.kill()  # So that nothing which it has started overlaps its retry.
+            if has_failed and self._executor == ISOLATED and not self.stays:
+                await self._kill()
             raise
         finally:
             self.release()
@@ -240,6 +273,7 @@ class Remote:
             step.resumes,
             self._for_callback() if callback else attempt.carried,
             not callback and bool(step.calls_back or step.has_afterwork or task.retry_policy),
+            self._executor == ISOLATED and not callback and is_as_loaded(run.dag),
             attempt.is_stored,
             attempt.keeps_rendered,
             logging.getLogger().level,
@@ -252,6 +286,8 @@ class Remote:
 
     def _for_callback(self) -> Carried:
         carried, given = self._attempt.carried, self._attempt.context.additions()
+        if self.stays:  # It has all the rest.
+            carried, given = None, {name: given[name] for name in given.keys() & {"exception"}}
         context = self._wire.dumps_each(given)
         if "exception" in given and "exception" not in context:
             context["exception"] = self._wire.dumps(StoredError(describe(given["exception"])))
@@ -270,7 +306,7 @@ class Remote:
         worker.send(request)
         self._at_work = worker
         try:
-            data = await self._serve(worker, keeps_output=request.kind == Kind.PERFORM)
+            data = await self._serve(worker, keeps_output=request.kind != Kind.PREPARE)
         except BaseException as error:
             try:
                 if isinstance(error, asyncio.CancelledError) and request.kind == Kind.PERFORM:
@@ -362,6 +398,10 @@ class Remote:
 
     def _take(self, ending: Ending) -> None:
         self.keep(ending.carried)
+        if ending.stays:
+            claim, self.stays = self._attempt.claim, True
+            self._place = tuple(each for each in claim if each[0].is_place)
+            self._attempt.claim = tuple(each for each in claim if not each[0].is_place)
         if ending.stand_in:
             error = ending.stand_in
             with suppress(UnserializableValue):
