@@ -149,6 +149,8 @@ class Task(TaskOptions, CanBracket):
     """By id, arguments that came from XComs and so are never templates."""
     _stands_for: Task | None = None
     """The mapped task, if this is the operator of one of its instances."""
+    _copy_of: Task | None = None
+    """The DAG's task, if this is a try's copy of it. The two are equal, as in Airflow."""
     _own_params: Mapping[str, Any] = {}
     _params_are_of = 0
     _given_dates: Mapping[str, Any] = {}
@@ -319,6 +321,7 @@ class Task(TaskOptions, CanBracket):
         if data:
             state |= isolate(data)  # Together, so that those which share a part still do.
         state["_is_definition"], state["_try_context"] = False, context
+        state["_copy_of"] = self._copy_of or self
         object.__setattr__(twin, "__dict__", state)
         return twin
 
@@ -439,6 +442,14 @@ class Task(TaskOptions, CanBracket):
     def get_flat_relatives(self, upstream: bool = False) -> list[Task]:
         names = sorted(self.get_flat_relative_ids(upstream=upstream))
         return [self.dag.task_dict[name] for name in names]
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Task):
+            return NotImplemented
+        return (self._copy_of or self) is (other._copy_of or other)
+
+    def __hash__(self) -> int:
+        return object.__hash__(self._copy_of or self)
 
     def __repr__(self) -> str:
         return f"<Task({self.task_type}): {vars(self).get('task_id')}>"

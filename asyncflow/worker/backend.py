@@ -59,7 +59,7 @@ _FORWARDED = frozenset(
     | {"add_outlets", "use_timeout", "outcomes", "result_of", "signal_sent", "asset_updates"}
     | {"task_shelf", "asset_shelf"}
 )
-_OF_ONE_COPY = frozenset({"_try_context", "_verbatim", "_is_definition", "_stands_for"})
+_OF_ONE_COPY = frozenset({"_try_context", "_verbatim", "_is_definition", "_stands_for", "_copy_of"})
 _NONE = object()
 
 

@@ -999,6 +999,20 @@ async def test_no_hook_follows_a_thread_that_has_outlived_its_try(run_text, tmp_
     assert not (tmp_path / "dags/hooked").exists()
 
 
+@pytest.mark.parametrize("executor", ["isolated", "local", "process"])
+async def test_a_try_s_task_equals_the_dag_s(run_text, executor):
+    text = """
+        def others(task, dag):
+            unequal = [each.task_id for each in dag.tasks if each != task]
+            return [unequal, [each.task_id for each in set(dag.tasks) - {task}]]
+
+        with DAG("d"):
+            task(others, task_id="a")(), task(others, task_id="b")()
+    """
+    run = await run_text(text, executor=executor)
+    assert results(run) == {"a": [["b"], ["b"]], "b": [["a"], ["a"]]}
+
+
 async def test_a_callback_has_the_values_that_its_trys_load_made(run_text):
     run = await run_text("""
         import uuid
