@@ -5,7 +5,6 @@ from __future__ import annotations
 import typing
 from collections.abc import Iterable, Mapping
 from enum import Enum
-from functools import partial
 from typing import Any, NoReturn
 
 import msgspec
@@ -73,22 +72,25 @@ def problems_by_field(model: Any, given: Mapping[str, Any]) -> dict[str, str]:
 
 def as_plain_data(value: Any, *, keeps_members: bool = False) -> Any:
     """Models as the dicts that they can be made from, for a process that has other classes."""
-    plain = partial(as_plain_data, keeps_members=keeps_members)
-    if isinstance(value, Enum):
-        return value if keeps_members else plain(value.value)
-    if isinstance(value, Mapping):
-        return {plain(key): plain(item) for key, item in value.items()}
-    if type(value) in (list, tuple):
-        return type(value)(map(plain, value))
-    if is_dataclass(type(value)):
-        given = (name for name, field in dataclass_fields(type(value)).items() if field.init)
-        return {name: plain(getattr(value, name)) for name in given}
-    if isinstance(value, type) or not _is_pydantic(value):
-        return value
-    if getattr(value, "__pydantic_root_model__", False):
-        return plain(value.root)
-    fields = getattr(type(value), "model_fields", None) or getattr(value, "__fields__", {})
-    return {_alias_of(fields.get(name)) or name: plain(item) for name, item in value}
+
+    def plain(value: Any) -> Any:
+        if isinstance(value, Enum):
+            return value if keeps_members else plain(value.value)
+        if isinstance(value, Mapping):
+            return {plain(key): plain(item) for key, item in value.items()}
+        if type(value) in (list, tuple):
+            return type(value)(map(plain, value))
+        if is_dataclass(type(value)):
+            given = (name for name, field in dataclass_fields(type(value)).items() if field.init)
+            return {name: plain(getattr(value, name)) for name in given}
+        if isinstance(value, type) or not _is_pydantic(value):
+            return value
+        if getattr(value, "__pydantic_root_model__", False):
+            return plain(value.root)
+        fields = getattr(type(value), "model_fields", None) or getattr(value, "__fields__", {})
+        return {_alias_of(fields.get(name)) or name: plain(item) for name, item in value}
+
+    return plain(value)
 
 
 def _alias_of(field: Any) -> str | None:

@@ -113,7 +113,7 @@ def _in_children(backend: LocalBackend, owner: Task | DAG, name: str, wanted: bo
     """None for a DAG that a program has built, whose callbacks are there to act on that program."""
     if not wanted:
         return []
-    from asyncflow.engine.tries.remote import is_as_loaded
+    from asyncflow.engine.tries.shipment import is_as_loaded
     from asyncflow.executors.messages import Callback
 
     names = (owner is backend.step.task and backend.record.callbacks) or callback_names(

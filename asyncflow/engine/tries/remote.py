@@ -6,7 +6,6 @@ import asyncio
 import codecs
 import inspect
 import logging
-import sys
 from collections.abc import Iterable, Mapping
 from contextlib import AsyncExitStack, suppress
 from functools import partial
@@ -16,7 +15,6 @@ from weakref import WeakKeyDictionary
 
 from asyncflow.core.blocking import WouldBlock, WouldWait, may_block, quickly
 from asyncflow.core.errors import (
-    AirflowFailException,
     AirflowSkipException,
     AirflowTaskTerminated,
     AirflowTaskTimeout,
@@ -29,20 +27,17 @@ from asyncflow.core.errors import (
 from asyncflow.core.wording import describe, listing
 from asyncflow.engine.capacity import slots
 from asyncflow.engine.program import ISOLATED
-from asyncflow.engine.subscribers import logger
+from asyncflow.engine.tries.shipment import Shipment, is_as_loaded
 from asyncflow.executors.link import Frame, Kind, Worker
 from asyncflow.executors.messages import Callback, Carried, DagPayload, Ending, Segment
-from asyncflow.executors.outdated import dumps_beside_file, shape_of
 from asyncflow.executors.processes import STOP_WAIT
 from asyncflow.executors.wire import Wire, loads, loads_each, shared
-from asyncflow.graph.source import DagFile
 from asyncflow.runtime.calls import without_blocking
 from asyncflow.runtime.log import STREAMS
 from asyncflow.runtime.secrets.registry import SecretGroup, registry
 from asyncflow.runtime.tracebacks import FORMATTED
 
 if TYPE_CHECKING:
-    from asyncflow.engine.program import Program
     from asyncflow.engine.tries.backend import LocalBackend
     from asyncflow.graph.dag import DAG
     from asyncflow.graph.task import Task
@@ -56,7 +51,6 @@ _LAST_WORDS = 4000
 _LARGE_CALL = 200_000
 _told: WeakKeyDictionary[Worker, frozenset[SecretGroup]] = WeakKeyDictionary()
 
-_AS_IT_IS_NOW = "The file of `%s` builds other tasks now, and runs under way use those. %s"
 _OF_BACKEND = """asset_updates emit identity keep_rendered outcomes previous_success put_item
     receive_signal resource result_of run_state signal_sent skip summaries summary waited
     write_log xcom_pull xcom_push
@@ -72,61 +66,6 @@ _CALLS = {
     **{f"remote.{name}": attrgetter(name) for name in _OF_REMOTE.split()},
 }
 """All that a worker may call, by the name that it sends."""
-
-
-def _top_of(dag: DAG) -> DAG:
-    return _top_of(dag.parent_dag) if dag.parent_dag else dag
-
-
-def is_as_loaded(dag: DAG) -> bool:
-    """Whether a worker can build it from its file."""
-    return DagFile in _top_of(dag).plan.derived
-
-
-class Shipment:
-    """A program's DAG, as workers get it."""
-
-    def __init__(self, dag: DAG, program: Program) -> None:
-        self._dag = dag
-        self.wire = Wire(dag, is_engines=True)
-        self._abroad = frozenset(step.task.task_id for step in program.steps if step.executor)
-        self._payloads: dict[bool, DagPayload] = {}
-
-    def payload(self, is_outdated: bool) -> DagPayload:
-        """A DAG is outdated if its file builds other tasks by now, from a Variable or a config."""
-        if is_outdated not in self._payloads:
-            may_block()
-            dag = self._dag
-            pickled = self._pickled_beside_file() if is_outdated else self._pickled()
-            shape = None if pickled or is_outdated else shape_of(dag)
-            self._payloads[is_outdated] = DagPayload(
-                dag.dag_id, _top_of(dag).file, pickled, "airflow" in sys.modules, shape
-            )
-        payload = self._payloads[is_outdated]
-        return payload._replace(file=payload.file and payload.file.for_workers())
-
-    def give_up_own_tasks(self, problem: str) -> None:
-        """A worker could not read them."""
-        if (payload := self._payloads[True]).pickled:
-            logger.warning(_AS_IT_IS_NOW, self._dag.dag_id, problem)
-            self._payloads[True] = payload._replace(pickled=None)
-
-    def _pickled(self) -> bytes | None:
-        """`None` if a worker can build the same from its file."""
-        try:
-            return None if is_as_loaded(self._dag) else self.wire.dumps(self._dag, self._abroad)
-        except UnserializableValue as error:
-            raise AirflowFailException(
-                f"The tasks of `{self._dag.dag_id}` cannot be sent to a worker. {error}. Make that "
-                'object inside the task, or give the task executor="local".'
-            ) from None
-
-    def _pickled_beside_file(self) -> bytes | None:
-        try:
-            return dumps_beside_file(self.wire, self._dag)
-        except UnserializableValue as error:
-            logger.warning(_AS_IT_IS_NOW, self._dag.dag_id, error)
-            return None
 
 
 class Remote:
