@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Mapping
 from enum import Enum
 from hashlib import blake2b
+from itertools import count
 from typing import Any
 
 from msgspec import msgpack
@@ -15,7 +16,7 @@ from asyncflow.core.enums import name_of
 from asyncflow.core.values import record_fields
 
 _ADDRESS = re.compile(r" at 0x[0-9a-f]+")
-_SHORT, _LARGE = 64, 500_000
+_SHORT, _LARGE, _MANY_PARTS = 64, 500_000, 1000
 _EMPTY = blake2b(digest_size=16)
 _PLAIN = frozenset({str, bytes, int, float, bool, type(None)})
 
@@ -57,6 +58,8 @@ def typed(key: Any) -> Any:
     """Adds each class's name, so that `Invoice(id=1)` and `Refund(id=1)` are different keys."""
     if (kind := type(key)) in _PLAIN:
         return key
+    if kind in (list, tuple, dict, set, frozenset) and len(key) > _MANY_PARTS:
+        may_block()
     if kind in (list, tuple):
         return key if _PLAIN.issuperset(map(type, key)) else [*map(typed, key)]
     if kind in (dict, set, frozenset):
@@ -89,19 +92,26 @@ def _is_built_in(value: Any) -> bool:
 
 def _with_names(value: Any, strict: bool) -> Any:
     """For the members of enums, since `auto()` may give them other numbers in the next release."""
-    if type(value) in _PLAIN or isinstance(value, str):
-        return value
-    if isinstance(value, Enum):
-        return name_of(value) or _with_names(value.value, strict)
-    if isinstance(value, set | frozenset):
-        return sorted(fingerprint(each, strict=strict) for each in value)
-    if isinstance(value, list | tuple | deque):
-        return [_with_names(each, strict) for each in value]
-    if isinstance(value, Mapping):
-        keys = (k if isinstance(k, str) else fingerprint(k, strict=strict).hex() for k in value)
-        return {k: _with_names(v, strict) for k, v in zip(keys, value.values(), strict=True)}
-    is_record = record_fields(value) is not None
-    return _with_names(_as_data(value), strict) if is_record else value
+    parts = count()
+
+    def named(value: Any) -> Any:
+        if next(parts) == _MANY_PARTS:
+            may_block()
+        if type(value) in _PLAIN or isinstance(value, str):
+            return value
+        if isinstance(value, Enum):
+            return name_of(value) or named(value.value)
+        if isinstance(value, set | frozenset):
+            return sorted(fingerprint(each, strict=strict) for each in value)
+        if isinstance(value, list | tuple | deque):
+            return [named(each) for each in value]
+        if isinstance(value, Mapping):
+            keys = (k if isinstance(k, str) else fingerprint(k, strict=strict).hex() for k in value)
+            return {k: named(v) for k, v in zip(keys, value.values(), strict=True)}
+        is_record = record_fields(value) is not None
+        return named(_as_data(value)) if is_record else value
+
+    return named(value)
 
 
 def short_encoding(value: Any) -> bytes | None:

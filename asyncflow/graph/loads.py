@@ -7,11 +7,12 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from types import ModuleType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 if TYPE_CHECKING:
     from asyncflow.graph.dag import DAG
 
+T = TypeVar("T")
 _SHARED = "__shared_modules__"
 preferred: ContextVar[DAG | None] = ContextVar("asyncflow.load", default=None)
 """The DAG in whose modules to look first for a class that a value names."""
@@ -33,6 +34,14 @@ def class_at(module: Any, path: str) -> type | None:
     for part in path.split("."):
         module = getattr(module, "__dict__", {}).get(part)
     return module if isinstance(module, type) else None
+
+
+def class_among(modules: Mapping[str, ModuleType], kind: type[T]) -> type[T]:
+    """Its namesake there. For a generic one such as `Page[Item]`, that may be just `Page`."""
+    module, name = modules.get(kind.__module__), kind.__qualname__
+    found = (class_at(module, each) for each in (name, name.partition("[")[0]))
+    namesake: Any = next((each for each in found if each is not None), kind)
+    return kind if issubclass(kind, namesake) else namesake
 
 
 @contextmanager

@@ -99,11 +99,11 @@ class RunInfo:
         scope: Scope = vars(self).get("_scope") or vars(self).setdefault("_scope", Scope())
         return scope
 
-    def under(self, dag: DAG) -> RunInfo:
-        """The same run under another version of its DAG."""
+    def under(self, dag: DAG, input: Any) -> RunInfo:
+        """The same run under another version of its DAG, with that one's classes in its input."""
         self.shelf, self.named_secrets  # Create them now, so that the copy shares them.
         twin = copy(self)
-        twin.dag = dag
+        twin.dag, twin.input = dag, input
         vars(twin).pop("secrets", None)
         return twin
 

@@ -314,7 +314,7 @@ def with_rows(version, tasks):
 
         @dataclasses.dataclass
         class Row:
-            number: int
+            number: object
 
         @task
         async def gate():
@@ -346,8 +346,8 @@ async def test_a_retry_converts_values_in_a_thread(file):
         await says(scheduler, "d", "mended")
         (threads := old.module.Counted.threads).clear()
         await run.retry()
-        assert threads and threading.current_thread() not in threads
         assert (await run.wait()).state == "success"
+        assert threads and threading.current_thread() not in threads
 
 
 async def test_results_that_come_during_a_retry_get_the_new_classes_too(any_store, file):
@@ -374,3 +374,89 @@ async def test_results_that_come_during_a_retry_get_the_new_classes_too(any_stor
         old.module.go.set()
         await run.retry()
         assert await run.wait("check") == 600
+
+
+UNDER_WAY = """
+            import enum
+
+            Level = enum.Enum("Level", "LOW HIGH")
+            go, started = asyncio.Event(), asyncio.Semaphore(0)
+
+            async def pause():
+                started.release()
+                await go.wait()
+
+            def is_own(*values):
+                return all(each == Row(Level.LOW) for each in values)
+
+            @task
+            async def make(waits=False):
+                await (pause() if waits else asyncio.sleep(0))
+                return Row(Level.LOW)
+
+            @task
+            async def judge(rows):
+                return is_own(*rows)
+
+            @task
+            async def stream():
+                yield Row(Level.LOW)
+                await pause()
+                yield Row(Level.LOW)
+
+            @task
+            async def pulls(ti):
+                await pause()
+                return is_own(ti.xcom_pull("make"))
+
+            @task
+            async def nests():
+                return is_own(await make.call(True), await make.call())
+
+            @task
+            async def calls():
+                return await nests.call() and await judge.call([await make.call()])
+
+            @task
+            async def receives(ti):
+                started.release()
+                return is_own(await ti.receive("row", Row), await ti.receive("row"))
+
+            @task
+            async def starts():
+                await pause()
+                run = await child.call(input=Given(Level.LOW))
+                return is_own(run.result("make")) and run.input == Given(Level.LOW)
+
+            gate(), make() >> pulls(), calls(), receives(), starts()
+            judge.override(task_id="whole")(items := stream())
+            judge.override(task_id="batches").expand(rows=items.batch(1))
+            judge.override(task_id="mapped").expand(rows=make.expand(waits=[True]).batch(1).concat())
+
+        @dataclasses.dataclass
+        class Given:
+            level: Level
+
+        with DAG("child", input=Given) as child:
+            make()
+"""
+
+
+async def test_every_try_gets_its_own_classes_when_a_clear_mixes_two_loads(any_store, file):
+    write(file, with_rows("faulty", UNDER_WAY))
+    async with serving(file.parent, any_store) as (scheduler, _):
+        run = await scheduler.engine.start(scheduler.dags["d"], run_id="r")
+        old = scheduler.dags["d"].module
+        for _ in range(6):
+            await old.started.acquire()
+        await until(run, "gate", "failed")
+        write(file, with_rows("mended", UNDER_WAY))
+        await says(scheduler, "d", "mended")
+        await run.clear("gate")
+        old.go.set()
+        for load in old, scheduler.dags["d"].module:
+            await scheduler.engine.send("d", "r", "row", load.Row(load.Level.LOW))
+        await run.wait()
+        expected = dict.fromkeys(["pulls", "calls", "receives", "starts", "whole"], True)
+        expected |= {"batches": [True, True], "mapped": [True]}
+        assert {name: run.result(name) for name in expected} == expected

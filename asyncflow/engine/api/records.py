@@ -227,7 +227,8 @@ class InstanceRecord:
     def xcoms(self) -> dict[str, Any]:
         instance = self._instance
         whole = instance.values(RETURN_KEY).values() if isinstance(instance, Stream) else ()
-        return isolate(instance.xcoms | dict(zip([RETURN_KEY], whole, strict=False)))
+        xcoms = instance.xcoms | dict(zip([RETURN_KEY], whole, strict=False))
+        return isolate(instance.graph.for_reader(xcoms))
 
     def xcom_pull(self, task_ids: str | None = None, key: str = RETURN_KEY) -> Any:
         """For tests that were written for Airflow's `dag.test()`."""

@@ -100,7 +100,7 @@ class Run:
     @property
     def input(self) -> Any:
         """A copy of its typed input, if its DAG takes one."""
-        return copy_for_use(self._state.info.input)
+        return copy_for_use(self._state.graph.for_reader(self._state.info.input))
 
     @property
     def conf(self) -> dict[str, Any]:
@@ -141,10 +141,10 @@ class Run:
             raise NoResult(message) from _error_behind(instance)
         if len(instance.mapped_items or ()) > MANY:
             may_block()
-        found = instance.values(key)
-        if instance.mapped_items:
-            return [copy_for_use(found.get(index)) for index in range(len(instance.mapped_items))]
-        return copy_for_use(found.get(-1))
+        found, for_reader = instance.values(key), instance.graph.for_reader
+        if size := len(instance.mapped_items or ()):
+            return [copy_for_use(for_reader(found.get(index))) for index in range(size)]
+        return copy_for_use(for_reader(found.get(-1)))
 
     def _marked_result(self) -> Any:
         marked = [

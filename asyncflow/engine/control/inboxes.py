@@ -14,12 +14,14 @@ from asyncflow.core.errors import InputError, RunNotFound, SignalTooLate
 from asyncflow.engine.control.history import History
 from asyncflow.engine.control.watches import Watch
 from asyncflow.engine.state.phases import GOING, IDLE
+from asyncflow.engine.state.renewal import renewed
 from asyncflow.engine.state.run import RunState
 from asyncflow.graph.inputs import validated
 from asyncflow.runtime.calls import without_blocking
 
 if TYPE_CHECKING:
     from asyncflow.engine.state.saved import Call
+    from asyncflow.graph.dag import DAG
 
 RECEIVER, EXPECTS = "ti.receive", "expects"
 """The id of the task that waits for a message, and the key of the XCom that says for which."""
@@ -28,9 +30,12 @@ RECEIVER, EXPECTS = "ti.receive", "expects"
 class Receiver(Struct, frozen=True):
     watch: Watch
     model: type | None
+    load: DAG
+    """Whose classes it has."""
 
     def read(self, value: Any) -> Any:
         """Its own copy, or the `InputError` if it does not fit."""
+        value = renewed(value, self.load)
         try:
             return validated(self.model, value, "message") if self.model else copy_for_use(value)
         except InputError as error:
@@ -103,7 +108,7 @@ class Inboxes:
         inbox.wake(name)
         return True
 
-    def watch(self, run: RunState, name: str, turn: int, model: type | None) -> Watch:
+    def watch(self, run: RunState, name: str, turn: int, model: type | None, load: DAG) -> Watch:
         def remove(watch: Watch) -> None:
             if turn in receivers and receivers[turn].watch is watch:
                 del receivers[turn]
@@ -111,7 +116,7 @@ class Inboxes:
                     inbox.wake(name)
 
         receivers = (inbox := inbox_of(run)).receivers[name]
-        receivers[turn] = Receiver(watch := Watch(remove), model)
+        receivers[turn] = Receiver(watch := Watch(remove), model, load)
         return watch
 
     async def take(

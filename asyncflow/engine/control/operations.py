@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Container, Generator
 from functools import partial
+from typing import Any
 
 from asyncflow.core.errors import AirflowSkipException, ArgumentError, AsyncflowError
 from asyncflow.core.states import FAILURES, SKIPPED, UPSTREAM_FAILED, TaskInstanceState
@@ -18,10 +19,12 @@ from asyncflow.engine.state.clearing import clear
 from asyncflow.engine.state.graph import InstanceGraph
 from asyncflow.engine.state.instance import Instance
 from asyncflow.engine.state.phases import EDITED, ENDING, FOLLOWED, OWNED
-from asyncflow.engine.state.renewal import Renewal
+from asyncflow.engine.state.renewal import renewed
 from asyncflow.engine.state.run import RunState
 from asyncflow.engine.state.stages import Stage
 from asyncflow.engine.state.stopping import Stop
+from asyncflow.graph.dag import DAG
+from asyncflow.runtime.calls import without_blocking
 
 
 async def operate(run: RunState, request: Request) -> None:
@@ -56,11 +59,13 @@ async def _rerun_when_free(run: RunState, request: Clear | Retry | Mark) -> bool
     storage, dag = storage_of(run), run.info.dag
     if run.ownership is OWNED:
         await storage.compiler.prepare(dag := await storage.catalog.current(dag))
+    input = run.info.input
+    if dag is not run.info.dag:
+        input = await without_blocking(renewed, input, dag, fallback=run.shared.io_threads.run)
     while True:
         async with recalled(run, request):
-            await (renewal := Renewal(run, dag)).prepare()
             if run.is_settled or not (run.stopper or run.phase is ENDING):
-                return await run.perform(_rerun(run, request, renewal))
+                return await run.perform(_rerun(run, request, dag, input))
         await run.until_settled(is_wanted=False)
 
 
@@ -117,7 +122,7 @@ def refuse_if_called(graph: InstanceGraph, task_id: str | None) -> None:
 
 
 def _rerun(
-    run: RunState, request: Clear | Retry | Mark, renewal: Renewal
+    run: RunState, request: Clear | Retry | Mark, dag: DAG, input: Any
 ) -> Generator[None, None, bool]:
     if run.ownership is FOLLOWED:
         return False
@@ -127,7 +132,7 @@ def _rerun(
         marks = dict.fromkeys(marked, (request.state, selection.reason_for_mark(request.state)))
     else:
         cleared = yield from affected(graph, request)
-    dag, program = renewal.dag, graph.program
+    program = graph.program
     if (cleared or marks) and dag is not run.info.dag:
         program = storage_of(run).compiler.program_for(dag, run.info.resources)
         if problem := (yield from objection_to_swap(graph, dag, cleared)):
@@ -138,7 +143,7 @@ def _rerun(
     if run.ownership is OWNED:
         run.shared.require_open()
     if cleared or marks:
-        yield from clear(run, renewal, program, cleared, marks, forgetting(graph, request))
+        yield from clear(run, dag, input, program, cleared, marks, forgetting(graph, request))
     return True
 
 

@@ -12,6 +12,7 @@ from asyncflow.core.wording import did_you_mean, listing
 from asyncflow.engine.control.history import History
 from asyncflow.engine.control.watches import Watch
 from asyncflow.engine.state.phases import GOING, IDLE
+from asyncflow.engine.state.renewal import renewed
 from asyncflow.engine.state.run import RunState
 from asyncflow.graph.inputs import validated
 from asyncflow.runtime.calls import without_blocking
@@ -93,7 +94,7 @@ class Signals:
 
 def refuse_if_unfit(dag: DAG, task_id: str, value: Any) -> None:
     if model := dag.task_dict[task_id].signal_model:
-        validated(model, value, "signal")
+        validated(model, renewed(value, dag), "signal")
 
 
 def waiters_in(run: RunState) -> dict[str, bool]:

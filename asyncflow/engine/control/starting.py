@@ -18,6 +18,7 @@ from asyncflow.core.states import DagRunType
 from asyncflow.core.values import Undecodable, record_fields, same_data
 from asyncflow.engine.control.resources import checked_resources
 from asyncflow.engine.control.storage import Condition, Storage
+from asyncflow.engine.state.renewal import renewed
 from asyncflow.engine.state.run import RunState
 from asyncflow.graph.arguments import convert, positive_seconds
 from asyncflow.graph.dag import DAG
@@ -86,6 +87,10 @@ async def start(storage: Storage, request: RunRequest) -> tuple[RunState, bool]:
         _check_id(run_id)
     if storage.catalog.source:
         dag = request.dag = await storage.catalog.current(dag)
+        if request.input is not None:  # Its sender may be of an earlier load.
+            request.input = await storage.shared.io_threads.run(
+                partial(renewed, request.input, dag)
+            )
     if run_id and storage.store:  # Of several callers, the first decides what the run is.
         async with storage.lock(dag.dag_id, run_id, "start"):
             return await _join_or_create(storage, request)

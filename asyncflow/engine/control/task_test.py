@@ -69,6 +69,7 @@ class TaskTest(RunState):
         graph, self._map_index = self.graph, map_index
         if others:
             self.graph = graph = InstanceGraph(self, graph.info, graph.program, others.feeds)
+            graph.is_mixed = True
         usual = graph[task_id]
         if others:
             yield from snapshot.fill(graph, others)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping
 from contextlib import nullcontext
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from asyncflow.core.states import FINISHED, DagRunState, TaskInstanceState
 from asyncflow.engine.capacity.slicer import Sliceable
@@ -17,10 +17,10 @@ from asyncflow.engine.state.graph import InstanceGraph
 from asyncflow.engine.state.instance import Instance
 from asyncflow.engine.state.mapping import Fan
 from asyncflow.engine.state.phases import GOING, IDLE, OWNED, RUNNING
-from asyncflow.engine.state.renewal import Renewal
 from asyncflow.engine.state.run import RunState
 from asyncflow.engine.state.stages import Stage, Stream
 from asyncflow.engine.state.stopping import await_stop
+from asyncflow.graph.dag import DAG
 
 T = TypeVar("T", bound=Instance)
 Mark = tuple[TaskInstanceState, str]
@@ -37,14 +37,14 @@ class Forgetting(NamedTuple):
 
 def clear(
     run: RunState,
-    renewal: Renewal,
+    dag: DAG,
+    input: Any,
     program: Program,
     cleared: Collection[Instance],
     marks: Mapping[Instance, Mark],
     forgetting: Forgetting = Forgetting(),  # noqa: B008
 ) -> Sliceable:
-    """The run goes on under the renewal's DAG. A store gets all of the change, or none."""
-    dag = renewal.dag
+    """The run goes on under this DAG. A store gets all of the change, or after a crash none."""
     journal, info, had_ended = run.bus.journal, run.info, run.info.ended is not None
     with journal.batch() if journal else nullcontext():
         if run.phase not in GOING:
@@ -55,13 +55,13 @@ def clear(
                 run.storage.activate(run)
         info.ended = None
         if dag is not info.dag:
-            info = info.under(dag)
+            info = info.under(dag, input)
             if journal:
                 journal.note_dag(run.bus.key, dag)
         yield from run.graph.take_out_all()
-        yield from renewal.apply(info)
         graph = InstanceGraph(run, info, program, _kept_feeds(run.graph, forgetting.streams))
         graph.stop_reasons = run.graph.stop_reasons
+        graph.is_mixed = run.graph.is_mixed or dag.module is not run.info.dag.module
         heirs = _Heirs(run.graph, graph, cleared, marks, forgetting)
         yield from heirs.move_all()
         for instance, mark in heirs.marked:

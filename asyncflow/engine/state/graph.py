@@ -9,7 +9,7 @@ from __future__ import annotations
 import weakref
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from math import inf
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from asyncflow.core.errors import TaskNotFound
 from asyncflow.core.rules import BIT, FAILURE
@@ -18,8 +18,10 @@ from asyncflow.engine.program import CALLED
 from asyncflow.engine.state.instance import Instance
 from asyncflow.engine.state.mapping import Fan
 from asyncflow.engine.state.phases import OWNED
+from asyncflow.engine.state.renewal import renewed
+from asyncflow.engine.state.tries import RunningTry
 from asyncflow.graph.ids import UNBOUND
-from asyncflow.runtime.backend import InstanceSummary
+from asyncflow.runtime.backend import InstanceSummary, current_try
 
 if TYPE_CHECKING:
     from asyncflow.engine.capacity.slicer import Sliceable
@@ -32,6 +34,8 @@ if TYPE_CHECKING:
     from asyncflow.graph.plan import Node, Plan
     from asyncflow.runtime.run_info import RunInfo
 
+T = TypeVar("T")
+
 
 class InstanceGraph:
     __slots__ = (
@@ -41,6 +45,7 @@ class InstanceGraph:
         "explained",
         "feeds",
         "info",
+        "is_mixed",
         "ledgers",
         "owed",
         "pacer",
@@ -92,6 +97,8 @@ class InstanceGraph:
 
         Under `None` is the key that each task has pushed last.
         """
+        self.is_mixed = False
+        """Its values and its tries may be of several loads of its DAG's file."""
         self.past_waits: dict[str, Any] = {}
         self.explained: tuple[object, str] = None, ""
 
@@ -208,6 +215,14 @@ class InstanceGraph:
         """The same as `each`, without the archived ones."""
         for task in self.tasks:
             yield from task.everyone(all=False) if task.mapped_items else (task,)
+
+    def for_reader(self, value: T) -> T:
+        """One of its values, with the classes of the try that asks for it, or else its DAG's."""
+        reader, dag = current_try.get(), self.info.dag
+        if isinstance(reader, RunningTry) and (self.is_mixed or not reader.is_of(self)):
+            dag = reader.load
+        is_foreign = self.is_mixed or dag.module is not self.info.dag.module
+        return renewed(value, dag) if is_foreign else value
 
     def everyone(self) -> Iterator[Instance]:
         """All that are objects, with those of a list that is being made anew."""

@@ -34,7 +34,7 @@ from asyncflow.engine.state.instance import Instance
 from asyncflow.engine.state.tolerance import Tolerance
 from asyncflow.graph.expansion import ProductExpansion
 from asyncflow.graph.inputs import RunInput
-from asyncflow.graph.outputs import RETURN_KEY, Outcomes
+from asyncflow.graph.outputs import RETURN_KEY, Items, Outcomes, is_mappable, items_of
 
 if TYPE_CHECKING:
     from asyncflow.core.outcomes import Outcome
@@ -190,7 +190,11 @@ class Fan(Instance):
                 raise Unexpandable(SKIPPED if source.state is SKIPPED else UPSTREAM_FAILED, reason)
         try:
             can_run = self.graph.can_run
-            items = self.node.expansion.items(self._read) if can_run else range(self.stored_size)
+            items = (
+                self.node.expansion.items(self._read_for_tries)
+                if can_run
+                else range(self.stored_size)
+            )
         except (MappingError, UndecodableValue) as error:
             raise Unexpandable(FAILED, str(error)) from None
         if not items:
@@ -241,6 +245,12 @@ class Fan(Instance):
         yield from announce_ends(fans)
         for fan in fans:
             yield from fan.catch_up()
+
+    def _read_for_tries(self, output: Any) -> Any:
+        if not (is_mappable(value := self._read(output)) and self.graph.is_mixed):
+            return value
+        items, for_reader = items_of(value, ""), self.graph.for_reader
+        return Items(len(items), lambda index: for_reader(items[index]))
 
     def _read(self, output: Any) -> Any:
         if isinstance(output, RunInput):

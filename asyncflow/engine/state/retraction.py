@@ -12,7 +12,6 @@ from asyncflow.core.errors import WriteRefused
 from asyncflow.core.states import FAILED, SKIPPED, SUCCESS
 from asyncflow.engine.state.clearing import clear
 from asyncflow.engine.state.instance import Instance
-from asyncflow.engine.state.renewal import Renewal
 from asyncflow.engine.state.run import RunState
 from asyncflow.engine.state.selection import related
 from asyncflow.engine.state.tries import Try
@@ -59,7 +58,7 @@ def retract(
         each.take_back_try()
         yield
     marks = {each: (FAILED, record.reason) for each, record in failed.items()}
-    yield from clear(run, Renewal(run, run.info.dag), run.graph.program, set(undone), marks)
+    yield from clear(run, run.info.dag, run.info.input, run.graph.program, set(undone), marks)
     for each in failed:
         heir = run.graph[each.node.task_id].at(each.map_index)
         heir.owe_callbacks()

@@ -598,7 +598,10 @@ class RunState:
         elif graph.has_failed:
             own = graph.tasks[: len(graph.plan.nodes)]
             failed = (each.node.task_id for each in own if each.bits() & rules.FAILED)
-            self.publish(DagRunState.FAILED, f"{listing(failed) or 'a task'} failed")
+            left = (each.node.task_id for each in own if each.bits() & rules.UPSTREAM_FAILED)
+            names = listing(failed)
+            reason = f"{names} failed" if names else f"{listing(left)} did not run after a failure"
+            self.publish(DagRunState.FAILED, reason)
         elif graph.cut_off and (undone := graph.undone()):
             reason = f"{listing(undone)} did not run, as the run had been stopped"
             self.publish(DagRunState.FAILED, reason)

@@ -129,8 +129,10 @@ class Stage(Fan):
         assert self.node.source
         source = self.graph.tasks[self.node.source.index]
         if source is self.feed.source:
-            return self.feed.value_at(index, key)
-        return copy_for_use(source.values(key, (index,)).get(index))
+            value = self.feed.value_at(index, key)
+        else:
+            value = copy_for_use(source.values(key, (index,)).get(index))
+        return self.graph.for_reader(value)
 
     def grow(self, size: int) -> None:
         if self.items is None:

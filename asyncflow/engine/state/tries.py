@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from collections.abc import Iterable
 
     from asyncflow.core.copiers import Copier
+    from asyncflow.graph.dag import DAG
     from asyncflow.runtime.backend import Source
     from asyncflow.runtime.log import TryLog
     from asyncflow.store.rows import Wait
@@ -85,6 +86,14 @@ class RunningTry:
     """The code that makes a try, for as long as that lasts."""
 
     __slots__ = ()
+
+    @property
+    def load(self) -> DAG:
+        """The DAG from whose load its code comes."""
+        raise NotImplementedError
+
+    def is_of(self, graph: object) -> bool:
+        raise NotImplementedError
 
     @property
     def is_idle(self) -> bool:

@@ -9,6 +9,7 @@ from functools import lru_cache, partial
 from time import monotonic
 from typing import TYPE_CHECKING, Any
 
+from asyncflow.core.copying import isolate
 from asyncflow.core.errors import InputError, RunNotFound
 from asyncflow.core.values import Undecodable
 from asyncflow.engine.control.inboxes import (
@@ -69,7 +70,9 @@ class StoredInboxes(Inboxes):
 
         storage = self._storage
         check_name(name)
-        data, twin = await without_blocking(self._store.codec.encode, value, fallback=storage.read)
+        encode = self._store.codec.encode_for_others
+        # Copying it first is what moves a large one to a thread.
+        data, twin = await without_blocking(lambda: encode(isolate(value)), fallback=storage.read)
         is_secret = False
         if (run := self._history.get(dag_id, run_id)) and run.inbox:
             run.inbox.refuse_if_unfit(name, twin)
@@ -103,9 +106,8 @@ class StoredInboxes(Inboxes):
         return await super().take(run, name, turn, call, note)
 
     async def _sealed(self, value: Any) -> bytes:
-        return (await self._storage.read(lambda: self._store.codec.encode(value, is_secret=True)))[
-            0
-        ]
+        encode = partial(self._store.codec.encode_for_others, value, is_secret=True)
+        return (await self._storage.read(encode))[0]
 
     async def _current_schema(self, dag_id: str, run_id: str, name: str, value: Any) -> Any:
         """A parked run has the model of before a deploy, until it has woken and waits again."""

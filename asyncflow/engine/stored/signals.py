@@ -42,7 +42,7 @@ class StoredSignals(Signals):
     async def send(self, dag_id: str, run_id: str, name: str, index: int, value: Any) -> bool:
         def prepare() -> tuple[str | None, bytes]:
             task_id, schema = self._addressee(dag_id, run_id, name, index, value)
-            return task_id, codec.encode(value, is_secret=has_secret(schema))[0]
+            return task_id, codec.encode_for_others(value, is_secret=has_secret(schema))[0]
 
         async def keep() -> str | int:
             place = task_id, index

@@ -38,6 +38,7 @@ from asyncflow.engine.capacity.subtasks import Subtasks
 from asyncflow.engine.control.resources import loss_of
 from asyncflow.engine.control.storage import Storage
 from asyncflow.engine.state.phases import SUSPENDING
+from asyncflow.engine.state.renewal import renewed
 from asyncflow.engine.state.tries import RunningTry, Try, process_mark
 from asyncflow.engine.tries.logs import PublishedLog
 from asyncflow.executors.local import render_for_show, run_callbacks
@@ -45,7 +46,7 @@ from asyncflow.graph.inputs import validated
 from asyncflow.graph.outputs import RETURN_KEY
 from asyncflow.graph.task import Task
 from asyncflow.runtime.backend import InstanceSummary, Source, current_try
-from asyncflow.runtime.calls import Caught, caught, unwrap
+from asyncflow.runtime.calls import Caught, caught, unwrap, without_blocking
 from asyncflow.runtime.context import Context
 from asyncflow.runtime.log import masked_result
 from asyncflow.runtime.progress import as_json_data
@@ -68,6 +69,7 @@ if TYPE_CHECKING:
     from asyncflow.engine.tries.other_runs import LocalRuns
     from asyncflow.engine.tries.remote import Remote
     from asyncflow.executors.messages import Carried
+    from asyncflow.graph.dag import DAG
     from asyncflow.runtime.guardian import Guardian
     from asyncflow.runtime.log import TryLog
     from asyncflow.runtime.vault import Vault
@@ -114,6 +116,18 @@ class LocalBackend(Struct, RunningTry, eq=False):
         if (run := self.instance.graph.run()) is None:
             raise AsyncflowError(f"The run {self.run.run_id} has ended, and this try with it.")
         return run
+
+    @property
+    def load(self) -> DAG:
+        """A call runs code of its caller's load."""
+        top: Any = self
+        while (caller := top.instance.caller) and caller.attempt:
+            top = caller.attempt
+        dag: DAG = top.step.task.dag
+        return dag
+
+    def is_of(self, graph: object) -> bool:
+        return self.instance.graph is graph
 
     @property
     def is_stopped(self) -> bool:
@@ -295,8 +309,6 @@ class LocalBackend(Struct, RunningTry, eq=False):
     def xcom_push(self, key: str, value: Any) -> None:
         record, dialect = self.record, self.run.dag.dialect
         data = copier = None
-        if self.run is not (info := self.instance.graph.info):
-            value = self._for_newer_code(value)
         if dialect.store_value:
             value = dialect.store_value(value)
         elif type(value) not in ATOMS:
@@ -320,14 +332,6 @@ class LocalBackend(Struct, RunningTry, eq=False):
                 record.returned = masked_result(value, data, self.run.secrets)
         if dialect.pull_searches_all_tasks:
             self.instance.graph.note_push(key, self.task_id)
-        if info is not self.instance.graph.info:  # That happened during this push, in a thread.
-            xcoms[key] = self._for_newer_code(value)
-
-    def _for_newer_code(self, value: Any) -> Any:
-        """A clear has moved its run to another load of the file while this try went on."""
-        from asyncflow.engine.state.renewal import renewed
-
-        return renewed(value, self.instance.graph.info.dag)
 
     def xcom_pull(
         self,
@@ -350,21 +354,25 @@ class LocalBackend(Struct, RunningTry, eq=False):
                 else history.pull(dag_id, each, task_id, key, indexes)
                 for each in chain([run_id or info.run_id], earlier)
             )
-            found = next(filter(None, pulls), {})
-        else:
-            found = run.graph.pull(task_id, key, indexes)
+            found = {i: self.with_own_classes(v) for i, v in next(filter(None, pulls), {}).items()}
+        elif (found := run.graph.pull(task_id, key, indexes)) and run.graph.is_mixed:
+            found = {index: self.with_own_classes(value) for index, value in found.items()}
         return {index: copy_for_use(value) for index, value in found.items()}
+
+    def with_own_classes(self, value: T) -> T:
+        """For a value that another load of a file may have made."""
+        return renewed(value, self.load)
 
     def result_of(self, task_id: str) -> Any:
         graph = self.instance.graph
         source = graph.tasks[graph.plan.positions[task_id]]
         if source.node.feed:
-            return copy_for_use(source.values(RETURN_KEY).get(-1))
+            return copy_for_use(graph.for_reader(source.values(RETURN_KEY).get(-1)))
         if (last := source.last_try) is None or source.try_number <= source.cleared_at:
             return None
         if type(value := last.xcoms.get(RETURN_KEY)) in ATOMS:
             return value
-        known = last.result
+        value, known = graph.for_reader(value) if graph.is_mixed else value, last.result
         return known[1](value) if known and known[0] is value else copy_for_use(value)
 
     def skip(self, task_ids: Iterable[str], reason: str) -> None:
@@ -381,7 +389,7 @@ class LocalBackend(Struct, RunningTry, eq=False):
 
     def outcomes(self, task_id: str) -> list[Outcome[Any]]:
         self.refuse_if_stopped()
-        return self.owner.graph[task_id].outcomes()
+        return (graph := self.owner.graph).for_reader(graph[task_id].outcomes())
 
     def name_secrets(self, texts: frozenset[str]) -> None:
         # Those of Variables and Connections are masked already, and are not for the store.
@@ -451,6 +459,7 @@ class LocalBackend(Struct, RunningTry, eq=False):
         if is_last_call:
             await signals.give_up(run, *place, self.number)
         found = await self.storage.read(partial(signals.value_for, run, *place))
+        found = [await without_blocking(self.with_own_classes, each) for each in found]
         try:
             model = self.step.task.signal_model
             return [validated(model, each, "signal") for each in found] if model else found
@@ -460,7 +469,9 @@ class LocalBackend(Struct, RunningTry, eq=False):
             return []
 
     def signal_sent(self, name: str, map_index: int) -> list[Any]:
-        return self.storage.signals.sent_to(self.owner, name, map_index)
+        return [
+            *map(self.with_own_classes, self.storage.signals.sent_to(self.owner, name, map_index))
+        ]
 
     # Beyond its run
 

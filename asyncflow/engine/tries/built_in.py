@@ -76,7 +76,7 @@ async def _receive(name: str, model: type | None, timeout: float | None) -> list
     run, inboxes = attempt.owner, attempt.storage.inboxes
 
     left, turn = _time_left(timeout), attempt.map_index
-    attempt.replace_watch(inboxes.watch(run, name, turn, model))
+    attempt.replace_watch(inboxes.watch(run, name, turn, model, attempt.load))
     if found := await inboxes.take(run, name, turn, call, partial(attempt.write_log, "warning")):
         if model:
             mask_secret({"message": found})

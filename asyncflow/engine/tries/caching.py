@@ -11,7 +11,6 @@ from msgspec import structs
 from asyncflow.core.errors import ArgumentError
 from asyncflow.core.fingerprints import Opaque, fingerprint, typed
 from asyncflow.engine.control.cache import Entry, load_of
-from asyncflow.engine.state.renewal import renewed
 from asyncflow.engine.tries.keyed import key_of
 from asyncflow.graph.ids import former_ids
 from asyncflow.graph.outputs import RETURN_KEY
@@ -43,7 +42,7 @@ async def look_up(attempt: Attempt, cache: Cache) -> bool:
 
     async def find(keys: list[str]) -> Entry | None:
         for key in () if attempt.instance.was_cleared else keys:
-            if entry := await attempt.storage.cache.get(key, attempt.run.dag):
+            if entry := await attempt.storage.cache.get(key, attempt.load):
                 return None if cache.ttl and entry.made + cache.ttl <= attempt.now() else entry
         return None
 
@@ -62,8 +61,8 @@ async def look_up(attempt: Attempt, cache: Cache) -> bool:
     if entry is None or attempt.refusal:
         attempt.cache_key = key
         return False
-    if entry.load != load_of(dag := attempt.run.dag):
-        xcoms = await attempt.off_loop(partial(renewed, entry.xcoms, dag))
+    if entry.load != load_of(attempt.load):
+        xcoms = await attempt.off_loop(partial(attempt.with_own_classes, entry.xcoms))
         entry = structs.replace(entry, xcoms=xcoms)
     attempt.record.reason = f"its result came from the cache, where {entry.source} left it"
     plain = {"executor": "", "timeout": None, "has_hooks": False, "on_loop": True}
@@ -90,5 +89,5 @@ def keep(attempt: Attempt, key: str, cache: Cache) -> None:
     secrets = [each for each in named if each in held and not _SURROGATE.search(each)]
     events = attempt.context["outlet_events"].dump(attempt.run.secrets) if attempt.updates else ""
     made = attempt.now(), source, dict(record.xcoms), list(record.skips), secrets, events
-    entry = Entry(*made, load_of(attempt.run.dag))
+    entry = Entry(*made, load_of(attempt.load))
     attempt.storage.cache.put(key, entry, cache.ttl, dict(record.unsaved or ()), attempt.log_source)

@@ -30,6 +30,7 @@ from asyncflow.core.values import ATOMS
 from asyncflow.engine.capacity import slots
 from asyncflow.engine.state.calls import RUN_SUFFIX, Called
 from asyncflow.engine.state.phases import SUSPENDING
+from asyncflow.engine.state.renewal import renew_class
 from asyncflow.engine.state.saved import Call
 from asyncflow.engine.tries.replay import Replay, is_gone
 from asyncflow.engine.tries.timeouts import timeout_of
@@ -54,6 +55,12 @@ _STANDS = "`{}` failed in an earlier try. It is not run again, as other calls ha
 def _own_arguments(given: Any) -> tuple[Any, Any]:
     """A copy, and the way to copy that for each try."""
     return (copier := copier_for(given))(given), copier
+
+
+def _digest(given: Any, key: Any) -> bytes:
+    return fingerprint(
+        given if key is None else typed([key.value] if type(key) is CallKey else key)
+    )
 
 
 @types.coroutine
@@ -110,11 +117,10 @@ class Caller:
         if not (
             is_plain and key is None and self._is_in_memory and (digest := short_encoding(given))
         ):
-            known_by = given if key is None else typed([key.value] if is_keyed else key)
             try:
-                digest = quickly(fingerprint, known_by)
+                digest = quickly(_digest, given, key)
             except WouldBlock:
-                digest = await attempt.off_loop(partial(fingerprint, known_by))
+                digest = await attempt.off_loop(partial(_digest, given, key))
         if is_plain:
             arguments = given, None
         else:
@@ -345,6 +351,8 @@ class Caller:
             from asyncflow.engine.tries.errors import from_data
 
             cause = from_data(*member.call.error) or cause
+        if cause is not None and member.graph.is_mixed:
+            renew_class(cause, self._attempt.load)
         verb = "was skipped" if member.state is SKIPPED else "failed"
         failure = CallFailed(f"`{member.name}` {verb}: {reason}")
         failure.__cause__ = cause
@@ -409,7 +417,7 @@ class Caller:
 def _result_of(member: Called) -> Any:
     record = member.last_try
     assert record
-    value, known = record.xcoms[RETURN_KEY], record.result
+    value, known = member.graph.for_reader(record.xcoms[RETURN_KEY]), record.result
     return known[1](value) if known and known[0] is value else copy_for_use(value)
 
 

@@ -1,7 +1,8 @@
 """The recorded items that a stream's new try has yet to yield again."""
 
 from array import array
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 from asyncflow.core.fingerprints import fingerprint
 from asyncflow.engine.state.contents import Contents
@@ -12,8 +13,8 @@ _MOST_BOUNDS = 200
 
 
 class Unmatched:
-    def __init__(self, contents: Contents, bounds: Bounds) -> None:
-        """It may block."""
+    def __init__(self, contents: Contents, bounds: Bounds, read: Callable[[Any], Any]) -> None:
+        """It may block. `read` gives an item as the new try's code would make it."""
         self._base = min(bounds[0], contents.size)
         self._is_due = bytearray(contents.size - self._base)
         self._first: dict[bytes, int] = {}
@@ -22,7 +23,7 @@ class Unmatched:
         for start, stop in reversed(list(stretches)):
             indexes = range(start, min(stop, contents.size))[::-1]
             for index, item in zip(indexes, contents.items(indexes), strict=True):
-                offset, digest = index - self._base, fingerprint(item)
+                offset, digest = index - self._base, fingerprint(read(item))
                 self._is_due[offset], self._next_equal[offset] = 1, self._first.get(digest, -1)
                 self._first[digest] = offset
         self.count = self._is_due.count(1)

@@ -109,8 +109,8 @@ class Producer:
         attempt, stream = self._attempt, self._stream
         value, data = await without_blocking(self._own, item)
         if not self._unmatched:
-            bounds = self.cursor.bounds
-            self._unmatched = await without_blocking(Unmatched, stream.feed.contents, bounds)
+            given = stream.feed.contents, self.cursor.bounds, stream.graph.for_reader
+            self._unmatched = await without_blocking(Unmatched, *given)
         unmatched = self._unmatched
         if self._parked_at and attempt.caller and not attempt.caller.is_replaying:
             self._passed, self._parked_at = self._parked_at, 0

@@ -1,7 +1,8 @@
 """Values as bytes, with their types.
 
-The format is MessagePack, with two extension types. The first holds a tag, which names a class,
-and that class's value as plain data. The second holds a whole value that has been encrypted.
+The format is MessagePack, with three extension types. The first holds a tag, which names a class,
+and that class's value as plain data. The second holds a whole value that has been encrypted. The
+third holds a value twice: as it is, and as plain data for a reader that lacks its classes.
 
 Decoding imports nothing that the data names, and calls no stored name: a class must already be
 loaded, and be of a kind that `forms.py` knows.
@@ -9,18 +10,19 @@ loaded, and be of a kind that `forms.py` knows.
 
 from __future__ import annotations
 
+from contextlib import suppress
 from typing import Any, cast
 
 from msgspec import msgpack
 
 from asyncflow.core.copying import copy_on_use
 from asyncflow.core.errors import StoreError, UndecodableValue, UnserializableValue
-from asyncflow.core.values import Undecodable
+from asyncflow.core.values import ATOMS, Undecodable
 from asyncflow.core.wording import describe
-from asyncflow.graph.inputs import without_values
+from asyncflow.graph.inputs import as_plain_data, without_values
 from asyncflow.store.codec import classes, forms
 from asyncflow.store.codec.forms import register_type
-from asyncflow.store.codec.packing import LARGEST_VALUE, SEALED, Packer
+from asyncflow.store.codec.packing import LARGEST_VALUE, OR_PLAIN, SEALED, Packer
 from asyncflow.store.sealing import Seal
 
 __all__ = ["LARGEST_VALUE", "NOT_IMPORTED", "Codec", "register_type", "reread"]
@@ -47,6 +49,16 @@ class Codec:
             data = msgpack.encode(msgpack.Ext(SEALED, self._seal.close(data)))
         return data, twin
 
+    def encode_for_others(self, value: Any, *, is_secret: bool = False) -> tuple[bytes, Any]:
+        """The same for a signal or a message, whose receiver may have other classes."""
+        data, twin = self.encode(value, is_secret=is_secret)
+        if type(value) not in ATOMS:
+            with suppress(UnserializableValue):
+                plain, _ = self.encode(as_plain_data(value), is_secret=is_secret)
+                if plain != data:
+                    data = msgpack.encode(msgpack.Ext(OR_PLAIN, msgpack.encode([data, plain])))
+        return data, twin
+
     def decode(self, data: bytes) -> Any:
         """The value, or an `Undecodable`."""
         try:
@@ -64,6 +76,8 @@ class Codec:
         def unpack(code: int, data: memoryview) -> Any:
             if code == SEALED:
                 return self._decode(self._seal.open(bytes(data)), find)
+            if code == OR_PLAIN:
+                return self._either(msgpack.decode(data), find)
             tag, plain = self._decode(data, find)
             if (form := forms.of_tag(tag, find)) is None:
                 raise UndecodableValue(f"its class `{tag}` {NOT_IMPORTED}")
@@ -74,6 +88,15 @@ class Codec:
             return copy_on_use(value, form.copy) if form.copy else value
 
         return msgpack.decode(data, ext_hook=unpack)
+
+    def _either(self, both: list[bytes], find: classes.Finder) -> Any:
+        exact, plain = both
+        try:
+            return self._decode(exact, find)
+        except UndecodableValue as error:
+            if not str(error).endswith(NOT_IMPORTED):
+                raise
+        return self._decode(plain, find)
 
 
 def reread(value: Any) -> Any:

@@ -25,12 +25,14 @@ def _module_name(name: str) -> str:
 
 
 def _names_of(module_name: str) -> list[str]:
-    """The reverse of that, the last to be imported first."""
+    """The reverse of that, the last to be imported first. A client may `import` a DAG's file."""
     if not module_name.startswith("dag_file_"):
         return [module_name]
     # From a copy, as another thread may be importing.
-    files = [name for name in list(sys.modules) if name.startswith("dag_file_")]
-    return [name for name in reversed(files) if _module_name(name) == module_name]
+    stem = module_name.removeprefix("dag_file_")
+    names = [name for name in reversed(list(sys.modules)) if name.endswith(stem)]
+    loads = [name for name in names if _module_name(name) == module_name]
+    return loads + [name for name in names if name.rpartition(".")[2] == stem]
 
 
 def _modules_named(name: str) -> Iterator[Any]:

@@ -13,7 +13,7 @@ from asyncflow.store.codec.form import refusal
 
 LARGEST_VALUE = 100_000_000
 """Bytes, once encoded."""
-TAGGED, SEALED = 1, 2
+TAGGED, SEALED, OR_PLAIN = 1, 2, 3
 _NUMBERS = frozenset({type(None), bool, int, float})
 _TEXT = frozenset({str})
 _TOO_DEEP = f"A store keeps values up to {DEEPEST} levels deep, and none that contains itself."

@@ -23,10 +23,12 @@ from asyncflow import (
     RunConflict,
     RunNotFound,
     TaskGroup,
+    load_dags,
     task,
     wait_for_signal,
 )
-from tests.support import client_of, stored_bytes, until
+from tests import warm
+from tests.support import client_of, stored_bytes, until, write
 
 
 class Order(BaseModel):
@@ -231,3 +233,49 @@ async def test_a_client_finds_at_once_what_sql_has_enqueued(database):
         (run_id,) = await (await db.execute("SELECT asyncflow.enqueue('waits')")).fetchone()
         assert await client.signal("waits", run_id, "paid")
         assert (await client.get_run("waits", run_id)).state == "queued"
+
+
+SHOP = """
+    from dataclasses import dataclass
+    from asyncflow import DAG, task, wait_for_signal
+
+    @dataclass
+    class Approval:
+        by: str
+
+    @task
+    async def listen(signal, ti):
+        got = [signal, await ti.receive("typed", Approval), await ti.receive("plain")]
+        return [[type(each).__name__, str(each)] for each in got], signal
+
+    with DAG("shop"):
+        listen(wait_for_signal("paid", type=Approval))
+"""
+
+
+@pytest.mark.parametrize("its_class", ["from shop import Approval", "Approval = Own"])
+async def test_a_client_sends_its_own_classes_and_reads_those_of_a_file(store, tmp_path, its_class):
+    script = f"""
+        import sys, pydantic, shop
+        from asyncflow import Client
+
+        class Own(pydantic.BaseModel):
+            by: str
+
+        {its_class}
+        with Client(sys.argv[1]) as client:
+            run = client.enqueue("shop", run_id="r")
+            client.signal("shop", "r", "paid", Approval(by="a"))
+            for name in "typed", "plain":
+                client.send("shop", "r", name, Approval(by=name))
+            print(run.wait("listen") == ([
+                ["Approval", "Approval(by='a')"],
+                ["Approval", "Approval(by='typed')"],
+                ["dict", str(dict(by="plain"))],
+            ], shop.Approval("a")))
+    """
+    dags = load_dags(write(tmp_path / "shop.py", SHOP))
+    async with Engine(store=store, dags=dags):
+        words = [sys.executable, write(tmp_path / "web.py", script), store]
+        done = await asyncio.to_thread(warm.run, words, cwd=tmp_path)
+    assert (done.stdout, done.stderr) == ("True\n", "")

@@ -295,3 +295,11 @@ async def test_a_setup_waits_for_the_thread_of_its_stopped_teardown(engine):
     may_end.set()
     await run.wait()
     assert ran == ["up", "down begins", "down ends"] * 2
+
+
+async def test_a_run_names_what_a_partial_clear_has_left_undone(engine):
+    with DAG("d") as dag:
+        task(lambda ti: 1 / (ti.try_number - 1), task_id="work")() >> task(id, task_id="total")(1)
+    run = await engine.run(dag)
+    await run.clear("work", downstream=False)
+    assert (await run.wait()).reason == "`total` did not run after a failure"

@@ -2,6 +2,7 @@
 
 import asyncio
 import sqlite3
+import threading
 import time
 from collections import Counter
 from contextlib import closing, suppress
@@ -1020,3 +1021,26 @@ async def test_wrong_use_is_named(engine):
 
     with pytest.raises(ValueError, match="clear the caller"):
         await (await engine.run(dag_of(good))).clear("echo")
+
+
+@pytest.mark.parametrize("is_keyed", [False, True])
+async def test_a_call_with_many_records_is_fingerprinted_in_a_thread(engine, is_keyed):
+    @dataclass
+    class Row:
+        number: int = 0
+
+        def __getattribute__(self, name):
+            if name == "number":
+                on_loop.append(threading.get_ident() == loop_thread)
+            return super().__getattribute__(name)
+
+    @task
+    async def caller():
+        rows = [Row() for _ in range(20_000)]
+        return await (size.keyed(rows) if is_keyed else size).call(rows)
+
+    on_loop, loop_thread, size = [], threading.get_ident(), task(lambda rows: 1, task_id="size")
+    with DAG("d") as dag:
+        caller()
+    assert (await engine.run(dag)).result("caller") == 1
+    assert sum(on_loop) < 20_000 < len(on_loop)
