@@ -116,6 +116,8 @@ class Dialect(Struct, frozen=True):
     """`TriggerDagRunOperator.logical_date` is `NOTSET` by default, and not `None`."""
     mapped_operators_imply_past: bool = True
     """`wait_for_downstream` sets `depends_on_past` for them, as it does for other tasks."""
+    callbacks_handle_errors: bool = False
+    """They are called as if in an `except` block, so `traceback.format_exc()` works there."""
     callbacks_are_lists: bool = False
     post_execute_follows_push: bool = False
     """The result is pushed first, and an overridden `post_execute` is given it."""

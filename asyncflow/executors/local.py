@@ -192,6 +192,32 @@ def run_callbacks_blocking(callbacks: Any, *args: Any) -> None:
             _report_broken(callback, error)
 
 
+def task_callbacks(task: Task, attribute: str, context: Context) -> list[Any]:
+    callbacks, error = as_list(getattr(task, attribute)), context.get("exception")
+    if not (task.dag_dialect.callbacks_handle_errors and isinstance(error, BaseException)):
+        return callbacks
+    return [_handling(error, each) if each and not is_async(each) else each for each in callbacks]
+
+
+def _handling(error: BaseException, callback: Any) -> Callable[[Context], Any]:
+    def call(context: Context) -> Any:
+        traceback = error.__traceback__
+        try:
+            raise error
+        except BaseException:
+            error.__traceback__ = traceback
+            return callback(context)
+
+    call.__name__ = _name_of(callback)
+    return call
+
+
+def report_callbacks(spec: TaskSpec, backend: Backend) -> None:
+    """Those that its operator's own code has set."""
+    if (task := backend.operator) and (own := callback_names(task)) != callback_names(spec.task):
+        backend.use_callbacks(own)
+
+
 def _name_of(callback: Any) -> str:
     return getattr(callback, "__name__", type(callback).__name__)
 
@@ -226,8 +252,7 @@ def _prepare(spec: TaskSpec, backend: Backend) -> BaseOperator:
 
 def _report_own_options(spec: TaskSpec, task: BaseOperator, backend: Backend) -> None:
     """Those that a mapped operator's `__init__` has set, which only now has run."""
-    if (own := callback_names(task)) != callback_names(spec.task):
-        backend.use_callbacks(own)
+    report_callbacks(spec, backend)
     timeout = vars(task)["_built_with_timeout"] = task.execution_timeout
     if timeout and timeout != spec.task.execution_timeout:
         backend.use_timeout(converted("execution_timeout", timeout).total_seconds())

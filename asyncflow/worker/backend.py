@@ -168,14 +168,16 @@ class RemoteBackend:
 
     def stay_after(self, error: BaseException | None) -> bool:
         """If callbacks may follow that end, it becomes their backend."""
-        kinds = [ENDS[SUCCESS]] if error is None else ENDS.values()
+        cause = self.caller.interruption
+        kinds = [ENDS[SUCCESS]] if error is None and not cause else ENDS.values()
         task = self.operator or self.spec.task
-        if not self._may_stay or isinstance(error, Pause):
-            return False
+        if self.is_callback or not self._may_stay or isinstance(error, Pause):
+            return self.is_callback and self._may_stay
         if not any(getattr(task, kind) for kind in kinds):
             return False
         self.is_callback, self.spec = True, self.spec.changed(on_loop=False)
-        if error is not None and not isinstance(error, AirflowSkipException | TryFinished):
+        is_failure = not isinstance(error, AirflowSkipException | TryFinished | None)
+        if is_failure and (not cause or type(error) is type(cause)):
             self.context["exception"] = error
         return True
 
@@ -193,7 +195,7 @@ class RemoteBackend:
 
     def use_callbacks(self, names: dict[str, list[str]]) -> None:
         self.reports_back = True
-        self.caller.call("use_callbacks", names)
+        self.caller.tell("use_callbacks", names)
 
     def keep_rendered(self, values: Mapping[str, Any], sources: object = None) -> None:
         self.caller.tell("keep_rendered", shown_values(values, self.run.secrets))

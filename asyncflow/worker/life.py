@@ -12,6 +12,7 @@ import sys
 import threading
 from contextlib import suppress
 from contextvars import Context
+from functools import partial
 from queue import SimpleQueue
 from typing import Any
 
@@ -23,8 +24,10 @@ from asyncflow.executors.local import (
     overrides,
     perform_blocking,
     perform_on_loop,
+    report_callbacks,
     run_callbacks,
     run_callbacks_blocking,
+    task_callbacks,
 )
 from asyncflow.executors.messages import Callback, Segment
 from asyncflow.executors.processes import STOP_WAIT
@@ -149,13 +152,16 @@ class Life:
     def _ending(
         self, caller: Caller, backend: RemoteBackend | None, error: BaseException | None
     ) -> bytes:
-        carries = backend and (backend.reports_back or isinstance(error, Pause))
-        carried = backend.carry() if backend and carries else None
-        if error is None and carried is None:
+        carried, stays = None, False
+        if backend:
+            if not backend.is_callback:
+                report_callbacks(backend.spec, backend)  # type: ignore[arg-type]
+            if backend.reports_back or isinstance(error, Pause):
+                carried = backend.carry()
+            if stays := backend.stay_after(error):
+                self._stayed = backend
+        if error is None and not (carried or stays):
             return b""
-        stays = bool(backend and not self._cause and backend.stay_after(error))
-        if stays:
-            self._stayed = backend
         return caller.wire.dumps(ending_of(caller.wire, error, carried)._replace(stays=stays))
 
     def _go_on(self, backend: RemoteBackend, order: Frame) -> None:
@@ -212,6 +218,8 @@ class Life:
         self._backend = backend
         if self._cause:
             raise self._cause
+        if self._is_isolated and overrides(spec.task, "on_kill"):
+            self._stop_on_sigterm()
         if segment.callback:
             _call_back(segment.callback, backend)
         elif not spec.on_loop:
@@ -223,6 +231,8 @@ class Life:
 
     def _on_order(self, order: Frame | None) -> None:
         if order and order.kind != Kind.STOP:
+            if self._stayed:  # What stopped its try is not meant for the callbacks.
+                self._cause = self._stayed.caller.interruption = None
             return self._orders.put(order)
         if order is None:
             self._orders.put(None)
@@ -230,23 +240,33 @@ class Life:
             last_resort = threading.Timer(2 * STOP_WAIT, os.killpg, (0, signal.SIGKILL))
             last_resort.daemon = True
             last_resort.start()
+        is_gone = not (order and order.data)
+        return self._interrupt(
+            AirflowTaskTerminated("the engine is gone") if is_gone else loads(order.data)  # type: ignore[union-attr]
+        )
+
+    def _interrupt(self, cause: BaseException) -> None:
         if self._cause is None:
-            has_cause = order and order.data
-            self._cause = (
-                loads(order.data) if has_cause else AirflowTaskTerminated("the engine is gone")  # type: ignore[union-attr]
-            )
+            self._cause = cause
             if backend := self._backend:
-                backend.caller.interruption = self._cause
+                backend.caller.interruption = cause
                 stopping = threading.Thread(target=self._stop, args=(backend,), daemon=True)
                 stopping.start()
                 self._stopping = stopping
-        return None
+
+    def _stop_on_sigterm(self) -> None:
+        """As in Airflow. A child that the try forks must still die of it."""
+        cause = AirflowTaskTerminated("its process got SIGTERM")
+        signal.signal(signal.SIGTERM, lambda *_: self._interrupt(cause))
+        os.register_at_fork(after_in_child=partial(signal.signal, signal.SIGTERM, signal.SIG_DFL))
 
     def _stop(self, backend: RemoteBackend) -> None:
         """`on_kill` may use the engine, though the try's own code may not."""
         task: Any = backend.operator
-        if backend.reports_back:
-            with suppress(Exception):  # Now, as it may be killed before it has stopped.
+        with suppress(Exception):  # Now, as it may be killed before it has stopped.
+            if not backend.is_callback:
+                report_callbacks(backend.spec, backend)  # type: ignore[arg-type]
+            if backend.reports_back:
                 backend.caller.tell("remote.keep", backend.carry())
         if task and overrides(task, "on_kill") and not backend.is_callback:
             twin: Any = copy.copy(backend)
@@ -265,10 +285,11 @@ class Life:
 
 
 def _call_back(callback: Callback, backend: RemoteBackend) -> None:
-    owner: Any = backend.run.dag
-    if not callback.is_dags:
+    if callback.is_dags:
+        callbacks = as_list(getattr(backend.run.dag, callback.attribute))
+    else:
         with suppress(Exception):  # Its try has failed to build it too.
             backend.task
-        owner = backend.operator or backend.spec.task
-    chosen = as_list(getattr(owner, callback.attribute))[callback.position :][:1]
-    run_callbacks_blocking(chosen, backend.context)
+        task = backend.operator or backend.spec.task
+        callbacks = task_callbacks(task, callback.attribute, backend.context)
+    run_callbacks_blocking(callbacks[callback.position :][:1], backend.context)

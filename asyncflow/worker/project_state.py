@@ -1,7 +1,7 @@
 """What an isolated try has changed in its project's code, for its next poke or its callbacks.
 
 In Airflow those share the try's process. Here a poke has a new one, and so has the callback of a
-try that was stopped. So the changes go with the try.
+try that was killed. So the changes go with the try.
 """
 
 from __future__ import annotations

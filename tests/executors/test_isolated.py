@@ -538,10 +538,10 @@ async def test_callbacks_run_in_children_and_a_crash_there_stops_nothing(run_tex
             task(fail, task_id="t", on_failure_callback=[lambda _: os._exit(1), note, note])()
     """)
     calls = [line.split(" ", 1) for line in (tmp_path / "dags/called").read_text().splitlines()]
-    assert run.state == "failed" and len({os.getpid(), *(int(pid) for pid, _ in calls)}) == 4
-    # The task's callbacks see its try's mark, and the DAG's does not.
+    assert run.state == "failed" and len({os.getpid(), *(int(pid) for pid, _ in calls)}) == 3
+    # The task's callbacks see its try's mark and each other's, and the DAG's does not.
     assert [rest for _, rest in calls] == [
-        f"{n} ZeroDivisionError('division by zero')" for n in "221"
+        f"{n} ZeroDivisionError('division by zero')" for n in "231"
     ]
 
 
@@ -1061,6 +1061,67 @@ async def test_callbacks_share_their_trys_process(run_text, kind, method, monkey
     assert ti.xcoms["seen"] == [ti.state, True, 2, *more]
     assert ti.log.index("tells") < ti.log.index("exits")
     assert not os.path.exists(ti.xcoms["folder"]) and run.states["other"] == "success"
+
+
+@pytest.mark.parametrize("how", ["timeout", "cancel", "sigterm"])
+async def test_so_do_those_of_a_try_that_was_stopped(serve, how, monkeypatch):
+    monkeypatch.setenv("AIRFLOW__CORE__PARALLELISM", "1")
+    text = f"""
+        import sqlite3, traceback
+        from airflow.sdk import BaseOperator
+
+        class Load(BaseOperator):
+            def execute(self, context):
+                self.db, self.on_failure_callback = sqlite3.connect(":memory:"), [look, tell]
+                self.child = subprocess.Popen(["sleep", "600"], start_new_session=True)
+                print(os.getpid())
+                time.sleep(600)
+
+            def on_kill(self):
+                self.was_killed = True
+
+        def look(context):
+            own, frames = context["task"], traceback.extract_tb(context["exception"].__traceback__)
+            context["seen"] = [own.was_killed, *own.db.execute("SELECT 2").fetchone()]
+            context["seen"] += ["execute" in [each.name for each in frames], own.child.pid]
+
+        def tell(context):
+            context["ti"].xcom_push("seen", context["seen"])
+
+        with DAG("d", on_failure_callback=print):
+            Load(task_id="t", execution_timeout=timedelta(seconds={2 if how == "timeout" else 600}))
+    """
+    said = asyncio.Queue()
+    async with serve(text) as (engine, dag):
+        engine.subscribe_to_output(said.put_nowait)
+        run = await engine.start(dag)
+        pid = int((await said.get()).entry.text)
+        if how == "sigterm":
+            os.kill(pid, signal.SIGTERM)
+        await (run.cancel() if how == "cancel" else run.wait())
+        *seen, child = run.get_task_instance("t").xcoms["seen"]
+        assert (run.state, seen) == ("failed", [True, 2, True])
+        assert not (is_alive(pid) or is_alive(child))
+
+
+@pytest.mark.parametrize("executor", ["isolated", "local", "process"])
+async def test_a_callback_that_a_try_sets_handles_its_error_in_airflow_2(run_text, executor):
+    text = """
+        import traceback
+        from airflow import DAG
+
+        def alert(context):
+            print("alert:", traceback.format_exc().splitlines()[-1])
+
+        def work(task):
+            task.on_failure_callback = alert
+            raise KeyError("order")
+
+        with DAG("d"):
+            task(work)()
+    """
+    run = await run_text(text, executor=executor)
+    assert "alert: KeyError: 'order'" in run.get_task_instance("work").log
 
 
 @pytest.mark.parametrize("callback", ["", "on_retry_callback=id", "on_failure_callback=id"])

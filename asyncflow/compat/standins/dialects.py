@@ -152,6 +152,7 @@ AIRFLOW_2 = structs.replace(
     date_variable="AIRFLOW_CTX_EXECUTION_DATE",
     skipping_ends_try=False,
     exit_zero_succeeds=True,
+    callbacks_handle_errors=True,
     expects_psycopg2=True,
     post_execute_follows_push=True,
 )

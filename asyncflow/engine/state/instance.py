@@ -346,8 +346,10 @@ class Instance:
         """End it now unless it is in a try: as skipped, or as failed if it has had one."""
         if self.state in FINISHED or self.open_try:
             return False
+        is_in_callback = self.is_in_callback
         self._end_between_tries(state or (FAILED if self.has_had_a_try else SKIPPED), reason)
-        self.cancel_coroutine()
+        if not is_in_callback:
+            self.cancel_coroutine()
         return True
 
     def interrupt(self, cause: BaseException) -> None:

@@ -42,7 +42,7 @@ from asyncflow.engine.state.phases import (
     Ownership,
     Phase,
 )
-from asyncflow.engine.state.stopping import Stop, Stopper, give_up
+from asyncflow.engine.state.stopping import CALLBACK_WAIT, Stop, Stopper, give_up
 from asyncflow.engine.state.sweeps import Sweeps
 from asyncflow.engine.subscribers import Subscribers, logger
 from asyncflow.runtime.backend import current_try
@@ -478,7 +478,8 @@ class RunState:
 
     def cancel(self, reason: str) -> None:
         if self.ending and self.callback:
-            self.shared.loop.call_later(self.shared.cleanup_timeout, self.ending.cancel)
+            wait = self.shared.cleanup_timeout + CALLBACK_WAIT
+            self.shared.loop.call_later(wait, self.ending.cancel)
         self.stop(Stop.CANCEL, reason)
 
     def stop(self, how: Stop, reason: str, *, is_resumed: bool = False) -> None:

@@ -21,6 +21,8 @@ CANCELLED, STOPPED_BY_PARENT = "the run was cancelled", "its parent has stopped 
 STOPPED_BY_STARTER = "the task that started it was stopped"
 CANCELS = CANCELLED, STOPPED_BY_PARENT, STOPPED_BY_STARTER
 """A stored run is known to have been cancelled by its reason, so these texts must stay."""
+CALLBACK_WAIT = 60.0
+"""Seconds. An alert must not be cut short because its run has been stopped."""
 
 
 class Stop(Enum):
@@ -89,10 +91,24 @@ class Stopper:
 
 
 def await_stop(run: RunState, cancelled: list[Instance]) -> None:
-    """They get the engine's `cleanup_timeout`."""
+    """Their code gets the engine's `cleanup_timeout`, and their callbacks `CALLBACK_WAIT` more."""
+
+    def give_up_on_code() -> None:
+        give_up(run, [each for each in cancelled if each not in each.graph.owed])
+        if calling := [each for each in cancelled if each.coroutine]:
+            run.cancel_at_end(later(CALLBACK_WAIT, _give_up_on_callbacks, run, calling))
+
     if cancelled:
-        shared = run.shared
-        run.cancel_at_end(shared.loop.call_later(shared.cleanup_timeout, give_up, run, cancelled))
+        later = run.shared.loop.call_later
+        run.cancel_at_end(later(run.shared.cleanup_timeout, give_up_on_code))
+
+
+def _give_up_on_callbacks(run: RunState, instances: list[Instance]) -> None:
+    stubborn = [each for each in instances if each.coroutine and each in each.graph.owed]
+    for each in stubborn:
+        if not each.is_detached:  # Or the run's end would call them again.
+            each.note_callbacks(None)
+    give_up(run, stubborn)
 
 
 def give_up(run: RunState, instances: Iterable[Instance]) -> None:

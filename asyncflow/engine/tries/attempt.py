@@ -30,7 +30,7 @@ from asyncflow.engine.capacity.subtasks import THREAD_WAIT
 from asyncflow.engine.state.tries import INTERRUPTED, Try
 from asyncflow.engine.tries.backend import LocalBackend
 from asyncflow.engine.tries.timeouts import LeftBehind, Stopwatch
-from asyncflow.executors.local import overrides, perform_blocking, perform_on_loop
+from asyncflow.executors.local import overrides, perform_blocking, perform_on_loop, report_callbacks
 from asyncflow.runtime.backend import current_try
 from asyncflow.runtime.calls import without_blocking
 from asyncflow.runtime.orphans import OUTPUT_WAIT, TERMINATE_WAIT, end_all
@@ -165,6 +165,8 @@ class Attempt(LocalBackend):
             if type(error) is LeftBehind or self.shared.loop.is_closed():  # Or it is destroyed.
                 raise
             self._record_error(error)
+        if self._task and not self.remote:
+            report_callbacks(step, self)
         if self.timer:
             self.timer.cancel()
         if self.holds_thread:
@@ -465,13 +467,23 @@ class Attempt(LocalBackend):
         """Once its end is published: its callbacks, and the clean-up of what was stopped."""
         from asyncflow.engine.tries.callbacks import call_back_task
 
-        if self.remote and self.subtasks and (self.step.calls_back or self.record.callbacks):
-            await self.subtasks.wait(TERMINATE_WAIT, threads=False)  # For what it sends back.
-        if self.remote and self.is_stopped:
-            await self.remote.dismiss()
-        await call_back_task(self.for_callbacks() if self.is_stopped else self)
-        if self.remote:
-            await self.remote.dismiss()
+        remote, instance = self.remote, self.instance
+        try:
+            if remote and self.subtasks:
+                await self.subtasks.wait(TERMINATE_WAIT, threads=False)  # For what it sends back.
+                if instance.coroutine and not (
+                    instance.is_detached or instance in instance.graph.owed
+                ):
+                    instance.owe_callbacks()  # It may only now have said that it has some.
+            backend = self.for_callbacks() if self.is_stopped else self
+            if remote and self.is_stopped:
+                remote.serve(backend)
+            await call_back_task(backend)
+            if remote:
+                await remote.dismiss()
+        finally:
+            if remote:
+                remote.let_go()
         if self.is_stopped and self.subtasks:
             has_process = self.step.executor or self.step.task.operator_class.uses_subprocess
             killing = TERMINATE_WAIT + OUTPUT_WAIT if has_process else 0

@@ -10,7 +10,7 @@ import asyncio
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from asyncflow.core.errors import TotalTimeout
 from asyncflow.core.states import FAILED, UP_FOR_RETRY
@@ -22,11 +22,14 @@ from asyncflow.engine.state.instance import Instance
 from asyncflow.engine.state.run import RunState
 from asyncflow.engine.state.tries import Try
 from asyncflow.engine.tries.backend import LocalBackend
-from asyncflow.executors.local import callback_names
+from asyncflow.executors.local import callback_names, task_callbacks
 from asyncflow.graph.arguments import as_list
 from asyncflow.graph.dag import DAG
 from asyncflow.graph.task import Task
 from asyncflow.runtime.calls import is_async, without_blocking
+
+if TYPE_CHECKING:
+    from asyncflow.engine.tries.remote import Remote
 
 _Call = tuple[Any, Any]
 """A callback and its argument."""
@@ -71,7 +74,8 @@ async def call_back_task(backend: LocalBackend) -> None:
             if step.executor or record.callbacks:  # For one that only the operator has.
                 with suppress(Exception):
                     backend.task
-            calls = [(each, backend.context) for each in as_list(getattr(backend.own_task, name))]
+            callbacks = task_callbacks(backend.own_task, name, backend.context)
+            calls = [(each, backend.context) for each in callbacks]
     is_failure = record.state in (FAILED, UP_FOR_RETRY)
     if is_failure and step.task.email and backend.shared.sends_alerts:
         from asyncflow.engine.tries.alerts import send_alert
@@ -113,28 +117,26 @@ def _in_children(backend: LocalBackend, owner: Task | DAG, name: str, wanted: bo
     """None for a DAG that a program has built, whose callbacks are there to act on that program."""
     if not wanted:
         return []
+    from asyncflow.engine.tries.remote import Remote
     from asyncflow.engine.tries.shipment import is_as_loaded
     from asyncflow.executors.messages import Callback
 
-    names = (owner is backend.step.task and backend.record.callbacks) or callback_names(
-        owner, [name]
-    )
-    callbacks = names[name] if is_as_loaded(backend.run.dag) else []
+    if not is_as_loaded(backend.run.dag):
+        return []
+    own = owner is backend.step.task and backend.record.callbacks
+    if not (backend.remote and backend.remote.stays):
+        backend.remote = Remote(backend, ISOLATED)
     return [
-        (_InChild(backend, each), Callback(isinstance(owner, DAG), name, position))
-        for position, each in enumerate(callbacks)
+        (_InChild(backend.remote, each), Callback(isinstance(owner, DAG), name, position))
+        for position, each in enumerate((own or callback_names(owner, [name]))[name])
     ]
 
 
 class _InChild:
-    """That is the try's own process if it has stayed, or else a new one."""
+    """The callbacks of one list share a process, which is their try's if that has stayed."""
 
-    def __init__(self, backend: LocalBackend, name: str) -> None:
-        from asyncflow.engine.tries.remote import Remote
-
-        own = backend.remote
-        self.remote = own if own and own.stays else Remote(backend, ISOLATED)
-        self.__name__ = name
+    def __init__(self, remote: Remote, name: str) -> None:
+        self.remote, self.__name__ = remote, name
 
     async def __call__(self, callback: Any) -> None:
         await self.remote.perform(callback)
@@ -149,13 +151,20 @@ async def _call_in_turn(
     goes_on: Callable[[], bool],
 ) -> None:
     """An alarm is better raised twice than not at all. A third time, it may be what crashes."""
-    for position, (callback, argument) in enumerate(calls[owed.position :], owed.position):
-        made = owed.calls if position == owed.position else 0
-        if callback and made < (2 if is_failure else 1):
-            await _call(backend, callback, argument, Owed(position, made, owed.failure), note)
-            if not goes_on():
-                return
-    note(None)
+    try:
+        for position, (callback, argument) in enumerate(calls[owed.position :], owed.position):
+            made = owed.calls if position == owed.position else 0
+            if callback and made < (2 if is_failure else 1):
+                await _call(backend, callback, argument, Owed(position, made, owed.failure), note)
+                if not goes_on():
+                    break
+        else:
+            note(None)
+        if backend.remote:
+            await backend.remote.dismiss()
+    finally:
+        if backend.remote:
+            backend.remote.let_go()
 
 
 async def _call(

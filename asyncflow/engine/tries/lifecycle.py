@@ -124,7 +124,7 @@ async def _wait_and_try(verdict: Verdict, instance: Instance, run: RunState) -> 
     finally:
         if attempt.claim or attempt.open_claim:
             attempt.release_slots()
-        if attempt.remote:
+        if attempt.remote and not attempt.is_stopped:  # Or else it may go on in another task.
             attempt.remote.let_go()
     return None
 

@@ -85,8 +85,10 @@ class Remote:
         self._idle_with: set[int] | None = None
         self._asides: list[AsyncExitStack] = []
         self._decoders: dict[int, codecs.IncrementalDecoder] = {}
+        self._is_calling_back = False
         self.stays = False
-        """Its try has ended, and its process waits for the callbacks."""
+        """Its process has ended a try or a callback, and waits for more callbacks."""
+        self._may_stay = executor == ISOLATED and is_as_loaded(attempt.run.dag)
         self._place: slots.Claim = ()
         """That process's, for as long as it stays."""
 
@@ -154,6 +156,10 @@ class Remote:
             worker.release()
         slots.release(place)
 
+    def serve(self, backend: LocalBackend) -> None:
+        """In place of its try, which has been stopped. It is now too late for that to stay."""
+        self._attempt, backend.remote, self._may_stay = backend, self, self.stays
+
     async def dismiss(self) -> None:
         """A process that has stayed runs its exit handlers, and ends as its try would have."""
         try:
@@ -161,7 +167,7 @@ class Remote:
                 with suppress(WorkerDied, TimeoutError):
                     async with asyncio.timeout(_LONGEST_WAIT):
                         await self._converse(self._order(Kind.EXIT))
-                if self._attempt.record.error is not None:
+                if (record := self._attempt.record).error is not None or record.interruption:
                     await self._kill()
         finally:
             self.let_go()
@@ -177,7 +183,7 @@ class Remote:
         return Frame(kind, len(mark), mark + data)
 
     async def perform(self, callback: Callback | None = None) -> None:
-        attempt = self._attempt
+        attempt, self._is_calling_back = self._attempt, bool(callback)
         try:
             if problem := self._problem:
                 self._problem = None
@@ -212,7 +218,7 @@ class Remote:
             step.resumes,
             self._for_callback() if callback else attempt.carried,
             not callback and bool(step.calls_back or step.has_afterwork or task.retry_policy),
-            self._executor == ISOLATED and not callback and is_as_loaded(run.dag),
+            self._may_stay,
             attempt.is_stored,
             attempt.keeps_rendered,
             logging.getLogger().level,
@@ -239,7 +245,7 @@ class Remote:
         return [] if lasting is told else [*lasting - told]
 
     async def _converse(self, request: Frame) -> None:
-        """If this is cancelled, the worker and its commands are gone before it raises."""
+        """If this is cancelled, the worker and its commands are gone first, unless it stays."""
         worker, self._worker = self._worker, None  # Nobody may release it meanwhile.
         assert worker
         worker.send(request)
@@ -251,7 +257,8 @@ class Remote:
                 if isinstance(error, asyncio.CancelledError) and request.kind == Kind.PERFORM:
                     await self._ask_to_stop(worker)
             finally:
-                await worker.kill()
+                if not self._worker:
+                    await worker.kill()
             raise
         finally:
             for task in self._answering:
@@ -266,7 +273,10 @@ class Remote:
         with suppress(Exception):
             async with asyncio.timeout(STOP_WAIT):
                 data = await self._serve(worker, keeps_output=True)
-            self.keep(self._loads(data).carried)
+            self.keep((ending := self._loads(data)).carried)
+            if ending.stays and self._may_stay and not self._is_calling_back:
+                self._worker = worker
+                self._keep_place()
 
     async def _serve(self, worker: Worker, *, keeps_output: bool) -> bytes:
         """What a file prints as it loads, the engine has shown already."""
@@ -338,15 +348,18 @@ class Remote:
     def _take(self, ending: Ending) -> None:
         self.keep(ending.carried)
         if ending.stays:
-            claim, self.stays = self._attempt.claim, True
-            self._place = tuple(each for each in claim if each[0].is_place)
-            self._attempt.claim = tuple(each for each in claim if not each[0].is_place)
+            self._keep_place()
         if ending.stand_in:
             error = ending.stand_in
             with suppress(UnserializableValue):
                 error = self._loads(ending.error) if ending.error else error
             vars(error)[FORMATTED] = ending.traceback
             raise error
+
+    def _keep_place(self) -> None:
+        claim, self.stays = self._attempt.claim, True
+        self._place = tuple(each for each in claim if each[0].is_place)
+        self._attempt.claim = tuple(each for each in claim if not each[0].is_place)
 
     def fill_in(self, task: Task) -> bool:
         """With the attributes that the worker's copy of it had as it ended, if any came back."""

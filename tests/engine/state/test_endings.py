@@ -2,8 +2,20 @@
 
 import asyncio
 import threading
+from collections import Counter
 
-from asyncflow import DAG, Engine, PythonSensor, TriggerDagRunOperator, setup, task, teardown
+import pytest
+
+from asyncflow import (
+    DAG,
+    AirflowSkipException,
+    Engine,
+    PythonSensor,
+    TriggerDagRunOperator,
+    setup,
+    task,
+    teardown,
+)
 from tests.support import run_once, run_task, until, virtually
 
 
@@ -49,7 +61,43 @@ def test_cancelling_does_not_wait_for_ever_for_a_dags_callback():
             await called.wait()
             return (await run.cancel()).state, asyncio.get_running_loop().time()
 
-    assert virtually(main()) == ("success", 2)
+    assert virtually(main()) == ("success", 62)
+
+
+@pytest.mark.parametrize("how", ["cancel", "fail_fast", "dagrun_timeout", "clear"])
+@pytest.mark.parametrize(("seconds", "ends"), [(20, 1), (3600, 0)])
+def test_callbacks_get_a_minute_when_their_run_is_stopped(how, seconds, ends):
+    async def alert(context):
+        calls.append(f"{context['ti'].task_id} begins")
+        await asyncio.sleep(seconds)
+        calls.append(f"{context['ti'].task_id} ends")
+
+    async def work(number, ti):
+        if ti.try_number == 1:
+            1 / number
+        else:
+            raise AirflowSkipException
+
+    async def main():
+        options = {"fail_fast": how == "fail_fast", "dagrun_timeout": 2 if "time" in how else None}
+        with DAG("d", **options) as dag:
+            task(work, task_id="done", on_success_callback=alert)(1)
+            task(work, task_id="retried", on_retry_callback=alert, retries=1)(0)
+            task(asyncio.sleep)(1) >> task(work, task_id="failed", on_failure_callback=alert)(0)
+        async with Engine() as engine:
+            run = await engine.start(dag)
+            await asyncio.sleep(2)
+            if how in ("cancel", "clear"):
+                await getattr(run, how)()
+            await run.wait()
+            await asyncio.sleep(100)
+            return Counter(calls)
+
+    calls, names = [], ["done", "retried", "failed"]
+    expected = {
+        f"{name} {what}": n for name in names for what, n in [("begins", 1), ("ends", ends)]
+    }
+    assert virtually(main()) == +Counter(expected)
 
 
 async def test_a_dags_callback_sees_its_tasks_own_times():
