@@ -427,9 +427,9 @@ def test_a_stored_value_can_be_read_while_another_thread_imports(monkeypatch):
     class Importing(str):
         """Stands for a thread that imports just as this name is looked at."""
 
-        def startswith(self, prefix):
+        def endswith(self, suffix):
             monkeypatch.setitem(sys.modules, "just_imported", sys)
-            return super().startswith(prefix)
+            return super().endswith(suffix)
 
     monkeypatch.setitem(sys.modules, Importing("dag_file_00000000_busy"), sys)
     assert classes.loaded("dag_file_busy:Box") is None and "just_imported" in sys.modules
