@@ -460,3 +460,35 @@ async def test_every_try_gets_its_own_classes_when_a_clear_mixes_two_loads(any_s
         expected = dict.fromkeys(["pulls", "calls", "receives", "starts", "whole"], True)
         expected |= {"batches": [True, True], "mapped": [True]}
         assert {name: run.result(name) for name in expected} == expected
+
+
+async def test_a_try_that_waited_through_a_clear_gives_workers_no_old_code(file):
+    def text(version):
+        return f"""
+            import asyncio
+            from asyncflow import DAG, task
+
+            go = asyncio.Event()
+
+            def flaky(ti):
+                return 1 / (ti.try_number - 1)
+
+            def load():
+                return 1 / ("{version}" == "mended")
+
+            with DAG("d", description="{version}", max_active_tasks=1):
+                task(load, executor="process", priority_weight=3)()
+                task(flaky, executor="process", priority_weight=2, retries=1, retry_delay=0.01)()
+                task(lambda: go.wait(), task_id="hold")()
+        """
+
+    write(file, text("faulty"))
+    async with serving(file.parent) as (scheduler, _):
+        run = await scheduler.engine.start(old := scheduler.dags["d"])
+        await until(run, "hold", "running")
+        await eventually(lambda: "max_active_tasks" in run.get_task_instance("flaky").reason)
+        write(file, text("mended").replace("priority_weight=3", "priority_weight=0"))
+        await says(scheduler, "d", "mended")
+        await run.clear("load")
+        old.module.go.set()
+        assert (await run.wait()).state == "success"

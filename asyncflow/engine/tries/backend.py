@@ -459,7 +459,7 @@ class LocalBackend(Struct, RunningTry, eq=False):
         if is_last_call:
             await signals.give_up(run, *place, self.number)
         found = await self.storage.read(partial(signals.value_for, run, *place))
-        found = [await without_blocking(self.with_own_classes, each) for each in found]
+        found = found and await without_blocking(self.with_own_classes, found)
         try:
             model = self.step.task.signal_model
             return [validated(model, each, "signal") for each in found] if model else found
@@ -469,9 +469,7 @@ class LocalBackend(Struct, RunningTry, eq=False):
             return []
 
     def signal_sent(self, name: str, map_index: int) -> list[Any]:
-        return [
-            *map(self.with_own_classes, self.storage.signals.sent_to(self.owner, name, map_index))
-        ]
+        return self.with_own_classes(self.storage.signals.sent_to(self.owner, name, map_index))
 
     # Beyond its run
 

@@ -74,7 +74,7 @@ class Remote:
     def __init__(self, attempt: LocalBackend, executor: str) -> None:
         self._attempt, self._executor = attempt, executor
         program = attempt.instance.graph.program
-        program.shipment = program.shipment or Shipment(attempt.run.dag, program)
+        program.shipment = program.shipment or Shipment(attempt.instance.graph.info.dag, program)
         self._shipment: Shipment = program.shipment
         self._wire = self._shipment.wire
         self._worker: Worker | None = None
@@ -157,8 +157,10 @@ class Remote:
         slots.release(place)
 
     def serve(self, backend: LocalBackend) -> None:
-        """In place of its try, which has been stopped. It is now too late for that to stay."""
-        self._attempt, backend.remote, self._may_stay = backend, self, self.stays
+        """The callbacks of its stopped try. A process that has yet to stop cannot stay now."""
+        self._may_stay = self.stays
+        if self.stays:
+            self._attempt, backend.remote = backend, self
 
     async def dismiss(self) -> None:
         """A process that has stayed runs its exit handlers, and ends as its try would have."""
