@@ -123,6 +123,10 @@ class Step(TaskSpec):
             return self.callbacks.get(state)
         return name if own.get(name := ENDS.get(state, "")) else None
 
+    def alerts(self, own: Mapping[str, list[str]] | None) -> bool:
+        """Whether a failure may be told by e-mail."""
+        return bool(self.task.email if own is None else own.get("email"))
+
     @property
     def name(self) -> str:
         """The same for a task of the DAG and for the calls of its function."""

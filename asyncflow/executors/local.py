@@ -222,8 +222,10 @@ def _name_of(callback: Any) -> str:
     return getattr(callback, "__name__", type(callback).__name__)
 
 
-def callback_names(owner: object, kinds: Iterable[str] = ENDS.values()) -> dict[str, list[str]]:
-    """By the attribute that has them."""
+def callback_names(
+    owner: object, kinds: Iterable[str] = (*ENDS.values(), "email")
+) -> dict[str, list[str]]:
+    """By the attribute that has them. An address for alerts counts as one."""
     return {kind: [*map(_name_of, as_list(getattr(owner, kind)))] for kind in kinds}
 
 

@@ -21,7 +21,7 @@ import cloudpickle
 
 from asyncflow.core.enums import member_named, name_of
 from asyncflow.core.errors import UnserializableValue
-from asyncflow.core.values import ATOMS
+from asyncflow.core.values import ATOMS, attributes_of, is_dataclass
 from asyncflow.core.wording import describe
 from asyncflow.executors.local import ENDS
 from asyncflow.executors.sentinels import Place, homes_of, is_sentinel, place_of, sentinels_in
@@ -86,6 +86,17 @@ def _function_of(module: str, name: str) -> Any:
 
 def _made(kind: type, state: dict[str, Any]) -> tuple[Any, ...]:
     return object.__new__, (kind,), state
+
+
+def _is_frozen(kind: Any) -> bool:
+    return is_dataclass(kind) and kind.__dataclass_params__.frozen
+
+
+def _error(kind: type[BaseException], args: tuple[Any, ...], attributes: dict[str, Any]) -> Any:
+    error = kind.__new__(kind, *args)
+    for name, value in attributes.items():
+        object.__setattr__(error, name, value)
+    return error
 
 
 def _outline(part: DAG | TaskGroup | Task) -> tuple[Any, ...]:
@@ -166,6 +177,8 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return _cached, (value.__wrapped__, value.cache_parameters())
         if isinstance(value, RunInfo):
             return self._of_run(value)
+        if isinstance(value, BaseException) and _is_frozen(type(value)):  # tblib assigns to it.
+            return _error, (type(value), value.args, attributes_of(value))
         if isinstance(value, BaseException | TracebackType):
             from tblib.pickling_support import pickle_exception, pickle_traceback
 

@@ -15,6 +15,7 @@ from asyncflow.operators.base import BaseAsyncOperator
 from asyncflow.runtime.backend import current_try
 from asyncflow.runtime.context import Context
 from asyncflow.runtime.secrets import mask_secret
+from asyncflow.runtime.secrets.names import holds_secret_object
 from asyncflow.runtime.waiting import PokeAgain
 
 
@@ -49,7 +50,7 @@ class SignalOperator(BaseAsyncOperator):
             raise AsyncflowError("A signal is waited for by a task of its own.")
         left = math.inf if self.timeout is None else self.timeout - backend.waited(False)
         for value in await backend.receive_signal(is_last_call=left <= 0):
-            if self.signal_model:
+            if self.signal_model or holds_secret_object(value):
                 mask_secret({"signal": value})
             return value
         if left > 0:

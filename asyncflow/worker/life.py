@@ -145,7 +145,7 @@ class Life:
         if backend or error is not None:
             ending = self._ending(caller, None if stayed else backend, error)
         if self._is_isolated and backend and not (self._cause or self._stayed):
-            atexit._run_exitfuncs()
+            _run_exit_handlers()
         flush()
         caller.end(ending, is_spent)
 
@@ -282,6 +282,17 @@ class Life:
     def _raise_cause(self, *_: object) -> None:
         if self._cause and self._backend:
             raise self._cause
+
+
+def _run_exit_handlers() -> None:
+    """That of `multiprocessing` would wait for any child that the try has left running."""
+    if util := sys.modules.get("multiprocessing.util"):
+        atexit.unregister(util._exit_function)
+    atexit._run_exitfuncs()
+    if util:
+        for child in sys.modules["multiprocessing"].active_children():
+            child.kill()
+        util._exit_function()
 
 
 def _call_back(callback: Callback, backend: RemoteBackend) -> None:

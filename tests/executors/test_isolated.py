@@ -1124,6 +1124,84 @@ async def test_a_callback_that_a_try_sets_handles_its_error_in_airflow_2(run_tex
     assert "alert: KeyError: 'order'" in run.get_task_instance("work").log
 
 
+@pytest.mark.parametrize("executor", ["isolated", "local", "process"])
+async def test_a_mark_leaves_the_later_callbacks_their_operator(serve, tmp_path, executor):
+    text = """
+        def work(task):
+            task.job = "job-42"
+            raise ValueError
+
+        def page(context):
+            (HERE / "paging").touch()
+            while not (HERE / "marked").exists():
+                time.sleep(0.01)
+
+        def clean_up(context):
+            (HERE / "cleaned").write_text(context["task"].job)
+
+        with DAG("d"):
+            task(work, on_failure_callback=[page, clean_up])()
+    """
+    async with serve(text, executor=executor) as (engine, dag):
+        run = await engine.start(dag)
+        await eventually((tmp_path / "dags/paging").exists)
+        await run.mark("work", "success")
+        (tmp_path / "dags/marked").touch()
+        await run.wait()
+    assert (tmp_path / "dags/cleaned").read_text() == "job-42"
+
+
+@pytest.mark.parametrize("executor", ["isolated", "process"])
+async def test_a_teardown_waits_for_a_marked_try_to_stop(serve, tmp_path, executor):
+    text = """
+        @task
+        def work():
+            try:
+                (HERE / "working").touch()
+                time.sleep(600)
+            finally:
+                time.sleep(0.5)
+                (HERE / "working").unlink()
+
+        with DAG("d"):
+            work() >> task(lambda: (HERE / "working").exists(), task_id="down")().as_teardown()
+    """
+    async with serve(text, executor=executor) as (engine, dag):
+        run = await engine.start(dag)
+        await eventually((tmp_path / "dags/working").exists)
+        await run.mark("work", "success")
+        assert await run.wait("down") is False
+
+
+async def test_a_try_does_not_wait_for_a_child_that_it_leaves(run_text):
+    run = await run_text("""
+        import multiprocessing
+
+        @task
+        def work():
+            (child := multiprocessing.Process(target=time.sleep, args=[600])).start()
+            return child.pid
+
+        with DAG("d"):
+            work()
+    """)
+    assert not is_alive(run.result("work"))
+
+
+async def test_a_runs_timeout_calls_no_skipped_callback(run_text, tmp_path):
+    run = await run_text(
+        """
+        import asyncio
+
+        with DAG("d", dagrun_timeout=timedelta(seconds=0.2)):
+            note = lambda context: (HERE / "called").touch()
+            task(asyncio.sleep, on_skipped_callback=note)(600)
+        """,
+        executor="local",
+    )
+    assert run.states == {"sleep": "skipped"} and not (tmp_path / "dags/called").exists()
+
+
 @pytest.mark.parametrize("callback", ["", "on_retry_callback=id", "on_failure_callback=id"])
 async def test_what_a_failed_try_has_started_is_gone_before_its_retry(run_text, callback):
     run = await run_text(f"""

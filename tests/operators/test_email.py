@@ -216,3 +216,18 @@ async def test_only_the_name_in_a_reply_to_is_encoded(server):
     await run_task(mail(custom_headers={"Reply-To": "홍길동 <r@b.invalid>"}))
     (address,) = server.inbox[0][1]["Reply-To"].addresses
     assert (address.display_name, address.addr_spec) == ("홍길동", "r@b.invalid")
+
+
+@pytest.mark.parametrize("executor", ["local", "isolated"])
+async def test_an_alert_follows_what_its_try_has_set(server, executor):
+    def work(task, name, value):
+        setattr(task, name, value)
+        raise ValueError
+
+    with Airflow3DAG("d") as dag:
+        fails = task(work, executor=executor, email_on_failure=True)
+        fails.override(task_id="a", email="team@example.com")(name="email", value="a@example.com")
+        fails.override(task_id="b")(name="email", value="b@example.com")
+        fails.override(task_id="c", email="team@example.com")(name="email_on_failure", value=False)
+    await run_once(dag)
+    assert sorted(to for to, _ in server.inbox) == [["a@example.com"], ["b@example.com"]]

@@ -492,3 +492,34 @@ async def test_a_try_that_waited_through_a_clear_gives_workers_no_old_code(file)
         await run.clear("load")
         old.module.go.set()
         assert (await run.wait()).state == "success"
+
+
+@pytest.mark.parametrize("field", ["", "note: str; more: int"])
+async def test_a_stream_whose_items_no_longer_fit_repeats_none(any_store, file, field):
+    def text(version, field):
+        return f"""
+            import dataclasses
+            from asyncflow import DAG, task
+
+            @dataclasses.dataclass
+            class Invoice:
+                number: int
+                {field}
+
+            @task
+            async def invoices():
+                yield Invoice(*range(len(dataclasses.fields(Invoice))))
+                assert "{version}" == "mended"
+
+            with DAG("d", description="{version}"):
+                task(lambda item: 1, task_id="charge").expand(item=invoices())
+        """
+
+    write(file, text("faulty", "note: str"))
+    async with serving(file.parent, any_store) as (scheduler, _):
+        run = await scheduler.engine.run(scheduler.dags["d"])
+        write(file, text("mended", field))
+        await says(scheduler, "d", "mended")
+        await run.retry()
+        assert "might repeat items" in (await run.wait()).get_task_instance("invoices").reason
+        assert len(run.get_task_instances(task_id="charge")) == 1

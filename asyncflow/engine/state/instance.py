@@ -6,7 +6,7 @@ import asyncio
 from collections.abc import Awaitable, Callable, Collection, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from asyncflow.core.errors import AirflowTaskTerminated, MappingError
+from asyncflow.core.errors import AirflowSkipException, AirflowTaskTerminated, MappingError
 from asyncflow.core.rules import BIT, UNFINISHED, Role, Tally, Verdict, decide, tally_of
 from asyncflow.core.states import (
     FAILED,
@@ -294,8 +294,12 @@ class Instance:
     def owe_callbacks(self, failure: str = "") -> None:
         """For the state that it has just reached. `failure` is the reason, if it had no try."""
         is_failure = self.state in (FAILED, UP_FOR_RETRY)
-        own = self.last_try.callbacks if self.last_try else None
-        if self.step.callbacks_for(self.state, own) or (is_failure and self.step.task.email):
+        own, cause = (
+            (last.callbacks, last.interruption) if (last := self.last_try) else (None, None)
+        )
+        if isinstance(cause, AirflowSkipException) and self.graph.info.dag.dialect.is_airflow:
+            return  # Airflow calls none for a task that its run's timeout has skipped.
+        if self.step.callbacks_for(self.state, own) or (is_failure and self.step.alerts(own)):
             self.note_callbacks(Owed(failure=failure))
             self.see_to_callbacks()
 

@@ -18,14 +18,17 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 
-def renewed(value: T, dag: DAG) -> T:
-    """The value itself if it has nothing of another load, or does not fit that DAG's classes."""
+def renewed(value: T, dag: DAG, *, is_strict: bool = False) -> T:
+    """The value itself if it has nothing of another load.
+
+    One that does not fit its new class keeps its fields, or if `is_strict` is an `Undecodable`.
+    """
     if dag.module and type(value) not in ATOMS:
         from asyncflow.engine.state.repickling import repickled
 
         may_block()
         with suppress(Exception):
-            value = repickled(value, dag)
+            value = repickled(value, dag, is_strict)
     return value
 
 

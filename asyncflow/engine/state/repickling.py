@@ -3,26 +3,31 @@
 from __future__ import annotations
 
 import pickle
+from contextlib import suppress
 from enum import Enum
 from io import BytesIO
 from typing import TYPE_CHECKING, Any
 
 from asyncflow.core.enums import member_named, name_of
+from asyncflow.core.errors import UnserializableValue
 from asyncflow.core.values import Undecodable, is_plain
 from asyncflow.graph.loads import class_among, modules_of, preferring
-from asyncflow.store.codec import reread
+from asyncflow.store.codec import read_openly
+from asyncflow.store.codec.packing import Packer
 
 if TYPE_CHECKING:
     from asyncflow.graph.dag import DAG
 
 
-def repickled(value: Any, dag: DAG) -> Any:
+def repickled(value: Any, dag: DAG, is_strict: bool) -> Any:
     """The value itself if no class is swapped."""
     (pickler := _Pickler(file := _Buffer(), dag)).dump(value)
     if not pickler.has_renewed:
         return value
-    with preferring(dag):  # As from a store, which also converts it if its fields have changed.
-        if type(converted := reread(value)) is not Undecodable:
+    # As from a store, which also converts it if its fields have changed.
+    with preferring(dag), suppress(UnserializableValue):
+        converted = read_openly(Packer().encode(value, 0))
+        if is_strict or type(converted) is not Undecodable:
             return converted
     (unpickler := _Unpickler(BytesIO(file.getvalue()))).kept = pickler.kept
     return unpickler.load()

@@ -46,6 +46,8 @@ class Try(Struct, eq=False):
     """Its rendered `map_index_template`."""
     callbacks: dict[str, list[str]] | None = None
     """Their names by attribute, if its operator has others than its mapped task shows."""
+    called_back_by: Any = None
+    """The backend whose callbacks a clear has cut short. The rest get its operator."""
     lag: float = 0.0
     """Its seconds that went on the store, and on getting to a thread and back."""
     retry_delay: float | None = None

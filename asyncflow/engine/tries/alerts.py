@@ -44,8 +44,9 @@ def _from_template(backend: LocalBackend, setting: str) -> str | None:
 
 
 async def send_alert(backend: LocalBackend) -> None:
-    task, run, record = backend.step.task, backend.run, backend.record
-    if not {FAILED: task.email_on_failure, UP_FOR_RETRY: task.email_on_retry}.get(record.state):
+    task, run, record = backend.own_task, backend.run, backend.record
+    is_wanted = {FAILED: task.email_on_failure, UP_FOR_RETRY: task.email_on_retry}
+    if not (task.email and is_wanted.get(record.state)):
         return
     storage = backend.storage
     entries = await storage.read(lambda: storage.whole_log(backend.log_source, record))

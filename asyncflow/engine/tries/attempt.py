@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Coroutine, Iterable, Sequence
-from contextlib import suppress
 from functools import partial
 from threading import get_ident
 from time import monotonic
@@ -371,17 +370,9 @@ class Attempt(LocalBackend):
 
     def for_callbacks(self) -> LocalBackend:
         """One that is not refused though this try has been stopped. It has the same operator."""
-        backend = LocalBackend.of(self.owner, self.instance, self.record)
-        backend.run, backend.step = self.run, self.step
+        backend = LocalBackend.of(self.owner, self.instance, self.record).inheriting(self)
         # The thread that it left behind still holds its slot, and an alert must not wait for that.
         backend.holds_thread = bool(self.subtasks)
-        backend.use_task(self._task)
-        backend.carried = self.carried
-        if self._context is not None:
-            backend.context.update(self._context.additions())
-        if self.remote and self.carried and not self._task:
-            with suppress(Exception):
-                self.remote.fill_in(backend.task)
         return backend
 
     # How it has ended

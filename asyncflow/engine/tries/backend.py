@@ -246,8 +246,16 @@ class LocalBackend(Struct, RunningTry, eq=False):
     def add_outlets(self, outlets: list[Any]) -> None:
         """Only a try has any."""
 
-    def use_task(self, task: Task | None) -> None:
-        self._task = task
+    def inheriting(self, other: LocalBackend) -> Self:
+        """With the code, the operator and the context that the other has."""
+        self.run, self.step = other.run, other.step
+        self._task, self.carried = other.operator, other.carried
+        if other._context is not None:
+            self.context.update(other.context.additions())
+        if other.remote and other.carried and not other.operator:
+            with suppress(Exception):
+                other.remote.fill_in(self.task)
+        return self
 
     def fill_in(self, task: Task) -> None:
         """Make a fresh copy of the operator look like the one that the try ran on."""

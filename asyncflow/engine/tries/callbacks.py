@@ -9,6 +9,7 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Callable
 from contextlib import suppress
+from copy import copy
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -46,7 +47,9 @@ async def call_back_late(run: RunState, instance: Instance) -> None:
     elif instance.predecessor:  # It was cleared in the middle of a callback.
         await asyncio.wait([instance.predecessor], timeout=THREAD_WAIT)
     assert record
-    await call_back_task(LocalBackend.of(run, instance, record))
+    earlier, record.called_back_by = record.called_back_by, None
+    backend = LocalBackend.of(run, instance, record)
+    await call_back_task(backend.inheriting(earlier) if earlier else backend)
 
 
 async def call_back_task(backend: LocalBackend) -> None:
@@ -77,11 +80,16 @@ async def call_back_task(backend: LocalBackend) -> None:
             callbacks = task_callbacks(backend.own_task, name, backend.context)
             calls = [(each, backend.context) for each in callbacks]
     is_failure = record.state in (FAILED, UP_FOR_RETRY)
-    if is_failure and step.task.email and backend.shared.sends_alerts:
+    if is_failure and step.alerts(record.callbacks) and backend.shared.sends_alerts:
         from asyncflow.engine.tries.alerts import send_alert
 
+        if backend.carried:  # Its try may have changed the address.
+            with suppress(Exception):
+                backend.task
         calls.append((send_alert, backend))
     await _call_in_turn(backend, calls, owed, is_failure, note, goes_on)
+    if instance.is_detached:
+        record.called_back_by = copy(backend)  # A try drops its own operator as it ends.
 
 
 async def call_back_dag(run: RunState) -> None:

@@ -348,9 +348,11 @@ class Caller:
         if member.state is SKIPPED:
             cause = AirflowSkipException(reason)
         elif isinstance(cause, StoredError) and member.call.error:
-            from asyncflow.engine.tries.errors import from_data
+            from asyncflow.engine.tries.errors import Rebuilder
 
-            cause = from_data(*member.call.error) or cause
+            cause = (rebuilder := Rebuilder()).error(*member.call.error) or cause
+            if self.replay and not rebuilder.is_exact:
+                self.replay.inexact_failure = member.name
         if cause is not None and member.graph.is_mixed:
             renew_class(cause, self._attempt.load)
         verb = "was skipped" if member.state is SKIPPED else "failed"
@@ -371,6 +373,11 @@ class Caller:
             "repeat work. If the arguments differ each time, as a timestamp does, write "
             f'{name}.keyed("name").call(...).'
         )
+        if self.replay and (failed := self.replay.inexact_failure):
+            problem = (
+                f"it had called `{name}`, and now takes another way, perhaps as the store could "
+                f"not keep all of the error of `{failed}`. Let that task raise one with plain data."
+            )
         cause = AirflowFailException(f"{problem} Clearing the task forgets its calls.")
         self._attempt.instance.interrupt(cause)
         return False

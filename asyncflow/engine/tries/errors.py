@@ -3,16 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Collection
-from typing import Any
+from contextlib import suppress
+from functools import partial
+from typing import Any, cast
 
 from msgspec import json
 
-from asyncflow.core.values import ATOMS, to_json_data
-from asyncflow.runtime.secrets import mask_data, redact
-from asyncflow.store.codec import classes
+from asyncflow.core.errors import StoredError, UnserializableValue
+from asyncflow.core.values import ATOMS, Undecodable, attributes_of, to_json_data
+from asyncflow.runtime.secrets import mask, mask_data, redact
+from asyncflow.store.codec import classes, read_openly
+from asyncflow.store.codec.packing import Packer
+from asyncflow.store.codec.records import filled
 
 _LARGEST = 100_000
-_TEXT = "__text__"
+_DEEPEST = 5
+_TEXT, _ERROR, _EXACT, _SHOWN = "__text__", "__error__", "__exact__", "__shown__"
+"""Keys in the stored format. A part is kept as it is shown, and exactly too if it can be."""
 
 
 class _Remains:
@@ -32,38 +39,84 @@ class _Remains:
 
 
 def _public(value: Any) -> dict[str, Any]:
-    return {n: each for n, each in getattr(value, "__dict__", {}).items() if not n.startswith("_")}
+    return {name: each for name, each in attributes_of(value).items() if not name.startswith("_")}
 
 
-def _attribute_as_data(value: Any) -> Any:
-    data = to_json_data(value)
-    if isinstance(data, str) and not isinstance(value, str) and hasattr(value, "__dict__"):
-        plain = {name: each for name, each in _public(value).items() if type(each) in ATOMS}
-        return to_json_data(redact(plain)) | {_TEXT: data}
-    return data
+def _is_validation_error(kind: type) -> bool:
+    """Pydantic's, which has its content in no attribute."""
+    return hasattr(kind, "from_exception_data")
 
 
-def as_data(error: BaseException, secrets: Collection[str]) -> Any:
+def as_data(error: BaseException, secrets: Collection[str], depth: int = 0) -> Any:
     """Its class, and its arguments and attributes as JSON data."""
-    attributes = {name: _attribute_as_data(each) for name, each in _public(error).items()}
-    parts = mask_data([to_json_data(error.args), attributes], secrets)
-    try:
-        is_small = len(data := json.encode(parts)) <= _LARGEST
-        return classes.tag_of(type(error)), *(json.decode(data) if is_small else ([], {}))
-    except (ValueError, TypeError, OverflowError):
-        return classes.tag_of(type(error)), [], {}
+    kind, args = type(error), error.args
+    if _is_validation_error(kind):
+        found: Any = error
+        args = found.title, [[each["type"], each["msg"], each["loc"]] for each in found.errors()]
+    keep = partial(_part_as_data, secrets=secrets, depth=depth + 1)
+    parts = [*map(keep, args)], {name: keep(each) for name, each in _public(error).items()}
+    with suppress(ValueError, TypeError, OverflowError):
+        if len(data := json.encode(parts)) <= _LARGEST:
+            return classes.tag_of(kind), *json.decode(data)
+    return classes.tag_of(kind), [], {_SHOWN: None}
 
 
-def from_data(tag: str, args: list[Any], attributes: dict[str, Any]) -> BaseException | None:
-    """Not through its constructor, which may take other arguments than those that it keeps."""
-    kind = classes.loaded(tag)
-    if kind is None or not issubclass(kind, BaseException):
+def _part_as_data(value: Any, secrets: Collection[str], depth: int) -> Any:
+    if depth < _DEEPEST:
+        if isinstance(value, BaseException):
+            return {_ERROR: as_data(value, secrets, depth)}
+        if type(value) in (list, tuple) and any(isinstance(each, BaseException) for each in value):
+            return [_part_as_data(each, secrets, depth + 1) for each in value]
+    shown = to_json_data(value)
+    if type(value) in ATOMS and shown is value:
+        return mask_data(shown, secrets)
+    if isinstance(shown, str) and not isinstance(value, str) and hasattr(value, "__dict__"):
+        plain = {name: each for name, each in _public(value).items() if type(each) in ATOMS}
+        shown = to_json_data(redact(plain)) | {_TEXT: shown}
+    part = {_SHOWN: mask_data(shown, secrets)}
+    with suppress(UnserializableValue):
+        data = (packer := Packer()).encode(value, 0)
+        text = data.decode(errors="replace")
+        if not packer.has_secret and part[_SHOWN] == shown and mask(text, secrets) == text:
+            part[_EXACT] = data.hex()
+    return part
+
+
+class Rebuilder:
+    is_exact = True
+    """Whether all that it has rebuilt is as it was."""
+
+    def error(self, tag: str, args: list[Any], attributes: dict[str, Any]) -> BaseException | None:
+        """Not through its constructor, which may take other arguments than those that it keeps."""
+        kind: Any = classes.loaded(tag)
+        if kind and issubclass(kind, BaseException):
+            with suppress(Exception):  # Whatever a class with a `__new__` of its own raises.
+                return self._built(kind, [*map(self._part, args)], attributes)
+        self.is_exact = False
         return None
-    try:
-        error = kind.__new__(kind, *args)
-    except Exception:  # Whatever a class with a `__new__` of its own raises.
-        return None
-    error.args = tuple(args)
-    for name, each in attributes.items():
-        vars(error)[name] = _Remains(each) if isinstance(each, dict) and _TEXT in each else each
-    return error
+
+    def _built(self, kind: Any, args: list[Any], attributes: dict[str, Any]) -> BaseException:
+        if _is_validation_error(kind):
+            from pydantic_core import PydanticCustomError
+
+            title, found = args
+            lines = [{"type": PydanticCustomError(t, m), "loc": (*at,)} for t, m, at in found]
+            return cast(BaseException, kind.from_exception_data(title, lines))
+        self.is_exact &= _SHOWN not in attributes
+        parts = {name: self._part(each) for name, each in attributes.items() if name != _SHOWN}
+        return cast(BaseException, filled(kind.__new__(kind, *args), {"args": (*args,), **parts}))
+
+    def _part(self, data: Any) -> Any:
+        if isinstance(data, list):
+            return [*map(self._part, data)]
+        if not isinstance(data, dict):
+            return data
+        if _ERROR in data:
+            return self.error(*data[_ERROR]) or StoredError(data[_ERROR][0])
+        if (
+            _EXACT in data
+            and type(value := read_openly(bytes.fromhex(data[_EXACT]))) is not Undecodable
+        ):
+            return value
+        self.is_exact, shown = False, data[_SHOWN]
+        return _Remains(shown) if isinstance(shown, dict) and _TEXT in shown else shown

@@ -94,7 +94,7 @@ async def _wait_and_try(verdict: Verdict, instance: Instance, run: RunState) -> 
     if verdict.state is not RUNNING and not instance.has_had_a_try:
         return instance.publish(verdict.state, explain(instance, verdict))
     if run.stopped_tries and step.task.is_teardown:
-        await _await_threads_in_scope(instance, run)
+        await _await_stopped_scope(instance, run)
     if step.task.is_setup and instance.last_try:
         await _await_stopped_teardowns(instance, run)
     if step.total_timeout:
@@ -135,13 +135,17 @@ def _waits_for_the_past(verdict: Verdict, instance: Instance) -> bool:
     return is_held_up and not instance.has_had_a_try
 
 
-async def _await_threads_in_scope(teardown: Instance, run: RunState) -> None:
-    """It must not pull a resource from under a thread that still uses it."""
+async def _await_stopped_scope(teardown: Instance, run: RunState) -> None:
+    """It must not pull a resource from under code that still uses it."""
     node, now = teardown.node, run.shared.loop.time
     above = (*node.upstream, *(link.node for link in node.sources))
     scope, deadline = {teardown.graph.plan.nodes[i].task_id for i in above}, now() + THREAD_WAIT
-    for (task_id, _), subtasks in list(run.stopped_tries.items()):
-        if subtasks and task_id in scope:
+    for (task_id, index), subtasks in list(run.stopped_tries.items()):
+        if task_id in scope:
+            task = teardown.graph[task_id]
+            heir = task.members.get(index) if isinstance(task, Fan) else task
+            if heir and heir.predecessor:  # A mark has ended it before its code has stopped.
+                await asyncio.wait([heir.predecessor], timeout=deadline - now())
             await subtasks.wait(deadline - now())
 
 

@@ -46,10 +46,12 @@ def is_gone(task_id: str) -> bool:
     return not (is_known or task_id.endswith(RUN_SUFFIX) or task_id.startswith("ti."))
 
 
-def _may_repeat(task_id: str, recorded: str) -> bool:
-    """Whether a new call of one task might be a recorded call of the other."""
+def _may_repeat(task_id: str, recorded: str, is_in_doubt: bool) -> bool:
+    """Whether a new call of one task might be a recorded call of the other, or replace it."""
     if task_id.startswith("ti."):  # A wait does no work.
         return False
+    if is_in_doubt:
+        return True
     if task_id.endswith(RUN_SUFFIX):  # Nothing tells whether a DAG has been renamed.
         return recorded.endswith(RUN_SUFFIX)
     return recorded == task_id or is_gone(recorded)
@@ -91,6 +93,8 @@ class Replay:
         self._settling = Settling(is_remote, self._go_on)
         self._stall: asyncio.TimerHandle | None = None
         self._moves = 0
+        self.inexact_failure = ""
+        """A call whose error has come back changed. No new work may then pass a recorded call."""
 
     def is_of_this_try(self, member: Called) -> bool:
         """Whether it ended before this try was parked. Only a new try runs a call again."""
@@ -158,7 +162,7 @@ class Replay:
         """The record of this call. Without one it is new, at once or when its like are claimed."""
         if not (records := self._unclaimed.get((task_id, key))):
             for name in () if is_free else list(self._counts):
-                if self._counts[name] and _may_repeat(task_id, name):
+                if self._counts[name] and _may_repeat(task_id, name, bool(self.inexact_failure)):
                     await self._wait(self._unmatched.setdefault(name, []))
             return None
         self._moves += 1

@@ -10,10 +10,11 @@ from typing import TYPE_CHECKING, Any
 from asyncflow.core.copying import isolate
 from asyncflow.core.errors import AirflowFailException, AirflowTaskTerminated
 from asyncflow.core.fingerprints import fingerprint
-from asyncflow.core.values import ATOMS
+from asyncflow.core.values import ATOMS, Undecodable
 from asyncflow.engine.capacity import slots
 from asyncflow.engine.control.inboxes import RECEIVER
 from asyncflow.engine.state.phases import SUSPENDING
+from asyncflow.engine.state.renewal import renewed
 from asyncflow.engine.state.stages import Stage, Stream
 from asyncflow.engine.tries.cursors import START, Cursor, CursorShelf
 from asyncflow.engine.tries.matching import Unmatched
@@ -109,7 +110,7 @@ class Producer:
         attempt, stream = self._attempt, self._stream
         value, data = await without_blocking(self._own, item)
         if not self._unmatched:
-            given = stream.feed.contents, self.cursor.bounds, stream.graph.for_reader
+            given = stream.feed.contents, self.cursor.bounds, self._as_it_would_come
             self._unmatched = await without_blocking(Unmatched, *given)
         unmatched = self._unmatched
         if self._parked_at and attempt.caller and not attempt.caller.is_replaying:
@@ -130,6 +131,17 @@ class Producer:
         stream.feed.add(value, data)
         if stream.feed.is_full:
             await self._await_room()
+
+    def _as_it_would_come(self, item: Any) -> Any:
+        """A recorded one."""
+        if self._stream.graph.is_mixed:
+            item = renewed(item, self._attempt.load, is_strict=True)
+        if type(item) is Undecodable:
+            raise AirflowFailException(
+                f"it might repeat items, as a recorded one cannot be read: {item.problem}. Mend "
+                "that class and retry, or clear the stream with its downstream to begin again."
+            )
+        return item
 
     def _own(self, item: Any) -> tuple[Any, bytes | None]:
         value = item if type(item) in ATOMS else isolate(item)

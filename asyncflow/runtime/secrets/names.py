@@ -68,6 +68,18 @@ def secrets_in(value: Any, sensitive: bool = False) -> set[str]:
     return found
 
 
+def holds_secret_object(value: Any) -> bool:
+    """Such as a `SecretStr`, at any depth."""
+    pending, seen = [value], {}
+    while pending:
+        if hasattr(type(value := pending.pop()), "get_secret_value"):
+            return True
+        if type(value) not in ATOMS and id(value) not in seen and (read := _reader_of(type(value))):
+            parts = seen[id(value)] = read(value)
+            pending += parts.values() if type(parts) is dict else parts
+    return False
+
+
 def searchable_text(value: Any) -> str:
     """All in `value` that could be a secret, joined so that no match spans two strings."""
     return "\0".join(secrets_in(value, sensitive=True))

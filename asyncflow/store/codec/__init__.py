@@ -25,7 +25,7 @@ from asyncflow.store.codec.forms import register_type
 from asyncflow.store.codec.packing import LARGEST_VALUE, OR_PLAIN, SEALED, Packer
 from asyncflow.store.sealing import Seal
 
-__all__ = ["LARGEST_VALUE", "NOT_IMPORTED", "Codec", "register_type", "reread"]
+__all__ = ["LARGEST_VALUE", "NOT_IMPORTED", "Codec", "read_openly", "register_type"]
 NOT_IMPORTED = "is not imported, or not registered"
 
 
@@ -99,12 +99,8 @@ class Codec:
         return self._decode(plain, find)
 
 
-def reread(value: Any) -> Any:
-    """As if it had been stored and read now, or an `Undecodable`. Nothing is encrypted."""
-    try:
-        data = Packer().encode(value, 0)
-    except UnserializableValue as error:
-        return Undecodable(str(error))
+def read_openly(data: bytes) -> Any:
+    """As `Codec.decode`, for what a `Packer` has encoded, and so is not encrypted."""
     return Codec(cast(Seal, None)).decode(data)
 
 

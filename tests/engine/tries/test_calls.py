@@ -8,6 +8,8 @@ from collections import Counter
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from datetime import timedelta
+from decimal import Decimal
+from enum import Enum
 from itertools import count
 
 import httpx
@@ -295,6 +297,86 @@ async def test_an_error_keeps_the_status_of_its_response_across_a_restart(store)
     async with Engine(dags=[dag], store=store) as engine:
         await (run := await engine.get_run(dag, "r")).retry()
         assert (await run.wait()).result("main") == 402
+
+
+Why = Enum("Why", "FUNDS STOLEN")
+
+
+@dataclass(frozen=True)
+class Refused(Exception):
+    why: object
+
+
+class Count(pydantic.BaseModel):
+    number: int
+
+
+def invalid():
+    Count(number="many")
+
+
+def raising(error):
+    def fail():
+        raise error
+
+    return fail
+
+
+async def retried_after_a_restart(store, fail, is_soft, executor="local"):
+    async def main(ti):
+        try:
+            await task(fail, task_id="charge", executor=executor).call()
+        except CallFailed as failure:
+            name = "remind" if is_soft(failure.__cause__) else "close"
+            await (remind if name == "remind" else close).call()
+        assert ti.try_number > 1
+        return name
+
+    remind, close = task(lambda: 1, task_id="remind"), task(lambda: 1, task_id="close")
+    dag = dag_of(main)
+    async with Engine(store=store) as engine:
+        assert (await engine.run(dag, run_id="r")).states["remind"] == "success"
+    async with Engine(dags=[dag], store=store) as engine:
+        await (run := await engine.get_run(dag, "r")).retry()
+        return await run.wait(), run.get_task_instance("main").reason
+
+
+@pytest.mark.parametrize("executor", ["local", "process"])
+@pytest.mark.parametrize(
+    ("fail", "is_soft"),
+    [
+        (raising(Refused((Why.FUNDS, Decimal(2)))), lambda error: error.why == (Why.FUNDS, 2)),
+        (invalid, lambda error: [each["loc"] for each in error.errors()] == [("number",)]),
+        (
+            raising(ExceptionGroup("", [KeyError(Why.FUNDS)])),
+            lambda error: error.subgroup(KeyError).exceptions[0].args == (Why.FUNDS,),
+        ),
+    ],
+    ids=["frozen", "pydantic", "group"],
+)
+async def test_a_stored_error_leads_the_same_way(store_file, fail, is_soft, executor):
+    run, _ = await retried_after_a_restart(store_file, fail, is_soft, executor)
+    assert run.result("main") == "remind"
+
+
+async def test_a_replay_fails_if_a_changed_error_leads_another_way(store_file):
+    marker = object()
+    fail, is_soft = raising(KeyError(marker)), lambda error: error.args[0] is marker
+    run, reason = await retried_after_a_restart(store_file, fail, is_soft)
+    assert "now takes another way" in reason and "close" not in run.states
+
+
+async def test_a_secret_object_is_masked_without_a_model(engine):
+    async def main(ti):
+        for each in await ti.receive("card"), ti.xcom_pull("paid"):
+            ti.task.log.info(each["number"].get_secret_value())
+
+    with (dag := dag_of(main)):
+        wait_for_signal("paid") >> dag.task_dict["main"]
+    run = await engine.start(dag, run_id="r")
+    await engine.send(dag, "r", "card", {"number": pydantic.SecretStr("card-one")})
+    await engine.signal(dag, "r", "paid", {"number": pydantic.SecretStr("card-two")})
+    assert (await run.wait()).get_task_instance("main").log.split() == ["***", "***"]
 
 
 async def test_a_secret_that_is_sent_as_a_dict_is_stored_encrypted(tmp_path):
