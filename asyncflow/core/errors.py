@@ -190,9 +190,9 @@ class CommitsLost(LeaseLost):
 class StoredError(AsyncflowError):
     """Stands for the error of a try that was read from a store."""
 
-    def __init__(self, text: str, traceback: str = "") -> None:
+    def __init__(self, text: str, traceback: str = "", data: object = None) -> None:
         super().__init__(text)
-        self.traceback = traceback
+        self.traceback, self.data = traceback, data
 
 
 class CallFailed(AsyncflowError):

@@ -88,8 +88,10 @@ def _made(kind: type, state: dict[str, Any]) -> tuple[Any, ...]:
     return object.__new__, (kind,), state
 
 
-def _is_frozen(kind: Any) -> bool:
-    return is_dataclass(kind) and kind.__dataclass_params__.frozen
+def _is_beyond_tblib(kind: Any) -> bool:
+    """An error that is frozen, or has slots."""
+    is_frozen = is_dataclass(kind) and kind.__dataclass_params__.frozen
+    return bool(is_frozen or getattr(kind, "__slots__", ()))
 
 
 def _error(kind: type[BaseException], args: tuple[Any, ...], attributes: dict[str, Any]) -> Any:
@@ -177,8 +179,9 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return _cached, (value.__wrapped__, value.cache_parameters())
         if isinstance(value, RunInfo):
             return self._of_run(value)
-        if isinstance(value, BaseException) and _is_frozen(type(value)):  # tblib assigns to it.
-            return _error, (type(value), value.args, attributes_of(value))
+        if isinstance(value, BaseException) and _is_beyond_tblib(type(value)):
+            attributes = attributes_of(value) | {"__cause__": value.__cause__}
+            return _error, (type(value), value.args, attributes)
         if isinstance(value, BaseException | TracebackType):
             from tblib.pickling_support import pickle_exception, pickle_traceback
 

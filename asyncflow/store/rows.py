@@ -152,6 +152,8 @@ class TryDetail(Struct, omit_defaults=True):
     wait: Wait | None = None
     sources: list[Source] | None = None
     callbacks: dict[str, list[str]] | None = None
+    error_data: tuple[str, list[Any], dict[str, Any]] | None = None
+    """In a child run, as a call's error is kept."""
 
 
 def unpack(data: bytes, kind: Any) -> Any:

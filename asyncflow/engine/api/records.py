@@ -213,7 +213,7 @@ class InstanceRecord:
 
     @property
     def error(self) -> BaseException | None:
-        return last.error if (last := self._instance.last_try) else None
+        return self._instance.error
 
     @property
     def log(self) -> str:

@@ -448,6 +448,6 @@ def _error_behind(instance: Instance) -> BaseException | None:
     while failures := [each for one in suspects for each in _failed_in(one)]:
         first = min(failures, key=lambda each: (each.state is not FAILED, each.map_index))
         if first.state is FAILED:
-            return first.last_try.error if first.last_try else None
+            return first.error
         suspects = [other for role in Role for other in heard_by(first, role)]
     return None

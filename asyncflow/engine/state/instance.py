@@ -6,7 +6,12 @@ import asyncio
 from collections.abc import Awaitable, Callable, Collection, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from asyncflow.core.errors import AirflowSkipException, AirflowTaskTerminated, MappingError
+from asyncflow.core.errors import (
+    AirflowSkipException,
+    AirflowTaskTerminated,
+    MappingError,
+    StoredError,
+)
 from asyncflow.core.rules import BIT, UNFINISHED, Role, Tally, Verdict, decide, tally_of
 from asyncflow.core.states import (
     FAILED,
@@ -21,6 +26,7 @@ from asyncflow.core.states import (
 from asyncflow.engine.state.callbacks import Owed, UnderWay
 from asyncflow.engine.state.phases import SUSPENDING
 from asyncflow.engine.state.tries import INTERRUPTED, RunningTry, Try
+from asyncflow.runtime.backend import current_try
 
 if TYPE_CHECKING:
     from asyncflow.core.events import Event
@@ -129,6 +135,14 @@ class Instance:
         """Whether it has yet to end, and may do so in this engine."""
         is_over = self.state in FINISHED or self.is_detached
         return not is_over and self.graph.run().phase is not SUSPENDING
+
+    @property
+    def error(self) -> BaseException | None:
+        """Of its last try. A task's code gets it as it was raised, even from a store."""
+        error, reader = self.last_try.error if self.last_try else None, current_try.get()
+        if isinstance(error, StoredError) and isinstance(reader, RunningTry):
+            return reader.as_raised(error, self.name)
+        return error
 
     @property
     def is_in_callback(self) -> bool:

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from collections.abc import Iterable
 
     from asyncflow.core.copiers import Copier
+    from asyncflow.core.errors import StoredError
     from asyncflow.graph.dag import DAG
     from asyncflow.runtime.backend import Source
     from asyncflow.runtime.log import TryLog
@@ -93,6 +94,10 @@ class RunningTry:
     def load(self) -> DAG:
         """The DAG from whose load its code comes."""
         raise NotImplementedError
+
+    def as_raised(self, error: StoredError, task: str) -> BaseException:
+        """The error of a task of another run. Only a caller's replay needs its class."""
+        return error
 
     def is_of(self, graph: object) -> bool:
         raise NotImplementedError

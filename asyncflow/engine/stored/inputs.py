@@ -108,7 +108,7 @@ def info_of(store: Store, dag: DAG, row: RunRow, inputs: Inputs | Undecodable) -
     info.input = known.input and store.codec.decode(known.input)
     info.resources = dict.fromkeys(known.resources, LOST)
     info.tenant, info.labels, info.start_at = row.tenant, row.label_pairs, row.start_at
-    info.run_type, info.due = DagRunType(row.run_type), known.due
+    info.run_type, info.due, info.parent = DagRunType(row.run_type), known.due, row.parent
     info.updates = json.decode(known.updates, type=list[AssetUpdate]) if known.updates else ()
     info.partition = Partition(*known.partition) if known.partition else None
     if known.first_ids:

@@ -153,7 +153,9 @@ def _try_of(store: Store, row: TryRow, previous: Try | None) -> Try:
         row.ended,
         TaskInstanceState(row.outcome or RUNNING),
         detail.reason,
-        None if detail.error is None else StoredError(detail.error, detail.traceback or ""),
+        None
+        if detail.error is None
+        else StoredError(detail.error, detail.traceback or "", detail.error_data),
         AirflowTaskTerminated(detail.reason) if detail.was_stopped and is_over else None,
         xcoms_of(store, row),
         tuple(detail.skips),

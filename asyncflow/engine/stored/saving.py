@@ -14,6 +14,7 @@ from asyncflow.engine.state.instance import Instance
 from asyncflow.engine.state.run import RunState
 from asyncflow.engine.state.tries import Try
 from asyncflow.runtime.backend import Source
+from asyncflow.runtime.run_info import RunInfo
 from asyncflow.runtime.secrets import mask
 from asyncflow.runtime.tracebacks import format_error
 from asyncflow.store.rows import TryDetail, storable
@@ -106,7 +107,14 @@ def _detail(instance: Instance, record: Try) -> TryDetail:
         record.wait,
         record.sources and _sources(instance, record.sources),
         record.callbacks,
+        _error_data(error, graph.info) if error is not None and graph.info.parent else None,
     )
+
+
+def _error_data(error: BaseException, info: RunInfo) -> Any:
+    from asyncflow.engine.tries.errors import as_data
+
+    return error.data if isinstance(error, StoredError) else as_data(error, info.secrets)
 
 
 def _sources(instance: Instance, sources: list[Source]) -> list[Source]:

@@ -18,6 +18,7 @@ from asyncflow.core.errors import (
     AirflowTaskTerminated,
     AirflowTaskTimeout,
     AsyncflowError,
+    StoredError,
     TotalTimeout,
     TryFinished,
 )
@@ -171,6 +172,8 @@ class Attempt(LocalBackend):
         if self.holds_thread:
             self.holds_thread = False
         if self.caller:
+            if record.state is SUCCESS and (divergence := self.caller.divergence()):
+                self._record_error(divergence)
             self.caller.close()
         if not instance.is_detached and (
             step.has_afterwork or self.outlets or record.state is not SUCCESS
@@ -289,6 +292,9 @@ class Attempt(LocalBackend):
         record = self.record
         is_own = record.ended is None and not (record.is_paused or self.holds_thread)
         return is_own and get_ident() == self.shared.loop_thread
+
+    def as_raised(self, error: StoredError, task: str) -> BaseException:
+        return self.caller.rebuilt(error, error.data, task) if self.caller else error
 
     def _new_caller(self) -> Caller:
         from asyncflow.engine.tries.calls import Caller

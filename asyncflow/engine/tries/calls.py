@@ -347,12 +347,8 @@ class Caller:
         cause = member.last_try.error if member.last_try and member.has_had_a_try else None
         if member.state is SKIPPED:
             cause = AirflowSkipException(reason)
-        elif isinstance(cause, StoredError) and member.call.error:
-            from asyncflow.engine.tries.errors import Rebuilder
-
-            cause = (rebuilder := Rebuilder()).error(*member.call.error) or cause
-            if self.replay and not rebuilder.is_exact:
-                self.replay.inexact_failure = member.name
+        elif isinstance(cause, StoredError):
+            cause = self.rebuilt(cause, member.call.error, member.name)
         if cause is not None and member.graph.is_mixed:
             renew_class(cause, self._attempt.load)
         verb = "was skipped" if member.state is SKIPPED else "failed"
@@ -360,9 +356,28 @@ class Caller:
         failure.__cause__ = cause
         return failure
 
+    def rebuilt(self, error: StoredError, data: Any, task: str) -> BaseException:
+        """As that task raised it, as far as the store has kept it."""
+        from asyncflow.engine.tries.errors import Rebuilder
+
+        rebuilder = Rebuilder()
+        found = rebuilder.error(*data) if data else None
+        if self.replay and (found is None or not rebuilder.is_exact):
+            self.replay.inexact_failure = task
+        return error if found is None else found
+
+    def divergence(self) -> Exception | None:
+        """As its code returns: an error if a changed failure may have made it leave calls out."""
+        left = self.replay and self.replay.inexact_failure and self.replay.unclaimed_work()
+        return self._mismatch(left) if left else None
+
     def _on_stall(self, task_id: str) -> bool:
         if self._waiters:  # The end of one of those may lead on.
             return True
+        self._attempt.instance.interrupt(self._mismatch(task_id))
+        return False
+
+    def _mismatch(self, task_id: str) -> Exception:
         name = task_id.removesuffix(RUN_SUFFIX if task_id.endswith(RUN_SUFFIX) else ".call")
         or_instead = ", or another DAG in its place" * task_id.endswith(RUN_SUFFIX)
         problem = (
@@ -378,9 +393,7 @@ class Caller:
                 f"it had called `{name}`, and now takes another way, perhaps as the store could "
                 f"not keep all of the error of `{failed}`. Let that task raise one with plain data."
             )
-        cause = AirflowFailException(f"{problem} Clearing the task forgets its calls.")
-        self._attempt.instance.interrupt(cause)
-        return False
+        return AirflowFailException(f"{problem} Clearing the task forgets its calls.")
 
     # Its slots are free for as long as it awaits any call.
 

@@ -1,23 +1,27 @@
-"""Keeping a call's error in a store, so that its caller can tell it apart again after a restart."""
+"""Keeping the error of a call or a child run in a store, for a caller that is replayed."""
 
 from __future__ import annotations
 
 from collections.abc import Collection
 from contextlib import suppress
 from functools import partial
+from types import MemberDescriptorType
 from typing import Any, cast
 
 from msgspec import json
 
 from asyncflow.core.errors import StoredError, UnserializableValue
-from asyncflow.core.values import ATOMS, Undecodable, attributes_of, to_json_data
-from asyncflow.runtime.secrets import mask, mask_data, redact
+from asyncflow.core.values import ATOMS, Undecodable, attributes_of, record_fields, to_json_data
+from asyncflow.runtime.secrets import MASK, mask, mask_data, redact, secrets_in
+from asyncflow.runtime.tracebacks import FORMATTED
 from asyncflow.store.codec import classes, read_openly
 from asyncflow.store.codec.packing import Packer
-from asyncflow.store.codec.records import filled
 
 _LARGEST = 100_000
-_DEEPEST = 5
+"""Bytes, of each argument or attribute."""
+_DEEPEST = 8
+_LEFT_OUT = "__suppress_context__", "obj", "exceptions"
+"""Of the built-in attributes. A group has its exceptions among its arguments."""
 _TEXT, _ERROR, _EXACT, _SHOWN = "__text__", "__error__", "__exact__", "__shown__"
 """Keys in the stored format. A part is kept as it is shown, and exactly too if it can be."""
 
@@ -31,7 +35,7 @@ class _Remains:
     def __getattr__(self, name: str) -> Any:
         raise AttributeError(
             f"`{name}` is gone, as this error was read from a store. Of {self}, that keeps only "
-            "the attributes which are numbers or text. Let the called task read the others."
+            "plain attributes, and no property or method. Let the called task read the others."
         )
 
     def __repr__(self) -> str:
@@ -42,42 +46,65 @@ def _public(value: Any) -> dict[str, Any]:
     return {name: each for name, each in attributes_of(value).items() if not name.startswith("_")}
 
 
+def _state_of(error: BaseException) -> dict[str, Any]:
+    """Its attributes, with those of a built-in class such as `filename`, and its cause."""
+    bases = (vars(each) for each in type(error).__mro__ if each.__module__ == "builtins")
+    names = [n for base in bases for n, each in base.items() if type(each) is MemberDescriptorType]
+    names += "__cause__", *(() if error.__suppress_context__ else ("__context__",))
+    built_in = {name: getattr(error, name, None) for name in names if name not in _LEFT_OUT}
+    own = {name: each for name, each in attributes_of(error).items() if name != FORMATTED}
+    return {name: each for name, each in built_in.items() if each is not None} | own
+
+
 def _is_validation_error(kind: type) -> bool:
     """Pydantic's, which has its content in no attribute."""
     return hasattr(kind, "from_exception_data")
 
 
-def as_data(error: BaseException, secrets: Collection[str], depth: int = 0) -> Any:
-    """Its class, and its arguments and attributes as JSON data."""
+def as_data(error: BaseException, secrets: Collection[str]) -> Any:
+    """Its class, and its arguments and attributes as JSON data. `None` if those cannot be read."""
+    with suppress(Exception):  # Whatever its own code raises.
+        return _error_as_data(error, secrets, 0)
+    return None
+
+
+def _error_as_data(error: BaseException, secrets: Collection[str], depth: int) -> Any:
     kind, args = type(error), error.args
     if _is_validation_error(kind):
         found: Any = error
         args = found.title, [[each["type"], each["msg"], each["loc"]] for each in found.errors()]
-    keep = partial(_part_as_data, secrets=secrets, depth=depth + 1)
-    parts = [*map(keep, args)], {name: keep(each) for name, each in _public(error).items()}
-    with suppress(ValueError, TypeError, OverflowError):
-        if len(data := json.encode(parts)) <= _LARGEST:
-            return classes.tag_of(kind), *json.decode(data)
-    return classes.tag_of(kind), [], {_SHOWN: None}
+    state = _state_of(error)
+    keep = partial(_part_as_data, secrets={*secrets, *secrets_in([args, state])}, depth=depth + 1)
+    return classes.tag_of(kind), [*map(keep, args)], {n: keep(each) for n, each in state.items()}
 
 
 def _part_as_data(value: Any, secrets: Collection[str], depth: int) -> Any:
     if depth < _DEEPEST:
         if isinstance(value, BaseException):
-            return {_ERROR: as_data(value, secrets, depth)}
+            return {_ERROR: _error_as_data(value, secrets, depth)}
         if type(value) in (list, tuple) and any(isinstance(each, BaseException) for each in value):
             return [_part_as_data(each, secrets, depth + 1) for each in value]
+    with suppress(ValueError, TypeError, OverflowError):
+        if len(data := json.encode(_value_as_data(value, secrets))) <= _LARGEST:
+            return json.decode(data)
+    return {_SHOWN: {_TEXT: f"a large {type(value).__name__}"}}
+
+
+def _value_as_data(value: Any, secrets: Collection[str]) -> Any:
     shown = to_json_data(value)
     if type(value) in ATOMS and shown is value:
         return mask_data(shown, secrets)
-    if isinstance(shown, str) and not isinstance(value, str) and hasattr(value, "__dict__"):
+    if record_fields(value) is not None:
+        shown |= {_TEXT: f"a {type(value).__name__}"}
+    elif isinstance(shown, str) and not isinstance(value, str) and hasattr(value, "__dict__"):
         plain = {name: each for name, each in _public(value).items() if type(each) in ATOMS}
         shown = to_json_data(redact(plain)) | {_TEXT: shown}
     part = {_SHOWN: mask_data(shown, secrets)}
     with suppress(UnserializableValue):
         data = (packer := Packer()).encode(value, 0)
         text = data.decode(errors="replace")
-        if not packer.has_secret and part[_SHOWN] == shown and mask(text, secrets) == text:
+        is_open = not packer.has_secret and part[_SHOWN] == shown and mask(text, secrets) == text
+        if is_open and len(data) <= _LARGEST // 4:
             part[_EXACT] = data.hex()
     return part
 
@@ -102,14 +129,19 @@ class Rebuilder:
             title, found = args
             lines = [{"type": PydanticCustomError(t, m), "loc": (*at,)} for t, m, at in found]
             return cast(BaseException, kind.from_exception_data(title, lines))
-        self.is_exact &= _SHOWN not in attributes
-        parts = {name: self._part(each) for name, each in attributes.items() if name != _SHOWN}
-        return cast(BaseException, filled(kind.__new__(kind, *args), {"args": (*args,), **parts}))
+        self.is_exact &= kind is not StoredError
+        error: BaseException = kind.__new__(kind, *args)
+        parts = {name: self._part(each) for name, each in attributes.items()}
+        for name, value in {"args": (*args,), **parts}.items():
+            with suppress(AttributeError, TypeError):  # Such as an `ExceptionGroup`'s own.
+                object.__setattr__(error, name, value)  # It may be frozen.
+        return error
 
     def _part(self, data: Any) -> Any:
         if isinstance(data, list):
             return [*map(self._part, data)]
         if not isinstance(data, dict):
+            self.is_exact &= not (isinstance(data, str) and MASK in data)
             return data
         if _ERROR in data:
             return self.error(*data[_ERROR]) or StoredError(data[_ERROR][0])

@@ -115,6 +115,10 @@ class Replay:
         has_turns = next(reversed(self._turns), cursor) > cursor
         return has_turns or (not self._has_news and any(map(_is_open, self._binding)))
 
+    def unclaimed_work(self) -> str:
+        """The task of a recorded call that has yet to be made again, and that is no wait."""
+        return next((name for name in +self._counts if not name.startswith("ti.")), "")
+
     def last_position_of(self, task_id: str, key: bytes) -> int | None:
         """Where in its stream the caller last made such a call."""
         records = self._unclaimed.get((task_id, key))

@@ -24,6 +24,7 @@ from asyncflow import (
     Engine,
     InputError,
     Limit,
+    NoResult,
     Resource,
     SignalTooLate,
     TriggerDagRunOperator,
@@ -315,6 +316,18 @@ def invalid():
     Count(number="many")
 
 
+class Unavailable(Exception):
+    __slots__ = ("_status",)
+
+
+def chained():
+    try:
+        open("/absent")  # noqa: SIM115
+    except OSError as cause:
+        (error := Unavailable())._status, error.rows = 503, list(range(100_000))
+        raise error from cause
+
+
 def raising(error):
     def fail():
         raise error
@@ -346,13 +359,14 @@ async def retried_after_a_restart(store, fail, is_soft, executor="local"):
     ("fail", "is_soft"),
     [
         (raising(Refused((Why.FUNDS, Decimal(2)))), lambda error: error.why == (Why.FUNDS, 2)),
+        (chained, lambda error: (error.__cause__.filename, error._status) == ("/absent", 503)),
         (invalid, lambda error: [each["loc"] for each in error.errors()] == [("number",)]),
         (
             raising(ExceptionGroup("", [KeyError(Why.FUNDS)])),
             lambda error: error.subgroup(KeyError).exceptions[0].args == (Why.FUNDS,),
         ),
     ],
-    ids=["frozen", "pydantic", "group"],
+    ids=["frozen", "chained", "pydantic", "group"],
 )
 async def test_a_stored_error_leads_the_same_way(store_file, fail, is_soft, executor):
     run, _ = await retried_after_a_restart(store_file, fail, is_soft, executor)
@@ -364,6 +378,31 @@ async def test_a_replay_fails_if_a_changed_error_leads_another_way(store_file):
     fail, is_soft = raising(KeyError(marker)), lambda error: error.args[0] is marker
     run, reason = await retried_after_a_restart(store_file, fail, is_soft)
     assert "now takes another way" in reason and "close" not in run.states
+
+
+@pytest.mark.parametrize("detail", [Why.FUNDS, object()], ids=["kept", "lost"])
+async def test_a_replay_undoes_a_failed_child_run_again_or_fails(store_file, detail):
+    error = KeyError(detail)
+    error.body = {"refresh_token": "t0ken-of-a-reply"}
+    child = dag_of(raising(error), "child")
+
+    async def main(ti):
+        try:
+            (await child.call()).result("main")
+        except NoResult as failure:
+            if isinstance(cause := failure.__cause__, KeyError) and cause.args[0] is detail:
+                await echo.call("undo")
+        assert ti.try_number > 1
+
+    dag = dag_of(main)
+    async with Engine(store=store_file) as engine:
+        await engine.run(dag, run_id="r")
+    async with Engine(dags=[dag, child], store=store_file) as engine:
+        await (run := await engine.get_run(dag, "r")).retry()
+        main = (await run.wait()).get_task_instance("main")
+        is_kept = detail is Why.FUNDS
+        assert main.state == "success" if is_kept else "takes another way" in main.reason
+    assert b"t0ken-of-a-reply" not in store_file.read_bytes()
 
 
 async def test_a_secret_object_is_masked_without_a_model(engine):
