@@ -50,6 +50,7 @@ class Segment(NamedTuple):
     task_id: str
     map_index: int
     number: int
+    forgiven: int
     pauses: int
     feeds_mapping: bool
     begins: bool

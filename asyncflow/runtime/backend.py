@@ -71,6 +71,10 @@ class Backend(Protocol):
         """Which try of its task instance this is, from 1."""
 
     @property
+    def forgiven(self) -> int:
+        """How many of the earlier tries do not count against its retries."""
+
+    @property
     def task(self) -> Task:
         """The try's own copy of its operator."""
 

@@ -215,7 +215,8 @@ class TaskInstance:
 
     @property
     def max_tries(self) -> int:
-        return self.task.retries
+        """The number of its last try, less one. A clear raises it, as in Airflow."""
+        return self.task.retries + self._backend.forgiven
 
     @property
     def operator(self) -> str:

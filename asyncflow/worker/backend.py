@@ -94,7 +94,7 @@ class RemoteBackend:
         self.spec = spec
         self.run = run
         self.task_id, self.map_index = segment.task_id, segment.map_index
-        self.number, self.pauses = segment.number, segment.pauses
+        self.number, self.forgiven, self.pauses = segment.number, segment.forgiven, segment.pauses
         self.is_stored, self.keeps_rendered = segment.is_stored, segment.keeps_rendered
         self.process_mark, self.streams = mark, segment.streams
         self.reports_back, self._may_stay = segment.reports_back, segment.may_stay

@@ -1173,6 +1173,22 @@ async def test_a_teardown_waits_for_a_marked_try_to_stop(serve, tmp_path, execut
         assert await run.wait("down") is False
 
 
+@pytest.mark.parametrize("executor", ["isolated", "local"])
+async def test_max_tries_tells_the_last_try_after_a_clear(serve, executor):
+    text = """
+        @task(retries=1)
+        def work(ti):
+            raise ValueError(ti.try_number > ti.max_tries)
+
+        with DAG("d"):
+            work()
+    """
+    async with serve(text, executor=executor) as (engine, dag):
+        await (run := await engine.run(dag)).clear()
+        tries = (await run.wait()).get_task_instance("work").tries
+        assert [each.error.args[0] for each in tries] == [False, True, False, True]
+
+
 async def test_a_try_does_not_wait_for_a_child_that_it_leaves(run_text):
     run = await run_text("""
         import multiprocessing

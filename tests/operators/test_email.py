@@ -231,3 +231,10 @@ async def test_an_alert_follows_what_its_try_has_set(server, executor):
         fails.override(task_id="c", email="team@example.com")(name="email_on_failure", value=False)
     await run_once(dag)
     assert sorted(to for to, _ in server.inbox) == [["a@example.com"], ["b@example.com"]]
+
+
+async def test_an_alert_does_not_wait_for_the_callbacks(server):
+    seen = []
+    options = {"email": "a@b.invalid", "on_failure_callback": lambda _: seen.extend(server.inbox)}
+    await run_task(task(lambda: 1 / 0, task_id="t", **options))
+    assert len(seen) == 1

@@ -66,6 +66,7 @@ async def _rerun_when_free(run: RunState, request: Clear | Retry | Mark) -> bool
         async with recalled(run, request):
             if run.is_settled or not (run.stopper or run.phase is ENDING):
                 return await run.perform(_rerun(run, request, dag, input))
+        run.hurry_end()
         await run.until_settled(is_wanted=False)
 
 

@@ -477,10 +477,14 @@ class RunState:
     # Stopping
 
     def cancel(self, reason: str) -> None:
-        if self.ending and self.callback:
+        self.hurry_end()
+        self.stop(Stop.CANCEL, reason)
+
+    def hurry_end(self) -> None:
+        """Someone waits to change it, who may be its DAG's own callback. So that gets a limit."""
+        if self.ending and self.owed:
             wait = self.shared.cleanup_timeout + CALLBACK_WAIT
             self.shared.loop.call_later(wait, self.ending.cancel)
-        self.stop(Stop.CANCEL, reason)
 
     def stop(self, how: Stop, reason: str, *, is_resumed: bool = False) -> None:
         if self.phase in (ENDING, ENDED, SUSPENDED):

@@ -36,7 +36,7 @@ def _from_template(backend: LocalBackend, setting: str) -> str | None:
         "exception": problem,
         "exception_html": Markup("<br>").join(problem.splitlines()),
         "try_number": record.number,
-        "max_tries": backend.step.retries,
+        "max_tries": backend.step.retries + backend.forgiven,
     }
     template = run.dag.templates.environment(False).from_string(file.read_text("utf-8-sig"))
     context = template.new_context(ChainMap(known, backend.context, template.globals), shared=True)  # type: ignore[arg-type]

@@ -169,6 +169,10 @@ class LocalBackend(Struct, RunningTry, eq=False):
         return self.record.number
 
     @property
+    def forgiven(self) -> int:
+        return self.instance.forgiven
+
+    @property
     def pauses(self) -> int:
         return self.record.pauses
 

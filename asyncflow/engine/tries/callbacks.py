@@ -86,7 +86,7 @@ async def call_back_task(backend: LocalBackend) -> None:
         if backend.carried:  # Its try may have changed the address.
             with suppress(Exception):
                 backend.task
-        calls.append((send_alert, backend))
+        calls.insert(0, (send_alert, backend))  # A callback that hangs must not hold it up.
     await _call_in_turn(backend, calls, owed, is_failure, note, goes_on)
     if instance.is_detached:
         record.called_back_by = copy(backend)  # A try drops its own operator as it ends.

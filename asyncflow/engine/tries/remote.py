@@ -214,6 +214,7 @@ class Remote:
             task.task_id,
             attempt.map_index,
             attempt.number,
+            attempt.forgiven,
             attempt.pauses,
             step.feeds_mapping,
             step.begins,

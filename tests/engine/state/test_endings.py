@@ -46,20 +46,23 @@ async def test_a_teardown_waits_for_a_cancelled_thread(engine):
     assert calls == ["work", "down"]
 
 
-def test_cancelling_does_not_wait_for_ever_for_a_dags_callback():
+@pytest.mark.parametrize("how", ["cancel", "clear"])
+def test_a_change_does_not_wait_for_ever_for_a_dags_callback(how):
     async def main():
         called = asyncio.Event()
 
         async def hang(context):
-            called.set()
-            await asyncio.sleep(3600)
+            if not called.is_set():
+                called.set()
+                await asyncio.sleep(3600)
 
         with DAG("hangs", on_success_callback=hang) as dag:
             task(asyncio.sleep)(0)
         async with Engine(cleanup_timeout=2) as engine:
             run = await engine.start(dag)
             await called.wait()
-            return (await run.cancel()).state, asyncio.get_running_loop().time()
+            await getattr(run, how)()
+            return (await run.wait()).state, asyncio.get_running_loop().time()
 
     assert virtually(main()) == ("success", 62)
 
