@@ -86,6 +86,8 @@ async def resume_wait(attempt: Attempt) -> None:
 async def _take_place_again(attempt: Attempt) -> None:
     await attempt.await_place()
     await attempt.owner.until_swept()
+    if attempt.record.pauses and (left := attempt.time_left()) is not None and left <= 0:
+        raise attempt.timed_out()  # While it is still paused, which `soft_fail` does not cover.
     attempt.record.is_paused = False
 
 

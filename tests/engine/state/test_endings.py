@@ -123,6 +123,17 @@ def test_soft_fail_covers_a_timeout_within_a_poke():
     assert virtually(run_task(build)).state == "skipped"
 
 
+def test_but_not_one_that_passes_while_a_sensor_waits_for_its_slot():
+    async def never():
+        return False
+
+    with DAG("d", max_active_tasks=1) as dag:
+        options = {"soft_fail": True, "execution_timeout": 5, "priority_weight": 2}
+        PythonSensor(task_id="s", python_callable=never, poke_interval=1, **options)
+        task(asyncio.sleep)(10)
+    assert virtually(run_once(dag)).states["s"] == "failed"
+
+
 async def test_a_trigger_that_overrides_execute_frees_its_slots_for_its_child():
     class Extended(TriggerDagRunOperator):
         def execute(self, context):
