@@ -1067,13 +1067,14 @@ async def test_callbacks_share_their_trys_process(run_text, kind, method, monkey
 async def test_so_do_those_of_a_try_that_was_stopped(serve, how, monkeypatch):
     monkeypatch.setenv("AIRFLOW__CORE__PARALLELISM", "1")
     text = f"""
-        import sqlite3, traceback
+        import atexit, sqlite3, traceback
         from airflow.sdk import BaseOperator
 
         class Load(BaseOperator):
             def execute(self, context):
                 self.db, self.on_failure_callback = sqlite3.connect(":memory:"), [look, tell]
                 self.child = subprocess.Popen(["sleep", "600"], start_new_session=True)
+                atexit.register(time.sleep, 600)
                 print(os.getpid())
                 time.sleep(600)
 

@@ -164,12 +164,14 @@ class Remote:
 
     async def dismiss(self) -> None:
         """A process that has stayed runs its exit handlers, and ends as its try would have."""
+        record = self._attempt.record
+        was_stopped = record.interruption or isinstance(record.error, AirflowTaskTerminated)
         try:
             if self.stays:
                 with suppress(WorkerDied, TimeoutError):
-                    async with asyncio.timeout(_LONGEST_WAIT):
+                    async with asyncio.timeout(STOP_WAIT if was_stopped else _LONGEST_WAIT):
                         await self._converse(self._order(Kind.EXIT))
-                if (record := self._attempt.record).error is not None or record.interruption:
+                if record.error is not None or was_stopped:
                     await self._kill()
         finally:
             self.let_go()
