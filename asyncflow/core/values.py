@@ -73,6 +73,12 @@ def attributes_of(value: Any) -> dict[str, Any]:
     return {**(in_dict or {}), **(in_slots or {})}
 
 
+def filled(record: Any, attributes: dict[str, Any]) -> Any:
+    for name, value in attributes.items():
+        object.__setattr__(record, name, value)
+    return record
+
+
 def is_data_frame(kind: type) -> bool:
     return kind.__module__.startswith("pandas") and kind.__name__ == "DataFrame"
 

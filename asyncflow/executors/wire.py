@@ -21,11 +21,11 @@ import cloudpickle
 
 from asyncflow.core.enums import member_named, name_of
 from asyncflow.core.errors import UnserializableValue
-from asyncflow.core.values import ATOMS, attributes_of, is_dataclass
+from asyncflow.core.values import ATOMS, attributes_of, filled, is_dataclass
 from asyncflow.core.wording import describe
 from asyncflow.executors.local import ENDS
 from asyncflow.executors.sentinels import Place, homes_of, is_sentinel, place_of, sentinels_in
-from asyncflow.graph.dag import DAG
+from asyncflow.graph.dag import DAG, top_of
 from asyncflow.graph.group import TaskGroup
 from asyncflow.graph.source import FileEnvironment
 from asyncflow.graph.task import Task
@@ -95,10 +95,7 @@ def _is_beyond_tblib(kind: Any) -> bool:
 
 
 def _error(kind: type[BaseException], args: tuple[Any, ...], attributes: dict[str, Any]) -> Any:
-    error = kind.__new__(kind, *args)
-    for name, value in attributes.items():
-        object.__setattr__(error, name, value)
-    return error
+    return filled(kind.__new__(kind, *args), attributes)
 
 
 def _outline(part: DAG | TaskGroup | Task) -> tuple[Any, ...]:
@@ -124,8 +121,7 @@ def _key_of(kind: type) -> str:
 
 def _classes_in(dag: DAG) -> dict[str, type]:
     """The project's classes as the DAG's file saw them. They may have been reloaded since."""
-    while dag.parent_dag:
-        dag = dag.parent_dag
+    dag = top_of(dag)
     if not (dag.file and dag.module):
         return {}
     folder = str(dag.file.folder)

@@ -484,3 +484,10 @@ def with_subdags(dags: Iterable[DAG]) -> list[DAG]:
     for each in found:
         found += [child for task in each.tasks if (child := getattr(task, "subdag", None))]
     return found
+
+
+def top_of(dag: DAG) -> DAG:
+    """The DAG itself, or for a SubDAG the outermost one around it."""
+    while dag.parent_dag:
+        dag = dag.parent_dag
+    return dag

@@ -9,7 +9,7 @@ from weakref import WeakSet, WeakValueDictionary
 
 from asyncflow.core.errors import DagNotFound
 from asyncflow.core.wording import did_you_mean
-from asyncflow.graph.dag import DAG, by_version, with_subdags
+from asyncflow.graph.dag import DAG, by_version, top_of, with_subdags
 
 
 class DagSource(Protocol):
@@ -115,10 +115,7 @@ class Catalog:
 
     async def current(self, dag: DAG) -> DAG:
         """Whatever has taken its place. Raises `DagNotFound` if its file is broken or gone."""
-        top = dag
-        while top.parent_dag:
-            top = top.parent_dag
-        if top not in self._ever_scheduled:
+        if (top := top_of(dag)) not in self._ever_scheduled:
             return dag
         await self.refresh(top.dag_id)
         self.refuse_if_missing(top.dag_id)

@@ -46,7 +46,7 @@ class Try(Struct, eq=False):
     label: str | None = None
     """Its rendered `map_index_template`."""
     callbacks: dict[str, list[str]] | None = None
-    """Their names by attribute, if its operator has others than its mapped task shows."""
+    """Their names by attribute, if its operator has others than its task shows."""
     called_back_by: Any = None
     """The backend whose callbacks a clear has cut short. The rest get its operator."""
     lag: float = 0.0

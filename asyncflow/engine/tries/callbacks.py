@@ -75,8 +75,7 @@ async def call_back_task(backend: LocalBackend) -> None:
             backend.context["exception"] = record.error
         if not (calls := _in_children(backend, step.task, name, step.isolates_callbacks)):
             if step.executor or record.callbacks:  # For one that only the operator has.
-                with suppress(Exception):
-                    backend.task
+                _build_operator(backend)
             callbacks = task_callbacks(backend.own_task, name, backend.context)
             calls = [(each, backend.context) for each in callbacks]
     is_failure = record.state in (FAILED, UP_FOR_RETRY)
@@ -84,12 +83,16 @@ async def call_back_task(backend: LocalBackend) -> None:
         from asyncflow.engine.tries.alerts import send_alert
 
         if backend.carried:  # Its try may have changed the address.
-            with suppress(Exception):
-                backend.task
+            _build_operator(backend)
         calls.insert(0, (send_alert, backend))  # A callback that hangs must not hold it up.
     await _call_in_turn(backend, calls, owed, is_failure, note, goes_on)
     if instance.is_detached:
         record.called_back_by = copy(backend)  # A try drops its own operator as it ends.
+
+
+def _build_operator(backend: LocalBackend) -> None:
+    with suppress(Exception):  # Its try has failed to build it too.
+        backend.task
 
 
 async def call_back_dag(run: RunState) -> None:

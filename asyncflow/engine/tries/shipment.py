@@ -11,22 +11,18 @@ from asyncflow.engine.subscribers import logger
 from asyncflow.executors.messages import DagPayload
 from asyncflow.executors.outdated import dumps_beside_file, shape_of
 from asyncflow.executors.wire import Wire
+from asyncflow.graph.dag import DAG, top_of
 from asyncflow.graph.source import DagFile
 
 if TYPE_CHECKING:
     from asyncflow.engine.program import Program
-    from asyncflow.graph.dag import DAG
 
 _AS_IT_IS_NOW = "The file of `%s` builds other tasks now, and runs under way use those. %s"
 
 
-def _top_of(dag: DAG) -> DAG:
-    return _top_of(dag.parent_dag) if dag.parent_dag else dag
-
-
 def is_as_loaded(dag: DAG) -> bool:
     """Whether a worker can build it from its file."""
-    return DagFile in _top_of(dag).plan.derived
+    return DagFile in top_of(dag).plan.derived
 
 
 class Shipment:
@@ -46,7 +42,7 @@ class Shipment:
             pickled = self._pickled_beside_file() if is_outdated else self._pickled()
             shape = None if pickled or is_outdated else shape_of(dag)
             self._payloads[is_outdated] = DagPayload(
-                dag.dag_id, _top_of(dag).file, pickled, "airflow" in sys.modules, shape
+                dag.dag_id, top_of(dag).file, pickled, "airflow" in sys.modules, shape
             )
         payload = self._payloads[is_outdated]
         return payload._replace(file=payload.file and payload.file.for_workers())

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple, Union, get_args, get_origin
 
 from asyncflow.core.copying import isolate
 from asyncflow.core.errors import UndecodableValue
-from asyncflow.core.values import fields_of, same_data
+from asyncflow.core.values import fields_of, filled, same_data
 from asyncflow.core.wording import listing
 from asyncflow.store.codec import classes, records
 from asyncflow.store.codec.form import CanPack, Form, always, refusal
@@ -86,7 +86,7 @@ class _Model:
         if not getattr(self.kind, "__pydantic_root_model__", False):
             allows_extra = self.kind.model_config.get("extra") == "allow"
             state["__pydantic_extra__"] = extra or ({} if allows_extra else None)
-        return records.filled(object.__new__(self.kind), state | {"__pydantic_private__": private})
+        return filled(object.__new__(self.kind), state | {"__pydantic_private__": private})
 
     def validate(self, fields: dict[str, Any]) -> Any:
         is_root = getattr(self.kind, "__pydantic_root_model__", False)
@@ -256,7 +256,7 @@ class _OldModel(_Model):
 
     def build(self, fields: Any, given: set[str], private: Any, extra: Any) -> Any:
         state = {"__dict__": fields | (extra or {}), "__fields_set__": given}
-        return records.filled(object.__new__(self.kind), state | (private or {}))
+        return filled(object.__new__(self.kind), state | (private or {}))
 
     def validate(self, fields: dict[str, Any]) -> Any:
         aliases = {name: field.alias for name, field in self.fields.items()}
@@ -280,7 +280,7 @@ class _Dataclass(_Model):
         return fields.keys(), others, None
 
     def build(self, fields: Any, given: set[str], private: Any, extra: Any) -> Any:
-        return records.filled(object.__new__(self.kind), fields | (private or {}))
+        return filled(object.__new__(self.kind), fields | (private or {}))
 
     def as_json(self, model: Any) -> str:
         return bytes(self.kind.__pydantic_serializer__.to_json(model, by_alias=True)).decode()

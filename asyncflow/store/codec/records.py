@@ -13,7 +13,7 @@ from msgspec import Struct, structs
 
 from asyncflow.core.copying import isolate
 from asyncflow.core.errors import UndecodableValue
-from asyncflow.core.values import attributes_of, dataclass_fields, fields_of, same_data
+from asyncflow.core.values import attributes_of, dataclass_fields, fields_of, filled, same_data
 from asyncflow.core.wording import listing
 from asyncflow.store.codec.form import CanPack, Form, always
 
@@ -101,9 +101,3 @@ def _migrated(
             f"{listing(sorted(derived))} would be made from {twice} changed twice"
         )
     return record, {name: old[name] for name in unsteady & old.keys()}
-
-
-def filled(record: Any, attributes: dict[str, Any]) -> Any:
-    for name, value in attributes.items():
-        object.__setattr__(record, name, value)
-    return record
