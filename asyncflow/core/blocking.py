@@ -37,6 +37,10 @@ def quickly(function: Callable[..., T], *args: Any) -> T:
         _section.is_quick = outer
 
 
+def is_quick() -> bool:
+    return _section.is_quick
+
+
 def may_block() -> None:
     """Call it before anything slow. Inside `quickly` it raises `WouldBlock`."""
     if _section.is_quick:

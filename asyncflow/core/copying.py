@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from asyncflow.core.blocking import MANY, may_block
+from asyncflow.core.blocking import MANY, is_quick, may_block
 from asyncflow.core.copiers import Copier, tree_copier
 from asyncflow.core.errors import UndecodableValue, UnserializableValue
 from asyncflow.core.values import ATOMS, Undecodable, attributes_of, is_plain, tuple_like
@@ -34,6 +34,12 @@ def isolate(value: T) -> T:
 def copier_for(value: Any) -> Copier:
     """A faster `isolate`, which works only for this value and its copies, while unchanged."""
     return tree_copier(value, _copiers) or _copy_whole
+
+
+def may_block_if_large(value: Any) -> None:
+    """Call it before any work that grows with the value. See `may_block`."""
+    if type(value) not in ATOMS and is_quick() and not tree_copier(value, _copiers):
+        _copy_whole(value)
 
 
 def copy_for_use(value: Any) -> Any:

@@ -8,6 +8,7 @@ import operator
 from collections import deque
 from collections.abc import Callable, Iterable
 from datetime import date, time, timedelta
+from enum import Enum
 from types import SimpleNamespace
 from typing import Any
 
@@ -142,6 +143,8 @@ def to_json_data(value: Any, within: tuple[int, ...] = ()) -> Any:
         return as_text(value)
     if value is None or isinstance(value, str | int | float):
         return value
+    if isinstance(value, Enum):
+        return to_json_data(value.value, within)
     if id(value) in within or len(within) > DEEPEST:
         return "..."
 

@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 import msgspec
 
 from asyncflow.core.caches import cached_by_code
-from asyncflow.core.copying import isolate
+from asyncflow.core.copying import isolate, may_block_if_large
 from asyncflow.core.errors import ArgumentError, InputError
 from asyncflow.core.values import dataclass_fields, is_dataclass, record_fields, to_json_data
 from asyncflow.core.wording import did_you_mean
@@ -35,6 +35,7 @@ def _through_pydantic(model: Any, value: Any) -> Any:
 def validated(model: Any, value: Any, what: str = "input") -> Any:
     """The run's own copy of `value`, which is an instance of `model` or a dict of its fields."""
     try:
+        may_block_if_large(value)
         if _is_pydantic(model):
             return isolate(_through_pydantic(model, value))
         if isinstance(value, model):

@@ -13,9 +13,9 @@ from asyncflow.graph.inputs import input_model
 from asyncflow.graph.outputs import XComArg
 from asyncflow.operators.base import BaseAsyncOperator
 from asyncflow.runtime.backend import current_try
+from asyncflow.runtime.calls import without_blocking
 from asyncflow.runtime.context import Context
-from asyncflow.runtime.secrets import mask_secret
-from asyncflow.runtime.secrets.names import holds_secret_object
+from asyncflow.runtime.secrets import mask_received
 from asyncflow.runtime.waiting import PokeAgain
 
 
@@ -50,8 +50,7 @@ class SignalOperator(BaseAsyncOperator):
             raise AsyncflowError("A signal is waited for by a task of its own.")
         left = math.inf if self.timeout is None else self.timeout - backend.waited(False)
         for value in await backend.receive_signal(is_last_call=left <= 0):
-            if self.signal_model or holds_secret_object(value):
-                mask_secret({"signal": value})
+            await without_blocking(mask_received, value, bool(self.signal_model))
             return value
         if left > 0:
             reason = f"{FOR_A_SIGNAL} `{self.task_id}`"

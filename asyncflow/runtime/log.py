@@ -7,6 +7,7 @@ from collections import deque
 from collections.abc import Iterable
 from threading import RLock
 
+from asyncflow.core.copying import may_block_if_large
 from asyncflow.core.events import LogEntry
 from asyncflow.runtime.backend import current_try
 from asyncflow.runtime.secrets import MASK, is_sensitive, mask, secrets_in
@@ -114,6 +115,7 @@ class _Abbreviator(reprlib.Repr):
 
     def repr_instance(self, x: object, level: int) -> str:
         try:
+            may_block_if_large(x)
             own = (each for secret in secrets_in(x) for each in spellings_of(secret))
             text = mask(repr(x), [*self._secrets, *own])
         except Exception:

@@ -163,10 +163,10 @@ class Renderer:
     def _render_text(self, text: str) -> Any:
         import jinja2
 
-        from asyncflow.graph.jinja import WITHOUT_DAG
+        from asyncflow.graph import jinja
 
         task = self._task
-        templates = task.dag.templates if task.has_dag() else WITHOUT_DAG
+        templates = task.dag.templates if task.has_dag() else jinja.WITHOUT_DAG
         is_file = text.endswith(tuple(task.template_ext))
         native = _is_native(task) and not self._as_text
         try:
@@ -174,13 +174,18 @@ class Renderer:
                 text, self._context, native=native, is_file=is_file, given=self._jinja_env
             )
         except jinja2.TemplateNotFound as error:
-            raise TemplateError(
+            raise jinja.TemplateNotFound(
+                error.name,
                 f"There is no template file {error.name!r} beside the DAG or on its "
-                "template_searchpath. If this is no file name, end it with a space."
+                "template_searchpath. If this is no file name, end it with a space.",
             ) from None
+        except jinja2.TemplateSyntaxError as error:
+            message = f"{error} (in the template {_excerpt(text)}, line {error.lineno})"
+            raise jinja.TemplateSyntaxError(message, error.lineno) from None
         except (jinja2.TemplateError, UnicodeDecodeError) as error:
-            line = f", line {error.lineno}" if isinstance(error, jinja2.TemplateSyntaxError) else ""
-            raise TemplateError(f"{error} (in the template {_excerpt(text)}{line})") from None
+            is_undefined = isinstance(error, jinja2.UndefinedError)
+            kind = jinja.UndefinedError if is_undefined else TemplateError
+            raise kind(f"{error} (in the template {_excerpt(text)})") from None
         except AsyncflowError:
             raise
         except Exception as error:

@@ -115,6 +115,10 @@ class RunInfo:
     def data_interval(self) -> DataInterval:
         return self.dag.timetable.infer_manual_data_interval(run_after=self.logical_date)
 
+    def find_secrets(self) -> None:
+        """Now, in a thread if need be, rather than on the loop for the first line of a log."""
+        self.given_secrets
+
     @cached_property
     def given_secrets(self) -> set[str]:
         return secrets_in([self.conf, self.input]) if self.conf or self.input is not None else set()

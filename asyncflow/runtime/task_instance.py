@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Coroutine, Iterable
 from datetime import timedelta
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from asyncflow.core.blocking import may_block
@@ -213,9 +214,12 @@ class TaskInstance:
     def state(self) -> TaskInstanceState | None:
         return self._backend.summary().state
 
-    @property
+    @cached_property
     def max_tries(self) -> int:
-        """The number of its last try, less one. A clear raises it, as in Airflow."""
+        """The number of its last try, less one.
+
+        As in Airflow, a clear raises it, and assigning to it does not change the retries.
+        """
         return self.task.retries + self._backend.forgiven
 
     @property

@@ -1179,7 +1179,8 @@ async def test_max_tries_tells_the_last_try_after_a_clear(serve, executor):
     text = """
         @task(retries=1)
         def work(ti):
-            raise ValueError(ti.try_number > ti.max_tries)
+            is_last, ti.max_tries = ti.try_number > ti.max_tries, 0  # That changes nothing.
+            raise ValueError(is_last)
 
         with DAG("d"):
             work()

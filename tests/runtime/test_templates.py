@@ -2,10 +2,12 @@
 
 import logging
 
+import jinja2
 import pytest
 import structlog
 
 from asyncflow import BashOperator, Connection, PythonOperator, Variable, get_current_context, task
+from asyncflow.core.errors import TemplateError
 from tests.support import run_once, run_task
 
 
@@ -30,6 +32,23 @@ async def test_a_bad_template_fails_its_task_with_the_cause(template, message):
     instance = await run_task(echo(template))
     assert instance.state == "failed"
     assert message in instance.reason
+
+
+@pytest.mark.parametrize("executor", ["local", "process"])
+@pytest.mark.parametrize(
+    ("template", "kind"),
+    [
+        ("{{ nothing }}", jinja2.UndefinedError),
+        ("{{ ds", jinja2.TemplateSyntaxError),
+        ("{% include 'absent' %}", jinja2.TemplateNotFound),
+    ],
+)
+async def test_a_templates_error_has_jinjas_class_too(template, kind, executor):
+    instance = await run_task(echo(template), dag_options={"default_args": {"executor": executor}})
+    error = instance.tries[0].error
+    assert isinstance(error, kind)
+    assert isinstance(error, TemplateError)
+    assert (type(error).__name__, str(error)) == (kind.__name__, instance.reason)
 
 
 async def test_a_template_file_as_windows_saves_it(tmp_path):

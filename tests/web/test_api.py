@@ -5,7 +5,9 @@ import re
 import signal
 import subprocess
 import sys
+from dataclasses import dataclass
 from datetime import datetime, timedelta
+from enum import Enum
 
 import httpx
 import pytest
@@ -350,3 +352,23 @@ async def test_a_length_of_time_is_shown_as_a_schedule():
     dag = DAG("d", schedule=timedelta(hours=5), start_date=datetime(2024, 1, 1))
     async with Engine(dags=[dag]) as engine:
         assert (await client_of(engine).get("/api/dags/d")).json()["schedule"] == "every 5:00:00"
+
+
+class Currency(Enum):
+    EUR = "eur"
+
+
+@dataclass
+class Price:
+    currency: Currency
+
+
+async def test_an_enum_is_shown_as_it_is_taken():
+    with DAG("prices", input=Price) as dag:
+        task(lambda input: input, task_id="echo")()
+    async with Engine(dags=[dag]) as engine:
+        api, given = client_of(engine), {"currency": "eur"}
+        await api.post("/api/dags/prices/runs", json={"run_id": "r", "input": given})
+        await (await engine.get_run(dag, "r")).wait()
+        shown = (await api.get("/api/dags/prices/runs/r/tasks/echo")).json()
+        assert shown["xcoms"]["return_value"] == given

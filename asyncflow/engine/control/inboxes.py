@@ -69,11 +69,31 @@ class Inbox:
         for receiver in self.receivers.get(name, {}).values():
             receiver.watch.fire()
 
-    def refuse_if_unfit(self, name: str, value: Any) -> None:
+    async def refuse_if_unfit(self, run: RunState, name: str, value: Any) -> None:
         """If those who wait for it would all pass it over."""
-        read = [each.read(value) for each in self.receivers.get(name, {}).values()]
-        if read and all(isinstance(each, InputError) for each in read):
-            raise read[0]
+        for receiver in (waiting := list(self.receivers.get(name, {}).values())):
+            own = await without_blocking(receiver.read, value, fallback=run.shared.io_threads.run)
+            if not isinstance(own, InputError):
+                return
+        if waiting:
+            raise own
+
+    def first_for(
+        self, receivers: list[Receiver], name: str, due: float | None
+    ) -> tuple[list[InputError], tuple[int, Any] | None]:
+        """For the last receiver: why it passes messages over, and the one that it is to have."""
+        (*ahead, last), problems = receivers, list[InputError]()
+        for number, value in self.unread[name].items():
+            if due is not None and self.sent[number] > due:
+                break  # No engine was there to time it out.
+            fitting = (each for each in ahead if not isinstance(each.read(value), InputError))
+            if earlier := next(fitting, None):
+                ahead.remove(earlier)
+            elif isinstance(own := last.read(value), InputError):
+                problems.append(own)
+            else:
+                return problems, (number, own)
+        return problems, None
 
 
 def inbox_of(run: RunState) -> Inbox:
@@ -100,9 +120,9 @@ class Inboxes:
             if key is not None and (name, key) in inbox.keys:
                 return False
             value = await without_blocking(isolate, value, fallback=run.shared.io_threads.run)
+            await inbox.refuse_if_unfit(run, name, value)
             if run.phase not in (*GOING, IDLE):
                 raise has_ended(run_id)
-            inbox.refuse_if_unfit(name, value)
             inbox.keys.update(() if key is None else [(name, key)])
             inbox.add(inbox.last + 1, name, run.bus.now(), value)
         inbox.wake(name)
@@ -126,21 +146,17 @@ class Inboxes:
         inbox = inbox_of(run)
         async with inbox.turn:
             await self._fetch(run, inbox)
-        unread, receivers = inbox.unread[name], inbox.receivers[name]
-        ahead = [receivers[each] for each in sorted(receivers) if each < turn]
-        for number, value in unread.items():
-            if call.due is not None and inbox.sent[number] > call.due:
-                break  # No engine was there to time it out.
-            fitting = (each for each in ahead if not isinstance(each.read(value), InputError))
-            if earlier := next(fitting, None):
-                ahead.remove(earlier)
-            elif isinstance(own := receivers[turn].read(value), InputError):
-                note(f"A message `{name}` is passed over. {own}")
-            else:
-                call.message, inbox.held[number] = (name, number), unread.pop(number)
-                inbox.taken.add(number)
-                return [own]
-        return []
+            waiting = inbox.receivers[name]
+            receivers = [waiting[each] for each in sorted(waiting) if each <= turn]
+            problems, found = await without_blocking(inbox.first_for, receivers, name, call.due)
+        for problem in problems:
+            note(f"A message `{name}` is passed over. {problem}")
+        if not found:
+            return []
+        number, own = found
+        call.message, inbox.held[number] = (name, number), inbox.unread[name].pop(number)
+        inbox.taken.add(number)
+        return [own]
 
     def give_back(self, run: RunState, call: Call) -> None:
         """Its receiver was cancelled before it saw the message."""

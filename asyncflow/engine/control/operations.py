@@ -26,15 +26,13 @@ from asyncflow.engine.state.stopping import Stop
 from asyncflow.graph.dag import DAG
 from asyncflow.runtime.calls import without_blocking
 
+_WAIT_FOR_CALLBACK = 2.0
+"""Seconds for which a change waits for a DAG's callback, which may itself have asked for it."""
+
 
 async def operate(run: RunState, request: Request) -> None:
     """Have it carried out, wherever the run is."""
     run.shared.require_open()
-    if run.ending is asyncio.current_task():
-        raise AsyncflowError(
-            "A run waits for its DAG's callback, so that cannot wait to change it. "
-            "Use asyncio.create_task."
-        )
     await storage_of(run).request(run, request)
 
 
@@ -67,7 +65,11 @@ async def _rerun_when_free(run: RunState, request: Clear | Retry | Mark) -> bool
             if run.is_settled or not (run.stopper or run.phase is ENDING):
                 return await run.perform(_rerun(run, request, dag, input))
         run.hurry_end()
-        await run.until_settled(is_wanted=False)
+        try:
+            async with asyncio.timeout(_WAIT_FOR_CALLBACK):
+                await run.until_settled(is_wanted=False)
+        except TimeoutError:
+            run.end_before_callbacks()
 
 
 async def _cancel(run: RunState, reason: str) -> None:

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from asyncflow.core.copying import copy_for_use, isolate
+from asyncflow.core.copying import isolate
 from asyncflow.core.errors import RunNotFound, SignalTooLate, TaskNotFound
 from asyncflow.core.states import FINISHED
 from asyncflow.core.wording import did_you_mean, listing
@@ -37,8 +38,9 @@ class Signals:
             raise RunNotFound(f"The DAG `{dag_id}` has no run {run_id}.")
         task_id = addressee(dag_id, waiters_in(run), name, index)
         if (task_id, index) not in run.signals:
-            refuse_if_unfit(run.info.dag, task_id, value)
             keep, threads = run.info.dag.dialect.store_value or isolate, run.shared.io_threads
+            check = partial(refuse_if_unfit, run.info.dag, task_id, value)
+            await without_blocking(check, fallback=threads.run)
             value = await without_blocking(keep, value, fallback=threads.run)
             await run.until_swept()
         if (task_id, index) in run.signals:
@@ -84,9 +86,8 @@ class Signals:
         return self.value_for(run, addressee(run.info.dag_id, waiters_in(run), name, index), index)
 
     def value_for(self, run: RunState, task_id: str, index: int) -> list[Any]:
-        return (
-            [copy_for_use(run.signals[task_id, index])] if (task_id, index) in run.signals else []
-        )
+        """In a list, and not yet copied."""
+        return [run.signals[task_id, index]] if (task_id, index) in run.signals else []
 
     def all_sent(self, run: RunState) -> Mapping[tuple[str, int], Any]:
         return run.signals

@@ -184,6 +184,8 @@ def run_info_for(storage: Storage, request: RunRequest) -> RunInfo:
         given = searchable_text([info.conf, info.input])
         if held := frozenset(each for each in request.parents_secrets if each in given):
             registry.add(SecretGroup(None, held), info.named_secrets)
+    if info.conf or info.input is not None:
+        info.find_secrets()
     return info
 
 

@@ -24,7 +24,7 @@ from asyncflow.engine.capacity.limits import RunLimits
 from asyncflow.engine.capacity.pacer import Pacer
 from asyncflow.engine.capacity.slicer import Sliceable, reporting
 from asyncflow.engine.state.bus import Bus
-from asyncflow.engine.state.callbacks import Owed
+from asyncflow.engine.state.callbacks import Owed, UnderWay
 from asyncflow.engine.state.graph import InstanceGraph
 from asyncflow.engine.state.phases import (
     DELAYED,
@@ -113,6 +113,7 @@ class RunState:
         "_claim",
         "_coroutines",
         "_handles",
+        "_overtaken",
         "_settlings",
         "_stuck",
         "_timers",
@@ -196,6 +197,8 @@ class RunState:
         self._handles: Callable[[], Hold | None] = _no_hold
         self._claim: slots.Claim = ()
         self._admission: asyncio.Task[None] | None = None
+        self._overtaken: tuple[asyncio.Task[None], ...] = ()
+        """Those that call back for an earlier end."""
         self._timers: tuple[Deadline, ...] = ()
         self._stuck: asyncio.Future[str] | None = None
         self.graph = InstanceGraph(self, info, program)
@@ -481,10 +484,18 @@ class RunState:
         self.stop(Stop.CANCEL, reason)
 
     def hurry_end(self) -> None:
-        """Someone waits to change it, who may be its DAG's own callback. So that gets a limit."""
+        """Someone waits to change it, so its DAG's callback gets a limit."""
         if self.ending and self.owed:
             wait = self.shared.cleanup_timeout + CALLBACK_WAIT
             self.shared.loop.call_later(wait, self.ending.cancel)
+
+    def end_before_callbacks(self) -> None:
+        """If its DAG's are under way. They go on, but a crash no longer repeats them."""
+        if self.ending and type(self.owed) is UnderWay:
+            self._overtaken += (self.ending,)
+            self.ending = self.owed = None
+            self.save()
+            self._begin_to_finish()
 
     def stop(self, how: Stop, reason: str, *, is_resumed: bool = False) -> None:
         if self.phase in (ENDING, ENDED, SUSPENDED):
@@ -622,10 +633,10 @@ class RunState:
 
     def is_served_by(self, task: asyncio.Task[Any] | None) -> bool:
         """Whether that is still to call its DAG's callbacks."""
-        return task in (self.ending, self._admission)
+        return task in (self.ending, self._admission, *self._overtaken)
 
     def note_callbacks(self, caller: asyncio.Task[Any] | None, owed: Owed | None) -> None:
-        if self.is_served_by(caller) or self.phase is ENDED:
+        if caller not in self._overtaken and (self.is_served_by(caller) or self.phase is ENDED):
             self.owed = owed
             self.save()
 
@@ -637,8 +648,10 @@ class RunState:
             if self.bus.journal and self.ending is asyncio.current_task():
                 await self.storage.release(self)
         finally:
-            if self.ending is asyncio.current_task():  # Or else it has been abandoned.
+            if self.ending is (own := asyncio.current_task()):  # Or else it has gone on without.
                 self._retire()
+            elif self._overtaken:
+                self._overtaken = tuple(each for each in self._overtaken if each is not own)
 
     def note_callback(self, record: Try) -> None:
         self.callback = record

@@ -75,7 +75,7 @@ class StoredInboxes(Inboxes):
         data, twin = await without_blocking(lambda: encode(isolate(value)), fallback=storage.read)
         is_secret = False
         if (run := self._history.get(dag_id, run_id)) and run.inbox:
-            run.inbox.refuse_if_unfit(name, twin)
+            await run.inbox.refuse_if_unfit(run, name, twin)
             is_secret = any(map(_expects_secret, run.inbox.receivers.get(name, {}).values()))
         elif not run:
             is_secret = has_secret(await self._current_schema(dag_id, run_id, name, twin))

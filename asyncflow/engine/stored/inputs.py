@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from msgspec import json
 
+from asyncflow.core.copying import may_block_if_large
 from asyncflow.core.errors import AsyncflowError, UnserializableValue
 from asyncflow.core.events import AssetUpdate, Partition
 from asyncflow.core.states import DagRunType
@@ -32,6 +33,8 @@ def pack_inputs(
     store: Store, info: RunInfo, is_unchecked: bool = False, refusal: str | None = None
 ) -> bytes | None:
     """It leaves in `info` the values as a resumed run would see them."""
+    may_block_if_large(info.conf or None)
+    may_block_if_large(info.input)
     interval = list(info.data_interval) if info.has_own_interval else None
     updates = json.encode(info.updates) if info.updates else None
     partition = list(info.partition) if info.partition else None
@@ -127,6 +130,7 @@ class Checked(NamedTuple):
 def check_inputs(store: Store, info: RunInfo, inputs: Inputs | Undecodable) -> Checked:
     """For a run that was enqueued by id. It leaves the input in `info` as its DAG's model."""
     if isinstance(inputs, Undecodable) or not inputs.is_unchecked:
+        info.find_secrets()
         return Checked(refusal=getattr(inputs, "refusal", None))
     dag, given = info.dag, _as_given(store, inputs, info.input)
     try:

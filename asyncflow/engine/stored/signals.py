@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from asyncflow.core.copying import copy_for_use
 from asyncflow.core.errors import InputError, RunNotFound, TaskNotFound
 from asyncflow.engine.control.signals import (
     Signals,
@@ -119,9 +118,7 @@ class StoredSignals(Signals):
     def value_for(self, run: RunState, task_id: str, index: int) -> list[Any]:
         if run.is_test:
             return super().value_for(run, task_id, index)
-        return [
-            copy_for_use(v) for v in signals.value_at(self._store, (run.bus.key, task_id, index))
-        ]
+        return signals.value_at(self._store, (run.bus.key, task_id, index))
 
     def all_sent(self, run: RunState) -> Mapping[tuple[str, int], Any]:
         return signals.values_of(self._store, run.bus.key)

@@ -73,6 +73,8 @@ class Attempt(LocalBackend):
     cache_key: str = ""
     outlets: Sequence[Any] = ()
     """Those that its code has added."""
+    _killing: asyncio.Task[Any] | None = None
+    """The call of its `on_kill`."""
 
     @classmethod
     def next_of(cls, run: RunState, instance: Instance) -> Attempt:
@@ -369,7 +371,7 @@ class Attempt(LocalBackend):
         if task and overrides(task, "on_kill"):
             backend = self.for_callbacks()
             backend.holds_thread = True  # Every thread may be waiting for just this call.
-            self.start_on_loop(backend.call_back(backend.task.on_kill))  # type: ignore[attr-defined]
+            self._killing = self.start_on_loop(backend.call_back(backend.task.on_kill))  # type: ignore[attr-defined]
 
     def _note_subtasks(self) -> None:
         self.owner.stopped_tries[self.task_id, self.map_index] = self.own_subtasks()
@@ -466,6 +468,8 @@ class Attempt(LocalBackend):
 
         remote, instance = self.remote, self.instance
         try:
+            if self._killing and instance in instance.graph.owed:  # They may report what it did.
+                await asyncio.wait([self._killing], timeout=TERMINATE_WAIT)
             if remote and self.subtasks:
                 await self.subtasks.wait(TERMINATE_WAIT, threads=False)  # For what it sends back.
                 if instance.coroutine and not (

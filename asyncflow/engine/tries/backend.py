@@ -471,17 +471,21 @@ class LocalBackend(Struct, RunningTry, eq=False):
         if is_last_call:
             await signals.give_up(run, *place, self.number)
         found = await self.storage.read(partial(signals.value_for, run, *place))
-        found = found and await without_blocking(self.with_own_classes, found)
+        found = found and await without_blocking(self._own_copies, found)
         try:
-            model = self.step.task.signal_model
-            return [validated(model, each, "signal") for each in found] if model else found
+            if model := self.step.task.signal_model:
+                return [await without_blocking(validated, model, each, "signal") for each in found]
+            return found
         except InputError as error:  # Its sender lacked the class.
             self.write_log("warning", f"A signal is dropped. {error}")
             await signals.drop(run, *place)
             return []
 
     def signal_sent(self, name: str, map_index: int) -> list[Any]:
-        return self.with_own_classes(self.storage.signals.sent_to(self.owner, name, map_index))
+        return self._own_copies(self.storage.signals.sent_to(self.owner, name, map_index))
+
+    def _own_copies(self, values: list[Any]) -> list[Any]:
+        return self.with_own_classes([*map(copy_for_use, values)])
 
     # Beyond its run
 

@@ -26,8 +26,8 @@ from asyncflow.engine.tries.replay import SLEEP_KEY, SLEEPER
 from asyncflow.graph.inputs import schema_of
 from asyncflow.operators.decorators import TaskFactory, task
 from asyncflow.runtime.backend import current_try
-from asyncflow.runtime.secrets import mask_secret
-from asyncflow.runtime.secrets.names import holds_secret_object
+from asyncflow.runtime.calls import without_blocking
+from asyncflow.runtime.secrets import mask_received
 from asyncflow.runtime.waiting import PokeAgain
 
 if TYPE_CHECKING:
@@ -79,8 +79,7 @@ async def _receive(name: str, model: type | None, timeout: float | None) -> list
     left, turn = _time_left(timeout), attempt.map_index
     attempt.replace_watch(inboxes.watch(run, name, turn, model, attempt.load))
     if found := await inboxes.take(run, name, turn, call, partial(attempt.write_log, "warning")):
-        if model or holds_secret_object(found):
-            mask_secret({"message": found})
+        await without_blocking(mask_received, found, bool(model))
         return found
     if left <= 0:
         raise AirflowSkipException(_NO_MESSAGE)

@@ -3,7 +3,9 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from asyncflow.core.copying import may_block_if_large
 from asyncflow.runtime.backend import current_try
+from asyncflow.runtime.secrets.names import holds_secret_object
 from asyncflow.runtime.secrets.names import is_sensitive as is_sensitive
 from asyncflow.runtime.secrets.names import searchable_text as searchable_text
 from asyncflow.runtime.secrets.names import secrets_in as secrets_in
@@ -24,6 +26,13 @@ def mask_secret(secret: Any, name: str | None = None) -> None:
             backend.name_secrets(texts)
         else:
             registry.add(SecretGroup(name or "", texts), None)
+
+
+def mask_received(value: Any, has_model: bool) -> None:
+    """The secrets of a signal or a message. In a plain dict, a name alone does not make one."""
+    may_block_if_large(value)
+    if has_model or holds_secret_object(value):
+        mask_secret({"value": value})
 
 
 def mask_store_secret(secret: Any) -> None:

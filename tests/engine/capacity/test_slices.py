@@ -2,11 +2,12 @@
 
 import asyncio
 from contextlib import AsyncExitStack
+from dataclasses import dataclass
 
 import pytest
 
-from asyncflow import DAG, EmptyOperator, Engine, Resource, result, task
-from tests.support import busiest_turn, client_of
+from asyncflow import DAG, EmptyOperator, Engine, Resource, result, task, wait_for_signal
+from tests.support import busiest_turn, client_of, until
 
 WIDTH = 10_000
 MOST_EVENTS = 3000
@@ -148,4 +149,36 @@ async def test_a_large_value_is_passed_on_and_shown_off_the_loop(any_store):
             await api.get(path.format("small"))  # The first request imports and compiles.
             async with busiest_turn() as turns[path]:
                 assert (await api.get(path.format("large"))).status_code < 500
+    assert too_busy(turns) == {}
+
+
+@dataclass
+class Table:
+    rows: list[dict]
+
+
+@one_database
+@pytest.mark.parametrize("model", [None, Table])
+async def test_a_large_input_signal_or_message_is_taken_in_off_the_loop(any_store, model):
+    @task
+    async def receive(ti):
+        print("waiting")
+        await ti.receive("rows", model)
+
+    with DAG("d", input=model) as dag:
+        receive()
+        wait_for_signal("go", type=model)
+    turns = {}
+    async with Engine(dags=[dag], store=any_store) as engine:
+        for size in 1, ROWS:  # The first run imports and compiles.
+            value = {"rows": [{"id": number, "name": f"n{number}"} for number in range(size)]}
+            async with busiest_turn() as turns["start"]:
+                run = await engine.start(dag, **{"input" if model else "conf": value})
+                await until(run, "go", "up_for_reschedule")
+            async with busiest_turn() as turns["send"]:
+                await engine.send(dag, run.run_id, "rows", value)
+                await run.wait("receive")
+            async with busiest_turn() as turns["signal"]:
+                await engine.signal(dag, run.run_id, "go", value)
+                assert (await run.wait()).state == "success"
     assert too_busy(turns) == {}

@@ -256,13 +256,27 @@ async def test_a_retry_waits_for_the_cancelled_thread(engine):
     assert calls == [("start", 1), ("end", 1), ("start", 2), ("end", 2)]
 
 
-async def test_a_dags_callback_cannot_wait_to_change_its_own_run(engine):
-    async def retry(context):
-        await (await engine.get_run("chain", "r")).retry()
+async def test_a_dags_callback_may_retry_its_own_run(any_store, monkeypatch):
+    monkeypatch.setattr("asyncflow.engine.control.operations._WAIT_FOR_CALLBACK", 0.01)
+    called = []
 
-    dag = chain_of("a", failing={"a"})
-    dag.on_failure_callback = retry
-    assert "cannot wait to change it" in (await engine.run(dag, run_id="r")).log
+    async def retry(context):
+        await (await engine.get_run("d", "r")).retry()
+        called.append("retry")
+
+    with DAG(
+        "d",
+        on_failure_callback=[retry, lambda _: called.append("alert")],
+        on_success_callback=lambda _: called.append("success"),
+    ) as dag:
+        task(lambda ti: 1 / (ti.try_number - 1), task_id="a")()
+    async with Engine(dags=[dag], store=any_store) as engine:
+        run = await engine.start(dag, run_id="r")
+        await eventually(lambda: len(called) == 3)
+        assert (await run.wait()).state == "success"
+    async with Engine(dags=[dag], store=any_store) as engine:
+        await engine.run(chain_of("a"))
+    assert sorted(called) == ["alert", "retry", "success"]
 
 
 async def test_work_that_a_mark_frees_gets_its_setup_and_teardown_again(engine):

@@ -235,10 +235,10 @@ async def test_cancelling_calls_on_kill_and_the_failure_callback(engine):
             await asyncio.sleep(600)
 
         async def on_kill(self):
+            await asyncio.to_thread(int)
             seen.append(self.job)
 
     async def on_failure(context):
-        await asyncio.sleep(0)
         seen.append(context["ti"].state)
 
     with DAG("kill") as dag:
@@ -246,7 +246,7 @@ async def test_cancelling_calls_on_kill_and_the_failure_callback(engine):
     run = await engine.start(dag)
     await until(run, "remote", "running")
     await run.cancel()
-    assert sorted(seen) == ["failed", "job-7"]
+    assert seen == ["job-7", "failed"]
     assert run.get_task_instance("remote").try_number == 1
 
 
