@@ -523,3 +523,44 @@ async def test_a_stream_whose_items_no_longer_fit_repeats_none(any_store, file, 
         await run.retry()
         assert "might repeat items" in (await run.wait()).get_task_instance("invoices").reason
         assert len(run.get_task_instances(task_id="charge")) == 1
+
+
+async def test_a_caller_gets_a_childs_error_in_its_own_classes(any_store, file):
+    def text(version):
+        return f"""
+            import enum
+            from asyncflow import DAG, NoResult, task
+
+            Code = enum.Enum("Code", "FUNDS")
+
+            class Declined(Exception):
+                def __init__(self, *, code):
+                    self.code = code
+
+            @task
+            async def check():
+                raise ExceptionGroup("all", [Declined(code=Code.FUNDS)]) from Declined(code=None)
+
+            @task
+            async def main(ti):
+                await ti.receive("go")
+                try:
+                    (await child.call()).result("check")
+                except NoResult as error:
+                    (declined,) = error.__cause__.subgroup(Declined).exceptions
+                    return declined.code is Code.FUNDS, type(error.__cause__.__cause__) is Declined
+
+            with DAG("child") as child:
+                check()
+
+            with DAG("d", description="{version}"):
+                main()
+        """
+
+    write(file, text("first"))
+    async with serving(file.parent, any_store) as (scheduler, _):
+        run = await scheduler.engine.start(scheduler.dags["d"])
+        write(file, text("second"))
+        await says(scheduler, "d", "second")
+        await scheduler.engine.send("d", run.run_id, "go", None)
+        assert await run.wait("main") == (True, True)

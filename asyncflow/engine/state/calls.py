@@ -41,12 +41,14 @@ _naming = Lock()
 class Ledger:
     """One instance's calls, over all its tries."""
 
-    __slots__ = ("_identities", "_repeats", "calls", "last_order", "unfinished", "waiters")
+    __slots__ = ("_identities", "_repeats", "calls", "last_order", "root", "unfinished", "waiters")
 
     def __init__(self) -> None:
         self.calls: list[Called] = []
         self.unfinished: dict[Called, None] = {}
         self.last_order = 0
+        self.root: Place = "", -1
+        """That of its instance, once that has made a call in this engine."""
         self.waiters: dict[Called, Future[None]] = {}
         """Those of the try that is making calls."""
         self._identities: list[str] = []
@@ -105,6 +107,10 @@ class Called(Member):
         position = self.graph.positions.get(name)
         task = None if position is None else self.graph.tasks[position]
         return task.members.get(index) if isinstance(task, Fan) else task
+
+    @property
+    def root(self) -> Place:
+        return self.ledger.root
 
     @property
     def was_cleared(self) -> bool:

@@ -25,6 +25,7 @@ from asyncflow.core.states import (
 )
 from asyncflow.engine.state.callbacks import Owed, UnderWay
 from asyncflow.engine.state.phases import SUSPENDING
+from asyncflow.engine.state.renewal import renew_error
 from asyncflow.engine.state.tries import INTERRUPTED, RunningTry, Try
 from asyncflow.runtime.backend import current_try
 
@@ -138,11 +139,18 @@ class Instance:
 
     @property
     def error(self) -> BaseException | None:
-        """Of its last try. A task's code gets it as it was raised, even from a store."""
+        """Of its last try. A task's code gets it as it was raised, with that code's classes."""
         error, reader = self.last_try.error if self.last_try else None, current_try.get()
-        if isinstance(error, StoredError) and isinstance(reader, RunningTry):
-            return reader.as_raised(error, self.name)
+        if error is not None and isinstance(reader, RunningTry):
+            error = reader.as_raised(error, self.name) if isinstance(error, StoredError) else error
+            if reader.load.module:
+                renew_error(error, reader.load)
         return error
+
+    @property
+    def root(self) -> tuple[str, int]:
+        """The place of the DAG's own instance that it is, or whose calls have led to it."""
+        return self.node.task_id, self.map_index
 
     @property
     def is_in_callback(self) -> bool:

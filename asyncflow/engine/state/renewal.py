@@ -32,9 +32,24 @@ def renewed(value: T, dag: DAG, *, is_strict: bool = False) -> T:
     return value
 
 
-def renew_class(error: BaseException, dag: DAG) -> None:
-    """In place, so that it keeps its cause and its traceback."""
+def renew_error(error: BaseException, dag: DAG) -> None:
+    """With its attributes and the errors behind it. In place, so that it keeps its traceback."""
     from asyncflow.graph.loads import class_among, modules_of
 
-    with suppress(TypeError):
-        error.__class__ = class_among(modules_of(dag), type(error))
+    modules, pending, seen = modules_of(dag), [error], set()
+    while pending:
+        if id(each := pending.pop()) in seen:
+            continue
+        seen.add(id(each))
+        with suppress(TypeError):  # A built-in class is the same in every load.
+            object.__setattr__(each, "__class__", class_among(modules, type(each)))
+        members = each.exceptions if isinstance(each, BaseExceptionGroup) else ()
+        parts = each.__cause__, each.__context__, *members, *each.args, *vars(each).values()
+        pending += (part for part in parts if isinstance(part, BaseException))
+        if not members:
+            object.__setattr__(each, "args", tuple(_renewed_part(arg, dag) for arg in each.args))
+        vars(each).update({name: _renewed_part(part, dag) for name, part in vars(each).items()})
+
+
+def _renewed_part(part: T, dag: DAG) -> T:
+    return part if isinstance(part, BaseException) else renewed(part, dag)

@@ -139,6 +139,7 @@ class RunState:
         "started",
         "stopped_tries",
         "stopper",
+        "stopping",
         "storage",
         "sweeps",
         "waiters",
@@ -172,6 +173,8 @@ class RunState:
         """The runs that its tasks have started."""
         self.signals: dict[tuple[str, int], Any] = {}
         """Those that it has been sent, by task and map index, unless a store has them."""
+        self.stopping: dict[tuple[str, int], Subtasks] = {}
+        """By an instance's `root`, all code that has been told to stop, and has yet to."""
         self.stopped_tries: dict[tuple[str, int], Subtasks] = {}
         """By task and map index, the threads of stopped tries, which may still be running."""
         self._settlings: dict[asyncio.Future[None], bool] = {}

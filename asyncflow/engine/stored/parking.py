@@ -126,7 +126,7 @@ class Parking:
             return False
         if run.is_wanted or run.stopper or run.sweeps or run.graph.owed:
             return False
-        if info.resources or info.has_unstored_secrets or any(run.stopped_tries.values()):
+        if info.resources or info.has_unstored_secrets or any(run.stopping.values()):
             return False
         if any(feed.has_timer for feed in run.graph.feeds.values()):
             return False

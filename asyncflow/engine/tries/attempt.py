@@ -26,7 +26,7 @@ from asyncflow.core.events import AssetUpdate
 from asyncflow.core.states import FAILED, SKIPPED, SUCCESS, UP_FOR_RETRY
 from asyncflow.core.wording import describe
 from asyncflow.engine.capacity import slots
-from asyncflow.engine.capacity.subtasks import THREAD_WAIT
+from asyncflow.engine.capacity.subtasks import THREAD_WAIT, Subtasks
 from asyncflow.engine.state.tries import INTERRUPTED, Try
 from asyncflow.engine.tries.backend import LocalBackend
 from asyncflow.engine.tries.timeouts import LeftBehind, Stopwatch
@@ -73,6 +73,8 @@ class Attempt(LocalBackend):
     cache_key: str = ""
     outlets: Sequence[Any] = ()
     """Those that its code has added."""
+    _unwinding: asyncio.Future[None] | None = None
+    """Done once its code has stopped, if it was interrupted."""
     _killing: asyncio.Task[Any] | None = None
     """The call of its `on_kill`."""
 
@@ -190,6 +192,8 @@ class Attempt(LocalBackend):
             record.log.flush()
         if self.subtasks:
             self._note_subtasks()
+        if self._unwinding:
+            self._unwinding.cancel()
         instance.end_try(record, record.reason or reason)
         if self.updates and instance.state is SUCCESS:
             self.storage.assets.add(self.updates, self.log_source, record)
@@ -365,6 +369,7 @@ class Attempt(LocalBackend):
             left_behind = self.instance.move_on(partial(self.make, ""))
             self.own_subtasks().track(self.shared.watch_over(left_behind, self.describe()))
         self.cancel_subtasks()
+        self._unwinding = self.shared.loop.create_future()
         self._note_subtasks()
         # A worker calls its own `on_kill`, but a try that has paused has no worker.
         task: Any = (self.record.is_paused and self.step.task) if self.remote else self._task
@@ -375,6 +380,9 @@ class Attempt(LocalBackend):
 
     def _note_subtasks(self) -> None:
         self.owner.stopped_tries[self.task_id, self.map_index] = self.own_subtasks()
+        stopping = self.owner.stopping.setdefault(self.instance.root, Subtasks())
+        for each in filter(None, (self._unwinding, *self.own_subtasks())):
+            stopping.track(each)
 
     def for_callbacks(self) -> LocalBackend:
         """One that is not refused though this try has been stopped. It has the same operator."""

@@ -30,7 +30,7 @@ from asyncflow.core.values import ATOMS
 from asyncflow.engine.capacity import slots
 from asyncflow.engine.state.calls import RUN_SUFFIX, Called
 from asyncflow.engine.state.phases import SUSPENDING
-from asyncflow.engine.state.renewal import renew_class
+from asyncflow.engine.state.renewal import renew_error
 from asyncflow.engine.state.saved import Call
 from asyncflow.engine.tries.replay import Replay, is_gone
 from asyncflow.engine.tries.timeouts import timeout_of
@@ -50,6 +50,13 @@ if TYPE_CHECKING:
 _Name = tuple[str, bytes]
 _AFTER_A_TIMEOUT = 0.01
 _STANDS = "`{}` failed in an earlier try. It is not run again, as other calls have followed it."
+_INEXACT = (
+    "the store could not keep all of the error of `{}`. Let that task raise one with plain data."
+)
+_UNIMPORTED = (
+    "the error of `{0}` is a {2}, which is not loaded. Import `{1}` at the top of the file, and "
+    "retry the run."
+)
 
 
 def _own_arguments(given: Any) -> tuple[Any, Any]:
@@ -84,7 +91,7 @@ class Caller:
             began = attempt.record.started if attempt.record.pauses else math.inf
             self.replay = Replay(ledger, began, bool(attempt.remote), self._on_stall)
         self._waiters: dict[Called, asyncio.Future[None]] = {}
-        ledger.waiters = self._waiters
+        ledger.waiters, ledger.root = self._waiters, instance.root
         self._is_in_memory = not attempt.is_stored
         self._turns: CallTurns | None = None
         self._keyed: dict[_Name, asyncio.Future[Called | None]] = {}
@@ -350,7 +357,7 @@ class Caller:
         elif isinstance(cause, StoredError):
             cause = self.rebuilt(cause, member.call.error, member.name)
         if cause is not None and member.graph.is_mixed:
-            renew_class(cause, self._attempt.load)
+            renew_error(cause, self._attempt.load)
         verb = "was skipped" if member.state is SKIPPED else "failed"
         failure = CallFailed(f"`{member.name}` {verb}: {reason}")
         failure.__cause__ = cause
@@ -362,8 +369,10 @@ class Caller:
 
         rebuilder = Rebuilder()
         found = rebuilder.error(*data) if data else None
-        if self.replay and (found is None or not rebuilder.is_exact):
-            self.replay.inexact_failure = task
+        if self.replay and rebuilder.missing:
+            self.replay.inexact_failure = _UNIMPORTED.format(task, *rebuilder.missing.split(":"))
+        elif self.replay and (found is None or not rebuilder.is_exact):
+            self.replay.inexact_failure = _INEXACT.format(task)
         return error if found is None else found
 
     def divergence(self) -> Exception | None:
@@ -389,10 +398,7 @@ class Caller:
             f'{name}.keyed("name").call(...).'
         )
         if self.replay and (failed := self.replay.inexact_failure):
-            problem = (
-                f"it had called `{name}`, and now takes another way, perhaps as the store could "
-                f"not keep all of the error of `{failed}`. Let that task raise one with plain data."
-            )
+            problem = f"it had called `{name}`, and now takes another way, perhaps as {failed}"
         return AirflowFailException(f"{problem} Clearing the task forgets its calls.")
 
     # Its slots are free for as long as it awaits any call.

@@ -112,6 +112,8 @@ def _value_as_data(value: Any, secrets: Collection[str]) -> Any:
 class Rebuilder:
     is_exact = True
     """Whether all that it has rebuilt is as it was."""
+    missing = ""
+    """The tag of an error's class whose module has not been imported."""
 
     def error(self, tag: str, args: list[Any], attributes: dict[str, Any]) -> BaseException | None:
         """Not through its constructor, which may take other arguments than those that it keeps."""
@@ -119,6 +121,8 @@ class Rebuilder:
         if kind and issubclass(kind, BaseException):
             with suppress(Exception):  # Whatever a class with a `__new__` of its own raises.
                 return self._built(kind, [*map(self._part, args)], attributes)
+        if not (kind or "<locals>" in tag):
+            self.missing = tag
         self.is_exact = False
         return None
 

@@ -93,7 +93,7 @@ async def _wait_and_try(verdict: Verdict, instance: Instance, run: RunState) -> 
         await run.until_swept()
     if verdict.state is not RUNNING and not instance.has_had_a_try:
         return instance.publish(verdict.state, explain(instance, verdict))
-    if run.stopped_tries and step.task.is_teardown:
+    if run.stopping and step.task.is_teardown:
         await _await_stopped_scope(instance, run)
     if step.task.is_setup and instance.last_try:
         await _await_stopped_teardowns(instance, run)
@@ -140,12 +140,8 @@ async def _await_stopped_scope(teardown: Instance, run: RunState) -> None:
     node, now = teardown.node, run.shared.loop.time
     above = (*node.upstream, *(link.node for link in node.sources))
     scope, deadline = {teardown.graph.plan.nodes[i].task_id for i in above}, now() + THREAD_WAIT
-    for (task_id, index), subtasks in list(run.stopped_tries.items()):
+    for (task_id, _), subtasks in list(run.stopping.items()):
         if task_id in scope:
-            task = teardown.graph[task_id]
-            heir = task.members.get(index) if isinstance(task, Fan) else task
-            if heir and heir.predecessor:  # A mark has ended it before its code has stopped.
-                await asyncio.wait([heir.predecessor], timeout=deadline - now())
             await subtasks.wait(deadline - now())
 
 
@@ -172,5 +168,6 @@ async def _await_earlier_try(instance: Instance, run: RunState) -> None:
 async def _await_stopped_try(instance: Instance, run: RunState) -> None:
     if instance.predecessor:
         await asyncio.wait([instance.predecessor], timeout=THREAD_WAIT)
-    if subtasks := run.stopped_tries.get((instance.node.task_id, instance.map_index)):
+    place = instance.node.task_id, instance.map_index
+    if subtasks := run.stopping.get(place) or run.stopped_tries.get(place):  # A call is no root.
         await subtasks.wait(THREAD_WAIT)

@@ -94,7 +94,7 @@ class Replay:
         self._stall: asyncio.TimerHandle | None = None
         self._moves = 0
         self.inexact_failure = ""
-        """A call whose error has come back changed. No new work may then pass a recorded call."""
+        """Why a call's error has come back changed. No new work may then pass a recorded call."""
 
     def is_of_this_try(self, member: Called) -> bool:
         """Whether it ended before this try was parked. Only a new try runs a call again."""

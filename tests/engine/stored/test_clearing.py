@@ -317,3 +317,43 @@ async def test_a_run_names_what_a_partial_clear_has_left_undone(engine):
     run = await engine.run(dag)
     await run.clear("work", downstream=False)
     assert (await run.wait()).reason == "`total` did not run after a failure"
+
+
+@pytest.mark.parametrize("how", ["mark", "cancel", "clear"])
+@pytest.mark.parametrize("kind", ["async", "async call", "def call"])
+async def test_what_follows_a_stop_waits_for_the_stopped_code(engine, kind, how):
+    ran, may_end = [], threading.Event()
+
+    def block():
+        ran.append("begins")
+        may_end.wait()
+        ran.append("ends")
+
+    async def unwind():
+        ran.append("begins")
+        try:
+            await (asyncio.sleep(0) if may_end.is_set() else asyncio.Future())
+        finally:
+            await asyncio.to_thread(may_end.wait)
+            ran.append("ends")
+
+    async def middle():
+        await task(block if kind == "def call" else unwind).call()
+
+    async def caller():
+        await task(middle).call()
+
+    with DAG("d") as dag:
+        up, work = EmptyOperator(task_id="up"), unwind if kind == "async" else caller
+        down = task(lambda: ran.append("down"), task_id="down")()
+        up >> task(work, task_id="work")() >> down.as_teardown(setups=up)
+    run = await engine.start(dag)
+    await eventually(lambda: ran)
+    given = {"mark": ["work", "failed"], "cancel": [], "clear": ["work"]}[how]
+    stopping = asyncio.create_task(getattr(run, how)(*given))
+    await run_once(chain_of("a", "b", "c"))  # What follows would have begun by now.
+    await engine.run(chain_of("a", "b", "c"))
+    may_end.set()
+    await stopping
+    await run.wait()
+    assert ran == ["begins", "ends"] * (1 + (how == "clear")) + ["down"]

@@ -380,6 +380,14 @@ async def test_a_replay_fails_if_a_changed_error_leads_another_way(store_file):
     assert "now takes another way" in reason and "close" not in run.states
 
 
+async def test_a_replay_names_an_errors_class_that_is_not_imported(store_file):
+    busy = type("Busy", (Exception,), {"__module__": "driver.errors"})
+    run, reason = await retried_after_a_restart(
+        store_file, raising(busy()), lambda error: isinstance(error, busy)
+    )
+    assert "Import `driver.errors`" in reason and "close" not in run.states
+
+
 @pytest.mark.parametrize("detail", [Why.FUNDS, object()], ids=["kept", "lost"])
 async def test_a_replay_undoes_a_failed_child_run_again_or_fails(store_file, detail):
     error = KeyError(detail)
