@@ -13,7 +13,7 @@ from typing import Any
 
 from asyncflow.executors.wire import CACHED, CALLBACKS, Pickler, Wire
 from asyncflow.graph.dag import DAG
-from asyncflow.graph.loads import modules_of, preferred
+from asyncflow.graph.loads import class_at, modules_of, preferred
 
 _OF_A_FUNCTION = *WRAPPER_ASSIGNMENTS, "__defaults__", "__dict__", "__kwdefaults__"
 
@@ -53,6 +53,8 @@ class _BesideFile(Pickler):
             module, name = self._modules.get(value.__module__), getattr(value, "__qualname__", "")
             if module and vars(module).get(name) is value:
                 return getattr, (module, name)
+            if class_at(module, name) is value:  # A nested one.
+                return class_at, (module, name)
         return super().reducer_override(value)
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import marshal
 import pickle
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from enum import Enum
 from functools import lru_cache
@@ -133,11 +133,19 @@ def _classes_in(dag: DAG) -> dict[str, type]:
 
     modules = [*filter(is_own, vars(dag.module).values()), dag.module]
     return {
-        _key_of(each): each
+        _key_of(kind): kind
         for module in modules
         for each in vars(module).values()
         if isinstance(each, type) and is_own(sys.modules.get(each.__module__, module))
+        for kind in _with_nested(each)
     }
+
+
+def _with_nested(kind: type) -> Iterator[type]:
+    yield kind
+    for name, each in vars(kind).items():
+        if isinstance(each, type) and each.__qualname__ == f"{kind.__qualname__}.{name}":
+            yield from _with_nested(each)
 
 
 class Pickler(cloudpickle.Pickler):  # type: ignore[misc]

@@ -525,6 +525,39 @@ async def test_a_stream_whose_items_no_longer_fit_repeats_none(any_store, file, 
         assert len(run.get_task_instances(task_id="charge")) == 1
 
 
+async def test_a_nested_class_from_a_worker_is_the_callers_own_after_a_reload(file):
+    def text(version):
+        return f"""
+            from asyncflow import DAG, CallFailed, task
+
+            class Bank:
+                class Closed(Exception): ...
+
+            @task(executor="process")
+            def charge():
+                raise Bank.Closed
+
+            @task
+            async def main(ti):
+                await ti.receive("go")
+                try:
+                    await charge.call()
+                except CallFailed as error:
+                    return isinstance(error.__cause__, Bank.Closed)
+
+            with DAG("d", description="{version}"):
+                main()
+        """
+
+    write(file, text("first"))
+    async with serving(file.parent) as (scheduler, _):
+        run = await scheduler.engine.start(scheduler.dags["d"])
+        write(file, text("second"))
+        await says(scheduler, "d", "second")
+        await scheduler.engine.send("d", run.run_id, "go", None)
+        assert await run.wait("main") is True
+
+
 async def test_a_caller_gets_a_childs_error_in_its_own_classes(any_store, file):
     def text(version):
         return f"""

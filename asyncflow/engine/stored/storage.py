@@ -498,6 +498,8 @@ class DurableStorage(Storage):
 
     def _follow(self, run: RunState) -> None:
         if run.ownership is FOLLOWED and run.info.ended is None:
+            if run.bus.key not in self.followed:  # It may have changed while it was being read.
+                self.monitor.look_again()
             self.followed[run.bus.key] = run
         else:
             self.followed.pop(run.bus.key, None)

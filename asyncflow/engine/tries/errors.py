@@ -52,7 +52,11 @@ def _state_of(error: BaseException) -> dict[str, Any]:
     names = [n for base in bases for n, each in base.items() if type(each) is MemberDescriptorType]
     names += "__cause__", *(() if error.__suppress_context__ else ("__context__",))
     built_in = {name: getattr(error, name, None) for name in names if name not in _LEFT_OUT}
-    own = {name: each for name, each in attributes_of(error).items() if name != FORMATTED}
+    own = attributes_of(error)
+    match error.__reduce__():  # A driver's error swaps its C objects for plain data there.
+        case (_, _, dict(state)):
+            own = own | state
+    own = {name: each for name, each in own.items() if name != FORMATTED}
     return {name: each for name, each in built_in.items() if each is not None} | own
 
 
@@ -96,7 +100,7 @@ def _value_as_data(value: Any, secrets: Collection[str]) -> Any:
         return mask_data(shown, secrets)
     if record_fields(value) is not None:
         shown |= {_TEXT: f"a {type(value).__name__}"}
-    elif isinstance(shown, str) and not isinstance(value, str) and hasattr(value, "__dict__"):
+    elif isinstance(shown, str) and not isinstance(value, str):
         plain = {name: each for name, each in _public(value).items() if type(each) in ATOMS}
         shown = to_json_data(redact(plain)) | {_TEXT: shown}
     part = {_SHOWN: mask_data(shown, secrets)}

@@ -27,6 +27,7 @@ from asyncflow import (
     task,
     wait_for_signal,
 )
+from asyncflow.engine.stored import loading
 from tests import warm
 from tests.support import client_of, stored_bytes, until, write
 
@@ -279,3 +280,31 @@ async def test_a_client_sends_its_own_classes_and_reads_those_of_a_file(store, t
         words = [sys.executable, write(tmp_path / "web.py", script), store]
         done = await asyncio.to_thread(warm.run, words, cwd=tmp_path)
     assert (done.stdout, done.stderr) == ("True\n", "")
+
+
+async def test_a_run_that_ends_while_it_is_being_read_is_seen_to_end(store, monkeypatch):
+    load, is_read, may_return = loading.load, threading.Event(), threading.Event()
+
+    def slow_load(*args):
+        found = load(*args)
+        if found.row.run_id == "slow" and not is_read.is_set():
+            is_read.set()
+            may_return.wait()
+        return found
+
+    with DAG("waits") as dag:
+        wait_for_signal("go")
+    async with AsyncClient(store) as client:
+        async with Engine(dags=[dag], store=store) as engine:
+            runs = [await engine.start(dag, run_id=name) for name in ("slow", "other")]
+            other = await client.get_run("waits", "other")
+            monkeypatch.setattr(loading, "load", slow_load)
+            slow = asyncio.create_task(client.get_run("waits", "slow"))
+            await asyncio.to_thread(is_read.wait)
+            for run in runs:
+                await engine.signal(dag, run.run_id, "go", None)
+                await run.wait()
+        await other.wait()  # So the client has seen every change.
+        await asyncio.sleep(0.5)
+        may_return.set()
+        assert (await (await slow).wait(timeout=20)).state == "success"

@@ -13,6 +13,7 @@ from enum import Enum
 from itertools import count
 
 import httpx
+import psycopg
 import pydantic
 import pytest
 
@@ -370,6 +371,15 @@ async def retried_after_a_restart(store, fail, is_soft, executor="local"):
 )
 async def test_a_stored_error_leads_the_same_way(store_file, fail, is_soft, executor):
     run, _ = await retried_after_a_restart(store_file, fail, is_soft, executor)
+    assert run.result("main") == "remind"
+
+
+async def test_a_database_drivers_error_keeps_its_details(store_file, database):
+    with psycopg.connect(database) as db, pytest.raises(psycopg.IntegrityError) as raised:
+        db.execute("CREATE TEMP TABLE t (a int UNIQUE); INSERT INTO t VALUES (1), (1)")
+    run, _ = await retried_after_a_restart(
+        store_file, raising(raised.value), lambda error: error.diag.constraint_name == "t_a_key"
+    )
     assert run.result("main") == "remind"
 
 
