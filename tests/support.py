@@ -114,6 +114,7 @@ async def busiest_turn(engine=None):
         while True:
             await asyncio.sleep(0)
             take()
+            time.sleep(1e-5)  # A loop that spins takes the GIL back before a thread has woken.
 
     unsubscribe = engine.subscribe(events.append) if engine else lambda: None
     ticker, tracer = asyncio.create_task(tick()), sys.gettrace()

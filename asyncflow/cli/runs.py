@@ -83,7 +83,7 @@ def show(
     from asyncflow.engine.api import overview
 
     async def read(run: "Run") -> tuple[dict[str, Any], list[int], str]:
-        document = documents.of_run(run, xcoms=xcoms, tries=as_json)
+        document = documents.of_run(run, xcoms=xcoms, tries=as_json) | {"log": await run.aget_log()}
         return document, overview.indents(run.get_task_instances()), resume_hint(store, run)
 
     document, indents, hint = with_run(store, dag_id, run_id, read)
@@ -104,6 +104,8 @@ def show(
         ["task", "state", "tries", "seconds", "reason", *(["xcom"] if xcoms else [])],
         "It has no tasks.",
     )
+    if document["log"]:
+        printing.say(document["log"])
     return printing.say(_headline(document) + hint)
 
 

@@ -85,7 +85,8 @@ def serve(
     from asyncflow.compat.served import Project, announced
     from asyncflow.compat.versions import stated_version
     from asyncflow.engine.api.blocking import run_in_new_loop
-    from asyncflow.engine.subscribers import logger
+    from asyncflow.engine.subscribers import TryOutput, logger
+    from asyncflow.executors.local import BROKEN_CALLBACK
     from asyncflow.runtime.configuration import ADDRESS_VARIABLE
 
     engine = asyncflow.Engine(
@@ -109,8 +110,14 @@ def serve(
     )
     display = LineDisplay(sys.stdout)
 
+    def report_broken_callback(output: TryOutput) -> None:
+        """Nobody has been told to read that log, if the callback was the alert."""
+        if output.entry.text.startswith(BROKEN_CALLBACK):
+            logger.error("%s %s: %s", output.dag_id, output.run_id, output.entry.text)
+
     async def work(stop: asyncio.Event) -> None:
         engine.subscribe(lambda event: display.on_event(None, event))
+        engine.subscribe_to_output(report_broken_callback)
         if otel:
             asyncflow.trace_runs(engine)
         page = _page(engine, host, port, root_path) if web else nullcontext()

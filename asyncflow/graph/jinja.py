@@ -14,28 +14,11 @@ from jinja2.sandbox import SandboxedEnvironment, is_internal_attribute
 
 from asyncflow.core import dates
 from asyncflow.core.blocking import may_block, may_wait
-from asyncflow.core.errors import TemplateError
 from asyncflow.graph.arguments import as_list
 from asyncflow.graph.shell_text import shell_code
 
 if TYPE_CHECKING:
     from asyncflow.graph.dag import DAG
-
-
-# Airflow's callbacks and retry policies tell these apart by Jinja's classes.
-
-
-class UndefinedError(TemplateError, jinja2.UndefinedError):
-    pass
-
-
-class TemplateNotFound(TemplateError, jinja2.TemplateNotFound):
-    pass
-
-
-class TemplateSyntaxError(TemplateError, jinja2.TemplateSyntaxError):
-    def __str__(self) -> str:
-        return str(self.message)
 
 
 class _FileLoader(jinja2.FileSystemLoader):

@@ -43,6 +43,8 @@ def render_command(render: Callable[[], Any], context: Any) -> Any:
         return command
 
     def disguised(keys: Iterable[str], characters: str) -> str | None:
+        import jinja2
+
         views = [conf or {}, context.get("params", {})]
         saved = [dict(view) for view in views]
         hidden = {key: given[key] for key in keys}
@@ -64,7 +66,7 @@ def render_command(render: Callable[[], Any], context: Any) -> Any:
                         disguise({key: value}, characters) if key in hidden else {key: value}
                     )
             return str(render())
-        except TemplateError:
+        except (TemplateError, jinja2.TemplateError):
             return None
         finally:
             context.update(originals)

@@ -163,33 +163,43 @@ class Renderer:
     def _render_text(self, text: str) -> Any:
         import jinja2
 
-        from asyncflow.graph import jinja
+        from asyncflow.graph.jinja import WITHOUT_DAG
 
         task = self._task
-        templates = task.dag.templates if task.has_dag() else jinja.WITHOUT_DAG
+        templates = task.dag.templates if task.has_dag() else WITHOUT_DAG
         is_file = text.endswith(tuple(task.template_ext))
         native = _is_native(task) and not self._as_text
         try:
             return templates.render(
                 text, self._context, native=native, is_file=is_file, given=self._jinja_env
             )
-        except jinja2.TemplateNotFound as error:
-            raise jinja.TemplateNotFound(
-                error.name,
-                f"There is no template file {error.name!r} beside the DAG or on its "
-                "template_searchpath. If this is no file name, end it with a space.",
-            ) from None
-        except jinja2.TemplateSyntaxError as error:
-            message = f"{error} (in the template {_excerpt(text)}, line {error.lineno})"
-            raise jinja.TemplateSyntaxError(message, error.lineno) from None
         except (jinja2.TemplateError, UnicodeDecodeError) as error:
-            is_undefined = isinstance(error, jinja2.UndefinedError)
-            kind = jinja.UndefinedError if is_undefined else TemplateError
-            raise kind(f"{error} (in the template {_excerpt(text)})") from None
+            line = f", line {error.lineno}" if isinstance(error, jinja2.TemplateSyntaxError) else ""
+            message = f"{error} (in the template {_excerpt(text)}{line})"
+            if isinstance(error, jinja2.TemplateNotFound):
+                message = (
+                    f"There is no template file {error.name!r} beside the DAG or on its "
+                    "template_searchpath. If this is no file name, end it with a space."
+                )
+            if task.dag_dialect.is_airflow and isinstance(error, jinja2.TemplateError):
+                raise _with_message(error, message) from None
+            raise TemplateError(message) from None
         except AsyncflowError:
             raise
         except Exception as error:
             raise TemplateError(f"{describe(error)} (in the template {_excerpt(text)})") from error
+
+
+def _with_message(error: Any, message: str) -> Exception:
+    """One of Jinja's class, by which an Airflow DAG's callbacks tell it from a task's own."""
+    import jinja2
+
+    if isinstance(error, jinja2.TemplateNotFound):
+        return jinja2.TemplateNotFound(error.name, message)
+    if isinstance(error, jinja2.TemplateSyntaxError):
+        return jinja2.TemplateSyntaxError(message, error.lineno)
+    kind: type[Exception] = type(error)
+    return kind(message)
 
 
 def shown_values(values: Mapping[str, Any], secrets: Iterable[str] = ()) -> dict[str, str]:

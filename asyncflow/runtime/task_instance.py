@@ -321,4 +321,5 @@ class TaskInstance:
     aget_previous_ti = awaitable(get_previous_ti)
 
     def __repr__(self) -> str:
-        return f"<TaskInstance: {self.dag_id}.{self.task_id} {self.run_id} [{self.state}]>"
+        index = f" map_index={self.map_index}" * (self.map_index >= 0)
+        return f"<TaskInstance: {self.dag_id}.{self.task_id} {self.run_id}{index} [{self.state}]>"

@@ -5,6 +5,7 @@ import email
 import email.policy
 import json
 import os
+import re
 import ssl
 from types import SimpleNamespace
 
@@ -13,7 +14,7 @@ import trustme
 from aiosmtpd.smtp import SMTP, AuthResult
 
 from asyncflow import EmailOperator, send_email, task
-from asyncflow.compat.standins.dags import Airflow3DAG
+from asyncflow.compat.standins.dags import Airflow2DAG, Airflow3DAG
 from tests.support import run_once, run_task, write
 
 pytestmark = pytest.mark.filterwarnings("ignore:Session.login_data is deprecated")
@@ -152,10 +153,13 @@ async def test_alerts_keep_an_errors_text_as_text(server):
 
     await run_task(fails, conf={"token": "sesame-token"}, delays=False)
     await run_task(fails.override(email_on_retry=False, email_on_failure=False), delays=False)
-    assert [message["Subject"] for _, message in server.inbox] == [
+    await run_task(fails.override(retries=0), dag_class=Airflow2DAG)
+    *own, airflows = (message["Subject"] for _, message in server.inbox)
+    assert own == [
         "asyncflow alert: one.fails failed on try 1, and will be retried",
         "asyncflow alert: one.fails failed on try 2",
     ]
+    assert re.fullmatch(r"Airflow alert: <TaskInstance: one\.fails \S+ \[failed\]>", airflows)
     body = server.inbox[1][1].get_body().get_content()
     assert "&lt;script&gt;alert(1)&lt;/script&gt; {{ 7 * 7 }} ***" in body
     assert "<script>" not in body

@@ -7,6 +7,7 @@ import pytest
 import structlog
 
 from asyncflow import BashOperator, Connection, PythonOperator, Variable, get_current_context, task
+from asyncflow.compat.standins.dags import Airflow2DAG
 from asyncflow.core.errors import TemplateError
 from tests.support import run_once, run_task
 
@@ -43,12 +44,12 @@ async def test_a_bad_template_fails_its_task_with_the_cause(template, message):
         ("{% include 'absent' %}", jinja2.TemplateNotFound),
     ],
 )
-async def test_a_templates_error_has_jinjas_class_too(template, kind, executor):
-    instance = await run_task(echo(template), dag_options={"default_args": {"executor": executor}})
-    error = instance.tries[0].error
-    assert isinstance(error, kind)
-    assert isinstance(error, TemplateError)
-    assert (type(error).__name__, str(error)) == (kind.__name__, instance.reason)
+async def test_a_templates_error_has_jinjas_class_in_an_airflow_dag(template, kind, executor):
+    options = {"dag_options": {"default_args": {"executor": executor}}}
+    own = await run_task(echo(template), **options)
+    airflows = await run_task(echo(template), dag_class=Airflow2DAG, **options)
+    assert (type(own.error), type(airflows.error)) == (TemplateError, kind)
+    assert own.reason in airflows.reason
 
 
 async def test_a_template_file_as_windows_saves_it(tmp_path):

@@ -260,6 +260,25 @@ def test_serve_and_the_commands_beside_it(folder, spawn):
     assert ledger(folder) == ["02", "01", "03", "04", "05"]
 
 
+def test_serve_reports_a_dags_callback_that_raises(folder, spawn):
+    text = """
+        from asyncflow import DAG, EmptyOperator
+
+        def alert(context):
+            raise RuntimeError("no pager")
+
+        with DAG("d", schedule="@once", on_success_callback=alert):
+            EmptyOperator(task_id="a")
+    """
+    write(folder / "d.py", text)
+    words = "serve", folder, "--no-web", "--unpause"
+    server = spawn(["sh", "-c", 'exec "$@" 2>&1', "sh", *COMMAND, *words])
+    assert "no pager" in next(line for line in server.stdout if "`alert` raised" in line)
+    server.send_signal(signal.SIGTERM)
+    assert server.wait() == 0
+    assert answer("runs", "show", "d")["log"].count("raised RuntimeError: no pager") == 1
+
+
 def test_backfill(folder):
     words = (
         "backfill",

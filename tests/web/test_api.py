@@ -354,6 +354,14 @@ async def test_a_length_of_time_is_shown_as_a_schedule():
         assert (await client_of(engine).get("/api/dags/d")).json()["schedule"] == "every 5:00:00"
 
 
+async def test_an_ended_run_has_its_callbacks_log():
+    with DAG("alerts", on_success_callback=lambda _: print("paged")) as dag:
+        EmptyOperator(task_id="a")
+    async with Engine(dags=[dag]) as engine:
+        await engine.run(dag, run_id="r")
+        assert (await client_of(engine).get("/api/dags/alerts/runs/r")).json()["log"] == "paged"
+
+
 class Currency(Enum):
     EUR = "eur"
 

@@ -376,8 +376,6 @@ class Engine:
         from asyncflow.engine.control.task_test import test_task
 
         storage = self._internals.require_open()
-        conf = like.conf if like and conf is None else conf
-        input = like.input if like and input is None else input
         date = logical_date or (like.logical_date if like else None)
         request = RunRequest(dag, input, conf, None, date, data_interval=data_interval)
         model = state_of(like) if like else None

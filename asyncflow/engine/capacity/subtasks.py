@@ -12,9 +12,20 @@ THREAD_WAIT = 30.0
 class Subtasks(set[asyncio.Future[Any]]):
     """Those that are running now. A thread is a plain future, and cannot be cancelled."""
 
+    _whole: Subtasks | None = None
+
     def track(self, future: asyncio.Future[Any]) -> None:
         self.add(future)
         future.add_done_callback(self.discard)
+        if self._whole is not None:
+            self._whole.track(future)
+
+    def join(self, whole: Subtasks) -> None:
+        """These, and all that follow, are tracked there too."""
+        if self._whole is None:
+            self._whole = whole
+            for future in self:
+                whole.track(future)
 
     def cancel(self) -> None:
         for future in self:

@@ -11,6 +11,7 @@ from msgspec import Struct
 
 from asyncflow.core.copying import copy_for_use, isolate
 from asyncflow.core.errors import InputError, RunNotFound, SignalTooLate
+from asyncflow.core.states import FINISHED
 from asyncflow.engine.control.history import History
 from asyncflow.engine.control.watches import Watch
 from asyncflow.engine.state.phases import GOING, IDLE
@@ -52,8 +53,9 @@ class Inbox:
         self.keys: set[tuple[str, str]] = set()
         self.receivers: defaultdict[str, dict[int, Receiver]] = defaultdict(dict)
         """Those that wait, by the order in which they were called."""
-        calls = (each.call for task in run.graph.called for each in task.members.values())
-        self.taken = {call.message[1] for call in calls if call.message}
+        members = (each for task in run.graph.called for each in task.members.values())
+        # One that a crash has cut off may have had its message, but has passed it to nobody.
+        self.taken = {e.call.message[1] for e in members if e.call.message and e.state in FINISHED}
         self.held: dict[int, Any] = {}
         """Those that may yet be given back."""
         self.sealed: dict[str, int] = {}

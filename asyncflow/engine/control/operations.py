@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Container, Generator
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -60,16 +61,17 @@ async def _rerun_when_free(run: RunState, request: Clear | Retry | Mark) -> bool
     input = run.info.input
     if dag is not run.info.dag:
         input = await without_blocking(renewed, input, dag, fallback=run.shared.io_threads.run)
+    has_waited = False
     while True:
         async with recalled(run, request):
-            if run.is_settled or not (run.stopper or run.phase is ENDING):
+            is_busy = (run.stopper or run.phase is ENDING) and not run.is_settled
+            if not is_busy or (has_waited and run.is_calling_back):
                 return await run.perform(_rerun(run, request, dag, input))
         run.hurry_end()
-        try:
+        has_waited = True
+        with suppress(TimeoutError):
             async with asyncio.timeout(_WAIT_FOR_CALLBACK):
                 await run.until_settled(is_wanted=False)
-        except TimeoutError:
-            run.end_before_callbacks()
 
 
 async def _cancel(run: RunState, reason: str) -> None:

@@ -117,7 +117,7 @@ async def _join_or_create(storage: Storage, request: RunRequest) -> tuple[RunSta
     dag, run_id = request.dag, request.run_id
     while True:  # Another process may take the id, or prune its run, between two steps.
         if run_id and (known := await storage.read(partial(storage.history.info_of, dag, run_id))):
-            _refuse_if_different(request, known)
+            await _require_same(storage, request, known)
             if run := await storage.join(dag, run_id, checked_resources(request.resources)):
                 run.is_joined = True
                 return run, False
@@ -143,7 +143,7 @@ async def enqueue(storage: Storage, request: RunRequest, *, is_by_id: bool) -> R
             return run
         if request.run_id and (run := await storage.find(info.dag_id, info.run_id)):
             asked = RunRequest(request.dag, tenant=request.tenant) if is_by_id else request
-            _refuse_if_different(asked, run.info)
+            await _require_same(storage, asked, run.info)
             return run
 
 
@@ -253,6 +253,11 @@ def input_of(request: RunRequest) -> Any:
     if dag.input_model is None:
         raise InputError(f"The DAG `{dag.dag_id}` takes no input. Give it `input=Model`.")
     return validated(dag.input_model, {} if request.input is None else request.input)
+
+
+async def _require_same(storage: Storage, request: RunRequest, known: RunInfo) -> None:
+    in_thread = storage.shared.io_threads.run
+    await without_blocking(_refuse_if_different, request, known, fallback=in_thread)
 
 
 def _refuse_if_different(request: RunRequest, known: RunInfo) -> None:

@@ -7,6 +7,7 @@ from copy import copy
 from functools import partial
 from itertools import chain
 
+from asyncflow.core.copying import copy_for_use
 from asyncflow.core.rules import FAILURE
 from asyncflow.core.states import FAILED, SKIPPED, DagRunState
 from asyncflow.engine.capacity.slicer import Sliceable
@@ -23,13 +24,23 @@ from asyncflow.engine.state.reasons import why
 from asyncflow.engine.state.run import RunState
 from asyncflow.engine.state.snapshot import Snapshot
 from asyncflow.graph.feeds import FeedPlan
+from asyncflow.runtime.calls import without_blocking
+from asyncflow.runtime.run_info import RunInfo
 
 
 async def test_task(
     storage: Storage, request: RunRequest, task_id: str, index: int | None, like: RunState | None
 ) -> RunState:
     await storage.compiler.prepare(request.dag)
-    info = run_info_for(storage, request)
+
+    def new_info() -> RunInfo:
+        if like and request.conf is None:
+            request.conf = like.info.conf
+        if like and request.input is None:
+            request.input = copy_for_use(like.graph.for_reader(like.info.input))
+        return run_info_for(storage, request)
+
+    info = await without_blocking(new_info, fallback=storage.shared.io_threads.run)
     info.add_resources(like.info.resources if like else {})
     whole = Program.of(request.dag.plan, storage.shared.executors.default)
     own = (step.task.required_resources() for step in whole.steps if step.task.task_id == task_id)

@@ -113,7 +113,6 @@ class RunState:
         "_claim",
         "_coroutines",
         "_handles",
-        "_overtaken",
         "_settlings",
         "_stuck",
         "_timers",
@@ -200,8 +199,6 @@ class RunState:
         self._handles: Callable[[], Hold | None] = _no_hold
         self._claim: slots.Claim = ()
         self._admission: asyncio.Task[None] | None = None
-        self._overtaken: tuple[asyncio.Task[None], ...] = ()
-        """Those that call back for an earlier end."""
         self._timers: tuple[Deadline, ...] = ()
         self._stuck: asyncio.Future[str] | None = None
         self.graph = InstanceGraph(self, info, program)
@@ -254,7 +251,8 @@ class RunState:
             self._admission = self.shared.in_background(self._await_start())
         elif self.owed and self.graph.tasks:
             self._say_it_is_queued()
-            self._admission = self.context.copy().run(self.shared.in_background, self._call_back())
+            start, calling, self.ending = self.shared.in_background, self.ending, None
+            self._admission = calling or self.context.copy().run(start, self._call_back())
         elif not self.shared.gate.admit(info.tenant, self._seek_room):
             self._say_it_is_queued()
 
@@ -265,8 +263,9 @@ class RunState:
         self.shared.gate.admit(self.info.tenant, self._seek_room)
 
     async def _call_back(self) -> None:
-        """For an earlier end. It was cleared after a crash, by an engine that lacked its DAG."""
+        """If it has been cleared since the end that they are for, it goes on after them."""
         await self.storage.coroutines.run_dag_callbacks(self)
+        await self.until_swept()
         if self._admission is asyncio.current_task():
             self._admission = None
             self.shared.gate.admit(self.info.tenant, self._seek_room)
@@ -492,14 +491,6 @@ class RunState:
             wait = self.shared.cleanup_timeout + CALLBACK_WAIT
             self.shared.loop.call_later(wait, self.ending.cancel)
 
-    def end_before_callbacks(self) -> None:
-        """If its DAG's are under way. They go on, but a crash no longer repeats them."""
-        if self.ending and type(self.owed) is UnderWay:
-            self._overtaken += (self.ending,)
-            self.ending = self.owed = None
-            self.save()
-            self._begin_to_finish()
-
     def stop(self, how: Stop, reason: str, *, is_resumed: bool = False) -> None:
         if self.phase in (ENDING, ENDED, SUSPENDED):
             return
@@ -634,12 +625,16 @@ class RunState:
             self.owed = Owed(failure=failure if has_failed else "")
             self.save()
 
+    @property
+    def is_calling_back(self) -> bool:
+        return bool(self.ending and type(self.owed) is UnderWay)
+
     def is_served_by(self, task: asyncio.Task[Any] | None) -> bool:
         """Whether that is still to call its DAG's callbacks."""
-        return task in (self.ending, self._admission, *self._overtaken)
+        return task in (self.ending, self._admission)
 
     def note_callbacks(self, caller: asyncio.Task[Any] | None, owed: Owed | None) -> None:
-        if caller not in self._overtaken and (self.is_served_by(caller) or self.phase is ENDED):
+        if self.is_served_by(caller) or self.phase is ENDED:
             self.owed = owed
             self.save()
 
@@ -647,14 +642,12 @@ class RunState:
         try:
             if self.owed and self.graph.tasks:
                 with suppress(asyncio.CancelledError):  # What it still owes stays in the store.
-                    await self.storage.coroutines.run_dag_callbacks(self)
+                    await self._call_back()
             if self.bus.journal and self.ending is asyncio.current_task():
                 await self.storage.release(self)
         finally:
-            if self.ending is (own := asyncio.current_task()):  # Or else it has gone on without.
+            if self.ending is asyncio.current_task():  # Or else it has been abandoned or cleared.
                 self._retire()
-            elif self._overtaken:
-                self._overtaken = tuple(each for each in self._overtaken if each is not own)
 
     def note_callback(self, record: Try) -> None:
         self.callback = record
@@ -725,7 +718,8 @@ class RunState:
         self.settle(is_closing=True)
 
     async def wait(self) -> None:
-        await self.until_settled()
+        while not self.is_settled:  # Another who waited for its end may have cleared it.
+            await self.until_settled()
         if self.is_gone:
             raise RunNotFound(
                 f"The store no longer has the run {self.info.run_id}. It has been pruned, or the "

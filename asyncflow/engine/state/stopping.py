@@ -117,6 +117,10 @@ def give_up(run: RunState, instances: Iterable[Instance]) -> None:
         names = listing((instance.name for instance in stubborn), 20)
         logger.warning("%s of %s %s did not stop in time.", names, run.info.dag_id, run.info.run_id)
     for instance in stubborn:
-        if run.stopper and instance.state not in FINISHED:
-            instance.publish(FAILED, f"{run.stopper.reason}, and the task did not stop in time")
+        record = instance.open_try
+        cause = run.stopper.reason if run.stopper else record and record.interruption
+        if cause and not (instance.state in FINISHED or instance.is_detached):
+            instance.close_try(reason := f"{cause}, and the task did not stop in time")
+            instance.publish(FAILED, reason)
+            instance.stop_calls("was stopped")
         instance.let_go()

@@ -20,6 +20,7 @@ from weakref import WeakKeyDictionary, WeakValueDictionary
 from asyncflow.core.errors import AsyncflowError, DagNotFound, RunNotFound, StoreError
 from asyncflow.core.events import LogEntry
 from asyncflow.core.states import DagRunState
+from asyncflow.engine.capacity.subtasks import THREAD_WAIT
 from asyncflow.engine.control.requests import Request
 from asyncflow.engine.control.storage import Condition, Setup, Storage, starters_context
 from asyncflow.engine.program import Program
@@ -127,6 +128,8 @@ class DurableStorage(Storage):
         on_change = partial(shared.topics.store_changes.notify, None)
         self.vault = StoredVault(store, *settings, self.journal.submit, on_change)
         self._runs: WeakValueDictionary[int, RunState] = WeakValueDictionary()
+        self._kept: dict[int, asyncio.Task[None]] = {}
+        """By key, the runs that it has done with, but that stay its own in the store a while."""
         self.tracking: WeakKeyDictionary[RunState, Tracking] = WeakKeyDictionary()
         self.followed: WeakValueDictionary[int, RunState] = WeakValueDictionary()
         """The unfinished ones among those that it does not own, which are kept up to date."""
@@ -424,6 +427,8 @@ class DurableStorage(Storage):
         return None
 
     async def take(self, row: RunRow) -> bool:
+        if row.owner == self.owner and (later := self._kept.pop(row.id, None)):
+            return later.cancel()
         if row.owner is not None and await self.read(partial(self.store.is_alive, row.owner)):
             return False
 
@@ -487,7 +492,8 @@ class DurableStorage(Storage):
 
     def _outlined(self, saved: Saved) -> tuple[RunInfo, Program]:
         outline = self._outline(saved.row.graph, saved.shape)
-        return info_of(self.store, outline, saved.row, saved.inputs), Program.of(outline.plan, None)
+        (info := info_of(self.store, outline, saved.row, saved.inputs)).find_secrets()
+        return info, Program.of(outline.plan, None)
 
     def _outline(self, hash: str, shape: Shape) -> DAG:
         """Runs with one graph share it. It is for a thread."""
@@ -516,7 +522,11 @@ class DurableStorage(Storage):
         if run.ownership is FOLLOWED:
             return
         was_edited = run.ownership is EDITED
-        self.journal.note_release(run.bus)
+        if any(run.stopping.values()) and self.shared.is_open:
+            self.journal.note_events(run.bus)
+            self._kept[run.bus.key] = self.shared.in_background(self._give_back_later(run))
+        else:
+            self.journal.note_release(run.bus)
         if run.keeps_room:
             self.journal.leases.on_outside_change()
         run.follow()
@@ -529,6 +539,17 @@ class DurableStorage(Storage):
         if was_edited:
             run.settle()
         self._follow(run)
+
+    async def _give_back_later(self, run: RunState) -> None:
+        """Only this engine can make the run's next tries wait for its stopped threads."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(THREAD_WAIT):
+                for subtasks in list(run.stopping.values()):
+                    await subtasks.wait(THREAD_WAIT)
+        del self._kept[run.bus.key]
+        self.give_back(run.bus.key)
+        await self.journal.committed()
+        self.monitor.on_change()
 
     def _remember_starter(self, run: RunState) -> None:
         if run.context:

@@ -54,7 +54,9 @@ async def send_alert(backend: LocalBackend) -> None:
     log = "\n".join([*(entry.text for entry in entries), *traceback])
     what = "" if record.state is FAILED else ", and will be retried"
     headline = f"{run.dag_id}.{backend.instance.name} failed on try {record.number}{what}"
-    link = backend.context["ti"].log_url
+    link = (ti := backend.context["ti"]).log_url
+    # Mail filters look for Airflow's subject.
+    usual = f"Airflow alert: {ti}" if run.dag.dialect.is_airflow else f"asyncflow alert: {headline}"
     body = (
         f"<h3>{escape(headline)}</h3><p>{escape(record.reason)}</p>"
         f"<p>Run: {escape(run.run_id)}</p><pre>{escape(log[-_LOG_CHARACTERS:])}</pre>"
@@ -62,9 +64,7 @@ async def send_alert(backend: LocalBackend) -> None:
     try:
         subject = await to_thread(partial(_from_template, backend, "subject_template"))
         html = await to_thread(partial(_from_template, backend, "html_content_template"))
-        await send_by_backend_async(
-            task.email, subject or f"asyncflow alert: {headline}", html or body
-        )
+        await send_by_backend_async(task.email, subject or usual, html or body)
     except Exception as error:
         problem = mask(str(error) if isinstance(error, AsyncflowError) else describe(error))
         task_logger.warning("No alert was sent. %s", problem)

@@ -369,8 +369,9 @@ class Attempt(LocalBackend):
             left_behind = self.instance.move_on(partial(self.make, ""))
             self.own_subtasks().track(self.shared.watch_over(left_behind, self.describe()))
         self.cancel_subtasks()
-        self._unwinding = self.shared.loop.create_future()
         self._note_subtasks()
+        self._unwinding = self.shared.loop.create_future()
+        self.owner.stopping[self.instance.root].track(self._unwinding)
         # A worker calls its own `on_kill`, but a try that has paused has no worker.
         task: Any = (self.record.is_paused and self.step.task) if self.remote else self._task
         if task and overrides(task, "on_kill"):
@@ -380,9 +381,7 @@ class Attempt(LocalBackend):
 
     def _note_subtasks(self) -> None:
         self.owner.stopped_tries[self.task_id, self.map_index] = self.own_subtasks()
-        stopping = self.owner.stopping.setdefault(self.instance.root, Subtasks())
-        for each in filter(None, (self._unwinding, *self.own_subtasks())):
-            stopping.track(each)
+        self.own_subtasks().join(self.owner.stopping.setdefault(self.instance.root, Subtasks()))
 
     def for_callbacks(self) -> LocalBackend:
         """One that is not refused though this try has been stopped. It has the same operator."""

@@ -103,6 +103,8 @@ class RunDetail(RunLine):
     conf: dict[str, Any]
     results: dict[str, Any] | None
     """Once it has ended: of the tasks marked `@result`, or else of the leaves, that succeeded."""
+    log: str = ""
+    """Given with the results: what its DAG's callback printed, logged or raised."""
 
     @classmethod
     def of_row(cls, row: RunRow) -> RunDetail:
@@ -143,6 +145,7 @@ class RunDetail(RunLine):
             reason=reason,
             conf=conf,
             results=shown,
+            log="" if names is None else await run.aget_log(),
         )
 
 

@@ -173,7 +173,9 @@ async def test_a_large_input_signal_or_message_is_taken_in_off_the_loop(any_stor
         for size in 1, ROWS:  # The first run imports and compiles.
             value = {"rows": [{"id": number, "name": f"n{number}"} for number in range(size)]}
             async with busiest_turn() as turns["start"]:
-                run = await engine.start(dag, **{"input" if model else "conf": value})
+                given = {"run_id": f"r{size}", "input" if model else "conf": value}
+                run = await engine.start(dag, **given)
+                await engine.start(dag, **given)
                 await until(run, "go", "up_for_reschedule")
             async with busiest_turn() as turns["send"]:
                 await engine.send(dag, run.run_id, "rows", value)
@@ -181,4 +183,8 @@ async def test_a_large_input_signal_or_message_is_taken_in_off_the_loop(any_stor
             async with busiest_turn() as turns["signal"]:
                 await engine.signal(dag, run.run_id, "go", value)
                 assert (await run.wait()).state == "success"
+            async with busiest_turn() as turns["again"]:
+                await engine.test_task(dag, "go", like=run)
+                await run.clear("go")
+                await run.wait()
     assert too_busy(turns) == {}

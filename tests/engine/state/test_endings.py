@@ -46,8 +46,8 @@ async def test_a_teardown_waits_for_a_cancelled_thread(engine):
     assert calls == ["work", "down"]
 
 
-@pytest.mark.parametrize(("how", "seconds"), [("cancel", 62), ("clear", 2)])
-def test_a_change_does_not_wait_for_ever_for_a_dags_callback(how, seconds):
+@pytest.mark.parametrize("how", ["cancel", "clear"])
+def test_a_change_does_not_wait_for_ever_for_a_dags_callback(how):
     async def main():
         called = asyncio.Event()
 
@@ -64,7 +64,7 @@ def test_a_change_does_not_wait_for_ever_for_a_dags_callback(how, seconds):
             await getattr(run, how)()
             return (await run.wait()).state, asyncio.get_running_loop().time()
 
-    assert virtually(main()) == ("success", seconds)
+    assert virtually(main()) == ("success", 62)
 
 
 @pytest.mark.parametrize("how", ["cancel", "fail_fast", "dagrun_timeout", "clear"])

@@ -2,7 +2,7 @@
 
 import asyncio
 import threading
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 
 import pytest
 
@@ -271,12 +271,10 @@ async def test_a_dags_callback_may_retry_its_own_run(any_store, monkeypatch):
     ) as dag:
         task(lambda ti: 1 / (ti.try_number - 1), task_id="a")()
     async with Engine(dags=[dag], store=any_store) as engine:
-        run = await engine.start(dag, run_id="r")
-        await eventually(lambda: len(called) == 3)
-        assert (await run.wait()).state == "success"
+        assert (await engine.run(dag, run_id="r")).state == "success"
     async with Engine(dags=[dag], store=any_store) as engine:
         await engine.run(chain_of("a"))
-    assert sorted(called) == ["alert", "retry", "success"]
+    assert called == ["retry", "alert", "success"]
 
 
 async def test_work_that_a_mark_frees_gets_its_setup_and_teardown_again(engine):
@@ -357,3 +355,96 @@ async def test_what_follows_a_stop_waits_for_the_stopped_code(engine, kind, how)
     await stopping
     await run.wait()
     assert ran == ["begins", "ends"] * (1 + (how == "clear")) + ["down"]
+
+
+async def test_a_task_that_was_given_up_on_can_be_retried(any_store):
+    may_end = asyncio.Event()
+
+    async def work(ti):
+        try:
+            await (asyncio.Future() if ti.try_number == 1 else asyncio.sleep(0))
+        finally:
+            while ti.try_number == 1 and not may_end.is_set():
+                with suppress(asyncio.CancelledError):
+                    await may_end.wait()
+
+    with DAG("d") as dag:
+        task(work)()
+    async with Engine(dags=[dag], store=any_store, cleanup_timeout=0.01) as engine:
+        run = await engine.start(dag)
+        await eventually(lambda: "work" in run.states and run.states["work"] == "running")
+        await engine.run(chain_of("a", "b"))
+        await run.cancel()
+        await (await run.wait()).retry()
+        may_end.set()
+        tries = (await run.wait()).get_task_instance("work").tries
+        assert [each.state for each in tries] == ["failed", "success"]
+
+
+@pytest.mark.parametrize("how", ["execution_timeout", "total_timeout", "child run"])
+async def test_a_teardown_waits_for_a_thread_that_is_left_behind(engine, how):
+    ran, may_end = [], threading.Event()
+
+    def block():
+        ran.append("begins")
+        may_end.wait()
+        ran.append("ends")
+
+    async def parent():
+        (await child.call()).result("block")
+
+    with DAG("child") as child:
+        task(block, execution_timeout=0.3)()
+    with DAG("d") as dag:
+        work = task(parent) if how == "child run" else task(block, **{how: 0.3})
+        down = task(lambda: ran.append("down"), task_id="down")
+        work.override(task_id="work")() >> down().as_teardown()
+    run = await engine.start(dag)
+    await until(run, "work", "failed")
+    await engine.run(chain_of("a", "b", "c"))  # The teardown would have begun by now.
+    may_end.set()
+    await run.wait()
+    assert ran == ["begins", "ends", "down"]
+
+
+async def test_another_engines_retry_waits_for_the_cancelled_thread(store):
+    ran, may_end = [], threading.Event()
+
+    def work():
+        ran.append("begins")
+        may_end.wait()
+        ran.append("ends")
+
+    with DAG("d") as dag:
+        task(work)()
+    async with Engine(dags=[dag], store=store) as one, Engine(dags=[dag], store=store) as other:
+        await one.start(dag, run_id="r")
+        await eventually(lambda: ran)
+        await (run := await other.get_run(dag, "r")).cancel()
+        retrying = asyncio.create_task((await run.wait()).retry())
+        await other.run(chain_of("a", "b", "c"))
+        await other.run(chain_of("a", "b", "c"))  # The retry would have begun by now.
+        may_end.set()
+        await retrying
+        assert (await run.wait()).state == "success"
+    assert ran == ["begins", "ends"] * 2
+
+
+async def test_a_dags_callback_that_a_retry_has_passed_outlasts_a_restart(store, monkeypatch):
+    monkeypatch.setattr("asyncflow.engine.control.operations._WAIT_FOR_CALLBACK", 0.01)
+    called = []
+
+    async def alert(context):
+        called.append("alert")
+        await (asyncio.Future() if len(called) == 1 else asyncio.sleep(0))
+
+    with DAG("d", on_failure_callback=[alert, lambda _: called.append("second")]) as dag:
+        task(lambda ti: 1 / (ti.try_number - 1), task_id="a")()
+    async with Engine(dags=[dag], store=store, grace_period=0, cleanup_timeout=0.1) as engine:
+        run = await engine.start(dag, run_id="r")
+        await eventually(lambda: called)
+        await run.retry()
+        assert run.state == "queued"
+    async with Engine(dags=[dag], store=store) as engine:
+        assert (await engine.run(dag, run_id="r")).state == "success"
+    assert called == ["alert", "alert", "second"]
