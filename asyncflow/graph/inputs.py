@@ -91,6 +91,7 @@ def as_plain_data(value: Any, *, keeps_members: bool = False) -> Any:
         fields = getattr(type(value), "model_fields", None) or getattr(value, "__fields__", {})
         return {_alias_of(fields.get(name)) or name: plain(item) for name, item in value}
 
+    may_block_if_large(value)
     return plain(value)
 
 

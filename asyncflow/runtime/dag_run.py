@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
 from asyncflow.core.copying import isolate
@@ -31,6 +32,13 @@ def find_runs(dag_ids: Iterable[str]) -> list[DagRun]:
     return [DagRun(backend, info) for info in infos]
 
 
+def actual_date(time: float | None, dag: DAG) -> datetime | None:
+    """A start or an end. Airflow's are plain, so their differences print as `timedelta`s do."""
+    if time is not None and dag.dialect.is_airflow:
+        return datetime.fromtimestamp(time, UTC)
+    return to_utc(time)
+
+
 class DagRun:
     """`context["dag_run"]`. Its `conf` is the try's own copy."""
 
@@ -51,7 +59,7 @@ class DagRun:
         self.run_after = to_utc(run.due) or run.logical_date
         self.partition_key = run.partition.key if run.partition else None
         self.partition_date = to_utc(run.partition.time) if run.partition else None
-        self.start_date = self.queued_at = to_utc(run.created)
+        self.start_date = self.queued_at = actual_date(run.created, run.dag)
 
     @property
     def data_interval_start(self) -> DateTime | None:
@@ -62,8 +70,8 @@ class DagRun:
         return self.logical_date and self._run.data_interval.end
 
     @property
-    def end_date(self) -> DateTime | None:
-        return to_utc(self._run.ended)
+    def end_date(self) -> datetime | None:
+        return actual_date(self._run.ended, self.dag)
 
     @property
     def state(self) -> DagRunState | None:
@@ -127,12 +135,12 @@ class OtherInstance:
         self.try_number, self._times = summary.try_number, (summary.started, summary.ended)
 
     @property
-    def start_date(self) -> DateTime | None:
-        return to_utc(self._times[0])
+    def start_date(self) -> datetime | None:
+        return actual_date(self._times[0], self.dag_run.dag)
 
     @property
-    def end_date(self) -> DateTime | None:
-        return to_utc(self._times[1])
+    def end_date(self) -> datetime | None:
+        return actual_date(self._times[1], self.dag_run.dag)
 
     @property
     def duration(self) -> float | None:

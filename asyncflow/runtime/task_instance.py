@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Coroutine, Iterable
-from datetime import timedelta
+from datetime import datetime, timedelta
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from asyncflow.core.blocking import may_block
-from asyncflow.core.dates import to_utc
 from asyncflow.core.errors import ArgumentError, MappingError
 from asyncflow.core.states import DagRunType, TaskInstanceState
 from asyncflow.graph.arguments import convert, duration, optional
@@ -16,7 +15,7 @@ from asyncflow.graph.inputs import input_model
 from asyncflow.graph.outputs import RETURN_KEY
 from asyncflow.runtime.backend import calling_try
 from asyncflow.runtime.calls import awaitable
-from asyncflow.runtime.dag_run import log_url_of
+from asyncflow.runtime.dag_run import actual_date, log_url_of
 
 if TYPE_CHECKING:
     from pendulum import DateTime
@@ -241,12 +240,12 @@ class TaskInstance:
     execution_date = logical_date
 
     @property
-    def start_date(self) -> DateTime | None:
-        return to_utc(self._backend.summary().started)
+    def start_date(self) -> datetime | None:
+        return actual_date(self._backend.summary().started, self._backend.run.dag)
 
     @property
-    def end_date(self) -> DateTime | None:
-        return to_utc(self._backend.summary().ended)
+    def end_date(self) -> datetime | None:
+        return actual_date(self._backend.summary().ended, self._backend.run.dag)
 
     @property
     def duration(self) -> float | None:

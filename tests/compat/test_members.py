@@ -10,12 +10,12 @@ from pathlib import Path
 import pytest
 
 import asyncflow.compat
-from asyncflow import Engine, Scheduler, check_dags, load_dags
+from asyncflow import Engine, Scheduler, check_dags, load_dags, task
 from asyncflow.compat.standins.absent import AbsentMember
 from asyncflow.compat.versions import VERSION_SETTING
 from tests.compat import specimens
 from tests.compat.members import definitions, plain
-from tests.support import command, run_once, write
+from tests.support import command, run_once, run_task, write
 
 asyncflow.compat.install()
 # The manual lists these, under "Attributes that differ".
@@ -388,3 +388,16 @@ def test_a_macro_gets_the_data_interval_of_a_run(tmp_path):
     assert not check_dags(file).findings
     (task,) = json.loads(command("run", file, "d", "--json").stdout)["tasks"]
     assert task["xcom"] == {"return_value": "5 refused"}
+
+
+async def test_the_time_that_a_task_took_prints_as_a_timedelta():
+    from airflow.sdk import DAG
+
+    took = []
+
+    def alert(context):
+        ti, run = context["ti"], context["dag_run"]
+        took.extend([ti.end_date - ti.start_date, ti.end_date - run.start_date])
+
+    await run_task(task(lambda: 1, task_id="t", on_success_callback=alert), dag_class=DAG)
+    assert [str(each)[:5] for each in took] == ["0:00:"] * 2

@@ -326,7 +326,7 @@ class _OfInstances:
         return (previous := self.get_previous_ti(state)) and previous.logical_date
 
     def get_previous_start_date(self: Any, state: str | None = None, session: object = None) -> Any:
-        return (previous := self.get_previous_ti(state)) and previous.start_date
+        return (previous := self.get_previous_ti(state)) and to_utc(previous.start_date)
 
     def is_eligible_to_retry(self: Any) -> bool:
         return bool(self.state is not FAILED and self.try_number <= self.max_tries)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from asyncflow.core.errors import AsyncflowError, CallFailed, RunNotFound
 from asyncflow.core.events import Event
+from asyncflow.core.states import DagRunState
 from asyncflow.engine.api.run import Run
 from asyncflow.engine.control.storage import storage_of
 from asyncflow.engine.state.phases import FOLLOWED
@@ -48,16 +49,21 @@ def call_dag(
         try:
             known_by = key or (dag.dag_id, input, conf)
             run_id = await attempt.call(runner_of(dag), (dag, input, conf), {}, known_by)
+            ended_as = DagRunState.SUCCESS
         except CallFailed as failure:
             if not isinstance(failure.__cause__, ChildFailed):
                 raise
-            run_id = failure.__cause__.run_id
+            run_id, ended_as = failure.__cause__.run_id, DagRunState.FAILED
         parent = attempt.owner
         child = parent.child(dag.dag_id, run_id) or await attempt.storage.find(dag.dag_id, run_id)
         if child is None:
             raise RunNotFound(f"The run {run_id} of `{dag.dag_id}` has been pruned.")
         parent.add_child(child)
         await child.until_swept()
+        if child.bus.run_state is not ended_as and attempt.caller:
+            attempt.caller.note_change(
+                f"its child run {run_id} is no longer {ended_as}, but {child.bus.run_state}."
+            )
         return Run(child)
 
     return call()

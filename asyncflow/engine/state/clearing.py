@@ -219,7 +219,10 @@ class _Heirs:
         return instance in self._cleared or instance in self._marks
 
     def _announce(self, old: Instance, heir: Instance) -> None:
-        if old.state is not None:
+        # A stream that waits already may have lost its cursor, which a store must be told.
+        if old.state is not None or (
+            isinstance(old, Stream) and self._is_forgotten(old) and old.last_try
+        ):
             heir.publish(None, _CLEARED)
         if old in self._marks:
             self.marked.append((heir, self._marks[old]))

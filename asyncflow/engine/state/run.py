@@ -249,10 +249,11 @@ class RunState:
             if self.bus.run_reason != info.delay_reason:
                 self.publish(DagRunState.QUEUED, info.delay_reason)
             self._admission = self.shared.in_background(self._await_start())
+        elif self.ending:  # It was cleared in its DAG's callback, and goes on after that.
+            self._say_it_is_queued()
         elif self.owed and self.graph.tasks:
             self._say_it_is_queued()
-            start, calling, self.ending = self.shared.in_background, self.ending, None
-            self._admission = calling or self.context.copy().run(start, self._call_back())
+            self._admission = self.context.copy().run(self.shared.in_background, self._call_back())
         elif not self.shared.gate.admit(info.tenant, self._seek_room):
             self._say_it_is_queued()
 
@@ -263,9 +264,8 @@ class RunState:
         self.shared.gate.admit(self.info.tenant, self._seek_room)
 
     async def _call_back(self) -> None:
-        """If it has been cleared since the end that they are for, it goes on after them."""
+        """For an earlier end. It was cleared after a crash, by an engine that lacked its DAG."""
         await self.storage.coroutines.run_dag_callbacks(self)
-        await self.until_swept()
         if self._admission is asyncio.current_task():
             self._admission = None
             self.shared.gate.admit(self.info.tenant, self._seek_room)
@@ -554,7 +554,7 @@ class RunState:
     # Ending
 
     def end_if_done(self) -> None:
-        if self._coroutines or self.sweeps or self.phase not in GOING:
+        if self._coroutines or self.sweeps or self.ending or self.phase not in GOING:
             return
         graph, is_suspending = self.graph, self.phase is SUSPENDING
         if graph.unfinished and not is_suspending:
@@ -627,7 +627,7 @@ class RunState:
 
     @property
     def is_calling_back(self) -> bool:
-        return bool(self.ending and type(self.owed) is UnderWay)
+        return self.phase is ENDING and type(self.owed) is UnderWay
 
     def is_served_by(self, task: asyncio.Task[Any] | None) -> bool:
         """Whether that is still to call its DAG's callbacks."""
@@ -642,12 +642,21 @@ class RunState:
         try:
             if self.owed and self.graph.tasks:
                 with suppress(asyncio.CancelledError):  # What it still owes stays in the store.
-                    await self._call_back()
+                    await self.storage.coroutines.run_dag_callbacks(self)
+                    await self.until_swept()  # A clear may be under way.
+            if self.ending is asyncio.current_task() and self.phase in GOING:
+                self._go_on_after_callbacks()
             if self.bus.journal and self.ending is asyncio.current_task():
                 await self.storage.release(self)
         finally:
             if self.ending is asyncio.current_task():  # Or else it has been abandoned or cleared.
                 self._retire()
+
+    def _go_on_after_callbacks(self) -> None:
+        self.ending = None
+        self.end_if_done()
+        if self.phase is QUEUED:
+            self.shared.gate.admit(self.info.tenant, self._seek_room)
 
     def note_callback(self, record: Try) -> None:
         self.callback = record

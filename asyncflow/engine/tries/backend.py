@@ -100,6 +100,8 @@ class LocalBackend(Struct, RunningTry, eq=False):
     depends_on_state: bool = False
     """A replay may read other values than it has: it has stored one, or used an asset's."""
     is_over: bool = False
+    reported_state: DagRunState | None = None
+    """The end that a DAG's callback is for. The run may have been cleared since."""
     _task: Task | None = None
     _context: Context | None = None
 
@@ -308,7 +310,7 @@ class LocalBackend(Struct, RunningTry, eq=False):
         return self.owner.graph.summaries()
 
     def run_state(self) -> DagRunState:
-        return self.instance.graph.bus.run_state
+        return self.reported_state or self.instance.graph.bus.run_state
 
     def keep_rendered(self, values: Mapping[str, Any], sources: list[Source] | None = None) -> None:
         """A result as a source always means that of a first try, which no clear takes away."""

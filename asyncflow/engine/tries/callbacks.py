@@ -14,7 +14,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from asyncflow.core.errors import TotalTimeout
-from asyncflow.core.states import FAILED, UP_FOR_RETRY
+from asyncflow.core.states import FAILED, UP_FOR_RETRY, DagRunState
 from asyncflow.engine.capacity import slots
 from asyncflow.engine.capacity.subtasks import THREAD_WAIT
 from asyncflow.engine.program import ISOLATED, executor_for
@@ -111,6 +111,8 @@ async def call_back_dag(run: RunState) -> None:
     times = (last.started, last.ended) if last else (created, created)
     run.note_callback(record := Try(instance.try_number, last, *times))
     backend = LocalBackend.of(run, instance, record)
+    backend.run = run.info.under(dag, run.info.input)  # A copy, whose end no clear takes away.
+    backend.reported_state = DagRunState.FAILED if owed.failure else DagRunState.SUCCESS
     backend.context["reason"] = owed.failure or "success"
     if owed.failure and last and last.error is not None:
         backend.context["exception"] = last.error

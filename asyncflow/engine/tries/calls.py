@@ -51,7 +51,8 @@ _Name = tuple[str, bytes]
 _AFTER_A_TIMEOUT = 0.01
 _STANDS = "`{}` failed in an earlier try. It is not run again, as other calls have followed it."
 _INEXACT = (
-    "the store could not keep all of the error of `{}`. Let that task raise one with plain data."
+    "the store could not keep all of the error of `{}`. Let that task raise one with plain data, "
+    "under names that are not masked."
 )
 _UNIMPORTED = (
     "the error of `{0}` is a {2}, which is not loaded. Import `{1}` at the top of the file, and "
@@ -369,15 +370,20 @@ class Caller:
 
         rebuilder = Rebuilder()
         found = rebuilder.error(*data) if data else None
-        if self.replay and rebuilder.missing:
-            self.replay.inexact_failure = _UNIMPORTED.format(task, *rebuilder.missing.split(":"))
-        elif self.replay and (found is None or not rebuilder.is_exact):
-            self.replay.inexact_failure = _INEXACT.format(task)
+        if rebuilder.missing:
+            self.note_change(_UNIMPORTED.format(task, *rebuilder.missing.split(":")))
+        elif found is None or not rebuilder.is_exact:
+            self.note_change(_INEXACT.format(task))
         return error if found is None else found
 
+    def note_change(self, change: str) -> None:
+        """A replayed call has not ended quite as the earlier try saw it end."""
+        if self.replay:
+            self.replay.change = change
+
     def divergence(self) -> Exception | None:
-        """As its code returns: an error if a changed failure may have made it leave calls out."""
-        left = self.replay and self.replay.inexact_failure and self.replay.unclaimed_work()
+        """As its code returns: an error if a changed end may have made it leave calls out."""
+        left = self.replay and self.replay.change and self.replay.unclaimed_work()
         return self._mismatch(left) if left else None
 
     def _on_stall(self, task_id: str) -> bool:
@@ -397,8 +403,8 @@ class Caller:
             "repeat work. If the arguments differ each time, as a timestamp does, write "
             f'{name}.keyed("name").call(...).'
         )
-        if self.replay and (failed := self.replay.inexact_failure):
-            problem = f"it had called `{name}`, and now takes another way, perhaps as {failed}"
+        if self.replay and (change := self.replay.change):
+            problem = f"it had called `{name}`, and now takes another way, perhaps as {change}"
         return AirflowFailException(f"{problem} Clearing the task forgets its calls.")
 
     # Its slots are free for as long as it awaits any call.

@@ -93,8 +93,8 @@ class Replay:
         self._settling = Settling(is_remote, self._go_on)
         self._stall: asyncio.TimerHandle | None = None
         self._moves = 0
-        self.inexact_failure = ""
-        """Why a call's error has come back changed. No new work may then pass a recorded call."""
+        self.change = ""
+        """How a call's end has come back changed. No new work may then pass a recorded call."""
 
     def is_of_this_try(self, member: Called) -> bool:
         """Whether it ended before this try was parked. Only a new try runs a call again."""
@@ -166,7 +166,7 @@ class Replay:
         """The record of this call. Without one it is new, at once or when its like are claimed."""
         if not (records := self._unclaimed.get((task_id, key))):
             for name in () if is_free else list(self._counts):
-                if self._counts[name] and _may_repeat(task_id, name, bool(self.inexact_failure)):
+                if self._counts[name] and _may_repeat(task_id, name, bool(self.change)):
                     await self._wait(self._unmatched.setdefault(name, []))
             return None
         self._moves += 1

@@ -262,7 +262,8 @@ async def test_a_dags_callback_may_retry_its_own_run(any_store, monkeypatch):
 
     async def retry(context):
         await (await engine.get_run("d", "r")).retry()
-        called.append("retry")
+        run = context["dag_run"]
+        called.append(("retry", run.state, run.end_date >= run.start_date))
 
     with DAG(
         "d",
@@ -274,7 +275,7 @@ async def test_a_dags_callback_may_retry_its_own_run(any_store, monkeypatch):
         assert (await engine.run(dag, run_id="r")).state == "success"
     async with Engine(dags=[dag], store=any_store) as engine:
         await engine.run(chain_of("a"))
-    assert called == ["retry", "alert", "success"]
+    assert called == [("retry", "failed", True), "alert", "success"]
 
 
 async def test_work_that_a_mark_frees_gets_its_setup_and_teardown_again(engine):
@@ -448,3 +449,31 @@ async def test_a_dags_callback_that_a_retry_has_passed_outlasts_a_restart(store,
     async with Engine(dags=[dag], store=store) as engine:
         assert (await engine.run(dag, run_id="r")).state == "success"
     assert called == ["alert", "alert", "second"]
+
+
+@pytest.mark.parametrize("then", ["mark", "cancel", "close"])
+async def test_a_dags_callback_is_called_once_whatever_follows_a_clear(
+    any_store, then, monkeypatch
+):
+    monkeypatch.setattr("asyncflow.engine.control.operations._WAIT_FOR_CALLBACK", 0.01)
+    called, may_end = [], asyncio.Event()
+
+    async def alert(context):
+        called.append("begins")
+        await may_end.wait()
+        called.append("ends")
+
+    with DAG("d", on_failure_callback=alert) as dag:
+        task(lambda: 1 / 0, task_id="a")()
+    async with AsyncExitStack() as exits:
+        engine = await exits.enter_async_context(Engine(dags=[dag], store=any_store))
+        run = await engine.start(dag)
+        await eventually(lambda: called)
+        await (run.mark("a", "success") if then == "mark" else run.clear())
+        change = {"mark": run.wait, "cancel": run.cancel, "close": exits.aclose}[then]
+        changing = asyncio.create_task(change())
+        await run_once(chain_of("a", "b", "c"))
+        may_end.set()
+        await changing
+    has_failed_again = then == "cancel" or (then == "close" and not any_store)
+    assert called == ["begins", "ends"] * (1 + has_failed_again)

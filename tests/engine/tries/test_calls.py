@@ -1183,3 +1183,25 @@ async def test_a_call_with_many_records_is_fingerprinted_in_a_thread(engine, is_
         caller()
     assert (await engine.run(dag)).result("caller") == 1
     assert sum(on_loop) < 20_000 < len(on_loop)
+
+
+async def test_a_replay_does_not_follow_a_child_that_was_retried_since(engine):
+    @task
+    async def act(what):
+        ran[what] += 1
+
+    async def order(ti):
+        is_paid = (await payment.call()).state == "success"
+        await (task(act.function, task_id="ship") if is_paid else act).call(is_paid)
+        assert ti.try_number > 1
+
+    with DAG("payment") as payment:
+        task(lambda ti: 1 / (ti.try_number - 1), task_id="card")()
+    with DAG("d") as dag:
+        task(order)()
+    run = await engine.run(dag)
+    await (child := run.children[0]).retry()
+    assert (await child.wait()).state == "success"
+    await run.retry()
+    assert "is no longer failed" in (await run.wait()).get_task_instance("order").reason
+    assert ran == {False: 1}

@@ -805,3 +805,21 @@ async def test_a_stream_with_a_setup_for_each_item_is_cleared_off_the_loop(store
         await (run := await engine.get_run(dag, "r")).clear("items", downstream=True)
         assert (await run.wait()).state == "success"
     assert ran == {"open": 2, "use": 2, "close": 2}
+
+
+async def test_a_clear_forgets_the_cursor_of_a_stream_that_is_cleared_already(store):
+    def numbers(task_state_store):
+        for page in range(task_state_store.get("page", 0), 3):
+            yield page
+            task_state_store.set("page", page + 1)
+
+    with DAG("d") as dag:
+        task(lambda number: number, task_id="each").expand(number=task(numbers)())
+    async with Engine(store=store) as engine:
+        await engine.run(dag, run_id="r")
+    async with Engine(store=store) as engine:
+        run = await engine.get_run("d", "r")
+        await run.clear("numbers", downstream=False)
+        await run.clear()
+    async with Engine(store=store) as engine:
+        assert (await engine.run(dag, run_id="r")).result("each") == [0, 1, 2]
