@@ -177,6 +177,7 @@ class Attempt(LocalBackend):
             self.holds_thread = False
         if self.caller:
             if record.state is SUCCESS and (divergence := self.caller.divergence()):
+                record.forget_xcoms()  # Its result is of the way that it must not take.
                 self._record_error(divergence)
             self.caller.close()
         if not instance.is_detached and (

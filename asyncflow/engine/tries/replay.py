@@ -9,7 +9,7 @@ import asyncio
 from collections import Counter, OrderedDict, deque
 from collections.abc import Callable
 from contextlib import suppress
-from itertools import islice
+from itertools import chain, islice
 from math import isclose
 from operator import attrgetter
 from typing import NamedTuple
@@ -118,6 +118,13 @@ class Replay:
     def unclaimed_work(self) -> str:
         """The task of a recorded call that has yet to be made again, and that is no wait."""
         return next((name for name in +self._counts if not name.startswith("ti.")), "")
+
+    def bind_failures(self) -> None:
+        """The caller may now go another way, and a call that failed may have done its work."""
+        for member in chain.from_iterable(self._unclaimed.values()):
+            if member not in self._binding:
+                self._binding[member] = None
+                self._counts[member.node.task_id] += 1
 
     def last_position_of(self, task_id: str, key: bytes) -> int | None:
         """Where in its stream the caller last made such a call."""

@@ -1185,15 +1185,17 @@ async def test_a_call_with_many_records_is_fingerprinted_in_a_thread(engine, is_
     assert sum(on_loop) < 20_000 < len(on_loop)
 
 
-async def test_a_replay_does_not_follow_a_child_that_was_retried_since(engine):
-    @task
-    async def act(what):
-        ran[what] += 1
+@pytest.mark.parametrize("has_released", [True, False])
+@pytest.mark.parametrize("ships", [True, False])
+async def test_a_replay_does_not_follow_a_child_that_was_retried_since(engine, has_released, ships):
+    async def release():
+        assert has_released
 
-    async def order(ti):
-        is_paid = (await payment.call()).state == "success"
-        await (task(act.function, task_id="ship") if is_paid else act).call(is_paid)
-        assert ti.try_number > 1
+    async def order():
+        if (await payment.call()).state == "success":
+            return await task(lambda: "shipped", task_id="ship").call() if ships else "paid"
+        await task(release).call()
+        raise ValueError("declined")
 
     with DAG("payment") as payment:
         task(lambda ti: 1 / (ti.try_number - 1), task_id="card")()
@@ -1203,5 +1205,6 @@ async def test_a_replay_does_not_follow_a_child_that_was_retried_since(engine):
     await (child := run.children[0]).retry()
     assert (await child.wait()).state == "success"
     await run.retry()
-    assert "is no longer failed" in (await run.wait()).get_task_instance("order").reason
-    assert ran == {False: 1}
+    instance = (await run.wait()).get_task_instance("order")
+    assert "is no longer failed" in instance.reason
+    assert not instance.xcoms and "ship" not in run.states
