@@ -18,7 +18,7 @@ from asyncflow.engine.state.instance import Instance
 from asyncflow.engine.state.mapping import Fan
 from asyncflow.engine.state.phases import GOING, IDLE, OWNED, RUNNING
 from asyncflow.engine.state.run import RunState
-from asyncflow.engine.state.stages import Stage, Stream
+from asyncflow.engine.state.stages import Stream
 from asyncflow.engine.state.stopping import await_stop
 from asyncflow.graph.dag import DAG
 
@@ -65,13 +65,13 @@ def clear(
         heirs = _Heirs(run.graph, graph, cleared, marks, forgetting)
         yield from heirs.move_all()
         for instance, mark in heirs.marked:
-            if isinstance(instance, Stage):  # Or the replay of its feed's end would end it.
+            if isinstance(instance, Fan):  # Or the replay would expand it, or end a stage.
                 instance.publish(*mark)
         yield from graph.replay()
         run.install(graph)
         await_stop(run, heirs.stopped)
         for instance, mark in heirs.marked:
-            if not isinstance(instance, Stage):
+            if not isinstance(instance, Fan):
                 instance.publish(*mark)
             yield
         yield from graph.go_on()

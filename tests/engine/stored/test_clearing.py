@@ -477,3 +477,26 @@ async def test_a_dags_callback_is_called_once_whatever_follows_a_clear(
         await changing
     has_failed_again = then == "cancel" or (then == "close" and not any_store)
     assert called == ["begins", "ends"] * (1 + has_failed_again)
+
+
+async def test_a_mapped_task_that_was_marked_before_its_list_came_is_marked_again(engine):
+    may_list = asyncio.Event()
+
+    async def numbers():
+        await may_list.wait()
+        return [1]
+
+    @task_group
+    def each(number):
+        task(lambda number: number, task_id="a")(number) >> EmptyOperator(task_id="b")
+
+    with DAG("d") as dag:
+        each.expand(number=task(numbers)())
+    run = await engine.start(dag)
+    await run.mark("each.b", "success")
+    may_list.set()
+    await run.wait()
+    await run.mark("each.b", "skipped")
+    async with asyncio.timeout(20):
+        await run.wait()
+    assert [each.state for each in run.get_task_instances("each.b")] == ["skipped"]
