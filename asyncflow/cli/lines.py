@@ -8,6 +8,7 @@ from typing import Any, TextIO
 import structlog
 
 from asyncflow.cli.output_budget import OutputBudget
+from asyncflow.cli.stored_first import StoredFirst
 from asyncflow.core.events import Event
 from asyncflow.core.states import FAILED, SUCCESS, UP_FOR_RETRY
 from asyncflow.engine.api.run import Run
@@ -17,7 +18,8 @@ _LEVELS: dict[str | None, int] = {"failed": logging.ERROR, "up_for_retry": loggi
 
 
 class LineDisplay:
-    def __init__(self, stream: TextIO) -> None:
+    def __init__(self, stream: TextIO, writes: StoredFirst) -> None:
+        self._writes = writes
         self._budget = OutputBudget()
         self._runs: dict[tuple[str, str], Run] = {}
         self._ended: set[tuple[str, str]] = set()
@@ -34,10 +36,14 @@ class LineDisplay:
         ).bind()
 
     def _write(self, level: int, event: str, fields: dict[str, Any]) -> None:
+        def write() -> None:
+            with suppress(BrokenPipeError):  # As under `| head`. The run goes on.
+                self._log.log(level, event, **given)
+
         if fields.get("map_index") == -1:
             del fields["map_index"]
-        with suppress(BrokenPipeError):  # As under `| head`. The run goes on.
-            self._log.log(level, event, **{k: v for k, v in fields.items() if v not in (None, "")})
+        given = {name: value for name, value in fields.items() if value not in (None, "")}
+        self._writes.add(write)
 
     def on_output(self, output: TryOutput) -> None:
         source = output._asdict()

@@ -8,6 +8,7 @@ from typing import Any, NoReturn, Protocol, TextIO
 
 from asyncflow.cli import documents, streams
 from asyncflow.cli.stopping import first_of, stop_requests, store_lost
+from asyncflow.cli.stored_first import StoredFirst
 from asyncflow.core.events import Event
 from asyncflow.engine.api.blocking import run_in_new_loop
 from asyncflow.engine.api.engine import Engine
@@ -31,6 +32,7 @@ def run_and_report(
     engine: Engine, begin: Begin, *, logs: bool, document: TextIO | None
 ) -> NoReturn:
     display: Display
+    writes = StoredFirst(engine)
     if sys.stdout.isatty():
         from asyncflow.cli.terminal import TerminalDisplay
 
@@ -38,16 +40,16 @@ def run_and_report(
     else:
         from asyncflow.cli.lines import LineDisplay
 
-        display = LineDisplay(sys.stdout)
-    run = run_in_new_loop(_run(engine, begin, display))
+        display = LineDisplay(sys.stdout, writes)
+    run = run_in_new_loop(_run(engine, begin, display, writes))
     if document:
         triggered = [documents.of_run(child, xcoms=True) for child in run.family()[1:]]
         streams.write_json(document, documents.of_run(run, xcoms=True) | {"triggered": triggered})
     sys.exit(0 if run.state == "success" else 1)
 
 
-async def _run(engine: Engine, begin: Begin, display: Display) -> Run:
-    with stop_requests() as requests:
+async def _run(engine: Engine, begin: Begin, display: Display, writes: StoredFirst) -> Run:
+    with stop_requests() as requests, writes:
         async with engine:
             early: list[Event] = []
             stop_gathering = engine.subscribe(early.append)

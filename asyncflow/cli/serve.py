@@ -82,6 +82,7 @@ def serve(
 
     from asyncflow.cli.lines import LineDisplay
     from asyncflow.cli.stopping import first_of, stop_requests, store_lost
+    from asyncflow.cli.stored_first import StoredFirst
     from asyncflow.compat.served import Project, announced
     from asyncflow.compat.versions import stated_version
     from asyncflow.engine.api.blocking import run_in_new_loop
@@ -108,7 +109,7 @@ def serve(
         load_timeout=load_timeout,
         ignore_settings=ignore_setting or (),
     )
-    display = LineDisplay(sys.stdout)
+    display = LineDisplay(sys.stdout, writes := StoredFirst(engine))
 
     def report_broken_callback(output: TryOutput) -> None:
         """Nobody has been told to read that log, if the callback was the alert."""
@@ -153,7 +154,7 @@ def serve(
         await requests.get()
 
     async def main() -> None:
-        with stop_requests() as requests:
+        with stop_requests() as requests, writes:
             stop = asyncio.Event()
             await first_of(work(stop), stop_on_signal(requests, stop))
 

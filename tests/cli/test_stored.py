@@ -246,3 +246,32 @@ def test_an_import_is_all_or_nothing(tmp_path):
     assert answer("pools", "list") == [{"name": "db", "slots": -1, "description": "The database."}]
     broken = write(tmp_path / "c.yaml", "db:\n  password: 'hunter2\n")
     assert "hunter2" not in refusal("connections", "import", broken)
+
+
+def test_an_end_is_printed_only_once_it_is_on_disk(tmp_path, store_file):
+    file = write(
+        tmp_path / "locks.py",
+        f"""
+        import asyncio, sqlite3
+        from asyncflow import DAG, task
+
+        @task
+        async def lock_the_store():
+            def unlock():
+                with open("said.txt", "w") as file:
+                    file.write(open("out.txt").read())
+                db.close()
+
+            db = sqlite3.connect({str(store_file)!r})
+            db.execute("BEGIN IMMEDIATE")
+            loop = asyncio.get_running_loop()
+            asyncio.current_task().add_done_callback(lambda _: loop.call_soon(unlock))
+
+        with DAG("d"):
+            lock_the_store()
+        """,
+    )
+    with open(out := tmp_path / "out.txt", "w") as stdout:
+        words = [*COMMAND, "run", file, "--store", store_file]
+        subprocess.run(words, stdout=stdout, cwd=tmp_path, check=True)
+    assert "success" in out.read_text() and "success" not in (tmp_path / "said.txt").read_text()
