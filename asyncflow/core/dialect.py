@@ -112,6 +112,8 @@ class Dialect(Struct, frozen=True):
     """Its PostgreSQL hooks use that driver, and not psycopg 3."""
     exit_zero_succeeds: bool = False
     mail_operator_uses_backend: bool = False
+    smtp_sender_comes_first: bool = False
+    """`[smtp] smtp_mail_from`, where it is set, overrides any other default sender."""
     unset_dates_are_sentinels: bool = False
     """`TriggerDagRunOperator.logical_date` is `NOTSET` by default, and not `None`."""
     mapped_operators_imply_past: bool = True

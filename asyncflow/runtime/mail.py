@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from unicodedata import normalize
 
 from asyncflow.core.errors import AirflowFailException, AirflowNotFoundException, AsyncflowError
+from asyncflow.runtime.backend import current_try
 from asyncflow.runtime.calls import block_on, call, to_thread
 from asyncflow.runtime.configuration import (
     import_setting,
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
 
 Addresses = str | Iterable[str] | None
 DEFAULT_CONNECTION = "smtp_default"
+_DEFAULT_SENDER = "airflow@example.com"
 _STARTTLS_PORTS = (25, 587, 2525)
 _ADDRESS = r"[^\s@<>]+(@[^\s@<>]+)?"  # With no domain, it is a mailbox on the server.
 _ADDRESS_HEADERS = ("from", "sender", "to", "cc", "reply-to", "disposition-notification-to")
@@ -71,6 +73,13 @@ def _is_only_the_default(host: str) -> bool:
     return host == "localhost" and not option_in_environment("smtp", "smtp_host")
 
 
+def _sender(of_connection: str | None) -> str:
+    of_smtp, backend = _setting("SMTP_MAIL_FROM") or _DEFAULT_SENDER, current_try.get()
+    if backend and backend.run.dag.dialect.smtp_sender_comes_first and of_smtp != _DEFAULT_SENDER:
+        return of_smtp
+    return of_connection or _setting("FROM_EMAIL", "EMAIL") or of_smtp
+
+
 def _server(conn_id: str | None) -> _Server:
     """Airflow 2 takes the server from its settings, and Airflow 3 from the connection."""
     try:
@@ -101,9 +110,6 @@ def _server(conn_id: str | None) -> _Server:
         )
     password = connection.password or _setting("SMTP_PASSWORD")
     mask_secret(password)
-    sender = (
-        extra.get("from_email") or _setting("FROM_EMAIL", "EMAIL") or _setting("SMTP_MAIL_FROM")
-    )
     return _Server(
         host,
         port,
@@ -112,7 +118,7 @@ def _server(conn_id: str | None) -> _Server:
         verify=(extra.get("ssl_context") or _setting("SSL_CONTEXT", "EMAIL")) != "none",
         user=connection.login or _setting("SMTP_USER"),
         password=password,
-        sender=sender or "airflow@example.com",
+        sender=_sender(extra.get("from_email")),
         timeout=float(extra.get("timeout") or _setting("SMTP_TIMEOUT") or 30),
     )
 

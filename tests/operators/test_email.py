@@ -13,7 +13,7 @@ import pytest
 import trustme
 from aiosmtpd.smtp import SMTP, AuthResult
 
-from asyncflow import EmailOperator, send_email, task
+from asyncflow import DAG, EmailOperator, send_email, task
 from asyncflow.compat.standins.dags import Airflow2DAG, Airflow3DAG
 from tests.support import run_once, run_task, write
 
@@ -242,3 +242,14 @@ async def test_an_alert_does_not_wait_for_the_callbacks(server):
     options = {"email": "a@b.invalid", "on_failure_callback": lambda _: seen.extend(server.inbox)}
     await run_task(task(lambda: 1 / 0, task_id="t", **options))
     assert len(seen) == 1
+
+
+@pytest.mark.parametrize(
+    "dag_class, sender", [(DAG, "e@a.invalid"), (Airflow2DAG, "flow@a.invalid")]
+)
+async def test_which_setting_names_the_sender(server, monkeypatch, dag_class, sender):
+    monkeypatch.setenv("AIRFLOW__EMAIL__FROM_EMAIL", "e@a.invalid")
+    await run_task(
+        task(lambda: send_email("a@b.invalid", "", ""), task_id="t"), dag_class=dag_class
+    )
+    assert server.inbox[0][1]["From"] == sender

@@ -126,6 +126,7 @@ AIRFLOW_2 = structs.replace(
     unset_dates_are_sentinels=False,
     mapped_operators_imply_past=True,
     mail_operator_uses_backend=True,
+    smtp_sender_comes_first=True,
     default_schedule=timedelta(days=1),
     default_catchup=True,
     poll_interval=2.0,
