@@ -60,12 +60,10 @@ def call_dag(
             raise RunNotFound(f"The run {run_id} of `{dag.dag_id}` has been pruned.")
         parent.add_child(child)
         await child.until_swept()
-        if child.bus.run_state is not ended_as and attempt.caller and attempt.caller.replay:
-            now = child.bus.run_state
-            attempt.caller.note_change(
+        if (now := child.bus.run_state) is not ended_as and attempt.caller:
+            attempt.caller.note_other_end(
                 f"its child run {run_id} is no longer {ended_as}, but {now}."
             )
-            attempt.caller.replay.bind_failures()
         return Run(child)
 
     return call()

@@ -193,7 +193,9 @@ class Run:
     def log(self) -> str:
         """What its DAG's callback printed and logged. It may block briefly on a store."""
         state = self._state
-        entries = storage_of(state).whole_log((state.bus.key, "", -1, 0), state.callback)
+        # Only a store also has what was printed in other engines.
+        record = None if state.bus.key and state.shared.is_open else state.callback
+        entries = storage_of(state).whole_log((state.bus.key, "", -1, 0), record)
         return "\n".join(entry.text for entry in entries)
 
     aget_log = awaitable(log.fget)  # type: ignore[attr-defined]

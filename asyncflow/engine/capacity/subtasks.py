@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+from collections.abc import Callable, Iterable
 from typing import Any
 
 THREAD_WAIT = 30.0
@@ -12,20 +13,9 @@ THREAD_WAIT = 30.0
 class Subtasks(set[asyncio.Future[Any]]):
     """Those that are running now. A thread is a plain future, and cannot be cancelled."""
 
-    _whole: Subtasks | None = None
-
     def track(self, future: asyncio.Future[Any]) -> None:
         self.add(future)
         future.add_done_callback(self.discard)
-        if self._whole is not None:
-            self._whole.track(future)
-
-    def join(self, whole: Subtasks) -> None:
-        """These, and all that follow, are tracked there too."""
-        if self._whole is None:
-            self._whole = whole
-            for future in self:
-                whole.track(future)
 
     def cancel(self) -> None:
         for future in self:
@@ -33,13 +23,17 @@ class Subtasks(set[asyncio.Future[Any]]):
                 future.cancel()
 
     async def wait(self, timeout: float, *, threads: bool = True) -> bool:
-        """Returns whether all have ended."""
-        now = asyncio.get_running_loop().time
-        deadline = now() + timeout
-        while running := [
-            each for each in self if not each.done() and (threads or isinstance(each, asyncio.Task))
-        ]:
-            _, pending = await asyncio.wait(running, timeout=deadline - now())
-            if pending:
-                return False
-        return True
+        return await wait_for_all(
+            lambda: (each for each in self if threads or isinstance(each, asyncio.Task)), timeout
+        )
+
+
+async def wait_for_all(find: Callable[[], Iterable[asyncio.Future[Any]]], timeout: float) -> bool:
+    """Also for those that turn up meanwhile. Returns whether all have ended in time."""
+    now = asyncio.get_running_loop().time
+    deadline = now() + timeout
+    while running := {each for each in find() if not each.done()}:
+        _, pending = await asyncio.wait(running, timeout=deadline - now())
+        if pending:
+            return False
+    return True

@@ -42,13 +42,13 @@ from asyncflow.engine.state.phases import (
     Ownership,
     Phase,
 )
+from asyncflow.engine.state.stopped_code import StoppedCode
 from asyncflow.engine.state.stopping import CALLBACK_WAIT, Stop, Stopper, give_up
 from asyncflow.engine.state.sweeps import Sweeps
 from asyncflow.engine.subscribers import Subscribers, logger
 from asyncflow.runtime.backend import current_try
 
 if TYPE_CHECKING:
-    from asyncflow.engine.capacity.subtasks import Subtasks
     from asyncflow.engine.program import Program
     from asyncflow.engine.state.archivist import Archivist
     from asyncflow.engine.state.feeds import Items
@@ -113,6 +113,7 @@ class RunState:
         "_claim",
         "_coroutines",
         "_handles",
+        "_hurried",
         "_settlings",
         "_stuck",
         "_timers",
@@ -136,9 +137,8 @@ class RunState:
         "shared",
         "signals",
         "started",
-        "stopped_tries",
+        "stopped_code",
         "stopper",
-        "stopping",
         "storage",
         "sweeps",
         "waiters",
@@ -172,13 +172,12 @@ class RunState:
         """The runs that its tasks have started."""
         self.signals: dict[tuple[str, int], Any] = {}
         """Those that it has been sent, by task and map index, unless a store has them."""
-        self.stopping: dict[tuple[str, int], Subtasks] = {}
-        """By an instance's `root`, all code that has been told to stop, and has yet to."""
-        self.stopped_tries: dict[tuple[str, int], Subtasks] = {}
-        """By task and map index, the threads of stopped tries, which may still be running."""
+        self.stopped_code = StoppedCode()
         self._settlings: dict[asyncio.Future[None], bool] = {}
         """Those who wait for it, each with whether that keeps it in memory."""
         self.ending: asyncio.Task[None] | None = None
+        """It calls the DAG's callbacks, and then has the run stored, or go on if it was cleared."""
+        self._hurried: asyncio.Task[None] | None = None
         self.callback: Try | None = None
         """What its DAG's callback ran as."""
         self.owed: Owed | None = None
@@ -249,11 +248,10 @@ class RunState:
             if self.bus.run_reason != info.delay_reason:
                 self.publish(DagRunState.QUEUED, info.delay_reason)
             self._admission = self.shared.in_background(self._await_start())
-        elif self.ending:  # It was cleared in its DAG's callback, and goes on after that.
-            self._say_it_is_queued()
-        elif self.owed and self.graph.tasks:
-            self._say_it_is_queued()
-            self._admission = self.context.copy().run(self.shared.in_background, self._call_back())
+        elif self.ending or (self.owed and self.graph.tasks):  # For the end before a clear.
+            self._say_it_is_queued("it waits for its DAG's callback")
+            if not self.ending:
+                self._begin_to_finish()
         elif not self.shared.gate.admit(info.tenant, self._seek_room):
             self._say_it_is_queued()
 
@@ -263,16 +261,9 @@ class RunState:
         self._move(QUEUED)
         self.shared.gate.admit(self.info.tenant, self._seek_room)
 
-    async def _call_back(self) -> None:
-        """For an earlier end. It was cleared after a crash, by an engine that lacked its DAG."""
-        await self.storage.coroutines.run_dag_callbacks(self)
-        if self._admission is asyncio.current_task():
-            self._admission = None
-            self.shared.gate.admit(self.info.tenant, self._seek_room)
-
-    def _say_it_is_queued(self) -> None:
+    def _say_it_is_queued(self, reason: str = "it was cleared") -> None:
         if self.bus.run_has_ended:
-            self.publish(DagRunState.QUEUED, "it was cleared")
+            self.publish(DagRunState.QUEUED, reason)
 
     def _stop_at(self, moment: float, allowed: float, how: Stop) -> None:
         stop = partial(self.stop, how, f"the run timed out after {round(allowed, 6):g} s")
@@ -487,7 +478,8 @@ class RunState:
 
     def hurry_end(self) -> None:
         """Someone waits to change it, so its DAG's callback gets a limit."""
-        if self.ending and self.owed:
+        if self.ending and self.owed and self._hurried is not self.ending:
+            self._hurried = self.ending
             wait = self.shared.cleanup_timeout + CALLBACK_WAIT
             self.shared.loop.call_later(wait, self.ending.cancel)
 
@@ -629,12 +621,8 @@ class RunState:
     def is_calling_back(self) -> bool:
         return self.phase is ENDING and type(self.owed) is UnderWay
 
-    def is_served_by(self, task: asyncio.Task[Any] | None) -> bool:
-        """Whether that is still to call its DAG's callbacks."""
-        return task in (self.ending, self._admission)
-
     def note_callbacks(self, caller: asyncio.Task[Any] | None, owed: Owed | None) -> None:
-        if self.is_served_by(caller) or self.phase is ENDED:
+        if caller is self.ending or self.phase is ENDED:
             self.owed = owed
             self.save()
 
@@ -659,6 +647,9 @@ class RunState:
             self.shared.gate.admit(self.info.tenant, self._seek_room)
 
     def note_callback(self, record: Try) -> None:
+        """Its log goes on from that of an earlier end's."""
+        if self.callback:
+            record.log = self.callback.log
         self.callback = record
 
     def _retire(self) -> None:

@@ -88,7 +88,7 @@ class Adoption:
                     await asyncio.gather(*(go_on(r, None) for r in old[start : start + _AT_ONCE]))
         finally:
             for key in left:
-                storage.give_back(key)
+                storage.owned.give_back(key)
         return Counter(_lane_of(row) for row, _ in found)
 
     def _if_new(self, row: RunRow, data: bytes | None, dag: DAG) -> tuple[RunInfo, Checked] | None:
@@ -112,7 +112,7 @@ class Adoption:
         try:
             program = storage.compiler.program_for(info.dag, ())
         except BaseException:
-            storage.give_back(row.id)
+            storage.owned.give_back(row.id)
             raise
         self._begin(storage.own_new(info, program, Context(), row.id), row, checked, load)
         return True
@@ -130,7 +130,7 @@ class Adoption:
         """If it cannot go on here, it is held or given up again."""
         storage, term = self._storage, self._storage.journal.term
         with preferring(dag):
-            saved = await storage.load_taken(key)
+            saved = await storage.owned.load_taken(key)
         if saved is None:
             return await storage.restore(await storage.load(key), FOLLOWED)
         row, known = saved.row, storage.loaded(key)
@@ -161,7 +161,7 @@ class Adoption:
                 await storage.call(work)
                 return await self.adopt(key, dag, resources, context, force=force, load=load)
         except BaseException:
-            storage.give_back(key)
+            storage.owned.give_back(key)
             raise
         run = await storage.restore(saved, OWNED, (info, program), context)
         storage.tracking[run].dag = dag

@@ -59,7 +59,7 @@ class Parking:
                 if now - since >= QUIET and self._prepare(run, now - since, tasks):
                     leaving.append(run)
             if leaving:
-                storage.park(leaving)
+                storage.owned.park(leaving)
             await asyncio.sleep(0)
 
     async def _tasks_by_try(self, now: float) -> _TasksByTry | None:
@@ -126,7 +126,7 @@ class Parking:
             return False
         if run.is_wanted or run.stopper or run.sweeps or run.graph.owed:
             return False
-        if info.resources or info.has_unstored_secrets or any(run.stopping.values()):
+        if info.resources or info.has_unstored_secrets or any(run.stopped_code.running()):
             return False
         if any(feed.has_timer for feed in run.graph.feeds.values()):
             return False

@@ -137,7 +137,7 @@ def _hold(storage: DurableStorage, key: int, run: RunState | None, error: WriteR
     journal, reason = storage.journal, storable(str(error).rstrip("."))
     logger.error("The run %s is held. %s", run.info.run_id if run else key, error)
     if run:
-        storage.abandon(run)
+        storage.owned.abandon(run)
     _drop(storage, key, lambda sql, _: sql is not writes.LOGS)
     journal.pending[:] = [
         write

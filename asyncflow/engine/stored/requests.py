@@ -117,7 +117,7 @@ class Requests:
             # Another engine may run the teardowns and callbacks of one that has begun.
             is_left = row.started and not (dag or row.owner or row.ended)
             has_dag = await storage.versions.is_offered(row) if is_left else dag is not None
-            if is_taken := await storage.take(row):
+            if is_taken := await storage.owned.take(row):
                 is_done = await self._do_here(run, request, has_dag)
                 if not is_done or term != storage.journal.term:
                     return False
@@ -145,7 +145,7 @@ class Requests:
 
     async def _do_here(self, run: RunState, request: Request, has_dag: bool) -> bool:
         storage = self._storage
-        if (saved := await storage.load_taken(run.bus.key)) is None:
+        if (saved := await storage.owned.load_taken(run.bus.key)) is None:
             return False
         try:
             await storage.restore(saved, EDITED)

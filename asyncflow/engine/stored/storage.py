@@ -7,7 +7,6 @@ from the store and never starts. A followed run is adopted in place, so a `Run` 
 from __future__ import annotations
 
 import asyncio
-from collections import OrderedDict
 from collections.abc import AsyncIterator, Callable, Container, Iterator, Mapping
 from contextlib import suppress
 from contextvars import Context
@@ -20,12 +19,11 @@ from weakref import WeakKeyDictionary, WeakValueDictionary
 from asyncflow.core.errors import AsyncflowError, DagNotFound, RunNotFound, StoreError
 from asyncflow.core.events import LogEntry
 from asyncflow.core.states import DagRunState
-from asyncflow.engine.capacity.subtasks import THREAD_WAIT
 from asyncflow.engine.control.requests import Request
 from asyncflow.engine.control.storage import Condition, Setup, Storage, starters_context
 from asyncflow.engine.program import Program
 from asyncflow.engine.state.journal import LogSource
-from asyncflow.engine.state.phases import EDITED, ENDING, FOLLOWED, OWNED, Ownership
+from asyncflow.engine.state.phases import FOLLOWED, OWNED, Ownership
 from asyncflow.engine.state.run import Reader, RunState
 from asyncflow.engine.state.saved import InstanceSnapshot
 from asyncflow.engine.state.snapshot import restore
@@ -46,6 +44,7 @@ from asyncflow.engine.stored.loading import Saved
 from asyncflow.engine.stored.logs import read_log
 from asyncflow.engine.stored.monitor import Monitor
 from asyncflow.engine.stored.orphans import Orphans
+from asyncflow.engine.stored.owning import OwnedRuns
 from asyncflow.engine.stored.parking import Parking
 from asyncflow.engine.stored.refusals import answer_for
 from asyncflow.engine.stored.requests import Requests
@@ -60,7 +59,6 @@ from asyncflow.runtime.run_info import RunInfo
 from asyncflow.store import queue, streams, survey, writes
 from asyncflow.store.database import Connection
 from asyncflow.store.graphs import Shape, outline_of, read_shape, snapshot_of
-from asyncflow.store.rows import RunRow
 from asyncflow.store.store import Store
 from asyncflow.store.vault import StoredVault
 from asyncflow.store.writer import Work
@@ -115,11 +113,11 @@ class DurableStorage(Storage):
         writer.on_renewal = shared.executors.guardian.allow_until
         self.owner, self.options = writer.owner, options
         super().__init__(setup, StoredHistory(store, setup.catalog))
-        self.monitor, self.requests = Monitor(self), Requests(self)
+        self.monitor, self.requests, self.owned = Monitor(self), Requests(self), OwnedRuns(self)
         self.versions, self.claims, self.adoption = Versions(self), Claims(self), Adoption(self)
         self.intake, self.parking = Intake(self, store, self.claims.wake), Parking(self)
         on_news = self.monitor.on_change, self.monitor.on_reconnect, self.monitor.on_enqueued
-        handlers = Handlers(*on_news, self._let_go, partial(answer_for, self))
+        handlers = Handlers(*on_news, self.owned.let_go, partial(answer_for, self))
         self.journal, self._orphans = StoreJournal(shared, store, writer, handlers), Orphans(shared)
         self.signals = StoredSignals(self, self.journal)
         self.inboxes, self.cache = StoredInboxes(self), StoredCache(self, self.journal)
@@ -128,19 +126,13 @@ class DurableStorage(Storage):
         on_change = partial(shared.topics.store_changes.notify, None)
         self.vault = StoredVault(store, *settings, self.journal.submit, on_change)
         self._runs: WeakValueDictionary[int, RunState] = WeakValueDictionary()
-        self._kept: dict[int, asyncio.Task[None]] = {}
-        """By key, the runs that it has done with, but that stay its own in the store a while."""
         self.tracking: WeakKeyDictionary[RunState, Tracking] = WeakKeyDictionary()
         self.followed: WeakValueDictionary[int, RunState] = WeakValueDictionary()
         """The unfinished ones among those that it does not own, which are kept up to date."""
-        self._owned: set[RunState] = set()
-        """Until it is on disk that they have been given up."""
         self._outlines: WeakValueDictionary[tuple[str, str], DAG] = WeakValueDictionary()
         self._last_outline: DAG | None = None
         self._abandoned: set[RunState] = set()
         """Those that it let go of for want of a lease, and has yet to see to their end."""
-        self._starters: OrderedDict[int, Context] = OrderedDict()
-        """For the latest runs that it has let go of, should one be cleared."""
 
     async def open(self) -> None:
         self.shared.limits.share_through(self.journal.leases.limit)
@@ -251,6 +243,13 @@ class DurableStorage(Storage):
         cancelling = self.shared.in_background(cancel(), f"The cancel of {run_id}")
         self.tracking[run].child_cancels += (cancelling,)
 
+    def keep_secrets(self, run: RunState, texts: frozenset[str], is_sealed: bool) -> None:
+        if run.bus.journal and self.shared.is_open:
+            keep_secrets(self.journal, run, texts, is_sealed)
+
+    async def release(self, run: RunState) -> None:
+        await self.owned.release(run)
+
     # Logs
 
     def whole_log(self, source: LogSource, record: Try | None) -> list[LogEntry]:
@@ -304,7 +303,7 @@ class DurableStorage(Storage):
         run = self._new_state(info, Program.of(outline.plan, None), Context(), key, FOLLOWED)
         run.bus.catch_up([], DagRunState.QUEUED, info.delay_reason or writes.NOT_TAKEN)
         self.tracking[run] = Tracking(None, 0, hash)
-        self._follow(run)
+        self.follow(run)
         if changed.is_set():  # An engine may have taken it already.
             self.monitor.look_again()
         return run
@@ -330,7 +329,7 @@ class DurableStorage(Storage):
         run = self._new_state(info, program, context, key, OWNED)
         self.tracking[run] = Tracking(info.dag)
         run.keep_in(self.journal)
-        self._owned.add(run)
+        self.owned.add(run)
         return run
 
     def begin(self, run: RunState) -> None:
@@ -387,7 +386,7 @@ class DurableStorage(Storage):
                 return None
             may_go_on = row.can_go_on or (resources and row.ended is None)
             own = dag and may_go_on and await self.versions.of(dag, row)
-            if own and await self.take(row):
+            if own and await self.owned.take(row):
                 return await self.adoption.adopt(row.id, own, resources or {}, context, force=False)
             run = self._runs.get(row.id)
             if run is None or (
@@ -405,7 +404,7 @@ class DurableStorage(Storage):
             async with self.lock(*place):
                 self.tracking[run].dag = dag
                 row = await self.read(partial(self.store.find_run, *place))
-                if row and row.ended is None and await self.take(row):
+                if row and row.ended is None and await self.owned.take(row):
                     await self.adoption.adopt(
                         row.id, dag, {}, context, force=row.state == DagRunState.HELD
                     )
@@ -426,37 +425,11 @@ class DurableStorage(Storage):
             return await self.versions.current(run)
         return None
 
-    async def take(self, row: RunRow) -> bool:
-        if row.owner == self.owner and (later := self._kept.pop(row.id, None)):
-            return later.cancel()
-        if row.owner is not None and await self.read(partial(self.store.is_alive, row.owner)):
-            return False
-
-        def take(db: Connection) -> bool:
-            is_free = row.owner is None or self.store.database.oust(db, row.owner)
-            return is_free and writes.take_run(db, row.id, self.owner, row.owner)
-
-        return await self.journal.call(take)
-
     async def load(self, key: int) -> Saved:
         saved = await self.read(partial(loading.load, self.shared, self.store, key, self.owner))
         if saved is None:
             raise RunNotFound("The run has been pruned.")
         return saved
-
-    async def load_taken(self, key: int) -> Saved | None:
-        """A run that has just been taken. `None` if the lease has been lost since."""
-        term, saved = self.journal.term, None
-        try:
-            found = await self.load(key)
-            saved = found if (term, found.row.owner) == (self.journal.term, self.owner) else None
-        finally:
-            if saved is None:
-                self.give_back(key)
-        return saved
-
-    def give_back(self, key: int) -> None:
-        self.journal.write(partial(writes.release_run, run=key, owner=self.owner))
 
     async def restore(
         self,
@@ -473,21 +446,21 @@ class DurableStorage(Storage):
                 code = await self.shared.io_threads.run(partial(self._outlined, saved))
             except BaseException:
                 if ownership is not FOLLOWED:
-                    self.give_back(row.id)
+                    self.owned.give_back(row.id)
                 raise
         info, program = code
         if run is None:
-            starter = self._starters.get(row.id) or Context()
+            starter = self.owned.starter_of(row.id)
             run = self._new_state(info, program, starter, row.id, FOLLOWED)
             self.tracking[run] = Tracking()
         info.add_resources(run.info.resources)
         if ownership is not FOLLOWED and term == self.journal.term:
             run.take_over(ownership, self.journal, context)
-            self._owned.add(run)
+            self.owned.add(run)
         tracking = self.tracking[run]
         tracking.stamp, tracking.outline = row.stamp, "" if ownership is OWNED else row.graph
         await run.perform(restore(run, saved.snapshot, info, program))
-        self._follow(run)
+        self.follow(run)
         return run
 
     def _outlined(self, saved: Saved) -> tuple[RunInfo, Program]:
@@ -502,7 +475,10 @@ class DurableStorage(Storage):
         self._outlines[name] = self._last_outline = outline
         return outline
 
-    def _follow(self, run: RunState) -> None:
+    # Following runs
+
+    def follow(self, run: RunState) -> None:
+        """Keep it up to date from now on, if it is another's and unfinished."""
         if run.ownership is FOLLOWED and run.info.ended is None:
             if run.bus.key not in self.followed:  # It may have changed while it was being read.
                 self.monitor.look_again()
@@ -512,82 +488,14 @@ class DurableStorage(Storage):
         if run.ownership is not FOLLOWED or run.is_settled:
             self._abandoned.discard(run)
 
-    def keep_secrets(self, run: RunState, texts: frozenset[str], is_sealed: bool) -> None:
-        if run.bus.journal and self.shared.is_open:
-            keep_secrets(self.journal, run, texts, is_sealed)
+    def follow_parked(self, run: RunState) -> None:
+        self.tracking[run] = Tracking()
+        self.follow(run)
 
-    # Letting go of runs
-
-    async def release(self, run: RunState) -> None:
-        if run.ownership is FOLLOWED:
-            return
-        was_edited = run.ownership is EDITED
-        if any(run.stopping.values()) and self.shared.is_open:
-            self.journal.note_events(run.bus)
-            self._kept[run.bus.key] = self.shared.in_background(self._give_back_later(run))
-        else:
-            self.journal.note_release(run.bus)
-        if run.keeps_room:
-            self.journal.leases.on_outside_change()
-        run.follow()
-        self._remember_starter(run)
-        try:
-            await self.journal.committed()
-        finally:
-            if run.ownership is FOLLOWED:
-                self._owned.discard(run)
-        if was_edited:
-            run.settle()
-        self._follow(run)
-
-    async def _give_back_later(self, run: RunState) -> None:
-        """Only this engine can make the run's next tries wait for its stopped threads."""
-        with suppress(TimeoutError):
-            async with asyncio.timeout(THREAD_WAIT):
-                for subtasks in list(run.stopping.values()):
-                    await subtasks.wait(THREAD_WAIT)
-        del self._kept[run.bus.key]
-        self.give_back(run.bus.key)
-        await self.journal.committed()
-        self.monitor.on_change()
-
-    def _remember_starter(self, run: RunState) -> None:
-        if run.context:
-            self._starters[run.bus.key] = run.context
-            if len(self._starters) > self.options.history:
-                self._starters.popitem(last=False)
-
-    def park(self, runs: list[RunState]) -> None:
-        """The journal has been told. Whoever still gets hold of one follows it."""
-        self.journal.gather()
-        for run in runs:
-            self._owned.discard(run)
-            self._remember_starter(run)
-            run.abandon()
-            self.tracking[run] = Tracking()
-            self._follow(run)
-            self.shared.topics.parkings.notify((run.info.dag_id, run.info.run_id))
-        self.journal.committed().add_done_callback(lambda _: self.monitor.on_change())
-
-    def _let_go(self, is_lost: bool) -> None:
-        """Each is followed, and is adopted again like any run whose engine has crashed."""
-        for run in list(self._owned):
-            run.finish_sweeps()
-            if is_lost or (run.ownership is OWNED and run.phase is not ENDING):
-                self.abandon(run)
-        self.shared.topics.lapses.notify(None)
-
-    def abandon(self, run: RunState) -> None:
-        self._owned.discard(run)
-        if run.bus.journal:
-            for instance in run.graph.everyone():
-                instance.postpone_unbegun_try()
-            self.journal.note_release(run.bus)
-            self.journal.gather()
-        run.abandon()
+    def follow_abandoned(self, run: RunState) -> None:
         self.tracking[run].stamp = -1
         self._abandoned.add(run)
-        self._follow(run)
+        self.follow(run)
 
     def unfollow(self, run: RunState) -> None:
         self.followed.pop(run.bus.key, None)

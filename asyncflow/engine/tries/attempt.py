@@ -192,7 +192,7 @@ class Attempt(LocalBackend):
         if record.log:
             record.log.flush()
         if self.subtasks:
-            self._note_subtasks()
+            self.owner.stopped_code.note(instance, self.subtasks)
         if self._unwinding:
             self._unwinding.cancel()
         instance.end_try(record, record.reason or reason)
@@ -370,19 +370,16 @@ class Attempt(LocalBackend):
             left_behind = self.instance.move_on(partial(self.make, ""))
             self.own_subtasks().track(self.shared.watch_over(left_behind, self.describe()))
         self.cancel_subtasks()
-        self._note_subtasks()
+        self.owner.stopped_code.note(self.instance, self.own_subtasks())
         self._unwinding = self.shared.loop.create_future()
-        self.owner.stopping[self.instance.root].track(self._unwinding)
+        (unwinding := Subtasks()).track(self._unwinding)
+        self.owner.stopped_code.note(self.instance, unwinding)
         # A worker calls its own `on_kill`, but a try that has paused has no worker.
         task: Any = (self.record.is_paused and self.step.task) if self.remote else self._task
         if task and overrides(task, "on_kill"):
             backend = self.for_callbacks()
             backend.holds_thread = True  # Every thread may be waiting for just this call.
             self._killing = self.start_on_loop(backend.call_back(backend.task.on_kill))  # type: ignore[attr-defined]
-
-    def _note_subtasks(self) -> None:
-        self.owner.stopped_tries[self.task_id, self.map_index] = self.own_subtasks()
-        self.own_subtasks().join(self.owner.stopping.setdefault(self.instance.root, Subtasks()))
 
     def for_callbacks(self) -> LocalBackend:
         """One that is not refused though this try has been stopped. It has the same operator."""

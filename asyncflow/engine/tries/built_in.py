@@ -6,7 +6,6 @@ import asyncio
 import math
 from collections.abc import Callable, Mapping
 from functools import partial
-from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 from asyncflow.core.errors import (
@@ -136,7 +135,7 @@ async def _run_child(dag: DAG, input: Any, conf: Mapping[str, Any] | None) -> st
         if callers.get((dag.dag_id, run_id)) is instance:
             del callers[dag.dag_id, run_id]
         if ended := parent.child(dag.dag_id, run_id):  # Its threads may have outlived it.
-            for future in chain.from_iterable(ended.stopping.values()):
+            for future in ended.stopped_code.running():
                 attempt.own_subtasks().track(future)
     if state is not DagRunState.SUCCESS:
         raise ChildFailed(f"its run {run_id} failed: {child.bus.run_reason}", run_id)

@@ -20,6 +20,7 @@ from asyncflow.engine.capacity.subtasks import THREAD_WAIT
 from asyncflow.engine.program import ISOLATED, executor_for
 from asyncflow.engine.state.callbacks import Owed, UnderWay
 from asyncflow.engine.state.instance import Instance
+from asyncflow.engine.state.phases import ENDING
 from asyncflow.engine.state.run import RunState
 from asyncflow.engine.state.tries import Try
 from asyncflow.engine.tries.backend import LocalBackend
@@ -98,9 +99,9 @@ def _build_operator(backend: LocalBackend) -> None:
 async def call_back_dag(run: RunState) -> None:
     """As in Airflow, the context is that of one task: one that failed, or else the last."""
     caller, owed, dag = asyncio.current_task(), run.owed or Owed(), run.info.dag
-    for instance in list(run.graph.owed) if run.ending else ():
+    for instance in list(run.graph.owed) if run.phase is ENDING else ():
         await call_back_late(run, instance)
-        if not run.is_served_by(caller):
+        if run.ending is not caller:
             return
     planned = run.graph.plan.positions
     failed = (e for e in run.graph.current() if e.state is FAILED and e.node.task_id in planned)
@@ -121,8 +122,10 @@ async def call_back_dag(run: RunState) -> None:
     calls = _in_children(backend, dag, name, is_isolated) or [
         (each, backend.context) for each in as_list(getattr(dag, name))
     ]
-    note, goes_on = partial(run.note_callbacks, caller), partial(run.is_served_by, caller)
-    await _call_in_turn(backend, calls, owed, bool(owed.failure), note, goes_on)
+    note = partial(run.note_callbacks, caller)
+    await _call_in_turn(
+        backend, calls, owed, bool(owed.failure), note, lambda: run.ending is caller
+    )
     backend.is_over = record.is_over = True
 
 

@@ -371,12 +371,18 @@ class Caller:
         rebuilder = Rebuilder()
         found = rebuilder.error(*data) if data else None
         if rebuilder.missing:
-            self.note_change(_UNIMPORTED.format(task, *rebuilder.missing.split(":")))
+            self._note_change(_UNIMPORTED.format(task, *rebuilder.missing.split(":")))
         elif found is None or not rebuilder.is_exact:
-            self.note_change(_INEXACT.format(task))
+            self._note_change(_INEXACT.format(task))
         return error if found is None else found
 
-    def note_change(self, change: str) -> None:
+    def note_other_end(self, change: str) -> None:
+        """A replayed child run has been run again since, and may now lead the other way."""
+        self._note_change(change)
+        if self.replay:
+            self.replay.bind_failures()
+
+    def _note_change(self, change: str) -> None:
         """A replayed call has not ended quite as the earlier try saw it end."""
         if self.replay:
             self.replay.change = change

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections import UserDict
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from functools import partial
 from types import MemberDescriptorType
@@ -26,11 +27,21 @@ _TEXT, _ERROR, _EXACT, _SHOWN = "__text__", "__error__", "__exact__", "__shown__
 """Keys in the stored format. A part is kept as it is shown, and exactly too if it can be."""
 
 
+class _Headers(UserDict[str, str]):
+    def __getitem__(self, name: str) -> str:
+        return self.data[name.lower()]
+
+    def __contains__(self, name: object) -> bool:
+        return str(name).lower() in self.data
+
+
 class _Remains:
     """What a store has kept of an object in an error, such as of a response its `status_code`."""
 
     def __init__(self, fields: dict[str, Any]) -> None:
         vars(self).update(fields)
+        if isinstance(headers := fields.get("headers"), dict):
+            self.headers = _Headers(headers)
 
     def __getattr__(self, name: str) -> Any:
         raise AttributeError(
@@ -102,6 +113,10 @@ def _value_as_data(value: Any, secrets: Collection[str]) -> Any:
         shown |= {_TEXT: f"a {type(value).__name__}"}
     elif isinstance(shown, str) and not isinstance(value, str):
         plain = {name: each for name, each in _public(value).items() if type(each) in ATOMS}
+        if "status_code" in plain and isinstance(headers := getattr(value, "headers", 0), Mapping):
+            plain["headers"] = {
+                n.lower(): v for n, v in headers.items() if "cookie" not in n.lower()
+            }
         shown = to_json_data(redact(plain)) | {_TEXT: shown}
     part = {_SHOWN: mask_data(shown, secrets)}
     with suppress(UnserializableValue):

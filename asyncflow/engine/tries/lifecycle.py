@@ -93,7 +93,7 @@ async def _wait_and_try(verdict: Verdict, instance: Instance, run: RunState) -> 
         await run.until_swept()
     if verdict.state is not RUNNING and not instance.has_had_a_try:
         return instance.publish(verdict.state, explain(instance, verdict))
-    if run.stopping and step.task.is_teardown:
+    if run.stopped_code and step.task.is_teardown:
         await _await_stopped_scope(instance, run)
     if step.task.is_setup and instance.last_try:
         await _await_stopped_teardowns(instance, run)
@@ -137,12 +137,10 @@ def _waits_for_the_past(verdict: Verdict, instance: Instance) -> bool:
 
 async def _await_stopped_scope(teardown: Instance, run: RunState) -> None:
     """It must not pull a resource from under code that still uses it."""
-    node, now = teardown.node, run.shared.loop.time
+    node = teardown.node
     above = (*node.upstream, *(link.node for link in node.sources))
-    scope, deadline = {teardown.graph.plan.nodes[i].task_id for i in above}, now() + THREAD_WAIT
-    for (task_id, _), subtasks in list(run.stopping.items()):
-        if task_id in scope:
-            await subtasks.wait(deadline - now())
+    scope = {teardown.graph.plan.nodes[index].task_id for index in above}
+    await run.stopped_code.wait([place for place in run.stopped_code if place[0] in scope])
 
 
 async def _await_stopped_teardowns(setup: Instance, run: RunState) -> None:
@@ -168,6 +166,4 @@ async def _await_earlier_try(instance: Instance, run: RunState) -> None:
 async def _await_stopped_try(instance: Instance, run: RunState) -> None:
     if instance.predecessor:
         await asyncio.wait([instance.predecessor], timeout=THREAD_WAIT)
-    place = instance.node.task_id, instance.map_index
-    if subtasks := run.stopping.get(place) or run.stopped_tries.get(place):  # A call is no root.
-        await subtasks.wait(THREAD_WAIT)
+    await run.stopped_code.wait([(instance.node.task_id, instance.map_index)])

@@ -24,10 +24,8 @@ async def await_retry(run: RunState, instance: Instance) -> None:
     due = shared.elapsed() + (_retry_delay(instance, last) if shared.delays else 0)
     if last.is_restored:
         due -= run.bus.now() - (last.ended or 0)
-    stopped = last.interruption and run.stopped_tries.get(
-        (instance.node.task_id, instance.map_index)
-    )
-    if stopped and not await stopped.wait(THREAD_WAIT):
+    place = instance.node.task_id, instance.map_index
+    if last.interruption and not await run.stopped_code.wait([place]):
         instance.fail_unless_ended(
             f"{last.reason}, and was still running {THREAD_WAIT:g} s later, so it is not "
             'retried. Only a process (executor="process") can be killed for real.'

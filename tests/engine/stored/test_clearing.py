@@ -470,6 +470,7 @@ async def test_a_dags_callback_is_called_once_whatever_follows_a_clear(
         run = await engine.start(dag)
         await eventually(lambda: called)
         await (run.mark("a", "success") if then == "mark" else run.clear())
+        assert run.reason == "it waits for its DAG's callback"
         change = {"mark": run.wait, "cancel": run.cancel, "close": exits.aclose}[then]
         changing = asyncio.create_task(change())
         await run_once(chain_of("a", "b", "c"))
@@ -477,6 +478,14 @@ async def test_a_dags_callback_is_called_once_whatever_follows_a_clear(
         await changing
     has_failed_again = then == "cancel" or (then == "close" and not any_store)
     assert called == ["begins", "ends"] * (1 + has_failed_again)
+
+
+async def test_a_runs_log_has_the_callback_of_each_of_its_ends(ended):
+    says = {f"on_{end}_callback": lambda _, end=end: print(end) for end in ("failure", "success")}
+    with DAG("d", **says) as dag:
+        task(lambda ti: 1 / (ti.try_number - 1), task_id="a")()
+    await (run := await ended(dag)).retry()
+    assert await (await run.wait()).aget_log() == "failure\nsuccess"
 
 
 async def test_a_mapped_task_that_was_marked_before_its_list_came_is_marked_again(engine):

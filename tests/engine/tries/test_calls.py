@@ -277,10 +277,12 @@ async def test_a_called_dag_that_only_its_caller_blocks_fails_at_once(engine):
     assert "could never start" in (await engine.run(dag_of(main, limit=limit))).result("main")
 
 
-async def test_an_error_keeps_the_status_of_its_response_across_a_restart(store):
+async def test_an_error_keeps_the_status_and_headers_of_its_response_across_a_restart(store):
     @task
     async def fetch():
-        httpx.Response(402, request=httpx.Request("GET", "http://127.0.0.1")).raise_for_status()
+        headers = {"Retry-After": "7", "Set-Cookie": "id=crumb", "X-Api-Key": "opensesame"}
+        request = httpx.Request("GET", "http://127.0.0.1")
+        httpx.Response(402, headers=headers, request=request).raise_for_status()
 
     async def main(ti):
         try:
@@ -289,16 +291,17 @@ async def test_an_error_keeps_the_status_of_its_response_across_a_restart(store)
             response = failure.__cause__.response
             await echo.call(response.status_code)
         assert ti.try_number > 1
-        with pytest.raises(AttributeError, match="`headers` is gone"):
-            _ = response.headers
-        return response.status_code
+        with pytest.raises(AttributeError, match="`text` is gone"):
+            _ = response.text
+        return response.status_code, response.headers.get("Retry-After"), dict(response.headers)
 
     dag = dag_of(main)
     async with Engine(store=store) as engine:
         await engine.run(dag, run_id="r")
     async with Engine(dags=[dag], store=store) as engine:
         await (run := await engine.get_run(dag, "r")).retry()
-        assert (await run.wait()).result("main") == 402
+        kept = {"retry-after": "7", "x-api-key": "***"}
+        assert (await run.wait()).result("main") == (402, "7", kept)
 
 
 Why = Enum("Why", "FUNDS STOLEN")
@@ -1208,3 +1211,24 @@ async def test_a_replay_does_not_follow_a_child_that_was_retried_since(engine, h
     instance = (await run.wait()).get_task_instance("order")
     assert "is no longer failed" in instance.reason
     assert not instance.xcoms and "ship" not in run.states
+
+
+async def test_a_callers_retry_begins_after_its_stopped_call(engine):
+    may_end, order = threading.Event(), []
+
+    @task
+    def slow():
+        may_end.wait()
+        order.append("the call ends")
+
+    async def main(ti):
+        order.append(f"try {ti.try_number}")
+        if ti.try_number == 1:
+            await slow.call()
+
+    run = await engine.start(dag_of(main, execution_timeout=0.2, retries=1, retry_delay=0))
+    await until(run, "main", "up_for_retry")
+    await engine.run(dag_of(lambda: 1, "meanwhile"))
+    may_end.set()
+    await run.wait()
+    assert order == ["try 1", "the call ends", "try 2"]
