@@ -313,6 +313,8 @@ class Fan(Instance):
         for member in list(self.members.values()):
             if member.attempt and member.last_try and member.last_try.is_paused:
                 member.stop_waiting_if_dropped()
+            elif member.verdict is None:  # It was restored, and so will not make them again.
+                member.stop_calls("has lost its list")
             yield
 
     def on_upstream_ended(self, bit: Tally) -> None:

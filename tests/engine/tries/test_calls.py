@@ -1232,3 +1232,25 @@ async def test_a_callers_retry_begins_after_its_stopped_call(engine):
     may_end.set()
     await run.wait()
     assert order == ["try 1", "the call ends", "try 2"]
+
+
+@pytest.mark.parametrize("again", [list, lambda: 1 / 0])
+async def test_a_restored_call_ends_when_its_callers_list_is_gone(store, again):
+    @task
+    async def hangs():
+        await asyncio.Event().wait()
+
+    @task(on_interrupt="rerun")
+    async def each(number):
+        await hangs.call()
+
+    with DAG("d") as dag:
+        numbers = task(lambda ti: [1] if ti.try_number == 1 else again(), task_id="numbers")
+        each.expand(number=numbers())
+    async with Engine(store=store, grace_period=0) as engine:
+        await until(await engine.start(dag, run_id="r"), "hangs", "running")
+    async with Engine(store=store) as engine:
+        await (await engine.get_run("d", "r")).clear("numbers")
+    async with Engine(store=store, dags=[dag]) as engine:
+        run = await (await engine.get_run("d", "r")).wait()
+        assert states(run, "hangs") == ["skipped"]
