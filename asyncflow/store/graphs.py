@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from msgspec import Struct, json, structs
 
+from asyncflow.core.copying import may_block_if_large
 from asyncflow.core.dialect import ASYNCFLOW
 from asyncflow.core.values import ATOMS, record_fields
 from asyncflow.graph.dag import DAG
@@ -112,6 +113,7 @@ def _id_of(group: TaskGroup | None) -> str | None:
 
 def _task_shape(node: Node) -> TaskShape:
     task, feed = node.task, node.feed
+    may_block_if_large([templated_values(task), node.expansion and dict(node.expansion.arguments)])
     return TaskShape(
         task.task_id,
         storable(task.operator_name),

@@ -8,6 +8,7 @@ from copy import copy
 from functools import partial
 from typing import Any
 
+from asyncflow.core.blocking import WouldBlock, quickly
 from asyncflow.engine.control.resources import require_resources
 from asyncflow.engine.program import CALLED, Callee, Program, Step
 from asyncflow.engine.state.graph import InstanceGraph
@@ -27,7 +28,16 @@ class Compiler:
         self._under_way: dict[DAG, asyncio.Task[None]] = {}
 
     def is_slow(self, dag: DAG) -> bool:
-        return len(dag.task_dict) > _LARGE and not Program.is_ready(dag, self._default)
+        """It has many tasks, or large constants that a store must describe."""
+        if Program.is_ready(dag, self._default):
+            return False
+        if len(dag.task_dict) > _LARGE:
+            return True
+        try:
+            quickly(self._describe, dag)
+        except WouldBlock:
+            return True
+        return False
 
     async def prepare(self, dag: DAG) -> None:
         """A large one compiles in a thread, as that takes some microseconds a task."""
@@ -42,11 +52,14 @@ class Compiler:
         self._shared.require_open()
 
     def _compile(self, dag: DAG) -> None:
+        self._describe(dag)
+        Program.of(dag.plan, self._default)
+
+    def _describe(self, dag: DAG) -> None:
         if self._is_stored:
             from asyncflow.store.graphs import snapshot_of
 
             snapshot_of(dag)
-        Program.of(dag.plan, self._default)
 
     def program_for(self, dag: DAG, own_resources: Iterable[str]) -> Program:
         """It raises unless this engine has all that a run needs."""

@@ -152,6 +152,17 @@ async def test_a_large_value_is_passed_on_and_shown_off_the_loop(any_store):
     assert too_busy(turns) == {}
 
 
+async def test_a_large_constant_is_described_for_the_store_off_the_loop(store_file):
+    async with Engine(store=store_file) as engine:
+        for size in 1, ROWS:  # The first run imports.
+            with DAG("d") as dag:
+                rows = [{"id": number} for number in range(size)]
+                wait_for_signal("go") >> task(lambda id: id, task_id="each").expand_kwargs(rows)
+            async with busiest_turn() as most:
+                await engine.enqueue(dag, start_at=3600)
+    assert too_busy({"enqueue": most}) == {}
+
+
 @dataclass
 class Table:
     rows: list[dict]
