@@ -46,6 +46,8 @@ def duration(value: timedelta | float) -> timedelta:
     if isinstance(value, timedelta):
         return value
     if isinstance(value, int | float):
+        if abs(value) > timedelta.max.total_seconds():
+            raise ValueError("that is too long a time.")
         return timedelta(seconds=value)
     raise TypeError("give a timedelta or a number of seconds.")
 

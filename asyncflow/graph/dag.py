@@ -225,8 +225,10 @@ class DAG(Generic[Input]):
         state.update(task_id=task_id, task_group=group, _dag=self)
         task.take_on(self.dialect)
         for place, limit in enumerate(task._bounds.limit):
-            name = f"{self.dag_id}/{task.task_id}{f'/{place}' if place else ''}"
-            limit.take_default_name(name, self.fileloc)
+            ids, suffix = (task.task_id, task._bounds.renamed_from), f"/{place}" if place else ""
+            limit.take_default_names(
+                [f"{self.dag_id}/{id}{suffix}" for id in ids if id], self.fileloc
+            )
         if self.start_date:
             state["start_date"] = max(task.start_date or self.start_date, self.start_date)
         if self.end_date:

@@ -54,6 +54,8 @@ class Limit:
         self.concurrency: int | None = convert("concurrency", concurrency, optional(at_least(1)))
         self.key: Callable[..., Any] | None = convert("key", key, optional(key_function))
         self.name = name
+        self.former_names: list[str] = []
+        """It holds under these too, as runs of an earlier version may be going."""
         self._in_module = None if name else self._place_in_module(sys._getframe(1))
 
     def _place_in_module(self, frame: FrameType) -> tuple[str, str] | None:
@@ -66,11 +68,11 @@ class Limit:
         made.append(repr(self))
         return os.path.abspath(frame.f_code.co_filename), f"{module}:{self}:{made.count(made[-1])}"
 
-    def take_default_name(self, of_task: str, dag_file: str) -> None:
+    def take_default_names(self, of_task: list[str], dag_file: str) -> None:
         """Which task is the first to use an imported limit depends on the order of loading."""
         if self.name is None:
             file, in_module = self._in_module or (dag_file, "")
-            self.name = of_task if file == dag_file else in_module
+            self.name, *self.former_names = of_task if file == dag_file else [in_module]
 
     @property
     def starts(self) -> int:

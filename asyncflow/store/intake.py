@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import chain
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -32,6 +33,12 @@ class Enqueued(NamedTuple):
 def waiting(store: Store) -> list[Enqueued]:
     sql = f"SELECT {', '.join(Enqueued._fields)} FROM enqueued ORDER BY id LIMIT {AT_ONCE}"
     return [Enqueued(*row) for row in store.query(sql)]
+
+
+def tenants_of(store: Store, runs: Sequence[tuple[str, str]]) -> dict[tuple[str, str], str]:
+    pairs = ", ".join(["(?, ?)"] * len(runs))
+    sql = f"SELECT dag_id, run_id, tenant FROM runs WHERE (dag_id, run_id) IN (VALUES {pairs})"
+    return {(dag_id, id): tenant for dag_id, id, tenant in store.query(sql, *chain(*runs))}
 
 
 class Drain(Struct):

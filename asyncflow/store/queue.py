@@ -7,6 +7,8 @@ version and tenant, so that a long lane holds up no other.
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Sequence
+from functools import cache
+from time import time
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -93,6 +95,17 @@ def with_inputs(store: Store, keys: Iterable[int]) -> list[tuple[RunRow, bytes |
 def owners_of_runs(store: Store) -> list[str]:
     sql = "SELECT DISTINCT owner FROM runs WHERE owner IS NOT NULL"
     return [owner for (owner,) in store.query(sql)]
+
+
+def oldest_queued(store: Store, owner: str) -> dict[tuple[str, str], int]:
+    """By DAG and tenant, the key of the oldest run that is due and queued in another engine."""
+    sql = (  # It is written so that only the index of owners can serve.
+        "SELECT owner, dag_id, tenant, min(id) FROM runs WHERE (owner < ? OR owner > ?) "
+        "AND state || '' = 'queued' AND coalesce(start_at, 0) <= ? "
+        "GROUP BY owner || '', owner, dag_id, tenant ORDER BY 4 DESC"
+    )
+    rows, is_alive = store.query(sql, owner, owner, time()), cache(store.is_alive)
+    return {(dag_id, tenant): key for other, dag_id, tenant, key in rows if is_alive(other)}
 
 
 def last_key(store: Store) -> int:

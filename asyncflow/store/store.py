@@ -165,7 +165,7 @@ class Store:
         given = {"dag_id": dag_id, "state": state, "run_id": run_id}
         columns = {name: value for name, value in given.items() if value is not None}
         wanted = convert("labels", labels or {}, label_pairs)
-        page = self._key_of(before), convert("limit", limit, at_least(0))
+        page = self._key_of(before), min(convert("limit", limit, at_least(0)), 2**62)
         keys = listing.keys(self.query, columns, wanted, *page)
         rows = self.runs(f"id IN ({listed(keys)}) ORDER BY id DESC") if keys else []
         is_alive = cache(self.is_alive)

@@ -79,6 +79,8 @@ class AsyncClient:
         """The newest first. `before` is the last run of the page before."""
         internals, store = internals_of(self._follower), self._follower.store
         internals.require_open()
+        if before is None:
+            await internals.take_in_enqueued()
         return await internals.read(
             lambda: store.list_runs(dag_id, labels=labels, state=state, limit=limit, before=before)
         )

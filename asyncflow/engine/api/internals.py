@@ -174,5 +174,8 @@ class Internals:
     async def settled(self) -> None:
         await self._opened.settled()
 
+    async def take_in_enqueued(self) -> None:
+        await self._opened.take_in_enqueued()
+
     async def refresh_settings(self) -> None:
         await self._opened.refresh()

@@ -182,8 +182,10 @@ class RunLimits(Struct):
         """What it holds while it waits, too."""
         task = step.task
         if step.name not in self._claims:
-            key = ("instances", self._dag.dag_id, step.name)
-            claim = self._limits.shared(key, "max_active_tis_per_dag", task.max_active_tis_per_dag)
+            claim: Claim = ()
+            for name in filter(None, dict.fromkeys((step.name, task._bounds.renamed_from))):
+                key, size = ("instances", self._dag.dag_id, name), task.max_active_tis_per_dag
+                claim += self._limits.shared(key, "max_active_tis_per_dag", size)
             if size := task.max_active_tis_per_dagrun:
                 claim += ((Slots(f"max_active_tis_per_dagrun ({size})", size), 1),)
             self._claims[step.name] = claim

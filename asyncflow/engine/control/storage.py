@@ -13,6 +13,7 @@ from weakref import WeakValueDictionary
 from msgspec import Struct
 
 from asyncflow.core.errors import RunNotFound, StoreError
+from asyncflow.engine.capacity.slots import Claim
 from asyncflow.engine.control.compiler import Compiler, Rewrite
 from asyncflow.engine.control.watches import Watchlist
 from asyncflow.runtime.backend import current_try
@@ -175,9 +176,17 @@ class Storage(ABC):
         """For whoever reads the run later. Those that an XCom holds in the clear need no seal."""
         return
 
-    async def is_overtaken(self, info: RunInfo) -> bool:
+    async def await_turn(self, run: RunState, claim: Claim) -> Claim:
+        """Until it may ask for room under `max_active_runs`. Returns the room that it needs."""
+        if not run.graph.program.looks_back:
+            return claim
         async with self._in_order:  # So that runs take their room in the order that they asked.
-            return await self.read(lambda: self.history.is_overtaken(info))
+            # Later runs may be waiting for this one, and must not keep it out.
+            return () if await self.read(lambda: self.history.is_overtaken(run.info)) else claim
+
+    async def take_in_enqueued(self) -> None:
+        """Make runs of what has been enqueued in SQL."""
+        return
 
     @abstractmethod
     async def create(

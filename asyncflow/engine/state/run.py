@@ -85,7 +85,7 @@ class RunStorage(Protocol):
 
     async def release(self, run: RunState) -> None: ...
 
-    async def is_overtaken(self, info: RunInfo) -> bool: ...
+    async def await_turn(self, run: RunState, claim: slots.Claim) -> slots.Claim: ...
 
     def would_resume(self, info: RunInfo) -> bool: ...
 
@@ -275,15 +275,14 @@ class RunState:
     def _seek_room(self) -> None:
         if self.keeps_room or not (claim := self.limits.of_run()):
             self._start(())
-        elif self.graph.program.looks_back:
+        elif self.graph.program.looks_back or (self.bus.key and not self.started):
             self._say_it_is_queued()
-            self._admission = self.shared.in_background(self._look_ahead(claim))
+            self._admission = self.shared.in_background(self._await_turn(claim))
         else:
             self._take_room(claim)
 
-    async def _look_ahead(self, claim: slots.Claim) -> None:
-        """Later runs may be waiting for this one, and must not keep it out."""
-        self._take_room(() if await self.storage.is_overtaken(self.info) else claim)
+    async def _await_turn(self, claim: slots.Claim) -> None:
+        self._take_room(await self.storage.await_turn(self, claim))
 
     def _take_room(self, claim: slots.Claim) -> None:
         if claim and (full := slots.take(claim)):

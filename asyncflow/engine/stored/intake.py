@@ -7,6 +7,7 @@ import json
 from collections.abc import Callable
 from datetime import UTC, datetime
 from decimal import Decimal
+from functools import partial
 
 from asyncflow.core.errors import AsyncflowError, WriteRefused
 from asyncflow.engine.control.starting import RunRequest, unchecked_info
@@ -54,7 +55,17 @@ class Intake:
             if found := await self._storage.read(read):
                 await self._commit(found)
                 self._on_runs()
+                if runs := [new.run for _, new in found if new.run.tenant]:
+                    await self._storage.read(partial(self._report_conflicts, runs))
         return len(found)
+
+    def _report_conflicts(self, runs: list[RunInfo]) -> None:
+        """The function refuses these, but cannot see another transaction that is still open."""
+        tenants = intake.tenants_of(self._store, [(run.dag_id, run.run_id) for run in runs])
+        for run in runs:
+            if tenants.get((run.dag_id, run.run_id), run.tenant) != run.tenant:
+                message = "The enqueued run %s of %s is dropped, as another tenant has its id."
+                logger.error(message, run.run_id, run.tenant)
 
     async def _commit(self, found: list[tuple[int, NewRun]]) -> None:
         try:

@@ -93,6 +93,7 @@ class Monitor:
         self.changed = asyncio.Event()
         self._storage.journal.leases.on_outside_change()
         self._looks.again()
+        self._storage.start_order.on_change()
         self._storage.claims.wake()
 
     def look_again(self) -> None:

@@ -19,6 +19,7 @@ from weakref import WeakKeyDictionary, WeakValueDictionary
 from asyncflow.core.errors import AsyncflowError, DagNotFound, RunNotFound, StoreError
 from asyncflow.core.events import LogEntry
 from asyncflow.core.states import DagRunState
+from asyncflow.engine.capacity.slots import Claim
 from asyncflow.engine.control.requests import Request
 from asyncflow.engine.control.storage import Condition, Setup, Storage, starters_context
 from asyncflow.engine.program import Program
@@ -51,6 +52,7 @@ from asyncflow.engine.stored.requests import Requests
 from asyncflow.engine.stored.retention import keep_pruning
 from asyncflow.engine.stored.secrets import keep_secrets
 from asyncflow.engine.stored.signals import StoredSignals
+from asyncflow.engine.stored.start_order import StartOrder
 from asyncflow.engine.stored.versions import Versions
 from asyncflow.graph.dag import DAG
 from asyncflow.graph.ids import UNBOUND
@@ -116,6 +118,7 @@ class DurableStorage(Storage):
         self.monitor, self.requests, self.owned = Monitor(self), Requests(self), OwnedRuns(self)
         self.versions, self.claims, self.adoption = Versions(self), Claims(self), Adoption(self)
         self.intake, self.parking = Intake(self, store, self.claims.wake), Parking(self)
+        self.start_order = StartOrder(self)
         on_news = self.monitor.on_change, self.monitor.on_reconnect, self.monitor.on_enqueued
         handlers = Handlers(*on_news, self.owned.let_go, partial(answer_for, self))
         self.journal, self._orphans = StoreJournal(shared, store, writer, handlers), Orphans(shared)
@@ -173,6 +176,9 @@ class DurableStorage(Storage):
     async def settled(self) -> None:
         await self.journal.settled()
         await self.assets.look_for_new()
+
+    async def take_in_enqueued(self) -> None:
+        await self.intake.drain()
 
     async def refresh(self) -> None:
         await self.monitor.look_at_settings()
@@ -336,6 +342,11 @@ class DurableStorage(Storage):
         run.begin()
         if not self.shared.is_open:
             run.suspend()
+
+    async def await_turn(self, run: RunState, claim: Claim) -> Claim:
+        if (claim := await super().await_turn(run, claim)) and run.bus.key and not run.started:
+            await self.start_order.wait(run, claim[0][0])
+        return claim
 
     # Finding and adopting runs
 

@@ -49,13 +49,14 @@ class KeyedClaim:
             if isinstance(found, BaseException):
                 self.error, self.claim, self._starts = found, (), {}
                 break
-            self._add(limit, found, is_new=not attempt.record.is_restored)
+            for name in str(limit.name), *limit.former_names:
+                self._add(limit, name, found, is_new=not attempt.record.is_restored)
         self.claim = tuple(dict.fromkeys(self.claim))  # Limits of one name are one.
         return self
 
-    def _add(self, limit: Limit, key: str, *, is_new: bool) -> None:
+    def _add(self, limit: Limit, known_as: str, key: str, *, is_new: bool) -> None:
         # A key may be a secret, such as a caller's token, and a store would keep it.
-        place = str(limit.name), sha256(key.encode()).hexdigest()[:32]
+        place = known_as, sha256(key.encode()).hexdigest()[:32]
         limits, whose = self._shared.limits, " for its key" if limit.key else ""
         if limit.concurrency:
             name = f"its limit of {limit.concurrency} at once{whose}"

@@ -59,6 +59,8 @@ CREATE TABLE enqueued (
     timeout DOUBLE PRECISION
 );
 
+CREATE INDEX enqueued_by_id ON enqueued (dag_id, run_id);
+
 CREATE FUNCTION enqueue(
     dag_id TEXT,
     input JSONB DEFAULT NULL,
@@ -82,6 +84,13 @@ BEGIN
         RAISE 'A label''s value is text.' USING ERRCODE = '22023';
     ELSIF timeout <= INTERVAL '0' OR NOT isfinite(start_at) THEN
         RAISE 'A timeout is above zero, and a start_at is finite.' USING ERRCODE = '22023';
+    ELSIF tenant != coalesce(
+        (SELECT r.tenant FROM runs r WHERE r.dag_id = enqueue.dag_id AND r.run_id = enqueue.run_id),
+        (SELECT coalesce(e.tenant, '') FROM enqueued e
+            WHERE e.dag_id = enqueue.dag_id AND e.run_id = enqueue.run_id ORDER BY e.id LIMIT 1)
+    ) THEN
+        RAISE 'The run % of `%` exists, with a different tenant.', run_id, dag_id
+            USING ERRCODE = '23505';
     END IF;
     INSERT INTO enqueued VALUES (
         DEFAULT, dag_id, run_id, input, conf, labels, tenant, extract(epoch FROM clock_timestamp()),

@@ -308,3 +308,19 @@ async def test_a_run_that_ends_while_it_is_being_read_is_seen_to_end(store, monk
         await asyncio.sleep(0.5)
         may_return.set()
         assert (await (await slow).wait(timeout=20)).state == "success"
+
+
+def test_sql_runs_are_listed_at_once_and_keep_to_their_tenant(database, caplog):
+    sql = "SELECT asyncflow.enqueue('order', run_id => %s, tenant => %s)"
+    with Client(database) as client, psycopg.connect(database, autocommit=True) as db:
+        db.execute(sql, ("r", "acme"))
+        for _ in "before it is a run", "after":
+            db.execute(sql, ("r", "acme"))
+            with pytest.raises(psycopg.errors.UniqueViolation, match="different tenant"):
+                db.execute(sql, ("r", "globex"))
+            assert [(run.run_id, run.tenant) for run in client.list_runs()] == [("r", "acme")]
+        with psycopg.connect(database) as slow:
+            slow.execute(sql, ("both", "acme"))
+            db.execute(sql, ("both", "globex"))
+        assert client.list_runs(limit=2**70)[0].tenant == "acme"
+    assert "both of globex is dropped" in caplog.text

@@ -1,5 +1,6 @@
 """Several versions of one DAG, and tasks that have been renamed."""
 
+import asyncio
 from collections import Counter
 from textwrap import dedent
 
@@ -13,6 +14,7 @@ from asyncflow import (
     DefinitionError,
     Engine,
     ExternalTaskSensor,
+    Limit,
     Scheduler,
     load_dags,
     task,
@@ -326,3 +328,23 @@ async def test_a_renamed_task_keeps_its_cache(store):
                 task(lambda ti: made.append(ti.task_id), **options)()
             assert (await engine.run(dag)).state == "success"
     assert made == ["embed"]
+
+
+@pytest.mark.parametrize("kind", ["max_active_tis_per_dag", "limit"])
+async def test_a_renamed_task_shares_its_limits_with_the_earlier_version(any_store, kind):
+    may_end = asyncio.Event()
+
+    async def work():
+        await may_end.wait()
+
+    def version(number, **names):
+        with DAG("d", version=number) as dag:
+            task(work, **names, **{kind: Limit(concurrency=1) if kind == "limit" else 1})()
+        return dag
+
+    old, new = version("1", task_id="charge"), version("2", task_id="bill", renamed_from="charge")
+    async with Engine(store=any_store) as engine:
+        await until(await engine.start(old), "charge", "running")
+        await until(later := await engine.start(new), "bill", "queued")
+        may_end.set()
+        assert (await later.wait()).state == "success"

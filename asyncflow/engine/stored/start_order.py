@@ -1,0 +1,78 @@
+"""Having the runs that wait for room under `max_active_runs` start in order, across engines.
+
+Leases serve engines in turn, whatever their runs' ages. So a run asks for room only once no other
+engine has an older queued run of its DAG and tenant. The oldest is never held up.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import math
+from contextlib import suppress
+from functools import partial
+from typing import TYPE_CHECKING
+
+from asyncflow.core.errors import StoreError
+from asyncflow.engine.capacity.slots import Slots
+from asyncflow.engine.state.run import RunState
+from asyncflow.store import queue
+from asyncflow.store.writer import POLL
+
+if TYPE_CHECKING:
+    from asyncflow.engine.stored.storage import DurableStorage
+
+_LOOK_AGAIN = 1.0
+"""Seconds. An engine's death is no news from the store."""
+
+
+class StartOrder:
+    def __init__(self, storage: DurableStorage) -> None:
+        self._storage, self._shared = storage, storage.shared
+        self._new: dict[RunState, tuple[asyncio.Future[None], Slots]] = {}
+        self._behind: dict[RunState, tuple[asyncio.Future[None], Slots]] = {}
+        self._is_due = asyncio.Event()
+        self._looking: asyncio.Task[None] | None = None
+
+    async def wait(self, run: RunState, limit: Slots) -> None:
+        self._new[run] = (turn := self._shared.loop.create_future()), limit
+        self._is_due.set()
+        self._looking = self._looking or self._shared.in_background(self._keep_looking())
+        await turn
+
+    def on_change(self) -> None:
+        self._is_due.set()
+
+    async def _keep_looking(self) -> None:
+        while self._new or self._behind:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_LOOK_AGAIN):
+                    await self._is_due.wait()
+            self._is_due.clear()
+            with suppress(StoreError):
+                await self._look()
+            if self._behind:
+                await asyncio.sleep(POLL)
+        self._looking = None
+
+    async def _look(self) -> None:
+        storage, known = self._storage, list(self._new)
+        if known and storage.store.database.is_shared:
+            await storage.call(lambda _: None)  # It waits for the claims that others are making.
+        oldest = await storage.read(partial(queue.oldest_queued, storage.store, storage.owner))
+
+        def is_next(run: RunState) -> bool:
+            return run.bus.key < oldest.get((run.info.dag_id, run.info.tenant), math.inf)
+
+        if any(map(is_next, self._behind)):  # Those before it may have been given up, not begun.
+            await storage.claims.catch_up()
+            oldest = await storage.read(partial(queue.oldest_queued, storage.store, storage.owner))
+            known = list(self._new)
+        self._behind |= {run: self._new.pop(run) for run in known}
+        for run in sorted(self._behind, key=lambda each: each.bus.key):
+            turn, limit = self._behind[run]
+            if turn.cancelled():
+                del self._behind[run]
+            elif is_next(run):
+                self._behind.pop(run)[0].set_result(None)
+            else:
+                run.say_it_waits(limit.reason)

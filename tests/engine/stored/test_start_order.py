@@ -1,0 +1,40 @@
+"""Runs that wait for room under `max_active_runs` start in order, whichever engine has them."""
+
+import asyncio
+from contextlib import AsyncExitStack
+
+import pytest
+
+from asyncflow import DAG, Engine, task
+from tests.support import eventually
+
+
+@pytest.mark.parametrize("is_handed_over", [False, True])
+async def test_runs_start_in_order_across_engines(store, is_handed_over):
+    started, may_end = [], asyncio.Event()
+
+    @task
+    async def note(run_id):
+        started.append(int(run_id))
+        await may_end.wait()
+
+    with DAG("d", max_active_runs=1) as dag:
+        note()
+    async with Engine(dags=[dag], store=store) as first, AsyncExitStack() as exits:
+        second = await exits.enter_async_context(Engine(dags=[dag], store=store))
+        engines = first, second, second, second, first, first, second, first
+        runs = [await each.start(dag, run_id=str(n)) for n, each in enumerate(engines)]
+        await eventually(lambda: all("max_active_runs" in run.reason for run in runs[1:]))
+        if is_handed_over:
+            await exits.aclose()
+        may_end.set()
+        await eventually(lambda: len(started) == len(runs))
+    assert started == sorted(started)
+
+
+async def test_a_run_does_not_wait_for_an_older_one_that_is_not_due(store):
+    with DAG("d", max_active_runs=1) as dag:
+        task(lambda: 1, task_id="a")()
+    async with Engine(store=store) as first, Engine(store=store) as second:
+        await second.start(dag, start_at=3600)
+        assert (await first.run(dag)).state == "success"
