@@ -47,7 +47,7 @@ class LineDisplay:
 
     def on_output(self, output: TryOutput) -> None:
         source = output._asdict()
-        entry = source.pop("entry")
+        entry, source["try_number"] = source.pop("entry"), output.try_number or None
         level = logging.getLevelNamesMapping().get(entry.level.upper(), logging.INFO)
         for line in self._budget.lines(output):
             self._write(level or logging.INFO, "output", {**source, "text": line})

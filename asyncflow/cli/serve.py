@@ -114,7 +114,8 @@ def serve(
     def report_broken_callback(output: TryOutput) -> None:
         """Nobody has been told to read that log, if the callback was the alert."""
         if output.entry.text.startswith(BROKEN_CALLBACK):
-            logger.error("%s %s: %s", output.dag_id, output.run_id, output.entry.text)
+            source = " ".join(filter(None, (output.dag_id, output.run_id, output.task_id)))
+            logger.error("%s: %s", source, output.entry.text)
 
     async def work(stop: asyncio.Event) -> None:
         engine.subscribe(lambda event: display.on_event(None, event))

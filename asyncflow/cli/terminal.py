@@ -103,7 +103,7 @@ class TerminalDisplay:
             self._broken_callbacks.append(output)
         if self._budget and (lines := self._budget.lines(output)):
             index = f"[{output.map_index}]" if output.map_index >= 0 else ""
-            prefix = Text(f"{output.task_id}{index} | ", "dim")
+            prefix = Text(f"{output.task_id or output.dag_id}{index} | ", "dim")
             self._console.print(
                 *(prefix + _plain(line) for line in lines), sep="\n", soft_wrap=True
             )
@@ -169,7 +169,8 @@ class TerminalDisplay:
     def report(self, run: Run) -> None:
         for output in self._broken_callbacks:
             self._console.print(
-                _plain(f"{output.task_id}: {output.entry.text}\n", "yellow"), soft_wrap=True
+                _plain(f"{output.task_id or output.dag_id}: {output.entry.text}\n", "yellow"),
+                soft_wrap=True,
             )
         _, *children = run.family()
         for child in children:

@@ -40,7 +40,7 @@ class Subscribers(Generic[T]):
 
 
 class TryOutput(NamedTuple):
-    """A log entry, and the try that wrote it."""
+    """A log entry, and the try that wrote it. For a DAG's callback, `task_id` is empty."""
 
     dag_id: str
     run_id: str

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import copy
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
@@ -231,7 +232,9 @@ def callback_names(
 
 def _report_broken(callback: Any, error: BaseException) -> None:
     name = _name_of(callback)
-    task_logger.error(f"{BROKEN_CALLBACK} `{name}` raised {describe(error)}\n{format_error(error)}")
+    is_stopped = isinstance(error, asyncio.CancelledError)
+    what = "was stopped before it had finished" if is_stopped else f"raised {describe(error)}"
+    task_logger.error(f"{BROKEN_CALLBACK} `{name}` {what}\n{format_error(error)}")
 
 
 def _prepare(spec: TaskSpec, backend: Backend) -> BaseOperator:

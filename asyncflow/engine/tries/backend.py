@@ -552,7 +552,8 @@ class LocalBackend(Struct, RunningTry, eq=False):
 
     def _open_log(self) -> TryLog:
         run, record = self.owner, self.record
-        place = self.step.task.task_id, self.instance.map_index, record.number
+        is_of_dag = record is run.callback
+        place = ("", -1, 0) if is_of_dag else (self.step.task.task_id, self.map_index, self.number)
         with self.shared.lock:
             journal = run.bus.journal
             writer = journal.open_log(self.log_source) if journal else None
@@ -564,11 +565,14 @@ class LocalBackend(Struct, RunningTry, eq=False):
     async def await_slots(self, claim: slots.Claim) -> slots.Claim:
         if full := slots.take(claim):
             instance, urgency = self.instance, self.step.task.priority_weight
-            full.tell_when_full(dict(claim)[full], instance)
+            lacking = [(limit, room) for limit, room in claim if limit.free < room]
+            for limit, room in lacking:  # A store may yet grant one, and deny the next.
+                limit.tell_when_full(room, instance)
             try:
                 await self.owner.waiters.wait_for(claim, full, instance.node.weight, urgency)
             finally:
-                full.call_off(instance)
+                for limit, _ in lacking:
+                    limit.call_off(instance)
         return claim
 
     @asynccontextmanager
