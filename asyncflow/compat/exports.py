@@ -4,12 +4,13 @@ import json
 import re
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from asyncflow.core.errors import AsyncflowError
 from asyncflow.runtime.connections import Connection
 from asyncflow.store.store import Setting
 
+T = TypeVar("T")
 _CONNECTION_TEXTS = ("conn_type", "description", "host", "login", "password", "schema")
 
 
@@ -59,8 +60,8 @@ def _env(data: bytes) -> Any:
 
 
 def _read(
-    path: Path, parse: Callable[[bytes], Any], convert: Callable[[str, Any], Setting]
-) -> dict[str, Setting]:
+    path: Path, parse: Callable[[bytes], Any], convert: Callable[[str, Any], T]
+) -> dict[str, T]:
     try:
         entries = parse(path.read_bytes())
         if not isinstance(entries, dict) or not all(
@@ -87,9 +88,9 @@ def _variable(name: str, value: Any) -> Setting:
     return Setting(text, description and str(description))
 
 
-def read_variable_file(path: Path) -> dict[str, Setting]:
-    """That of a secrets backend, which need not be JSON."""
-    return _read(path, _parser_for(path, _env_as_it_is), _variable)
+def read_variable_file(path: Path) -> dict[str, Any]:
+    """That of a secrets backend, which need not be JSON, and whose values keep their types."""
+    return _read(path, _parser_for(path, _env_as_it_is), lambda name, value: value)
 
 
 def read_connections(path: Path) -> dict[str, Setting]:

@@ -52,9 +52,9 @@ def require_backend() -> None:
     _ask(lambda backend: None, "")
 
 
-def variable(key: str) -> str | None:
-    value = _ask(lambda backend: backend.get_variable(key=key), key)
-    return value if isinstance(value, str | None) else json.dumps(value)
+def variable(key: str) -> Any:
+    """As in Airflow, it need not be text."""
+    return _ask(lambda backend: backend.get_variable(key=key), key)
 
 
 def connection(conn_id: str) -> str | None:

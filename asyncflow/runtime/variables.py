@@ -16,9 +16,9 @@ class VariableNotFound(AirflowNotFoundException, KeyError):
     __str__ = Exception.__str__  # KeyError would put the message in quotes.
 
 
-def mask_variable(key: str, text: str) -> None:
-    forms = [text]
-    if text.lstrip().startswith(("{", "[", '"')):
+def mask_variable(key: str, text: Any) -> None:
+    forms = [text, str(text)] if type(text) in (int, float) else [text]
+    if isinstance(text, str) and text.lstrip().startswith(("{", "[", '"')):
         with suppress(ValueError, RecursionError):
             forms.append(json.loads(text))
     mask_setting(f"variable {key}", secrets_in(forms, is_sensitive(key)))
@@ -36,7 +36,8 @@ def mask_environment() -> None:
             mask_variable(name, text)
 
 
-def _text_of(key: str) -> str | None:
+def _text_of(key: str) -> Any:
+    """Only a secrets backend gives other values than text."""
     text = first_answer("variables", key)
     return current_vault().get_variable(key) if text is None else text
 
@@ -57,7 +58,7 @@ class Variable:
             return default
         mask_variable(key, text)
         try:
-            return json.loads(text) if deserialize_json else text
+            return json.loads(text) if deserialize_json and isinstance(text, str) else text
         except json.JSONDecodeError as error:
             raise AsyncflowError(f"The Variable `{key}` is not valid JSON: {error}.") from None
 

@@ -89,6 +89,7 @@ def test_tasks_and_dags_take_their_defaults(project):
         dag_concurrency = 5
         [operators]
         default_owner = data
+        default_queue = etl
         [email]
         default_email_on_retry = False
         [sensors]
@@ -103,11 +104,35 @@ def test_tasks_and_dags_take_their_defaults(project):
     dag = load_dags(project(settings, code))["d"]
     plain, own, mapped = map(dag.get_task, ("plain", "own", "mapped"))
     assert (plain.timeout, plain.owner, plain.weight_rule) == (60, "data", "upstream")
+    assert plain.queue == "etl"
     assert plain.execution_timeout == mapped.execution_timeout == timedelta(seconds=7)
     assert (own.execution_timeout, own.timeout, own.owner) == (None, 5, "me")
     assert (plain.email_on_retry, plain.email_on_failure) == (False, True)
     assert (dag.max_active_tasks, dag.max_consecutive_failed_dag_runs) == (5, 3)
     assert dag.is_paused_upon_creation is False
+
+
+def test_a_backends_variables_keep_their_types(project, tmp_path):
+    write(
+        tmp_path / "v.yaml",
+        "purge: false\nsince: 2026-01-01\nplace: {bucket: b}\npin_secret: 48151",
+    )
+    settings = f"""
+        [secrets]
+        backend = airflow.secrets.local_filesystem.LocalFilesystemBackend
+        backend_kwargs = {{"variables_file_path": "{tmp_path}/v.yaml"}}
+    """
+    code = """
+    def read(var):
+        print("pin", var["value"].pin_secret)
+        return repr([var["value"].get(name) for name in ("purge", "since", "place")])
+
+    with DAG("d", schedule=None):
+        task(read)()
+    """
+    found = results(folder := project(settings, code))["read"]
+    assert found == "[False, datetime.date(2026, 1, 1), {'bucket': 'b'}]"
+    assert "pin ***" in command("run", folder, "d").stdout
 
 
 def test_with_pickling_an_xcom_keeps_its_types(project):

@@ -52,6 +52,7 @@ _OF_TASKS: dict[str, tuple[str, _Read]] = {
     "email.default_email_on_failure": ("email_on_failure", conf.getboolean),
     "email.default_email_on_retry": ("email_on_retry", conf.getboolean),
     "operators.default_owner": ("owner", conf.get),
+    "operators.default_queue": ("queue", conf.get),
 }
 _OF_TASKS_IN_2: dict[str, tuple[str, _Read]] = {
     "scheduler.ignore_first_depends_on_past_by_default": (

@@ -18,7 +18,7 @@ HONOURED = {
         parallelism plugins_folder sensitive_var_conn_names xcom_backend""",
     "email": """default_email_on_failure default_email_on_retry email_backend email_conn_id
         from_email html_content_template ssl_context subject_template""",
-    "operators": "default_deferrable default_owner",
+    "operators": "default_deferrable default_owner default_queue",
     "scheduler": """catchup_by_default create_cron_data_intervals
         ignore_first_depends_on_past_by_default""",
     "secrets": "backend backend_kwargs",

@@ -69,13 +69,12 @@ class LocalFilesystemBackend(BaseSecretsBackend, LoggingMixin):
         found = read_connections(Path(path)).get(conn_id) if path else None
         return found.value if found else None
 
-    def get_variable(self, key: str, team_name: str | None = None) -> str | None:
+    def get_variable(self, key: str, team_name: str | None = None) -> Any:
         return _value_in(self.variables_file, key)
 
     def get_config(self, key: str) -> str | None:
-        return _value_in(self.configs_file, key)
+        return None if (value := _value_in(self.configs_file, key)) is None else str(value)
 
 
-def _value_in(path: str | None, key: str) -> str | None:
-    found = read_variable_file(Path(path)).get(key) if path else None
-    return found.value if found else None
+def _value_in(path: str | None, key: str) -> Any:
+    return read_variable_file(Path(path)).get(key) if path else None
