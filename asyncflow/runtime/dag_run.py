@@ -187,3 +187,31 @@ def log_url_of(ti: Any) -> str:
     index = {"index": ti.map_index} if ti.map_index >= 0 else {}
     query = urlencode({"run": ti.run_id, "task": ti.task_id, **index})
     return f"{base.rstrip('/')}/dags/{quote(ti.dag_id)}?{query}"
+
+
+def runs_among(
+    dag_id: str, logical_dates: Iterable[datetime] | None, run_ids: Iterable[str] | None
+) -> list[DagRun]:
+    dates, ids = [*map(to_utc, logical_dates or ())], [*(run_ids or ())]
+    runs = (run for run in find_runs([dag_id]) if not dates or run.logical_date in dates)
+    return [run for run in runs if not ids or run.run_id in ids]
+
+
+def task_states(
+    dag_id: str,
+    map_index: int | None = None,
+    task_ids: list[str] | None = None,
+    *,
+    logical_dates: list[datetime] | None = None,
+    run_ids: list[str] | None = None,
+) -> dict[str, Any]:
+    """By run, and then by task id. That of a mapped instance ends in `_` and its index."""
+    if logical_dates or not run_ids:
+        run_ids = [run.run_id for run in runs_among(dag_id, logical_dates, run_ids)]
+    found: dict[str, Any] = {}
+    for run_id in run_ids:
+        for each in other_runs().summaries(dag_id, run_id):
+            if map_index in (None, each.map_index) and (not task_ids or each.task_id in task_ids):
+                suffix = f"_{each.map_index}" if each.map_index >= 0 else ""
+                found.setdefault(run_id, {})[each.task_id + suffix] = each.state
+    return found

@@ -15,7 +15,7 @@ from asyncflow.graph.inputs import input_model
 from asyncflow.graph.outputs import RETURN_KEY
 from asyncflow.runtime.backend import calling_try
 from asyncflow.runtime.calls import awaitable
-from asyncflow.runtime.dag_run import actual_date, log_url_of
+from asyncflow.runtime.dag_run import actual_date, log_url_of, task_states
 
 if TYPE_CHECKING:
     from pendulum import DateTime
@@ -292,16 +292,7 @@ class TaskInstance:
         run = self.get_previous_dagrun(state)
         return run.get_task_instance(self.task_id, map_index=self.map_index) if run else None
 
-    def get_task_states(
-        self, dag_id: str, task_ids: list[str], run_ids: list[str]
-    ) -> dict[str, Any]:
-        runs = self._backend.other_runs
-        return {
-            run_id: {
-                e.task_id: e.state for e in runs.summaries(dag_id, run_id) if e.task_id in task_ids
-            }
-            for run_id in run_ids
-        }
+    get_task_states = staticmethod(task_states)
 
     @property
     def dag_run(self) -> DagRun:
@@ -315,7 +306,7 @@ class TaskInstance:
         return self._backend.context
 
     axcom_push, axcom_pull = awaitable(xcom_push), awaitable(xcom_pull)
-    aget_signal, aget_task_states = awaitable(get_signal), awaitable(get_task_states)
+    aget_signal, aget_task_states = awaitable(get_signal), staticmethod(awaitable(task_states))
     aget_previous_dagrun = awaitable(get_previous_dagrun)
     aget_previous_ti = awaitable(get_previous_ti)
 

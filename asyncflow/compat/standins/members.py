@@ -5,7 +5,7 @@ Few are properties, since a subclass or an object may have an attribute of the s
 
 import os
 import uuid
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from datetime import datetime
 from getpass import getuser
 from types import MethodType, SimpleNamespace
@@ -31,7 +31,7 @@ from asyncflow.operators.branch import SkipMixin
 from asyncflow.operators.decorators import DecoratedOperator
 from asyncflow.operators.mapped import MappedOperator, PartialOperator
 from asyncflow.operators.sensors import BaseSensorOperator
-from asyncflow.runtime.dag_run import DagRun, find_runs
+from asyncflow.runtime.dag_run import DagRun, find_runs, runs_among
 from asyncflow.runtime.log import task_logger
 from asyncflow.runtime.other_runs import other_runs
 from asyncflow.runtime.task_instance import TaskInstance
@@ -290,14 +290,6 @@ class _OfTimetables:
 
 def _of_task(name: str) -> computed:
     return computed(lambda ti: getattr(ti.task, name, None))
-
-
-def runs_among(
-    dag_id: str, logical_dates: Iterable[datetime] | None, run_ids: Iterable[str] | None
-) -> list[DagRun]:
-    dates, ids = [*map(to_utc, logical_dates or ())], [*(run_ids or ())]
-    runs = (run for run in find_runs([dag_id]) if not dates or run.logical_date in dates)
-    return [run for run in runs if not ids or run.run_id in ids]
 
 
 @_added_to(TaskInstance)

@@ -8,7 +8,6 @@ from enum import Enum
 from typing import Any, NoReturn
 
 from asyncflow.compat.standins.database import Table, refuse
-from asyncflow.compat.standins.members import runs_among
 from asyncflow.compat.standins.xcom_backend import Serializing
 from asyncflow.core.dates import to_utc
 from asyncflow.core.errors import DagRunAlreadyExists
@@ -32,25 +31,7 @@ class _StandsFor(Table):
 
 
 class TaskInstance(task_instance.TaskInstance, metaclass=_StandsFor):
-    @staticmethod
-    def get_task_states(  # type: ignore[override]
-        dag_id: str,
-        map_index: int | None = None,
-        task_ids: list[str] | None = None,
-        *,
-        logical_dates: list[datetime] | None = None,
-        run_ids: list[str] | None = None,
-    ) -> dict[str, Any]:
-        """By run and task. Triggers, which have no `ti`, call it on the class."""
-        found: dict[str, Any] = {}
-        for run in runs_among(dag_id, logical_dates, run_ids):
-            for each in run.get_task_instances():
-                if map_index in (None, each.map_index) and each.task_id in (
-                    task_ids or [each.task_id]
-                ):
-                    suffix = f"_{each.map_index}" if each.map_index >= 0 else ""
-                    found.setdefault(run.run_id, {})[each.task_id + suffix] = each.state
-        return found
+    """Triggers, which have no `ti`, call its static methods."""
 
 
 class DagRun(dag_run.DagRun, metaclass=_StandsFor):

@@ -41,7 +41,9 @@ async def look_back(ti, dag_run, inlet_events, **context):
         len(await earlier.aget_task_instances()),
         await made.axcom_pull("make"),
         len(await ti.axcom_pull("make", key="rows", run_id="first")),
-        (await ti.aget_task_states("awaiting", ["make"], ["first"]))["first"]["make"],
+        (await ti.aget_task_states("awaiting", task_ids=["make"], run_ids=["first"]))["first"][
+            "make"
+        ],
         await ti.aget_signal("go"),
         len(await inlet_events.aget(table)),
         await ti.get_template_context().aget("prev_start_date_success") == earlier.start_date,
