@@ -30,6 +30,7 @@ class _Yields:
             return True
         else:
             self._listed.append(isolate(value))
+            self._backend.context.has_loose_items = True
         return False
 
     def result(self, returned: Any) -> Any:

@@ -24,10 +24,12 @@ _Getter = Callable[["Context"], Any]
 class Context(MutableMapping[str, Any]):
     """What a task knows of its run, by name: `ti`, `params`, `logical_date` and the rest."""
 
-    __slots__ = ("_getters", "_values", "backend")
+    __slots__ = ("_getters", "_values", "backend", "has_loose_items")
 
     def __init__(self, backend: Backend) -> None:
         self.backend = backend
+        self.has_loose_items = False
+        """Its generator has yielded items that only this try has, as it is no stream."""
         self._values: dict[str, Any] = {}
         self._getters: Mapping[str, _Getter] | None = None
 
@@ -190,7 +192,7 @@ KEYS: dict[str, _Getter] = {
     "triggering_asset_events": lambda c: _assets().TriggeringEvents(c.backend),
     "partition_key": lambda c: c["dag_run"].partition_key,
     "partition_date": lambda c: c["dag_run"].partition_date,
-    "task_state_store": lambda c: task_state(c.backend),
+    "task_state_store": task_state,
     "asset_state_store": lambda c: AssetStates(c.backend),
     "map_index_template": lambda c: c.backend.task.map_index_template,
     "expanded_ti_count": lambda c: len(c.backend.mapped_items() or ()) or None,

@@ -15,6 +15,7 @@ from asyncflow.runtime.calls import awaitable
 
 if TYPE_CHECKING:
     from asyncflow.runtime.backend import Backend
+    from asyncflow.runtime.context import Context
 
 NEVER_EXPIRE = timedelta.max
 _TASK_RETENTION = timedelta(days=30)
@@ -55,6 +56,17 @@ class Overlay(Shelf):
 
     def names(self, prefix: str) -> Collection[str]:
         return {*self._base.names(prefix), *self._changes.names(prefix)}
+
+
+class _ListingShelf(Overlay):
+    """A cursor must not outlast the items before it, or a later try would leave those out."""
+
+    def __init__(self, base: Shelf, context: Context) -> None:
+        super().__init__(base, Shelf())
+        self._context = context
+
+    def put(self, name: str, text: str | None, expiry: float | None = None) -> None:
+        (super().put if self._context.has_loose_items else self._base.put)(name, text, expiry)
 
 
 class DurableShelf(Shelf):
@@ -106,11 +118,12 @@ class StateStore:
         return f"<the state of {self._prefix}>"
 
 
-def task_state(backend: Backend) -> StateStore:
+def task_state(context: Context) -> StateStore:
     """Without a store it goes when its run does. A later run of the same id has its own."""
-    run = backend.run
+    backend = context.backend
+    run, shelf = backend.run, _ListingShelf(backend.task_shelf, context)
     scope = run.dag_id, run.run_id, run.created, *backend.identity()
-    return StateStore(backend.task_shelf, "task", *scope, retention=_TASK_RETENTION)
+    return StateStore(shelf, "task", *scope, retention=_TASK_RETENTION)
 
 
 class AssetStates:

@@ -823,3 +823,27 @@ async def test_a_clear_forgets_the_cursor_of_a_stream_that_is_cleared_already(st
         await run.clear()
     async with Engine(store=store) as engine:
         assert (await engine.run(dag, run_id="r")).result("each") == [0, 1, 2]
+
+
+@task(retries=1, retry_delay=0)
+def paged(shard, task_state_store, ti):
+    task_state_store.set("first try", task_state_store.get("first try", ti.try_number))
+    for page in range(task_state_store.get("page", 0), 3):
+        assert (page, ti.try_number) != (2, 1)
+        yield page, task_state_store.get("first try")
+        task_state_store.set("page", page + 1)
+
+
+@pytest.mark.parametrize("executor", ["local", "process"])
+async def test_a_mapped_or_called_generator_loses_no_item_to_its_cursor(any_store, executor):
+    async def caller():
+        return await paged.call("a")
+
+    with DAG("d") as dag:
+        paged.expand(shard=["a"]), task(caller)()
+    pages = [(0, 1), (1, 1), (2, 1)]
+    async with Engine(store=any_store, executor=executor) as engine:
+        run = await engine.run(dag)
+        assert (run.result("paged"), run.result("caller")) == ([pages], pages)
+        await run.clear()
+        assert ((await run.wait()).result("paged"), run.result("caller")) == ([pages], pages)
