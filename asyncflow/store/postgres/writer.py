@@ -55,6 +55,7 @@ class PostgresWriter(Writer):
         self._watcher = threading.Thread(target=self._watch, name="asyncflow-lease", daemon=True)
         self._lapses_at = math.inf
         self._is_new_connection = self._was_cut_off = False
+        self._overdue_checks = 0
         super().__init__(loop, new_owner())
 
     def start(self, listener: Listener, refresh_settings: Callable[[], None]) -> None:
@@ -73,6 +74,13 @@ class PostgresWriter(Writer):
         left = self._lapses_at - monotonic() if self._has_lease else math.inf
         wait = min(left, self._lease / _RENEWALS) if left > 0 else self._lease / _RENEWALS
         self._timer = self._loop.call_later(wait, self._check_lease, context=Context())
+        # The first such check may follow a pause of this process, and not of the database.
+        self._overdue_checks = self._overdue_checks + 1 if left < self._lease / 2 else 0
+        if self._overdue_checks == 2:
+            self._listener.on_trouble(
+                StoreError(f"The store {self._database.name} does not answer.")
+            )
+            self._listener.on_doubt()
         if left <= 0:
             self._has_lease = False
             self._listener.on_lapse()

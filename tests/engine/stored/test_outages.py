@@ -25,7 +25,7 @@ from asyncflow import (
     wait_for_signal,
 )
 from asyncflow.runtime.calls import call
-from tests.support import client_of, run_once, until
+from tests.support import client_of, eventually, run_once, until
 
 PATIENCE = 15  # Only a test that fails waits for it. A read gives up after longer.
 
@@ -101,6 +101,16 @@ async def test_the_loop_turns_through_an_outage_past_the_lease(database, outage)
         await until(await engine.start(works), "wait", "running")
         with outage():
             await tick(150)
+
+
+async def test_an_idle_engine_reports_an_outage_and_its_end(database, outage):
+    async with Engine(dags=[talks], store=database, lease=2) as engine:
+        await engine.run(talks)
+        with outage():
+            await eventually(lambda: engine.store_error)
+            assert (await client_of(engine).get("/health")).status_code == 503
+        await eventually(lambda: not engine.store_error)
+        assert (await engine.run(talks)).state == "success"
 
 
 async def test_calls_wait_or_fail_in_an_outage_and_the_loop_turns(database, outage):
