@@ -373,15 +373,26 @@ async def test_health_tells_when_the_engine_is_closed():
         assert (await client.get("/api/v1/dags", auth=("", TOKEN))).json()["status"] == 503
 
 
-async def test_a_clear_follows_a_marker_into_another_run(serve):
+@pytest.mark.parametrize(
+    "path, options, follows",
+    [
+        ("v1/dags/parent/clearTaskInstances", {"include_subdags": True}, True),
+        ("v1/dags/parent/clearTaskInstances", {"task_ids": ["marker"]}, False),
+        ("v1/dags/parent/dagRuns/parent/clear", {}, True),
+        ("v2/dags/parent/clearTaskInstances", {"task_ids": ["marker"]}, False),
+        ("v2/dags/parent/dagRuns/parent/clear", {}, False),
+    ],
+)
+async def test_a_clear_follows_a_marker_where_airflows_does(serve, path, options, follows):
     with DAG("parent") as parent:
         ExternalTaskMarker(task_id="marker", external_dag_id="plain", external_task_id="a")
     site = await serve(parent, plain)
     for dag in (parent, plain):
         await site.engine.run(dag, run_id=dag.dag_id, logical_date="2024-01-01")
-    body = {"task_ids": ["marker"], "only_failed": False}
-    reply = await site.api.post("/api/v2/dags/parent/clearTaskInstances", json=body)
-    assert [each[:2] for each in places(reply.json())] == [("parent", "marker"), ("plain", "a")]
+    reply = await site.api.post(f"/api/{path}", json={"only_failed": False, **options})
+    assert [each["task_id"] for each in reply.json()["task_instances"]] == ["marker", "a"][
+        : 1 + follows
+    ]
 
 
 async def test_runs_that_a_schedule_or_an_asset_made(serve):

@@ -34,12 +34,17 @@ class Marked(NamedTuple):
 
 
 async def clear(
-    run: RunState, places: Sequence[tuple[str | None, int | None]], *, dry_run: bool, **how: bool
+    run: RunState,
+    places: Sequence[tuple[str | None, int | None]],
+    *,
+    dry_run: bool,
+    follows_markers: bool = True,
+    **how: bool,
 ) -> list[InstanceRecord]:
     request = structs.replace(Clear(*places[0]), others=list(places[1:]), **how)
     found = await _renew(run, request, dry_run=True)
     seen = {(run, part.task_id) for part in request.parts()}
-    others = await _clears_by_markers(run, found, seen, None)
+    others = await _clears_by_markers(run, found, seen, None) if follows_markers else []
     if not dry_run:
         await _carry_out(run, request, found)
     for other, its_request in others:

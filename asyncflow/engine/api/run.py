@@ -26,9 +26,11 @@ from asyncflow.engine.control.storage import refresh, storage_of
 from asyncflow.engine.state.instance import Instance
 from asyncflow.engine.state.reasons import heard_by, why
 from asyncflow.engine.state.stopping import CANCELLED, CANCELS
+from asyncflow.engine.state.tries import RunningTry
 from asyncflow.graph.arguments import at_least, convert, seconds
 from asyncflow.graph.ids import UNBOUND
 from asyncflow.graph.outputs import RETURN_KEY, XComArg
+from asyncflow.runtime.backend import current_try
 from asyncflow.runtime.calls import awaitable, without_blocking
 
 if TYPE_CHECKING:
@@ -303,10 +305,14 @@ class Run:
     async def cancel(self) -> Self:
         """Fail the running tasks and skip the rest. Returns after clean-ups and teardowns.
 
-        With a store it raises `StoreError`, unless the cancel is on disk.
+        With a store it raises `StoreError`, unless the cancel is on disk. In a callback of the run
+        or of a descendant it returns sooner, as the run's end waits for that callback.
         """
         await self._notice_a_restart()
         await storage_of(self._state).cancel(self._state, CANCELLED)
+        own = current_try.get()
+        if isinstance(own, RunningTry) and any(own.is_of(state_of(e).graph) for e in self.family()):
+            return self
         return await self.wait()
 
     async def clear(
@@ -427,12 +433,12 @@ def state_of(run: Run) -> RunState:
 
 
 async def clear_together(
-    run: Run, places: Sequence[tuple[str | None, int | None]], *, dry_run: bool, **how: bool
+    run: Run, places: Sequence[tuple[str | None, int | None]], **how: bool
 ) -> list[InstanceRecord]:
     """`Run.clear` for several tasks and map indexes, in one step."""
     from asyncflow.engine.api.rerunning import clear
 
-    return await clear(state_of(run), places, dry_run=dry_run, **how)
+    return await clear(state_of(run), places, **how)
 
 
 def _failed_in(task: Instance) -> list[Instance]:

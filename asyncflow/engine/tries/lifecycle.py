@@ -147,11 +147,11 @@ async def _await_stopped_teardowns(setup: Instance, run: RunState) -> None:
     """One that a clear has stopped must not go on to remove what this makes anew."""
     for name in setup.step.task.downstream_task_ids:
         if (teardown := setup.graph[name]).node.task.is_teardown:
-            is_paired = teardown.node.is_paired_with(setup.node)
-            for each in (
-                [teardown.at(setup.map_index)] if is_paired else teardown.everyone(all=False)
-            ):
-                await _await_stopped_try(each, run)
+            if not (isinstance(teardown, Fan) and teardown.node.is_paired_with(setup.node)):
+                for each in teardown.everyone(all=False):
+                    await _await_stopped_try(each, run)
+            elif not teardown.is_archived(setup.map_index):
+                await _await_stopped_try(teardown.at(setup.map_index), run)
 
 
 async def _await_earlier_try(instance: Instance, run: RunState) -> None:

@@ -32,6 +32,9 @@ class RunClearing(Body):
     only_new: Literal[False] = False
     note: None = None
 
+    def options(self, **more: bool) -> dict[str, bool]:
+        return {"dry_run": self.dry_run, "only_failed": self.only_failed, **more}
+
 
 class Clearing(RunClearing):
     only_failed: bool = True
@@ -72,17 +75,17 @@ class Clearing(RunClearing):
             filters.append(Filter("logical_time", "<=", last))
         return (await find_runs(call.site.engine, Search(filters).then_by("logical_time")))[0]
 
-    async def clear(self, run: Run) -> list[InstanceRecord]:
+    async def clear(self, call: Call, run: Run) -> list[InstanceRecord]:
+        """Only Airflow 2 follows markers, and only if it is asked for SubDAGs."""
+        how = self.options(follows_markers=call.is_v1 and self.include_subdags)
         if self.task_ids is None:
-            return await run.clear(only_failed=self.only_failed, dry_run=self.dry_run)
+            return await clear_together(run, [(None, None)], **how)
         # As in Airflow, what a run does not have is passed over.
         places = [(each, None) if isinstance(each, str) else each for each in self.task_ids]
         if not (places := [each for each in places if overview.has_instance(run, *each)]):
             return []
         ways = {"upstream": self.include_upstream, "downstream": self.include_downstream}
-        return await clear_together(
-            run, places, dry_run=self.dry_run, only_failed=self.only_failed, **ways
-        )
+        return await clear_together(run, places, **how, **ways)
 
 
 async def _shown(call: Call, records: list[InstanceRecord]) -> list[Data]:
@@ -126,13 +129,13 @@ async def clear_instances(call: TheCall, dag_id: str, body: Clearing) -> Json:
     call.act.changed_nothing()
     for facts in await body.runs(call, dag_id):
         run = await call.site.run(dag_id, facts.run_id)
-        shown += await _shown(call, _noted(call, run, await body.clear(run), body))
+        shown += await _shown(call, _noted(call, run, await body.clear(call, run), body))
     return await _reply(call, shown, **call.no_cursors)
 
 
 @changing.post(f"{RUN}/clear", dependencies=NO_QUERY)
 async def clear_run(call: TheCall, run: TheRun, body: RunClearing) -> Json:
-    records = await run.clear(only_failed=body.only_failed, dry_run=body.dry_run)
+    records = await clear_together(run, [(None, None)], **body.options(follows_markers=call.is_v1))
     _noted(call, run, records, body)
     if not body.dry_run:
         return await call.reply(await show_run(call, run.dag_id, run.run_id))

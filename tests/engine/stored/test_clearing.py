@@ -278,6 +278,21 @@ async def test_a_dags_callback_may_retry_its_own_run(any_store, monkeypatch):
     assert called == [("retry", "failed", True), "alert", "success"]
 
 
+@pytest.mark.parametrize("owner", ["task", "dag"])
+async def test_a_callback_may_cancel_its_own_run(any_store, owner):
+    async def give_up(context):
+        await (await engine.get_run("d", "r")).cancel()
+        print("it goes on")
+
+    own, said = {owner: {"on_failure_callback": give_up}}, []
+    with DAG("d", **own.get("dag", {})) as dag:
+        task(lambda: 1 / 0, task_id="a", **own.get("task", {}))()
+    async with Engine(store=any_store) as engine:
+        engine.subscribe_to_output(lambda each: said.append((each.task_id, each.entry.text)))
+        await (await engine.start(dag, run_id="r")).wait(timeout=30)
+    assert said == [("a" if owner == "task" else "", "it goes on")]
+
+
 async def test_work_that_a_mark_frees_gets_its_setup_and_teardown_again(engine):
     ran = []
     note = task(lambda ti: ran.append(ti.task_id) or 1 / (ti.task_id != "check"))
