@@ -43,8 +43,8 @@ class Limits:
             ("process",): _one_of(processes, "worker processes"),
             ("isolated",): _one_of(parallelism(), "isolated processes (parallelism)"),
         }
-        self.held_up: dict[Slots, Counter[object]] = {}
-        """The tries that hold a part of each limit while a call below them waits for it."""
+        self.held_up: dict[Slots, Counter[tuple[object, Slots]]] = {}
+        """The tries that hold a part of each limit, with the limits that their calls wait for."""
         self.run_callers: dict[tuple[str, str], Any] = {}
         """By DAG and run id, the instance that has called a run and is waiting for it."""
         self.own_pools = dict(pools)

@@ -58,14 +58,15 @@ class Ledger:
         return position < len(self._identities)
 
     def identity_at(self, position: int, caller: Instance) -> str:
-        """A call is known by its caller, its key, and how many such calls came before it."""
+        """A call is known by its caller, its key and, unless `keyed`, how many such came before."""
         if not self.knows_identity(position):
             from asyncflow.core.fingerprints import fingerprint
 
             above = caller.graph.info.first_id(caller.node.task_id), caller.identity()
             with _naming:
                 for each in self.calls[len(self._identities) : position + 1]:
-                    self._repeats[name := (each.node.task_id, each.call.key)] += 1
+                    name = each.node.task_id, each.call.key
+                    self._repeats[name] = 1 if each.call.is_keyed else self._repeats[name] + 1
                     self._identities.append(fingerprint((above, name, self._repeats[name])).hex())
         return self._identities[position]
 

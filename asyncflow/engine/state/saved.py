@@ -36,6 +36,7 @@ class Call(Struct, omit_defaults=True, gc=False):
     """The class, the arguments and the attributes of what it raised."""
     position: int = 0
     """How many items its caller had yielded before it, if that is a stream."""
+    is_keyed: bool = False
 
 
 class InstanceSnapshot(NamedTuple):

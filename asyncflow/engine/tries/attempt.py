@@ -96,7 +96,7 @@ class Attempt(LocalBackend):
         await self.await_open_slots(self.owner.limits.while_open(self.step))
 
     async def await_open_slots(self, claim: slots.Claim) -> None:
-        from asyncflow.engine.tries.calls import holding_up_callers
+        from asyncflow.engine.tries.deadlocks import holding_up_callers
 
         with holding_up_callers(self, claim):
             claim = () if self.refusal else await self.await_slots(claim)

@@ -7,8 +7,7 @@ import math
 import types
 from asyncio import current_task
 from collections import Counter
-from collections.abc import Generator, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Generator
 from functools import partial
 from time import monotonic
 from typing import TYPE_CHECKING, Any
@@ -41,7 +40,6 @@ from asyncflow.runtime.calls import without_blocking
 
 if TYPE_CHECKING:
     from asyncflow.engine.program import Callee, Step
-    from asyncflow.engine.state.instance import Instance
     from asyncflow.engine.state.tries import Try
     from asyncflow.engine.tries.attempt import Attempt
     from asyncflow.operators.decorators import TaskFactory
@@ -220,16 +218,17 @@ class Caller:
         member: Called | None = None,
     ) -> Called:
         attempt, replay, asked = self._attempt, self.replay, monotonic()
+        is_keyed = bool(self._keyed) and (step.task.task_id, digest) in self._keyed
         if replay and not member:
             self._heed_cursor(task_id := attempt.instance.graph.name_of_called(step), digest)
             # A stream's source may come in another order, so there a new key is a new call.
-            is_free = bool(attempt.producer) and (step.task.task_id, digest) in self._keyed
+            is_free = is_keyed and bool(attempt.producer)
             member = await replay.claim(task_id, digest, is_free)
         try:
             if member is None:
                 self._require_going()
                 lead = asked - (self._received if self._receiver is asker else self._began)
-                call = Call(self._place, digest, lead)
+                call = Call(self._place, digest, lead, is_keyed=is_keyed)
                 if attempt.producer:
                     call.position = attempt.producer.position_of_call(step.task.task_id)
                 member = attempt.instance.graph.called_task(step).add(self._ledger, call)
@@ -457,33 +456,3 @@ def _result_of(member: Called) -> Any:
     assert record
     value, known = member.graph.for_reader(record.xcoms[RETURN_KEY]), record.result
     return known[1](value) if known and known[0] is value else copy_for_use(value)
-
-
-def _caller_of_run(
-    instance: Instance, callers: Mapping[tuple[str, str], Instance]
-) -> Instance | None:
-    return callers.get((instance.graph.info.dag_id, instance.graph.info.run_id))
-
-
-@contextmanager
-def holding_up_callers(attempt: Attempt, claim: slots.Claim) -> Iterator[None]:
-    """While a call waits for a limit. It is refused if all who hold that wait for such calls."""
-    limits, holders, instance = attempt.shared.limits, [], attempt.instance
-    held_up = limits.held_up
-    while caller := instance.caller or _caller_of_run(instance, limits.run_callers):
-        above: Any = (instance := caller).attempt
-        holders += [(limit, above) for limit, _ in (above.open_claim if above else ())]
-    holders = [each for each in holders if each[0] in dict(claim)]
-    for limit, above in holders:
-        held_up.setdefault(limit, Counter())[above] += 1
-        if len(held_up[limit]) >= limit.size:
-            attempt.refusal = AirflowFailException(
-                f"it could never start: its own callers, or others that wait, fill {limit.name}"
-            )
-    try:
-        yield
-    finally:
-        for limit, above in holders:
-            held_up[limit] -= Counter([above])
-            if not held_up[limit]:
-                del held_up[limit]

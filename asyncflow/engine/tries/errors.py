@@ -113,6 +113,8 @@ def _value_as_data(value: Any, secrets: Collection[str]) -> Any:
         shown |= {_TEXT: f"a {type(value).__name__}"}
     elif isinstance(shown, str) and not isinstance(value, str):
         plain = {name: each for name, each in _public(value).items() if type(each) in ATOMS}
+        if url := getattr(value, "url", None):
+            plain["url"] = str(url)
         if "status_code" in plain and isinstance(headers := getattr(value, "headers", 0), Mapping):
             plain["headers"] = {
                 n.lower(): v for n, v in headers.items() if "cookie" not in n.lower()

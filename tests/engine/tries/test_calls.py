@@ -291,6 +291,7 @@ async def test_an_error_keeps_the_status_and_headers_of_its_response_across_a_re
             response = failure.__cause__.response
             await echo.call(response.status_code)
         assert ti.try_number > 1
+        assert str(response.url) == "http://127.0.0.1"
         with pytest.raises(AttributeError, match="`text` is gone"):
             _ = response.text
         return response.status_code, response.headers.get("Retry-After"), dict(response.headers)
@@ -1254,3 +1255,35 @@ async def test_a_restored_call_ends_when_its_callers_list_is_gone(store, again):
     async with Engine(store=store, dags=[dag]) as engine:
         run = await (await engine.get_run("d", "r")).wait()
         assert states(run, "hangs") == ["skipped"]
+
+
+async def test_a_keyed_call_that_is_made_again_keeps_its_idempotency_key(engine):
+    keys = []
+
+    @task
+    async def charge(ti):
+        keys.append(ti.idempotency_key)
+        raise ConnectionError
+
+    async def main():
+        for key in "deposit", "deposit", "rest":
+            with suppress(CallFailed):
+                await charge.keyed(key).call()
+
+    await engine.run(dag_of(main))
+    assert keys[0] == keys[1] != keys[2]
+
+
+async def test_calls_that_need_each_others_callers_keys_fail(engine):
+    both = asyncio.Barrier(2)
+
+    @task(limit=Limit(concurrency=1, key=lambda page: page))
+    async def crawl(page, other=None):
+        if other:
+            await both.wait()
+            await crawl.call(other)
+
+    with DAG("d") as dag:
+        crawl.expand_kwargs([{"page": "a", "other": "b"}, {"page": "b", "other": "a"}])
+    reasons = [each.reason for each in (await engine.run(dag)).get_task_instances("crawl.call")]
+    assert sum("could never start" in each for each in reasons) == 1
