@@ -363,7 +363,7 @@ class Fan(Instance):
         node, upstreams = self.node, map(self.graph.tasks.__getitem__, self.node.upstream)
         if not self.tolerance:
             above: Any = [each for each in upstreams if each.node.is_paired_with(node)]
-            self.tolerance, self._paired_above = Tolerance(node.task, len(self.items or ())), above
+            self.tolerance, self._paired_above = Tolerance(node.task), above
         for other in self._paired_above:
             self.tolerance.heed(other.tolerance)
         cause = member.seen & _ANY_FAILURE if bit == rules.UPSTREAM_FAILED else member.seen
@@ -374,7 +374,7 @@ class Fan(Instance):
         if self.graph.was_stopped(member) or not is_own:
             return bit, bit
         is_lost_above = any(other.bits() & rules.FAILURE for other in self._paired_above)
-        return self.tolerance.weigh(bit, is_lost_above=is_lost_above)
+        return self.tolerance.weigh(bit, len(self.items or ()), is_lost_above=is_lost_above)
 
     def _tell(self, bit: Tally, for_reducers: Tally) -> None:
         self._ended |= bit

@@ -8,10 +8,8 @@ from asyncflow.graph.task import Task
 
 
 class Tolerance:
-    def __init__(self, task: Task, size: int) -> None:
+    def __init__(self, task: Task) -> None:
         self._task = task
-        most = task._bounds.max_failures
-        self._allowed = int(most * size + 1e-9) if isinstance(most, float) else most
         self._failures = 0
         self._cause: Exception | None = None
         self.complaint = ""
@@ -20,13 +18,13 @@ class Tolerance:
     def heed(self, above: Tolerance | None) -> None:
         self.complaint = self.complaint or (above.complaint if above else "")
 
-    def weigh(self, bit: Tally, *, is_lost_above: bool) -> tuple[Tally, Tally]:
+    def weigh(self, bit: Tally, size: int, *, is_lost_above: bool) -> tuple[Tally, Tally]:
         """What one instance's own loss counts as: for most, and for who takes the outcomes."""
         if self.complaint:
             return bit, bit
-        if bit & FAILURE and self._allowed is not None:
+        if bit & FAILURE and (most := self._task._bounds.max_failures) is not None:
             self._failures += 1
-            if self._failures <= self._allowed:
+            if self._failures <= (most * size + 1e-9 if isinstance(most, float) else most):
                 return SUCCESS, SUCCESS
             self._give_up()
             return FAILED, FAILED

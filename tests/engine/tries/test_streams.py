@@ -243,6 +243,18 @@ async def test_max_failures_counts_over_the_whole_stream(engine, most, state):
     assert run.state == state and (state == "failed" or run.result("total") == 88)
 
 
+async def test_an_early_skip_does_not_shrink_the_share_of_failures(engine):
+    @task(max_failures=0.2)
+    async def work(n):
+        if n == 0:
+            raise AirflowSkipException
+        return n // (n < 8)
+
+    with DAG("d") as dag:
+        total(work.expand(n=numbers.override(window=1)(10)))
+    assert (await engine.run(dag)).states["work"] == "success"
+
+
 async def test_a_retry_repeats_no_item_though_their_order_has_changed(engine):
     @task(retries=1)
     async def source(ti):
