@@ -19,7 +19,7 @@ from asyncflow.core.rules import BIT, UNFINISHED, Tally, Verdict
 from asyncflow.core.states import FAILED, FINISHED, SKIPPED, SUCCESS, TaskInstanceState
 from asyncflow.engine.state.instance import Instance
 from asyncflow.engine.state.mapping import Fan, Member, summarise
-from asyncflow.engine.state.saved import Call, InstanceSnapshot
+from asyncflow.engine.state.saved import Call, InstanceSnapshot, Place
 from asyncflow.engine.state.stopping import await_stop
 from asyncflow.graph.outputs import Items
 from asyncflow.graph.plan import Node
@@ -29,7 +29,6 @@ if TYPE_CHECKING:
     from asyncflow.engine.program import Step
     from asyncflow.engine.state.graph import InstanceGraph
 
-Place = tuple[str, int]
 RUN_SUFFIX = ".run"
 """After a DAG's id, it makes the id of the task whose calls are runs of that DAG."""
 _AHEAD = 2**20

@@ -11,13 +11,14 @@ from asyncflow.engine.capacity.slicer import Sliceable
 from asyncflow.engine.program import Program
 from asyncflow.engine.state.archive import InStore
 from asyncflow.engine.state.callbacks import Owed
-from asyncflow.engine.state.calls import Called, Place
+from asyncflow.engine.state.calls import Called
 from asyncflow.engine.state.contents import Contents
 from asyncflow.engine.state.graph import InstanceGraph
 from asyncflow.engine.state.instance import Instance
 from asyncflow.engine.state.mapping import Fan
 from asyncflow.engine.state.phases import GOING, IDLE, OWNED, RUNNING
 from asyncflow.engine.state.run import RunState
+from asyncflow.engine.state.saved import Place
 from asyncflow.engine.state.stages import Stream
 from asyncflow.engine.state.stopping import await_stop
 from asyncflow.graph.dag import DAG

@@ -27,10 +27,11 @@ if TYPE_CHECKING:
     from asyncflow.engine.capacity.slicer import Sliceable
     from asyncflow.engine.program import Program, Step
     from asyncflow.engine.state.callbacks import Owed
-    from asyncflow.engine.state.calls import Called, CalledTask, Ledger, Place
+    from asyncflow.engine.state.calls import Called, CalledTask, Ledger
     from asyncflow.engine.state.contents import Contents
     from asyncflow.engine.state.feeds import Feed
     from asyncflow.engine.state.run import RunState
+    from asyncflow.engine.state.saved import Place
     from asyncflow.graph.plan import Node, Plan
     from asyncflow.runtime.run_info import RunInfo
 

@@ -10,11 +10,14 @@ from asyncflow.core.events import Event
 from asyncflow.engine.state.callbacks import Owed
 from asyncflow.engine.state.tries import Try
 
+Place = tuple[str, int]
+"""A task id and a map index."""
+
 
 class Call(Struct, omit_defaults=True, gc=False):
     """What a later try of its caller needs to know of a call. It is part of the stored format."""
 
-    caller: tuple[str, int] | None
+    caller: Place | None
     """`None` once a clear has made it forget."""
     key: bytes
     lead: float = 0

@@ -4,20 +4,17 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Collection, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from asyncflow.engine.capacity.subtasks import THREAD_WAIT, Subtasks, wait_for_all
-
-if TYPE_CHECKING:
-    from asyncflow.engine.state.calls import Place
-    from asyncflow.engine.state.instance import Instance
+from asyncflow.engine.state.saved import Place
 
 
-class StoppedCode(dict["Place", dict[int, Subtasks]]):
-    """By task and map index. That of a call also counts as its topmost caller's."""
+class StoppedCode(dict[Place, dict[int, Subtasks]]):
+    """By task and map index."""
 
-    def note(self, instance: Instance, subtasks: Subtasks) -> None:
-        for place in (instance.node.task_id, instance.map_index), instance.root:
+    def note(self, subtasks: Subtasks, *places: Place) -> None:
+        for place in places:
             self.setdefault(place, {})[id(subtasks)] = subtasks
 
     def running(self, places: Collection[Place] | None = None) -> Iterator[asyncio.Future[Any]]:

@@ -111,6 +111,15 @@ class Claims:
             self._is_due.set()
             await done
 
+    async def await_those_of_others(self) -> None:
+        """Until the claims that other engines are making can be read."""
+        if self._store.database.is_shared:
+            await self._storage.call(lambda _: None)
+
+    async def oldest_of_others(self) -> dict[tuple[str, str], int]:
+        storage = self._storage
+        return await storage.read(partial(queue.oldest_queued, self._store, storage.owner))
+
     def _end_pass(self, waiters: list[asyncio.Future[None]]) -> None:
         while waiters:
             if not (waiter := waiters.pop()).done():

@@ -107,7 +107,7 @@ class Requests:
         """Have its owner do it, or else do it here and leave the run for its DAG's engine."""
         storage, place = self._storage, (run.info.dag_id, run.info.run_id)
         term = storage.journal.term
-        find_code = storage.versions.current if isinstance(request, Rerun) else storage.code_if_any
+        find_code = storage.current_code if isinstance(request, Rerun) else storage.code_if_any
         dag = await find_code(run)
         async with storage.lock(*place):
             if run in storage.active:  # It has been adopted meanwhile.

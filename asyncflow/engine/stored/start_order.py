@@ -9,25 +9,29 @@ from __future__ import annotations
 import asyncio
 import math
 from contextlib import suppress
-from functools import partial
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from asyncflow.core.errors import StoreError
 from asyncflow.engine.capacity.slots import Slots
 from asyncflow.engine.state.run import RunState
-from asyncflow.store import queue
+from asyncflow.engine.state.shared import Shared
 from asyncflow.store.writer import POLL
-
-if TYPE_CHECKING:
-    from asyncflow.engine.stored.storage import DurableStorage
 
 _LOOK_AGAIN = 1.0
 """Seconds. An engine's death is no news from the store."""
 
 
+class _Claims(Protocol):
+    async def catch_up(self) -> None: ...
+
+    async def await_those_of_others(self) -> None: ...
+
+    async def oldest_of_others(self) -> dict[tuple[str, str], int]: ...
+
+
 class StartOrder:
-    def __init__(self, storage: DurableStorage) -> None:
-        self._storage, self._shared = storage, storage.shared
+    def __init__(self, shared: Shared, claims: _Claims) -> None:
+        self._shared, self._claims = shared, claims
         self._new: dict[RunState, tuple[asyncio.Future[None], Slots]] = {}
         self._behind: dict[RunState, tuple[asyncio.Future[None], Slots]] = {}
         self._is_due = asyncio.Event()
@@ -55,17 +59,16 @@ class StartOrder:
         self._looking = None
 
     async def _look(self) -> None:
-        storage, known = self._storage, list(self._new)
-        if known and storage.store.database.is_shared:
-            await storage.call(lambda _: None)  # It waits for the claims that others are making.
-        oldest = await storage.read(partial(queue.oldest_queued, storage.store, storage.owner))
+        if known := list(self._new):
+            await self._claims.await_those_of_others()
+        oldest = await self._claims.oldest_of_others()
 
         def is_next(run: RunState) -> bool:
             return run.bus.key < oldest.get((run.info.dag_id, run.info.tenant), math.inf)
 
         if any(map(is_next, self._behind)):  # Those before it may have been given up, not begun.
-            await storage.claims.catch_up()
-            oldest = await storage.read(partial(queue.oldest_queued, storage.store, storage.owner))
+            await self._claims.catch_up()
+            oldest = await self._claims.oldest_of_others()
             known = list(self._new)
         self._behind |= {run: self._new.pop(run) for run in known}
         for run in sorted(self._behind, key=lambda each: each.bus.key):

@@ -116,9 +116,12 @@ class DurableStorage(Storage):
         self.owner, self.options = writer.owner, options
         super().__init__(setup, StoredHistory(store, setup.catalog))
         self.monitor, self.requests, self.owned = Monitor(self), Requests(self), OwnedRuns(self)
-        self.versions, self.claims, self.adoption = Versions(self), Claims(self), Adoption(self)
+        self.versions = Versions(
+            self.catalog, store, self.read, self.owner, resumes=options.resumes
+        )
+        self.claims, self.adoption = Claims(self), Adoption(self)
         self.intake, self.parking = Intake(self, store, self.claims.wake), Parking(self)
-        self.start_order = StartOrder(self)
+        self.start_order = StartOrder(shared, self.claims)
         on_news = self.monitor.on_change, self.monitor.on_reconnect, self.monitor.on_enqueued
         handlers = Handlers(*on_news, self.owned.let_go, partial(answer_for, self))
         self.journal, self._orphans = StoreJournal(shared, store, writer, handlers), Orphans(shared)
@@ -424,16 +427,19 @@ class DurableStorage(Storage):
         if run.bus.key:
             dag = (
                 dag
-                or await self.versions.current(run)
+                or await self.current_code(run)
                 or await self.read(partial(self.catalog.find, place[0]))
             )
             await self.shared.shielded(resume(dag, starters_context()))
+
+    async def current_code(self, run: RunState) -> DAG | None:
+        return await self.versions.current(run.info, self.tracking[run].dag)
 
     async def code_if_any(self, run: RunState) -> DAG | None:
         if not run.bus.key:
             return await super().code_if_any(run)
         with suppress(DagNotFound):
-            return await self.versions.current(run)
+            return await self.current_code(run)
         return None
 
     async def load(self, key: int) -> Saved:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import partial
 from time import monotonic
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Protocol, TypeVar
 
 from asyncflow.engine.subscribers import logger
 from asyncflow.graph.ids import UNBOUND
@@ -12,24 +13,33 @@ from asyncflow.runtime.calls import without_blocking
 from asyncflow.store import offers
 
 if TYPE_CHECKING:
-    from asyncflow.engine.state.run import RunState
-    from asyncflow.engine.stored.storage import DurableStorage
+    from asyncflow.engine.control.catalog import Catalog
     from asyncflow.graph.dag import DAG
+    from asyncflow.runtime.run_info import RunInfo
     from asyncflow.store.rows import RunRow
+    from asyncflow.store.store import Store
 
 _OFFERS_KEPT = 0.25
+T = TypeVar("T")
+
+
+class _Read(Protocol):
+    async def __call__(self, query: Callable[[], T], /) -> T: ...
 
 
 class Versions:
-    def __init__(self, storage: DurableStorage) -> None:
-        self._storage, self._catalog = storage, storage.catalog
+    def __init__(
+        self, catalog: Catalog, store: Store, read: _Read, owner: str, *, resumes: bool
+    ) -> None:
+        self._catalog, self._store, self._read = catalog, store, read
+        self._owner, self._resumes = owner, resumes
         self._successors: list[offers.Offer] = []
         self._successors_expire = 0.0
         self._awaited: set[tuple[str, str]] = set()
 
     def latest(self, dag_id: str) -> DAG | None:
         """The DAG, if this engine resumes its runs unasked."""
-        return self._catalog.dags.get(dag_id) if self._storage.options.resumes else None
+        return self._catalog.dags.get(dag_id) if self._resumes else None
 
     def choose(self, dag: DAG, version: str) -> DAG | None:
         """A run stays on its own version for as long as any engine has that. It may block."""
@@ -49,24 +59,23 @@ class Versions:
 
     def _is_older(self, dag: DAG, version: str) -> bool:
         """Older code may misread what a run has done so far."""
-        return offers.is_older(self._storage.store, dag.dag_id, dag.version or "", version)
+        return offers.is_older(self._store, dag.dag_id, dag.version or "", version)
 
     async def of(self, dag: DAG, row: RunRow) -> DAG | None:
-        read = self._storage.read
-        return await without_blocking(self.choose, dag, row.dag_version, fallback=read)
+        return await without_blocking(self.choose, dag, row.dag_version, fallback=self._read)
 
-    async def current(self, run: RunState) -> DAG | None:
-        """The DAG, as it is now, under which this engine would adopt the run."""
-        catalog, tracking, dag_id = self._catalog, self._storage.tracking, run.info.dag_id
-        if not (tracking[run].dag or self.latest(dag_id)):
+    async def current(self, info: RunInfo, given: DAG | None) -> DAG | None:
+        """The DAG, as it is now, for a run that may have been `given` one here."""
+        catalog, dag_id = self._catalog, info.dag_id
+        if not (given or self.latest(dag_id)):
             await catalog.refresh(dag_id)
-        if dag := tracking[run].dag or self.latest(dag_id):
-            own = catalog.version(dag.dag_id, version := run.info.dag.version)
+        if dag := given or self.latest(dag_id):
+            own = catalog.version(dag.dag_id, version := info.dag.version)
             own = dag if dag.version == version else own
-            if not own and await self._storage.read(partial(self._is_older, dag, version or "")):
+            if not own and await self._read(partial(self._is_older, dag, version or "")):
                 return None
             return await catalog.current(own or dag)
-        catalog.refuse_if_missing(dag_id, run.info.dag.fileloc)
+        catalog.refuse_if_missing(dag_id, info.dag.fileloc)
         return None
 
     async def is_offered(self, row: RunRow) -> bool:
@@ -74,10 +83,10 @@ class Versions:
 
         def look() -> bool:
             others = (each for each in self._offers_of_others() if each.dag_id == row.dag_id)
-            is_older = partial(offers.is_older, self._storage.store, row.dag_id)
+            is_older = partial(offers.is_older, self._store, row.dag_id)
             return any(not is_older(each.version, row.dag_version) for each in others)
 
-        return await self._storage.read(look)
+        return await self._read(look)
 
     def is_outdated(self, dag: DAG) -> bool:
         """Whether another engine has this version and a newer one, and so should get new runs."""
@@ -95,4 +104,4 @@ class Versions:
         return is_outdated
 
     def _offers_of_others(self) -> set[offers.Offer]:
-        return offers.of_others(self._storage.store, self._storage.owner)
+        return offers.of_others(self._store, self._owner)

@@ -95,6 +95,11 @@ class Attempt(LocalBackend):
             await self.await_open_slots(self.keyed.claim)
         await self.await_open_slots(self.owner.limits.while_open(self.step))
 
+    def _note_stopped(self, subtasks: Subtasks) -> None:
+        """A call's code also counts as its topmost caller's."""
+        own = self.instance.node.task_id, self.instance.map_index
+        self.owner.stopped_code.note(subtasks, own, self.instance.root)
+
     async def await_open_slots(self, claim: slots.Claim) -> None:
         from asyncflow.engine.tries.deadlocks import holding_up_callers
 
@@ -192,7 +197,7 @@ class Attempt(LocalBackend):
         if record.log:
             record.log.flush()
         if self.subtasks:
-            self.owner.stopped_code.note(instance, self.subtasks)
+            self._note_stopped(self.subtasks)
         if self._unwinding:
             self._unwinding.cancel()
         instance.end_try(record, record.reason or reason)
@@ -370,10 +375,10 @@ class Attempt(LocalBackend):
             left_behind = self.instance.move_on(partial(self.make, ""))
             self.own_subtasks().track(self.shared.watch_over(left_behind, self.describe()))
         self.cancel_subtasks()
-        self.owner.stopped_code.note(self.instance, self.own_subtasks())
+        self._note_stopped(self.own_subtasks())
         self._unwinding = self.shared.loop.create_future()
         (unwinding := Subtasks()).track(self._unwinding)
-        self.owner.stopped_code.note(self.instance, unwinding)
+        self._note_stopped(unwinding)
         # A worker calls its own `on_kill`, but a try that has paused has no worker.
         task: Any = (self.record.is_paused and self.step.task) if self.remote else self._task
         if task and overrides(task, "on_kill"):

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from asyncflow.runtime.state import Shelf
 
 if TYPE_CHECKING:
-    from asyncflow.engine.state.calls import Place
+    from asyncflow.engine.state.saved import Place
     from asyncflow.engine.tries.matching import Bounds
     from asyncflow.engine.tries.streams import Producer
 

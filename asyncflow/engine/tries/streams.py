@@ -23,7 +23,8 @@ from asyncflow.runtime.calls import without_blocking
 from asyncflow.runtime.state import Shelf
 
 if TYPE_CHECKING:
-    from asyncflow.engine.state.calls import Called, Place
+    from asyncflow.engine.state.calls import Called
+    from asyncflow.engine.state.saved import Place
     from asyncflow.engine.tries.attempt import Attempt
 
 _AT_ONCE = 32
