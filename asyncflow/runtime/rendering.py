@@ -197,7 +197,9 @@ def _with_message(error: Any, message: str) -> Exception:
     if isinstance(error, jinja2.TemplateNotFound):
         return jinja2.TemplateNotFound(error.name, message)
     if isinstance(error, jinja2.TemplateSyntaxError):
-        return jinja2.TemplateSyntaxError(message, error.lineno)
+        located = jinja2.TemplateSyntaxError(message, error.lineno)
+        located.translated = True  # Or its text would repeat the line.
+        return located
     kind: type[Exception] = type(error)
     return kind(message)
 

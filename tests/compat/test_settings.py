@@ -135,6 +135,33 @@ def test_a_backends_variables_keep_their_types(project, tmp_path):
     assert "pin ***" in command("run", folder, "d").stdout
 
 
+def test_a_section_has_numbers_and_truth_values(project):
+    settings = "[mine]\nrows = 3\nshare = 0.5\npurge = False\nplace = $HOME/x"
+    code = """
+    from airflow.configuration import conf
+
+    with DAG("d", schedule=None):
+        task(lambda: conf.getsection("mine"), task_id="read")()
+    """
+    found = results(project(settings, code), AIRFLOW__MINE__DRY="t")["read"]
+    assert found == {"rows": 3, "share": 0.5, "purge": False, "place": "$HOME/x", "dry": True}
+
+
+def test_deleting_a_variable_counts_it(project):
+    code = """
+    from airflow.models import Variable
+
+    @task
+    def twice():
+        Variable.set("v", "1")
+        return [Variable.delete("v"), Variable.delete("v")]
+
+    with DAG("d", schedule=None):
+        twice()
+    """
+    assert results(project("", code, "airflow"))["twice"] == [1, 0]
+
+
 def test_with_pickling_an_xcom_keeps_its_types(project):
     code = """
     from fractions import Fraction

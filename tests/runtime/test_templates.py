@@ -49,6 +49,7 @@ async def test_a_templates_error_has_jinjas_class_in_an_airflow_dag(template, ki
     own = await run_task(echo(template), **options)
     airflows = await run_task(echo(template), dag_class=Airflow2DAG, **options)
     assert (type(own.error), type(airflows.error)) == (TemplateError, kind)
+    assert airflows.reason.count("line 1") == (kind is jinja2.TemplateSyntaxError)
     assert own.reason in airflows.reason
 
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+from contextlib import suppress
 from datetime import timedelta
 from typing import Any
 
@@ -15,6 +16,7 @@ from asyncflow.runtime.configuration import (
     AirflowConfigException,
     config_file,
     option,
+    option_in_environment,
     variable_for,
 )
 from asyncflow.runtime.configuration import get_airflow_home as get_airflow_home
@@ -36,6 +38,13 @@ def _dags_folder() -> str:
         os.path.abspath("dags") if os.path.isdir("dags") else os.path.join(AIRFLOW_HOME, "dags")
     )
     return str(folders.latest_folder() or nearby)
+
+
+def _typed(text: Any) -> Any:
+    for number in int, float:
+        with suppress(TypeError, ValueError):
+            return number(text)
+    return {"t": True, "true": True, "f": False, "false": False}.get(str(text).lower(), text)
 
 
 class Conf:
@@ -112,6 +121,13 @@ class Conf:
     def getimport(self, section: str, key: str, **options: Any) -> Any:
         return self._as(lambda text: import_string(text) if text else None, section, key, options)
 
+    def _as_written(self, section: str, key: str) -> Any:
+        """Unlike `get`, it leaves `$NAME` and `~` in the file's values."""
+        in_file = config_file().get(section, {}).get(key)
+        if in_file is None or option_in_environment(section, key) is not None:
+            return self.get(section, key, None)
+        return in_file
+
     def as_dict(self, display_sensitive: bool = False) -> dict[str, dict[str, Any]]:
         """Without providers' defaults."""
         options = [("core", "dags_folder")]
@@ -123,12 +139,13 @@ class Conf:
         whole: dict[str, dict[str, Any]] = {}
         for section, key in options:
             is_hidden = not display_sensitive and SENSITIVE.search(key)
-            value = "< hidden >" if is_hidden else self.get(section, key, None)
+            value = "< hidden >" if is_hidden else self._as_written(section, key)
             whole.setdefault(section, {})[key] = value
         return whole
 
     def getsection(self, section: str) -> dict[str, Any] | None:
-        return self.as_dict(display_sensitive=True).get(section)
+        texts = self.as_dict(display_sensitive=True).get(section)
+        return texts and {key: _typed(text) for key, text in texts.items()}
 
     def has_section(self, section: str) -> bool:
         return section in self.as_dict()

@@ -7,6 +7,7 @@ from asyncflow.compat.standins.exceptions import AirflowRuntimeError, ErrorRespo
 from asyncflow.core import states
 from asyncflow.graph.params import NOTSET
 from asyncflow.runtime import variables
+from asyncflow.runtime.vault import current_vault
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -40,6 +41,13 @@ class Variable(variables.Variable):
             return super().get(key, default_var if default is NOTSET else default, deserialize_json)
         except variables.VariableNotFound as error:
             raise VariableNotFound(str(error)) from None
+
+    @classmethod
+    def delete(cls, key: str, session: object = None) -> int:  # type: ignore[override]
+        """Airflow 2 counts the rows that it has deleted."""
+        count = int(current_vault().get_variable(key) is not None)
+        super().delete(key)
+        return count
 
     @classmethod
     def update(
