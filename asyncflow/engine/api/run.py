@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
+from contextlib import suppress
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any, Self, TypeVar, overload
 
@@ -25,7 +26,7 @@ from asyncflow.engine.control.resources import checked_resources
 from asyncflow.engine.control.storage import refresh, storage_of
 from asyncflow.engine.state.instance import Instance
 from asyncflow.engine.state.reasons import heard_by, why
-from asyncflow.engine.state.stopping import CANCELLED, CANCELS
+from asyncflow.engine.state.stopping import BRIEF_CALLBACK_WAIT, CANCELLED, CANCELS
 from asyncflow.engine.state.tries import RunningTry
 from asyncflow.graph.arguments import at_least, convert, seconds
 from asyncflow.graph.ids import UNBOUND
@@ -430,6 +431,17 @@ def _place_of(output: XComArg | str) -> tuple[str, str]:
 def state_of(run: Run) -> RunState:
     """For this package alone."""
     return run._state  # noqa: SLF001
+
+
+async def cancel_on_request(run: Run) -> None:
+    """`Run.cancel` for another process, which may be running a callback that it would await."""
+    await storage_of(state := state_of(run)).cancel(state, CANCELLED)
+    while True:
+        with suppress(TimeoutError):
+            await run.wait(timeout=BRIEF_CALLBACK_WAIT)
+            return
+        if state.info.ended is not None and state.owed:
+            return
 
 
 async def clear_together(

@@ -23,12 +23,9 @@ from asyncflow.engine.state.phases import EDITED, ENDING, FOLLOWED, OWNED
 from asyncflow.engine.state.renewal import renewed
 from asyncflow.engine.state.run import RunState
 from asyncflow.engine.state.stages import Stage
-from asyncflow.engine.state.stopping import Stop
+from asyncflow.engine.state.stopping import BRIEF_CALLBACK_WAIT, Stop
 from asyncflow.graph.dag import DAG
 from asyncflow.runtime.calls import without_blocking
-
-_WAIT_FOR_CALLBACK = 2.0
-"""Seconds for which a change waits for a DAG's callback, which may itself have asked for it."""
 
 
 async def operate(run: RunState, request: Request) -> None:
@@ -70,7 +67,7 @@ async def _rerun_when_free(run: RunState, request: Clear | Retry | Mark) -> bool
         run.hurry_end()
         has_waited = True
         with suppress(TimeoutError):
-            async with asyncio.timeout(_WAIT_FOR_CALLBACK):
+            async with asyncio.timeout(BRIEF_CALLBACK_WAIT):
                 await run.until_settled(is_wanted=False)
 
 

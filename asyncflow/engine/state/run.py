@@ -547,9 +547,18 @@ class RunState:
     def end_if_done(self) -> None:
         if self._coroutines or self.sweeps or self.ending or self.phase not in GOING:
             return
+        if self.phase is SUSPENDING or not self.graph.unfinished:
+            self._end()
+
+    def end_before_callbacks(self, count: int) -> bool:
+        """If so many coroutines that call back are all that is left. Its `ending` awaits them."""
+        is_busy = self.graph.unfinished or self.sweeps or self.ending or self._coroutines > count
+        if is_left := self.phase is RUNNING and not is_busy:
+            self._end()
+        return is_left
+
+    def _end(self) -> None:
         graph, is_suspending = self.graph, self.phase is SUSPENDING
-        if graph.unfinished and not is_suspending:
-            return
         self._stand_down()
         self._move(ENDING)
         if not (graph.unfinished or (is_suspending and graph.owed)):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 from collections.abc import Iterable
 from enum import Enum, auto
 from typing import TYPE_CHECKING
@@ -10,6 +11,7 @@ from asyncflow.core.errors import AirflowSkipException, AirflowTaskTerminated
 from asyncflow.core.rules import Role
 from asyncflow.core.states import FAILED, FINISHED, SKIPPED
 from asyncflow.core.wording import listing
+from asyncflow.engine.state.phases import RUNNING
 from asyncflow.engine.subscribers import logger
 
 if TYPE_CHECKING:
@@ -23,6 +25,8 @@ CANCELS = CANCELLED, STOPPED_BY_PARENT, STOPPED_BY_STARTER
 """A stored run is known to have been cancelled by its reason, so these texts must stay."""
 CALLBACK_WAIT = 60.0
 """Seconds. An alert must not be cut short because its run has been stopped."""
+BRIEF_CALLBACK_WAIT = 2.0
+"""Seconds that a request waits for a callback, which may be what has made it."""
 
 
 class Stop(Enum):
@@ -76,6 +80,8 @@ class Stopper:
                 yield
         if how is not Stop.DRAIN:
             await_stop(run, alive)
+            if graph.owed:
+                _end_before_callbacks_soon(run)
 
     def cut_off(self, run: RunState, instance: Instance) -> None:
         """One that has come to be since."""
@@ -101,6 +107,28 @@ def await_stop(run: RunState, cancelled: list[Instance]) -> None:
     if cancelled:
         later = run.shared.loop.call_later
         run.cancel_at_end(later(run.shared.cleanup_timeout, give_up_on_code))
+
+
+def _end_before_callbacks_soon(run: RunState) -> None:
+    """One of them may have asked for the stop from another process, and be waiting for the end."""
+
+    def look() -> None:
+        count = sum(bool(each.coroutine and each.is_in_callback) for each in run.graph.owed)
+        if run.stopper and run.graph.owed and not (count and run.end_before_callbacks(count)):
+            _end_before_callbacks_soon(run)
+
+    if run.phase is RUNNING:
+        run.cancel_at_end(run.shared.loop.call_later(BRIEF_CALLBACK_WAIT, look))
+
+
+async def await_callbacks(run: RunState) -> None:
+    """Those of its tasks that were under way as it ended."""
+    if calling := {each.coroutine: each for each in run.graph.owed if each.coroutine}:
+        try:
+            await asyncio.wait(calling, timeout=CALLBACK_WAIT)
+            _give_up_on_callbacks(run, list(calling.values()))
+        finally:
+            give_up(run, calling.values())
 
 
 def _give_up_on_callbacks(run: RunState, instances: list[Instance]) -> None:

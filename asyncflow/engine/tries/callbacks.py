@@ -22,6 +22,7 @@ from asyncflow.engine.state.callbacks import Owed, UnderWay
 from asyncflow.engine.state.instance import Instance
 from asyncflow.engine.state.phases import ENDING
 from asyncflow.engine.state.run import RunState
+from asyncflow.engine.state.stopping import await_callbacks
 from asyncflow.engine.state.tries import Try
 from asyncflow.engine.tries.backend import LocalBackend
 from asyncflow.executors.local import callback_names, task_callbacks
@@ -99,10 +100,12 @@ def _build_operator(backend: LocalBackend) -> None:
 async def call_back_dag(run: RunState) -> None:
     """As in Airflow, the context is that of one task: one that failed, or else the last."""
     caller, owed, dag = asyncio.current_task(), run.owed or Owed(), run.info.dag
-    for instance in list(run.graph.owed) if run.phase is ENDING else ():
-        await call_back_late(run, instance)
-        if run.ending is not caller:
-            return
+    if run.phase is ENDING:
+        await await_callbacks(run)
+        for instance in list(run.graph.owed):
+            await call_back_late(run, instance)
+            if run.ending is not caller:
+                return
     planned = run.graph.plan.positions
     failed = (e for e in run.graph.current() if e.state is FAILED and e.node.task_id in planned)
     final = run.graph.tasks[len(run.graph.plan.nodes) - 1]

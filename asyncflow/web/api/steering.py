@@ -11,14 +11,14 @@ from asyncflow.core.states import FINISHED, TaskInstanceState
 from asyncflow.core.wording import count
 from asyncflow.engine.api import overview
 from asyncflow.engine.api.records import InstanceRecord
-from asyncflow.engine.api.run import Run
+from asyncflow.engine.api.run import Run, cancel_on_request
 from asyncflow.runtime.questions import InvalidAnswer, Question
 from asyncflow.web import forms
 from asyncflow.web.actions import Act, TheAct, user_of
 from asyncflow.web.api.models import Body, Page, RunDetail, TheWindow
 from asyncflow.web.api.runs import RUN, detail
 from asyncflow.web.responses import Json
-from asyncflow.web.site import TheRun, TheSite
+from asyncflow.web.site import Site, TheRun, TheSite
 
 router = APIRouter(tags=["runs"], prefix=RUN)
 _MOST_NAMES = 200
@@ -55,14 +55,16 @@ class Asking(Body):
             raise HTTPException(409, f"Nothing was done, as the run has changed: {now}.")
 
 
-def _unfinished(run: Run) -> Touched:
+def _unfinished(site: Site, run: Run) -> Touched:
     total, names = 0, []
+    has_code = run.is_running_here or site.code_of(run.dag_id)
+    fate = "still runs" if has_code else "is skipped unless another engine has its DAG"
     for name, standing in overview.standings(run).items():
         counts = standing.counts or {standing.state: 1}
         if left := sum(number for state, number in counts.items() if state not in FINISHED):
             total += left
             notes = [count(left, "instance")] * bool(standing.counts)
-            notes += ["a teardown, which still runs"] * overview.task_of(run, name).is_teardown
+            notes += [f"a teardown, which {fate}"] * overview.task_of(run, name).is_teardown
             names.append(", ".join([name, *notes]))
     return Touched(total, names[:_MOST_NAMES])
 
@@ -70,13 +72,13 @@ def _unfinished(run: Run) -> Touched:
 @router.post("/cancel", response_model=RunDetail)
 async def cancel_run(site: TheSite, act: TheAct, run: TheRun, body: Asking | None = None) -> Json:
     """It answers after the run's clean-ups and teardowns."""
-    body, unfinished = body or Asking(), _unfinished(run)
+    body, unfinished = body or Asking(), _unfinished(site, run)
     if body.dry_run:
         act.changed_nothing()
         return Json(unfinished)
     body.refuse_if_changed(unfinished.total)
     has_ended = overview.listed(run).ended
-    await run.cancel()
+    await cancel_on_request(run)
     if has_ended:
         act.changed_nothing("The run had ended already.")
     else:
@@ -89,7 +91,7 @@ async def resume_run(site: TheSite, act: TheAct, run: TheRun, body: Asking | Non
     """Have a stored run go on in this engine, even if it is held."""
     if body and body.dry_run:
         act.changed_nothing()
-        unfinished, now = _unfinished(run), site.code_of(run.dag_id)
+        unfinished, now = _unfinished(site, run), site.code_of(run.dag_id)
         new = [name for name in (now.task_dict if now else ()) if name not in run.dag.task_dict]
         names = [*(f"{name}, which is new" for name in new), *unfinished.names]
         return Json(Touched(len(new) + unfinished.total, names[:_MOST_NAMES]))

@@ -3,11 +3,13 @@
 import asyncio
 import threading
 from contextlib import AsyncExitStack, suppress
+from contextvars import Context
 
 import pytest
 
 from asyncflow import (
     DAG,
+    AsyncClient,
     EmptyOperator,
     Engine,
     TriggerDagRunOperator,
@@ -17,7 +19,7 @@ from asyncflow import (
     teardown,
 )
 from asyncflow.core.errors import ArgumentError, TaskNotFound
-from tests.support import eventually, run_once, until
+from tests.support import client_of, eventually, run_once, until
 
 
 @pytest.fixture(
@@ -257,7 +259,7 @@ async def test_a_retry_waits_for_the_cancelled_thread(engine):
 
 
 async def test_a_dags_callback_may_retry_its_own_run(any_store, monkeypatch):
-    monkeypatch.setattr("asyncflow.engine.control.operations._WAIT_FOR_CALLBACK", 0.01)
+    monkeypatch.setattr("asyncflow.engine.control.operations.BRIEF_CALLBACK_WAIT", 0.01)
     called = []
 
     async def retry(context):
@@ -291,6 +293,31 @@ async def test_a_callback_may_cancel_its_own_run(any_store, owner):
         engine.subscribe_to_output(lambda each: said.append((each.task_id, each.entry.text)))
         await (await engine.start(dag, run_id="r")).wait(timeout=30)
     assert said == [("a" if owner == "task" else "", "it goes on")]
+
+
+@pytest.mark.parametrize("owner", ["task", "dag"])
+@pytest.mark.parametrize("way", ["request", "client"])
+async def test_a_callback_may_cancel_its_run_from_outside(store, owner, way, monkeypatch):
+    for module in "state.stopping", "api.run":
+        monkeypatch.setattr(f"asyncflow.engine.{module}.BRIEF_CALLBACK_WAIT", 0.01)
+    called = []
+
+    async def cancel():
+        if way == "request":
+            return (await client_of(engine).post("/api/dags/d/runs/r/cancel")).json()["state"]
+        async with AsyncClient(store) as client:
+            return (await (await client.get_run("d", "r")).cancel()).state
+
+    async def give_up(context):
+        called.append(await asyncio.create_task(cancel(), context=Context()))
+
+    own = {"task": [], "dag": [lambda context: called.append("alert")]}
+    own[owner].insert(0, give_up)
+    with DAG("d", on_failure_callback=own["dag"]) as dag:
+        task(lambda: 1 / 0, task_id="a", on_failure_callback=own["task"])()
+    async with Engine(store=store) as engine:
+        await (await engine.start(dag, run_id="r")).wait(timeout=30)
+    assert called == ["failed", "alert"]
 
 
 async def test_work_that_a_mark_frees_gets_its_setup_and_teardown_again(engine):
@@ -447,7 +474,7 @@ async def test_another_engines_retry_waits_for_the_cancelled_thread(store):
 
 
 async def test_a_dags_callback_that_a_retry_has_passed_outlasts_a_restart(store, monkeypatch):
-    monkeypatch.setattr("asyncflow.engine.control.operations._WAIT_FOR_CALLBACK", 0.01)
+    monkeypatch.setattr("asyncflow.engine.control.operations.BRIEF_CALLBACK_WAIT", 0.01)
     called = []
 
     async def alert(context):
@@ -470,7 +497,7 @@ async def test_a_dags_callback_that_a_retry_has_passed_outlasts_a_restart(store,
 async def test_a_dags_callback_is_called_once_whatever_follows_a_clear(
     any_store, then, monkeypatch
 ):
-    monkeypatch.setattr("asyncflow.engine.control.operations._WAIT_FOR_CALLBACK", 0.01)
+    monkeypatch.setattr("asyncflow.engine.control.operations.BRIEF_CALLBACK_WAIT", 0.01)
     called, may_end = [], asyncio.Event()
 
     async def alert(context):
