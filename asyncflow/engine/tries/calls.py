@@ -31,8 +31,8 @@ from asyncflow.engine.state.calls import RUN_SUFFIX, Called
 from asyncflow.engine.state.phases import SUSPENDING
 from asyncflow.engine.state.renewal import renew_error
 from asyncflow.engine.state.saved import Call
+from asyncflow.engine.tries.own_timeouts import OwnTimeouts
 from asyncflow.engine.tries.replay import Replay, is_gone
-from asyncflow.engine.tries.timeouts import timeout_of
 from asyncflow.engine.tries.turns import CallTurns
 from asyncflow.graph.outputs import RETURN_KEY
 from asyncflow.runtime.backend import CallKey
@@ -40,13 +40,11 @@ from asyncflow.runtime.calls import without_blocking
 
 if TYPE_CHECKING:
     from asyncflow.engine.program import Callee, Step
-    from asyncflow.engine.state.tries import Try
     from asyncflow.engine.tries.attempt import Attempt
     from asyncflow.operators.decorators import TaskFactory
 
 
 _Name = tuple[str, bytes]
-_AFTER_A_TIMEOUT = 0.01
 _STANDS = "`{}` failed in an earlier try. It is not run again, as other calls have followed it."
 _INEXACT = (
     "the store could not keep all of the error of `{}`. Let that task raise one with plain data, "
@@ -93,6 +91,7 @@ class Caller:
         ledger.waiters, ledger.root = self._waiters, instance.root
         self._is_in_memory = not attempt.is_stored
         self._turns: CallTurns | None = None
+        self._timeouts: OwnTimeouts | None = None
         self._keyed: dict[_Name, asyncio.Future[Called | None]] = {}
         self._joined: Counter[_Name] = Counter()
         """How many others await each keyed call, beside the one who made it."""
@@ -219,6 +218,10 @@ class Caller:
     ) -> Called:
         attempt, replay, asked = self._attempt, self.replay, monotonic()
         is_keyed = bool(self._keyed) and (step.task.task_id, digest) in self._keyed
+        timed = None
+        if asker is not attempt.instance.coroutine and not attempt.remote:
+            self._timeouts = self._timeouts or OwnTimeouts(attempt.instance.coroutine)
+            timed = self._timeouts.note_call()
         if replay and not member:
             self._heed_cursor(task_id := attempt.instance.graph.name_of_called(step), digest)
             # A stream's source may come in another order, so there a new key is a new call.
@@ -264,7 +267,11 @@ class Caller:
                 self._give_up(member)
             raise
         attempt.refuse_if_stopped()
-        if (call := member.call).message:
+        call = member.call
+        if timed and self._timeouts and (seconds := self._timeouts.note_end(timed)):
+            call.outlasted = seconds
+            member.save()
+        if call.message:
             attempt.storage.inboxes.let_go(attempt.owner, call)
         if call.awaited_for is not None or member.state is not SUCCESS or call.is_void:
             self._take(member)
@@ -278,8 +285,8 @@ class Caller:
             member.see_to_callbacks()
         if member.is_stopping and member.state not in FINISHED:
             await self._end_of(member)
-        if member.last_try and current_task() is not self._attempt.instance.coroutine:
-            await self._let_timeouts_pass(member.last_try)
+        if member.call.outlasted and self._timeouts:
+            await self._timeouts.let_pass(member.call.outlasted)
         if not await replay.await_turn(member):
             return False
         if (seconds := member.call.awaited_for) is None:
@@ -289,24 +296,11 @@ class Caller:
         await asyncio.sleep(seconds + 1)  # Its caller is to give up on it again.
         return False
 
-    async def _let_timeouts_pass(self, record: Try) -> None:
-        """If the call outlasted a timeout of its caller's, it must do so again."""
-        loop, coroutine = self._attempt.shared.loop, self._attempt.instance.coroutine
-        ended, first = record.ended or 0, record
-        while first.previous:
-            first = first.previous
-        took = ended - first.started
-        due = loop.time() + took
-        while (timeout := timeout_of(coroutine)) is not None and timeout < took:
-            if loop.time() >= due:
-                return
-            await asyncio.sleep(timeout + _AFTER_A_TIMEOUT)
-
     def _run_again(self, member: Called, step: Step, arguments: Any) -> Called:
         self._require_going()
         member, call = member.heir(), member.call
         call.taken_at = call.awaited_for = call.since = call.due = call.error = None
-        call.is_void = False
+        call.is_void, call.outlasted = False, 0
         member.publish(None, "its caller has made it again")
         member.begin(step, arguments, self._verdict)
         return member
@@ -448,7 +442,8 @@ class Caller:
         if self._turns:
             self._turns.close()
         self._waiters.clear()
-        self._keyed, self.replay, self._receiver, self._turns = {}, None, None, None
+        self._keyed = {}
+        self.replay = self._receiver = self._turns = self._timeouts = None
 
 
 def _result_of(member: Called) -> Any:

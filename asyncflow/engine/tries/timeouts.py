@@ -102,15 +102,3 @@ class Stopwatch:
             )
         attempt.interrupt(timeout := attempt.timed_out())
         return timeout
-
-
-def timeout_of(task: asyncio.Task[Any] | None) -> float | None:
-    """That of the `asyncio.wait` or `asyncio.wait_for` in which it is, if any."""
-    awaited: Any = task and task.get_coro()
-    while frame := getattr(awaited, "cr_frame", None) or getattr(awaited, "gi_frame", None):
-        if frame.f_code in (asyncio.wait.__code__, asyncio.wait_for.__code__):
-            timeout: float | None = frame.f_locals["timeout"]
-            return timeout
-        is_timed = frame.f_code is Stopwatch.__await__.__code__
-        awaited = frame.f_locals["work"] if is_timed else getattr(awaited, "cr_await", None)
-    return None

@@ -495,6 +495,32 @@ def test_a_timeout_of_the_callers_own_passes_again(how):
     assert run.state == "success" and set(ran.values()) == {1} and "'ship'" not in ran
 
 
+@pytest.mark.parametrize("how", ["wait_for", "shield", "wait"])
+async def test_a_call_that_beat_a_timeout_beats_it_again(engine, how):
+    async def main(ti):
+        timeout = 60 if ti.try_number == 1 else 0.15
+        call = asyncio.ensure_future(nap.call(0.3))
+        if how == "wait":
+            assert (await asyncio.wait([call], timeout=timeout))[0]
+        else:
+            await asyncio.wait_for(asyncio.shield(call) if how == "shield" else call, timeout)
+        assert ti.try_number > 1
+
+    assert (await engine.run(dag_of(main, retries=1))).state == "success"
+
+
+async def test_calls_that_each_beat_a_timeout_do_so_again(engine):
+    async def main(ti):
+        timeout = 60 if ti.try_number == 1 else 0.15
+        calls = [asyncio.ensure_future(nap.call(each)) for each in (0.1, 0.2, 0.3)]
+        while calls:
+            ended, calls = await asyncio.wait(calls, timeout=timeout, return_when="FIRST_COMPLETED")
+            assert ended
+        assert ti.try_number > 1
+
+    assert (await engine.run(dag_of(main, retries=1))).state == "success"
+
+
 @pytest.mark.parametrize("what", ["call", "receive"])
 async def test_a_replay_gives_the_result_that_came_after_timeouts(engine, what):
     has_timed_out_twice = asyncio.Event()
