@@ -21,6 +21,10 @@ NEVER_EXPIRE = timedelta.max
 _TASK_RETENTION = timedelta(days=30)
 
 
+def has_expired(expiry: float | None) -> bool:
+    return expiry is not None and expiry <= time.time()
+
+
 class Shelf:
     """A key-value store of texts, like `shelve.Shelf`. This base class keeps them in memory."""
 
@@ -95,7 +99,7 @@ class StateStore:
         if (text := self._shelf.get(self._prefix + key)) is None:
             return default
         value, expiry, *_ = json.loads(text)
-        return default if expiry and expiry <= time.time() else value
+        return default if has_expired(expiry) else value
 
     def set(self, key: str, value: Any, *, retention: timedelta | None = None) -> None:
         if value is None:

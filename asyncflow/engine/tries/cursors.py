@@ -6,7 +6,7 @@ import json
 from collections.abc import Collection
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from asyncflow.runtime.state import Shelf
+from asyncflow.runtime.state import Shelf, has_expired
 
 if TYPE_CHECKING:
     from asyncflow.engine.state.saved import Place
@@ -54,7 +54,11 @@ class CursorShelf(Shelf):
         producer, entry = self._producer, self._read(name)
         if entry.earlier and name not in producer.written:
             entry = self._as_it_counts(entry.earlier)
-        if entry.value is None or entry.began_after != producer.began_after:
+        if (
+            entry.value is None
+            or has_expired(entry.expiry)
+            or entry.began_after != producer.began_after
+        ):
             producer.lacks_a_value = True
             return None
         producer.note_cursor(Cursor(*entry.cursor))

@@ -269,6 +269,19 @@ async def test_a_retry_repeats_no_item_though_their_order_has_changed(engine):
     assert (await engine.run(dag)).result("work") == ["a", {"b", "c"}, "a", "d", "a"]
 
 
+async def test_a_cursor_that_has_expired_repeats_no_item(engine):
+    @task(retries=1)
+    def source(ti, task_state_store):
+        for page in range(task_state_store.get("page", 0), 4):
+            assert (page, ti.try_number) != (2, 1)
+            yield page
+            task_state_store.set("page", page + 1, retention=timedelta(0))
+
+    with DAG("d") as dag:
+        double.expand(number=source())
+    assert (await engine.run(dag)).result("double") == [0, 2, 4, 6]
+
+
 async def test_a_cursor_goes_with_the_items_before_it(engine):
     @task(retries=2)
     async def source(ti, task_state_store):
