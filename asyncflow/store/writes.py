@@ -51,10 +51,18 @@ RUNS = (
     "keeps_room = CAST(column9 AS BOOLEAN) "
     "FROM (VALUES %s) AS changed WHERE id = CAST(column1 AS BIGINT)"
 )
-_NEW_RUNS = (
+_INSERT_RUNS = (
     "INSERT INTO runs (dag_id, run_id, run_type, logical_time, created, deadline, owner, parent, "
-    "graph, dag_version, tenant, start_at, wake_at, state, version, reason, labels) VALUES %s "
+    "graph, dag_version, tenant, start_at, wake_at, state, version, reason, labels) {} "
     "ON CONFLICT DO NOTHING RETURNING id, dag_id, run_id"
+)
+_NEW_RUNS = _INSERT_RUNS.format("VALUES %s")
+# A join with `enqueued` might change the order of the rows, and so that of their keys.
+_NEW_RUNS_UNLESS_ENQUEUED = _INSERT_RUNS.format(
+    "SELECT column2, column3, column4, column5::FLOAT, column6::FLOAT, column7::FLOAT, column8, "
+    "column9::BIGINT, column10, column11, column12, column13::FLOAT, column14::FLOAT, column15, "
+    "column16::BIGINT, column17, column18 FROM (VALUES %s) AS new "
+    "WHERE (SELECT 1 FROM enqueued WHERE column1::BOOLEAN AND dag_id = column2 LIMIT 1) IS NULL"
 )
 # Those that have just been inserted, whose keys are not known yet. See `_mark_of`.
 _MARKED = (
@@ -193,13 +201,15 @@ class NewRun(Struct):
     owner: str | None
     graph: tuple[str, bytes] | None
     inputs: bytes | None
+    gives_way: bool = False
+    """It is not added while runs of its DAG that were enqueued in SQL have yet to be."""
 
     def __call__(self, db: Connection) -> Later:
         return add_runs(db, [self])[0]
 
 
 def add_runs(db: Connection, runs: Sequence[NewRun]) -> list[Later]:
-    """The key of each, or `None` if its DAG has a run of that name."""
+    """The key of each, or `None` if its DAG has a run of that name, or if it gives way."""
 
     @cache
     def keys() -> list[int | None]:
@@ -208,10 +218,12 @@ def add_runs(db: Connection, runs: Sequence[NewRun]) -> list[Later]:
 
     for graph in dict(new.graph for new in runs if new.graph).items():
         put_graph(db, *graph)
+    if any(new.gives_way for new in runs):
+        rows = Rows(_NEW_RUNS_UNLESS_ENQUEUED, [(new.gives_way, *_row_of(new)) for new in runs])
+    else:
+        rows = Rows(_NEW_RUNS, [*map(_row_of, runs)])
     added = Answer(
-        db,
-        Rows(_NEW_RUNS, [*map(_row_of, runs)]).statements(),
-        lambda: Rows(_NEW_KEYS, [*map(_mark_of, runs)]).statements(),
+        db, rows.statements(), lambda: Rows(_NEW_KEYS, [*map(_mark_of, runs)]).statements()
     )
     Rows(_NEW_INPUTS, [(*_mark_of(new), new.inputs) for new in runs if new.inputs])(db)
     labels = [(*_mark_of(new), *label) for new in runs for label in new.run.labels.items()]

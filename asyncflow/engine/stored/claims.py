@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import partial
 from itertools import count
@@ -79,6 +79,8 @@ class Claims:
         self._timer: asyncio.TimerHandle | None = None
         self._offered: object = None
         self._inherited_up_to = 0
+        self._midway: set[tuple[str, str]] = set()
+        """The DAGs and tenants of which it is adopting runs, or is about to claim more."""
         self.has_resumed = asyncio.Event()
         """It has seen to the runs that had no owner as it opened, as far as it has room."""
 
@@ -111,6 +113,14 @@ class Claims:
             self._is_due.set()
             await done
 
+    def is_midway(self, dag_id: str, tenant: str) -> bool:
+        """If so, an older run than any of these that is here may yet come."""
+        return not self.has_resumed.is_set() or (dag_id, tenant) in self._midway
+
+    def _note_midway(self, lanes: Iterable[Lane]) -> None:
+        self._midway = {(lane.dag_id, lane.tenant) for lane in lanes}
+        self._storage.start_order.on_change()
+
     async def await_those_of_others(self) -> None:
         """Until the claims that other engines are making can be read."""
         if self._store.database.is_shared:
@@ -142,10 +152,12 @@ class Claims:
                 if not isinstance(error, StoreError | EngineClosed):
                     logger.exception("The engine failed while claiming runs.")
                 self.has_resumed.set()
+                self._note_midway(())
                 self._is_due.set()
                 await asyncio.sleep(0.2)
                 continue
             self.has_resumed.set()
+            self._note_midway(())
             over, self._passes = self._passes[:known], self._passes[known:]
             self._end_pass(over)
             await asyncio.sleep(min(loop.time() - began, 0.01) + _PAUSE)
@@ -196,6 +208,7 @@ class Claims:
             if len(lanes) < queue.MOST_LANES - 1:
                 self._last_lane = queue.BEFORE_ALL
         is_midway = self._last_lane is not queue.BEFORE_ALL
+        self._note_midway(shares)
         if shares:
             has_more |= await self._shared.shielded(self._claim(shares))
         return has_more or is_midway
@@ -247,7 +260,8 @@ class Claims:
         counts = await storage.adoption.begin_claimed(keys, shares, self._note_unrunnable)
         for lane, share in shares.items():
             share.load.note_claim(counts[lane])
-        return any(counts[lane] >= share.wanted for lane, share in shares.items())
+        self._note_midway(longer := [n for n, share in shares.items() if counts[n] >= share.wanted])
+        return bool(longer)
 
     def _note_unrunnable(self, lane: Lane, key: int, run_id: str, error: Exception) -> None:
         self._unrunnable.setdefault(lane, set()).add(key)

@@ -24,6 +24,8 @@ _LOOK_AGAIN = 1.0
 class _Claims(Protocol):
     async def catch_up(self) -> None: ...
 
+    def is_midway(self, dag_id: str, tenant: str) -> bool: ...
+
     async def await_those_of_others(self) -> None: ...
 
     async def oldest_of_others(self) -> dict[tuple[str, str], int]: ...
@@ -71,10 +73,15 @@ class StartOrder:
             oldest = await self._claims.oldest_of_others()
             known = list(self._new)
         self._behind |= {run: self._new.pop(run) for run in known}
+        for run in self._new:
+            names = run.info.dag_id, run.info.tenant
+            oldest[names] = min(run.bus.key, oldest.get(names, run.bus.key))
         for run in sorted(self._behind, key=lambda each: each.bus.key):
             turn, limit = self._behind[run]
             if turn.cancelled():
                 del self._behind[run]
+            elif self._claims.is_midway(run.info.dag_id, run.info.tenant):
+                self._new[run] = self._behind.pop(run)
             elif is_next(run):
                 self._behind.pop(run)[0].set_result(None)
             else:

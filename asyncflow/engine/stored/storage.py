@@ -289,7 +289,11 @@ class DurableStorage(Storage):
         pack = partial(pack_inputs, self.store, info, is_unchecked=graph is None)
         new = writes.NewRun(info, owner, graph, await without_blocking(pack, fallback=self.read))
         work: Work = new if condition is None else lambda db: new(db) if condition(db) else None
+        new.gives_way = self.store.database.is_shared
         key: int | None = await self.journal.call(work)
+        if key is None and await self.intake.drain():
+            new.gives_way = False
+            key = await self.journal.call(work)
         return key
 
     async def enqueue(self, info: RunInfo) -> RunState | None:

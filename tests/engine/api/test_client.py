@@ -324,3 +324,19 @@ def test_sql_runs_are_listed_at_once_and_keep_to_their_tenant(database, caplog):
             db.execute(sql, ("both", "globex"))
         assert client.list_runs(limit=2**70)[0].tenant == "acme"
     assert "both of globex is dropped" in caplog.text
+
+
+def test_a_client_gives_way_to_what_was_enqueued_in_sql(database):
+    labels = '{"by": "sql"}'
+    sql = f"SELECT asyncflow.enqueue('d', run_id => %s, tenant => 'acme', labels => '{labels}')"
+    with Client(database) as client, psycopg.connect(database, autocommit=True) as db:
+        db.execute(sql, ("other-tenant",))
+        with pytest.raises(RunConflict, match="tenant"):
+            client.enqueue("d", run_id="other-tenant", tenant="globex")
+        db.execute(sql, ("same",))
+        client.enqueue("d", run_id="same", tenant="acme", labels={"by": "client"})
+        db.execute(sql, ("earlier",))
+        client.enqueue("d", run_id="later")
+        ids = db.execute("SELECT run_id FROM asyncflow.runs ORDER BY id").fetchall()
+        assert ids == [("other-tenant",), ("same",), ("earlier",), ("later",)]
+        assert client.get_run("d", "same").labels == {"by": "sql"}

@@ -5,7 +5,7 @@ from contextlib import AsyncExitStack
 
 import pytest
 
-from asyncflow import DAG, Engine, task
+from asyncflow import DAG, AsyncClient, Engine, task
 from tests.support import eventually
 
 
@@ -38,3 +38,25 @@ async def test_a_run_does_not_wait_for_an_older_one_that_is_not_due(store):
     async with Engine(store=store) as first, Engine(store=store) as second:
         await second.start(dag, start_at=3600)
         assert (await first.run(dag)).state == "success"
+
+
+async def test_inherited_runs_start_in_order_and_before_later_ones(store):
+    started, may_end = [], asyncio.Event()
+
+    @task(on_interrupt="rerun")
+    async def note(run_id):
+        started.append(int(run_id))
+        await may_end.wait()
+
+    with DAG("d", max_active_runs=1) as dag:
+        note()
+    async with Engine(dags=[dag], store=store, grace_period=0) as engine:
+        runs = [await engine.start(dag, run_id=str(n)) for n in range(30)]
+        await eventually(lambda: started and "max_active_runs" in runs[-1].reason)
+    async with AsyncClient(store) as client:
+        for number in range(30, 40):
+            await client.enqueue("d", run_id=str(number))
+    may_end.set()
+    async with Engine(dags=[dag], store=store):
+        await eventually(lambda: len(started) == 41)
+    assert started == [0, *range(40)]
