@@ -10,7 +10,7 @@ from functools import partial
 from math import inf
 from typing import NamedTuple, Self
 
-from asyncflow.core.dates import to_utc
+from asyncflow.core.dates import iso, to_utc
 from asyncflow.core.errors import (
     DagLoadError,
     DagNotFound,
@@ -22,6 +22,7 @@ from asyncflow.core.events import AssetUpdate
 from asyncflow.core.wording import did_you_mean
 from asyncflow.engine.api.engine import Engine, internals_of
 from asyncflow.engine.api.internals import Internals
+from asyncflow.engine.subscribers import logger
 from asyncflow.graph.arguments import convert
 from asyncflow.graph.assets import Asset, AssetWatcher, BaseAsset
 from asyncflow.graph.dag import DAG, by_version
@@ -175,7 +176,13 @@ class Scheduler:
                 dag.dag_id: (old, new) for dag, old in olds if (new := wanted(dag, old)) != old
             }
             if not moves or await self._bookmarks.move(moves):
-                return
+                break
+        for dag in (each for each in dags if each.catchup and each.dag_id in moves):
+            old, new = moves[dag.dag_id]
+            is_cut = dag.start_date and dag.start_date.timestamp() < (new.since or -inf)
+            if is_cut and new.since != (old and old.since):
+                message = "`%s` makes no run before %s, where new schedules begin. A backfill can."
+                logger.warning(message, dag.dag_id, iso(new.since))
 
     def _start_schedule(self, dag: DAG) -> None:
         if schedule := self._schedules.get(dag.dag_id):

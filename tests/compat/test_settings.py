@@ -135,6 +135,21 @@ def test_a_backends_variables_keep_their_types(project, tmp_path):
     assert "pin ***" in command("run", folder, "d").stdout
 
 
+@pytest.mark.parametrize(("version", "found"), [("2", "ops"), ("3", ["ops"])])
+def test_airflow_2_takes_a_backends_list_of_one_for_its_item(project, tmp_path, version, found):
+    file = write(tmp_path / "v.yaml", "to: [ops]")
+    settings = f"""
+        [secrets]
+        backend = airflow.secrets.local_filesystem.LocalFilesystemBackend
+        backend_kwargs = {{"variables_file_path": "{file}"}}
+    """
+    code = """
+    with DAG("d", schedule=None):
+        task(lambda var: var["value"].to, task_id="read")()
+    """
+    assert results(project(settings, code), "--airflow-version", version)["read"] == found
+
+
 def test_a_section_has_numbers_and_truth_values(project):
     settings = "[mine]\nrows = 3\nshare = 0.5\npurge = False\nplace = $HOME/x"
     code = """

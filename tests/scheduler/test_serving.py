@@ -513,7 +513,7 @@ async def test_an_outage_of_the_store_breaks_no_file(folder, monkeypatch):
         assert errors[:2] == [{}, {}]
 
 
-async def test_since_keeps_the_interval_under_way_and_reaches_a_later_file(folder, store):
+async def test_since_keeps_the_interval_under_way_and_reaches_a_later_file(folder, store, caplog):
     async with Engine(store=store) as engine, Scheduler(engine, since="2024-01-05"):
         pass
     head = "from datetime import datetime\nfrom asyncflow import CronDataIntervalTimetable as Cron"
@@ -525,6 +525,7 @@ async def test_since_keeps_the_interval_under_way_and_reaches_a_later_file(folde
         for name, first in {"daily": "2024-01-05", "weekly": "2023-12-31"}.items():
             await says(scheduler, name, "v1")
             assert str((await scheduler.overdue(name)).first.date()) == first
+    assert caplog.text.count("`daily` makes no run before 2024-01-05") == 1
 
 
 async def test_it_is_logged_that_since_leaves_a_dag_no_run(folder, caplog):

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from asyncflow.compat.exports import read_connections, read_variable_file
+from asyncflow.compat.versions import version_now
 from asyncflow.runtime.connections import Connection
 from asyncflow.runtime.environment import getenv
 from asyncflow.runtime.log import LoggingMixin
@@ -70,7 +71,9 @@ class LocalFilesystemBackend(BaseSecretsBackend, LoggingMixin):
         return found.value if found else None
 
     def get_variable(self, key: str, team_name: str | None = None) -> Any:
-        return _value_in(self.variables_file, key)
+        value = _value_in(self.variables_file, key)
+        is_wrapped = isinstance(value, list) and len(value) == 1 and version_now() == 2
+        return value[0] if is_wrapped else value
 
     def get_config(self, key: str) -> str | None:
         return None if (value := _value_in(self.configs_file, key)) is None else str(value)

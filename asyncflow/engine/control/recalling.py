@@ -37,17 +37,20 @@ async def recalled(run: RunState, request: Clear | Retry | Mark) -> AsyncIterato
         yield
         return
     async with run.archivist.pause:
-        await run.until_swept()
-        graph = run.graph
-        for feed in graph.feeds.values():
-            indexes = _reach(graph, feed.plan.name, request)
-            for stage in feed.stages:
-                if (wanted := stage.stored_among(indexes)) and (archive := stage.archive):
-                    saved: list[Any] = await storage_of(run).read(
-                        partial(list, archive.read(wanted))
-                    )
-                    await run.look(stage.take_out(saved))
+        graph = None
+        while graph is not run.graph or run.sweeps:  # It may be restored anew meanwhile.
+            await run.until_swept()
+            await _recall(run, graph := run.graph, request)
         yield
+
+
+async def _recall(run: RunState, graph: InstanceGraph, request: Clear | Retry | Mark) -> None:
+    for feed in graph.feeds.values():
+        indexes = _reach(graph, feed.plan.name, request)
+        for stage in feed.stages:
+            if (wanted := stage.stored_among(indexes)) and (archive := stage.archive):
+                saved: list[Any] = await storage_of(run).read(partial(list, archive.read(wanted)))
+                await run.look(stage.take_out(saved))
 
 
 def _reach(graph: InstanceGraph, name: str, request: Clear | Retry | Mark) -> set[int] | None:

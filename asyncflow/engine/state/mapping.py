@@ -366,7 +366,9 @@ class Fan(Instance):
             self.tolerance, self._paired_above = Tolerance(node.task), above
         for other in self._paired_above:
             self.tolerance.heed(other.tolerance)
-        cause = member.seen & _ANY_FAILURE if bit == rules.UPSTREAM_FAILED else member.seen
+        cause = member.seen
+        if bit == rules.UPSTREAM_FAILED:
+            cause = 0 if self._precedes_failures_above(member) else cause & _ANY_FAILURE
         # Otherwise it is the whole task that was stopped, skipped or kept from running.
         is_own = (
             bit == rules.FAILED or member.has_had_a_try or (cause and not self.seen & rules.FAILURE)
@@ -375,6 +377,12 @@ class Fan(Instance):
             return bit, bit
         is_lost_above = any(other.bits() & rules.FAILURE for other in self._paired_above)
         return self.tolerance.weigh(bit, len(self.items or ()), is_lost_above=is_lost_above)
+
+    def _precedes_failures_above(self, member: Member) -> bool:
+        """They have come since a clear that left it as it was, which then saw none of them."""
+        above = (fan.members.get(member.map_index) for fan in self._paired_above)
+        times = [e.event.time for e in above if e and e.event and e.state in FAILURES]
+        return bool(times and member.event and min(times) > member.event.time)
 
     def _tell(self, bit: Tally, for_reducers: Tally) -> None:
         self._ended |= bit

@@ -36,6 +36,8 @@ async def await_retry(run: RunState, instance: Instance) -> None:
         await shared.clock.sleep(left)
     finally:
         last.resumes_at = None
+    if journal := run.bus.journal:  # Only an instance's latest try can be failed for a refusal.
+        await journal.committed()
 
 
 def _retry_delay(instance: Instance, last: Try) -> float:

@@ -243,6 +243,19 @@ async def test_max_failures_counts_over_the_whole_stream(engine, most, state):
     assert run.state == state and (state == "failed" or run.result("total") == 88)
 
 
+async def test_what_a_clear_left_below_a_failure_counts_the_same_after_a_restart(store):
+    with DAG("d") as dag:
+        failing = task(lambda n: 1 / 0, task_id="failing").expand(n=numbers(2))
+        double.override(max_failures=2).expand(number=failing)
+    async with Engine(store=store) as engine:
+        run = await engine.run(dag, run_id="r")
+        await run.clear("failing")
+        states = (await run.wait()).states
+    async with Engine(store=store) as engine:
+        assert (await engine.get_run("d", "r")).states == states
+    assert states["double"] == "upstream_failed"
+
+
 async def test_an_early_skip_does_not_shrink_the_share_of_failures(engine):
     @task(max_failures=0.2)
     async def work(n):
