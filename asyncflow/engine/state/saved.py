@@ -40,8 +40,8 @@ class Call(Struct, omit_defaults=True, gc=False):
     position: int = 0
     """How many items its caller had yielded before it, if that is a stream."""
     is_keyed: bool = False
-    outlasted: float = 0
-    """The seconds for which it was awaited, if a timeout of its caller's may have passed."""
+    outlasted: tuple[int, float] | None = None
+    """How many of its caller's own timeouts passed while it was awaited, and in what time."""
 
 
 class InstanceSnapshot(NamedTuple):

@@ -134,6 +134,10 @@ class Caller:
             self._require_own_id(factory)
         self.awaited += 1
         asker = current_task(attempt.shared.loop)
+        member = timeouts = None
+        if asker is not attempt.instance.coroutine and not (attempt.remote or self._is_closed):
+            timeouts = self._timeouts = self._timeouts or OwnTimeouts(attempt.instance.coroutine)
+            timeouts.note_call()
         if attempt.claim:
             self._stand_aside()
         try:
@@ -144,6 +148,8 @@ class Caller:
             self.awaited -= 1
             if self._freed and not self.awaited:
                 await self._come_back()
+            if timeouts:
+                timeouts.note_end(is_given=member is not None)
         self._receiver, self._received = asker, monotonic()
         if member.call.order > self.last_order:
             self.last_order = member.call.order
@@ -218,10 +224,6 @@ class Caller:
     ) -> Called:
         attempt, replay, asked = self._attempt, self.replay, monotonic()
         is_keyed = bool(self._keyed) and (step.task.task_id, digest) in self._keyed
-        timed = None
-        if asker is not attempt.instance.coroutine and not attempt.remote:
-            self._timeouts = self._timeouts or OwnTimeouts(attempt.instance.coroutine)
-            timed = self._timeouts.note_call()
         if replay and not member:
             self._heed_cursor(task_id := attempt.instance.graph.name_of_called(step), digest)
             # A stream's source may come in another order, so there a new key is a new call.
@@ -268,8 +270,8 @@ class Caller:
             raise
         attempt.refuse_if_stopped()
         call = member.call
-        if timed and self._timeouts and (seconds := self._timeouts.note_end(timed)):
-            call.outlasted = seconds
+        if self._timeouts and (outlasted := self._timeouts.outlasted()):
+            call.outlasted = outlasted
             member.save()
         if call.message:
             attempt.storage.inboxes.let_go(attempt.owner, call)
@@ -286,7 +288,7 @@ class Caller:
         if member.is_stopping and member.state not in FINISHED:
             await self._end_of(member)
         if member.call.outlasted and self._timeouts:
-            await self._timeouts.let_pass(member.call.outlasted)
+            await self._timeouts.outlast(*member.call.outlasted)
         if not await replay.await_turn(member):
             return False
         if (seconds := member.call.awaited_for) is None:
@@ -300,7 +302,7 @@ class Caller:
         self._require_going()
         member, call = member.heir(), member.call
         call.taken_at = call.awaited_for = call.since = call.due = call.error = None
-        call.is_void, call.outlasted = False, 0
+        call.is_void, call.outlasted = False, None
         member.publish(None, "its caller has made it again")
         member.begin(step, arguments, self._verdict)
         return member
@@ -441,6 +443,8 @@ class Caller:
             self.replay.close()
         if self._turns:
             self._turns.close()
+        if self._timeouts:
+            self._timeouts.close()
         self._waiters.clear()
         self._keyed = {}
         self.replay = self._receiver = self._turns = self._timeouts = None

@@ -509,6 +509,32 @@ async def test_a_call_that_beat_a_timeout_beats_it_again(engine, how):
     assert (await engine.run(dag_of(main, retries=1))).state == "success"
 
 
+@pytest.mark.parametrize("how", ["wait", "wait and call", "as_completed", "timeout"])
+def test_a_call_outlasts_as_many_timeouts_as_at_first(how):
+    counts = []
+
+    async def has_ended(call):
+        with suppress(TimeoutError):
+            if how == "as_completed":
+                return await next(asyncio.as_completed([call], timeout=10))
+            if how == "timeout":
+                async with asyncio.timeout(10):
+                    return await asyncio.shield(call)
+            return (await asyncio.wait([call], timeout=10))[0]
+
+    async def main(ti):
+        call, timeouts = asyncio.ensure_future(nap.call(25)), 0
+        while not await has_ended(call):
+            timeouts += 1
+            if how == "wait and call":
+                await echo.call(timeouts)
+        counts.append(timeouts)
+        assert ti.try_number > 1
+
+    assert virtually(run_once(dag_of(main, retries=1), delays=False)).state == "success"
+    assert counts == [2, 2]
+
+
 async def test_calls_that_each_beat_a_timeout_do_so_again(engine):
     async def main(ti):
         timeout = 60 if ti.try_number == 1 else 0.15
