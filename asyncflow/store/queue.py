@@ -39,6 +39,8 @@ class Lane(NamedTuple):
 
 
 BEFORE_ALL = Lane("", "", "")
+PAST_ALL = 2**62
+"""No run's key is as high."""
 
 
 def lanes_after(store: Store, last: Lane) -> list[Lane]:
@@ -51,12 +53,12 @@ def _oldest(left_out: Iterable[int]) -> str:
     others = f"AND id NOT IN ({keys})" if (keys := listed(left_out)) else ""
     return (
         f"SELECT id FROM runs WHERE {READY} AND dag_id = ? AND dag_version = ? "
-        f"AND tenant >= ? AND tenant <= ? {others} ORDER BY tenant, id LIMIT ?"
+        f"AND tenant >= ? AND tenant <= ? AND id < ? {others} ORDER BY tenant, id LIMIT ?"
     )
 
 
 def has_others(store: Store, lane: Lane, keys: Iterable[int]) -> bool:
-    return bool(store.query(_oldest(keys), *lane, lane.tenant, 1))
+    return bool(store.query(_oldest(keys), *lane, lane.tenant, PAST_ALL, 1))
 
 
 class Claim(Struct):
@@ -65,8 +67,8 @@ class Claim(Struct):
     owner: str
     serial: int
     """Marks them, so that they can be found should the answer be lost."""
-    wanted: Sequence[tuple[Lane, int, Collection[int]]]
-    """How many of each lane, and which not."""
+    wanted: Sequence[tuple[Lane, int, int, Collection[int]]]
+    """How many of each lane, before which key, and which not."""
     is_shared: bool
 
     def __call__(self, db: Connection) -> Later:
@@ -75,9 +77,9 @@ class Claim(Struct):
             (
                 f"WITH chosen AS MATERIALIZED ({_oldest(left_out)} {lock}) UPDATE runs "
                 "SET owner = ?, wake_at = ? WHERE id IN (SELECT id FROM chosen) RETURNING id",
-                (*lane, lane.tenant, count, *mark),
+                (*lane, lane.tenant, before, count, *mark),
             )
-            for lane, count, left_out in self.wanted
+            for lane, count, before, left_out in self.wanted
         )
         marked = [("SELECT id FROM runs WHERE owner = ? AND wake_at = ?", mark)]
         answer = Answer(db, statements, lambda: marked)

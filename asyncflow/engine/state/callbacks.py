@@ -16,3 +16,7 @@ class Owed(Struct, frozen=True, eq=False, omit_defaults=True):
 
 class UnderWay(Owed, frozen=True):
     """While this engine makes the call that it counts."""
+
+
+class Inherited(Owed, frozen=True):
+    """While the instance that a clear or a mark has replaced makes the call that it counts."""

@@ -10,7 +10,7 @@ from asyncflow.core.states import FINISHED, DagRunState, TaskInstanceState
 from asyncflow.engine.capacity.slicer import Sliceable
 from asyncflow.engine.program import Program
 from asyncflow.engine.state.archive import InStore
-from asyncflow.engine.state.callbacks import Owed
+from asyncflow.engine.state.callbacks import Inherited
 from asyncflow.engine.state.calls import Called
 from asyncflow.engine.state.contents import Contents
 from asyncflow.engine.state.graph import InstanceGraph
@@ -201,7 +201,7 @@ class _Heirs:
         heir.cleared_at = old.cleared_at if old in self._marks else old.try_number
         if owed := self._old.owed.get(old):
             self._new.owed[heir] = (
-                Owed(owed.position + 1, 0, owed.failure) if old.is_in_callback else owed
+                Inherited(owed.position, owed.calls, owed.failure) if old.is_in_callback else owed
             )
         self._detach(old)
         self._announce(old, heir)

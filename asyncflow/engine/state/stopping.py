@@ -113,7 +113,7 @@ def _end_before_callbacks_soon(run: RunState) -> None:
     """One of them may have asked for the stop from another process, and be waiting for the end."""
 
     def look() -> None:
-        count = sum(bool(each.coroutine and each.is_in_callback) for each in run.graph.owed)
+        count = sum(each.coroutine is not None for each in run.graph.owed)
         if run.stopper and run.graph.owed and not (count and run.end_before_callbacks(count)):
             _end_before_callbacks_soon(run)
 
@@ -127,6 +127,8 @@ async def await_callbacks(run: RunState) -> None:
         try:
             await asyncio.wait(calling, timeout=CALLBACK_WAIT)
             _give_up_on_callbacks(run, list(calling.values()))
+            if run.graph.owed:  # Failure callbacks, which have waited for a retry callback.
+                run.hurry_end()
         finally:
             give_up(run, calling.values())
 
@@ -134,7 +136,7 @@ async def await_callbacks(run: RunState) -> None:
 def _give_up_on_callbacks(run: RunState, instances: list[Instance]) -> None:
     stubborn = [each for each in instances if each.coroutine and each in each.graph.owed]
     for each in stubborn:
-        if not each.is_detached:  # Or the run's end would call them again.
+        if each.is_in_callback and not each.is_detached:  # Or the run's end would call it again.
             each.note_callbacks(None)
     give_up(run, stubborn)
 

@@ -61,7 +61,8 @@ class Adoption:
             ]
 
         async def go_on(row: RunRow, new: tuple[RunInfo, Checked] | None) -> None:
-            dag, load, _ = shares[lane := _lane_of(row)]
+            dag, load, *_ = shares[lane := _lane_of(row)]
+            load.newest = max(load.newest, row.id)
             left.remove(row.id)
             try:
                 if not (new and self._begin_new(row, *new, load)):

@@ -37,6 +37,8 @@ class Load:
         self.batch = _FIRST
         """It grows for as long as all that is claimed finds a place at once."""
         self._is_full = False
+        self.newest = 0
+        """The highest key that has been claimed."""
 
     def note(self, runs: int, tries: int) -> None:
         self._runs += runs
@@ -64,6 +66,7 @@ class Share(NamedTuple):
     dag: DAG
     load: Load
     wanted: int
+    before: int
 
 
 class Claims:
@@ -142,7 +145,7 @@ class Claims:
             began, known = loop.time(), len(self._passes)
             self._offer()
             try:
-                if self._is_on and not has_begun:
+                if self._is_on and (known or not has_begun):
                     await self._free_inherited()
                     has_begun = True
                 if self._is_on and await self._round():
@@ -170,7 +173,7 @@ class Claims:
             storage.journal.write(offers.offer(storage.owner, storage.catalog.versions()))
 
     async def _free_inherited(self) -> None:
-        """The runs of dead engines. Later deaths are noticed by the store's writer."""
+        """The runs of dead engines. The store's writer also notices a death, but not at once."""
 
         def read() -> list[str]:
             self._inherited_up_to = queue.last_key(store)
@@ -239,9 +242,14 @@ class Claims:
         load = self._loads.get(lane) or self._loads.setdefault(lane, Load(self.wake))
         if not self._shared.gate.has_room(lane.tenant):
             self._wake_at(time() + 0.1)
-        elif count := min(load.room(), most):
-            with suppress(DagNotFound):  # Its runs go on once its file is mended.
-                return Share(await self._storage.catalog.current(dag), load, count)
+            return None
+        count, before = load.room(), queue.PAST_ALL
+        if not count and self._passes:  # Those that fill its room may be waiting for older ones.
+            count, before = _MOST, load.newest
+        with suppress(DagNotFound):  # Its runs go on once its file is mended.
+            if count:
+                dag = await self._storage.catalog.current(dag)
+                return Share(dag, load, min(count, most), before)
         return None
 
     async def _claim(self, shares: dict[Lane, Share]) -> bool:
@@ -249,7 +257,10 @@ class Claims:
         storage = self._storage
         if not self._shared.is_open:
             return False
-        wanted = [(n, s.wanted, list(self._unrunnable.get(n, ()))) for n, s in shares.items()]
+        wanted = [
+            (lane, share.wanted, share.before, list(self._unrunnable.get(lane, ())))
+            for lane, share in shares.items()
+        ]
         claim = queue.Claim(
             storage.owner, next(self._serials), wanted, self._store.database.is_shared
         )

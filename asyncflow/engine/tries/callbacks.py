@@ -18,11 +18,11 @@ from asyncflow.core.states import FAILED, UP_FOR_RETRY, DagRunState
 from asyncflow.engine.capacity import slots
 from asyncflow.engine.capacity.subtasks import THREAD_WAIT
 from asyncflow.engine.program import ISOLATED, executor_for
-from asyncflow.engine.state.callbacks import Owed, UnderWay
+from asyncflow.engine.state.callbacks import Inherited, Owed, UnderWay
 from asyncflow.engine.state.instance import Instance
 from asyncflow.engine.state.phases import ENDING
 from asyncflow.engine.state.run import RunState
-from asyncflow.engine.state.stopping import await_callbacks
+from asyncflow.engine.state.stopping import CALLBACK_WAIT, await_callbacks
 from asyncflow.engine.state.tries import Try
 from asyncflow.engine.tries.backend import LocalBackend
 from asyncflow.executors.local import callback_names, task_callbacks
@@ -41,12 +41,18 @@ _Note = Callable[[Owed | None], None]
 
 async def call_back_late(run: RunState, instance: Instance) -> None:
     """For an instance that has no try under way: it was restored, or failed while it waited."""
+    if type(owed := instance.graph.owed[instance]) is Inherited:
+        if instance.predecessor:
+            longest = run.shared.cleanup_timeout + CALLBACK_WAIT
+            await asyncio.wait([instance.predecessor], timeout=longest)
+        if instance.graph.owed.get(instance) is owed:
+            instance.note_callbacks(Owed(owed.position + 1, 0, owed.failure))
     record, now = instance.last_try, run.bus.now()
     if failure := instance.graph.owed[instance].failure:
         own = record.callbacks if record else None
         record = Try(instance.try_number, record, now, now, FAILED, failure, TotalTimeout(failure))
         record.callbacks = own
-    elif instance.predecessor:  # It was cleared in the middle of a callback.
+    elif instance.predecessor:  # Its stopped try may still be cleaning up.
         await asyncio.wait([instance.predecessor], timeout=THREAD_WAIT)
     assert record
     earlier, record.called_back_by = record.called_back_by, None

@@ -295,7 +295,7 @@ async def test_a_callback_may_cancel_its_own_run(any_store, owner):
     assert said == [("a" if owner == "task" else "", "it goes on")]
 
 
-@pytest.mark.parametrize("owner", ["task", "dag"])
+@pytest.mark.parametrize("owner", ["task", "retry", "dag"])
 @pytest.mark.parametrize("way", ["request", "client"])
 async def test_a_callback_may_cancel_its_run_from_outside(store, owner, way, monkeypatch):
     for module in "state.stopping", "api.run":
@@ -311,13 +311,36 @@ async def test_a_callback_may_cancel_its_run_from_outside(store, owner, way, mon
     async def give_up(context):
         called.append(await asyncio.create_task(cancel(), context=Context()))
 
-    own = {"task": [], "dag": [lambda context: called.append("alert")]}
+    own = {name: [lambda context, name=name: called.append(name)] for name in ("task", "dag")}
+    own["retry"] = []
     own[owner].insert(0, give_up)
     with DAG("d", on_failure_callback=own["dag"]) as dag:
-        task(lambda: 1 / 0, task_id="a", on_failure_callback=own["task"])()
+        callbacks = {"on_failure_callback": own["task"], "on_retry_callback": own["retry"]}
+        task(lambda: 1 / 0, task_id="a", retries=len(own["retry"]), **callbacks)()
     async with Engine(store=store) as engine:
         await (await engine.start(dag, run_id="r")).wait(timeout=30)
-    assert called == ["failed", "alert"]
+    assert called == (["task", "failed", "dag"] if owner == "dag" else ["failed", "task", "dag"])
+
+
+@pytest.mark.parametrize("how", ["clear", "mark"])
+async def test_an_alert_that_a_close_cuts_off_after_a_clear_is_made_again(store, how):
+    calls, is_calling = [], asyncio.Event()
+
+    async def alert(context):
+        calls.append(str(context["exception"]))
+        if len(calls) == 1:
+            is_calling.set()
+            await asyncio.Event().wait()
+
+    with DAG("d") as dag:
+        task(lambda ti: 1 / (ti.try_number - 1), task_id="a", on_failure_callback=alert)()
+    async with Engine(store=store, grace_period=0, cleanup_timeout=0.1) as engine:
+        run = await engine.start(dag, run_id="r")
+        await is_calling.wait()
+        await (run.clear("a") if how == "clear" else run.mark("a", "success"))
+    async with Engine(store=store) as engine:
+        assert (await engine.run(dag, run_id="r")).state == "success"
+    assert len(calls) == 2 and "division by zero" in calls[1]
 
 
 async def test_work_that_a_mark_frees_gets_its_setup_and_teardown_again(engine):

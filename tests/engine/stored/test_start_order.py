@@ -60,3 +60,33 @@ async def test_inherited_runs_start_in_order_and_before_later_ones(store):
     async with Engine(dags=[dag], store=store):
         await eventually(lambda: len(started) == 41)
     assert started == [0, *range(40)]
+
+
+async def test_an_engine_with_no_room_takes_the_older_runs_that_another_leaves(store, monkeypatch):
+    monkeypatch.setattr("asyncflow.engine.stored.claims._MOST_WAITING", 3)
+    started, may_end = [], asyncio.Event()
+
+    @task(on_interrupt="rerun")
+    async def note(run_id):
+        started.append(int(run_id))
+        await may_end.wait()
+
+    with DAG("d", max_active_runs=1) as dag:
+        note()
+    async with AsyncExitStack() as exits, AsyncClient(store) as client:
+        await exits.enter_async_context(Engine(dags=[dag], store=store, grace_period=0))
+        for number in range(12):
+            await client.enqueue("d", run_id=str(number))
+        async with Engine(store=store) as reader:
+            await eventually(lambda: started and _waiting(reader) == 3)
+            async with Engine(dags=[dag], store=store):
+                await eventually(lambda: _waiting(reader) == 6)
+                await exits.aclose()
+                await eventually(lambda: len(started) == 2)
+                may_end.set()
+                await eventually(lambda: len(started) == 13)
+    assert started == [0, *range(12)]
+
+
+def _waiting(engine):
+    return sum("max_active_runs" in run.reason for run in engine.store.list_runs())
