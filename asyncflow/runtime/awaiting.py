@@ -72,12 +72,12 @@ def _awaited_or_held(waiter: asyncio.Future[Any]) -> list[Any] | None:
                 futures.append(each)
             elif _is_under_way(each):
                 return None
-        coroutine = _awaited_by(coroutine)
+        coroutine = awaited_by(coroutine)
     awaited = getattr(waiter, "_fut_waiter", None)
     return None if awaited is None else [*futures, awaited]
 
 
-def _awaited_by(coroutine: Any) -> Any:
+def awaited_by(coroutine: Any) -> Any:
     awaited = coroutine.ag_await if isasyncgen(coroutine) else coroutine.cr_await
     if type(awaited).__name__ == "async_generator_asend":  # It has no attribute for its generator.
         return next(filter(isasyncgen, gc.get_referents(awaited)))

@@ -2,19 +2,23 @@
 
 import asyncio
 import threading
+from functools import partial
 from itertools import count
 from typing import Any
 
 from asyncflow.runtime.awaiting import awaits_only_calls
+from asyncflow.runtime.timeout_watch import TimeoutWatch
 from asyncflow.worker.calls import Caller
+from asyncflow.worker.loop import SideLoop
 
 _LOOK_AGAIN = 0.5
 _MAY_BE_IDLE = "asyncflow-", "asyncio_", "ThreadPoolExecutor"
 
 
 class AwaitedCalls:
-    def __init__(self, caller: Caller) -> None:
-        self._caller = caller
+    def __init__(self, caller: Caller, loop: SideLoop) -> None:
+        self._caller, self._loop = caller, loop
+        self._watch: TimeoutWatch | None = None
         self._earlier_threads = threading.enumerate()
         self._numbers = count()
         self._open: set[int] = set()
@@ -23,12 +27,19 @@ class AwaitedCalls:
     async def make(self, method: str, *args: Any) -> Any:
         self._open.add(number := next(self._numbers))
         self._look_later()
+        is_aside = asyncio.current_task() not in self._loop.tasks
+        if is_aside and not self._watch:
+            own = next(iter(self._loop.tasks), None)
+            self._watch = TimeoutWatch(own, partial(self._caller.tell, "remote.note_timeout"))
         try:
-            return await self._caller.acall("remote.await_call", number, method, *args)
+            return await self._caller.acall("remote.await_call", number, is_aside, method, *args)
         except asyncio.CancelledError:
             self._caller.tell("remote.give_up", number)
+            is_aside = False
             raise
         finally:
+            if is_aside and self._watch:
+                self._watch.note_end()
             self._open.remove(number)
             self._look_later()
 

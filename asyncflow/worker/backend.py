@@ -98,7 +98,7 @@ class RemoteBackend:
         self.is_stored, self.keeps_rendered = segment.is_stored, segment.keeps_rendered
         self.process_mark, self.streams = mark, segment.streams
         self.reports_back, self._may_stay = segment.reports_back, segment.may_stay
-        self._calls = AwaitedCalls(caller)
+        self._calls = AwaitedCalls(caller, loop)
         self.context = Context(self)  # type: ignore[arg-type]
         if segment.carried:
             self.context.update(loads_each(segment.carried.context))

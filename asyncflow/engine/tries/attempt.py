@@ -46,6 +46,7 @@ if TYPE_CHECKING:
     from asyncflow.engine.state.run import RunState
     from asyncflow.engine.tries.calls import Caller
     from asyncflow.engine.tries.keyed import KeyedClaim
+    from asyncflow.engine.tries.own_timeouts import OwnTimeouts
     from asyncflow.engine.tries.streams import Producer
     from asyncflow.graph.task import Task
 
@@ -313,6 +314,10 @@ class Attempt(LocalBackend):
 
         self.caller = Caller(self)
         return self.caller
+
+    @property
+    def own_timeouts(self) -> OwnTimeouts:
+        return (self.caller or self._new_caller()).timeouts
 
     def call(
         self, factory: Any, args: Sequence[Any], kwargs: dict[str, Any], key: Any

@@ -33,10 +33,11 @@ from asyncflow.engine.state.renewal import renew_error
 from asyncflow.engine.state.saved import Call
 from asyncflow.engine.tries.own_timeouts import OwnTimeouts
 from asyncflow.engine.tries.replay import Replay, is_gone
-from asyncflow.engine.tries.turns import CallTurns
+from asyncflow.engine.tries.turns import PASSES, CallTurns
 from asyncflow.graph.outputs import RETURN_KEY
 from asyncflow.runtime.backend import CallKey
 from asyncflow.runtime.calls import without_blocking
+from asyncflow.runtime.timeout_watch import TimeoutWatch
 
 if TYPE_CHECKING:
     from asyncflow.engine.program import Callee, Step
@@ -92,6 +93,7 @@ class Caller:
         self._is_in_memory = not attempt.is_stored
         self._turns: CallTurns | None = None
         self._timeouts: OwnTimeouts | None = None
+        self._watch: TimeoutWatch | None = None
         self._keyed: dict[_Name, asyncio.Future[Called | None]] = {}
         self._joined: Counter[_Name] = Counter()
         """How many others await each keyed call, beside the one who made it."""
@@ -134,10 +136,12 @@ class Caller:
             self._require_own_id(factory)
         self.awaited += 1
         asker = current_task(attempt.shared.loop)
-        member = timeouts = None
-        if asker is not attempt.instance.coroutine and not (attempt.remote or self._is_closed):
-            timeouts = self._timeouts = self._timeouts or OwnTimeouts(attempt.instance.coroutine)
-            timeouts.note_call()
+        member = watch = None
+        if asker is not (own := attempt.instance.coroutine) and not (
+            attempt.remote or self._is_closed
+        ):
+            watch = self._watch = self._watch or TimeoutWatch(own, self.timeouts.note_timeout)
+            self.timeouts.note_call()
         if attempt.claim:
             self._stand_aside()
         try:
@@ -148,8 +152,10 @@ class Caller:
             self.awaited -= 1
             if self._freed and not self.awaited:
                 await self._come_back()
-            if timeouts:
-                timeouts.note_end(is_given=member is not None)
+            if watch:
+                self.timeouts.note_end()
+                if member:
+                    watch.note_end()
         self._receiver, self._received = asker, monotonic()
         if member.call.order > self.last_order:
             self.last_order = member.call.order
@@ -157,6 +163,11 @@ class Caller:
             raise self._failure_of(member)
         value = member.last_try.xcoms.get(RETURN_KEY)  # type: ignore[union-attr]
         return value if type(value) in ATOMS else await without_blocking(_result_of, member)
+
+    @property
+    def timeouts(self) -> OwnTimeouts:
+        self._timeouts = self._timeouts or OwnTimeouts()
+        return self._timeouts
 
     def _look_up(self, factory: TaskFactory[..., Any]) -> Callee:
         graph, compiler = self._attempt.instance.graph, self._attempt.storage.compiler
@@ -289,6 +300,11 @@ class Caller:
             await self._end_of(member)
         if member.call.outlasted and self._timeouts:
             await self._timeouts.outlast(*member.call.outlasted)
+        # As it did at first, it lets the caller's other asyncio tasks get to their calls.
+        for _ in range(1 if current_task() is self._attempt.instance.coroutine else PASSES):
+            await _next_pass()
+        if self._is_closed:
+            raise asyncio.CancelledError
         if not await replay.await_turn(member):
             return False
         if (seconds := member.call.awaited_for) is None:
@@ -443,11 +459,11 @@ class Caller:
             self.replay.close()
         if self._turns:
             self._turns.close()
-        if self._timeouts:
-            self._timeouts.close()
+        if self._watch:
+            self._watch.close()
         self._waiters.clear()
         self._keyed = {}
-        self.replay = self._receiver = self._turns = self._timeouts = None
+        self.replay = self._receiver = self._turns = None
 
 
 def _result_of(member: Called) -> Any:

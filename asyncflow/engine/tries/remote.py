@@ -39,6 +39,7 @@ from asyncflow.runtime.tracebacks import FORMATTED
 
 if TYPE_CHECKING:
     from asyncflow.engine.tries.backend import LocalBackend
+    from asyncflow.engine.tries.own_timeouts import OwnTimeouts
     from asyncflow.graph.dag import DAG
     from asyncflow.graph.task import Task
     from asyncflow.runtime.run_info import RunInfo
@@ -60,7 +61,7 @@ _OF_BACKEND = """asset_updates emit identity keep_rendered outcomes previous_suc
     other_runs.states other_runs.summaries other_runs.wait other_runs.watch
     other_runs.is_paused add_outlets use_callbacks use_timeout"""
 _OF_REMOTE = """add_secrets await_call come_back dag give_up gone keep mapped_item mapped_sources
-    note_idle payload run source_item stand_aside start"""
+    note_idle note_timeout payload run source_item stand_aside start"""
 _CALLS = {
     **{name: attrgetter(name) for name in _OF_BACKEND.split()},
     **{f"remote.{name}": attrgetter(name) for name in _OF_REMOTE.split()},
@@ -421,14 +422,26 @@ class Remote:
         self._asides.append(aside := AsyncExitStack())
         await aside.enter_async_context(self._attempt.standing_aside(wholly=wholly))
 
-    async def await_call(self, number: int, method: str, *args: Any) -> Any:
+    async def await_call(self, number: int, is_aside: bool, method: str, *args: Any) -> Any:
         if method not in ("call", "sleep", "receive"):
             raise AsyncflowError(f"A task cannot await `{method}`.")
         self._awaiting[number] = asyncio.current_task()
+        if timeouts := self._own_timeouts() if is_aside else None:
+            timeouts.note_call()
         try:
             return await getattr(self._attempt, method)(*args)
         finally:
             del self._awaiting[number]
+            if timeouts:
+                timeouts.note_end()
+
+    def _own_timeouts(self) -> OwnTimeouts | None:
+        """A callback has none."""
+        return getattr(self._attempt, "own_timeouts", None)
+
+    def note_timeout(self) -> None:
+        if timeouts := self._own_timeouts():
+            timeouts.note_timeout()
 
     def note_idle(self, calls: set[int]) -> None:
         self._idle_with = calls

@@ -12,7 +12,7 @@ from collections.abc import Callable
 
 from asyncflow.engine.state.calls import Called
 
-_PASSES = 6
+PASSES = 6
 """Of the loop, in which a caller can act on a turn, as by cancelling a race's losers."""
 _WORKERS_TURN = 0.005
 
@@ -27,7 +27,7 @@ class Settling:
     def __bool__(self) -> bool:
         return self._handle is not None
 
-    def start(self, passes: int = _PASSES) -> None:
+    def start(self, passes: int = PASSES) -> None:
         self.cancel()
         if not passes:
             self._then()

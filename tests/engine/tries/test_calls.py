@@ -1339,3 +1339,39 @@ async def test_calls_that_need_each_others_callers_keys_fail(engine):
         crawl.expand_kwargs([{"page": "a", "other": "b"}, {"page": "b", "other": "a"}])
     reasons = [each.reason for each in (await engine.run(dag)).get_task_instances("crawl.call")]
     assert sum("could never start" in each for each in reasons) == 1
+
+
+async def test_concurrent_workers_take_the_same_items_in_a_replay(engine):
+    tries = []
+
+    async def main(ti):
+        left, taken = [0.02, 0.01, 0.03], {}
+
+        async def work(name):
+            while left:
+                taken[await nap.call(seconds := left.pop(0)), seconds] = name
+
+        await asyncio.gather(work("first"), work("second"))
+        tries.append(taken)
+        assert ti.try_number > 1
+
+    assert (await engine.run(dag_of(main, retries=1))).state == "success"
+    assert tries[0] == tries[1]
+
+
+@task(executor="local")
+async def take_long():
+    await asyncio.sleep(1)
+
+
+async def time_out_and_go_on(ti):
+    call = asyncio.ensure_future(take_long.call())
+    _, late = await asyncio.wait([call], timeout=0.05)
+    await call
+    assert ti.try_number > 1
+    return len(late)
+
+
+async def test_a_timeout_passes_again_in_a_worker(engine):
+    run = await engine.run(dag_of(time_out_and_go_on, retries=1, executor="process"))
+    assert run.result(*run.dag.task_dict) == 1
