@@ -12,6 +12,8 @@ class Owed(Struct, frozen=True, eq=False, omit_defaults=True):
     """How often that one has been called, and cut off."""
     failure: str = ""
     """Why its run has failed, or its task without a try. Otherwise the last try tells the end."""
+    length: int = 0
+    """That of the list, once one of it has been called."""
 
 
 class UnderWay(Owed, frozen=True):

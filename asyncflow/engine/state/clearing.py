@@ -6,6 +6,8 @@ from collections.abc import Collection, Mapping
 from contextlib import nullcontext
 from typing import Any, NamedTuple, TypeVar
 
+from msgspec import structs
+
 from asyncflow.core.states import FINISHED, DagRunState, TaskInstanceState
 from asyncflow.engine.capacity.slicer import Sliceable
 from asyncflow.engine.program import Program
@@ -200,9 +202,7 @@ class _Heirs:
         # A mark keeps its XComs.
         heir.cleared_at = old.cleared_at if old in self._marks else old.try_number
         if owed := self._old.owed.get(old):
-            self._new.owed[heir] = (
-                Inherited(owed.position, owed.calls, owed.failure) if old.is_in_callback else owed
-            )
+            self._new.owed[heir] = Inherited(*structs.astuple(owed)) if old.is_in_callback else owed
         self._detach(old)
         self._announce(old, heir)
         return heir

@@ -46,7 +46,7 @@ async def call_back_late(run: RunState, instance: Instance) -> None:
             longest = run.shared.cleanup_timeout + CALLBACK_WAIT
             await asyncio.wait([instance.predecessor], timeout=longest)
         if instance.graph.owed.get(instance) is owed:
-            instance.note_callbacks(Owed(owed.position + 1, 0, owed.failure))
+            instance.note_callbacks(Owed(owed.position + 1, 0, owed.failure, owed.length))
     record, now = instance.last_try, run.bus.now()
     if failure := instance.graph.owed[instance].failure:
         own = record.callbacks if record else None
@@ -176,11 +176,14 @@ async def _call_in_turn(
     goes_on: Callable[[], bool],
 ) -> None:
     """An alarm is better raised twice than not at all. A third time, it may be what crashes."""
+    if is_failure and owed.length not in (0, len(calls)):  # Its position is one in another list.
+        owed = Owed(failure=owed.failure)
     try:
         for position, (callback, argument) in enumerate(calls[owed.position :], owed.position):
             made = owed.calls if position == owed.position else 0
             if callback and made < (2 if is_failure else 1):
-                await _call(backend, callback, argument, Owed(position, made, owed.failure), note)
+                due = Owed(position, made, owed.failure, len(calls))
+                await _call(backend, callback, argument, due, note)
                 if not goes_on():
                     break
         else:
@@ -208,7 +211,7 @@ async def _call(
         backend.claim, backend.holds_thread = claim, held_thread or bool(claim)
         if remote and not remote.stays:
             await remote.hire()
-        note(UnderWay(owed.position, owed.calls + 1, owed.failure))
+        note(UnderWay(owed.position, owed.calls + 1, owed.failure, owed.length))
         try:
             if journal := backend.instance.graph.bus.journal:
                 await journal.committed()

@@ -343,6 +343,28 @@ async def test_an_alert_that_a_close_cuts_off_after_a_clear_is_made_again(store,
     assert len(calls) == 2 and "division by zero" in calls[1]
 
 
+async def test_an_alert_that_was_cut_off_is_made_again_though_its_list_is_shorter(store):
+    calls, is_calling = [], asyncio.Event()
+
+    async def page(context):
+        calls.append("page")
+        if not is_calling.is_set():
+            is_calling.set()
+            await asyncio.Event().wait()
+
+    def version(*callbacks):
+        with DAG("d") as dag:
+            task(lambda: 1 / 0, task_id="a", on_failure_callback=list(callbacks))()
+        return dag
+
+    async with Engine(store=store, grace_period=0) as engine:
+        await engine.start(version(lambda context: calls.append("chat"), page), run_id="r")
+        await is_calling.wait()
+    async with Engine(store=store) as engine:
+        await engine.run(version(page), run_id="r")
+    assert calls == ["chat", "page", "page"]
+
+
 async def test_work_that_a_mark_frees_gets_its_setup_and_teardown_again(engine):
     ran = []
     note = task(lambda ti: ran.append(ti.task_id) or 1 / (ti.task_id != "check"))
