@@ -16,7 +16,6 @@ from asyncflow.runtime.calls import without_blocking
 from asyncflow.runtime.run_info import RunInfo
 from asyncflow.runtime.secrets import redact
 from asyncflow.runtime.state import AssetStates, task_state
-from asyncflow.runtime.variables import VariableAccessor
 
 _Getter = Callable[["Context"], Any]
 
@@ -134,6 +133,12 @@ def _task_instance(context: Context) -> Any:
     return TaskInstance(context.backend)
 
 
+def _variables(context: Context) -> Any:
+    from asyncflow.runtime.variables import VariableAccessor
+
+    return {"value": VariableAccessor(False), "json": VariableAccessor(True)}
+
+
 def _assets() -> Any:
     from asyncflow.runtime import assets
 
@@ -183,7 +188,7 @@ KEYS: dict[str, _Getter] = {
     "prev_start_date_success": of_previous_success(lambda run: dates.to_utc(run.created)),
     "prev_end_date_success": of_previous_success(lambda run: dates.to_utc(run.ended)),
     "macros": _macros,
-    "var": lambda c: {"value": VariableAccessor(False), "json": VariableAccessor(True)},
+    "var": _variables,
     "conn": _connections,
     "inlets": lambda c: list(c.backend.task.inlets),
     "outlets": lambda c: list(c.backend.task.outlets),

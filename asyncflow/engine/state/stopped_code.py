@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Collection, Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from asyncflow.engine.capacity.subtasks import THREAD_WAIT, Subtasks, wait_for_all
-from asyncflow.engine.state.saved import Place
+
+if TYPE_CHECKING:
+    from asyncflow.engine.state.saved import Place
 
 
-class StoppedCode(dict[Place, dict[int, Subtasks]]):
+class StoppedCode(dict["Place", dict[int, Subtasks]]):
     """By task and map index."""
 
     def note(self, subtasks: Subtasks, *places: Place) -> None:
