@@ -31,7 +31,6 @@ from asyncflow.runtime.calls import call, call_blocking, is_async, without_block
 from asyncflow.runtime.context import Context
 from asyncflow.runtime.log import abbreviated, task_logger
 from asyncflow.runtime.rendering import templated_values
-from asyncflow.runtime.tracebacks import format_error
 
 BROKEN_CALLBACK = "The callback"
 """How the log entry for a callback that raised begins."""
@@ -231,6 +230,8 @@ def callback_names(
 
 
 def _report_broken(callback: Any, error: BaseException) -> None:
+    from asyncflow.runtime.tracebacks import format_error
+
     name = _name_of(callback)
     is_stopped = isinstance(error, asyncio.CancelledError)
     what = "was stopped before it had finished" if is_stopped else f"raised {describe(error)}"

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime, timedelta
 from functools import partial
-from typing import Any, NamedTuple, NoReturn, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, TypeAlias
 
 from asyncflow.core.dates import to_utc
 from asyncflow.core.rules import TriggerRule
@@ -15,8 +15,10 @@ from asyncflow.graph.arguments import at_least, optional
 from asyncflow.graph.cache import Cache
 from asyncflow.graph.ids import check_id
 from asyncflow.graph.limit import Limit
-from asyncflow.graph.retry_policy import RetryPolicy
 from asyncflow.graph.weights import WeightRule
+
+if TYPE_CHECKING:
+    from asyncflow.graph.retry_policy import RetryPolicy
 
 EXECUTORS = ("local", "isolated", "process", "dask")
 Callbacks: TypeAlias = Callable[..., Any] | Sequence[Callable[..., Any]] | None

@@ -31,7 +31,6 @@ from asyncflow.core.states import (
 from asyncflow.core.values import Undecodable
 from asyncflow.engine.capacity.pacer import AT_ONCE
 from asyncflow.engine.state.instance import Instance
-from asyncflow.engine.state.tolerance import Tolerance
 from asyncflow.graph.expansion import ProductExpansion
 from asyncflow.graph.inputs import RunInput
 from asyncflow.graph.outputs import RETURN_KEY, Items, Outcomes, is_mappable, items_of
@@ -44,6 +43,7 @@ if TYPE_CHECKING:
     from asyncflow.engine.state.feeds import Batches
     from asyncflow.engine.state.graph import InstanceGraph
     from asyncflow.engine.state.saved import InstanceSnapshot
+    from asyncflow.engine.state.tolerance import Tolerance
     from asyncflow.graph.plan import Node
 
 _ANY_FAILURE = sum(role.shifted(rules.FAILURE) for role in Role)
@@ -362,6 +362,8 @@ class Fan(Instance):
         """What an end other than success counts as: for most, and for who takes the outcomes."""
         node, upstreams = self.node, map(self.graph.tasks.__getitem__, self.node.upstream)
         if not self.tolerance:
+            from asyncflow.engine.state.tolerance import Tolerance
+
             above: Any = [each for each in upstreams if each.node.is_paired_with(node)]
             self.tolerance, self._paired_above = Tolerance(node.task), above
         for other in self._paired_above:
