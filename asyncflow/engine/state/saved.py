@@ -24,6 +24,8 @@ class Call(Struct, omit_defaults=True, gc=False):
     """At most how long its caller's own code took to come to it."""
     order: int = 0
     """Its place among its caller's calls, by when they ended."""
+    rank: int = 0
+    """Its place among those that were given together, and so have the same `order`."""
     taken_at: int | None = None
     """How many calls its caller had made as it took this one's failure, or gave up on it."""
     awaited_for: float | None = None

@@ -174,11 +174,19 @@ class Replay:
         if not (records := self._unclaimed.get((task_id, key))):
             for name in () if is_free else list(self._counts):
                 if self._counts[name] and _may_repeat(task_id, name, bool(self.change)):
-                    await self._wait(self._unmatched.setdefault(name, []))
+                    await self._await_claims_of(name)
             return None
         self._moves += 1
         self._unbind(member := records.popleft())
         return member
+
+    async def _await_claims_of(self, task_id: str) -> None:
+        try:
+            await self._wait(self._unmatched.setdefault(task_id, []))
+        except asyncio.CancelledError:
+            if task_id in self._unmatched:  # The caller would take this wait for the call's own.
+                self._on_stall(task_id)
+            raise
 
     def withdraw(self, member: Called) -> bool:
         """Whoever claimed it was cancelled first. True if it is left for the next such call.
@@ -223,7 +231,7 @@ class Replay:
     async def _wait_in(self, turn: _Turn, member: Called) -> None:
         turn.present.append(member)
         waiter = self._waiters[member] = self._loop.create_future()
-        self._go_on()
+        self._loop.call_soon(self._go_on)  # Or the last to come would be the first to go on.
         try:
             await waiter
         finally:
@@ -251,9 +259,10 @@ class Replay:
             return None
         while (turn := self._next_turn()) and not turn.absent:
             self._turns.popitem(last=False)
+            turn.present.sort(key=attrgetter("call.rank"))
             if waiters := [self._waiters.pop(e) for e in turn.present if e in self._waiters]:
                 _wake(waiters)
-                self._moves += 1
+                self._moves, self._receiver = self._moves + 1, waiters  # Until those go on.
                 return self._settling.start()
         if not turn:
             _wake(self._after)

@@ -64,9 +64,9 @@ class CallTurns:
                 turn.append(member)
         if turn:
             order = max(each.call.order for each in turn)
-            for each in turn:
-                if each.call.order != order:
-                    each.call.order = order
+            for rank, each in enumerate(turn):
+                if (each.call.order, each.call.rank) != (order, rank):
+                    each.call.order, each.call.rank = order, rank
                     each.save()
             self.settling.start()
 

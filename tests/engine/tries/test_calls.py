@@ -1375,3 +1375,31 @@ async def time_out_and_go_on(ti):
 async def test_a_timeout_passes_again_in_a_worker(engine):
     run = await engine.run(dag_of(time_out_and_go_on, retries=1, executor="process"))
     assert run.result(*run.dag.task_dict) == 1
+
+
+async def test_results_that_came_together_come_in_the_same_order_again(engine):
+    tries = []
+
+    async def main(ti):
+        left, seen = list(range(9)), []
+
+        async def work(worker):
+            while left:
+                seen.append(await echo.call((left.pop(0), worker)))
+
+        await asyncio.gather(*map(work, range(3)))
+        tries.append(seen)
+        assert ti.try_number > 1
+
+    assert (await engine.run(dag_of(main, retries=1))).state == "success"
+    assert tries[0] == tries[1]
+
+
+async def test_a_timeout_does_not_hide_that_a_replay_differs(engine):
+    async def main(ti):
+        with suppress(TimeoutError):
+            await asyncio.wait_for(echo.call(ti.try_number), 60 if ti.try_number == 1 else 0.05)
+        assert ti.try_number > 1
+
+    run = await engine.run(dag_of(main, retries=1))
+    assert run.state == "failed" and "keyed" in run.get_task_instance("main").reason
