@@ -9,17 +9,23 @@ from asyncflow import DAG, AsyncClient, Engine, task
 from tests.support import eventually
 
 
-@pytest.mark.parametrize("is_handed_over", [False, True])
-async def test_runs_start_in_order_across_engines(store, is_handed_over):
+def one_at_a_time(**options):
+    """A DAG, the numbers of its runs as they start, and the event that lets them end."""
     started, may_end = [], asyncio.Event()
 
-    @task
+    @task(**options)
     async def note(run_id):
         started.append(int(run_id))
         await may_end.wait()
 
     with DAG("d", max_active_runs=1) as dag:
         note()
+    return dag, started, may_end
+
+
+@pytest.mark.parametrize("is_handed_over", [False, True])
+async def test_runs_start_in_order_across_engines(store, is_handed_over):
+    dag, started, may_end = one_at_a_time()
     async with Engine(dags=[dag], store=store) as first, AsyncExitStack() as exits:
         second = await exits.enter_async_context(Engine(dags=[dag], store=store))
         engines = first, second, second, second, first, first, second, first
@@ -41,15 +47,7 @@ async def test_a_run_does_not_wait_for_an_older_one_that_is_not_due(store):
 
 
 async def test_inherited_runs_start_in_order_and_before_later_ones(store):
-    started, may_end = [], asyncio.Event()
-
-    @task(on_interrupt="rerun")
-    async def note(run_id):
-        started.append(int(run_id))
-        await may_end.wait()
-
-    with DAG("d", max_active_runs=1) as dag:
-        note()
+    dag, started, may_end = one_at_a_time(on_interrupt="rerun")
     async with Engine(dags=[dag], store=store, grace_period=0) as engine:
         runs = [await engine.start(dag, run_id=str(n)) for n in range(30)]
         await eventually(lambda: started and "max_active_runs" in runs[-1].reason)
@@ -64,15 +62,7 @@ async def test_inherited_runs_start_in_order_and_before_later_ones(store):
 
 async def test_an_engine_with_no_room_takes_the_older_runs_that_another_leaves(store, monkeypatch):
     monkeypatch.setattr("asyncflow.engine.stored.claims._MOST_WAITING", 3)
-    started, may_end = [], asyncio.Event()
-
-    @task(on_interrupt="rerun")
-    async def note(run_id):
-        started.append(int(run_id))
-        await may_end.wait()
-
-    with DAG("d", max_active_runs=1) as dag:
-        note()
+    dag, started, may_end = one_at_a_time(on_interrupt="rerun")
     async with AsyncExitStack() as exits, AsyncClient(store) as client:
         await exits.enter_async_context(Engine(dags=[dag], store=store, grace_period=0))
         for number in range(12):
